@@ -1,0 +1,1 @@
+"""Places where a script can run."""

@@ -1,0 +1,197 @@
+"""Run one script under limits, end everything that it started, and print what happened as JSON.
+
+The job is one line of JSON on standard input. When that input closes, the tool has gone or has
+been interrupted, and the run is ended at once.
+"""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import json
+import os
+import re
+import resource
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+KEPT_OUTPUT = 8192  # bytes at each end of each stream
+POLL_SECONDS = 0.05
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class Output:
+    """The two ends of a stream."""
+
+    def __init__(self) -> None:
+        self.kept, self.dropped = b"", 0
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        excess = len(self.kept) - 2 * KEPT_OUTPUT
+        if excess > 0:
+            self.kept = self.kept[:KEPT_OUTPUT] + self.kept[-KEPT_OUTPUT:]
+            self.dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[{self.dropped} bytes left out]\n".encode() if self.dropped else b""
+        return (self.kept[:KEPT_OUTPUT] + gap + self.kept[KEPT_OUTPUT:]).decode(errors="replace")
+
+
+def read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def descendants() -> dict[int, int]:
+    """The processes below this one, and the resident bytes of each."""
+    table = []
+    if sys.platform == "linux":
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            fields = read(f"/proc/{name}/stat").rpartition(")")[2].split()
+            if fields:
+                table.append(
+                    (int(name), int(fields[1]), int(fields[21]) * os.sysconf("SC_PAGESIZE"))
+                )
+    else:
+        with subprocess.Popen(["ps", "-axo", "pid=,ppid=,rss="], stdout=subprocess.PIPE) as ps:
+            rows = [list(map(int, row.split())) for row in ps.stdout or ()]
+        table = [(pid, parent, size * 1024) for pid, parent, size in rows if pid != ps.pid]
+    found: dict[int, int] = {}
+    generation = {os.getpid(): 0}
+    while generation:
+        generation = {pid: size for pid, parent, size in table if parent in generation}
+        found.update(generation)
+    return found
+
+
+def exceeds(limit: int) -> bool:
+    """Resident size is quick to read, but counts libraries, and shared pages many times over."""
+
+    def own(pid: int, resident: int) -> int:
+        sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", read(f"/proc/{pid}/smaps_rollup"))
+        return 1024 * sum(map(int, sizes)) if sizes else resident
+
+    family = descendants()
+    return sum(family.values()) > limit and sum(own(*item) for item in family.items()) > limit
+
+
+def memory_kills() -> list[str]:
+    """The kernel's count of processes that it killed for memory, in this container if it is one."""
+    for path in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
+        counts = re.findall(r"^oom_kill (\d+)", read(path), re.MULTILINE)
+        if counts:
+            return counts
+    return []
+
+
+def end_family(child: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        family = descendants()
+        if not family:
+            return
+        for pid in family:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+            with suppress(OSError):
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.005)
+
+
+def watch(child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[str, Any]) -> str:
+    """Collect output until the script ends. Returns the limit that it broke, if any."""
+    now = next_check = time.monotonic()
+    deadline, streams = now + job["seconds"], list(outputs)
+    while child.poll() is None:
+        for stream in select.select([0, *streams], [], [], POLL_SECONDS if streams else 0.005)[0]:
+            data = os.read(stream, 1 << 16)
+            if stream == 0:
+                sys.exit(1)
+            outputs[stream].add(data)
+            if not data:
+                streams.remove(stream)
+        now = time.monotonic()
+        if now > deadline:
+            return "timed_out"
+        if now > next_check:
+            next_check = now + POLL_SECONDS
+            if exceeds(job["memory"]):
+                return "out_of_memory"
+    return ""
+
+
+def run(job: dict[str, Any], root: Path) -> dict[str, object]:
+    work, home, temp, report = (root / name for name in ("work", "home", "tmp", "report"))
+    for folder in (work, home, temp):
+        folder.mkdir()
+    for name, content in job["files"].items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(base64.b64decode(content))
+
+    kills, started = memory_kills(), time.monotonic()
+    child = subprocess.Popen(
+        [sys.executable, str(root / "launch.py"), str(root / job["script"]), str(report)],
+        cwd=work,
+        env={**os.environ, **job["env"], "HOME": str(home), "TMPDIR": str(temp)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    outputs = {pipe.fileno(): Output() for pipe in (child.stdout, child.stderr) if pipe}
+    try:
+        ending = watch(child, outputs, job)
+    finally:
+        seconds = time.monotonic() - started
+        end_family(child)
+    for stream, output in outputs.items():
+        os.set_blocking(stream, False)
+        with suppress(BlockingIOError):
+            output.add(os.read(stream, 1 << 20))
+
+    exception = None
+    with suppress(ValueError):
+        exception = json.loads(read(str(report)))
+    if not ending and child.returncode == -signal.SIGKILL and memory_kills() != kills:
+        ending = "killed_for_memory"
+    stdout, stderr = (output.text() for output in outputs.values())
+    return {
+        "stopped": ending if report.exists() or ending else "not_launched",
+        "status": child.returncode,
+        "exception": exception,
+        "stdout": stdout,
+        "stderr": stderr,
+        "seconds": round(seconds, 2),
+    }
+
+
+def main() -> None:
+    job = json.loads(sys.stdin.buffer.readline())
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if sys.platform == "linux":  # children that detach become ours, not init's
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    root = tempfile.mkdtemp(prefix="torch-repro-")
+    try:
+        result = run(job, Path(root))
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
+    print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

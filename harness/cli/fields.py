@@ -1,0 +1,74 @@
+"""Answers as JSON. Fields may be added here, and never renamed or removed."""
+
+from dataclasses import asdict
+
+from harness.core import answer
+from harness.core.history import History, Window
+from harness.core.outcome import Outcome
+from harness.core.search import NEWER, OLDER
+from harness.core.verdict import Verdict
+from harness.jobs.bisect import Finding
+from harness.jobs.run import Run
+
+
+def of_finding(finding: Finding) -> dict[str, object]:
+    history = finding.history
+    return {
+        "device": finding.device,
+        "backend": finding.backend,
+        "downloaded_bytes": finding.downloaded_bytes,
+        "summary": answer.summarise(history, finding.newest),
+        "interrupted": finding.interrupted,
+        "reference": history.reference,
+        "windows": [_window(history, window) for window in history.windows],
+        "probes": [
+            _probe(str(release), verdict, history.outcomes[release], release not in finding.fresh)
+            | {
+                "similar": verdict is Verdict.OTHER_FAILURE and history.matches(release),
+                "runs": len(history.trials[release]),
+            }
+            for release, verdict in history.verdicts.items()
+        ],
+        "inferred": {
+            str(release): history.inferred[release] for release in sorted(history.inferred)
+        },
+        "notes": answer.notes(history),
+    }
+
+
+def of_run(run: Run) -> dict[str, object]:
+    outcome = run.trial.outcome
+    output = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+    return {
+        "device": run.device,
+        "backend": run.backend,
+        "downloaded_bytes": run.downloaded_bytes,
+        "probes": [_probe(run.torch, run.verdict, outcome, run.trial.cached) | output],
+        "notes": list(filter(None, [answer.next_step(outcome)])),
+    }
+
+
+def _window(history: History, window: Window) -> dict[str, object]:
+    bad = [r for r in history.outcomes if window.first_bad <= r <= window.last_bad]
+    wordings = answer.by_wording(history, filter(history.matches, bad))
+    return asdict(window) | {
+        "no_last_good_because": answer.open_end(history, window.first_bad, OLDER),
+        "no_fixed_in_because": answer.open_end(history, window.last_bad, NEWER),
+        "nearest_older_pass": answer.nearest_pass(history, window.first_bad, OLDER),
+        "nearest_newer_pass": answer.nearest_pass(history, window.last_bad, NEWER),
+        "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
+        "boundaries": [asdict(boundary) for boundary in answer.boundaries(history, window)],
+    }
+
+
+def _probe(
+    torch: str | None, verdict: Verdict, outcome: Outcome, cached: bool
+) -> dict[str, object]:
+    return {
+        "torch": torch,
+        "verdict": verdict,
+        "detail": outcome.text,
+        "cached": cached,
+        "seconds": outcome.seconds,
+        "setup": outcome.setup,
+    }

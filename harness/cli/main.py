@@ -1,0 +1,36 @@
+"""The entry point, and the one place where errors become messages and exit codes."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+from harness.cli.app import app
+from harness.cli.terminal import print_json, safe
+from harness.core.errors import InputError, ReproError
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="torch-repro")
+    except ReproError as error:
+        _fail(str(error), error.next_step, 2 if isinstance(error, InputError) else 3)
+    except OSError as error:
+        where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+        next_step = (
+            "Check that path's disk space and permissions; TORCH_REPRO_CACHE moves the cache."
+        )
+        _fail(f"{error.strerror or error}{where}.", next_step, 3)
+    except Exception as error:
+        # Left to Python, this would exit with 1, which means "the script passed".
+        traceback.print_exc()
+        _fail(f"torch-repro itself failed: {type(error).__name__}.", "Please report this.", 3)
+
+
+def _fail(cause: str, next_step: str, code: int) -> NoReturn:
+    print(safe(f"error: {cause}\n{next_step}".strip()), file=sys.stderr)
+    if "--json" in sys.argv:
+        print_json({"error": cause, "next_step": next_step})
+    sys.exit(code)

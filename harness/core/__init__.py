@@ -1,0 +1,1 @@
+"""Values and rules: what an outcome means, and what to run next."""

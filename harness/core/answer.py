@@ -1,0 +1,137 @@
+"""A history put into words."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from harness.core.history import History, Window
+from harness.core.outcome import Outcome
+from harness.core.verdict import Kind, Verdict, remedy
+
+_PROJECT = "https://github.com/pytorch/pytorch"
+_COMPANIONS = ("python", "numpy", "torchvision", "cuda")
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Two adjacent releases, of which one passes and the other has the bug."""
+
+    before: str
+    after: str
+    also_changed: dict[str, tuple[str | None, str | None]]
+    release_notes: str
+    commits: str
+
+
+def summarise(history: History, newest: Version) -> str:
+    """The verdict in a sentence or two. `newest` is the index's newest release."""
+    if not history.windows:
+        return _no_bug(history)
+    first, *later = history.windows
+    verdicts = set(history.verdicts.values())
+    if not later and first.first_bad != first.last_bad == newest and verdicts <= _NEVER_WORKS:
+        span = f"{first.first_bad} to {newest}"
+        which = "every release" if len(verdicts) == 1 else "every release that can run it"
+        return f"It fails on {which}, from {span}, so upgrading will not help."
+    sentences = [f"The bug {_start(first)} and {_end(history, first, newest)}."]
+    for window in later:
+        start = "came back in" if window.last_good else "shows again in"
+        sentences.append(f"It {start} {window.first_bad} and {_end(history, window, newest)}.")
+    return " ".join(sentences)
+
+
+_NEVER_WORKS = {Verdict.REPRODUCED, Verdict.CANNOT_RUN}
+
+
+def _no_bug(history: History) -> str:
+    tried = len(history.trials)
+    if history.passes:
+        count = f"{len(history.passes)} of the {tried} releases tried"
+        return f"The bug did not reproduce: the script passes on {count}."
+    if history.ran:
+        return "No answer: wherever the script ran, it failed in another way than the one sought."
+    return "No answer: the script could not run on any release that was tried."
+
+
+def _start(window: Window) -> str:
+    return f"appeared in {window.first_bad}" + ("" if window.last_good else " or earlier")
+
+
+def _end(history: History, window: Window, newest: Version) -> str:
+    if window.fixed_in:
+        return f"was fixed in {window.fixed_in}"
+    if window.last_bad == newest:
+        return f"is still there in the newest release, {newest}"
+    if window.last_bad == history.releases[-1]:
+        return f"is still there in {window.last_bad}, where the search ends"
+    return f"its state is unknown after {window.last_bad}"
+
+
+def open_end(history: History, edge: Version, direction: int) -> str | None:
+    """Why a window has no boundary beyond `edge`; None if it has one."""
+    beyond = history.neighbour(edge, direction)
+    if beyond is None:
+        return f"{edge} is the {'oldest' if direction < 0 else 'newest'} release in the search"
+    if beyond not in history.trials:
+        return f"{beyond} was not tried"
+    if beyond in history.passes:
+        return None
+    how = "fails in another way" if beyond in history.ran else "cannot run"
+    return f"{beyond} {how}: {history.outcomes[beyond].headline}"
+
+
+def nearest_pass(history: History, edge: Version, direction: int) -> Version | None:
+    if direction < 0:
+        return max((release for release in history.passes if release < edge), default=None)
+    return min((release for release in history.passes if release > edge), default=None)
+
+
+def boundaries(history: History, window: Window) -> list[Boundary]:
+    found = []
+    for before, after in ((window.last_good, window.first_bad), (window.last_bad, window.fixed_in)):
+        if before and after:
+            old, new = history.outcomes[before].setup, history.outcomes[after].setup
+            changes = {n: (old.get(n), new.get(n)) for n in _COMPANIONS if old.get(n) != new.get(n)}
+            notes = f"{_PROJECT}/releases/tag/v{after}"
+            commits = f"{_PROJECT}/compare/v{before}...v{after}"
+            found.append(Boundary(str(before), str(after), changes, notes, commits))
+    return found
+
+
+def by_wording(history: History, releases: Iterable[Version]) -> dict[str, list[Version]]:
+    """The releases that gave each error, under the headline of the first."""
+    groups: dict[str, list[Version]] = {}
+    for release in releases:
+        groups.setdefault(history.outcomes[release].wording, []).append(release)
+    return {history.outcomes[group[0]].headline: group for group in groups.values()}
+
+
+def next_step(outcome: Outcome) -> str:
+    return outcome.next_step or remedy(outcome)
+
+
+def notes(history: History) -> list[str]:
+    """What a reader must know to trust the answer, or to get a better one."""
+    found = []
+    hint, reference = history.hint, history.reference
+    if hint in history.trials and hint and hint != reference:
+        detail = history.outcomes[hint].headline or "the script passes there"
+        found.append(f"The hint, {hint}, did not reproduce the bug: {detail}")
+    if reference and reference != hint and not history.pattern:
+        found.append(
+            f"The failure on {reference} was the first one found, and was taken as the bug. "
+            "Choose another with --seen-on or --expect."
+        )
+    if not reference and history.passes:
+        gone = [r for r, kind in history.kinds.items() if kind is Kind.MISSING_API]
+        if gone and gone[-1] > history.passes[0]:
+            found.append(f"If the missing API is the bug, say so with --seen-on {gone[-1]}.")
+    for release in history.outcomes:
+        runs = history.trials[release]
+        if 0 < (failed := sum(not run.passed for run in runs)) < len(runs):
+            found.append(
+                f"{release} failed in {failed} of {len(runs)} runs, so a pass may be luck."
+            )
+    found += dict.fromkeys(filter(None, map(next_step, history.outcomes.values())))
+    return found

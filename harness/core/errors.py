@@ -1,0 +1,21 @@
+"""The errors that a user is meant to read."""
+
+
+class ReproError(Exception):
+    """Names a cause and, where there is one, the next step."""
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        super().__init__(cause)
+        self.next_step = next_step
+
+
+class InputError(ReproError):
+    """The script, a flag or a setting is wrong."""
+
+
+class UnavailableError(ReproError):
+    """A release cannot be made ready here. That says nothing about the bug."""
+
+
+class NetworkError(UnavailableError):
+    """An index did not give what was asked of it. A later try may work."""

@@ -1,0 +1,100 @@
+"""A script's optional PEP 723 header."""
+
+import re
+import tomllib
+from typing import Literal
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from harness.core.errors import InputError
+from harness.core.versions import parse_version
+
+Device = Literal["cpu", "cuda"]
+
+
+class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The [tool.torch-repro] table."""
+
+    title: str = ""
+    source: str = ""
+    expect: str | None = None
+    seen_on: str | None = None
+    devices: tuple[Device, ...] = ("cpu", "cuda")
+    workaround: str = ""
+
+
+class _Tools(msgspec.Struct, frozen=True, rename="kebab"):
+    torch_repro: About = About()
+
+
+class Header(msgspec.Struct, frozen=True, rename="kebab"):
+    dependencies: tuple[str, ...] = ()
+    requires_python: str = ""
+    tool: _Tools = _Tools()
+
+
+def parse_header(source: str, name: str) -> Header:
+    """Read and check the header of the script called `name`."""
+    try:
+        header = msgspec.convert(tomllib.loads(_block(source)), Header)
+        SpecifierSet(header.requires_python)
+    except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
+        keys = ", ".join(About.__struct_encode_fields__)
+        raise InputError(
+            f"The header of {name} is broken: {error}",
+            f"It is TOML between '# /// script' and '# ///'. [tool.torch-repro] takes: {keys}.",
+        ) from None
+    about = header.tool.torch_repro
+    for dependency in header.dependencies:
+        parse_requirement(dependency, f"A dependency of {name}")
+    if about.expect is not None:
+        parse_pattern(about.expect, f"expect in {name}")
+    if about.seen_on is not None:
+        parse_version(about.seen_on, f"seen-on in {name}")
+    return header
+
+
+def _block(source: str) -> str:
+    """The header's TOML, padded so that its line numbers are the script's."""
+    lines = [line.rstrip() for line in source.split("\n")]
+    starts = [number for number, line in enumerate(lines, 1) if line == "# /// script"]
+    if not starts:
+        return ""
+    if len(starts) > 1:
+        raise ValueError(f"a second header starts on line {starts[1]}")
+    toml = [""] * starts[0]
+    for line in lines[starts[0] :]:
+        if line == "# ///":
+            return "\n".join(toml)
+        if not line.startswith("#"):
+            break
+        toml.append(line[1:].removeprefix(" "))
+    raise ValueError("it has no closing '# ///' line")
+
+
+def parse_pattern(text: str, origin: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise InputError(
+            f"{origin} is not a regular expression: {error}.",
+            r"Put a backslash before any of ( ) [ ] * + ? that is meant as text.",
+        ) from None
+
+
+def parse_requirement(text: str, origin: str) -> Requirement:
+    # A URL may hold a password, so it is refused without being shown.
+    if "://" in text or "@" in text:
+        raise InputError(
+            f"{origin} is a URL, and packages are taken from an index only.",
+            "Build a wheel, put its folder in PIP_FIND_LINKS, and give the package's name.",
+        )
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        raise InputError(
+            f"{origin} is {text!r}, which is not a requirement.",
+            "Write it like scipy or 'scipy<1.12'.",
+        ) from None

@@ -1,0 +1,184 @@
+"""What the runs so far say about one bug: a verdict for each release, and the bug's windows."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+
+from packaging.version import Version
+
+from harness.core.outcome import Outcome
+from harness.core.verdict import Kind, Verdict, kind_of
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of releases that have the bug. A boundary needs a pass on the adjacent release."""
+
+    last_good: Version | None
+    first_bad: Version
+    last_bad: Version
+    fixed_in: Version | None
+
+
+@dataclass(frozen=True)
+class History:
+    releases: Sequence[Version]
+    """Those within the search's bounds, oldest first."""
+    pattern: re.Pattern[str] | None = None
+    hint: Version | None = None
+    trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
+    """Every run of each release, in the order in which the releases were first tried."""
+
+    def record(self, release: Version, outcome: Outcome) -> "History":
+        runs = (*self.trials.get(release, ()), outcome)
+        return replace(self, trials={**self.trials, release: runs})
+
+    def between(self, one: Version, other: Version) -> Sequence[Version]:
+        low, high = sorted((self._places[one], self._places[other]))
+        return self.releases[low + 1 : high]
+
+    def neighbour(self, release: Version, direction: int) -> Version | None:
+        place = self._places[release] + direction
+        return self.releases[place] if 0 <= place < len(self.releases) else None
+
+    @cached_property
+    def outcomes(self) -> dict[Version, Outcome]:
+        """The run that speaks for each release tried, oldest first. A crash outweighs passes."""
+
+        def weight(outcome: Outcome) -> tuple[bool, bool]:
+            return kind_of(outcome) is Kind.FAILED, outcome.passed
+
+        return {release: max(self.trials[release], key=weight) for release in sorted(self.trials)}
+
+    @cached_property
+    def kinds(self) -> dict[Version, Kind]:
+        return {release: kind_of(outcome) for release, outcome in self.outcomes.items()}
+
+    @cached_property
+    def passes(self) -> list[Version]:
+        return [release for release, kind in self.kinds.items() if kind is Kind.PASSED]
+
+    @cached_property
+    def ran(self) -> list[Version]:
+        """The releases on which the script passed or really failed."""
+        return [r for r, kind in self.kinds.items() if kind in (Kind.PASSED, Kind.FAILED)]
+
+    @cached_property
+    def suspects(self) -> list[Version]:
+        """The releases whose failure is the one sought, the hint first."""
+
+        def sought(release: Version) -> bool:
+            kind = self.kinds[release]
+            if kind not in (Kind.FAILED, Kind.MISSING_API):
+                return False
+            if self.pattern:
+                return bool(self.pattern.search(self.outcomes[release].text))
+            return kind is Kind.FAILED or release == self.hint
+
+        return sorted(filter(sought, self.trials), key=lambda release: release != self.hint)
+
+    @cached_property
+    def reference(self) -> Version | None:
+        """The release whose failure defines the bug."""
+        return next(filter(self._is_evidence, self.suspects), None)
+
+    def matches(self, release: Version) -> bool:
+        """Whether a release fails as the reference does, in any wording."""
+        if self.reference is None or not self._is_evidence(release):
+            return False
+        if self.pattern:
+            return release in self.suspects
+        return (
+            self.kinds[release] is self.kinds[self.reference]
+            and self.outcomes[release].signature == self.outcomes[self.reference].signature
+        )
+
+    def alike(self, one: Version, other: Version) -> bool:
+        """Whether two releases behave so alike that those between them may be inferred."""
+        a, b = self.outcomes[one], self.outcomes[other]
+        if self.matches(one) or self.matches(other):
+            same_words = bool(self.pattern) or a.wording == b.wording
+            return self.matches(one) and self.matches(other) and same_words
+        return self.kinds[one] is self.kinds[other] and a.signature == b.signature
+
+    @cached_property
+    def stretches(self) -> list[list[Version]]:
+        """Matching releases, split wherever another result lies or could hide between them."""
+        stretches: list[list[Version]] = [[]]
+        for release in self.outcomes:
+            current = stretches[-1]
+            if not self.matches(release):
+                if release in self.ran:
+                    stretches.append([])
+            elif not current or self._joins(current[-1], release):
+                current.append(release)
+            else:
+                stretches.append([release])
+        return [stretch for stretch in stretches if stretch]
+
+    @cached_property
+    def bug_stretches(self) -> list[list[Version]]:
+        """The reference's stretch and those that share a wording with it. The rest are similar."""
+        if self.pattern:
+            return self.stretches
+
+        def wordings(stretch: list[Version]) -> set[str]:
+            return {self.outcomes[release].wording for release in stretch}
+
+        known = next((wordings(s) for s in self.stretches if self.reference in s), set())
+        return [stretch for stretch in self.stretches if wordings(stretch) & known]
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        def passing(release: Version | None) -> Version | None:
+            return release if release in self.passes else None
+
+        return [
+            Window(
+                last_good=passing(self.neighbour(stretch[0], -1)),
+                first_bad=stretch[0],
+                last_bad=stretch[-1],
+                fixed_in=passing(self.neighbour(stretch[-1], +1)),
+            )
+            for stretch in self.bug_stretches
+        ]
+
+    @cached_property
+    def verdicts(self) -> dict[Version, Verdict]:
+        """For each release that was tried, oldest first."""
+        bad = {release for stretch in self.bug_stretches for release in stretch}
+        plain = {Kind.PASSED: Verdict.PASSED, Kind.FAILED: Verdict.OTHER_FAILURE}
+        return {
+            release: Verdict.REPRODUCED if release in bad else plain.get(kind, Verdict.CANNOT_RUN)
+            for release, kind in self.kinds.items()
+        }
+
+    @cached_property
+    def inferred(self) -> dict[Version, Verdict]:
+        """For releases that were not tried: between two that are alike, or before an API came."""
+        telling = [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
+        guesses: dict[Version, Verdict] = {}
+        if not self.ran:
+            return guesses  # an API may have come and gone between two releases that lack it
+        for older, newer in pairwise(telling):
+            if self.alike(older, newer):
+                guesses |= dict.fromkeys(self.between(older, newer), self.verdicts[older])
+        if too_old := [release for release in telling if release < self.ran[0]]:
+            guesses |= {r: Verdict.CANNOT_RUN for r in self.releases if r < too_old[-1]}
+        return {r: verdict for r, verdict in guesses.items() if r not in self.trials}
+
+    @cached_property
+    def _places(self) -> dict[Version, int]:
+        return {release: place for place, release in enumerate(self.releases)}
+
+    def _is_evidence(self, release: Version) -> bool:
+        """A missing API can be a bug only if it was taken away: an older release passed."""
+        if self.kinds[release] is Kind.MISSING_API:
+            return bool(self.passes) and self.passes[0] < release
+        return self.kinds[release] is Kind.FAILED
+
+    def _joins(self, older: Version, newer: Version) -> bool:
+        untried = any(release not in self.trials for release in self.between(older, newer))
+        return self.alike(older, newer) or not untried

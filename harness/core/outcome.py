@@ -1,0 +1,70 @@
+"""What happened when a script ran, before any bug is looked for in it."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Ending(StrEnum):
+    EXITED = "exited"
+    RAISED = "raised"
+    SIGNALLED = "signalled"
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+    NOT_STARTED = "not_started"
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    name: str = ""
+    """The exception's type, or the signal's name."""
+    message: str = ""
+    statements: tuple[int, ...] = ()
+    """The first lines of the script's statements in the traceback, outermost first."""
+    status: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    seconds: float = 0.0
+    setup: dict[str, str] = field(default_factory=dict)
+    """The versions of python, torch, torchvision, numpy and cuda that it ran on."""
+    next_step: str = ""
+    """For a run that did not start, what the user can do about it."""
+
+    @property
+    def passed(self) -> bool:
+        return self.ending is Ending.EXITED and self.status == 0
+
+    @property
+    def text(self) -> str:
+        """What a pattern is searched in: "Type: whole message", or the signal's name."""
+        if self.ending is Ending.EXITED:
+            return f"exit status {self.status}" if self.status else ""
+        return ": ".join(filter(None, [self.name, self.message]))
+
+    @property
+    def headline(self) -> str:
+        """The text on one line. TorchScript and workers put the real error last, so that stays."""
+        first, *rest = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
+        inner = [line for line in rest if re.match(r"[\w.]+(Error|Exception): ", line)]
+        return " … ".join(_clip(line) for line in [first, *inner[-1:]])
+
+    @property
+    def wording(self) -> str:
+        """The headline without what changes from run to run: paths, addresses and numbers."""
+        return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", self.headline)
+
+    @property
+    def signature(self) -> tuple[str, tuple[int, ...]]:
+        """Equal for "the same failure": one exception type from one statement, or one signal."""
+        return self.name.rpartition(".")[2] or self.text, self.statements
+
+
+def _clip(line: str, width: int = 300) -> str:
+    return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,0 +1,196 @@
+"""A script, read and checked: its header, the files that it uses, and what it needs installed."""
+
+import ast
+import hashlib
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.core.errors import InputError
+from harness.core.header import About, parse_header, parse_requirement
+
+OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
+_SHADOWED = ("torch", "torchvision", "numpy")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a script asks of an environment, besides torch."""
+
+    requirements: tuple[str, ...] = ()
+    torchvision: bool = False
+    requires_python: str = ""
+
+
+@dataclass(frozen=True)
+class Repro:
+    path: Path
+    source: str
+    about: About
+    needs: Needs
+    files: tuple[Path, ...]
+    """The script, and the modules and data beside it that it names."""
+    digest: str
+    code_digest: str
+    """The same without the data, which a script may write to."""
+
+    def code_has_changed(self) -> bool:
+        return _digest(_code(self.files)) != self.code_digest
+
+    def statement_at(self, line: int) -> int:
+        """The first line of the statement that holds `line`.
+
+        Pythons disagree on which line of a long statement a traceback names.
+        """
+        starts = [
+            node.lineno
+            for node in ast.walk(_parse(self.source, self.path))
+            if isinstance(node, ast.stmt) and _top(node) <= line <= (node.end_lineno or line)
+        ]
+        return max(starts, default=line)
+
+
+def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
+    """Read a script, and refuse it if no release could make sense of it."""
+    source = _read(path)
+    tree = _parse(source, path)
+    if not tree.body:
+        raise InputError(f"{path} holds no code.", "Give a script that fails while the bug lasts.")
+    header = parse_header(source, path.name)
+    path = path.resolve()
+    _refuse_shadows(path.parent)
+    files, imports = _follow(path, tree)
+
+    requirements = [parse_requirement(text, "--with") for text in extra_requirements]
+    requirements += [parse_requirement(text, "A dependency") for text in header.dependencies]
+    named = [(canonicalize_name(requirement.name), requirement) for requirement in requirements]
+    needs = Needs(
+        # The release under test decides torch and torchvision, whatever the script pins.
+        tuple(sorted({str(r) for name, r in named if name not in ("torch", "torchvision")})),
+        "torchvision" in imports or "torchvision" in dict(named),
+        ",".join(filter(None, [header.requires_python, _syntax_floor(source)])),
+    )
+    about = header.tool.torch_repro
+    return Repro(path, source, about, needs, files, _digest(files), _digest(_code(files)))
+
+
+def _code(files: tuple[Path, ...]) -> tuple[Path, ...]:
+    return (files[0], *(file for file in files[1:] if file.suffix == ".py"))
+
+
+def _digest(files: tuple[Path, ...]) -> str:
+    """A hash of a script's text, and of the names and contents of the files beside it."""
+    script, *others = files
+    digest = hashlib.sha256(script.read_bytes())
+    for file in others:
+        with file.open("rb") as stream:
+            digest.update(b"\0" + bytes(file.relative_to(script.parent)) + b"\0")
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> str:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file.", "Give the path of a Python script.")
+    try:
+        return decode_source(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except (SyntaxError, UnicodeDecodeError):
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def _parse(source: str, path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, path, "exec", dont_inherit=True)  # finds more than the parser does
+            return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
+        raise InputError(
+            f"{path}{line} has a syntax error: {error.args[0]}.",
+            f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
+        ) from None
+
+
+def _syntax_floor(source: str) -> str:
+    """A specifier for the Pythons that can parse the script; empty when all can."""
+    for minor in range(OLDEST_PYTHON, sys.version_info.minor + 1):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(source, feature_version=(3, minor))
+        except SyntaxError:
+            continue
+        return f">=3.{minor}" if minor > OLDEST_PYTHON else ""
+    return ""
+
+
+def _top(statement: ast.stmt) -> int:
+    return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
+
+
+def _refuse_shadows(folder: Path) -> None:
+    for name in _SHADOWED:
+        for shadow in (folder / f"{name}.py", folder / name / "__init__.py"):
+            if shadow.exists():
+                raise InputError(
+                    f"{shadow} would be imported in place of the real {name}.",
+                    "Rename it, or move the script to another folder.",
+                )
+
+
+def _follow(script: Path, tree: ast.Module) -> tuple[tuple[Path, ...], set[str]]:
+    """The files beside a script that it leads to, and the top-level modules that they import."""
+    found, imports, pending = {script}, set[str](), [(script, tree)]
+    while pending:
+        module, tree = pending.pop()
+        names = set(_imported(tree))
+        imports |= names
+        files = {file for name in names for file in _module_files(script.parent, name)}
+        for file in (files | set(_named_files(module, tree))) - found:
+            found.add(file)
+            if file.suffix == ".py":
+                try:
+                    pending.append((file, _parse(_read(file), file)))
+                except InputError:
+                    if file.parent == script.parent and file in files:
+                        raise  # deeper in a package, the script may never import it
+    return (script, *sorted(found - {script})), imports
+
+
+def _imported(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=aliases):
+                yield from (alias.name.partition(".")[0] for alias in aliases)
+            case ast.ImportFrom(module=str(name), level=0):
+                yield name.partition(".")[0]
+            case ast.Call(
+                func=ast.Name("__import__" | "import_module") | ast.Attribute(_, "import_module"),
+                args=[ast.Constant(str(name)), *_],
+            ):
+                yield name.partition(".")[0]
+
+
+def _module_files(folder: Path, name: str) -> Iterator[Path]:
+    if name.isidentifier():
+        candidates = [folder / f"{name}.py", *(folder / name).rglob("*.py")]
+        yield from filter(Path.is_file, candidates)
+
+
+def _named_files(module: Path, tree: ast.Module) -> Iterator[Path]:
+    """Files that a module names in strings. Runs start elsewhere, so it needs __file__."""
+    nodes = list(ast.walk(tree))
+    if not any(isinstance(node, ast.Name) and node.id == "__file__" for node in nodes):
+        return
+    beside = {path.name: path for path in module.parent.iterdir()}
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            path = beside.get(node.value.removeprefix("./").lstrip("/").partition("/")[0])
+            if path:
+                yield from filter(Path.is_file, [path, *path.rglob("*")])

@@ -1,0 +1,53 @@
+"""Release numbers, as users type them."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from packaging.version import InvalidVersion, Version
+
+from harness.core.errors import InputError
+
+
+def parse_version(text: str, origin: str) -> Version:
+    """Read a release number. A build suffix such as +cu116 names the same release."""
+    try:
+        return Version(Version(text).public)
+    except InvalidVersion:
+        raise InputError(
+            f"{origin} is {text!r}, which is not a version.", "Write it like 1.12 or 1.12.1."
+        ) from None
+
+
+def find_release(releases: Sequence[Version], wanted: Version, origin: str) -> Version:
+    """The release that `wanted` names; 1.12 is 1.12.0, as it is for pip."""
+    if wanted not in releases:
+        raise _unknown(releases, wanted, origin)
+    return releases[releases.index(wanted)]
+
+
+def select_range(
+    releases: Sequence[Version], low: Version | None, high: Version | None
+) -> list[Version]:
+    """The releases from `low` to `high`, inclusive. As a bound, 1.12 covers every 1.12.x."""
+    start = _covered(releases, low, "--from")[0] if low else 0
+    stop = _covered(releases, high, "--to")[-1] if high else len(releases) - 1
+    if start > stop:
+        raise InputError(f"--from {low} is after --to {high}.", "Swap them.")
+    return list(releases[start : stop + 1])
+
+
+def _covered(releases: Sequence[Version], bound: Version, origin: str) -> list[int]:
+    width = len(bound.release)
+    places = [i for i, release in enumerate(releases) if release.release[:width] == bound.release]
+    if not places or bound.is_prerelease:
+        raise _unknown(releases, bound, origin)
+    return places
+
+
+def _unknown(releases: Sequence[Version], wanted: Version, origin: str) -> InputError:
+    place = bisect_left(releases, wanted)
+    nearest = " or ".join(map(str, releases[max(place - 1, 0) : place + 1]))
+    return InputError(
+        f"{origin} is {wanted}, and the index has no such torch release.",
+        f"Try {nearest}; the releases run from {releases[0]} to {releases[-1]}.",
+    )

@@ -1,0 +1,100 @@
+"""A file on an index, and which of several suits a machine."""
+
+import platform
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+_parse_wheel = cache(parse_wheel_filename)
+
+
+@dataclass(frozen=True)
+class File:
+    """It has no address, so that it can be stored: an address may hold a secret, or expire."""
+
+    filename: str
+    sha256: str = ""
+    size: int = 0
+    uploaded: date | None = None
+    yanked: bool = False
+    requires_python: str = ""
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
+    def project(self) -> str:
+        return (_parse_wheel if self.is_wheel else parse_sdist_filename)(self.filename)[0]
+
+    @property
+    def version(self) -> Version:
+        return (_parse_wheel if self.is_wheel else parse_sdist_filename)(self.filename)[1]
+
+    @property
+    def release(self) -> Version:
+        return Version(self.version.base_version)
+
+    @property
+    def variant(self) -> str:
+        """cpu, cu118 and so on; empty for the build that PyPI has."""
+        return self.version.local or ""
+
+    @property
+    def suits_any_python(self) -> bool:
+        return any(tag.interpreter == "py3" for tag in _parse_wheel(self.filename)[3])
+
+
+@dataclass(frozen=True)
+class Target:
+    """The kind of machine that packages are chosen for."""
+
+    name: str
+    platforms: tuple[str, ...]
+    uv_platform: str | None = None
+    """uv's name for it; None for this machine."""
+
+    @classmethod
+    def this_machine(cls) -> "Target":
+        name = " ".join([sys.platform, platform.machine(), *platform.libc_ver()]).strip()
+        return cls(name, tuple(tags.platform_tags()))
+
+    def best(self, files: Iterable[File], python: int) -> File | None:
+        """The wheel that an installer would take for Python 3.`python`."""
+        ranks = _ranks(self.platforms, python)
+
+        def merit(file: File) -> tuple[object, ...] | None:
+            _, version, build, offered = _parse_wheel(file.filename)
+            fitting = [ranks[tag] for tag in offered if tag in ranks]
+            if not fitting or not allows(file.requires_python, python):
+                return None
+            return not file.yanked, version, -min(fitting), build
+
+        rated = [(score, file) for file in files if file.is_wheel and (score := merit(file))]
+        return max(rated, key=lambda pair: pair[0])[1] if rated else None
+
+
+def allows(specifier: str, python: int) -> bool:
+    """Whether a requires-python admits a current patch release of Python 3.`python`."""
+    try:
+        return f"3.{python}.99" in SpecifierSet(specifier)
+    except InvalidSpecifier:
+        return True  # installers ignore it too
+
+
+@cache
+def _ranks(platforms: tuple[str, ...], python: int) -> dict[tags.Tag, int]:
+    version, interpreter = (3, python), f"cp3{python}"
+    abi = interpreter + ("m" if python < 8 else "")
+    supported = [
+        *tags.cpython_tags(version, [abi], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    return {tag: rank for rank, tag in enumerate(supported)}

@@ -1,0 +1,180 @@
+"""The package indexes: which releases exist, and the files of each."""
+
+import time
+import zipfile
+from collections import defaultdict
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import requests
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
+from packaging.version import Version
+from pypi_simple import (
+    ACCEPT_JSON_PREFERRED,
+    ProjectPage,
+    UnsupportedContentTypeError,
+    UnsupportedRepoVersionError,
+)
+
+from harness.core.errors import NetworkError
+from harness.core.progress import Progress
+from harness.packages.files import File
+from harness.packages.sources import Sources, redact
+from harness.packages.web import GarbledError, RemoteFile, Web
+from harness.store.cache import Cache
+from harness.store.files import fingerprint
+
+_FORGET_OUTAGE_SECONDS = 6 * 3600
+
+_Page = dict[File, str]
+"""Files and their addresses."""
+
+
+class Index:
+    def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
+        self.sources, self.web = sources, Web(sources)
+        self.key = fingerprint([redact(url) for url in (*sources.find_links, *sources.indexes)])
+        self._progress, self._refresh = progress, refresh
+        self._listings = cache.records("listings", list[File])
+        self._outages = cache.records("outages", float)
+        self._pages: dict[tuple[str, str], _Page] = {}
+
+    @cached_property
+    def releases(self) -> dict[Version, list[File]]:
+        """The wheels of every final release of torch, oldest first. Offline, those last seen."""
+        stored = self._listings.get(self.key)
+        try:
+            pages = self._pages_of("torch", impatient=bool(stored))
+            files = [
+                f for page in pages for f in page if f.is_wheel and not f.version.is_prerelease
+            ]
+            if not files:
+                raise NetworkError(
+                    "The package index lists no wheel of torch.",
+                    "Check --index-url and your pip settings; an index's URL ends like /simple.",
+                )
+        except NetworkError as error:
+            if not stored:
+                raise
+            self._progress.note(f"{error} Working from the releases that were listed last time.")
+            files = stored
+        if files != stored:
+            self._listings.put(self.key, files)
+        releases = defaultdict(list)
+        for file in files:
+            releases[file.release].append(file)
+        return dict(sorted(releases.items()))
+
+    def files(self, project: str) -> list[File]:
+        """A project's files. Each version comes from the first index that has it."""
+        found: list[File] = []
+        for page in self._pages_of(project):
+            taken = {file.version for file in found}
+            found += [file for file in page if file.version not in taken]
+        return found
+
+    def variant_files(self, project: str, variant: str) -> list[File]:
+        """One variant's wheels, from the user's indexes and then from PyTorch's own."""
+        files = [*self.files(project), *self._pytorch_page(project, variant)]
+        return [file for file in files if file.is_wheel and file.variant == variant]
+
+    def address(self, file: File) -> str | None:
+        """Where to download a file; None if no index offers it now."""
+        for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
+            for listed, url in page.items():
+                if (listed.filename, listed.sha256) == (file.filename, file.sha256):
+                    return url
+        return None
+
+    def read_member(self, wheel: File, pattern: str) -> str | None:
+        """One file out of a wheel, without downloading the rest. None if that cannot be done."""
+        if not (url := self.address(wheel)):
+            return None
+        try:
+            with zipfile.ZipFile(local_path(url) or RemoteFile(self.web, url)) as archive:
+                names = [name for name in archive.namelist() if fnmatch(name, pattern)]
+                return archive.read(names[0]).decode(errors="replace") if names else None
+        except (OSError, zipfile.BadZipFile):
+            return None
+
+    def _pages_of(self, project: str, impatient: bool = False) -> list[_Page]:
+        """The project's page on each of the user's sources, in their order of priority."""
+        pages = [self._page(url, project, (404,), impatient) for url in self.sources.find_links]
+        for root in self.sources.indexes:
+            # PyTorch's index, a common extra, answers 403 for what it lacks.
+            absent = (404,) if root == self.sources.default else (403, 404)
+            pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, impatient))
+        return pages
+
+    def _pytorch_page(self, project: str, variant: str) -> _Page:
+        if not variant or not (root := self.sources.pytorch):
+            return {}
+        url, key = f"{root.rstrip('/')}/{variant}/{project}/", fingerprint(redact(root))
+        if self._refresh:
+            self._outages.remove(key)
+            self._refresh = False
+        if time.time() - (self._outages.get(key) or 0) > _FORGET_OUTAGE_SECONDS:
+            try:
+                return self._page(url, project, (403, 404), impatient=True)
+            except NetworkError as error:
+                self._outages.put(key, time.time())
+                self._progress.note(f"{error} Using the default index's larger builds instead.")
+        return self._pages.get((url, project), {})
+
+    def _page(self, url: str, project: str, absent: tuple[int, ...], impatient: bool) -> _Page:
+        def read(response: requests.Response) -> _Page:
+            if not response.ok:
+                return {}
+            content = response.content
+            try:
+                page = ProjectPage.from_response(response, project)
+            except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+                raise GarbledError("something other than an index page") from None
+            if not page.packages and b"<form" in content.lower():
+                raise GarbledError("a login page in place of an index page")
+            return _listed(page)
+
+        if (url, project) not in self._pages:
+            if path := local_path(url):
+                page = _local_page(path, project)
+            else:
+                headers = {"Accept": ACCEPT_JSON_PREFERRED}
+                page = self.web.fetch(
+                    url, read, headers=headers, accept=absent, impatient=impatient
+                )
+            self._pages[url, project] = {f: page[f] for f in page if _belongs(f, project)}
+        return self._pages[url, project]
+
+
+def local_path(url: str) -> Path | None:
+    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def _local_page(path: Path, project: str) -> _Page:
+    if (html := path if path.is_file() else path / "index.html").is_file():
+        return _listed(ProjectPage.from_html(project, html.read_bytes(), html.as_uri()))
+    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
+
+
+def _listed(page: ProjectPage) -> _Page:
+    return {
+        File(
+            package.filename,
+            package.digests.get("sha256", "").lower(),
+            package.size or 0,
+            package.upload_time.date() if package.upload_time else None,
+            package.is_yanked,
+            package.requires_python or "",
+        ): package.url
+        for package in page.packages
+    }
+
+
+def _belongs(file: File, project: str) -> bool:
+    try:
+        return "/" not in file.filename and file.project == project
+    except (InvalidWheelFilename, InvalidSdistFilename):
+        return False

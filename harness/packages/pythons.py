@@ -1,0 +1,95 @@
+"""A CPython of a given minor version: found here, fetched by uv, or taken from conda-forge."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from harness.core.errors import UnavailableError
+from harness.core.progress import Progress
+from harness.packages.conda import install_from_conda_forge
+from harness.packages.sources import Sources
+from harness.packages.uv import UvError, run_uv
+from harness.store.cache import Cache
+
+# A Python that was built without these libraries would fail in ways that look like bugs.
+_CHECK = """
+import bz2, ctypes, lzma, sqlite3, ssl, sys, sysconfig, zlib
+assert sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
+print(sys.version_info[1], sys.executable)
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: Path
+    entry: str | None = None
+    """Its name in the cache, unless it was found on the machine."""
+
+
+class Pythons:
+    def __init__(self, sources: Sources, cache: Cache, progress: Progress) -> None:
+        self._sources, self._cache, self._progress = sources, cache, progress
+        self._failures: dict[int, UnavailableError] = {}
+
+    @contextmanager
+    def get(self, minor: int) -> Iterator[Python]:
+        name = f"python-3.{minor}"
+        if not self._cache.has(name) and (found := find_python(minor)):
+            yield Python(found)
+            return
+        if minor in self._failures:
+            raise self._failures[minor]
+        with self._cache.reserve([name]):
+            try:
+                folder = self._cache.ensure(name, lambda folder: self._fetch(minor, folder))
+            except UnavailableError as error:
+                self._failures[minor] = error
+                raise
+            yield Python(sorted(folder.glob(f"*/bin/python3.{minor}"))[-1], name)
+
+    def _fetch(self, minor: int, folder: Path) -> None:
+        self._progress.status(f"fetching Python 3.{minor}")
+        with self._cache.scratch() as scratch:
+            with suppress(UvError):
+                install = ("python", "install", f"3.{minor}", "--no-bin", "--install-dir", folder)
+                quick = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
+                run_uv(self._sources, scratch / "uv", *install, stdin="", **quick)
+                return
+            try:
+                self._progress.downloaded_bytes += install_from_conda_forge(
+                    self._sources, [f"python 3.{minor}.* *_cp*"], folder / "conda", scratch
+                )
+            except UnavailableError as error:
+                raise UnavailableError(
+                    f"Python 3.{minor} is not installed, and neither uv nor conda-forge gave it: "
+                    f"{error}",
+                    f"Put python3.{minor} on PATH.",
+                ) from None
+
+
+@cache
+def find_python(minor: int) -> Path | None:
+    command = f"python3.{minor}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    managed = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
+    for candidate in (
+        Path(sys.base_prefix, "bin", command),
+        *sorted(managed.glob(f"cpython-3.{minor}.*/bin/{command}"), reverse=True),
+        *sorted(pyenv.glob(f"3.{minor}.*/bin/{command}"), reverse=True),
+        shutil.which(command),
+    ):
+        if candidate:
+            with suppress(OSError, subprocess.SubprocessError):
+                check = [str(candidate), "-I", "-c", _CHECK]
+                said = subprocess.check_output(check, stderr=subprocess.DEVNULL, timeout=20)
+                version, _, executable = os.fsdecode(said).strip().partition(" ")
+                if version == str(minor):
+                    return Path(executable).resolve()
+    return None

@@ -1,0 +1,155 @@
+"""From a release and a script's needs to the exact files of an environment."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.core.errors import UnavailableError
+from harness.core.progress import Progress
+from harness.core.repro import Needs
+from harness.packages.builds import Build, builds_of, no_build, release_day
+from harness.packages.files import File, Target
+from harness.packages.index import Index
+from harness.packages.pythons import Pythons
+from harness.packages.uv import UvError, run_uv
+from harness.store.cache import Cache
+from harness.store.files import fingerprint
+
+_GRACE = timedelta(days=30)
+"""Dependencies are those of a month after the release, by when its companions have come out."""
+_COMPANIONS = ("numpy", "setuptools")
+"""Not every release declares them, but torch or its users take them for granted."""
+_CEILINGS = {"numpy<2": "2.3", "setuptools<70": "2.2", "pillow<7": "1.4"}
+"""Without upload times, these keep the releases before the given one working."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    python: int
+    files: tuple[File, ...]
+
+    @property
+    def imports(self) -> list[str]:
+        """The modules that must import before an environment may give a verdict."""
+        return list(filter(self.file_of, ("torch", "numpy", "torchvision")))
+
+    def file_of(self, project: str) -> File | None:
+        return next((file for file in self.files if file.project == project), None)
+
+    @property
+    def torch(self) -> File:
+        return next(file for file in self.files if file.project == "torch")
+
+
+class Resolver:
+    def __init__(self, index: Index, pythons: Pythons, cache: Cache, progress: Progress) -> None:
+        self._index, self._pythons, self._cache, self._progress = index, pythons, cache, progress
+        self._stored = cache.records("resolutions", Resolution)
+
+    def resolve(
+        self, target: Target, release: Version, variants: Sequence[str], needs: Needs, refresh: bool
+    ) -> Resolution:
+        """Pin the first of `variants` that can be had. The result is stored, for use offline."""
+        listed = self._index.releases[release]
+        key = fingerprint(self._index.key, listed, target, variants, needs)
+        if refresh or not (resolution := self._stored.get(key)):
+            self._progress.status("resolving")
+            variants = list(dict.fromkeys([*variants, *(file.variant for file in listed)]))
+            resolution = self._resolve(target, release, variants, needs)
+            if resolution.file_of("torchvision") and not needs.torchvision:  # a dependency wants it
+                paired = replace(needs, torchvision=True)
+                resolution = self._resolve(target, release, variants, paired)
+            self._stored.put(key, resolution)
+        return resolution
+
+    def _resolve(
+        self, target: Target, release: Version, variants: Sequence[str], needs: Needs
+    ) -> Resolution:
+        failure = None
+        for variant in variants:
+            for build in builds_of(self._index, target, release, variant, needs):
+                got_python = False
+                try:
+                    with self._pythons.get(build.python) as python:
+                        got_python = True
+                        pins = self._pin(target, build, needs, python.executable)
+                        return Resolution(build.python, self._files(target, build, pins))
+                except UnavailableError as error:
+                    if got_python and not (isinstance(error, UvError) and error.is_conflict):
+                        raise
+                    failure = failure or error
+        raise failure or no_build(target, release, needs)
+
+    def _pin(self, target: Target, build: Build, needs: Needs, python: Path) -> list[Requirement]:
+        wanted = [*needs.requirements, *filter(self._index.files, _COMPANIONS)]
+        for wheel in filter(None, (build.torch, build.torchvision)):
+            digest = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
+            wanted.append(f"{wheel.project} @ {self._index.address(wheel)}{digest}")
+        if needs.torchvision and not build.torchvision:
+            wanted.append("torchvision")
+        release = build.torch.release
+
+        if day := release_day(self._index.releases[release]):
+            try:
+                return self._compile(target, python, wanted, list(_cut_off(day + _GRACE, needs)))
+            except UvError as error:
+                if not error.is_conflict:
+                    raise
+        with self._cache.scratch() as scratch:
+            ceilings = [c for c, until in _CEILINGS.items() if release < Version(until)]
+            (constraints := scratch / "constraints.txt").write_text("\n".join(ceilings))
+            pins = self._compile(target, python, wanted, ["--constraints", constraints.as_uri()])
+        if day:
+            self._progress.note(f"Some requirement is younger than {release}: using today's ones.")
+        return pins
+
+    def _compile(
+        self, target: Target, python: Path, wanted: list[str], options: list[str]
+    ) -> list[Requirement]:
+        options += ["--python", str(python), "--no-header", "--no-annotate"]
+        options += ["--python-platform", target.uv_platform] if target.uv_platform else []
+        options += [] if self._index.sources.default else ["--no-index"]
+        with self._cache.reserve([name := "uv-metadata"]):
+            folder = self._cache.ensure(name, lambda folder: None)
+            try:
+                said = run_uv(
+                    self._index.sources,
+                    folder / "cache",
+                    *("pip", "compile", "-", *options),
+                    stdin="\n".join(wanted),
+                )
+            finally:
+                self._cache.remeasure(name)
+        return [Requirement(line) for line in said.splitlines()]
+
+    def _files(self, target: Target, build: Build, pins: list[Requirement]) -> tuple[File, ...]:
+        def file_for(pin: Requirement) -> File:
+            project = canonicalize_name(pin.name)
+            for chosen in filter(None, (build.torch, build.torchvision)):
+                if chosen.project == project:
+                    return chosen
+            exact = [Version(clause.version) for clause in pin.specifier]
+            files = [file for file in self._index.files(project) if file.version in exact]
+            file = target.best(files, build.python) or next(
+                (f for f in files if not f.is_wheel), None
+            )
+            if not file:
+                raise UnavailableError(f"The index has no file of {project} for {target.name}.")
+            return file
+
+        with ThreadPoolExecutor(8) as pool:
+            return tuple(pool.map(file_for, pins))
+
+
+def _cut_off(day: date, needs: Needs) -> Iterator[str]:
+    """uv's options for "as of that day". What the user pinned exactly is exempt."""
+    yield f"--exclude-newer={day}T00:00:00Z"
+    for requirement in map(Requirement, needs.requirements):
+        if any(clause.operator == "==" for clause in requirement.specifier):
+            yield f"--exclude-newer-package={requirement.name}=false"

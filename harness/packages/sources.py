@@ -1,0 +1,222 @@
+"""Where packages come from: the user's pip and uv settings, read into one value."""
+
+import configparser
+import os
+import re
+import sys
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import platformdirs
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from harness.core.errors import InputError
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+
+_Settings = dict[str, list[str]]
+"""One file's or one tool's settings, under pip's names."""
+
+
+@dataclass(frozen=True, repr=False)  # the addresses may hold passwords
+class Sources:
+    default: str | None
+    extras: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    pytorch: str | None = None
+    """The root of PyTorch's own index, which has a folder for each variant: cpu, cu118."""
+    first_index_wins: bool = False
+    """uv takes a package from the first index that has it; pip takes the best version anywhere."""
+    cert: str | None = None
+    client_cert: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    proxies: dict[str, str] = field(default_factory=dict)
+    offline: bool = False
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        return (*self.extras, self.default) if self.default else ()
+
+
+def redact(text: str) -> str:
+    """Take user names, passwords and query strings out of any addresses in a text."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(://[^\s?]+)\?[^\s`')]+", r"\1", text)
+
+
+def host_of(url: str) -> str:
+    """How to name an address to the user. Its path is left out, since some hold a token."""
+    return urlsplit(url).netloc.rpartition("@")[2] or urlsplit(url).path
+
+
+def read_sources(index_url: str | None = None) -> Sources:
+    """Combine the settings. An `index_url` from the command line replaces every other index."""
+    pip = [_pip_variables(), *_pip_files()]
+    uv = [_uv_variables(), *_uv_files()]
+    layers = [uv[0], pip[0], *uv[1:], *pip[1:]]
+
+    def first(key: str, among: list[_Settings] = layers) -> list[str]:
+        return next((layer[key] for layer in among if layer.get(key)), [])
+
+    def one(key: str) -> str | None:
+        return " ".join(first(key)) or None
+
+    def enabled(key: str) -> bool:
+        return (one(key) or "").lower() in ("1", "true", "yes", "on")
+
+    def of_both_tools(key: str) -> list[str]:
+        return list(
+            dict.fromkeys([v for layer in uv for v in layer.get(key, [])] + first(key, pip))
+        )
+
+    default: str | None = _address(index_url or one("index-url") or PYPI_SIMPLE_ENDPOINT)
+    extras = [] if index_url else of_both_tools("extra-index-url")
+    links = [] if index_url else of_both_tools("find-links")
+    if enabled("no-index") and not index_url:
+        default = None
+    pytorch = os.environ.get(
+        "TORCH_REPRO_PYTORCH_INDEX", PYTORCH_INDEX if default and not index_url else ""
+    )
+    proxy = one("proxy")
+    return Sources(
+        default=default,
+        extras=tuple(map(_address, extras)),
+        find_links=tuple(_address(p) for p in links if "://" in p or Path(p).expanduser().is_dir()),
+        pytorch=_address(pytorch) if pytorch else None,
+        first_index_wins=not first("extra-index-url", pip),
+        cert=_existing(one("cert") or os.environ.get("REQUESTS_CA_BUNDLE")),
+        client_cert=_existing(one("client-cert")),
+        trusted_hosts=tuple(host_of(host) for host in of_both_tools("trusted-host")),
+        proxies={"http": proxy, "https": proxy} if proxy else {},
+        offline=enabled("offline"),
+    )
+
+
+def _address(text: str) -> str:
+    try:
+        if "://" not in text and Path(text).expanduser().is_dir():
+            return Path(text).expanduser().resolve().as_uri()
+        parts = urlsplit(text)
+        if parts.scheme == "file" or (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        ):
+            return text
+    except ValueError:
+        pass
+    raise InputError(
+        "The address of a package index is neither an http(s) URL nor a folder.",
+        "Check --index-url, and the index settings of pip and uv.",
+    )
+
+
+def _existing(path: str | None) -> str | None:
+    if path and not Path(path).expanduser().exists():
+        raise InputError(
+            f"The certificate {path} does not exist.",
+            "Check pip's cert settings, and REQUESTS_CA_BUNDLE.",
+        )
+    return str(Path(path).expanduser()) if path else None
+
+
+def _pip_variables() -> _Settings:
+    return {
+        name[4:].lower().replace("_", "-"): value.split()
+        for name, value in os.environ.items()
+        if name.startswith("PIP_")
+    }
+
+
+def _pip_files() -> list[_Settings]:
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    user = [platformdirs.user_config_path("pip"), _config_home() / "pip", Path.home() / ".pip"]
+    system = [Path("/etc"), platformdirs.site_config_path("pip")]
+    folders = [Path(sys.prefix), *([] if chosen and Path(chosen).exists() else user), *system]
+    layers = []
+    for path in [*([Path(chosen)] if chosen else []), *(f / "pip.conf" for f in folders)]:
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(path, encoding="utf-8")
+        except (configparser.Error, UnicodeDecodeError):
+            raise InputError(f"{path} is not a valid pip.conf.", "Correct it.") from None
+        for section in filter(parser.has_section, ("install", "global")):
+            layers.append({k.replace("_", "-"): v.split() for k, v in parser.items(section)})
+    return layers
+
+
+def _uv_variables() -> _Settings:
+    def get(name: str) -> list[str]:
+        return [_named_index(word) for word in os.environ.get(f"UV_{name}", "").split()]
+
+    return {
+        "index-url": get("DEFAULT_INDEX") or get("INDEX_URL"),
+        "extra-index-url": get("INDEX") + get("EXTRA_INDEX_URL"),
+        "find-links": list(filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))),
+        "trusted-host": get("INSECURE_HOST"),
+        "offline": get("OFFLINE"),
+    }
+
+
+def _named_index(text: str) -> str:
+    """uv's `name=URL`, as a URL with the login that UV_INDEX_<NAME>_* gives it."""
+    match = re.fullmatch(r"([\w.-]+)=(.+)", text)
+    if not match:
+        return text
+    prefix = "UV_INDEX_" + re.sub(r"\W", "_", match[1]).upper()
+    login = [quote(os.environ.get(f"{prefix}_{p}", ""), safe="") for p in ("USERNAME", "PASSWORD")]
+    return match[2].replace("://", f"://{':'.join(login)}@", 1) if any(login) else match[2]
+
+
+def _uv_files() -> list[_Settings]:
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        paths = [Path(chosen)]
+    elif os.environ.get("UV_NO_CONFIG"):
+        paths = []
+    else:
+        folders = [Path.cwd(), *Path.cwd().parents]
+        nearby = (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml"))
+        paths = [path for path in nearby if _uv_table(path)][:1]
+        paths += [_config_home() / "uv" / "uv.toml", Path("/etc/uv/uv.toml")]
+    tables = [_uv_table(path) for path in paths]
+    return [_uv_settings(part) for table in tables for part in (table.get("pip", {}), table)]
+
+
+def _uv_table(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8"))
+    except OSError:
+        return {}
+    except ValueError as error:
+        if path.name == "pyproject.toml":
+            return {}  # as uv does: it may belong to something else
+        raise InputError(f"{path} is not valid TOML: {error}.", "Correct it.") from None
+    return table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
+
+
+def _uv_settings(table: dict[str, Any]) -> _Settings:
+    settings: _Settings = {
+        "index-url": [table["index-url"]] if "index-url" in table else [],
+        "extra-index-url": list(table.get("extra-index-url", [])),
+        "find-links": list(table.get("find-links", [])),
+        "trusted-host": list(table.get("allow-insecure-host", [])),
+    }
+    for switch in table.keys() & {"no-index", "offline"}:
+        settings[switch] = [str(table[switch])]
+    for index in table.get("index", []):
+        if "url" in index and not index.get("explicit"):
+            url = _named_index(f"{index.get('name', 'unnamed')}={index['url']}")
+            if index.get("format") == "flat":
+                settings["find-links"].append(url)
+            elif index.get("default"):
+                settings["index-url"] = [url]
+            else:
+                settings["extra-index-url"].append(url)
+    return settings
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")

@@ -1,0 +1,63 @@
+"""Running uv with our own cache and the user's sources."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from harness.core.errors import UnavailableError
+from harness.packages.sources import Sources, redact
+
+# Other UV_* variables would change what is installed, or where, behind our back.
+_KEPT = ("UV_HTTP_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS", "UV_KEYRING_PROVIDER")
+
+
+class UvError(UnavailableError):
+    @property
+    def is_conflict(self) -> bool:
+        """Whether the requirements are at fault, and not the network or the disk."""
+        return "No solution found" in str(self)
+
+
+def run_uv(
+    sources: Sources, cache_dir: Path, *arguments: str | Path, stdin: str = "", **variables: str
+) -> str:
+    done = subprocess.run(
+        [find_uv_bin(), "--no-config", "--no-progress", "--cache-dir", cache_dir, *arguments],
+        input=stdin,
+        env=_environment(sources) | variables,
+        cwd=cache_dir.parent,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        words = re.sub(r"[^\x20-\x7e]+|\berror:", " ", redact(done.stderr)).split()
+        raise UvError(f"uv: {' '.join(words)[:1000] or f'exit status {done.returncode}'}")
+    return done.stdout
+
+
+def _environment(sources: Sources) -> dict[str, str]:
+    """Addresses travel in variables, since anyone on the machine can read a command line."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_KEPT) or not name.startswith(("UV_", "PYTHON", "VIRTUAL_ENV"))
+    }
+    cert_variable = "SSL_CERT_DIR" if os.path.isdir(sources.cert or "") else "SSL_CERT_FILE"
+    ours = {
+        "NO_COLOR": "1",
+        "UV_SYSTEM_CERTS": "1",
+        "UV_DEFAULT_INDEX": sources.default,
+        "UV_INDEX": " ".join(sources.extras),
+        "UV_FIND_LINKS": ",".join(sources.find_links),
+        "UV_INDEX_STRATEGY": "first-index" if sources.first_index_wins else "unsafe-best-match",
+        "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
+        "UV_OFFLINE": "1" if sources.offline else None,
+        "SSL_CLIENT_CERT": sources.client_cert,
+        cert_variable: sources.cert,
+        **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in sources.proxies.items()},
+    }
+    return inherited | {name: value for name, value in ours.items() if value}

@@ -1,0 +1,172 @@
+"""Large things on disk, within a cap: unpacked wheels, Pythons, and environments made of them."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+from harness.core.errors import InputError, ReproError
+from harness.core.sizes import format_size, parse_size
+from harness.store.files import disk_usage, locked
+from harness.store.records import Records
+
+T = TypeVar("T")
+
+DEFAULT_CAP = "20GB"
+_SPARE_DISK = 200_000_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The receipt of a finished folder. It is written last, so without it the folder is debris."""
+
+    name: str
+    size: int
+    links_to: tuple[str, ...] = ()
+    """The entries that it is made of. Their bytes are freed only when it has gone too."""
+
+
+class Cache:
+    def __init__(self, location: Path, cap: int) -> None:
+        # Everything lies in a folder of our own, so `location` may hold other people's files.
+        self.root = location.absolute() / "torch-repro-v1"
+        self.cap = cap
+        self._receipts = Records(self.root / "receipts", Entry)
+
+    @classmethod
+    def from_environment(cls) -> "Cache":
+        location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
+        cap = os.environ.get("TORCH_REPRO_CACHE_SIZE") or DEFAULT_CAP
+        cache = cls(Path(location).expanduser(), parse_size(cap, "TORCH_REPRO_CACHE_SIZE"))
+        try:
+            cache.root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the cache in {location}: {error.strerror}.",
+                "Set TORCH_REPRO_CACHE to a folder that you can write to.",
+            ) from None
+        return cache
+
+    def records(self, table: str, kind: type[T]) -> Records[T]:
+        return Records(self.root / "records" / table, kind)
+
+    def has(self, name: str) -> bool:
+        return self._receipts.get(name) is not None and self._folder(name).is_dir()
+
+    @contextmanager
+    def reserve(self, names: Sequence[str]) -> Iterator[None]:
+        """Keep entries from eviction, whether or not they exist yet, and count them as used."""
+        with ExitStack() as stack:
+            for name in names:
+                stack.enter_context(locked(self._lock(name, "use"), shared=True))
+            try:
+                yield
+            finally:
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        os.utime(self._folder(name), ns=(time.time_ns(),) * 2)
+
+    def ensure(self, name: str, make: Callable[[Path], None], links_to: Sequence[str] = ()) -> Path:
+        """The folder of a reserved entry. If it is absent, one process makes it and others wait."""
+        folder = self._folder(name)
+        with locked(self._lock(name, "make")):
+            if not self.has(name):
+                self._delete(name)
+                folder.mkdir(parents=True)
+                try:
+                    make(folder)
+                except BaseException:
+                    self._delete(name)
+                    raise
+                size = disk_usage(folder, unshared_only=bool(links_to))
+                self._receipts.put(name, Entry(name, size, tuple(links_to)))
+        return folder
+
+    def remeasure(self, name: str) -> None:
+        """Update the size of a reserved entry that has grown."""
+        self._receipts.put(name, Entry(name, disk_usage(self._folder(name))))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder on the cache's disk. After a kill, the next trim clears it."""
+        name = f"scratch-{uuid.uuid4().hex}"
+        try:
+            with self.reserve([name]):
+                self._folder(name).mkdir(parents=True)
+                yield self._folder(name)
+        finally:
+            self._evict(name)
+
+    def entries(self) -> list[Entry]:
+        """The finished entries, least recently used first."""
+        found = []
+        for folder in (self.root / "entries").glob("*"):
+            with suppress(FileNotFoundError):
+                if entry := self._receipts.get(folder.name):
+                    found.append((folder.stat().st_mtime_ns, entry.name, entry))
+        return [entry for *_, entry in sorted(found)]
+
+    def records_size(self) -> int:
+        return disk_usage(self.root / "records")
+
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries()) + self.records_size()
+
+    def make_room(self, needed: int) -> None:
+        """Evict until `needed` more bytes fit under the cap and on the disk."""
+        self.trim(self.cap - needed)
+        if (short := needed + _SPARE_DISK - shutil.disk_usage(self.root).free) > 0:
+            self.trim(self.size() - short)
+        if (free := shutil.disk_usage(self.root).free) < needed:
+            raise ReproError(
+                f"About {format_size(needed)} is needed in {self.root.parent}, "
+                f"and {format_size(free)} is free.",
+                "Free some space, or set TORCH_REPRO_CACHE to a folder on a larger disk.",
+            )
+
+    def trim(self, limit: int) -> None:
+        """Clear debris, then evict the least recently used down to `limit`, but nothing in use."""
+        for folder in (self.root / "entries").glob("*"):
+            self._evict(folder.name, only_debris=True)
+        entries = self.entries()
+        remaining = {entry.name: entry.size for entry in entries}
+        limit -= self.records_size()
+        for entry in entries:
+            if sum(remaining.values()) <= max(limit, 0):
+                break
+            users = [other.name for other in entries if entry.name in other.links_to]
+            for name in [*users, entry.name]:
+                if name in remaining:
+                    if not self._evict(name):
+                        break
+                    del remaining[name]
+
+    def forget(self) -> None:
+        """Drop the outcomes and every other record."""
+        shutil.rmtree(self.root / "records", ignore_errors=True)
+
+    def _evict(self, name: str, *, only_debris: bool = False) -> bool:
+        with locked(self._lock(name, "use"), wait=False) as idle:
+            if not idle or (only_debris and self.has(name)):
+                return False
+            self._delete(name)
+            self._lock(name, "make").unlink(missing_ok=True)
+            self._lock(name, "use").unlink()
+            return True
+
+    def _delete(self, name: str) -> None:
+        self._receipts.remove(name)
+        shutil.rmtree(self._folder(name), ignore_errors=True)
+
+    def _folder(self, name: str) -> Path:
+        return self.root / "entries" / name
+
+    def _lock(self, name: str, purpose: str) -> Path:
+        return self.root / "locks" / f"{name}.{purpose}"

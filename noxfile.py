@@ -1,0 +1,51 @@
+"""Thin sessions over the torch-repro command. Whatever follows `--` passes through."""
+
+import hashlib
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, target: str = ".") -> None:
+    """Install the project, unless this environment already matches pyproject.toml."""
+    if session.venv_backend == "none":
+        return
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = hashlib.sha256(Path("pyproject.toml").read_bytes() + bytes(Path.cwd())).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.install("--editable", target)
+        stamp.write_text(wanted)
+
+
+def torch_repro(session: nox.Session, command: str, success: tuple[int, ...] = (0,)) -> None:
+    install(session)
+    session.chdir(session.invoked_from)
+    session.run("torch-repro", command, *session.posargs, success_codes=success, stderr=None)
+
+
+@nox.session
+def bisect(session: nox.Session) -> None:
+    """Find the releases that have a script's bug: nox -s bisect -- SCRIPT"""
+    torch_repro(session, "bisect", success=(0, 1))  # "it passes everywhere" is an answer too
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, offline. `-- -m real` runs those that install real releases."""
+    install(session, ".[tests]")
+    if session.posargs:
+        session.chdir(session.invoked_from)
+    session.run("pytest", "--numprocesses=auto", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the direction of imports."""
+    install(session, ".[lint]")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy", "--strict")
+    session.run("lint-imports")

@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from hypothesis import settings
+from tiny import TinyIndex
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+RELEASES = ["1.0.0", "1.1.0", "1.1.1", "1.2.0", "1.3.0", "1.3.1", "2.0.0"]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(request, monkeypatch, tmp_path):
+    """Keep the user's cache out of every test, and their indexes out of the offline ones."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("TORCH_REPRO_CACHE_SIZE", raising=False)
+    if request.node.get_closest_marker("real"):
+        return
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")) or name.upper().endswith(("_PROXY", "FORCE_COLOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", "")
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", (tmp_path / "no-channel").as_uri())
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """An empty index, which is the user's default one."""
+    index = TinyIndex()
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    yield index
+    index.stop()
+
+
+@pytest.fixture
+def releases(index):
+    """torch.op() came in 1.1.0, and is broken in 1.2.0 and 1.3.0."""
+    for month, version in enumerate(RELEASES, 1):
+        body = "raise RuntimeError('op is broken')" if version in ("1.2.0", "1.3.0") else "pass"
+        code = "" if version == "1.0.0" else f"def op(): {body}"
+        index.add("torch", version, f"2020-{month:02}-01", code=code)
+    return index
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(text="import torch\ntorch.op()\n", name="bug.py"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write
+
+
+class Command:
+    """torch-repro, in a process of its own."""
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "harness", *map(str, arguments)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def __call__(self, *arguments, code=0):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate()
+        assert "Traceback" not in stderr, stderr
+        assert process.returncode == code, stdout + stderr
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+
+    def json(self, *arguments, code=0):
+        return json.loads(self(*arguments, "--json", "--device", "cpu", code=code).stdout)
+
+    def probe(self, *arguments, code=0):
+        (probe,) = self.json("run", *arguments, code=code)["probes"]
+        return probe
+
+
+@pytest.fixture
+def cli():
+    return Command()

@@ -1,0 +1,202 @@
+"""One contract for every back end: the same script gives the same outcome."""
+
+import json
+import signal
+import subprocess
+import sys
+import uuid
+import zipfile
+from pathlib import Path
+
+import pytest
+from conftest import wait_for
+from packaging.version import Version
+from tiny import TinyIndex, wheel
+
+from harness.backends.existing import existing_environment
+from harness.backends.machine import find_hardware
+from harness.backends.venv import VenvBackend
+from harness.core.outcome import Ending, Limits
+from harness.core.progress import Progress
+from harness.core.repro import Needs, load_repro
+from harness.packages.supply import Supply
+from harness.store.cache import Cache
+
+
+@pytest.fixture(scope="module")
+def own_python(tmp_path_factory):
+    """An environment that the tool did not make."""
+    folder = tmp_path_factory.mktemp("own")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    (folder / "torch.whl").write_bytes(wheel("torch", "1.2.0+local")[1])
+    zipfile.ZipFile(folder / "torch.whl").extractall(next(folder.glob("venv/lib/*/site-packages")))
+    return folder / "venv/bin/python"
+
+
+@pytest.fixture(scope="module", params=["venv", "existing"])
+def environment(request, tmp_path_factory):
+    if request.param == "existing":
+        yield existing_environment(str(request.getfixturevalue("own_python")), "cpu").prove(
+            ["torch"]
+        )
+        return
+    index = TinyIndex()
+    index.add("torch", "1.2.0")
+    supply = Supply(Cache(tmp_path_factory.mktemp("cache"), 10**10), Progress(), index.url)
+    backend = VenvBackend(supply, find_hardware("cpu"))
+    with backend.prepare(backend.recipe(Version("1.2.0"), Needs(), False)) as environment:
+        yield environment
+    index.stop()
+
+
+@pytest.fixture
+def run(environment, script):
+    def run(text, seconds=60, memory=10**9):
+        return environment.run(load_repro(script(text, "a folder/bug.py")), Limits(seconds, memory))
+
+    return run
+
+
+def running(marker):
+    return marker in subprocess.check_output(["ps", "-axww", "-o", "args"], text=True)
+
+
+def test_pass(run):
+    outcome = run("import sys, torch\nprint('Traceback: ValueError: no', file=sys.stderr)")
+    assert outcome.passed
+    assert outcome.setup["torch"].startswith("1.2.0")
+
+
+def test_exception(run):
+    outcome = run("""\
+        import pickle, sys
+        sys.excepthook = lambda *_: None
+        def load():
+            try:
+                1 / 0
+            except ZeroDivisionError:
+                raise pickle.UnpicklingError(
+                    "two\\nlines")
+        load()
+    """)
+    assert (outcome.ending, outcome.status) == (Ending.RAISED, 1)
+    assert outcome.text == "_pickle.UnpicklingError: two\nlines"
+    assert outcome.statements == (9, 7)
+
+
+def test_the_traceback_is_the_scripts_own(run):
+    stderr = run("raise ValueError('x')").stderr
+    assert "bug.py" in stderr
+    assert "launch.py" not in stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "status"),
+    [
+        ("import sys; sys.exit(0)", "", 0),
+        ("import sys; sys.exit('gave up')", "SystemExit: gave up", 1),
+        ("import os; os._exit(139)", "exit status 139", 139),
+        ("import ctypes; ctypes.string_at(0)", "SIGSEGV", -11),
+        ("import os; os.kill(os.getpid(), 9)", "SIGKILL", -9),
+        ("input()", "EOFError: EOF when reading a line", 1),
+        (r"raise ValueError('\udcff')", r"ValueError: \udcff", 1),
+    ],
+)
+def test_other_endings(run, code, text, status):
+    outcome = run(code)
+    assert (outcome.text, outcome.status) == (text, status)
+
+
+def test_hang(run):
+    outcome = run("import signal, time\nsignal.signal(15, signal.SIG_IGN)\ntime.sleep(600)", 0.5)
+    assert outcome.ending is Ending.TIMED_OUT
+
+
+def test_output_flood(run):
+    outcome = run(r"""
+        import os
+        print("first")
+        for _ in range(2000):
+            os.write(1, b"\xff" * 50_000)
+        print("last")
+    """)
+    assert outcome.passed
+    assert outcome.stdout.startswith("first\n")
+    assert outcome.stdout.endswith("last\n")
+    assert len(outcome.stdout) < 20_000
+
+
+def test_memory_limit(run):
+    outcome = run(
+        "import time\nheld = [b'x' * 10**7 for _ in range(60)]\ntime.sleep(600)", memory=10**8
+    )
+    assert outcome.ending is Ending.OUT_OF_MEMORY
+
+
+def test_the_script_sees_what_plain_python_shows_it(run, script, tmp_path):
+    script("VALUE = 7", "a folder/aid.py")
+    outcome = run("""
+        import json, multiprocessing, os, sys
+        import aid
+
+        def double(x):
+            return 2 * x
+
+        if __name__ == "__main__":
+            assert sys.argv == [__file__] and sys.path[0] == os.path.dirname(__file__)
+            assert sys.modules["__main__"].double is double and __spec__ is None
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(json.dumps([pool.map(double, [aid.VALUE]), os.listdir()]))
+    """)
+    assert json.loads(outcome.stdout) == [[14], []], outcome.stderr
+    assert sorted(path.name for path in (tmp_path / "a folder").iterdir()) == ["aid.py", "bug.py"]
+
+
+def test_secrets_and_gpus_are_hidden(cli, releases, script, monkeypatch, own_python):
+    monkeypatch.setenv("SOME_TOKEN", "hunter2")
+    show = script("import os; print(dict(os.environ))")
+    for where in (["--torch", "2.0"], ["--python", own_python]):
+        seen = cli.probe(show, *where, code=1)["stdout"]
+        assert "hunter2" not in seen
+        assert f"'HOME': '{Path.home()}'" not in seen
+        assert "'CUDA_VISIBLE_DEVICES': ''" in seen
+
+
+DETACH = """
+    import subprocess, sys, time
+    sleep = "import time; time.sleep(600)"
+    subprocess.Popen([sys.executable, "-c", sleep, {marker!r}], start_new_session=True)
+    time.sleep({seconds})
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
+def test_a_detached_child_does_not_outlive_the_run(run):
+    marker = uuid.uuid4().hex
+    assert run(DETACH.format(marker=marker, seconds=0)).passed
+    assert not running(marker)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_the_tool(cli, script, own_python, number):
+    marker = uuid.uuid4().hex
+    detaching = script(DETACH.format(marker=marker, seconds=600))
+    process = cli.start("run", detaching, "--python", own_python, "--device", "cpu")
+    wait_for(lambda: running(marker))
+    process.send_signal(number)
+    process.communicate()
+    assert process.returncode == (-9 if number == signal.SIGKILL else 130)
+    wait_for(lambda: not running(marker))
+
+
+def test_an_existing_interpreter_needs_no_index(cli, index, script, own_python):
+    answer = cli.json("run", script("import torch\nassert 0"), "--python", own_python)
+    assert (answer["backend"], answer["probes"][0]["torch"]) == ("existing", "1.2.0")
+    assert index.requests == []
+
+
+def test_an_interpreter_without_torch_cannot_run(cli, script):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    probe = cli.probe(script("assert 0"), "--python", "bare/bin/python", code=3)
+    assert probe["verdict"] == "cannot_run"
+    assert "torch does not import" in probe["detail"]

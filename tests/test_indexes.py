@@ -1,0 +1,130 @@
+"""Where packages come from, and what happens when they do not come."""
+
+import ssl
+
+import pytest
+import trustme
+from tiny import TinyIndex, wheel
+
+from harness.packages.sources import read_sources
+
+
+def test_cpu_builds_are_preferred(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    releases.add("torch", "2.0.0+cpu", folder="whl/cpu")
+    releases.add("torchvision", "0.9.0", requires=["torch==2.0.0"])
+    releases.add("torchvision", "0.9.0+cpu", folder="whl/cpu", requires=["torch==2.0.0"])
+    setup = cli.probe(script("import torchvision"), "--torch", "2.0", code=1)["setup"]
+    assert (setup["torch"], setup["torchvision"]) == ("2.0.0+cpu", "0.9.0+cpu")
+    assert cli.probe(script(), "--torch", "1.2")["setup"]["torch"] == "1.2.0"
+
+
+def test_an_outage_of_pytorchs_index_is_remembered(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    releases.faults["/whl/"] = [503] * 9
+    assert "larger builds" in cli("run", script(), "--torch", "1.2", "--device", "cpu").stderr
+    assert cli.probe(script(), "--torch", "1.3")["verdict"] == "reproduced"
+    assert sum("/whl/" in path for path, _ in releases.requests) == 1
+
+
+def test_a_stored_choice_of_a_withdrawn_wheel_is_made_again(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    releases.add("torch", "2.0.0+cpu", folder="whl/cpu")
+    cli.probe(script("pass"), "--torch", "2.0", code=1)
+    cli("cache", "prune")
+    releases.uploads.pop()
+    assert cli.probe(script(), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0"
+
+
+def test_credentials_are_used_and_never_shown_or_stored(cli, releases, script, tmp_path):
+    releases.login = "ada:hunter2"
+    releases.add("numpy", "1.0")
+    url = releases.url.replace("://", "://ada:hunter2@")
+    runs = [
+        cli("run", script(), "--torch", "1.2", "--index-url", url),
+        cli("run", script(), "--torch", "1.2", "--index-url", url, "--with", "absent", code=3),
+    ]
+    releases.login = "ada:changed"
+    runs.append(cli("run", script(), "--torch", "1.3", "--index-url", url, code=3))
+    assert "401" in runs[-1].stdout
+    assert not any("hunter2" in run.stdout + run.stderr for run in runs)
+    stored = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert not [path for path in stored if b"hunter2" in path.read_bytes()]
+
+
+def test_a_private_certificate_authority(cli, script, monkeypatch, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    index = TinyIndex(tls)
+    index.add("torch", "1.0.0")
+    command = ("run", script("pass"), "--torch", "1.0", "--index-url", index.url)
+    assert "is not trusted" in cli(*command, code=3).stderr
+    monkeypatch.setenv("PIP_CERT", str(tmp_path / "authority.pem"))
+    assert "passed" in cli(*command, code=1).stdout
+    index.stop()
+
+
+def test_passing_faults_are_retried(cli, releases, script):
+    releases.faults = {"/simple/torch": [503], "torch-1.2.0": ["cut", "corrupt"]}
+    assert cli.probe(script(), "--torch", "1.2")["verdict"] == "reproduced"
+
+
+def test_a_failed_install_is_not_stored(cli, releases, script):
+    releases.faults = {"torch-1.2.0": ["corrupt"] * 3}
+    assert "wrong hash" in cli.probe(script(), "--torch", "1.2", code=3)["detail"]
+    assert cli.probe(script(), "--torch", "1.2")["verdict"] == "reproduced"
+
+
+def test_a_login_page_is_not_an_empty_index(cli, releases, script):
+    releases.faults = {"/simple/numpy": ["login"] * 3}
+    assert "login page" in cli.probe(script(), "--torch", "1.2", code=3)["detail"]
+
+
+def test_offline_a_new_script_runs_on_what_is_installed(cli, releases, script):
+    cli.probe(script(), "--torch", "1.2")
+    releases.stop()
+    answer = cli.json("bisect", script("import torch\n\ntorch.op()"), "--seen-on", "1.2")
+    assert [p["torch"] for p in answer["probes"] if p["verdict"] != "cannot_run"] == ["1.2.0"]
+    assert answer["windows"][0]["no_fixed_in_because"].startswith("1.3.0 cannot run: Cannot reach")
+
+
+def test_offline_with_an_empty_cache(cli, index, script):
+    index.stop()
+    assert "Cannot reach 127.0.0.1" in cli("bisect", script(), code=3).stderr
+
+
+def test_a_folder_of_wheels(cli, script, monkeypatch, tmp_path):
+    (folder := tmp_path / "some wheels").mkdir()
+    for filename, content in (wheel("torch", "1.0.0", requires=["six"]), wheel("six", "1.0")):
+        (folder / filename).write_bytes(content)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", folder.as_uri())
+    assert cli.probe(script("import six"), "--torch", "1.0", code=1)["verdict"] == "passed"
+
+
+@pytest.fixture
+def settings_files(script, monkeypatch):
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.delenv("TORCH_REPRO_PYTORCH_INDEX")
+    pip = "[global]\nindex_url = http://pip.test\nextra-index-url =\n  http://a.test\nproxy = p:1"
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(script(pip, "pip.conf")))
+
+
+@pytest.mark.usefixtures("settings_files")
+def test_settings_are_read_in_order(script, monkeypatch):
+    assert read_sources().indexes == ("http://a.test", "http://pip.test")
+    assert read_sources().proxies["https"] == "p:1"
+
+    uv = "[[index]]\nname = 'my-own'\nurl = 'http://uv.test'\ndefault = true"
+    monkeypatch.setenv("UV_CONFIG_FILE", str(script(uv, "uv.toml")))
+    monkeypatch.setenv("UV_INDEX_MY_OWN_USERNAME", "ada")
+    monkeypatch.setenv("UV_INDEX_MY_OWN_PASSWORD", "p@ss")
+    assert read_sources().default == "http://ada:p%40ss@uv.test"
+
+    monkeypatch.setenv("PIP_INDEX_URL", "http://variable.test")
+    assert read_sources().default == "http://variable.test"
+    assert read_sources().pytorch
+
+    alone = read_sources("http://flag.test")
+    assert (alone.indexes, alone.pytorch) == (("http://flag.test",), None)

@@ -1,0 +1,15 @@
+"""On real releases, from the user's own index: nox -s tests -- -m real"""
+
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.real
+
+JIT_TWO_FC = Path(__file__).parent.parent / "repros" / "jit_two_fc.py"
+
+
+def test_the_first_report_was_fixed_in_1_12(cli):
+    (window,) = cli.json("bisect", JIT_TWO_FC, "--from", "1.11", "--to", "1.12")["windows"]
+    assert (window["last_bad"], window["fixed_in"]) == ("1.11.0", "1.12.0")
+    cli("cache", "prune")

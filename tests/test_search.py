@@ -1,0 +1,181 @@
+import re
+from itertools import groupby
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.version import Version
+from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
+
+from harness.core.answer import notes, summarise
+from harness.core.verdict import Verdict
+
+LETTERS = {
+    ".": outcome("passes"),
+    "B": outcome("RuntimeError: broken"),
+    "R": outcome("RuntimeError: reworded"),
+    "o": outcome("ValueError: something else", line=2),
+    "m": outcome("AttributeError: module 'torch' has no attribute 'op'"),
+    "x": outcome("no wheel"),
+    "S": outcome("SIGSEGV"),
+}
+
+
+def drawn(letters):
+    """A history of 1.0.0, 1.1.0 and so on, a letter each."""
+    return {Version(f"1.{minor}.0"): LETTERS[letter] for minor, letter in enumerate(letters)}
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_measured_history_gives_its_window(case, exhaustive):
+    history = search(truth_of(case), CASES[case]["seen_on"], exhaustive=exhaustive)
+    found = windows(history)
+    assert found[-1] == tuple(CASES[case]["window"].values())
+    assert len(found) == (2 if case == "autocast_cat_half" and exhaustive else 1)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "autocast_cat_half"])
+def test_any_release_of_a_window_is_as_good_a_hint(case):
+    window = CASES[case]["window"]
+    for hint in REAL_RELEASES:
+        if Version(window["first_bad"]) <= hint <= Version(window["last_bad"]):
+            assert windows(search(truth_of(case), hint)) == [tuple(window.values())]
+
+
+def test_a_bug_that_returns_is_found_in_the_newest_release():
+    assert windows(search(truth_of("autocast_cat_half"), "1.11.0")) == [
+        (None, "1.10.0", "1.12.1", "1.13.0"),
+        ("1.13.1", "2.0.0", "2.16.0", None),
+    ]
+
+
+def test_a_separate_window_in_other_words_is_only_similar():
+    history = search(truth_of("weight_norm_half"), "1.12.0", exhaustive=True)
+    assert history.matches(Version("1.5.1"))
+    assert history.verdicts[Version("1.5.1")] is Verdict.OTHER_FAILURE
+
+
+def test_a_pattern_is_strict_about_a_rewording():
+    history = search(truth_of("autocast_encoder_eval"), pattern=re.compile("expected scalar"))
+    assert windows(history) == [("1.11.0", "1.12.0", "2.1.2", None)]
+
+
+def test_releases_before_a_missing_api_are_not_installed():
+    history = search(truth_of("autocast_no_grad_cache"), "1.11.0")
+    assert [str(release) for release in history.trials if release < Version("1.10")] == ["1.9.1"]
+    assert history.inferred[Version("1.0.0")] is Verdict.CANNOT_RUN
+
+
+def test_a_removed_api_is_the_bug_only_when_sought():
+    truth = truth_of("vision_functional_tensor_import")
+    unasked = search(truth)
+    assert not unasked.windows
+    assert "--seen-on 2.16.0" in " ".join(notes(unasked))
+    sought = search(truth, pattern=re.compile("functional_tensor"))
+    assert windows(sought) == [("2.1.2", "2.2.0", "2.16.0", None)]
+    assert not search(truth, "1.3.0").windows
+
+
+def test_a_script_that_never_runs_gets_a_coarse_look_only():
+    history = search(dict.fromkeys(REAL_RELEASES, LETTERS["m"]))
+    assert set(history.verdicts.values()) == {Verdict.CANNOT_RUN}
+    assert len(history.trials) <= 9
+
+
+def test_a_package_that_nobody_installs_ends_the_search_at_once():
+    history = search(
+        dict.fromkeys(REAL_RELEASES, outcome("ModuleNotFoundError: No module named 'x'"))
+    )
+    assert len(history.trials) == 1
+    assert "--with" in notes(history)[0]
+
+
+def test_a_lucky_pass_beside_a_crash_is_found_out():
+    truth = drawn("..SS..")
+    truth[Version("1.3.0")] = lambda number: LETTERS["S" if number == 2 else "."]
+    history = search(truth, "1.2.0")
+    assert windows(history) == [("1.1.0", "1.2.0", "1.3.0", "1.4.0")]
+    assert len(history.trials[Version("1.4.0")]) == 10
+    assert "1.3.0 failed in 1 of 10 runs" in notes(history)[0]
+
+
+@pytest.mark.parametrize(
+    ("letters", "hint", "sentence"),
+    [
+        (".BB.", 1, "The bug appeared in 1.1.0 and was fixed in 1.3.0."),
+        ("mBR.", 1, "The bug appeared in 1.1.0 or earlier and was fixed in 1.3.0."),
+        (".BBm", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.2.0."),
+        (".Bx.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
+        (".Bo.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
+        ("..BB", 2, "The bug appeared in 1.2.0 and is still there in the newest release, 1.3.0."),
+        ("BBRR", 0, "It fails on every release, from 1.0.0 to 1.3.0, so upgrading will not help."),
+        ("....", 0, "The bug did not reproduce: the script passes on 4 of the 4 releases tried."),
+        ("xxxx", 0, "No answer: the script could not run on any release that was tried."),
+    ],
+)
+def test_summary(letters, hint, sentence):
+    assert summarise(search(drawn(letters), f"1.{hint}.0"), Version("1.3.0")) == sentence
+
+
+def test_a_wrong_hint_is_reported_and_the_search_goes_on():
+    history = search(drawn("..B..."), "1.4.0")
+    assert windows(history) == [("1.1.0", "1.2.0", "1.2.0", "1.3.0")]
+    assert "1.4.0, did not reproduce" in notes(history)[0]
+    assert "1.2.0 was the first one found" in notes(history)[1]
+
+
+def brute_force(letters):
+    """The windows of B, read off every release."""
+
+    def name(place, wanted):
+        return (
+            str(REAL_RELEASES[place])
+            if 0 <= place < len(letters) and letters[place] in wanted
+            else None
+        )
+
+    evidence = [place for place, letter in enumerate(letters) if letter not in "mx"]
+    runs = [list(run) for bad, run in groupby(evidence, lambda p: letters[p] in "BR") if bad]
+    return [
+        (name(run[0] - 1, "."), name(run[0], "BR"), name(run[-1], "BR"), name(run[-1] + 1, "."))
+        for run in runs
+    ]
+
+
+def stretch(letter, least=0):
+    return st.integers(least, 8).map(lambda count: letter * count)
+
+
+@st.composite
+def one_window(draw):
+    parts = [stretch("m"), stretch("o"), stretch("."), stretch("B", 1), stretch("R"), stretch(".")]
+    letters = list("".join(draw(part) for part in [*parts, stretch("m")])[:53])
+    for place in draw(st.sets(st.integers(0, len(letters) - 1), max_size=4)):
+        letters[place] = "x"
+    return "".join(letters)
+
+
+def truth_from(letters):
+    return dict(zip(REAL_RELEASES, map(LETTERS.get, letters), strict=False))
+
+
+@given(one_window(), st.data())
+def test_one_window_agrees_with_brute_force(letters, data):
+    bad = [r for r, letter in zip(REAL_RELEASES, letters, strict=False) if letter in "BR"]
+    if bad:
+        hint = data.draw(st.sampled_from(bad))
+        assert windows(search(truth_from(letters), hint)) == brute_force(letters)
+    unhinted = search(truth_from(letters), pattern=re.compile("broken|reworded"))
+    assert windows(unhinted) == brute_force(letters) or not unhinted.ran
+
+
+@given(st.text(".Bomx", min_size=1, max_size=53), st.data())
+def test_whatever_the_history_every_stated_boundary_is_true(letters, data):
+    truth, pattern = truth_from(letters), re.compile("broken")
+    hint = data.draw(st.none() | st.sampled_from(list(truth)))
+    everything = brute_force(letters)
+    assert windows(search(truth, hint, pattern, exhaustive=True)) == everything
+    for last_good, first_bad, last_bad, fixed_in in windows(search(truth, hint, pattern)):
+        assert not last_good or (last_good, first_bad) in [w[:2] for w in everything]
+        assert not fixed_in or (last_bad, fixed_in) in [w[2:] for w in everything]

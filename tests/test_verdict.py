@@ -1,0 +1,59 @@
+import pytest
+from replay import outcome
+
+from harness.core.verdict import Kind, kind_of
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AttributeError: module 'torch.jit' has no attribute 'trace'. Did you mean: '_trace'?",
+        "AttributeError: 'Tensor' object has no attribute 'bfloat16'",
+        "ModuleNotFoundError: No module named 'torch.amp'",
+        "ImportError: cannot import name 'autocast' from 'torch'",
+        "TypeError: __init__() got an unexpected keyword argument 'bias'",
+        "TypeError: div() received an invalid combination of arguments - got (Tensor, mode=str)\n"
+        "      didn't match because some of the keywords were incorrect: mode",
+        "TypeError: 'type' object is not subscriptable",
+    ],
+)
+def test_missing_api(text):
+    assert kind_of(outcome(text)) is Kind.MISSING_API
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AttributeError: 'NoneType' object has no attribute 'device'",
+        "AttributeError: 'tuple' object has no attribute 'shape'",
+        "TypeError: cannot pickle 'WeakMethod' object",
+        "RuntimeError: \"norm_cpu\" not implemented for 'Half'",
+        "AssertionError: module 'torch' has no attribute 'x'",
+        "SIGSEGV",
+    ],
+)
+def test_real_failure(text):
+    assert kind_of(outcome(text)) is Kind.FAILED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AssertionError: Torch not compiled with CUDA enabled",
+        "RuntimeError: Found no NVIDIA driver on your system.",
+        "torch._inductor.exc.InductorError: InvalidCxxCompiler: No working C++ compiler found",
+    ],
+)
+def test_a_lack_of_the_machine_is_no_evidence(text):
+    assert kind_of(outcome(text)) is Kind.BLOCKED
+
+
+def test_a_wording_ignores_numbers_addresses_and_paths():
+    one = outcome("RuntimeError: got 0.25 at 0x7f00 in /tmp/a/b.py")
+    assert one.wording == outcome("RuntimeError: got -1e-05 at 0x55aa in /var/c.py").wording
+    assert one.wording != outcome("RuntimeError: lost 0.25 at 0x7f00 in /tmp/a/b.py").wording
+
+
+def test_a_headline_keeps_the_inner_error():
+    nested = outcome("RuntimeError: It failed.\nTraceback:\n  code\nValueError: the cause\n")
+    assert nested.headline == "RuntimeError: It failed. … ValueError: the cause"

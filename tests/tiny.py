@@ -1,0 +1,144 @@
+"""Tiny real wheels, and a local index that serves them as real ones do, faults included."""
+
+import base64
+import hashlib
+import io
+import json
+import re
+import threading
+import zipfile
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+
+def wheel(name, version, code="", requires=(), tag="py3-none-any", files=None, scripts=""):
+    info = f"{name}-{version}.dist-info"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
+    members = {
+        f"{name}/__init__.py": f"__version__ = {version!r}\n{code}",
+        **(files or {}),
+        f"{info}/METADATA": "\n".join(metadata) + "\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{scripts}\n",
+    }
+    members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*members, f"{info}/RECORD"])
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path, text in members.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    return f"{name}-{version}-{tag}.whl", content.getvalue()
+
+
+@dataclass
+class Upload:
+    folder: str
+    filename: str
+    content: bytes
+    day: str
+    yanked: bool
+
+
+class TinyIndex:
+    def __init__(self, tls=None):
+        self.uploads, self.requests = [], []
+        self.speaks_json, self.login = True, None
+        self.faults = {}  # a part of a path -> statuses, or "cut", "corrupt" or "login", to serve
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.index = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        self.url = f"{self.root}/simple"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def add(self, name, version, day="2020-01-01", folder="simple", yanked=False, **parts):
+        self.uploads.append(Upload(folder, *wheel(name, version, **parts), day, yanked))
+
+    def downloads(self):
+        """The wheels that were fetched whole by the tool itself."""
+        return [
+            path.rpartition("/")[2]
+            for path, headers in self.requests
+            if path.endswith(".whl") and headers["User-Agent"] == "torch-repro"
+            if "Range" not in headers
+        ]
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        index, path = self.server.index, unquote(self.path)
+        index.requests.append((path, self.headers))
+        token = index.login and "Basic " + base64.b64encode(index.login.encode()).decode()
+        if token and self.headers["Authorization"] != token:
+            return self.send(401, headers={"WWW-Authenticate": 'Basic realm="tiny"'})
+        fault = None
+        if self.headers["User-Agent"] == "torch-repro" and "Range" not in self.headers:
+            fault = next((f.pop(0) for part, f in index.faults.items() if part in path and f), None)
+        if isinstance(fault, int):
+            return self.send(fault)
+        if fault == "login":
+            return self.send(200, b"<form>Sign in</form>", {"Content-Type": "text/html"})
+        if path.startswith("/files/"):
+            return self.send_file(index, path.removeprefix("/files/"), fault)
+        return self.send_page(index, *path.strip("/").rpartition("/")[::2])
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def send_file(self, index, filename, fault):
+        content = next((u.content for u in index.uploads if u.filename == filename), None)
+        if content is None:
+            return self.send(404)
+        headers = {"Accept-Ranges": "bytes"}
+        if span := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or ""):
+            size = len(content)
+            start = int(span[1]) if span[1] else max(0, size - int(span[2]))
+            end = min(int(span[2]), size - 1) if span[1] and span[2] else size - 1
+            headers["Content-Range"] = f"bytes {start}-{end}/{size}"
+            return self.send(206, content[start : end + 1], headers)
+        if fault == "cut":
+            return self.send(200, content[:100], {"Content-Length": len(content)})
+        return self.send(200, content[::-1] if fault == "corrupt" else content, headers)
+
+    def send_page(self, index, folder, project):
+        files = [
+            {
+                "filename": upload.filename,
+                "url": f"{index.root}/files/{quote(upload.filename)}",
+                "hashes": {"sha256": hashlib.sha256(upload.content).hexdigest()},
+                "size": len(upload.content),
+                "upload-time": f"{upload.day}T12:00:00Z",
+                "yanked": upload.yanked,
+            }
+            for upload in index.uploads
+            if upload.folder == folder and upload.filename.startswith(f"{project}-")
+        ]
+        if not files:
+            return self.send(404 if folder == "simple" else 403)
+        if index.speaks_json and folder == "simple":
+            page = {"meta": {"api-version": "1.1"}, "name": project, "versions": [], "files": files}
+            kind = "application/vnd.pypi.simple.v1+json"
+            return self.send(200, json.dumps(page).encode(), {"Content-Type": kind})
+        links = "".join(
+            f'<a href="/files/{quote(f["filename"])}#sha256={f["hashes"]["sha256"]}"'
+            f"{' data-yanked' * f['yanked']}>{f['filename']}</a>"
+            for f in files
+        )
+        return self.send(200, f"<!DOCTYPE html>{links}".encode(), {"Content-Type": "text/html"})
+
+    def send(self, status, body=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
