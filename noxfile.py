@@ -33,6 +33,20 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def images(session: nox.Session) -> None:
+    """List or build the Docker images: nox -s images -- build 1.12.0"""
+    session.posargs[:] = session.posargs or ["list"]
+    torch_repro(session, "images")
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Measure something: nox -s benchmark -- container --help"""
+    install(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, offline. `-- -m real` runs those that install real releases."""
     install(session, ".[tests]")

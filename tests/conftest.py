@@ -9,6 +9,9 @@ import pytest
 from hypothesis import settings
 from tiny import TinyIndex
 
+from harness.backends.docker.engine import Engine
+from harness.core.errors import UnavailableError
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -28,6 +31,7 @@ def _own_settings(request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TORCH_REPRO_CACHE_SIZE", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # commands start twice as fast
     if request.node.get_closest_marker("real"):
         return
     for name in list(os.environ):
@@ -35,10 +39,25 @@ def _own_settings(request, monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", "")
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", (tmp_path / "no-channel").as_uri())
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
+    if not request.node.get_closest_marker("docker"):
+        monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+        monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", (tmp_path / "no-channel").as_uri())
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+
+
+@pytest.fixture(scope="session")
+def base_image():
+    """Where one is named, as in CI, the Docker tests must run and are never skipped."""
+    if name := os.environ.get("TORCH_REPRO_TEST_BASE_IMAGE"):
+        assert Engine().inspect(name), f"the engine has no {name}"
+        return name
+    try:
+        Engine(seconds=5)
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    return pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/docker.md.")
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def outcome(text, line=1):
     if text.startswith("SIG"):
         return Outcome(Ending.SIGNALLED, text)
     name, _, message = text.partition(": ")
-    return Outcome(Ending.RAISED, name, message, (line,), status=1)
+    return Outcome(Ending.RAISED, name, message, (line,), status=1, in_script=True)
 
 
 def truth_of(case):

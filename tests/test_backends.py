@@ -13,12 +13,14 @@ from conftest import wait_for
 from packaging.version import Version
 from tiny import TinyIndex, wheel
 
+from harness.backends.docker import claims
 from harness.backends.existing import existing_environment
-from harness.backends.machine import find_hardware
-from harness.backends.venv import VenvBackend
 from harness.core.outcome import Ending, Limits
 from harness.core.progress import Progress
 from harness.core.repro import Needs, load_repro
+from harness.core.verdict import Kind, kind_of
+from harness.jobs.settings import Settings
+from harness.jobs.setup import open_backend
 from harness.packages.supply import Supply
 from harness.store.cache import Cache
 
@@ -33,19 +35,22 @@ def own_python(tmp_path_factory):
     return folder / "venv/bin/python"
 
 
-@pytest.fixture(scope="module", params=["venv", "existing"])
+@pytest.fixture(
+    scope="module", params=["venv", "existing", pytest.param("docker", marks=pytest.mark.docker)]
+)
 def environment(request, tmp_path_factory):
     if request.param == "existing":
-        yield existing_environment(str(request.getfixturevalue("own_python")), "cpu").prove(
-            ["torch"]
-        )
+        yield existing_environment(str(request.getfixturevalue("own_python")), on_gpu=False)
         return
+    base_image = request.getfixturevalue("base_image") if request.param == "docker" else None
     index = TinyIndex()
     index.add("torch", "1.2.0")
-    supply = Supply(Cache(tmp_path_factory.mktemp("cache"), 10**10), Progress(), index.url)
-    backend = VenvBackend(supply, find_hardware("cpu"))
-    with backend.prepare(backend.recipe(Version("1.2.0"), Needs(), False)) as environment:
+    cache = Cache(tmp_path_factory.mktemp("cache"), 10**10, claims.release)
+    settings = Settings("cpu", request.param, base_image=base_image)
+    backend = open_backend(settings, Supply(cache, Progress(), index.url))
+    with backend.prepare(backend.recipe(Version("1.2.0"), None, Needs(), False)) as environment:
         yield environment
+    cache.trim(0)
     index.stop()
 
 
@@ -98,6 +103,7 @@ def test_the_traceback_is_the_scripts_own(run):
         ("import os; os._exit(139)", "exit status 139", 139),
         ("import ctypes; ctypes.string_at(0)", "SIGSEGV", -11),
         ("import os; os.kill(os.getpid(), 9)", "SIGKILL", -9),
+        ("import os; os.closerange(3, 99); 1 / 0", "ZeroDivisionError: division by zero", 1),
         ("input()", "EOFError: EOF when reading a line", 1),
         (r"raise ValueError('\udcff')", r"ValueError: \udcff", 1),
     ],
@@ -105,6 +111,18 @@ def test_the_traceback_is_the_scripts_own(run):
 def test_other_endings(run, code, text, status):
     outcome = run(code)
     assert (outcome.text, outcome.status) == (text, status)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "try:\n  torch.op\nexcept AttributeError as error:\n  raise RuntimeError('no') from error",
+        "class Layer:\n  pass\nLayer().compile()",
+        "import unittest\nclass T(unittest.TestCase):\n  def test(_): torch.op\nunittest.main()",
+    ],
+)
+def test_a_missing_api_is_seen_through_wrappers(run, code):
+    assert kind_of(run(f"import torch\n{code}")) is Kind.MISSING_API
 
 
 def test_hang(run):

@@ -14,8 +14,11 @@ def cache(tmp_path):
 
 
 def use(cache, name, links_to=()):
+    def make(folder):
+        (folder / "f").write_bytes(b"x" * MB)
+
     with cache.reserve([name, *links_to]):
-        return cache.ensure(name, lambda folder: (folder / "f").write_bytes(b"x" * MB), links_to)
+        return cache.ensure(name, make, links_to)
 
 
 def names(cache):

@@ -5,12 +5,11 @@ import sys
 import pytest
 from packaging.version import Version
 
-from harness.backends.machine import loader_variables
+from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.packages.builds import builds_of
-from harness.packages.files import File, Target
-from harness.packages.resolver import Resolution
+from harness.packages.builds import Wish, builds_of
+from harness.packages.files import Target
 from harness.packages.supply import Supply
 from harness.store.cache import Cache
 
@@ -19,7 +18,7 @@ LINUX = Target("linux", ("manylinux_2_17_x86_64", "manylinux1_x86_64"))
 
 def first_build(release, **needs):
     index = Supply(Cache.from_environment(), Progress()).index
-    return next(builds_of(index, LINUX, Version(release), "", Needs(**needs)), None)
+    return next(builds_of(index, Version(release), Wish(LINUX), Needs(**needs)))
 
 
 def test_dependencies_are_those_of_the_releases_day(cli, releases, script):
@@ -41,9 +40,10 @@ def test_an_index_without_dates_still_gives_a_working_numpy(cli, releases, scrip
 
 
 def test_a_requirement_that_cannot_be_met_is_no_verdict(cli, releases, script):
-    probe = cli.probe(script(), "--torch", "1.2", "--with", "absent", code=3)
+    releases.add("old", "1.0")
+    probe = cli.probe(script(), "--torch", "1.2", "--with", "old>2", code=3)
     assert probe["verdict"] == "cannot_run"
-    assert "absent" in probe["detail"]
+    assert "old>2" in probe["detail"]
 
 
 def test_a_packages_commands_use_the_environments_python(cli, index, script):
@@ -93,7 +93,8 @@ def test_python_is_one_that_the_release_and_the_script_support(index):
             index.add("torch", version, tag=f"cp{python}-{abi}-manylinux1_x86_64")
     assert [first_build(version).python for version in wheels] == [7, 8, 15]
     assert first_build("1.13.0", requires_python=">=3.10").python == 11
-    assert first_build("1.3.0", requires_python=">=3.8") is None
+    with pytest.raises(UnavailableError, match=r"no wheel .* Python >=3.8"):
+        first_build("1.3.0", requires_python=">=3.8")
 
 
 def test_a_release_with_no_wheel_for_this_machine_cannot_run(cli, index, script):
@@ -105,15 +106,9 @@ def test_a_python_that_cannot_be_had_is_named(cli, index, script):
     platform = Target.this_machine().platforms[0]
     index.add("torch", "1.0.0", tag=f"cp339-cp339-{platform}")
     answer = cli.json("run", script(), "--torch", "1.0", code=3)
-    assert "Python 3.39 is not installed" in answer["probes"][0]["detail"]
-    assert answer["notes"] == ["Put python3.39 on PATH."]
+    assert "Neither uv nor conda-forge gave Python 3.39" in answer["probes"][0]["detail"]
+    assert "put python3.39 on PATH" in answer["notes"][0]
 
     own = f"cp3{sys.version_info.minor}"
     index.add("torch", "1.0.0", tag=f"{own}-{own}-{platform}")
     assert cli.probe(script("pass"), "--torch", "1.0", code=1)["verdict"] == "passed"
-
-
-def test_old_releases_get_their_executable_stack_on_a_new_glibc():
-    old, new = (Resolution(8, (File(f"torch-{v}-py3-none-any.whl"),)) for v in ("1.11.0", "2.0.0"))
-    assert loader_variables(old, "2.41") == {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
-    assert loader_variables(old, "2.36") == loader_variables(new, "2.41") == {}

@@ -6,7 +6,7 @@ import pytest
 import trustme
 from tiny import TinyIndex, wheel
 
-from harness.packages.sources import read_sources
+from harness.packages.sources import read_sources, redact
 
 
 def test_cpu_builds_are_preferred(cli, releases, script, monkeypatch):
@@ -42,14 +42,20 @@ def test_credentials_are_used_and_never_shown_or_stored(cli, releases, script, t
     url = releases.url.replace("://", "://ada:hunter2@")
     runs = [
         cli("run", script(), "--torch", "1.2", "--index-url", url),
-        cli("run", script(), "--torch", "1.2", "--index-url", url, "--with", "absent", code=3),
+        cli("run", script(), "--torch", "1.2", "--index-url", url, "--with", "numpy>2", code=3),
     ]
     releases.login = "ada:changed"
     runs.append(cli("run", script(), "--torch", "1.3", "--index-url", url, code=3))
     assert "401" in runs[-1].stdout
     assert not any("hunter2" in run.stdout + run.stderr for run in runs)
     stored = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    assert not [path for path in stored if b"hunter2" in path.read_bytes()]
+    for secret in (b"hunter2", releases.root.encode()):
+        assert not [path for path in stored if secret in path.read_bytes()]
+
+
+def test_only_the_host_of_an_address_is_shown():
+    text = "Failed to fetch: `https://ada:p@ss@host.test:8/TOKEN/simple/?key=1` (503)"
+    assert redact(text) == "Failed to fetch: `https://host.test:8` (503)"
 
 
 def test_a_private_certificate_authority(cli, script, monkeypatch, tmp_path):
@@ -101,6 +107,10 @@ def test_a_folder_of_wheels(cli, script, monkeypatch, tmp_path):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", folder.as_uri())
     assert cli.probe(script("import six"), "--torch", "1.0", code=1)["verdict"] == "passed"
+
+    filename, rebuilt = wheel("six", "1.0", code="raise ValueError('rebuilt')")
+    (folder / filename).write_bytes(rebuilt)
+    assert cli.probe(script("import six"), "--torch", "1.0")["detail"] == "ValueError: rebuilt"
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ def header(*lines):
         ("bisect bug.py --seen-on 1.0 --from 1.2", "lies outside the search"),
         ("bisect bug.py --expect (", "not a regular expression"),
         ("bisect bug.py --with =x", "not a requirement"),
+        ("bisect bug.py --with scipi", "no package called scipi"),
+        ("bisect bug.py --cuda 11", "not a CUDA version"),
         ("bisect bug.py --timeout 0", "--timeout is 0"),
         ("bisect bug.py --index-url nowhere", "neither an http(s) URL nor a folder"),
         ("run bug.py", "one of --torch and --python"),
@@ -44,6 +46,7 @@ def test_an_error_is_json_too(cli):
         ("x = (", "line 1 has a syntax error"),
         ("pass\nreturn 1", "line 2 has a syntax error"),
         ("x = 1\0", "syntax error"),
+        ('{"cells": []}', "holds no code"),
         ("# only a comment", "holds no code"),
         (header("dependencies = ["), "header of bug.py is broken"),
         (header("dependencies = 'scipy'"), r"\$.dependencies"),
@@ -67,9 +70,11 @@ def test_a_file_that_would_hide_torch_is_refused(script):
 
 
 def test_needs_come_from_the_header_the_flags_and_the_code(script):
-    script("from torchvision import ops", "aid.py")
-    text = header("dependencies = ['scipy', 'Torch==1.0']") + "\nimport aid\n(x := 1)"
-    assert load_repro(script(text), ["six"]).needs == Needs(("scipy", "six"), True, ">=3.8")
+    script("from torchvision import ops\n(x := 1)", "aid.py")
+    text = header("dependencies = ['scipy', 'Torch==1.0']") + "\nimport aid, apex"
+    assert load_repro(script(text), ["six"]).needs == Needs(
+        ("scipy", "six"), True, ">=3.8", ("apex",)
+    )
 
 
 def test_a_file_saved_on_windows_is_read(tmp_path):

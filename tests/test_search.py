@@ -109,7 +109,12 @@ def test_a_lucky_pass_beside_a_crash_is_found_out():
         (".Bx.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
         (".Bo.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
         ("..BB", 2, "The bug appeared in 1.2.0 and is still there in the newest release, 1.3.0."),
-        ("BBRR", 0, "It fails on every release, from 1.0.0 to 1.3.0, so upgrading will not help."),
+        ("BBRR", 0, "It fails on every release from 1.0.0 to 1.3.0, so upgrading will not help."),
+        (
+            "xxBB",
+            2,
+            "The bug appeared in 1.2.0 or earlier and is still there in the newest release, 1.3.0.",
+        ),
         ("....", 0, "The bug did not reproduce: the script passes on 4 of the 4 releases tried."),
         ("xxxx", 0, "No answer: the script could not run on any release that was tried."),
     ],

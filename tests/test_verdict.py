@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from replay import outcome
 
@@ -14,6 +16,11 @@ from harness.core.verdict import Kind, kind_of
         "TypeError: __init__() got an unexpected keyword argument 'bias'",
         "TypeError: div() received an invalid combination of arguments - got (Tensor, mode=str)\n"
         "      didn't match because some of the keywords were incorrect: mode",
+        "AttributeError: 'Linear' object has no attribute 'compile'",
+        "AttributeError: 'str' object has no attribute 'removeprefix'",
+        "SyntaxError: invalid syntax (aid.py, line 2)",
+        "RuntimeError: Caught it in a worker.\nAttributeError: module 'torch' has no attribute 'x'",
+        "TypeError: unsupported operand type(s) for |: 'dict' and 'dict'",
         "TypeError: 'type' object is not subscriptable",
     ],
 )
@@ -46,6 +53,20 @@ def test_real_failure(text):
 )
 def test_a_lack_of_the_machine_is_no_evidence(text):
     assert kind_of(outcome(text)) is Kind.BLOCKED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "FileNotFoundError: [Errno 2] No such file or directory: 'data.txt'",
+        "urllib.error.HTTPError: HTTP Error 404: Not Found",
+        "MemoryError",
+        "NameError: name 'nn' is not defined",
+    ],
+)
+def test_a_likely_fault_of_the_script_counts_only_when_a_pattern_asks(text):
+    assert kind_of(outcome(text)) is Kind.BLOCKED
+    assert kind_of(outcome(text), re.compile("Error")) is Kind.FAILED
 
 
 def test_a_wording_ignores_numbers_addresses_and_paths():

@@ -6,8 +6,10 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from harness.core.cuda import Gpu
 from harness.core.outcome import Limits, Outcome
 from harness.core.repro import Needs, Repro
+from harness.packages.builds import Wish
 from harness.packages.resolver import Resolution
 
 
@@ -22,15 +24,24 @@ class Recipe:
     """What an environment will hold, known before anything large is downloaded."""
 
     resolution: Resolution
+    name: str
+    """The same for the same contents. An image has it as its tag."""
     identity: str
     """Differs whenever an outcome could, for the same script and limits."""
+    extras: tuple[str, ...] = ()
 
 
 class Backend(Protocol):
-    """Both methods raise UnavailableError for a release that cannot run here."""
+    """`recipe` and `prepare` raise UnavailableError for a release that cannot run here."""
 
     name: str
+    gpu: Gpu | None
+    """The GPU that runs use; None when they use the CPU."""
 
-    def recipe(self, release: Version, needs: Needs, refresh: bool) -> Recipe: ...
+    def find_gpu(self) -> Gpu | None: ...
+
+    def wish(self, release: Version, cuda: str | None) -> Wish: ...
+
+    def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe: ...
 
     def prepare(self, recipe: Recipe) -> AbstractContextManager[Environment]: ...

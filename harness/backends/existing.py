@@ -8,7 +8,6 @@ from pathlib import Path
 from harness.backends.local import inherit, local_transport
 from harness.backends.supervisor import Supervised, tuning_variables
 from harness.core.errors import InputError
-from harness.core.header import Device
 from harness.core.repro import OLDEST_PYTHON
 
 _ASK = f"""
@@ -19,8 +18,8 @@ print(sys.executable + chr(0) + site.getuserbase())
 _ITS_OWN = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONNOUSERSITE", "GLIBC_TUNABLES")
 
 
-def existing_environment(python: str, device: Device) -> Supervised:
-    """Find the real interpreter behind a path, a command or a shim. It has yet to be proved."""
+def existing_environment(python: str, on_gpu: bool) -> Supervised:
+    """Find the real interpreter behind a path, a command or a shim, and prove its torch."""
     command = shutil.which(python) or shutil.which(os.path.join(python, "bin", "python"))
     try:
         said = subprocess.check_output(
@@ -40,4 +39,4 @@ def existing_environment(python: str, device: Device) -> Supervised:
     if search_path := os.environ.get("PYTHONPATH"):
         folders = map(os.path.abspath, search_path.split(os.pathsep))
         variables["PYTHONPATH"] = os.pathsep.join(folders)
-    return Supervised(local_transport(Path(executable), device), device, variables)
+    return Supervised(local_transport(Path(executable), on_gpu), ["torch"], variables).prove(on_gpu)

@@ -1,35 +1,42 @@
 """The tool's side of inside/supervise.py: the job that it is sent, and the reading of its reply."""
 
-import base64
 import os
 import signal
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from importlib.resources import files
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import msgspec
+from packaging.version import Version
 
 from harness.core.errors import UnavailableError
-from harness.core.header import Device
 from harness.core.outcome import Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.sizes import format_size
 
-Transport = Callable[[bytes, Limits], bytes]
-"""Starts the supervisor in an environment, sends it a job, and returns what it printed."""
-
+INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
 """How long past a job's limit a transport waits for the supervisor itself."""
 _PROOF_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 
 
-def inside(name: str) -> bytes:
-    return (files("harness.backends.inside") / f"{name}.py").read_bytes()
+class Job(msgspec.Struct, frozen=True):
+    script: str
+    seconds: float
+    memory: int
+    env: dict[str, str]
+    contained: bool = False
+    """Whether the kernel enforces the memory limit too, so that its kills are ours."""
 
 
-def supervisor_arguments() -> list[str]:
-    return ["-I", "-S", "-c", inside("supervise").decode()]
+Transport = Callable[[Job, Sequence[Path]], bytes]
+"""Has the supervisor in an environment do a job that needs some files; returns what it printed."""
+
+
+def loader_variables(release: Version) -> dict[str, str]:
+    """The libraries of torch 1.x may ask for an executable stack, which glibc 2.41 refuses."""
+    return {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"} if release.major < 2 else {}
 
 
 def tuning_variables() -> dict[str, str]:
@@ -42,6 +49,8 @@ class _Raised:
     name: str
     message: str
     lines: list[int]
+    in_script: bool
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -59,46 +68,48 @@ class Supervised:
     """An environment that is reached through a transport."""
 
     transport: Transport
-    device: Device
+    imports: Sequence[str]
+    """The modules that must import in it."""
     variables: Mapping[str, str]
-    setup: Mapping[str, str] | None = None
+    on_gpu: bool = False
+    setup: dict[str, str] = field(default_factory=dict)
 
-    def prove(self, imports: Iterable[str], *, compile_modules: bool = False) -> "Supervised":
-        """The same environment with its versions known. Raises unless torch works in it."""
-        variables = {"PROVE_IMPORTS": " ".join(imports), "PROVE_DEVICE": self.device}
-        if compile_modules:
-            variables["PYTHONDONTWRITEBYTECODE"] = ""
-        outcome = self._send("prove.py", {"prove.py": inside("prove")}, _PROOF_LIMITS, variables)
+    def prove(self, on_gpu: bool, **variables: str) -> "Supervised":
+        """The same environment, on a device where torch has just been seen to work."""
+        variables |= {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" * on_gpu}
+        proved = replace(self, on_gpu=on_gpu)
+        outcome = proved._send([INSIDE / "prove.py"], _PROOF_LIMITS, variables)
         if not outcome.passed:
-            what = "does not import" if self.device == "cpu" else "does not work on this GPU"
+            what = "does not work on this GPU" if on_gpu else "does not import"
             raise UnavailableError(f"torch {what}: {outcome.headline}")
         line = next(line for line in reversed(outcome.stdout.splitlines()) if line.startswith("{"))
-        return replace(self, setup=msgspec.json.decode(line, type=dict[str, str]))
+        return replace(proved, setup=msgspec.json.decode(line, type=dict[str, str]))
+
+    def certify(self, folder: Path) -> None:
+        """Prove a new environment on the CPU, let it compile its modules, and keep the proof."""
+        setup = self.prove(on_gpu=False, PYTHONDONTWRITEBYTECODE="").setup
+        (folder / "setup.json").write_bytes(msgspec.json.encode(setup))
+
+    def ready(self, folder: Path, on_gpu: bool) -> "Supervised":
+        """A certified environment. A GPU can vanish, so it is proved each time."""
+        if on_gpu:
+            return self.prove(on_gpu=True)
+        return replace(self, setup=msgspec.json.decode((folder / "setup.json").read_bytes()))
 
     def run(self, repro: Repro, limits: Limits) -> Outcome:
-        outcome = self._send(str(repro.path), {}, limits, {})
+        outcome = self._send(repro.files, limits, {})
         statements = tuple(dict.fromkeys(map(repro.statement_at, outcome.statements)))
-        return replace(outcome, statements=statements, setup=dict(self.setup or {}))
+        return replace(outcome, statements=statements, setup=self.setup)
 
-    def _send(
-        self, script: str, sent: dict[str, bytes], limits: Limits, variables: dict[str, str]
-    ) -> Outcome:
-        sent = {"launch.py": inside("launch"), **sent}
-        job = {
-            "script": script,
-            "files": {name: base64.b64encode(content).decode() for name, content in sent.items()},
-            "seconds": limits.seconds,
-            "memory": limits.memory,
-            "env": {
-                "LANG": "C.UTF-8",
-                "PYTHONUNBUFFERED": "1",  # so that a crash loses no output
-                "PYTHONDONTWRITEBYTECODE": "1",  # nothing is written beside the user's script
-                **({"CUDA_VISIBLE_DEVICES": ""} if self.device == "cpu" else {}),
-                **self.variables,
-                **variables,
-            },
+    def _send(self, files: Sequence[Path], limits: Limits, variables: dict[str, str]) -> Outcome:
+        env = {
+            "PYTHONUNBUFFERED": "1",  # so that a crash loses no output
+            "PYTHONDONTWRITEBYTECODE": "1",  # nothing is written beside the user's script
+            **({} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}),
+            **self.variables,
+            **variables,
         }
-        printed = self.transport(msgspec.json.encode(job) + b"\n", limits)
+        printed = self.transport(Job(str(files[0]), limits.seconds, limits.memory, env), files)
         try:
             reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
         except msgspec.DecodeError:
@@ -132,8 +143,13 @@ def _outcome(reply: _Reply, limits: Limits) -> Outcome:
         step = "If the script needs more memory, raise --memory."
         return replace(outcome, ending=Ending.OUT_OF_MEMORY, message=message, next_step=step)
     if (raised := reply.exception) and reply.status:
-        outcome = replace(outcome, name=raised.name, message=raised.message)
-        return replace(outcome, ending=Ending.RAISED, statements=tuple(raised.lines))
+        outcome = replace(outcome, name=raised.name, message=raised.message, cause=raised.cause)
+        return replace(
+            outcome,
+            ending=Ending.RAISED,
+            statements=tuple(raised.lines),
+            in_script=raised.in_script,
+        )
     if reply.status < 0:
         names = {int(known): known.name for known in signal.Signals}
         name = names.get(-reply.status, f"signal {-reply.status}")

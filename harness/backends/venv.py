@@ -1,19 +1,19 @@
 """Plain environments: a uv virtual environment whose files are links to unpacked wheels."""
 
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 from packaging.version import Version
 
 from harness.backends.base import Recipe
 from harness.backends.local import local_transport
-from harness.backends.machine import Hardware, loader_variables
-from harness.backends.supervisor import Supervised, tuning_variables
+from harness.backends.machine import cpu_model, local_gpu
+from harness.backends.supervisor import Supervised, loader_variables, tuning_variables
+from harness.core.cuda import Gpu
+from harness.core.errors import UnavailableError
 from harness.core.repro import Needs
+from harness.packages.builds import Wish
 from harness.packages.files import Target
 from harness.packages.pythons import Python
 from harness.packages.resolver import Resolution
@@ -26,35 +26,42 @@ from harness.store.files import fingerprint
 class VenvBackend:
     name = "venv"
 
-    def __init__(self, supply: Supply, hardware: Hardware) -> None:
-        self._supply, self._hardware = supply, hardware
-        self._target = Target.this_machine()
+    def __init__(self, supply: Supply) -> None:
+        self._supply, self._target = supply, Target.this_machine()
+        self.gpu: Gpu | None = None
 
-    def recipe(self, release: Version, needs: Needs, refresh: bool) -> Recipe:
-        variants = ("cpu", "") if self._hardware.device == "cpu" else ("",)
-        resolution = self._supply.resolver.resolve(self._target, release, variants, needs, refresh)
-        wheels = list(self._supply.wheels.entries(resolution, self._target))
-        machine = (self._target.name, self._hardware, tuning_variables())
-        return Recipe(resolution, fingerprint(self.name, resolution.python, wheels, machine))
+    def find_gpu(self) -> Gpu | None:
+        return local_gpu()
+
+    def wish(self, release: Version, cuda: str | None) -> Wish:
+        return Wish(self._target, self.gpu, cuda, variants=() if self.gpu else ("cpu",))
+
+    def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe:
+        if needs.extras:
+            raise UnavailableError(
+                f"{needs.extras[0]} is built in images only.", "Use --backend docker."
+            )
+        resolution = self._supply.resolver.resolve(
+            release, self.wish(release, cuda), needs, refresh
+        )
+        content = fingerprint(resolution.python, self._wheels(resolution))
+        machine = (self._target.name, cpu_model(), self.gpu, tuning_variables())
+        name = f"venv-torch-{resolution.torch.version}-{content[:12]}"
+        return Recipe(resolution, name, fingerprint(self.name, content, machine))
 
     @contextmanager
     def prepare(self, recipe: Recipe) -> Iterator[Supervised]:
-        supply, resolution = self._supply, recipe.resolution
-        wheels = list(supply.wheels.entries(resolution, self._target))
-        with supply.pythons.get(resolution.python) as python:
-            identity = fingerprint(wheels, str(python.executable))
-            name = f"venv-torch-{resolution.torch.version}-{identity[:12]}"
-            parts = [*wheels, *filter(None, [python.entry])]
-            with supply.cache.reserve([name, *parts]):
-                folder = supply.cache.ensure(
-                    name, lambda folder: self._make(folder, resolution, python), links_to=parts
+        cache, resolution = self._supply.cache, recipe.resolution
+        with self._supply.pythons.get(resolution.python) as python:
+            parts = [*self._wheels(resolution), *filter(None, [python.entry])]
+            with cache.reserve([recipe.name, *parts]):
+                folder = cache.ensure(
+                    recipe.name,
+                    lambda folder: self._make(folder, resolution, python),
+                    links_to=parts,
+                    is_intact=lambda folder: (folder / "venv/bin/python").exists(),
                 )
-                environment = self._environment(folder, resolution)
-                if self._hardware.device == "cuda":
-                    yield replace(environment, device="cuda").prove(resolution.imports)
-                else:
-                    setup = msgspec.json.decode((folder / "setup.json").read_bytes())
-                    yield replace(environment, setup=setup)
+                yield self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
 
     def _make(self, folder: Path, resolution: Resolution, python: Python) -> None:
         supply, venv = self._supply, folder / "venv"
@@ -69,12 +76,12 @@ class VenvBackend:
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         supply.progress.status("checking that torch imports")
-        proved = self._environment(folder, resolution).prove(
-            resolution.imports, compile_modules=True
-        )
-        (folder / "setup.json").write_bytes(msgspec.json.encode(proved.setup))
+        self._environment(folder, resolution).certify(folder)
 
     def _environment(self, folder: Path, resolution: Resolution) -> Supervised:
-        variables = tuning_variables() | loader_variables(resolution, platform.libc_ver()[1])
-        transport = local_transport(folder / "venv" / "bin" / "python", self._hardware.device)
-        return Supervised(transport, "cpu", variables)
+        variables = tuning_variables() | loader_variables(resolution.torch.release)
+        transport = local_transport(folder / "venv/bin/python", on_gpu=bool(self.gpu))
+        return Supervised(transport, resolution.imports, variables)
+
+    def _wheels(self, resolution: Resolution) -> list[str]:
+        return list(self._supply.wheels.entries(resolution, self._target))

@@ -3,9 +3,10 @@
 import platform
 import sys
 from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from harness.cli import options as o
 from harness.cli.terminal import print_json, print_lines
@@ -13,10 +14,13 @@ from harness.core.errors import InputError
 from harness.core.sizes import parse_size
 from harness.core.verdict import Verdict
 from harness.core.versions import parse_version
+from harness.jobs.settings import Settings
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
+images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
 app.add_typer(cache_app, name="cache")
+app.add_typer(images_app, name="images")
 
 
 @app.callback()
@@ -33,20 +37,16 @@ def check_platform() -> None:
 
 
 @app.command()
+@o.with_settings()
 def bisect(
+    settings: Settings,
     script: o.Script,
     low: o.From = None,
     high: o.To = None,
     seen_on: Annotated[str | None, Option(metavar="V", help="A release that has the bug.")] = None,
     expect: o.Expect = None,
     exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
-    device: o.Device = o.DeviceChoice.AUTO,
-    backend: o.Backend = o.BackendChoice.AUTO,
     requirements: o.With = None,
-    timeout: o.Timeout = 300,
-    memory: o.Memory = None,
-    index_url: o.IndexUrl = None,
-    refresh: o.Refresh = False,
     json: o.Json = False,
 ) -> None:
     """Find where a script's bug appeared and where it was fixed.
@@ -61,7 +61,6 @@ def bisect(
     repro = load_repro(script, requirements or ())
     bounds = o.version(low, "--from"), o.version(high, "--to")
     question = Question(*bounds, o.version(seen_on, "--seen-on"), expect, exhaustive)
-    settings = o.settings(device, backend, timeout, memory, index_url, refresh)
     with showing_progress() as progress:
         finding = bisect(repro, question, settings, progress)
     if json:
@@ -72,20 +71,16 @@ def bisect(
 
 
 @app.command()
+@o.with_settings()
 def run(
+    settings: Settings,
     script: o.Script,
     torch: Annotated[str | None, Option(metavar="V", help="The release to run on.")] = None,
     python: Annotated[
         str | None, Option(metavar="PATH", help="An interpreter with torch, used as it is.")
     ] = None,
     expect: o.Expect = None,
-    device: o.Device = o.DeviceChoice.AUTO,
-    backend: o.Backend = o.BackendChoice.AUTO,
     requirements: o.With = None,
-    timeout: o.Timeout = 300,
-    memory: o.Memory = None,
-    index_url: o.IndexUrl = None,
-    refresh: o.Refresh = False,
     json: o.Json = False,
 ) -> None:
     """Run a script on one release.
@@ -98,16 +93,15 @@ def run(
     from harness.jobs.run import run_on_interpreter, run_on_release
 
     repro = load_repro(script, requirements or ())
-    settings = o.settings(device, backend, timeout, memory, index_url, refresh)
     if torch is not None and python is None:
         with showing_progress() as progress:
             done = run_on_release(
                 repro, parse_version(torch, "--torch"), expect, settings, progress
             )
     elif python is not None and torch is None:
-        if requirements or settings.backend:
+        if requirements or settings.backend or settings.cuda:
             raise InputError(
-                "--python uses an interpreter as it is, so --with and --backend do not apply.",
+                "--python uses an interpreter as it is, without --with, --backend or --cuda.",
                 "Leave them out, or use --torch.",
             )
         done = run_on_interpreter(repro, python, expect, settings)
@@ -127,10 +121,10 @@ def _exit_code(verdicts: Collection[Verdict]) -> int:
 @cache_app.command()
 def info(json: o.Json = False) -> None:
     """Show where the cache is, its size, and what it holds."""
-    from harness.cli.cache import show_cache
-    from harness.store.cache import Cache
+    from harness.cli.machine import show_cache
+    from harness.jobs.setup import open_cache
 
-    show_cache(Cache.from_environment(), json)
+    show_cache(open_cache(), json)
 
 
 @cache_app.command()
@@ -141,13 +135,62 @@ def prune(
     outcomes: Annotated[bool, Option("--outcomes", help="Forget stored outcomes too.")] = False,
     json: o.Json = False,
 ) -> None:
-    """Remove the environments that are not in use. Outcomes stay."""
-    from harness.cli.cache import show_cache
-    from harness.store.cache import Cache
+    """Remove the environments and images that are not in use. Outcomes stay."""
+    from harness.cli.machine import show_cache
+    from harness.jobs.setup import open_cache
 
-    cache = Cache.from_environment()
+    cache = open_cache()
     before = cache.size()
     cache.trim(min(parse_size(keep, "--keep"), cache.cap))
     if outcomes:
         cache.forget()
     show_cache(cache, json, freed=before - cache.size())
+
+
+@images_app.command("list")
+def list_images(json: o.Json = False) -> None:
+    """Show the pins, and the images that have been built."""
+    from harness.cli.machine import show_images
+
+    show_images(json)
+
+
+@images_app.command()
+@o.with_settings("device", "cuda", "base_image", "index_url", "refresh")
+def build(
+    settings: Settings,
+    releases: Annotated[
+        list[str] | None, Argument(help="Releases such as 1.12.0, or variants: 1.12.0+cu116.")
+    ] = None,
+    every_pin: Annotated[bool, Option("--all", help="Build every line of the pins.")] = False,
+    requirements: o.With = None,
+    json: o.Json = False,
+) -> None:
+    """Build images now. Otherwise each is built when a script first needs it.
+
+    Example: torch-repro images build 1.11.0+cu113 --with apex
+    """
+    from harness.cli.progress import showing_progress
+    from harness.jobs.images import build_images, order_for, orders_for_pins
+
+    orders = [order_for(text, settings.cuda, requirements or ()) for text in releases or ()]
+    orders += orders_for_pins(requirements or ()) if every_pin else []
+    if not orders:
+        raise InputError("Name a release to build, or pass --all.", "For example: build 1.12.0")
+    with showing_progress() as progress:
+        results = list(build_images(orders, settings, progress))
+    if json:
+        print_json({"images": [asdict(result) for result in results]})
+    else:
+        print_lines(f"{result.image}: {result.tag or result.error}" for result in results)
+    raise Exit(3 if any(result.error for result in results) else 0)
+
+
+@app.command()
+@o.with_settings("base_image", "index_url")
+def doctor(settings: Settings, json: o.Json = False) -> None:
+    """Show what this machine can do, and how to mend what it lacks."""
+    from harness.cli.machine import show_checks
+    from harness.jobs.doctor import examine
+
+    show_checks(examine(replace(settings, refresh=True)), json)

@@ -66,6 +66,7 @@ def _probe(
 ) -> dict[str, object]:
     return {
         "torch": torch,
+        "cuda": outcome.setup.get("cuda"),
         "verdict": verdict,
         "detail": outcome.text,
         "cached": cached,

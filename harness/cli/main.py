@@ -7,8 +7,8 @@ import traceback
 from typing import NoReturn
 
 from harness.cli.app import app
-from harness.cli.terminal import print_json, safe
-from harness.core.errors import InputError, ReproError
+from harness.cli.terminal import print_json, safe, write
+from harness.core.errors import ReproError
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     try:
         app(prog_name="torch-repro")
     except ReproError as error:
-        _fail(str(error), error.next_step, 2 if isinstance(error, InputError) else 3)
+        _fail(str(error), error.next_step, error.exit_code)
     except OSError as error:
         where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
         next_step = (
@@ -30,7 +30,7 @@ def main() -> None:
 
 
 def _fail(cause: str, next_step: str, code: int) -> NoReturn:
-    print(safe(f"error: {cause}\n{next_step}".strip()), file=sys.stderr)
+    write(sys.stderr, safe(f"error: {cause}\n{next_step}".strip()) + "\n")
     if "--json" in sys.argv:
         print_json({"error": cause, "next_step": next_step})
     sys.exit(code)

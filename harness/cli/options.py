@@ -1,19 +1,20 @@
 """The arguments that several commands share."""
 
-import math
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
+from functools import update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from packaging.version import Version
 from typer import Argument, Option
 
-from harness.core.errors import InputError
+from harness.core.cuda import parse_cuda
+from harness.core.errors import InputError, StoppedError
 from harness.core.sizes import parse_size
 from harness.core.versions import parse_version
-
-if TYPE_CHECKING:
-    from harness.jobs.settings import Settings
+from harness.jobs.settings import Settings
 
 
 class DeviceChoice(StrEnum):
@@ -25,6 +26,7 @@ class DeviceChoice(StrEnum):
 class BackendChoice(StrEnum):
     AUTO = "auto"
     VENV = "venv"
+    DOCKER = "docker"
 
 
 _RUNS = "Runs"
@@ -42,32 +44,9 @@ Expect = Annotated[
     str | None,
     Option(metavar="REGEX", help="Only a failure that matches is the bug: 'Type: message'."),
 ]
-Device = Annotated[
-    DeviceChoice, Option(help="auto takes a GPU if there is one.", rich_help_panel=_RUNS)
-]
-Backend = Annotated[BackendChoice, Option(help="Where scripts run.", rich_help_panel=_RUNS)]
 With = Annotated[
     list[str] | None,
     Option("--with", metavar="REQUIREMENT", help="Install this too.", rich_help_panel=_RUNS),
-]
-Timeout = Annotated[
-    float, Option(metavar="SECONDS", help="The time limit of one run.", rich_help_panel=_RUNS)
-]
-Memory = Annotated[
-    str | None,
-    Option(
-        metavar="SIZE",
-        help="The memory limit of one run.",
-        show_default="8GB",
-        rich_help_panel=_RUNS,
-    ),
-]
-IndexUrl = Annotated[
-    str | None,
-    Option(metavar="URL", help="Take every package from this index.", rich_help_panel=_RUNS),
-]
-Refresh = Annotated[
-    bool, Option("--refresh", help="Run again what is stored.", rich_help_panel=_RUNS)
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -76,17 +55,31 @@ def version(text: str | None, flag: str) -> Version | None:
     return None if text is None else parse_version(text, flag)
 
 
-def settings(
-    device: DeviceChoice,
-    backend: BackendChoice,
-    timeout: float,
-    memory: str | None,
-    index_url: str | None,
-    refresh: bool,
-) -> "Settings":
-    from harness.jobs.settings import Settings
+def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=_RUNS, **more)
 
-    if math.isnan(timeout) or not 0 < timeout <= _LONGEST_TIMEOUT:
+
+def _settings(
+    device: Annotated[
+        DeviceChoice, _option(None, "auto takes a GPU if there is one.")
+    ] = DeviceChoice.AUTO,
+    backend: Annotated[
+        BackendChoice, _option(None, "auto takes Docker if its engine offers a GPU.")
+    ] = BackendChoice.AUTO,
+    cuda: Annotated[
+        str | None, _option("X.Y", "Use the builds for this CUDA version only.")
+    ] = None,
+    base_image: Annotated[
+        str | None, _option("NAME", "What images are built on.", envvar="TORCH_REPRO_BASE_IMAGE")
+    ] = None,
+    timeout: Annotated[float, _option("SECONDS", "The time limit of one run.")] = 300,
+    memory: Annotated[
+        str | None, _option("SIZE", "The memory limit of one run.", show_default="8GB")
+    ] = None,
+    index_url: Annotated[str | None, _option("URL", "Take every package from this index.")] = None,
+    refresh: Annotated[bool, _option(None, "Do again what is stored.", "--refresh")] = False,
+) -> Settings:
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout is {timeout:g}.", "Give seconds, above 0 and up to a week.")
     limit = None if memory is None else parse_size(memory, "--memory")
     if limit is not None and limit < 10_000_000:
@@ -94,8 +87,34 @@ def settings(
     return Settings(
         device=None if device == "auto" else "cpu" if device == "cpu" else "cuda",
         backend=None if backend == "auto" else backend.value,
+        cuda=None if cuda is None else parse_cuda(cuda, "--cuda"),
+        base_image=base_image,
         timeout=timeout,
         memory=limit,
         index_url=index_url,
         refresh=refresh,
     )
+
+
+def with_settings(*only: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of `_settings`, or only some, in place of its first parameter."""
+    shared = {
+        name: parameter
+        for name, parameter in inspect.signature(_settings).parameters.items()
+        if name in only or not only
+    }
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def wrapper(**values: Any) -> None:
+            try:
+                command(_settings(**{name: values.pop(name) for name in shared}), **values)
+            except KeyboardInterrupt:
+                raise StoppedError("Interrupted.", "The same command resumes.") from None
+
+        parameters = [*inspect.signature(command).parameters.values(), *shared.values()][1:]
+        update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
+        vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate

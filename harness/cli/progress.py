@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.status import Status
 
-from harness.cli.terminal import safe, styled
+from harness.cli.terminal import safe, styled, write
 from harness.core.progress import Progress
 from harness.core.sizes import format_size
 
@@ -77,4 +77,4 @@ class _Plain(Progress):
         self.note(result)
 
     def note(self, text: str) -> None:
-        print(safe(text), file=sys.stderr, flush=True)
+        write(sys.stderr, safe(text) + "\n")

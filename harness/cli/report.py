@@ -85,9 +85,10 @@ def _timeline(history: History) -> Lines:
         if release not in history.trials:
             return history.inferred.get(release), "inferred" if release in history.inferred else ""
         runs = len(history.trials[release])
-        if not history.outcomes[release].setup:
+        if not (setup := history.outcomes[release].setup):
             return history.verdicts[release], "did not start"
-        return history.verdicts[release], "ran" if runs == 1 else f"ran {runs} times"
+        build = f", CUDA {setup['cuda']} build" if "cuda" in setup else ""
+        return history.verdicts[release], ("ran" if runs == 1 else f"ran {runs} times") + build
 
     for (verdict, basis), group in groupby(history.releases, key=state):
         releases = list(group)

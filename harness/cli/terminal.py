@@ -1,9 +1,11 @@
 """Writing to the user. Scripts' text passes through here, and stays text."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -21,13 +23,22 @@ def styled(text: object, style: str = "") -> Text:
     return Text(safe(str(text)), style)
 
 
+def write(stream: TextIO, text: str) -> None:
+    """A reader that has left, as `head` does, must not change the exit code."""
+    try:
+        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def print_lines(lines: Iterable[Text | str]) -> None:
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
-        reconfigure(errors="replace")
     console = Console(soft_wrap=True)
-    for line in lines:
-        console.print(line if isinstance(line, Text) else styled(line))
+    with console.capture() as captured:
+        for line in lines:
+            console.print(line if isinstance(line, Text) else styled(line))
+    write(sys.stdout, captured.get())
 
 
 def print_json(fields: Mapping[str, object]) -> None:
-    print(json.dumps({"schema": SCHEMA, **fields}, indent=2, default=str))
+    write(sys.stdout, json.dumps({"schema": SCHEMA, **fields}, indent=2, default=str) + "\n")

@@ -30,10 +30,15 @@ def summarise(history: History, newest: Version) -> str:
         return _no_bug(history)
     first, *later = history.windows
     verdicts = set(history.verdicts.values())
-    if not later and first.first_bad != first.last_bad == newest and verdicts <= _NEVER_WORKS:
-        span = f"{first.first_bad} to {newest}"
-        which = "every release" if len(verdicts) == 1 else "every release that can run it"
-        return f"It fails on {which}, from {span}, so upgrading will not help."
+    if (
+        not later
+        and first.first_bad != first.last_bad == newest
+        and verdicts == {Verdict.REPRODUCED}
+    ):
+        every = "every release tried" if history.inferred else "every release"
+        return (
+            f"It fails on {every} from {first.first_bad} to {newest}, so upgrading will not help."
+        )
     sentences = [f"The bug {_start(first)} and {_end(history, first, newest)}."]
     for window in later:
         start = "came back in" if window.last_good else "shows again in"
@@ -41,11 +46,10 @@ def summarise(history: History, newest: Version) -> str:
     return " ".join(sentences)
 
 
-_NEVER_WORKS = {Verdict.REPRODUCED, Verdict.CANNOT_RUN}
-
-
 def _no_bug(history: History) -> str:
     tried = len(history.trials)
+    if not tried:
+        return "No release has been tried."
     if history.passes:
         count = f"{len(history.passes)} of the {tried} releases tried"
         return f"The bug did not reproduce: the script passes on {count}."
@@ -133,5 +137,10 @@ def notes(history: History) -> list[str]:
             found.append(
                 f"{release} failed in {failed} of {len(runs)} runs, so a pass may be luck."
             )
-    found += dict.fromkeys(filter(None, map(next_step, history.outcomes.values())))
+    for boundary in (b for window in history.windows for b in boundaries(history, window)):
+        old, new = boundary.also_changed.get("python", (None, None))
+        if old and new and Version(old).minor != Version(new).minor:
+            found.append(f"Python changed with {boundary.after} too, and could be the cause.")
+    stuck = [o for r, o in history.outcomes.items() if history.verdicts[r] is Verdict.CANNOT_RUN]
+    found += dict.fromkeys(filter(None, map(next_step, stuck)))
     return found

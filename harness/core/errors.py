@@ -4,6 +4,8 @@
 class ReproError(Exception):
     """Names a cause and, where there is one, the next step."""
 
+    exit_code = 3
+
     def __init__(self, cause: str, next_step: str = "") -> None:
         super().__init__(cause)
         self.next_step = next_step
@@ -11,6 +13,14 @@ class ReproError(Exception):
 
 class InputError(ReproError):
     """The script, a flag or a setting is wrong."""
+
+    exit_code = 2
+
+
+class StoppedError(ReproError):
+    """The user interrupted the command."""
+
+    exit_code = 130
 
 
 class UnavailableError(ReproError):

@@ -48,13 +48,15 @@ class History:
         """The run that speaks for each release tried, oldest first. A crash outweighs passes."""
 
         def weight(outcome: Outcome) -> tuple[bool, bool]:
-            return kind_of(outcome) is Kind.FAILED, outcome.passed
+            return kind_of(outcome, self.pattern) is Kind.FAILED, outcome.passed
 
         return {release: max(self.trials[release], key=weight) for release in sorted(self.trials)}
 
     @cached_property
     def kinds(self) -> dict[Version, Kind]:
-        return {release: kind_of(outcome) for release, outcome in self.outcomes.items()}
+        return {
+            release: kind_of(outcome, self.pattern) for release, outcome in self.outcomes.items()
+        }
 
     @cached_property
     def passes(self) -> list[Version]:

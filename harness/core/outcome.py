@@ -35,7 +35,13 @@ class Outcome:
     setup: dict[str, str] = field(default_factory=dict)
     """The versions of python, torch, torchvision, numpy and cuda that it ran on."""
     next_step: str = ""
-    """For a run that did not start, what the user can do about it."""
+    """For a run that did not start or was stopped, what the user can do about it."""
+    cause: str = ""
+    """The text of the exception that this one was raised from."""
+    in_script: bool = False
+    """Whether the script's own statement raised it, as opposed to something that it called."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The files elsewhere that the script names, and the state that each was in."""
 
     @property
     def passed(self) -> bool:

@@ -2,9 +2,10 @@
 
 import ast
 import hashlib
+import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
@@ -15,6 +16,8 @@ from harness.core.errors import InputError
 from harness.core.header import About, parse_header, parse_requirement
 
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
+EXTRAS = ("apex",)
+"""Packages that are built from source. The index has something else under their names."""
 _SHADOWED = ("torch", "torchvision", "numpy")
 
 
@@ -25,6 +28,7 @@ class Needs:
     requirements: tuple[str, ...] = ()
     torchvision: bool = False
     requires_python: str = ""
+    extras: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,13 @@ class Repro:
     digest: str
     code_digest: str
     """The same without the data, which a script may write to."""
+
+    def inputs(self) -> dict[str, str]:
+        """The size and age of each file that the script names by its absolute path."""
+        nodes = ast.walk(_parse(self.source, self.path))
+        texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
+        paths = (text for text in texts if isinstance(text, str) and text.startswith("/"))
+        return {path: _state(path) for path in paths if not path.startswith(("/proc/", "/sys/"))}
 
     def code_has_changed(self) -> bool:
         return _digest(_code(self.files)) != self.code_digest
@@ -59,24 +70,35 @@ def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
     """Read a script, and refuse it if no release could make sense of it."""
     source = _read(path)
     tree = _parse(source, path)
-    if not tree.body:
-        raise InputError(f"{path} holds no code.", "Give a script that fails while the bug lasts.")
+    if all(
+        isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant | ast.Dict) for s in tree.body
+    ):
+        raise InputError(
+            f"{path} holds no code.", "Give a Python script that fails while the bug lasts."
+        )
     header = parse_header(source, path.name)
     path = path.resolve()
     _refuse_shadows(path.parent)
     files, imports = _follow(path, tree)
 
-    requirements = [parse_requirement(text, "--with") for text in extra_requirements]
-    requirements += [parse_requirement(text, "A dependency") for text in header.dependencies]
-    named = [(canonicalize_name(requirement.name), requirement) for requirement in requirements]
-    needs = Needs(
-        # The release under test decides torch and torchvision, whatever the script pins.
-        tuple(sorted({str(r) for name, r in named if name not in ("torch", "torchvision")})),
-        "torchvision" in imports or "torchvision" in dict(named),
-        ",".join(filter(None, [header.requires_python, _syntax_floor(source)])),
-    )
+    floor = ",".join(filter(None, [header.requires_python, _syntax_floor(_code(files))]))
+    needs = needs_of([*extra_requirements, *header.dependencies], imports, floor)
     about = header.tool.torch_repro
     return Repro(path, source, about, needs, files, _digest(files), _digest(_code(files)))
+
+
+def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = "") -> Needs:
+    """The release under test decides torch and torchvision, whatever the requirements pin."""
+    parsed = [parse_requirement(text, "--with") for text in texts]
+    named = [(canonicalize_name(requirement.name), requirement) for requirement in parsed]
+    wanted = {*imports, *(name for name, _ in named)}
+    ordinary = {str(r) for name, r in named if name not in ("torch", "torchvision", *EXTRAS)}
+    extras = tuple(name for name in EXTRAS if name in wanted)
+    return Needs(tuple(sorted(ordinary)), "torchvision" in wanted, python, extras)
+
+
+def _state(path: str) -> str:
+    return f"{os.path.getsize(path)} {os.path.getmtime(path)}" if os.path.isfile(path) else ""
 
 
 def _code(files: tuple[Path, ...]) -> tuple[Path, ...]:
@@ -118,16 +140,19 @@ def _parse(source: str, path: Path) -> ast.Module:
         ) from None
 
 
-def _syntax_floor(source: str) -> str:
-    """A specifier for the Pythons that can parse the script; empty when all can."""
-    for minor in range(OLDEST_PYTHON, sys.version_info.minor + 1):
+def _syntax_floor(files: Iterable[Path]) -> str:
+    """A specifier for the Pythons that can parse every file; empty when all can."""
+
+    def parses(file: Path, minor: int) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
-                ast.parse(source, feature_version=(3, minor))
-        except SyntaxError:
-            continue
-        return f">=3.{minor}" if minor > OLDEST_PYTHON else ""
-    return ""
+                return bool(ast.parse(file.read_bytes(), feature_version=(3, minor)))
+        except (SyntaxError, ValueError):
+            return False
+
+    minors = range(OLDEST_PYTHON, sys.version_info.minor + 1)
+    floor = max(next((m for m in minors if parses(file, m)), OLDEST_PYTHON) for file in files)
+    return f">=3.{floor}" if floor > OLDEST_PYTHON else ""
 
 
 def _top(statement: ast.stmt) -> int:
@@ -191,6 +216,8 @@ def _named_files(module: Path, tree: ast.Module) -> Iterator[Path]:
     beside = {path.name: path for path in module.parent.iterdir()}
     for node in nodes:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            if (twin := beside.get(module.stem + node.value)) and twin.is_file():
+                yield twin
             path = beside.get(node.value.removeprefix("./").lstrip("/").partition("/")[0])
             if path:
                 yield from filter(Path.is_file, [path, *path.rglob("*")])

@@ -28,11 +28,11 @@ def plan(history: History, exhaustive: bool = False) -> list[Step]:
     """The next run for each open question, the most urgent first. Empty when the search is over."""
     if history.hint and history.hint not in history.trials:
         return [Step(history.hint, "checking the hint", 7)]
-    if _is_hopeless(history):
-        return []
     if exhaustive:
         untried = [r for r in reversed(history.releases) if r not in history.trials]
         steps = [Step(release, "running every release") for release in untried]
+    elif _is_hopeless(history):
+        return []
     else:
         steps = list(_older_pass(history))
         steps = steps or list(_boundaries(history) if history.reference else _scan(history))

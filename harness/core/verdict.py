@@ -1,5 +1,6 @@
 """What one outcome means. The rules that need several releases are in history.py."""
 
+import builtins
 import re
 import sys
 from enum import Enum, StrEnum, auto
@@ -25,66 +26,110 @@ class Kind(Enum):
     """No evidence about this release, nor about its neighbours."""
 
 
+# Workers and wrappers quote the error that they caught, so it may start any line.
 _MISSING_API = re.compile(
-    r"""
+    r"""^(
       ModuleNotFoundError:
     | ImportError:\ (cannot\ import\ name|No\ module\ named)
     | AttributeError:\ (module|type\ object)\ '[\w.]+'\ has\ no\ attribute
-    | AttributeError:\ '(module|Tensor|Parameter|_OpNamespace)'.*\ has\ no\ attribute
+    | AttributeError:\ '(module|_OpNamespace)'.*\ has\ no\ attribute
     | AttributeError:\ `\w+\.\w+`\ was\ removed
     | RuntimeError:\ No\ such\ operator
     | TypeError:\ .*(unexpected|invalid|takes\ no)\ keyword\ argument
     | TypeError:\ (?s:.*)(keywords\ were\ incorrect|unrecognized\ keys)
-    # list[int] before Python 3.9, and int | None before 3.10
+    # The release's Python is too old for the script.
+    | SyntaxError:\ .*\(.+\.py,\ line\ \d+\)
+    | AttributeError:\ '(str|bytes|int)'\ .*'(removeprefix|removesuffix|bit_count)'
     | TypeError:\ '(type|ABCMeta)'\ object\ is\ not\ subscriptable
-    | TypeError:\ unsupported\ operand\ type\(s\)\ for\ \|:\ '(type|[\w.]*TensorMeta)'
-    """,
-    re.VERBOSE,
+    | TypeError:\ unsupported\ operand\ type\(s\)\ for\ \|=?:\ '(type|dict|[\w.]*TensorMeta)'
+    )""",
+    re.VERBOSE | re.MULTILINE,
 )
-_NO_GPU = re.compile(
+_MISSING_METHOD = re.compile(r"[\w.]*AttributeError: '([\w.]+)' object has no attribute")
+# Errors that come from the machine, and what to do about each.
+_LACKS = {
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
-    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda"
-)
-_NO_COMPILER = re.compile(r"No working C\+\+ compiler|Failed to find C compiler")
+    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda": (
+        "The script needs a GPU. Pick its device with torch.cuda.is_available()."
+    ),
+    r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
+    r"No working C\+\+ compiler|Failed to find C compiler": "Install a C++ compiler.",
+    r"failure in name resolution|Network is unreachable|Name or service not known": (
+        "The script needs the network, which it did not have. Make its data in the script."
+    ),
+    r"No space left on device": "Free some space in the temporary folder.",
+    r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
+        "The script met the limit on processes and threads. Make it start fewer."
+    ),
+}
+# Errors that seldom come from torch. They are evidence only when a pattern asks for them.
+_DOUBTS = {
+    r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
+        "Scripts start in an empty folder. Find a file beside the script through __file__."
+    ),
+    r"^(urllib\.error|requests\.exceptions)\.": "A download in the script failed. Try again.",
+    r"^[\w.]*MemoryError|DefaultCPUAllocator: can't allocate": "Make the script need less memory.",
+}
 _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
 
 
-def kind_of(outcome: Outcome) -> Kind:
+def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
     if outcome.passed:
         return Kind.PASSED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED):
         return Kind.FAILED
-    if outcome.ending is not Ending.RAISED:
+    if outcome.ending is not Ending.RAISED or _step_for(outcome, _LACKS):
         return Kind.BLOCKED
-    if _NO_GPU.search(outcome.text) or _NO_COMPILER.search(outcome.text):
-        return Kind.BLOCKED
-    script_did_not_compile = outcome.name == "SyntaxError" and not outcome.statements
-    if script_did_not_compile or _MISSING_API.match(outcome.text):
+    if _lacks_api(outcome):
         return Kind.MISSING_API
-    return Kind.FAILED
+    doubted = _step_for(outcome, _DOUBTS) or _is_undefined_name(outcome)
+    return (
+        Kind.BLOCKED if doubted and not (pattern and pattern.search(outcome.text)) else Kind.FAILED
+    )
+
+
+def _lacks_api(outcome: Outcome) -> bool:
+    """None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old."""
+    method = outcome.in_script and _MISSING_METHOD.match(outcome.text)
+    if method and method[1] != "NoneType" and not hasattr(builtins, method[1]):
+        return True
+    return bool(_MISSING_API.search(outcome.text) or _MISSING_API.search(outcome.cause))
+
+
+def _is_undefined_name(outcome: Outcome) -> bool:
+    return outcome.name == "NameError" and outcome.in_script
+
+
+def _step_for(outcome: Outcome, table: dict[str, str]) -> str:
+    if outcome.ending is not Ending.RAISED:
+        return ""
+    texts = outcome.text, outcome.cause
+    found = (step for error, step in table.items() if any(re.search(error, text) for text in texts))
+    return next(found, "")
 
 
 def judge_alone(outcome: Outcome, pattern: re.Pattern[str] | None) -> Verdict:
     """The verdict with no release to compare. With no pattern, any real failure is the bug."""
-    kind = kind_of(outcome)
+    kind = kind_of(outcome, pattern)
     if kind is not Kind.FAILED:
         return Verdict.PASSED if kind is Kind.PASSED else Verdict.CANNOT_RUN
     matches = pattern is None or pattern.search(outcome.text)
     return Verdict.REPRODUCED if matches else Verdict.OTHER_FAILURE
 
 
+def is_lasting(outcome: Outcome) -> bool:
+    """False if the script failed for want of something that the machine may have next time."""
+    return not _step_for(outcome, _LACKS | _DOUBTS)
+
+
 def remedy(outcome: Outcome) -> str:
     """What to do when the machine or the command is at fault, so that no release would help."""
-    if outcome.ending is not Ending.RAISED:
-        return ""
-    if _NO_GPU.search(outcome.text):
-        return "The script needs a GPU. Pick its device with torch.cuda.is_available()."
-    if _NO_COMPILER.search(outcome.text):
-        return "Install a C++ compiler, then pass --refresh."
     absent = re.match(r"ModuleNotFoundError: No module named '(\w+)'", outcome.text)
     if absent and not (
         _COMES_WITH_TORCH.fullmatch(absent[1]) or absent[1] in sys.stdlib_module_names
     ):
         return f"Name the package that provides {absent[1]} with --with, or in the script's header."
-    return ""
+    if _is_undefined_name(outcome):
+        return "Define that name in the script, or import it."
+    return _step_for(outcome, _LACKS | _DOUBTS)

@@ -1,7 +1,7 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from packaging.version import Version
 
@@ -42,7 +42,7 @@ class Finding:
 def bisect(repro: Repro, question: Question, settings: Settings, progress: Progress) -> Finding:
     """Search until done or interrupted; either way, the finding holds what is known."""
     pattern = sought_pattern(repro, question.expect)
-    runner = Runner(replace(settings, device=settings.device_for(repro.about.devices)), progress)
+    runner = Runner(settings.for_devices(repro.about.devices), progress)
     releases = select_range(runner.releases, question.low, question.high)
     history = History(releases, pattern, _hint(repro, question, runner.releases, releases))
     fresh, interrupted = set(), False

@@ -1,12 +1,12 @@
 """One script on one release, or on an interpreter that the user has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from packaging.version import Version
 
 from harness.backends.existing import existing_environment
-from harness.backends.machine import find_hardware
-from harness.core.errors import UnavailableError
+from harness.backends.machine import local_gpu
+from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
 from harness.core.progress import Progress
 from harness.core.repro import Repro
@@ -15,6 +15,7 @@ from harness.core.versions import find_release
 from harness.jobs.bisect import sought_pattern
 from harness.jobs.runner import Runner, Trial, not_started, require_device, run_unchanged
 from harness.jobs.settings import Settings
+from harness.jobs.setup import NO_GPU, NO_GPU_STEP
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def run_on_release(
     repro: Repro, wanted: Version, expect: str | None, settings: Settings, progress: Progress
 ) -> Run:
     pattern = sought_pattern(repro, expect)
-    runner = Runner(replace(settings, device=settings.device_for(repro.about.devices)), progress)
+    runner = Runner(settings.for_devices(repro.about.devices), progress)
     release = find_release(runner.releases, wanted, "--torch")
     progress.begin(f"torch {release}")
     trial = runner.trial(repro, release)
@@ -44,11 +45,14 @@ def run_on_release(
 def run_on_interpreter(repro: Repro, python: str, expect: str | None, settings: Settings) -> Run:
     """Nothing is stored: the user's packages can change without a version changing."""
     pattern = sought_pattern(repro, expect)
-    device = find_hardware(settings.device_for(repro.about.devices)).device
-    environment = existing_environment(python, device)
+    wanted = settings.for_devices(repro.about.devices).device
+    device: Device = "cuda" if wanted != "cpu" and local_gpu() else "cpu"
+    if wanted not in (None, device):
+        raise InputError(NO_GPU, NO_GPU_STEP)
     try:
         require_device(repro, device)
-        outcome = run_unchanged(environment.prove(["torch"]), repro, settings.limits)
+        environment = existing_environment(python, on_gpu=device == "cuda")
+        outcome = run_unchanged(environment, repro, settings.limits)
     except UnavailableError as error:
         outcome = not_started(error)
     torch = outcome.setup.get("torch", "").partition("+")[0] or None

@@ -1,21 +1,19 @@
 """A script's outcome on a release: from the store, or else by running it and storing that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from harness.backends.base import Backend, Environment
-from harness.backends.machine import find_hardware
-from harness.backends.venv import VenvBackend
+from harness.backends.base import Environment
 from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
 from harness.core.outcome import Ending, Limits, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
+from harness.core.verdict import is_lasting
 from harness.jobs.settings import Settings
-from harness.packages.supply import Supply
+from harness.jobs.setup import open_backend, open_supply
 from harness.packages.wheels import WithdrawnError
-from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
 
@@ -28,11 +26,10 @@ class Trial:
 class Runner:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
-        hardware = find_hardware(settings.device)
-        self.device = hardware.device
-        self._cache = Cache.from_environment()
-        self._supply = Supply(self._cache, progress, settings.index_url, settings.refresh)
-        self.backend: Backend = VenvBackend(self._supply, hardware)
+        self._supply = open_supply(settings, progress)
+        self._cache = self._supply.cache
+        self.backend = open_backend(settings, self._supply)
+        self.device: Device = "cuda" if self.backend.gpu else "cpu"
         self._outcomes = self._cache.records("outcomes", Outcome)
 
     @property
@@ -51,16 +48,19 @@ class Runner:
             return Trial(not_started(error))
 
     def _trial(self, repro: Repro, release: Version, number: int, resolve_again: bool) -> Trial:
-        recipe = self.backend.recipe(release, repro.needs, resolve_again)
+        recipe = self.backend.recipe(release, self._settings.cuda, repro.needs, resolve_again)
         limits = self._settings.limits
         key = fingerprint(repro.digest, recipe.identity, limits, number)
-        if not self._settings.refresh and (stored := self._outcomes.get(key)):
+        stored, inputs = self._outcomes.get(key), repro.inputs()
+        if stored and stored.inputs.items() <= inputs.items() and not self._settings.refresh:
             return Trial(stored, cached=True)
         try:
             with self.backend.prepare(recipe) as environment:
                 self._progress.status("running")
                 outcome = run_unchanged(environment, repro, limits)
-                self._outcomes.put(key, outcome)
+                if is_lasting(outcome):
+                    only_read = dict(inputs.items() & repro.inputs().items())
+                    self._outcomes.put(key, replace(outcome, inputs=only_read))
         finally:
             self._cache.trim(self._cache.cap)
         return Trial(outcome)

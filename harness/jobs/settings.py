@@ -1,6 +1,6 @@
 """The choices that apply wherever scripts run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.backends.machine import default_memory_limit
 from harness.core.header import Device
@@ -12,6 +12,8 @@ class Settings:
     device: Device | None = None
     """None takes a GPU if there is one."""
     backend: str | None = None
+    cuda: str | None = None
+    base_image: str | None = None
     timeout: float = 300
     memory: int | None = None
     index_url: str | None = None
@@ -21,6 +23,6 @@ class Settings:
     def limits(self) -> Limits:
         return Limits(float(self.timeout), self.memory or default_memory_limit())
 
-    def device_for(self, devices: tuple[Device, ...]) -> Device | None:
-        """The device for a script whose header lists `devices`."""
-        return self.device or (None if "cuda" in devices else "cpu")
+    def for_devices(self, devices: tuple[Device, ...]) -> "Settings":
+        """`auto` takes no GPU for a script whose header has no use for one."""
+        return self if self.device or "cuda" in devices else replace(self, device="cpu")

@@ -12,7 +12,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-_parse_wheel = cache(parse_wheel_filename)
+_parse_wheel, _parse_sdist = cache(parse_wheel_filename), cache(parse_sdist_filename)
+_version = cache(Version)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class File:
     uploaded: date | None = None
     yanked: bool = False
     requires_python: str = ""
+    stamp: str = ""
+    """For a file that its index gives no hash for: something that changes when it is replaced."""
 
     @property
     def is_wheel(self) -> bool:
@@ -32,15 +35,15 @@ class File:
 
     @property
     def project(self) -> str:
-        return (_parse_wheel if self.is_wheel else parse_sdist_filename)(self.filename)[0]
+        return (_parse_wheel if self.is_wheel else _parse_sdist)(self.filename)[0]
 
     @property
     def version(self) -> Version:
-        return (_parse_wheel if self.is_wheel else parse_sdist_filename)(self.filename)[1]
+        return (_parse_wheel if self.is_wheel else _parse_sdist)(self.filename)[1]
 
     @property
     def release(self) -> Version:
-        return Version(self.version.base_version)
+        return _version(self.version.base_version)
 
     @property
     def variant(self) -> str:
@@ -66,6 +69,18 @@ class Target:
         name = " ".join([sys.platform, platform.machine(), *platform.libc_ver()]).strip()
         return cls(name, tuple(tags.platform_tags()))
 
+    @classmethod
+    def linux(cls, machine: str, glibc: Version) -> "Target":
+        """Any Linux with that glibc or a newer one."""
+        names = [f"manylinux_2_{minor}" for minor in range(glibc.minor, 4, -1)]
+        names += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+        platforms = tuple(f"{name}_{machine}" for name in names)
+        return cls(f"linux {machine} glibc {glibc}", platforms, f"{machine}-{names[0]}")
+
+    @property
+    def machine(self) -> str:
+        return self.name.split()[1]
+
     def best(self, files: Iterable[File], python: int) -> File | None:
         """The wheel that an installer would take for Python 3.`python`."""
         ranks = _ranks(self.platforms, python)
@@ -73,12 +88,17 @@ class Target:
         def merit(file: File) -> tuple[object, ...] | None:
             _, version, build, offered = _parse_wheel(file.filename)
             fitting = [ranks[tag] for tag in offered if tag in ranks]
-            if not fitting or not allows(file.requires_python, python):
+            if not fitting:
                 return None
             return not file.yanked, version, -min(fitting), build
 
         rated = [(score, file) for file in files if file.is_wheel and (score := merit(file))]
         return max(rated, key=lambda pair: pair[0])[1] if rated else None
+
+
+def release_day(files: Iterable[File]) -> date | None:
+    """Some wheels are uploaded long after their release."""
+    return min((file.uploaded for file in files if file.uploaded), default=None)
 
 
 def allows(specifier: str, python: int) -> bool:

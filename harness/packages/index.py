@@ -3,6 +3,7 @@
 import time
 import zipfile
 from collections import defaultdict
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from pypi_simple import (
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
 from harness.packages.files import File
-from harness.packages.sources import Sources, redact
+from harness.packages.sources import Sources, without_login
 from harness.packages.web import GarbledError, RemoteFile, Web
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
@@ -36,9 +37,12 @@ _Page = dict[File, str]
 class Index:
     def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
         self.sources, self.web = sources, Web(sources)
-        self.key = fingerprint([redact(url) for url in (*sources.find_links, *sources.indexes)])
+        self.key = fingerprint(
+            [without_login(url) for url in (*sources.find_links, *sources.indexes)]
+        )
         self._progress, self._refresh = progress, refresh
         self._listings = cache.records("listings", list[File])
+        self._members = cache.records("members", str)
         self._outages = cache.records("outages", float)
         self._pages: dict[tuple[str, str], _Page] = {}
 
@@ -89,16 +93,32 @@ class Index:
                     return url
         return None
 
+    def stamped(self, file: File) -> File:
+        if file.sha256 or not (url := self.address(file)):
+            return file
+        if path := local_path(url):
+            return replace(file, stamp=_local_stamp(path))
+        names = ("ETag", "Last-Modified", "Content-Length")
+        seen = self.web.fetch(url, lambda response: [response.headers.get(name) for name in names])
+        return replace(file, stamp=fingerprint(seen))
+
+    def local_state(self) -> list[str]:
+        """Changes when a wheel is rebuilt into a find-links folder."""
+        folders = filter(None, map(local_path, self.sources.find_links))
+        return [_local_stamp(path) for folder in folders for path in sorted(folder.glob("*.*"))]
+
     def read_member(self, wheel: File, pattern: str) -> str | None:
         """One file out of a wheel, without downloading the rest. None if that cannot be done."""
-        if not (url := self.address(wheel)):
-            return None
-        try:
-            with zipfile.ZipFile(local_path(url) or RemoteFile(self.web, url)) as archive:
-                names = [name for name in archive.namelist() if fnmatch(name, pattern)]
-                return archive.read(names[0]).decode(errors="replace") if names else None
-        except (OSError, zipfile.BadZipFile):
-            return None
+        key = fingerprint(wheel.filename, wheel.sha256 or self.key, pattern)
+        if (text := self._members.get(key)) is None and (url := self.address(wheel)):
+            try:
+                with zipfile.ZipFile(local_path(url) or RemoteFile(self.web, url)) as archive:
+                    names = [name for name in archive.namelist() if fnmatch(name, pattern)]
+                    text = archive.read(names[0]).decode(errors="replace") if names else ""
+            except (OSError, zipfile.BadZipFile):
+                return None
+            self._members.put(key, text)
+        return text
 
     def _pages_of(self, project: str, impatient: bool = False) -> list[_Page]:
         """The project's page on each of the user's sources, in their order of priority."""
@@ -112,7 +132,7 @@ class Index:
     def _pytorch_page(self, project: str, variant: str) -> _Page:
         if not variant or not (root := self.sources.pytorch):
             return {}
-        url, key = f"{root.rstrip('/')}/{variant}/{project}/", fingerprint(redact(root))
+        url, key = f"{root.rstrip('/')}/{variant}/{project}/", fingerprint(without_login(root))
         if self._refresh:
             self._outages.remove(key)
             self._refresh = False
@@ -151,6 +171,10 @@ class Index:
 
 def local_path(url: str) -> Path | None:
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def _local_stamp(path: Path) -> str:
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
 
 
 def _local_page(path: Path, project: str) -> _Page:

@@ -13,9 +13,12 @@ from pathlib import Path
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.packages.conda import install_from_conda_forge
+from harness.packages.files import Target
 from harness.packages.sources import Sources
 from harness.packages.uv import UvError, run_uv
 from harness.store.cache import Cache
+
+USUAL_PYTHONS = (7, 8, 11)
 
 # A Python that was built without these libraries would fail in ways that look like bugs.
 _CHECK = """
@@ -35,41 +38,59 @@ class Python:
 class Pythons:
     def __init__(self, sources: Sources, cache: Cache, progress: Progress) -> None:
         self._sources, self._cache, self._progress = sources, cache, progress
-        self._failures: dict[int, UnavailableError] = {}
+        self._failures: dict[str, UnavailableError] = {}
 
     @contextmanager
     def get(self, minor: int) -> Iterator[Python]:
         name = f"python-3.{minor}"
         if not self._cache.has(name) and (found := find_python(minor)):
             yield Python(found)
-            return
-        if minor in self._failures:
-            raise self._failures[minor]
+        else:
+            with self._fetched(name, minor, None) as executable:
+                yield Python(executable, name)
+
+    @contextmanager
+    def for_image(self, minor: int, target: Target) -> Iterator[Path]:
+        """The folder of a Linux Python that is to be copied to /opt/python."""
+        with self._fetched(f"python-3.{minor}-{target.machine}", minor, target) as executable:
+            yield executable.parent.parent.resolve()
+
+    def at_hand(self, minor: int) -> str | None:
+        """Where a Python is, if it needs no download."""
+        if self._cache.has(f"python-3.{minor}"):
+            return "in the cache"
+        return str(find_python(minor) or "") or None
+
+    @contextmanager
+    def _fetched(self, name: str, minor: int, image: Target | None) -> Iterator[Path]:
+        if name in self._failures:
+            raise self._failures[name]
         with self._cache.reserve([name]):
             try:
-                folder = self._cache.ensure(name, lambda folder: self._fetch(minor, folder))
+                folder = self._cache.ensure(name, lambda folder: self._fetch(minor, image, folder))
             except UnavailableError as error:
-                self._failures[minor] = error
+                self._failures[name] = error
                 raise
-            yield Python(sorted(folder.glob(f"*/bin/python3.{minor}"))[-1], name)
+            yield sorted(folder.glob(f"*/bin/python3.{minor}"))[-1]
 
-    def _fetch(self, minor: int, folder: Path) -> None:
+    def _fetch(self, minor: int, image: Target | None, folder: Path) -> None:
         self._progress.status(f"fetching Python 3.{minor}")
+        request = f"cpython-3.{minor}" + (f"-linux-{image.machine}-gnu" if image else "")
         with self._cache.scratch() as scratch:
             with suppress(UvError):
-                install = ("python", "install", f"3.{minor}", "--no-bin", "--install-dir", folder)
+                install = ("python", "install", request, "--no-bin", "--install-dir", folder)
                 quick = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
                 run_uv(self._sources, scratch / "uv", *install, stdin="", **quick)
                 return
             try:
                 self._progress.downloaded_bytes += install_from_conda_forge(
-                    self._sources, [f"python 3.{minor}.* *_cp*"], folder / "conda", scratch
+                    self._sources, [f"python 3.{minor}.* *_cp*"], folder / "conda", scratch, image
                 )
             except UnavailableError as error:
                 raise UnavailableError(
-                    f"Python 3.{minor} is not installed, and neither uv nor conda-forge gave it: "
-                    f"{error}",
-                    f"Put python3.{minor} on PATH.",
+                    f"Neither uv nor conda-forge gave Python 3.{minor}: {error}",
+                    "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
+                    + ("." if image else f", or put python3.{minor} on PATH."),
                 ) from None
 
 

@@ -1,20 +1,23 @@
 """From a release and a script's needs to the exact files of an environment."""
 
-from collections.abc import Iterator, Sequence
+import atexit
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness.core.errors import UnavailableError
+from harness.core.errors import InputError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.packages.builds import Build, builds_of, no_build, release_day
-from harness.packages.files import File, Target
+from harness.packages.builds import Build, Wish, builds_of
+from harness.packages.files import File, Target, release_day
 from harness.packages.index import Index
 from harness.packages.pythons import Pythons
 from harness.packages.uv import UvError, run_uv
@@ -35,9 +38,9 @@ class Resolution:
     files: tuple[File, ...]
 
     @property
-    def imports(self) -> list[str]:
+    def imports(self) -> tuple[str, ...]:
         """The modules that must import before an environment may give a verdict."""
-        return list(filter(self.file_of, ("torch", "numpy", "torchvision")))
+        return tuple(filter(self.file_of, ("torch", "numpy", "torchvision")))
 
     def file_of(self, project: str) -> File | None:
         return next((file for file in self.files if file.project == project), None)
@@ -52,46 +55,52 @@ class Resolver:
         self._index, self._pythons, self._cache, self._progress = index, pythons, cache, progress
         self._stored = cache.records("resolutions", Resolution)
 
-    def resolve(
-        self, target: Target, release: Version, variants: Sequence[str], needs: Needs, refresh: bool
-    ) -> Resolution:
-        """Pin the first of `variants` that can be had. The result is stored, for use offline."""
-        listed = self._index.releases[release]
-        key = fingerprint(self._index.key, listed, target, variants, needs)
+    def resolve(self, release: Version, wish: Wish, needs: Needs, refresh: bool) -> Resolution:
+        """Pin the best build that can be had. The result is stored, for use offline."""
+        index = self._index
+        key = fingerprint(index.key, index.local_state(), index.releases[release], wish, needs)
         if refresh or not (resolution := self._stored.get(key)):
             self._progress.status("resolving")
-            variants = list(dict.fromkeys([*variants, *(file.variant for file in listed)]))
-            resolution = self._resolve(target, release, variants, needs)
-            if resolution.file_of("torchvision") and not needs.torchvision:  # a dependency wants it
-                paired = replace(needs, torchvision=True)
-                resolution = self._resolve(target, release, variants, paired)
+            for wanted in map(Requirement, needs.requirements):
+                if not wanted.marker and not index.files(canonicalize_name(wanted.name)):
+                    raise InputError(
+                        f"The index has no package called {wanted.name}.",
+                        "Check its spelling in --with, or in the script's header.",
+                    )
+            resolution = self._resolve(release, wish, needs)
+            if (
+                resolution.file_of("torchvision")
+                and not needs.torchvision
+                and wish.torchvision is None
+            ):
+                # A dependency brought it in, perhaps in another variant than torch's.
+                resolution = self._resolve(release, wish, replace(needs, torchvision=True))
             self._stored.put(key, resolution)
         return resolution
 
-    def _resolve(
-        self, target: Target, release: Version, variants: Sequence[str], needs: Needs
-    ) -> Resolution:
-        failure = None
-        for variant in variants:
-            for build in builds_of(self._index, target, release, variant, needs):
-                got_python = False
-                try:
-                    with self._pythons.get(build.python) as python:
-                        got_python = True
-                        pins = self._pin(target, build, needs, python.executable)
-                        return Resolution(build.python, self._files(target, build, pins))
-                except UnavailableError as error:
-                    if got_python and not (isinstance(error, UvError) and error.is_conflict):
-                        raise
-                    failure = failure or error
-        raise failure or no_build(target, release, needs)
+    def _resolve(self, release: Version, wish: Wish, needs: Needs) -> Resolution:
+        failures = []
+        for build in builds_of(self._index, release, wish, needs):
+            got_python = False
+            try:
+                with self._pythons.get(build.python) as python:
+                    got_python = True
+                    pins = self._pin(wish.target, build, needs, python.executable)
+                    return Resolution(build.python, self._files(wish.target, build, pins))
+            except UnavailableError as error:
+                if got_python and not (isinstance(error, UvError) and error.is_conflict):
+                    raise
+                failures.append(error)
+                if got_python and sum(isinstance(failure, UvError) for failure in failures) > 1:
+                    break  # a second Python met a conflict too, and more would have to be fetched
+        raise failures[0]
 
     def _pin(self, target: Target, build: Build, needs: Needs, python: Path) -> list[Requirement]:
         wanted = [*needs.requirements, *filter(self._index.files, _COMPANIONS)]
         for wheel in filter(None, (build.torch, build.torchvision)):
             digest = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
             wanted.append(f"{wheel.project} @ {self._index.address(wheel)}{digest}")
-        if needs.torchvision and not build.torchvision:
+        if build.unpaired:
             wanted.append("torchvision")
         release = build.torch.release
 
@@ -115,18 +124,16 @@ class Resolver:
         options += ["--python", str(python), "--no-header", "--no-annotate"]
         options += ["--python-platform", target.uv_platform] if target.uv_platform else []
         options += [] if self._index.sources.default else ["--no-index"]
-        with self._cache.reserve([name := "uv-metadata"]):
-            folder = self._cache.ensure(name, lambda folder: None)
-            try:
-                said = run_uv(
-                    self._index.sources,
-                    folder / "cache",
-                    *("pip", "compile", "-", *options),
-                    stdin="\n".join(wanted),
-                )
-            finally:
-                self._cache.remeasure(name)
+        command = ("pip", "compile", "-", *options)
+        said = run_uv(self._index.sources, self._uv_cache, *command, stdin="\n".join(wanted))
         return [Requirement(line) for line in said.splitlines()]
+
+    @cached_property
+    def _uv_cache(self) -> Path:
+        """It ends with the process, since uv writes addresses there, and some hold a token."""
+        stack = ExitStack()
+        atexit.register(stack.close)
+        return stack.enter_context(self._cache.scratch()) / "uv"
 
     def _files(self, target: Target, build: Build, pins: list[Requirement]) -> tuple[File, ...]:
         def file_for(pin: Requirement) -> File:
@@ -144,7 +151,7 @@ class Resolver:
             return file
 
         with ThreadPoolExecutor(8) as pool:
-            return tuple(pool.map(file_for, pins))
+            return tuple(pool.map(lambda pin: self._index.stamped(file_for(pin)), pins))
 
 
 def _cut_off(day: date, needs: Needs) -> Iterator[str]:

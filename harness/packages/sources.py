@@ -42,9 +42,12 @@ class Sources:
 
 
 def redact(text: str) -> str:
-    """Take user names, passwords and query strings out of any addresses in a text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(://[^\s?]+)\?[^\s`')]+", r"\1", text)
+    """Cut every address in a text down to its host: a login, a path or a query may be secret."""
+    return re.sub(r"(https?://)(?:[^/\s]*@)?([^/\s`'?)]+)[^\s`')]*", r"\1\2", text)
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
 def host_of(url: str) -> str:

@@ -37,7 +37,9 @@ class Wheels:
 
         def name(file: File) -> str:
             built_for = None if file.is_wheel else (resolution.python, target)
-            identity = fingerprint(file.filename, file.sha256 or self._index.key, built_for)
+            identity = fingerprint(
+                file.filename, file.sha256 or (self._index.key, file.stamp), built_for
+            )
             return f"wheel-{file.project}-{file.version}-{identity[:12]}"
 
         return {name(file): file for file in resolution.files}

@@ -19,6 +19,9 @@ from harness.store.records import Records
 
 T = TypeVar("T")
 
+Release = Callable[[Path], bool]
+"""Frees what an entry's folder stands for elsewhere, such as an image. False if it cannot now."""
+
 DEFAULT_CAP = "20GB"
 _SPARE_DISK = 200_000_000
 
@@ -34,17 +37,17 @@ class Entry:
 
 
 class Cache:
-    def __init__(self, location: Path, cap: int) -> None:
+    def __init__(self, location: Path, cap: int, release: Release = lambda _: True) -> None:
         # Everything lies in a folder of our own, so `location` may hold other people's files.
         self.root = location.absolute() / "torch-repro-v1"
-        self.cap = cap
+        self.cap, self._release = cap, release
         self._receipts = Records(self.root / "receipts", Entry)
 
     @classmethod
-    def from_environment(cls) -> "Cache":
+    def from_environment(cls, release: Release = lambda _: True) -> "Cache":
         location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
         cap = os.environ.get("TORCH_REPRO_CACHE_SIZE") or DEFAULT_CAP
-        cache = cls(Path(location).expanduser(), parse_size(cap, "TORCH_REPRO_CACHE_SIZE"))
+        cache = cls(Path(location).expanduser(), parse_size(cap, "TORCH_REPRO_CACHE_SIZE"), release)
         try:
             cache.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -73,25 +76,30 @@ class Cache:
                     with suppress(FileNotFoundError):
                         os.utime(self._folder(name), ns=(time.time_ns(),) * 2)
 
-    def ensure(self, name: str, make: Callable[[Path], None], links_to: Sequence[str] = ()) -> Path:
-        """The folder of a reserved entry. If it is absent, one process makes it and others wait."""
+    def ensure(
+        self,
+        name: str,
+        make: Callable[[Path], int | None],
+        links_to: Sequence[str] = (),
+        is_intact: Callable[[Path], bool] = lambda _: True,
+    ) -> Path:
+        """The folder of a reserved entry. If it is absent, one process makes it and others wait.
+
+        `make` fills the folder, and returns the size of whatever it keeps elsewhere.
+        """
         folder = self._folder(name)
         with locked(self._lock(name, "make")):
-            if not self.has(name):
+            if not (self.has(name) and is_intact(folder)):
                 self._delete(name)
-                folder.mkdir(parents=True)
+                folder.mkdir(parents=True, exist_ok=True)
                 try:
-                    make(folder)
+                    elsewhere = make(folder) or 0
                 except BaseException:
                     self._delete(name)
                     raise
-                size = disk_usage(folder, unshared_only=bool(links_to))
+                size = disk_usage(folder, unshared_only=bool(links_to)) + elsewhere
                 self._receipts.put(name, Entry(name, size, tuple(links_to)))
         return folder
-
-    def remeasure(self, name: str) -> None:
-        """Update the size of a reserved entry that has grown."""
-        self._receipts.put(name, Entry(name, disk_usage(self._folder(name))))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -156,14 +164,18 @@ class Cache:
         with locked(self._lock(name, "use"), wait=False) as idle:
             if not idle or (only_debris and self.has(name)):
                 return False
-            self._delete(name)
+            if not self._delete(name):
+                return False
             self._lock(name, "make").unlink(missing_ok=True)
             self._lock(name, "use").unlink()
             return True
 
-    def _delete(self, name: str) -> None:
+    def _delete(self, name: str) -> bool:
+        if not self._release(self._folder(name)):
+            return False
         self._receipts.remove(name)
         shutil.rmtree(self._folder(name), ignore_errors=True)
+        return True
 
     def _folder(self, name: str) -> Path:
         return self.root / "entries" / name

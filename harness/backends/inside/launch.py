@@ -11,12 +11,14 @@ import os
 import sys
 import traceback
 import types
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
+from typing import Any
 
 MESSAGE_LIMIT = 50_000
 
 
-def describe(error: BaseException, script: str) -> dict[str, object]:
+def text_of(error: BaseException) -> tuple[str, str]:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
     try:
@@ -25,13 +27,39 @@ def describe(error: BaseException, script: str) -> dict[str, object]:
         message = "<the message cannot be printed>"
     if len(message) > MESSAGE_LIMIT:
         message = f"{message[: MESSAGE_LIMIT // 2]}\n[…]\n{message[-MESSAGE_LIMIT // 2 :]}"
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for frame, line in frames if line and frame.f_code.co_filename == script]
+    return module + kind.__qualname__, message.encode(errors="backslashreplace").decode()
+
+
+def describe(error: BaseException, script: str) -> dict[str, object]:
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    lines = [line for code, line in frames if line and code.co_filename == script]
+    callers = [code.co_filename for code, _ in frames if code.co_name != "__getattr__"]
+    cause = error.__context__ if isinstance(error, SystemExit) else error.__cause__
+    name, message = text_of(error)
     return {
-        "name": module + kind.__qualname__,
-        "message": message.encode(errors="backslashreplace").decode(),
+        "name": name,
+        "message": message,
         "lines": list(dict.fromkeys(lines)),
+        "in_script": callers[-1:] == [script],
+        "cause": ": ".join(text_of(cause)) if cause else "",
     }
+
+
+def watch_unittest(script: str, failures: list[dict[str, object]]) -> None:
+    """unittest.main() ends in the same SystemExit whatever failed, so note what that was."""
+    from unittest import TestResult
+
+    def noting(method: Any) -> Any:
+        def note(self: object, *arguments: Any) -> None:
+            if arguments[-1] and not failures:
+                _, error, trace = arguments[-1]
+                failures.append(describe(error.with_traceback(trace), script))
+            method(self, *arguments)
+
+        return note
+
+    for name in ("addError", "addFailure", "addSubTest"):
+        setattr(TestResult, name, noting(getattr(TestResult, name)))
 
 
 def main(script: str, report: str) -> None:
@@ -41,15 +69,20 @@ def main(script: str, report: str) -> None:
     sys.modules["__main__"] = module
     sys.argv = [script]
     sys.path[0] = os.path.dirname(script)
-    process = os.getpid()
-    # Opened now, since the script may use up its descriptors or lose the right to make files.
-    stream = os.open(report, os.O_WRONLY | os.O_CREAT)
+    source, process = loader.get_data(script), os.getpid()
+    failures: list[dict[str, object]] = []
+    if b"unittest" in source:
+        watch_unittest(script, failures)
+    spare = os.open(report, os.O_WRONLY | os.O_CREAT)  # the script may use up all the others
     try:
-        exec(compile(loader.get_data(script), script, "exec", dont_inherit=True), vars(module))
+        exec(compile(source, script, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
         if os.getpid() == process and not (isinstance(error, SystemExit) and not error.code):
-            os.write(stream, json.dumps(describe(error, script)).encode())
+            with suppress(OSError):
+                os.close(spare)
+            with open(report, "w") as stream:
+                json.dump(failures[0] if exiting and failures else describe(error, script), stream)
         if exiting:
             raise
         own_frame = error.__traceback__

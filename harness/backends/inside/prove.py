@@ -14,7 +14,7 @@ cuda = getattr(getattr(torch, "version", None), "cuda", None)
 if cuda:
     setup["cuda"] = ".".join(cuda.split(".")[:2])
 
-if os.environ["PROVE_DEVICE"] == "cuda":
+if os.environ["PROVE_GPU"]:
     # is_available() is true even for a GPU that the build has no kernels for.
     total = (torch.ones(2, device="cuda") + 1).sum().item()
     assert total == 4, f"the GPU summed 2 and 2 to {total}"

@@ -1,12 +1,11 @@
 """Run one script under limits, end everything that it started, and print what happened as JSON.
 
-The job is one line of JSON on standard input. When that input closes, the tool has gone or has
-been interrupted, and the run is ended at once.
+The job is JSON: the file that the argument names, or else one line on standard input. When that
+input closes, the tool has gone or has been interrupted, and the run is ended at once.
 """
 
 from __future__ import annotations
 
-import base64
 import ctypes
 import json
 import os
@@ -86,13 +85,13 @@ def exceeds(limit: int) -> bool:
     return sum(family.values()) > limit and sum(own(*item) for item in family.items()) > limit
 
 
-def memory_kills() -> list[str]:
-    """The kernel's count of processes that it killed for memory, in this container if it is one."""
-    for path in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
-        counts = re.findall(r"^oom_kill (\d+)", read(path), re.MULTILINE)
-        if counts:
-            return counts
-    return []
+def memory_kills(contained: bool) -> list[str]:
+    """The kernel's count of the processes that it killed for memory, here or on the machine."""
+    cgroups = read("/sys/fs/cgroup/memory.events") + read(
+        "/sys/fs/cgroup/memory/memory.oom_control"
+    )
+    counts = (cgroups if contained else "") or read("/proc/vmstat")
+    return re.findall(r"^oom_kill (\d+)", counts, re.MULTILINE)
 
 
 def end_family(child: subprocess.Popen[bytes]) -> None:
@@ -116,8 +115,11 @@ def watch(child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[
     """Collect output until the script ends. Returns the limit that it broke, if any."""
     now = next_check = time.monotonic()
     deadline, streams = now + job["seconds"], list(outputs)
+    lifeline = [] if sys.argv[1:] else [0]
     while child.poll() is None:
-        for stream in select.select([0, *streams], [], [], POLL_SECONDS if streams else 0.005)[0]:
+        for stream in select.select(
+            [*lifeline, *streams], [], [], POLL_SECONDS if streams else 0.005
+        )[0]:
             data = os.read(stream, 1 << 16)
             if stream == 0:
                 sys.exit(1)
@@ -138,13 +140,10 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     work, home, temp, report = (root / name for name in ("work", "home", "tmp", "report"))
     for folder in (work, home, temp):
         folder.mkdir()
-    for name, content in job["files"].items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(base64.b64decode(content))
 
-    kills, started = memory_kills(), time.monotonic()
+    kills, started = memory_kills(job["contained"]), time.monotonic()
     child = subprocess.Popen(
-        [sys.executable, str(root / "launch.py"), str(root / job["script"]), str(report)],
+        [sys.executable, str(Path(__file__).with_name("launch.py")), job["script"], str(report)],
         cwd=work,
         env={**os.environ, **job["env"], "HOME": str(home), "TMPDIR": str(temp)},
         stdin=subprocess.DEVNULL,
@@ -166,11 +165,14 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     exception = None
     with suppress(ValueError):
         exception = json.loads(read(str(report)))
-    if not ending and child.returncode == -signal.SIGKILL and memory_kills() != kills:
-        ending = "killed_for_memory"
+    if not ending and child.returncode and memory_kills(job["contained"]) != kills:
+        if job["contained"]:
+            ending = "out_of_memory"
+        elif child.returncode == -signal.SIGKILL:
+            ending = "killed_for_memory"
     stdout, stderr = (output.text() for output in outputs.values())
     return {
-        "stopped": ending if report.exists() or ending else "not_launched",
+        "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.returncode,
         "exception": exception,
         "stdout": stdout,
@@ -180,7 +182,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    job = json.loads(sys.stdin.buffer.readline())
+    job = json.loads(read(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.readline())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     if sys.platform == "linux":  # children that detach become ours, not init's

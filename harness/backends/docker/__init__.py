@@ -1,0 +1,1 @@
+"""The Docker back end: pinned images, and locked-down containers."""

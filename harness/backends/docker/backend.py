@@ -1,0 +1,146 @@
+"""From a release to its image, and from an image to an environment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from harness.backends.base import Recipe
+from harness.backends.docker import extras
+from harness.backends.docker.archive import Member, tar, tree
+from harness.backends.docker.claims import Claim
+from harness.backends.docker.containers import Containers
+from harness.backends.docker.engine import Engine
+from harness.backends.docker.pins import Extra, images_folder, load_pins
+from harness.backends.supervisor import Supervised, loader_variables, tuning_variables
+from harness.core.cuda import Gpu, variant_of
+from harness.core.errors import InputError
+from harness.core.repro import Needs
+from harness.packages.builds import Wish
+from harness.packages.supply import Supply
+from harness.store.files import disk_usage, fingerprint
+
+DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
+
+
+class DockerBackend:
+    name = "docker"
+
+    def __init__(self, supply: Supply, engine: Engine, base_image: str | None) -> None:
+        self._supply, self._engine = supply, engine
+        self._base_name = base_image or DEFAULT_BASE_IMAGE
+        self._containers = Containers(engine, supply.cache)
+        self._dockerfile = (images_folder() / "Dockerfile").read_bytes()
+        self.pins = load_pins()
+        self.gpu: Gpu | None = None
+
+    def find_gpu(self) -> Gpu | None:
+        return self._containers.find_gpu(self._base["Id"]) if self._engine.may_have_gpu else None
+
+    def wish(self, release: Version, cuda: str | None) -> Wish:
+        lines = self.pins.lines_for(release)
+        line = next((line for line in lines if line.cuda == cuda), lines[0] if lines else None)
+        return Wish(
+            self._engine.target,
+            self.gpu,
+            cuda,
+            variants=tuple(variant_of(line.cuda) for line in lines),
+            python=Version(line.python).minor if line else None,
+            torchvision=(line and line.torchvision) or "",
+        )
+
+    def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe:
+        wanted = {name: self._extra(name) for name in needs.extras}
+        tools = {tool for e in wanted.values() for tool in (*extras.BUILD_TOOLS, *e.requires)}
+        needs = replace(needs, requirements=(*needs.requirements, *sorted(tools)))
+        resolution = self._supply.resolver.resolve(
+            release, self.wish(release, cuda), needs, refresh
+        )
+        content = fingerprint(
+            self._dockerfile,
+            self._base["Id"],
+            resolution.python,
+            list(self._supply.wheels.entries(resolution, self._engine.target)),
+            {name: extras.identify(name, extra) for name, extra in wanted.items()},
+        )
+        version = str(resolution.torch.version).replace("+", "-")
+        name = "-".join([version, f"py3.{resolution.python}", *wanted, content[:12]])
+        identity = fingerprint(self.name, content, self._engine.id, self.gpu, self._tuning)
+        return Recipe(resolution, f"torch-repro:{name}", identity, needs.extras)
+
+    @contextmanager
+    def prepare(self, recipe: Recipe) -> Iterator[Supervised]:
+        cache = self._supply.cache
+        entry = f"image-{recipe.name.partition(':')[2]}-{fingerprint(self._engine.id)[:6]}"
+        with cache.reserve([entry]):
+            folder = cache.ensure(
+                entry,
+                lambda folder: self._make(folder, recipe),
+                is_intact=lambda _: bool(self._engine.inspect(recipe.name)),
+            )
+            yield self._environment(recipe, self.gpu).ready(folder, on_gpu=bool(self.gpu))
+
+    def _make(self, folder: Path, recipe: Recipe) -> int:
+        Claim(self._engine.id, image=recipe.name).write(folder)
+        if not self._engine.inspect(recipe.name):
+            self._build(recipe)
+        self._supply.progress.status("checking that torch imports")
+        self._environment(recipe, None).certify(folder)
+        return int((self._engine.inspect(recipe.name) or self._base)["Size"] - self._base["Size"])
+
+    def _build(self, recipe: Recipe) -> None:
+        supply, resolution, target = self._supply, recipe.resolution, self._engine.target
+        with supply.cache.scratch() as sources:
+            for name in recipe.extras:
+                extras.fetch(name, self._extra(name), sources / name)
+            with (
+                supply.pythons.get(resolution.python) as own_python,
+                supply.pythons.for_image(resolution.python, target) as python,
+                supply.wheels.unpacked(resolution, target, own_python.executable) as packages,
+            ):
+                supply.progress.status("sending the files to the engine")
+                supply.cache.make_room(sum(map(disk_usage, packages)))
+                site = f"packages/venv/lib/python3.{resolution.python}/site-packages"
+                members: list[Member] = [("Dockerfile", self._dockerfile), *tree("python", python)]
+                members += tree("packages/extras", sources)
+                for package in packages:
+                    members += tree(site, package)
+                    if (package / "bin").is_dir():
+                        members += tree("packages/venv/bin", package / "bin")
+                pins = [f"{file.project}=={file.version}" for file in resolution.files]
+                arguments = {
+                    "BASE_IMAGE": self._base["Id"],
+                    "IMAGE": recipe.name,
+                    "PINS": " ".join([f"python==3.{resolution.python}", *pins, *recipe.extras]),
+                }
+                for step in self._engine.build(tar(members), recipe.name, arguments):
+                    if step.split()[3] in ("COPY", "RUN"):
+                        supply.progress.status(f"building the image, step {step.split()[1]}")
+
+    def _environment(self, recipe: Recipe, gpu: Gpu | None) -> Supervised:
+        transport = self._containers.transport(recipe.name, gpu)
+        variables = self._tuning | loader_variables(recipe.resolution.torch.release)
+        imports = (*recipe.resolution.imports, *recipe.extras)
+        return Supervised(transport, imports, variables)
+
+    def _extra(self, name: str) -> Extra:
+        if name not in self.pins.extras:
+            raise InputError(
+                f"The pins give no source for {name}.", f"Add [extras.{name}] to them."
+            )
+        return self.pins.extras[name]
+
+    @property
+    def _tuning(self) -> dict[str, str]:
+        return tuning_variables() if self._engine.is_local else {}
+
+    @cached_property
+    def _base(self) -> dict[str, Any]:
+        if found := self._engine.inspect(self._base_name):
+            return found
+        self._supply.progress.status(f"pulling {self._base_name}")
+        return self._engine.pull(self._base_name)

@@ -1,0 +1,114 @@
+"""Locked-down containers. Files go in through the engine's API, so the engine may be far away."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import requests
+from docker.types import DeviceRequest, LogConfig
+
+from harness.backends.docker.archive import Member, tar
+from harness.backends.docker.claims import Claim
+from harness.backends.docker.engine import Engine, engine_errors
+from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
+from harness.core.cuda import Gpu, read_gpu
+from harness.core.errors import UnavailableError
+from harness.store.cache import Cache
+
+PYTHON = "/opt/venv/bin/python"
+_PROCESSES = 2048
+_HEADROOM = 200_000_000
+"""Memory beyond the script's limit, for the supervisor and the pages of libraries."""
+
+
+class Containers:
+    def __init__(self, engine: Engine, cache: Cache) -> None:
+        self._engine, self._cache = engine, cache
+
+    def transport(self, image: str, gpu: Gpu | None) -> Transport:
+        def transport(job: Job, files: Sequence[Path]) -> bytes:
+            home = Path(job.script).parent
+            inside = f"/job/script/{Path(job.script).name}"
+            job = msgspec.structs.replace(job, script=inside, contained=True)
+            members: list[Member] = [("job.json", msgspec.json.encode(job))]
+            members += [(f"inside/{name}", INSIDE / name) for name in ("supervise.py", "launch.py")]
+            members += [("script", home)]
+            members += [(f"script/{file.relative_to(home)}", file.resolve()) for file in files]
+            command = [PYTHON, "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
+            devices = [gpu.index] if gpu else []
+            with self._container(image, command, job.memory, devices) as name:
+                self._engine.api.put_archive(name, "/job", tar(members, writable=True))
+                return self._finish(name, job.seconds + GRACE_SECONDS)
+
+        return transport
+
+    def find_gpu(self, image: str) -> Gpu | None:
+        """The GPU that the engine gives a container. NVIDIA's toolkit brings nvidia-smi along."""
+
+        def nvidia_smi(command: list[str]) -> str:
+            with suppress(UnavailableError), self._container(image, command, 0, ["all"]) as name:
+                return self._finish(name, 60).decode(errors="replace")
+            return ""
+
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
+        return read_gpu(nvidia_smi, visible)
+
+    @contextmanager
+    def _container(
+        self, image: str, command: list[str], memory: int, devices: list[str]
+    ) -> Iterator[str]:
+        api = self._engine.api
+        with self._cache.scratch() as folder, engine_errors("running a container"):
+            name = f"torch-repro-{folder.name}"
+            Claim(self._engine.id, container=name).write(folder)  # leaving `scratch` removes it
+            api.create_container(
+                image,
+                name=name,
+                entrypoint=command,
+                user="65534:65534",
+                hostname="localhost",  # torch.distributed looks its own name up
+                working_dir="/tmp",
+                environment={
+                    "LANG": "C.UTF-8",
+                    "USER": "nobody",
+                    "NVIDIA_VISIBLE_DEVICES": ",".join(devices) or "void",
+                    "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+                },
+                volumes=["/job"],
+                healthcheck={"test": ["NONE"]},
+                use_config_proxy=False,
+                host_config=api.create_host_config(**_confinement(memory + _HEADROOM, devices)),
+            )
+            yield name
+
+    def _finish(self, name: str, seconds: float) -> bytes:
+        api = self._engine.api
+        api.start(name)
+        try:
+            api.wait(name, timeout=int(seconds))
+        except (requests.ReadTimeout, requests.ConnectionError):
+            raise UnavailableError("The container stopped answering.") from None
+        if api.inspect_container(name)["State"]["OOMKilled"] and not api.logs(name):
+            raise UnavailableError("The container was killed for memory.", "Raise --memory.")
+        return bytes(api.logs(name))
+
+
+def _confinement(memory: int, devices: list[str]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"count": -1} if devices == ["all"] else {"device_ids": devices}
+    return {
+        "network_mode": "none",
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "read_only": True,
+        "init": True,
+        "tmpfs": {"/tmp": f"exec,mode=1777,size={memory}"},
+        "shm_size": memory,
+        "mem_limit": memory,
+        "memswap_limit": memory,
+        "pids_limit": _PROCESSES,
+        "log_config": LogConfig(type="json-file"),  # the default driver may be one that is not read
+        "device_requests": [DeviceRequest(capabilities=[["gpu"]], **chosen)] if devices else [],
+    }

@@ -1,0 +1,54 @@
+"""From settings to the cache, the back end and the device."""
+
+from contextlib import suppress
+
+from harness.backends.base import Backend
+from harness.backends.docker import claims
+from harness.backends.venv import VenvBackend
+from harness.core.errors import InputError, ReproError, UnavailableError
+from harness.core.progress import Progress
+from harness.jobs.settings import Settings
+from harness.packages.supply import Supply
+from harness.store.cache import Cache
+
+NO_GPU = "--device cuda needs an NVIDIA GPU, and none was found."
+NO_GPU_STEP = "Use --device cpu, or see what `torch-repro doctor` says."
+
+
+def open_cache() -> Cache:
+    return Cache.from_environment(claims.release)
+
+
+def open_supply(settings: Settings, progress: Progress) -> Supply:
+    return Supply(open_cache(), progress, settings.index_url, settings.refresh)
+
+
+def open_backend(settings: Settings, supply: Supply) -> Backend:
+    """`auto` takes Docker when an engine offers a GPU, and plain environments otherwise."""
+    if settings.backend is None and settings.device != "cpu":
+        with suppress(ReproError):
+            backend = docker_backend(settings, supply, seconds=5)
+            backend.gpu = backend.find_gpu()
+            if backend.gpu:
+                supply.progress.note(f"Using Docker, whose engine offers {backend.gpu}.")
+                return backend
+    backend = (
+        docker_backend(settings, supply) if settings.backend == "docker" else VenvBackend(supply)
+    )
+    backend.gpu = None if settings.device == "cpu" else backend.find_gpu()
+    if settings.device == "cuda" and not backend.gpu:
+        raise InputError(NO_GPU, NO_GPU_STEP)
+    if settings.backend is None:
+        supply.progress.note(f"Using plain environments, on {backend.gpu or 'the CPU'}.")
+    return backend
+
+
+def docker_backend(settings: Settings, supply: Supply, seconds: int = 20) -> Backend:
+    # The docker package is slow to import, and most commands do without it.
+    from harness.backends.docker.backend import DockerBackend
+    from harness.backends.docker.engine import Engine
+
+    try:
+        return DockerBackend(supply, Engine(seconds), settings.base_image)
+    except UnavailableError as error:
+        raise InputError(str(error), error.next_step) from None
