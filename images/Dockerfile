@@ -1,6 +1,6 @@
-# One release of PyTorch. `torch-repro images build` supplies the context: a Python, the unpacked
-# wheels, and the source of any extras. The build has no network, so it needs no certificate and
-# sees no login.
+# One release of PyTorch. `torch-repro images build` fills in the @NAMES@ and supplies the context:
+# a Python, the unpacked wheels, and the source of any extras. The build has no network, so it needs
+# no certificate and sees no login. Instructions are few, since some engines take seconds over each.
 #
 # The wheels bring their own CUDA libraries and the host brings the driver, so any base image with
 # glibc 2.28 or newer and a shell will do.
@@ -13,9 +13,7 @@ ENV PATH=/opt/venv/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY python /opt/python
 RUN /opt/python/bin/python3 -m venv --without-pip /opt/venv
 
-ARG PINS
-ARG IMAGE
-LABEL torch-repro.image=${IMAGE} torch-repro.pins=${PINS}
+LABEL torch-repro.image="@IMAGE@" torch-repro.pins="@PINS@"
 COPY packages /opt
 
 # Extras are built here because their setup scripts import torch. The imports leave bytecode that
@@ -24,4 +22,3 @@ RUN set -e; for extra in /opt/extras/*/; do [ ! -d "$extra" ] \
         || python -m pip install --no-cache-dir --no-index --no-deps --no-build-isolation "$extra"; \
     done; \
     GLIBC_TUNABLES=glibc.rtld.execstack=2 python -c "import torch, torchvision" || true
-USER 65534:65534

@@ -4,13 +4,22 @@ import subprocess
 import sys
 import textwrap
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from packaging.version import Version
 from tiny import TinyIndex
 
+from harness.backends.docker import claims
+from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
+from harness.backends.docker.pins import Pins
 from harness.core.errors import UnavailableError
+from harness.core.progress import Progress
+from harness.core.repro import Needs
+from harness.packages.supply import Supply
+from harness.store.cache import Cache
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -60,6 +69,25 @@ def base_image():
     return pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/docker.md.")
 
 
+@pytest.fixture(scope="session")
+def docker_cache(base_image, tmp_path_factory):
+    """A cache that holds one image in use, so that others reuse its Python and its layers."""
+    index, location = TinyIndex(), tmp_path_factory.mktemp("docker-cache")
+    index.add("torch", "1.2.1")
+    cache = Cache(location, 10**10, claims.release)
+    supply = Supply(cache, Progress(), index.url)
+    backend = DockerBackend(supply, Engine(), base_image)
+    backend.pins = Pins()
+    recipe = backend.recipe(Version("1.2.1"), None, Needs(), False)
+    with (
+        supply.pythons.for_image(recipe.resolution.python, Engine().target),
+        backend.prepare(recipe) as environment,
+    ):
+        yield SimpleNamespace(location=location, environment=environment)
+    cache.trim(0)
+    index.stop()
+
+
 @pytest.fixture
 def index(monkeypatch):
     """An empty index, which is the user's default one."""
@@ -93,9 +121,14 @@ def script(tmp_path):
 class Command:
     """torch-repro, in a process of its own."""
 
+    def __init__(self):
+        self.started = []
+
     def start(self, *arguments):
         command = [sys.executable, "-m", "harness", *map(str, arguments)]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.started.append(subprocess.Popen(command, text=True, **pipes))
+        return self.started[-1]
 
     def __call__(self, *arguments, code=0):
         process = self.start(*arguments)
@@ -114,4 +147,7 @@ class Command:
 
 @pytest.fixture
 def cli():
-    return Command()
+    yield (command := Command())
+    for process in command.started:  # a failed test may leave one waiting
+        process.terminate()
+        process.wait()

@@ -13,14 +13,12 @@ from conftest import wait_for
 from packaging.version import Version
 from tiny import TinyIndex, wheel
 
-from harness.backends.docker import claims
 from harness.backends.existing import existing_environment
+from harness.backends.venv import VenvBackend
 from harness.core.outcome import Ending, Limits
 from harness.core.progress import Progress
 from harness.core.repro import Needs, load_repro
 from harness.core.verdict import Kind, kind_of
-from harness.jobs.settings import Settings
-from harness.jobs.setup import open_backend
 from harness.packages.supply import Supply
 from harness.store.cache import Cache
 
@@ -42,15 +40,15 @@ def environment(request, tmp_path_factory):
     if request.param == "existing":
         yield existing_environment(str(request.getfixturevalue("own_python")), on_gpu=False)
         return
-    base_image = request.getfixturevalue("base_image") if request.param == "docker" else None
+    if request.param == "docker":
+        yield request.getfixturevalue("docker_cache").environment
+        return
     index = TinyIndex()
     index.add("torch", "1.2.0")
-    cache = Cache(tmp_path_factory.mktemp("cache"), 10**10, claims.release)
-    settings = Settings("cpu", request.param, base_image=base_image)
-    backend = open_backend(settings, Supply(cache, Progress(), index.url))
+    supply = Supply(Cache(tmp_path_factory.mktemp("cache"), 10**10), Progress(), index.url)
+    backend = VenvBackend(supply)
     with backend.prepare(backend.recipe(Version("1.2.0"), None, Needs(), False)) as environment:
         yield environment
-    cache.trim(0)
     index.stop()
 
 
@@ -69,7 +67,7 @@ def running(marker):
 def test_pass(run):
     outcome = run("import sys, torch\nprint('Traceback: ValueError: no', file=sys.stderr)")
     assert outcome.passed
-    assert outcome.setup["torch"].startswith("1.2.0")
+    assert outcome.setup["torch"].startswith("1.2.")
 
 
 def test_exception(run):

@@ -32,29 +32,16 @@ pytestmark = pytest.mark.docker
 PYTHON = f"3.{sys.version_info.minor}"
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    """One for all of these tests, so that the images' Python is fetched once."""
-    return tmp_path_factory.mktemp("cache")
-
-
 @pytest.fixture
-def engine(base_image, shared_cache, cli, script, monkeypatch):
+def engine(base_image, docker_cache, cli, script, monkeypatch):
     monkeypatch.setenv("TORCH_REPRO_BASE_IMAGE", base_image)
-    monkeypatch.setenv("TORCH_REPRO_CACHE", str(shared_cache))
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(docker_cache.location))
     monkeypatch.setenv("TORCH_REPRO_PINS", str(script("", "pins.toml")))
     client = docker.from_env()
     before = {image.id for image in client.images.list()}, set(client.containers.list(all=True))
     yield client
     assert set(client.containers.list(all=True)) == before[1]
-    kept = shared_cache / "kept"
-    for pattern in ("entries/python-*", "receipts/python-*"):
-        for path in (shared_cache / "torch-repro-v1").glob(pattern):
-            (kept / path.parent.name).mkdir(parents=True, exist_ok=True)
-            path.rename(kept / path.parent.name / path.name)
     cli("cache", "prune", "--outcomes")
-    for path in kept.glob("*/*"):
-        path.rename(shared_cache / "torch-repro-v1" / path.relative_to(kept))
     assert {image.id for image in client.images.list()} == before[0]
 
 
@@ -88,7 +75,7 @@ def test_an_image_is_built_once_and_again_when_its_pins_change(cli, engine, rele
 def test_images_count_against_the_cap(cli, engine, releases, monkeypatch):
     tag = build(cli, "1.2")
     entries = json.loads(cli("cache", "info", "--json").stdout)["entries"]
-    (size,) = [entry["size_bytes"] for entry in entries if entry["name"].startswith("image-")]
+    (size,) = [entry["size_bytes"] for entry in entries if entry["name"].startswith("image-1.2.0")]
     assert size > 20_000_000
     monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "20MB")
     build(cli, "1.2")
@@ -123,7 +110,7 @@ def test_containers_are_confined_and_removed(cli, engine, releases, script):
     assert (container.attrs["Config"]["User"], host["NetworkMode"]) == ("65534:65534", "none")
     assert (host["CapDrop"], host["ReadonlyRootfs"], host["Init"]) == (["ALL"], True, True)
     assert host["ShmSize"] == host["Memory"] == host["MemorySwap"] > 10**9
-    assert (host["PidsLimit"], host["Binds"], host["DeviceRequests"]) == (2048, None, None)
+    assert (host["PidsLimit"], host["Binds"], host["DeviceRequests"]) == (2048, None, [])
     process.send_signal(signal.SIGINT)
     process.communicate()
     assert process.returncode == 130

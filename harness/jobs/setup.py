@@ -1,6 +1,9 @@
 """From settings to the cache, the back end and the device."""
 
+import os
+import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from harness.backends.base import Backend
 from harness.backends.docker import claims
@@ -25,7 +28,7 @@ def open_supply(settings: Settings, progress: Progress) -> Supply:
 
 def open_backend(settings: Settings, supply: Supply) -> Backend:
     """`auto` takes Docker when an engine offers a GPU, and plain environments otherwise."""
-    if settings.backend is None and settings.device != "cpu":
+    if settings.backend is None and settings.device != "cpu" and _engine_may_have_gpu():
         with suppress(ReproError):
             backend = docker_backend(settings, supply, seconds=5)
             backend.gpu = backend.find_gpu()
@@ -41,6 +44,13 @@ def open_backend(settings: Settings, supply: Supply) -> Backend:
     if settings.backend is None:
         supply.progress.note(f"Using plain environments, on {backend.gpu or 'the CPU'}.")
     return backend
+
+
+def _engine_may_have_gpu() -> bool:
+    """False when the engine can only be this machine's, and that has no NVIDIA driver."""
+    contexts = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    elsewhere = "DOCKER_HOST" in os.environ or contexts.exists()
+    return elsewhere or bool(shutil.which("nvidia-smi")) or Path("/proc/driver/nvidia").exists()
 
 
 def docker_backend(settings: Settings, supply: Supply, seconds: int = 20) -> Backend:

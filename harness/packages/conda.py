@@ -9,6 +9,9 @@ from harness.core.errors import NetworkError
 from harness.packages.files import Target
 from harness.packages.sources import Sources, redact
 
+# The first records the channel's address, login and all. The rest are thousands of small files.
+_UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
+
 
 def install_from_conda_forge(
     sources: Sources, specs: list[str], prefix: Path, scratch: Path, image: Target | None = None
@@ -56,7 +59,8 @@ def install_from_conda_forge(
             show_progress=False,
             alternative_target_prefix="/opt/python" if image else None,
         )
-        shutil.rmtree(prefix / "conda-meta")  # it records the channel's address, login and all
+        for folder in _UNWANTED:
+            shutil.rmtree(prefix / folder, ignore_errors=True)
         return sum(record.size or 0 for record in records)
 
     try:

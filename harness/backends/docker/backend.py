@@ -105,21 +105,23 @@ class DockerBackend:
                 supply.progress.status("sending the files to the engine")
                 supply.cache.make_room(sum(map(disk_usage, packages)))
                 site = f"packages/venv/lib/python3.{resolution.python}/site-packages"
-                members: list[Member] = [("Dockerfile", self._dockerfile), *tree("python", python)]
+                members: list[Member] = [("Dockerfile", self._filled_in(recipe))]
+                members += tree("python", python)
                 members += tree("packages/extras", sources)
                 for package in packages:
                     members += tree(site, package)
                     if (package / "bin").is_dir():
                         members += tree("packages/venv/bin", package / "bin")
-                pins = [f"{file.project}=={file.version}" for file in resolution.files]
-                arguments = {
-                    "BASE_IMAGE": self._base["Id"],
-                    "IMAGE": recipe.name,
-                    "PINS": " ".join([f"python==3.{resolution.python}", *pins, *recipe.extras]),
-                }
-                for step in self._engine.build(tar(members), recipe.name, arguments):
+                base = {"BASE_IMAGE": self._base["Id"]}
+                for step in self._engine.build(tar(members), recipe.name, base):
                     if step.split()[3] in ("COPY", "RUN"):
                         supply.progress.status(f"building the image, step {step.split()[1]}")
+
+    def _filled_in(self, recipe: Recipe) -> bytes:
+        pins = [f"{file.project}=={file.version}" for file in recipe.resolution.files]
+        pins = [f"python==3.{recipe.resolution.python}", *pins, *recipe.extras]
+        labelled = self._dockerfile.replace(b"@IMAGE@", recipe.name.encode())
+        return labelled.replace(b"@PINS@", " ".join(pins).encode())
 
     def _environment(self, recipe: Recipe, gpu: Gpu | None) -> Supervised:
         transport = self._containers.transport(recipe.name, gpu)

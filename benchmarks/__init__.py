@@ -1,0 +1,1 @@
+"""Measurements that are too slow or too noisy for the tests: nox -s benchmark -- --help"""

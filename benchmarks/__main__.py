@@ -1,0 +1,8 @@
+from typer import Typer
+
+from benchmarks.container import container
+
+app = Typer(no_args_is_help=True, add_completion=False)
+app.callback()(lambda: None)
+app.command()(container)
+app()
