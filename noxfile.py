@@ -33,6 +33,19 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def matrix(session: nox.Session) -> None:
+    """Run the repros on every release that results/ lacks: nox -s matrix -- --from 2.14"""
+    torch_repro(session, "matrix")
+
+
+@nox.session
+def publish(session: nox.Session) -> None:
+    """Write the table as a site, JSON and Markdown, by default to site/."""
+    session.posargs[:] = session.posargs or ["--out", "site"]
+    torch_repro(session, "publish")
+
+
+@nox.session
 def images(session: nox.Session) -> None:
     """List or build the Docker images: nox -s images -- build 1.12.0"""
     session.posargs[:] = session.posargs or ["list"]
@@ -56,10 +69,18 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def browser(session: nox.Session) -> None:
+    """Test the site in Chromium: the one on PATH, or else playwright's own."""
+    install(session, ".[tests,browser]")
+    session.run("pytest", "-m", "browser", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
-    """Check style, types and the direction of imports."""
+    """Check style, types, the direction of imports, and the workflows."""
     install(session, ".[lint]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy", "--strict")
     session.run("lint-imports")
+    session.run("python", ".ci/actionlint.py", session.cache_dir / "actionlint")

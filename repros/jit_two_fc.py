@@ -2,9 +2,21 @@
 # [tool.torch-repro]
 # title = "Backward through two scripted Linear layers fails under autocast"
 # source = "PyTorch forum: expected scalar type Half but found Float from fc layers in TorchScript"
+# kind = "bug"
+# error = "RuntimeError: expected scalar type Half but found Float"
 # expect = "expected scalar type (Half|BFloat16) but found Float"
 # seen-on = "1.11.0"
-# workaround = "Call torch._C._set_graph_executor_optimize(False) before the first step."
+# cause = """\
+#   Autocast casts inside each call, where TorchScript's autodiff cannot see it, so the backward \
+#   that it writes multiplies a half-precision gradient by a float32 weight. From 1.12, a pass \
+#   that makes those casts explicit is on by default.\
+# """
+# workaround = """\
+#   Upgrade to 1.12, or turn the graph executor's optimisations off before the first step.\
+# """
+# [tool.torch-repro.workaround-edit]
+# old = "model = Head()"
+# new = "torch._C._set_graph_executor_optimize(False)\nmodel = Head()"
 # ///
 """float16 with a GradScaler on a GPU, as reported; bfloat16 on the CPU."""
 

@@ -26,6 +26,13 @@ settings.load_profile("quick")
 
 RELEASES = ["1.0.0", "1.1.0", "1.1.1", "1.2.0", "1.3.0", "1.3.1", "2.0.0"]
 
+# As recorded in triton-inference-server/server pull request 8070.
+TWO_GPUS = """\
+compute_cap, compute_mode, driver_version, name, index
+7.0, Default, 570.86.15, NVIDIA TITAN V, 0
+8.9, Default, 570.86.15, NVIDIA RTX 5880 Ada Generation, 1
+"""
+
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
@@ -116,6 +123,15 @@ def script(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def ada(script, monkeypatch):
+    """Have nvidia-smi replay its output, with the second of its GPUs visible."""
+    smi = script(f"#!/bin/sh\ncat <<END\n{TWO_GPUS}END\n", "bin/nvidia-smi")
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{smi.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
 
 
 class Command:

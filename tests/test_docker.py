@@ -123,6 +123,28 @@ def test_containers_are_confined_and_removed(cli, engine, releases, script):
     assert container not in engine.containers.list(all=True)
 
 
+def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
+    releases.add("torchvision", "0.1", code="raise OSError('no libpng')", requires=["torch"])
+    data = script("weights", "elsewhere/model.pt")
+
+    def detail(text, code):
+        return cli.probe(script(text), "--torch", "1.2", "--backend", "docker", code=code)["detail"]
+
+    assert detail("import torch", 1) == ""
+    assert detail("import torchvision", 3) == "torchvision does not import: OSError: no libpng"
+    assert "not in the container" in detail(f"raise ValueError('no ' + {str(data)!r})", 3)
+
+
+def test_an_interrupted_build_leaves_nothing(cli, engine, index):
+    index.add("torch", "1.2.0", code="import time; time.sleep(600)")
+    before = engine.images.list()
+    process = cli.start("images", "build", "1.2", "--device", "cpu")
+    wait_for(engine.containers.list, 120)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert (process.returncode, engine.images.list()) == (130, before)
+
+
 def test_a_kill_for_memory_is_no_crash(cli, engine, releases, script):
     # Shared memory that no process has mapped escapes the supervisor, and is left to the kernel.
     filler = script("""

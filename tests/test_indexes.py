@@ -27,6 +27,15 @@ def test_an_outage_of_pytorchs_index_is_remembered(cli, releases, script, monkey
     assert sum("/whl/" in path for path, _ in releases.requests) == 1
 
 
+def test_the_preferred_build_is_taken_once_its_index_is_back(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    releases.add("torch", "2.0.0+cpu", folder="whl/cpu")
+    releases.faults["/whl/"] = [503]
+    assert cli.probe(script("pass"), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0"
+    cli("doctor")  # asks that index again
+    assert cli.probe(script("pass"), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0+cpu"
+
+
 def test_a_stored_choice_of_a_withdrawn_wheel_is_made_again(cli, releases, script, monkeypatch):
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
     releases.add("torch", "2.0.0+cpu", folder="whl/cpu")

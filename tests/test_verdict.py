@@ -61,6 +61,8 @@ def test_a_lack_of_the_machine_is_no_evidence(text):
         "FileNotFoundError: [Errno 2] No such file or directory: 'data.txt'",
         "urllib.error.HTTPError: HTTP Error 404: Not Found",
         "MemoryError",
+        "OSError: [Errno 30] Read-only file system: '/var/tmp/x'",
+        "RuntimeError: nvrtc: error: invalid value for --gpu-architecture (-arch)",
         "NameError: name 'nn' is not defined",
     ],
 )

@@ -28,6 +28,8 @@ class Recipe:
     """The same for the same contents. An image has it as its tag."""
     identity: str
     """Differs whenever an outcome could, for the same script and limits."""
+    imports: tuple[str, ...]
+    """The modules that must import before it may give a verdict."""
     extras: tuple[str, ...] = ()
 
 
@@ -38,7 +40,8 @@ class Backend(Protocol):
     gpu: Gpu | None
     """The GPU that runs use; None when they use the CPU."""
 
-    def find_gpu(self) -> Gpu | None: ...
+    def find_gpu(self) -> Gpu | None:
+        """Raises if one should be there, and cannot be had."""
 
     def wish(self, release: Version, cuda: str | None) -> Wish: ...
 

@@ -1,9 +1,11 @@
 """The tool's side of inside/supervise.py: the job that it is sent, and the reading of its reply."""
 
 import os
+import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -13,6 +15,7 @@ from harness.core.errors import UnavailableError
 from harness.core.outcome import Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.sizes import format_size
+from harness.store.records import Records
 
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
@@ -71,6 +74,7 @@ class Supervised:
     imports: Sequence[str]
     """The modules that must import in it."""
     variables: Mapping[str, str]
+    contained: bool = False
     on_gpu: bool = False
     setup: dict[str, str] = field(default_factory=dict)
 
@@ -80,24 +84,32 @@ class Supervised:
         proved = replace(self, on_gpu=on_gpu)
         outcome = proved._send([INSIDE / "prove.py"], _PROOF_LIMITS, variables)
         if not outcome.passed:
-            what = "does not work on this GPU" if on_gpu else "does not import"
-            raise UnavailableError(f"torch {what}: {outcome.headline}")
+            stage = [
+                "torch does not import",
+                *re.findall(r"^if it ends here: (.*)", outcome.stdout, re.M),
+            ]
+            raise UnavailableError(f"{stage[-1]}: {outcome.headline}")
         line = next(line for line in reversed(outcome.stdout.splitlines()) if line.startswith("{"))
         return replace(proved, setup=msgspec.json.decode(line, type=dict[str, str]))
 
-    def certify(self, folder: Path) -> None:
-        """Prove a new environment on the CPU, let it compile its modules, and keep the proof."""
-        setup = self.prove(on_gpu=False, PYTHONDONTWRITEBYTECODE="").setup
-        (folder / "setup.json").write_bytes(msgspec.json.encode(setup))
-
-    def ready(self, folder: Path, on_gpu: bool) -> "Supervised":
-        """A certified environment. A GPU can vanish, so it is proved each time."""
+    def ready(self, folder: Path, on_gpu: bool, **variables: str) -> "Supervised":
+        """Proved, with the proof kept in `folder`. A GPU can vanish, so it is proved each time."""
         if on_gpu:
             return self.prove(on_gpu=True)
-        return replace(self, setup=msgspec.json.decode((folder / "setup.json").read_bytes()))
+        proofs, key = Records(folder, dict[str, str]), "-".join(["proof", *self.imports])
+        if not (setup := proofs.get(key)):
+            proofs.put(key, setup := self.prove(on_gpu=False, **variables).setup)
+        return replace(self, setup=setup)
 
     def run(self, repro: Repro, limits: Limits) -> Outcome:
         outcome = self._send(repro.files, limits, {})
+        if self.contained and not outcome.passed:
+            for path, state in repro.inputs().items():
+                if state and path in outcome.text:
+                    raise UnavailableError(
+                        f"{path} is not in the container.",
+                        "Put it beside the script, and find it through __file__.",
+                    )
         statements = tuple(dict.fromkeys(map(repro.statement_at, outcome.statements)))
         return replace(outcome, statements=statements, setup=self.setup)
 
@@ -109,7 +121,8 @@ class Supervised:
             **self.variables,
             **variables,
         }
-        printed = self.transport(Job(str(files[0]), limits.seconds, limits.memory, env), files)
+        job = Job(str(files[0]), limits.seconds, limits.memory, env, self.contained)
+        printed = self.transport(job, files)
         try:
             reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
         except msgspec.DecodeError:
@@ -129,6 +142,7 @@ def _outcome(reply: _Reply, limits: Limits) -> Outcome:
         stdout=reply.stdout,
         stderr=reply.stderr,
         seconds=reply.seconds,
+        day=datetime.now(UTC).date().isoformat(),
     )
     if reply.stopped == "not_launched":
         raise _lost(reply.stderr)

@@ -11,7 +11,7 @@ from harness.backends.local import local_transport
 from harness.backends.machine import cpu_model, local_gpu
 from harness.backends.supervisor import Supervised, loader_variables, tuning_variables
 from harness.core.cuda import Gpu
-from harness.core.errors import UnavailableError
+from harness.core.errors import NoBuildError
 from harness.core.repro import Needs
 from harness.packages.builds import Wish
 from harness.packages.files import Target
@@ -38,7 +38,7 @@ class VenvBackend:
 
     def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe:
         if needs.extras:
-            raise UnavailableError(
+            raise NoBuildError(
                 f"{needs.extras[0]} is built in images only.", "Use --backend docker."
             )
         resolution = self._supply.resolver.resolve(
@@ -47,7 +47,9 @@ class VenvBackend:
         content = fingerprint(resolution.python, self._wheels(resolution))
         machine = (self._target.name, cpu_model(), self.gpu, tuning_variables())
         name = f"venv-torch-{resolution.torch.version}-{content[:12]}"
-        return Recipe(resolution, name, fingerprint(self.name, content, machine))
+        return Recipe(
+            resolution, name, fingerprint(self.name, content, machine), resolution.imports
+        )
 
     @contextmanager
     def prepare(self, recipe: Recipe) -> Iterator[Supervised]:
@@ -76,7 +78,8 @@ class VenvBackend:
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         supply.progress.status("checking that torch imports")
-        self._environment(folder, resolution).certify(folder)
+        # This one run may write bytecode, which makes every later import quicker.
+        self._environment(folder, resolution).ready(folder, False, PYTHONDONTWRITEBYTECODE="")
 
     def _environment(self, folder: Path, resolution: Resolution) -> Supervised:
         variables = tuning_variables() | loader_variables(resolution.torch.release)

@@ -3,22 +3,24 @@
 import platform
 import sys
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 from harness.cli import options as o
+from harness.cli import table
 from harness.cli.terminal import print_json, print_lines
 from harness.core.errors import InputError
 from harness.core.sizes import parse_size
 from harness.core.verdict import Verdict
-from harness.core.versions import parse_version
 from harness.jobs.settings import Settings
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
 images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
+app.add_typer(table.app)
 app.add_typer(cache_app, name="cache")
 app.add_typer(images_app, name="images")
 
@@ -80,6 +82,9 @@ def run(
         str | None, Option(metavar="PATH", help="An interpreter with torch, used as it is.")
     ] = None,
     expect: o.Expect = None,
+    workaround: Annotated[
+        bool, Option("--workaround", help="Apply the header's workaround-edit first.")
+    ] = False,
     requirements: o.With = None,
     json: o.Json = False,
 ) -> None:
@@ -91,22 +96,22 @@ def run(
     from harness.cli.progress import showing_progress
     from harness.core.repro import load_repro
     from harness.jobs.run import run_on_interpreter, run_on_release
+    from harness.jobs.workaround import worked_around
 
     repro = load_repro(script, requirements or ())
-    if torch is not None and python is None:
-        with showing_progress() as progress:
-            done = run_on_release(
-                repro, parse_version(torch, "--torch"), expect, settings, progress
-            )
-    elif python is not None and torch is None:
-        if requirements or settings.backend or settings.cuda:
-            raise InputError(
-                "--python uses an interpreter as it is, without --with, --backend or --cuda.",
-                "Leave them out, or use --torch.",
-            )
-        done = run_on_interpreter(repro, python, expect, settings)
-    else:
+    if (torch is None) == (python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
+    if python is not None and (requirements or settings.backend or settings.cuda):
+        raise InputError(
+            "--python uses an interpreter as it is, without --with, --backend or --cuda.",
+            "Leave them out, or use --torch.",
+        )
+    chosen = worked_around(repro) if workaround else nullcontext(repro)
+    with chosen as repro, showing_progress() as progress:
+        if release := o.version(torch, "--torch"):
+            done = run_on_release(repro, release, expect, settings, progress)
+        else:
+            done = run_on_interpreter(repro, python or "", expect, settings)
     if json:
         print_json(fields.of_run(done))
     else:

@@ -33,7 +33,8 @@ def show_cache(cache: Cache, json: bool, freed: int | None = None) -> None:
     lines.append(f"{cache.root} holds {format_size(size)}; its cap is {format_size(cache.cap)}.")
     sizes = {entry.name: entry.size for entry in entries}
     if environments := [entry for entry in entries if entry.name.startswith(("venv-", "image-"))]:
-        lines.append("Environments, most recently used first (plain ones share files):")
+        kept = "Kept, since they are recent, in use, or on another engine:"
+        lines.append("Most recently used first; they may share files:" if freed is None else kept)
     for entry in environments:
         whole = entry.size + sum(sizes.get(part, 0) for part in entry.links_to)
         lines.append(f"  {format_size(whole):>8}  {entry.name}")

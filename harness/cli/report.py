@@ -23,7 +23,7 @@ _LOOKS = {
     Verdict.CANNOT_RUN: ("- cannot run", "blue"),
     None: ("? unknown", "dim"),
 }
-_NAMES = {"python": "Python", "cuda": "CUDA", "gpu": "GPU"}
+_NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _DEVICES = {"cpu": "on the CPU", "cuda": "on CUDA"}
 
 Lines = Iterator[Text | str]

@@ -8,6 +8,7 @@ from packaging.version import Version
 from harness.core.history import History, Window
 from harness.core.outcome import Outcome
 from harness.core.verdict import Kind, Verdict, remedy
+from harness.core.versions import spans
 
 _PROJECT = "https://github.com/pytorch/pytorch"
 _COMPANIONS = ("python", "numpy", "torchvision", "cuda")
@@ -70,6 +71,30 @@ def _end(history: History, window: Window, newest: Version) -> str:
     if window.last_bad == history.releases[-1]:
         return f"is still there in {window.last_bad}, where the search ends"
     return f"its state is unknown after {window.last_bad}"
+
+
+def summarise_briefly(history: History) -> str:
+    """The verdict for a row of the table: "1.10.0 or earlier to 1.11.0; fixed in 1.12.0"."""
+    if not history.windows:
+        if history.passes:
+            return f"does not reproduce; passes on {spans(history.releases, history.passes)}"
+        return (
+            "fails in other ways" if history.ran else "cannot run" if history.trials else "not run"
+        )
+    return ". Again ".join(_briefly(history, window) for window in history.windows)
+
+
+def _briefly(history: History, window: Window) -> str:
+    first, last = window.first_bad, window.last_bad
+    oldest, newest = history.releases[0], history.releases[-1]
+    if (first, last) == (oldest, newest) and first != last:
+        every = "every release" if len(history.trials) == len(history.releases) else "all that ran"
+        return f"{every}, {first} to {last}"
+    start = str(first) + ("" if window.last_good or first == oldest else " or earlier")
+    span = start if first == last else f"{start} to {last}"
+    if window.fixed_in:
+        return f"{span}; fixed in {window.fixed_in}"
+    return f"{span}; {'not fixed' if last == newest else 'unknown after that'}"
 
 
 def open_end(history: History, edge: Version, direction: int) -> str | None:

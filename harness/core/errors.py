@@ -27,5 +27,9 @@ class UnavailableError(ReproError):
     """A release cannot be made ready here. That says nothing about the bug."""
 
 
+class NoBuildError(UnavailableError):
+    """No build of a release suits the machine and the script. Trying again will not help."""
+
+
 class NetworkError(UnavailableError):
     """An index did not give what was asked of it. A later try may work."""

@@ -14,6 +14,14 @@ from harness.core.versions import parse_version
 Device = Literal["cpu", "cuda"]
 
 
+Blame = Literal["bug", "limitation", "change", "mistake", "control"]
+
+
+class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    old: str
+    new: str
+
+
 class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     """The [tool.torch-repro] table."""
 
@@ -22,7 +30,12 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     expect: str | None = None
     seen_on: str | None = None
     devices: tuple[Device, ...] = ("cpu", "cuda")
+    error: str = ""
+    """As the report gave it, which may differ from every wording that has been measured."""
+    kind: Blame | None = None
+    cause: str = ""
     workaround: str = ""
+    workaround_edit: Edit | None = None
 
 
 class _Tools(msgspec.Struct, frozen=True, rename="kebab"):
@@ -53,7 +66,25 @@ def parse_header(source: str, name: str) -> Header:
         parse_pattern(about.expect, f"expect in {name}")
     if about.seen_on is not None:
         parse_version(about.seen_on, f"seen-on in {name}")
+    if (edit := about.workaround_edit) and not (edit.old and edit.old in split_header(source)[1]):
+        raise InputError(
+            f"workaround-edit in {name} replaces {edit.old!r}, which its code does not hold.",
+            "Make `old` a piece of the code below the header.",
+        )
     return header
+
+
+def split_header(source: str) -> tuple[str, str]:
+    """The comments that open a script, up to its header's end, and the code below them."""
+    match = re.match(r"(?:#.*\n|[ \t]*\n)*?# /// script *\n(?:#.*\n)*?# /// *(?:\n|$)", source)
+    return (match[0], source[match.end() :]) if match else ("", source)
+
+
+def with_edit(source: str, edit: Edit) -> str:
+    """The script with its workaround applied, under a header that no longer describes the bug."""
+    header, code = split_header(source)
+    header = re.sub(r"(?s)# \[tool\.torch-repro.*(?=# ///)", "", header)
+    return header + code.replace(edit.old, edit.new)
 
 
 def _block(source: str) -> str:

@@ -32,8 +32,9 @@ class Outcome:
     stdout: str = ""
     stderr: str = ""
     seconds: float = 0.0
+    day: str = ""
     setup: dict[str, str] = field(default_factory=dict)
-    """The versions of python, torch, torchvision, numpy and cuda that it ran on."""
+    """The versions of python, torch, torchvision, numpy and cuda, and the cpu and gpu."""
     next_step: str = ""
     """For a run that did not start or was stopped, what the user can do about it."""
     cause: str = ""

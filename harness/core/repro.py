@@ -7,13 +7,14 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from harness.core.errors import InputError
-from harness.core.header import About, parse_header, parse_requirement
+from harness.core.header import About, parse_header, parse_requirement, split_header
 
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
 EXTRAS = ("apex",)
@@ -43,6 +44,13 @@ class Repro:
     code_digest: str
     """The same without the data, which a script may write to."""
 
+    @cached_property
+    def behaviour_hash(self) -> str:
+        """A hash of all that decides what the script does, which its header's prose does not."""
+        digest = hashlib.sha256(split_header(self.source)[1].encode())
+        digest.update(f"{self.needs.requirements} {self.needs.requires_python}".encode())
+        return _digest(self.files, digest.digest())[:16]
+
     def inputs(self) -> dict[str, str]:
         """The size and age of each file that the script names by its absolute path."""
         nodes = ast.walk(_parse(self.source, self.path))
@@ -56,14 +64,15 @@ class Repro:
     def statement_at(self, line: int) -> int:
         """The first line of the statement that holds `line`.
 
-        Pythons disagree on which line of a long statement a traceback names.
+        Pythons disagree on which line of a long statement a traceback names. Lines are counted
+        from the header's end, so that results outlive a change to its prose.
         """
         starts = [
             node.lineno
             for node in ast.walk(_parse(self.source, self.path))
             if isinstance(node, ast.stmt) and _top(node) <= line <= (node.end_lineno or line)
         ]
-        return max(starts, default=line)
+        return max(starts, default=line) - split_header(self.source)[0].count("\n")
 
 
 def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
@@ -105,10 +114,10 @@ def _code(files: tuple[Path, ...]) -> tuple[Path, ...]:
     return (files[0], *(file for file in files[1:] if file.suffix == ".py"))
 
 
-def _digest(files: tuple[Path, ...]) -> str:
+def _digest(files: tuple[Path, ...], text: bytes | None = None) -> str:
     """A hash of a script's text, and of the names and contents of the files beside it."""
     script, *others = files
-    digest = hashlib.sha256(script.read_bytes())
+    digest = hashlib.sha256(text or script.read_bytes())
     for file in others:
         with file.open("rb") as stream:
             digest.update(b"\0" + bytes(file.relative_to(script.parent)) + b"\0")

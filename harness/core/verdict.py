@@ -54,7 +54,9 @@ _LACKS = {
         "The script needs a GPU. Pick its device with torch.cuda.is_available()."
     ),
     r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
-    r"No working C\+\+ compiler|Failed to find C compiler": "Install a C++ compiler.",
+    r"No working C\+\+ compiler|Failed to find C compiler": (
+        "Install a C++ compiler. Images have none: use --backend venv, or a --base-image with one."
+    ),
     r"failure in name resolution|Network is unreachable|Name or service not known": (
         "The script needs the network, which it did not have. Make its data in the script."
     ),
@@ -68,6 +70,11 @@ _DOUBTS = {
     r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
         "Scripts start in an empty folder. Find a file beside the script through __file__."
     ),
+    r"^OSError: \[Errno 30\]": "In a container, write only to the working or the temporary folder.",
+    r"no kernel image is available|invalid value for --gpu-architecture|unsupported toolchain": (
+        "This build does not fully support the GPU or its driver. Try another --cuda."
+    ),
+    r"CU(BLAS|DNN)_STATUS_ALLOC_FAILED|busy or unavailable": "Free the GPU, and try again.",
     r"^(urllib\.error|requests\.exceptions)\.": "A download in the script failed. Try again.",
     r"^[\w.]*MemoryError|DefaultCPUAllocator: can't allocate": "Make the script need less memory.",
 }

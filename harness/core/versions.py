@@ -1,7 +1,8 @@
 """Release numbers, as users type them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from packaging.version import InvalidVersion, Version
 
@@ -34,6 +35,12 @@ def select_range(
     if start > stop:
         raise InputError(f"--from {low} is after --to {high}.", "Swap them.")
     return list(releases[start : stop + 1])
+
+
+def spans(releases: Sequence[Version], chosen: Iterable[Version]) -> str:
+    """Some of the releases, as ranges: "1.0.0 to 1.4.0, 2.1.0"."""
+    runs = [list(run) for hit, run in groupby(releases, set(chosen).__contains__) if hit]
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def _covered(releases: Sequence[Version], bound: Version, origin: str) -> list[int]:

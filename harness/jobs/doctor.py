@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import groupby
 
 from packaging.version import Version
 
@@ -16,6 +15,7 @@ from harness.core.errors import NetworkError, ReproError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.sizes import format_size
+from harness.core.versions import spans
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
 from harness.packages.builds import builds_of
@@ -104,11 +104,12 @@ def _docker(settings: Settings, supply: Supply) -> tuple[list[Check], Backend | 
     checks = [Check("Docker", f"{engine.version}, {'local' if engine.is_local else 'remote'}")]
     backend = DockerBackend(supply, engine, settings.base_image)
     base = settings.base_image or DEFAULT_BASE_IMAGE
+    refusal = "none"
     try:
         backend.gpu = backend.find_gpu()
-        here = engine.inspect(base)
     except ReproError as error:
-        return [*checks, Check("Base image", str(error), error.next_step or "Try again.")], None
+        refusal = str(error)
+    here = engine.inspect(base)
     remedy = "It will be pulled. Without a registry, name another with --base-image."
     checks.append(
         Check("Base image", base) if here else Check("Base image", f"no {base} yet", remedy)
@@ -116,7 +117,7 @@ def _docker(settings: Settings, supply: Supply) -> tuple[list[Check], Backend | 
     if backend.gpu:
         return [*checks, Check("GPU in Docker", str(backend.gpu))], backend
     remedy = "On an engine's host that has a GPU, install the NVIDIA Container Toolkit."
-    return [*checks, Check("GPU in Docker", "none", remedy)], backend
+    return [*checks, Check("GPU in Docker", refusal, remedy)], backend
 
 
 def _releases_for_gpu(supply: Supply, backend: Backend) -> Check:
@@ -130,8 +131,7 @@ def _releases_for_gpu(supply: Supply, backend: Backend) -> Check:
     releases = list(supply.index.releases)
     with ThreadPoolExecutor(8) as pool:
         obstacles = dict(zip(releases, pool.map(obstacle, releases), strict=True))
-    runs = [list(run) for bad, run in groupby(releases, lambda r: bool(obstacles[r])) if not bad]
-    found = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    found = spans(releases, (release for release in releases if not obstacles[release]))
     newest = next(filter(None, reversed(obstacles.values())), "")
     remedy = newest and f"Use --device cpu for the rest, or another GPU or driver. {newest}"
     return Check("Releases for the GPU", found or "none", remedy)

@@ -1,11 +1,13 @@
 """A script's outcome on a release: from the store, or else by running it and storing that."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from harness.backends.base import Environment
-from harness.core.errors import InputError, UnavailableError
+from harness.backends.base import Environment, Recipe
+from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.header import Device
 from harness.core.outcome import Ending, Limits, Outcome
 from harness.core.progress import Progress
@@ -21,49 +23,83 @@ from harness.store.files import fingerprint
 class Trial:
     outcome: Outcome
     cached: bool = False
+    impossible: bool = False
+    """It did not start because no build suits, as opposed to a fault that may pass."""
 
 
 class Runner:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
         self._supply = open_supply(settings, progress)
-        self._cache = self._supply.cache
+        self.cache = self._supply.cache
         self.backend = open_backend(settings, self._supply)
         self.device: Device = "cuda" if self.backend.gpu else "cpu"
-        self._outcomes = self._cache.records("outcomes", Outcome)
+        self._outcomes = self.cache.records("outcomes", Outcome)
+        self._refreshed: set[object] = set()
+        self._held: dict[Recipe, Environment | UnavailableError] | None = None
+        self._stack = ExitStack()
 
     @property
     def releases(self) -> list[Version]:
         return list(self._supply.index.releases)
 
-    def trial(self, repro: Repro, release: Version, number: int = 0) -> Trial:
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keep environments, and failures to make them, for every trial within the block."""
+        if self._held is not None:
+            yield
+            return
+        try:
+            with ExitStack() as self._stack:
+                self._held = {}
+                yield
+        finally:
+            used, self._held = self._held, None
+            if used:
+                self.cache.trim(self.cache.cap)
+
+    def trial(
+        self, repro: Repro, release: Version, number: int = 0, cuda: str | None = None
+    ) -> Trial:
         """Run `number` of a script on a release. One that could not start is never stored."""
+        cuda, refresh = cuda or self._settings.cuda, self._settings.refresh
+        asked = (release, cuda, repro.needs)
         try:
             require_device(repro, self.device)
+            recipe = self.backend.recipe(*asked, refresh and asked not in self._refreshed)
+            self._refreshed.add(asked)
             try:
-                return self._trial(repro, release, number, self._settings.refresh and not number)
+                return self._trial(repro, recipe, number)
             except WithdrawnError:
-                return self._trial(repro, release, number, resolve_again=True)
+                return self._trial(repro, self.backend.recipe(*asked, True), number)
         except UnavailableError as error:
-            return Trial(not_started(error))
+            return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
 
-    def _trial(self, repro: Repro, release: Version, number: int, resolve_again: bool) -> Trial:
-        recipe = self.backend.recipe(release, self._settings.cuda, repro.needs, resolve_again)
+    def _trial(self, repro: Repro, recipe: Recipe, number: int) -> Trial:
         limits = self._settings.limits
         key = fingerprint(repro.digest, recipe.identity, limits, number)
         stored, inputs = self._outcomes.get(key), repro.inputs()
         if stored and stored.inputs.items() <= inputs.items() and not self._settings.refresh:
             return Trial(stored, cached=True)
-        try:
-            with self.backend.prepare(recipe) as environment:
-                self._progress.status("running")
-                outcome = run_unchanged(environment, repro, limits)
-                if is_lasting(outcome):
-                    only_read = dict(inputs.items() & repro.inputs().items())
-                    self._outcomes.put(key, replace(outcome, inputs=only_read))
-        finally:
-            self._cache.trim(self._cache.cap)
+        with self.holding():
+            environment = self._environment(recipe)
+            self._progress.status(f"running {repro.path.name}")
+            outcome = run_unchanged(environment, repro, limits)
+            if is_lasting(outcome):
+                only_read = dict(inputs.items() & repro.inputs().items())
+                self._outcomes.put(key, replace(outcome, inputs=only_read))
         return Trial(outcome)
+
+    def _environment(self, recipe: Recipe) -> Environment:
+        assert self._held is not None
+        if recipe not in self._held:
+            try:
+                self._held[recipe] = self._stack.enter_context(self.backend.prepare(recipe))
+            except UnavailableError as error:
+                self._held[recipe] = error
+        if isinstance(held := self._held[recipe], UnavailableError):
+            raise held
+        return held
 
 
 def require_device(repro: Repro, device: Device) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from harness.backends.base import Backend
@@ -28,21 +27,24 @@ def open_supply(settings: Settings, progress: Progress) -> Supply:
 
 def open_backend(settings: Settings, supply: Supply) -> Backend:
     """`auto` takes Docker when an engine offers a GPU, and plain environments otherwise."""
-    if settings.backend is None and settings.device != "cpu" and _engine_may_have_gpu():
-        with suppress(ReproError):
+    auto, wants_gpu, reason = settings.backend is None, settings.device != "cpu", ""
+    plain = VenvBackend(supply)
+    backend = docker_backend(settings, supply) if settings.backend == "docker" else plain
+    try:
+        if wants_gpu and auto and _engine_may_have_gpu():
             backend = docker_backend(settings, supply, seconds=5)
+        if wants_gpu and backend is not plain:
             backend.gpu = backend.find_gpu()
-            if backend.gpu:
-                supply.progress.note(f"Using Docker, whose engine offers {backend.gpu}.")
-                return backend
-    backend = (
-        docker_backend(settings, supply) if settings.backend == "docker" else VenvBackend(supply)
-    )
-    backend.gpu = None if settings.device == "cpu" else backend.find_gpu()
+    except ReproError as error:
+        reason = f" Docker offers no GPU: {error}"
+    if not backend.gpu and settings.backend != "docker":
+        backend = plain
+        backend.gpu = backend.find_gpu() if wants_gpu else None
     if settings.device == "cuda" and not backend.gpu:
-        raise InputError(NO_GPU, NO_GPU_STEP)
-    if settings.backend is None:
-        supply.progress.note(f"Using plain environments, on {backend.gpu or 'the CPU'}.")
+        raise InputError(NO_GPU + reason, NO_GPU_STEP)
+    if auto or reason:
+        where = "Docker" if backend.name == "docker" else "plain environments"
+        supply.progress.note(f"Using {where}, on {backend.gpu or 'the CPU'}.{reason}")
     return backend
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from harness.core.cuda import KNOWN_CUDA, Gpu, cuda_of, variant_of
-from harness.core.errors import UnavailableError
+from harness.core.errors import NoBuildError
 from harness.core.repro import OLDEST_PYTHON, Needs
 from harness.packages.files import File, Target, allows
 from harness.packages.index import Index
@@ -51,7 +51,7 @@ class Build:
 def builds_of(index: Index, release: Version, wish: Wish, needs: Needs) -> Iterator[Build]:
     """The ways to install a release, best first. If there is none, it raises and says why."""
     if wish.cuda and (objection := wish.objection(wish.cuda, release)):
-        raise UnavailableError(f"{objection}.", "Choose another --cuda.")
+        raise NoBuildError(f"{objection}.", "Choose another --cuda.")
     objections, found = [], False
     for variant in _variants(index, release, wish):
         wheels = [file for file in index.variant_files("torch", variant) if file.release == release]
@@ -70,7 +70,7 @@ def builds_of(index: Index, release: Version, wish: Wish, needs: Needs) -> Itera
             "this GPU" if wish.gpu else "",
         ]
         why = f": {objections[0]}" if objections else ""
-        raise UnavailableError(
+        raise NoBuildError(
             f"There is no wheel of {what} for {' and '.join(filter(None, demands))}{why}."
         )
 

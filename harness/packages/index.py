@@ -40,10 +40,13 @@ class Index:
         self.key = fingerprint(
             [without_login(url) for url in (*sources.find_links, *sources.indexes)]
         )
-        self._progress, self._refresh = progress, refresh
+        self._progress = progress
         self._listings = cache.records("listings", list[File])
         self._members = cache.records("members", str)
         self._outages = cache.records("outages", float)
+        self._outage_key = fingerprint(without_login(sources.pytorch or ""))
+        if refresh:
+            self._outages.remove(self._outage_key)
         self._pages: dict[tuple[str, str], _Page] = {}
 
     @cached_property
@@ -84,6 +87,13 @@ class Index:
         """One variant's wheels, from the user's indexes and then from PyTorch's own."""
         files = [*self.files(project), *self._pytorch_page(project, variant)]
         return [file for file in files if file.is_wheel and file.variant == variant]
+
+    def pytorch_is_down(self) -> bool:
+        self._pytorch_page("torch", "cpu")
+        return self._is_down()
+
+    def _is_down(self) -> bool:
+        return time.time() - (self._outages.get(self._outage_key) or 0) < _FORGET_OUTAGE_SECONDS
 
     def address(self, file: File) -> str | None:
         """Where to download a file; None if no index offers it now."""
@@ -132,15 +142,12 @@ class Index:
     def _pytorch_page(self, project: str, variant: str) -> _Page:
         if not variant or not (root := self.sources.pytorch):
             return {}
-        url, key = f"{root.rstrip('/')}/{variant}/{project}/", fingerprint(without_login(root))
-        if self._refresh:
-            self._outages.remove(key)
-            self._refresh = False
-        if time.time() - (self._outages.get(key) or 0) > _FORGET_OUTAGE_SECONDS:
+        url = f"{root.rstrip('/')}/{variant}/{project}/"
+        if not self._is_down():
             try:
                 return self._page(url, project, (403, 404), impatient=True)
             except NetworkError as error:
-                self._outages.put(key, time.time())
+                self._outages.put(self._outage_key, time.time())
                 self._progress.note(f"{error} Using the default index's larger builds instead.")
         return self._pages.get((url, project), {})
 

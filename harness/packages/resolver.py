@@ -59,7 +59,11 @@ class Resolver:
         """Pin the best build that can be had. The result is stored, for use offline."""
         index = self._index
         key = fingerprint(index.key, index.local_state(), index.releases[release], wish, needs)
-        if refresh or not (resolution := self._stored.get(key)):
+        makeshift = f"{key}-makeshift"  # made without PyTorch's index, and good until it is back
+        resolution = self._stored.get(key)
+        if not resolution and (stored := self._stored.get(makeshift)) and index.pytorch_is_down():
+            resolution = stored
+        if refresh or not resolution:
             self._progress.status("resolving")
             for wanted in map(Requirement, needs.requirements):
                 if not wanted.marker and not index.files(canonicalize_name(wanted.name)):
@@ -75,7 +79,8 @@ class Resolver:
             ):
                 # A dependency brought it in, perhaps in another variant than torch's.
                 resolution = self._resolve(release, wish, replace(needs, torchvision=True))
-            self._stored.put(key, resolution)
+            self._stored.remove(key)
+            self._stored.put(makeshift if index.pytorch_is_down() else key, resolution)
         return resolution
 
     def _resolve(self, release: Version, wish: Wish, needs: Needs) -> Resolution:

@@ -140,7 +140,10 @@ class Cache:
             )
 
     def trim(self, limit: int) -> None:
-        """Clear debris, then evict the least recently used down to `limit`, but nothing in use."""
+        """Clear debris, then evict the least recently used down to `limit`, but nothing in use.
+
+        What cannot be released, such as an image on another engine, stays and is not counted.
+        """
         for folder in (self.root / "entries").glob("*"):
             self._evict(folder.name, only_debris=True)
         entries = self.entries()
@@ -161,13 +164,13 @@ class Cache:
         shutil.rmtree(self.root / "records", ignore_errors=True)
 
     def _evict(self, name: str, *, only_debris: bool = False) -> bool:
+        """False if the entry is wanted."""
         with locked(self._lock(name, "use"), wait=False) as idle:
             if not idle or (only_debris and self.has(name)):
                 return False
-            if not self._delete(name):
-                return False
-            self._lock(name, "make").unlink(missing_ok=True)
-            self._lock(name, "use").unlink()
+            if self._delete(name):
+                self._lock(name, "make").unlink(missing_ok=True)
+                self._lock(name, "use").unlink()
             return True
 
     def _delete(self, name: str) -> bool:

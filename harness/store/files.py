@@ -46,6 +46,18 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[b
     yield False
 
 
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """An exclusive lock that leaves no file behind, for folders that people commit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def disk_usage(folder: Path, *, unshared_only: bool = False) -> int:
     """Real bytes on disk. Hard links count once, or with `unshared_only` not at all."""
     blocks = {}

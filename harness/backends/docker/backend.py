@@ -70,7 +70,10 @@ class DockerBackend:
         version = str(resolution.torch.version).replace("+", "-")
         name = "-".join([version, f"py3.{resolution.python}", *wanted, content[:12]])
         identity = fingerprint(self.name, content, self._engine.id, self.gpu, self._tuning)
-        return Recipe(resolution, f"torch-repro:{name}", identity, needs.extras)
+        # Every image has torchvision, but a fault in it stops only the scripts that use it.
+        imports = [m for m in resolution.imports if m != "torchvision" or needs.torchvision]
+        tag = f"torch-repro:{name}"
+        return Recipe(resolution, tag, identity, (*imports, *needs.extras), needs.extras)
 
     @contextmanager
     def prepare(self, recipe: Recipe) -> Iterator[Supervised]:
@@ -88,8 +91,6 @@ class DockerBackend:
         Claim(self._engine.id, image=recipe.name).write(folder)
         if not self._engine.inspect(recipe.name):
             self._build(recipe)
-        self._supply.progress.status("checking that torch imports")
-        self._environment(recipe, None).certify(folder)
         return int((self._engine.inspect(recipe.name) or self._base)["Size"] - self._base["Size"])
 
     def _build(self, recipe: Recipe) -> None:
@@ -126,8 +127,7 @@ class DockerBackend:
     def _environment(self, recipe: Recipe, gpu: Gpu | None) -> Supervised:
         transport = self._containers.transport(recipe.name, gpu)
         variables = self._tuning | loader_variables(recipe.resolution.torch.release)
-        imports = (*recipe.resolution.imports, *recipe.extras)
-        return Supervised(transport, imports, variables)
+        return Supervised(transport, recipe.imports, variables, contained=True)
 
     def _extra(self, name: str) -> Extra:
         if name not in self.pins.extras:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,13 @@ class Containers:
         def transport(job: Job, files: Sequence[Path]) -> bytes:
             home = Path(job.script).parent
             inside = f"/job/script/{Path(job.script).name}"
-            job = msgspec.structs.replace(job, script=inside, contained=True)
+            job = msgspec.structs.replace(job, script=inside)
             members: list[Member] = [("job.json", msgspec.json.encode(job))]
             members += [(f"inside/{name}", INSIDE / name) for name in ("supervise.py", "launch.py")]
-            members += [("script", home)]
+            folders = {f for file in files for f in file.parents if f.is_relative_to(home)}
+            members += [
+                (f"script/{folder.relative_to(home)}", folder) for folder in sorted(folders)
+            ]
             members += [(f"script/{file.relative_to(home)}", file.resolve()) for file in files]
             command = [PYTHON, "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
             devices = [gpu.index] if gpu else []
@@ -46,12 +49,11 @@ class Containers:
         return transport
 
     def find_gpu(self, image: str) -> Gpu | None:
-        """The GPU that the engine gives a container. NVIDIA's toolkit brings nvidia-smi along."""
+        """The GPU that a container gets. Raises if the engine refuses to give one."""
 
         def nvidia_smi(command: list[str]) -> str:
-            with suppress(UnavailableError), self._container(image, command, 0, ["all"]) as name:
+            with self._container(image, command, 0, ["all"]) as name:
                 return self._finish(name, 60).decode(errors="replace")
-            return ""
 
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
         return read_gpu(nvidia_smi, visible)

@@ -1,8 +1,9 @@
 """The Docker engine that DOCKER_HOST or the current context names."""
 
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import docker
@@ -78,7 +79,7 @@ class Engine:
     def build(self, context: Iterator[bytes], tag: str, arguments: dict[str, str]) -> Iterator[str]:
         """Yield each step as it starts."""
         log = ""
-        with engine_errors("building an image"):
+        with engine_errors("building an image"), self._closing_responses():
             events = self.api.build(
                 fileobj=context,
                 custom_context=True,
@@ -90,25 +91,36 @@ class Engine:
                 forcerm=True,
                 decode=True,
             )
-            with closing(events):
-                for event in events:
-                    if "error" in event:
-                        errors = [line for line in log.splitlines() if "error" in line.lower()]
-                        said = " ".join(errors[:3]) or event["error"]
-                        raise UnavailableError(f"The image did not build: {said[:500]}")
-                    log = (log + event.get("stream", ""))[-20_000:]
-                    if event.get("stream", "").startswith("Step "):
-                        yield event["stream"]
+            for event in events:
+                if "error" in event:
+                    errors = [line for line in log.splitlines() if "error" in line.lower()]
+                    said = " ".join(errors[:3]) or event["error"]
+                    raise UnavailableError(f"The image did not build: {said[:500]}")
+                log = (log + event.get("stream", ""))[-20_000:]
+                if event.get("stream", "").startswith("Step "):
+                    yield event["stream"]
+
+    @contextmanager
+    def _closing_responses(self) -> Iterator[None]:
+        """Hanging up is what cancels a build, and the docker package hides its response."""
+        with ExitStack() as stack:
+            self.api.hooks["response"].append(lambda response, **_: stack.enter_context(response))
+            stack.callback(self.api.hooks["response"].pop)
+            yield
 
     def remove_image(self, tag: str) -> None:
         """Remove one of our tags, and what an unfinished build of it left."""
         with engine_errors("removing an image"):
             with suppress(ImageNotFound):
                 self.api.remove_image(tag)
-            for leftover in self.api.images(
-                filters={"label": f"{IMAGE_LABEL}={tag}", "dangling": True}
-            ):
-                self.api.remove_image(leftover["Id"])
+            unfinished = {"label": f"{IMAGE_LABEL}={tag}", "dangling": True}
+            for _ in range(20):  # a cancelled build takes a moment to let go
+                with suppress(APIError):
+                    for leftover in self.api.images(filters=unfinished):
+                        self.api.remove_image(leftover["Id"])
+                    return
+                time.sleep(0.5)
+        raise UnavailableError(f"A build of {tag} is still running.")
 
     def remove_container(self, name: str) -> None:
         with engine_errors("removing a container"), suppress(NotFound):

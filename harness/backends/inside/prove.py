@@ -1,4 +1,7 @@
-"""Show that an environment works, and print its versions as a last line of JSON."""
+"""Show that an environment works, and print its versions as a last line of JSON.
+
+Before each step it prints what a failure there would mean, since a crash leaves no other trace.
+"""
 
 import importlib
 import json
@@ -7,6 +10,7 @@ import platform
 
 setup = {"python": platform.python_version()}
 for name in os.environ["PROVE_IMPORTS"].split():
+    print(f"if it ends here: {name} does not import")
     setup[name] = str(getattr(importlib.import_module(name), "__version__", "unknown"))
 
 torch = importlib.import_module("torch")
@@ -14,7 +18,16 @@ cuda = getattr(getattr(torch, "version", None), "cuda", None)
 if cuda:
     setup["cuda"] = ".".join(cuda.split(".")[:2])
 
+setup["cpu"] = platform.machine()
+if os.path.exists("/proc/cpuinfo"):
+    with open("/proc/cpuinfo") as stream:
+        models = [
+            line.partition(":")[2].strip() for line in stream if line.startswith("model name")
+        ]
+    setup["cpu"] = models[0] if models else setup["cpu"]
+
 if os.environ["PROVE_GPU"]:
+    print("if it ends here: torch does not work on this GPU")
     # is_available() is true even for a GPU that the build has no kernels for.
     total = (torch.ones(2, device="cuda") + 1).sum().item()
     assert total == 4, f"the GPU summed 2 and 2 to {total}"

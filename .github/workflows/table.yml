@@ -1,0 +1,129 @@
+name: Compatibility table
+
+# There is no pull_request trigger, so no stranger's code reaches a GPU runner.
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency: table
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    outputs:
+      cpu: ${{ steps.plan.outputs.cpu }}
+      cuda: ${{ steps.plan.outputs.cuda }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - id: plan
+        run: torch-repro plan >> "$GITHUB_OUTPUT"
+
+  cpu:
+    needs: plan
+    if: needs.plan.outputs.cpu != '[]'
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.cpu) }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - run: torch-repro matrix --device cpu --backend venv --shard "$SHARD"
+        env:
+          SHARD: ${{ matrix.shard }}
+          TORCH_REPRO_CACHE_SIZE: 8GB # these runners have 14 GB of disk
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-cpu-${{ strategy.job-index }}
+          path: results
+          overwrite: true
+
+  gpu:
+    needs: plan
+    if: vars.GPU_RUNNER != '' && needs.plan.outputs.cuda != '[]'
+    runs-on: ${{ vars.GPU_RUNNER }}
+    timeout-minutes: 330
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.cuda) }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - run: torch-repro matrix --device cuda --backend docker --shard "$SHARD"
+        env:
+          SHARD: ${{ matrix.shard }}
+          TORCH_REPRO_CACHE_SIZE: 40GB
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-cuda-${{ strategy.job-index }}
+          path: results
+          overwrite: true
+
+  publish:
+    needs: [plan, cpu, gpu]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          ref: ${{ github.ref }} # its tip, which may have moved while the shards ran
+      - uses: ./.github/actions/install
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: results-*
+          path: shards
+      - run: |
+          shopt -s nullglob
+          torch-repro merge shards/*/ >> "$GITHUB_STEP_SUMMARY"
+      - run: torch-repro publish --out site --readme README.md
+      - name: Commit the results
+        run: |
+          git add results README.md
+          git diff --cached --quiet && exit
+          git -c user.name=github-actions -c user.email=github-actions@users.noreply.github.com \
+            commit --message "Update the compatibility table"
+          git push
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: site
+
+  deploy:
+    needs: publish
+    if: ${{ !cancelled() && needs.publish.result == 'success' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - id: pages
+        uses: actions/deploy-pages@v4

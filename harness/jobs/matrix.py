@@ -1,0 +1,128 @@
+"""Filling the cells that a results folder lacks, one release at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.backends.docker.pins import load_pins
+from harness.core.answer import next_step
+from harness.core.history import History
+from harness.core.outcome import Ending, Outcome
+from harness.core.progress import Progress
+from harness.core.search import CRASH_TRIALS
+from harness.core.verdict import is_lasting
+from harness.core.versions import select_range
+from harness.jobs.entries import Entry
+from harness.jobs.runner import Runner
+from harness.jobs.settings import Settings
+from harness.jobs.shards import Shard, pinned_cuda
+from harness.results.cell import Cell, anonymous
+from harness.results.folder import Folder, Sheet
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A cell that is left as "not run"."""
+
+    repro: str
+    torch: Version
+    detail: str
+    impossible: bool
+
+
+@dataclass
+class Tally:
+    device: str
+    backend: str
+    written: int = 0
+    gaps: list[Gap] = field(default_factory=list)
+    downloaded_bytes: int = 0
+
+
+class Matrix:
+    def __init__(
+        self, entries: Sequence[Entry], folder: Folder, settings: Settings, progress: Progress
+    ) -> None:
+        self._entries, self._folder = entries, folder
+        self._settings, self._progress = settings, progress
+        self._sheets = folder.read().sheets  # a damaged folder is refused before any work
+        self._runner, self._pins = Runner(settings, progress), load_pins()
+        self._tally = Tally(self._runner.device, self._runner.backend.name)
+
+    def fill(self, low: Version | None, high: Version | None, shard: Shard) -> Tally:
+        """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
+        releases = shard.of(select_range(self._runner.releases, low, high))
+        self._folder.add_releases(self._runner.releases)
+        for entry in self._entries:
+            self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
+        for number, release in enumerate(releases, 1):
+            self._progress.begin(f"torch {release}, {number} of {len(releases)}")
+            before = self._tally.written
+            self._fill_release(release)
+            self._progress.finish(f"torch {release}: {self._tally.written - before} new cells")
+        self._tally.downloaded_bytes = self._progress.downloaded_bytes
+        return self._tally
+
+    def _fill_release(self, release: Version) -> None:
+        gpu, asked = self._runner.backend.gpu, self._settings.cuda
+        pinned = pinned_cuda(self._pins, release) if gpu and not asked else []
+        for cuda in pinned:
+            self._fill_variant(release, cuda, self._settings.refresh)
+        # On a GPU this runs only what no pinned variant could, on any build that it can.
+        self._fill_variant(release, asked, self._settings.refresh and not pinned)
+
+    def _fill_variant(self, release: Version, cuda: str | None, refresh: bool) -> None:
+        device = self._runner.device
+        with self._runner.holding():
+            for entry in self._entries:
+                sheet = None if refresh else self._sheets[entry.name]
+                if entry.is_missing(sheet, release, device, cuda):
+                    self._fill_cell(entry, release, cuda)
+
+    def _fill_cell(self, entry: Entry, release: Version, cuda: str | None) -> None:
+        history = History([release])
+        for number in range(CRASH_TRIALS):
+            trial = self._runner.trial(entry.script, release, number, cuda)
+            if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):
+                detail = f"{trial.outcome.headline} {next_step(trial.outcome)}".strip()
+                self._tally.gaps.append(Gap(entry.name, release, detail, trial.impossible))
+                return
+            history = history.record(release, trial.outcome)
+            if not _may_crash(entry, self._sheets[entry.name], history.outcomes[release]):
+                break
+        cell = self._cell(entry, release, history.outcomes[release], len(history.trials[release]))
+        self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
+        self._tally.written += 1
+
+    def _cell(self, entry: Entry, release: Version, outcome: Outcome, runs: int) -> Cell:
+        setup = outcome.setup
+        private = [entry.script.path.parent, self._runner.cache.root, Path.home()]
+        return Cell(
+            torch=str(release),
+            device=self._runner.device,
+            workaround=entry.workaround,
+            ending=outcome.ending,
+            status=outcome.status,
+            name=outcome.name,
+            message=anonymous(outcome.message, private),
+            cause=anonymous(outcome.cause, private),
+            in_script=outcome.in_script,
+            statements=outcome.statements,
+            runs=runs,
+            hash=entry.script.behaviour_hash,
+            cuda=setup.get("cuda"),
+            torchvision=setup.get("torchvision"),
+            numpy=setup.get("numpy"),
+            python=setup["python"],
+            hardware=setup.get("gpu") or setup.get("cpu", "unknown"),
+            backend=self._runner.backend.name,
+            day=outcome.day,
+        )
+
+
+def _may_crash(entry: Entry, sheet: Sheet, outcome: Outcome) -> bool:
+    """A crash may be luck, so a script that is known for one is run several times."""
+    expected = (entry.script.about.expect or "").startswith("SIG")
+    return expected or Ending.SIGNALLED in {outcome.ending, *(c.ending for c in sheet.cells)}

@@ -1,0 +1,64 @@
+"""Joining results, and writing them out for people."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.errors import InputError
+from harness.results.changes import Change, changes
+from harness.results.folder import Folder
+from harness.results.table import make_table
+from harness.site import markdown
+from harness.site.pages import site_files
+from harness.store.files import write_atomically
+
+_MANIFEST = ".torch-repro-files"
+
+
+@dataclass(frozen=True)
+class Merged:
+    changes: list[Change]
+    outdated: list[str]
+    """Repros of which some folder had cells from an older script, which were left out."""
+
+
+def merge(shards: Sequence[Path], into: Path) -> Merged:
+    others = [Folder(shard).read_existing() for shard in shards]
+    before, after = Folder(into).merge(others)
+    outdated = {
+        name
+        for results in (before, *others)
+        for name, sheet in results.sheets.items()
+        if not all(map(after.sheets[name].head.vouches_for, sheet.cells))
+    }
+    return Merged(changes(make_table(before), make_table(after)), sorted(outdated))
+
+
+def publish(results: Path, out: Path, readme: Path | None = None) -> int:
+    """Write the site, and return its number of repros. Only our own files are ever replaced."""
+    table = make_table(Folder(results).read_existing())
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is not a folder.", "Give --out a folder.")
+    if readme and not readme.is_file():
+        raise InputError(f"{readme} is not a file.", "Give --readme a Markdown file.")
+    document = readme and markdown.with_table(readme.read_text("utf-8"), table, str(readme))
+
+    files, manifest = dict(site_files(table)), out / _MANIFEST
+    ours = set(manifest.read_text("utf-8").splitlines()) if manifest.exists() else set()
+    for name in files.keys() - ours:
+        if (out / name).exists():
+            raise InputError(
+                f"{out / name} is in the way, and publish did not write it.",
+                "Give --out a new or empty folder.",
+            )
+    write_atomically(manifest, "\n".join(sorted(ours | files.keys())).encode())
+    (out / "repros").mkdir(exist_ok=True)
+    for name, content in files.items():
+        (out / name).write_bytes(content)
+    for path in [*out.iterdir(), *(out / "repros").iterdir()]:
+        if (name := path.relative_to(out).as_posix()) in ours and name not in files:
+            path.unlink()
+    write_atomically(manifest, "\n".join(sorted(files)).encode())
+    if readme and document:
+        readme.write_text(document, "utf-8")
+    return len(table.rows)

@@ -1,0 +1,1 @@
+"""The compatibility table as people see it: pages, JSON and Markdown."""

@@ -1,0 +1,73 @@
+"""The static site. Every link is relative, and nothing is loaded from elsewhere."""
+
+import difflib
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from harness.core.header import split_header
+from harness.core.verdict import Verdict
+from harness.results.cell import CPU, Cell
+from harness.results.table import Row, Table
+from harness.site import markdown, words
+from harness.site.data import as_json
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
+    """Each file's path and content."""
+    jinja = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    jinja.globals |= {"table": table, "words": words, "Verdict": Verdict, "page_of": _page_of}
+    jinja.globals |= {"command": _command, "coloured": _coloured, "edit_of": _edit_of}
+    for lane in table.lanes:
+        cells = list(table.cells(lane))
+        yield (
+            _page_of(lane),
+            jinja.get_template("grid.html").render(lane=lane, cells=cells).encode(),
+        )
+    for row in table.rows:
+        yield f"repros/{row.name}.html", jinja.get_template("repro.html").render(row=row).encode()
+        yield f"repros/{row.name}.py", row.script.encode()
+    for asset in ("style.css", "grid.js", "repro.js"):
+        yield asset, (_TEMPLATES / asset).read_bytes()
+    yield "table.json", as_json(table)
+    yield "table.md", markdown.full_page(table).encode()
+
+
+def _page_of(lane: str) -> str:
+    return "index.html" if lane == CPU else f"{lane.lower().replace(' ', '-')}.html"
+
+
+def _command(row: Row, cell: Cell) -> str:
+    """What repeats a cell."""
+    parts = ["torch-repro", "run", f"repros/{row.name}.py", "--torch", cell.torch]
+    parts += ["--device", cell.device, "--backend", cell.backend]
+    parts += ["--cuda", cell.cuda] if cell.cuda else []
+    return shlex.join(parts + ["--workaround"] * cell.workaround)
+
+
+def _coloured(script: str) -> Markup:
+    return Markup(highlight(split_header(script)[1], PythonLexer(), HtmlFormatter(nowrap=True)))
+
+
+def _edit_of(row: Row) -> list[str]:
+    """The lines that the workaround removes and adds, each after a - or a +."""
+    if not (edit := row.about.workaround_edit):
+        return []
+    code = split_header(row.script)[1]
+    lines = difflib.ndiff(code.splitlines(), code.replace(edit.old, edit.new).splitlines())
+    return [line for line in lines if line[0] in "-+"]

@@ -1,0 +1,24 @@
+# /// script
+# [tool.torch-repro]
+# title = "LayerNorm is left on the CPU while its input is on the GPU"
+# source = "PyTorch forum: Pytorch1.0 HalfTensor support"
+# kind = "mistake"
+# error = """\
+#   RuntimeError: Expected object of backend CPU but got backend CUDA for argument #3 'tensor1'\
+# """
+# seen-on = "1.0.0"
+# cause = """\
+#   A new layer keeps its weight and bias on the CPU until it is moved. PyTorch does not copy them \
+#   to the input's device.\
+# """
+# workaround = "Move the layer to the input's device."
+# devices = ["cuda"]
+# [tool.torch-repro.workaround-edit]
+# old = "norm(features)"
+# new = "norm.to(features.device)(features)"
+# ///
+import torch
+
+norm = torch.nn.LayerNorm(4)
+features = torch.rand(2, 4, device="cuda")
+norm(features)

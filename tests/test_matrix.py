@@ -1,0 +1,117 @@
+import json
+import signal
+from pathlib import Path
+
+from conftest import RELEASES, wait_for
+
+from harness.jobs.shards import Shard
+from harness.results.folder import Folder
+
+WITH_WORKAROUND = """\
+    # /// script
+    # [tool.torch-repro]
+    # title = "Op breaks"
+    # workaround-edit = { old = "torch.op()", new = "torch.op" }
+    # ///
+    import torch
+    torch.op()
+"""
+
+
+def cells(name, folder="results"):
+    return Folder(Path(folder)).read().sheets[name].cells
+
+
+def test_only_missing_and_stale_cells_run(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "1")  # so that nothing but care spares a download
+    bug = script(WITH_WORKAROUND, "repros/bug.py")
+    script("raise OSError(__file__)", "repros/path.py")
+    matrix = ("matrix", "--from", "1.1.1", "--to", "1.2")
+    assert cli.json(*matrix)["written"] == 6
+    assert len(releases.downloads()) == 2
+    found = [(c.torch, c.workaround, c.name) for c in cells("bug")]
+    assert found == [
+        ("1.1.1", False, ""),
+        ("1.2.0", False, "RuntimeError"),
+        ("1.1.1", True, ""),
+        ("1.2.0", True, ""),
+    ]
+    assert cells("path")[0].message == "path.py"
+    assert Path("results/releases.txt").read_text().split() == RELEASES
+
+    bug.write_text(bug.read_text().replace('breaks"', 'is broken"\n# cause = "Why"'))
+    assert cli.json(*matrix)["written"] == 0
+    bug.write_text(bug.read_text().replace('new = "torch.op"', 'new = "torch.other"'))
+    assert cli.json("matrix", "--from", "1.2", "--to", "1.2")["written"] == 1
+    assert [c.name for c in cells("bug")] == ["", "RuntimeError", "AttributeError"]
+
+    cli("publish", "--out", "site")
+    assert "[Op is broken](repros/bug.py)" in Path("site/table.md").read_text()
+    repeated = cli.probe("site/repros/bug.py", "--torch", "1.2", "--workaround", code=3)
+    assert (repeated["cached"], "other" in repeated["detail"]) == (True, True)
+
+
+def test_an_interrupted_matrix_resumes(cli, releases, script, tmp_path):
+    marker = tmp_path / "seen"
+    slow = script(f"""
+        import os, time, torch
+        if torch.__version__ == "1.3.1" and not os.path.exists({str(marker)!r}):
+            os.mkdir({str(marker)!r})
+            time.sleep(600)
+    """)
+    matrix = ("matrix", slow, "--from", "1.3", "--to", "1.3")
+    process = cli.start(*matrix, "--device", "cpu")
+    wait_for(marker.exists)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert (process.returncode, len(cells("bug"))) == (130, 1)
+    assert cli.json(*matrix)["written"] == 1
+
+
+def test_a_fault_leaves_the_cell_not_run(cli, releases, script):
+    releases.faults = {"torch-2.0.0": [403]}
+    (gap,) = cli.json("matrix", script(), "--from", "2", code=3)["gaps"]
+    assert (gap["torch"], "403" in gap["detail"], cells("bug")) == ("2.0.0", True, ())
+
+
+def test_a_crash_is_run_again(cli, releases, script):
+    cli.json("matrix", script("import os; os.abort()"), "--from", "2")
+    assert [(c.name, c.runs) for c in cells("bug")] == [("SIGABRT", 3)]
+
+
+PRETEND_KERNEL = """
+from . import version
+class ones:
+    def __init__(self, *_, **__): pass
+    __add__ = sum = lambda self, *_: self
+    item = lambda self: 4
+class cuda:
+    get_device_name = lambda _: "Pretend GPU"
+"""
+
+
+def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
+    for version, cuda in (
+        ("2.1.0", "12.1"),
+        ("2.1.0+cu118", "11.8"),
+        ("2.2.0", "12.4"),
+        ("2.11.0", "13.0"),
+    ):
+        index.add(
+            "torch", version, code=PRETEND_KERNEL, files={"torch/version.py": f"cuda = '{cuda}'"}
+        )
+    tally = json.loads(cli("matrix", script("pass"), "--backend", "venv", "--json").stdout)
+    lanes = [(c.lane, c.torch, c.hardware) for c in cells("bug")]
+    assert [lane[:2] for lane in lanes] == [
+        ("CUDA 11.8", "2.1.0"),
+        ("CUDA 12.1", "2.1.0"),
+        ("CUDA 12.4", "2.2.0"),
+    ]
+    assert {lane[2] for lane in lanes} == {"Pretend GPU"}
+    assert "too new for driver" in tally["gaps"][-1]["detail"]
+
+
+def test_shards_are_even_and_cover_everything():
+    shares = [Shard(number, 4).of(range(53)) for number in (1, 2, 3, 4)]
+    assert sorted(release for share in shares for release in share) == list(range(53))
+    assert {len(share) for share in shares} == {13, 14}

@@ -1,0 +1,133 @@
+import json
+from functools import reduce
+from html import escape
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from packaging.version import Version
+from replay import CASES
+from sheets import cell, head, measured
+
+from harness.core.errors import InputError
+from harness.jobs.publish import merge, publish
+from harness.results.cell import anonymous
+from harness.results.folder import Folder, Sheet
+from harness.results.table import make_table
+from harness.site.markdown import changes_page
+
+BUG = "RuntimeError: broken"
+
+
+@st.composite
+def sheets(draw):
+    days = st.sampled_from(["2026-01-01", "2026-01-02"])
+    one = st.builds(
+        cell, st.sampled_from(["1.9.0", "1.10.0"]), st.sampled_from(["passes", BUG]), day=days
+    )
+    return Sheet(head(day=draw(days))).with_cells(draw(st.lists(one, max_size=3)))
+
+
+@given(st.lists(sheets(), min_size=1, max_size=4), st.data())
+def test_merging_in_any_order_gives_the_same(shards, data):
+    merged = reduce(Sheet.merge, shards)
+    assert reduce(Sheet.merge, data.draw(st.permutations(shards))) == merged == merged.merge(merged)
+    assert {c.key for c in merged.cells} == {c.key for shard in shards for c in shard.cells}
+
+
+def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
+    for name in ("old", "new"):
+        Folder(tmp_path / name).add_cells("bug", head("z = 1"), [cell("1.0.0"), cell("1.1.0")])
+    Folder(tmp_path / "new").add_cells(
+        "bug", head("a = 2", hash="a"), [cell("1.1.0", BUG, hash="a")]
+    )
+    assert merge([tmp_path / "new"], tmp_path / "old").outdated == ["bug"]
+    assert [c.message for c in Folder(tmp_path / "old").read().sheets["bug"].cells] == ["broken"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda text: text.replace('"schema":1', '"schema":2'), "has schema 2"),
+        (lambda text: text + "<<<<<<< HEAD\n", "damaged on line 3"),
+        (lambda text: "", "damaged on line 1"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, damage, said):
+    Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0")])
+    file = tmp_path / "bug.jsonl"
+    file.write_text(damaged := damage(file.read_text()))
+    with pytest.raises(InputError, match=f"bug.jsonl.* {said}"):
+        Folder(tmp_path).add_cells("bug", head(), [cell("1.1.0")])
+    assert file.read_text() == damaged
+
+
+def test_messages_lose_paths_and_addresses():
+    text = 'File "/home/A L/x/bug.py" /opt/torch/a.cpp:3 http://a:b@c.test/d 10.0.0.7 1/2 a/b </b>'
+    cleaned = 'File "bug.py" a.cpp:3 <address> <address> 1/2 a/b </b>'
+    assert anonymous(text, [Path("/home/A L")]) == cleaned
+
+
+def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
+    old, new = Folder(tmp_path / "old"), Folder(tmp_path / "new")
+    for name, before, after in (("a", "passes", BUG), ("b|", BUG, "passes"), ("c", BUG, BUG)):
+        old.add_cells(name, head(), [cell("1.0.0", before)])
+        new.add_cells(name, head(), [cell("1.1.0", after)])
+    page = changes_page(merge([new.path], old.path).changes)
+    broken, fixed = page.split("## Newly fixed")
+    assert "| a | CPU | reproduces on 1.1.0 | passes on 1.0.0 |" in broken
+    assert r"| b\| | CPU | passes on 1.1.0 | reproduces on 1.0.0 |" in fixed
+    assert "| c |" not in page
+    assert changes_page(merge([new.path], old.path).changes) == "No verdict changed."
+
+
+def test_summaries_of_measured_histories(tmp_path):
+    rows = {row.name: row.strips for row in make_table(measured(tmp_path).read()).rows}
+    assert {name: rows[name]["CPU"].summary for name in list(CASES)[:4]} == {
+        "attention_window_nan": "2.3.0 to 2.4.0; fixed in 2.4.1",
+        "autocast_cat_half": "1.10.0 or earlier to 1.12.1; fixed in 1.13.0. "
+        "Again 2.0.0 to 2.16.0; not fixed",
+        "autocast_encoder_eval": "1.12.0 to 2.5.1; fixed in 2.6.0",
+        "autocast_no_grad_cache": "1.10.0 or earlier to 2.10.0; fixed in 2.11.0",
+    }
+    assert rows["trace_under_autocast"]["CPU"].summary.endswith("2.15.0; unknown after that")
+
+
+def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_path):
+    folder = Folder(tmp_path / "results")
+    folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))
+    gpu = [cell("1.1.0", device="cuda", cuda=cuda) for cuda in ("11.8", "9.0")]
+    folder.add_cells("bug", head(), [cell("1.0.0", BUG), cell("1.2.0"), *gpu])
+    publish(folder.path, tmp_path / "site")
+    lanes = json.loads((tmp_path / "site/table.json").read_text())["repros"][0]["lanes"]
+    assert list(lanes) == ["CPU", "CUDA 9.0", "CUDA 11.8"]
+    assert lanes["CPU"]["summary"] == "1.0.0; unknown after that"
+    assert [c["verdict"] for c in lanes["CUDA 11.8"]["cells"]] == ["passed"]
+
+
+def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
+    folder, site = Folder(tmp_path / "results"), tmp_path / "site"
+    for name in ("kept", "gone"):
+        folder.add_cells(name, head(), [cell("1.0.0")])
+    mine = script("mine", "site/repros/kept.py")
+    with pytest.raises(InputError, match="in the way"):
+        publish(folder.path, site)
+    mine.rename(site / "repros/mine.py")
+    publish(folder.path, site)
+    (folder.path / "gone.jsonl").unlink()
+    publish(folder.path, site)
+    assert sorted(path.name for path in (site / "repros").iterdir()) == [
+        "kept.html",
+        "kept.py",
+        "mine.py",
+    ]
+
+
+def test_text_stays_text_in_markdown(tmp_path):
+    message = "a | b <img src=x> `c` *d* [e](f) \\|"
+    Folder(tmp_path / "results").add_cells("bug", head(), [cell("1.0.0", f"Error: {message}")])
+    publish(tmp_path / "results", tmp_path / "site")
+    html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "site/table.md").read_text())
+    assert f"<td>Error: {escape(message, quote=False)}</td>" in html

@@ -1,0 +1,140 @@
+"""The site in real Chromium, opened from a folder: nox -s browser"""
+
+import shutil
+
+import pytest
+from replay import REAL_RELEASES
+from sheets import cell, head, measured
+
+from harness.jobs.publish import publish
+
+pytestmark = pytest.mark.browser
+
+NASTY = (
+    """<img src=x onerror="document.title='hacked'"> a | b </pre><script>alert(1)</script> &amp;"""
+)
+NASTY_SCRIPT = f"""\
+# /// script
+# [tool.torch-repro]
+# title = "<b>Odd</b> | one"
+# source = "javascript:alert(1)"
+# ///
+text = '''{NASTY}'''
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("table")
+    folder = measured(root / "results")
+    folder.add_cells("odd #1?", head(NASTY_SCRIPT), [cell("2.0.0", f"ValueError: {NASTY}")])
+    name = "weight_norm_half"
+    folder.add_cells(name, folder.read().sheets[name].head, [cell("1.12.0", workaround=True)])
+    publish(folder.path, root / "under a/path")
+    return (root / "under a/path/index.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        own = shutil.which("google-chrome") or shutil.which("chromium")
+        yield playwright.chromium.launch(executable_path=own)
+
+
+@pytest.fixture
+def page(browser, site):
+    page, trouble = browser.new_page(viewport={"width": 1440, "height": 900}), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: trouble.append(dialog.message))
+    page.on("requestfailed", lambda request: trouble.append(request.url))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or trouble.append(r.url))
+    page.goto(site)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def shown(page):
+    return page.locator("article:not([hidden]) h2").all_text_contents()
+
+
+def test_a_pasted_traceback_finds_its_row(page):
+    page.fill(
+        "#search",
+        'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    net(x)\n'
+        "RuntimeError: mat1 and mat2 must have the same dtype, but got Half and Float",
+    )
+    assert shown(page) == ["TransformerEncoderLayer in eval mode fails under CPU autocast"]
+    assert "BFloat16 and Float" in page.inner_text("article:not([hidden]) .matched")
+    page.fill("#search", "cycliclr PICKL")
+    assert shown(page) == ["The state of a CyclicLR scheduler cannot be pickled"]
+    page.fill("#search", "zebra")
+    assert (shown(page), page.is_visible("#nothing")) == ([], True)
+
+
+def test_choosing_a_release_shows_what_is_broken_in_it(page):
+    page.select_option("#release", "1.3.0")
+    broken = ["Adding tensors of two dtypes ignores a transpose"]
+    assert shown(page) == broken
+    assert page.inner_text("#status").startswith("1 of 15 repros fail in 1.3.0.")
+    page.reload()
+    assert shown(page) == broken
+    page.click("button[data-release='1.3.0']")
+    assert len(shown(page)) == 15
+
+
+def test_a_cell_leads_to_its_run_on_the_repros_page(page):
+    page.click("article:has-text('weight_norm fails') [title='1.12.0: reproduces']")
+    text = page.inner_text("body")
+    for part in (
+        "1.12.0; fixed in 1.12.1",
+        "github.com/pytorch/pytorch/issues/80599",
+        "fused CPU kernel",
+        "CPU: works on 1.12.0",
+        "torch.nn.utils.weight_norm(layer)",
+        "\"weight_norm_kernel\" not implemented for 'Half'",
+        "torch-repro run repros/weight_norm_half.py --torch 1.12.0 --device cpu --backend venv\n",
+    ):
+        assert part in text
+
+
+def test_html_in_a_message_stays_text(page):
+    page.fill("#search", NASTY)
+    assert shown(page) == ["<b>Odd</b> | one"]
+    page.click("article:not([hidden]) a.cell")
+    assert page.inner_text("#reproduced code") == f"ValueError: {NASTY}"
+    assert NASTY in page.inner_text("#script pre")
+    assert "run 'repros/odd #1?.py' --torch" in page.inner_text(".command")
+    assert page.locator("img, a[href^='javascript']").count() == 0
+
+
+def test_what_never_ran_on_a_gpu_says_so(page):
+    page.click("nav >> text=CUDA")
+    assert "Nothing has been run on a GPU" in page.inner_text("#status")
+    assert page.locator("article .cell:not(.not_run)").count() == 0
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_every_release_fits_and_verdicts_differ_by_more_than_colour(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    marks = page.locator("article").first.locator(".cell")
+    assert marks.count() == len(REAL_RELEASES)
+    assert marks.last.evaluate("mark => mark.getBoundingClientRect().right") <= width
+    shapes = page.locator(".legend .cell").evaluate_all("""marks => marks.map(mark => {
+        const style = getComputedStyle(mark), sign = getComputedStyle(mark, "::after").content;
+        return [sign, style.height, style.borderStyle, style.backgroundImage].join();
+    })""")
+    assert len(set(shapes)) == 5
+    page.click("article h2 a")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_dark_mode(page):
+    def brightness():
+        return page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)")
+
+    light = brightness()
+    page.emulate_media(color_scheme="dark")
+    assert brightness() < 50 < 200 < light
