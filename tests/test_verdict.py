@@ -77,6 +77,10 @@ def test_a_wording_ignores_numbers_addresses_and_paths():
     assert one.wording != outcome("RuntimeError: lost 0.25 at 0x7f00 in /tmp/a/b.py").wording
 
 
+def test_bold_words_are_plain_words():
+    assert outcome("Error: do \x1b[1monly\x1b[0m that").text == "Error: do only that"
+
+
 def test_a_headline_keeps_the_inner_error():
     nested = outcome("RuntimeError: It failed.\nTraceback:\n  code\nValueError: the cause\n")
     assert nested.headline == "RuntimeError: It failed. … ValueError: the cause"

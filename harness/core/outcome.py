@@ -53,7 +53,8 @@ class Outcome:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""
         if self.ending is Ending.EXITED:
             return f"exit status {self.status}" if self.status else ""
-        return ": ".join(filter(None, [self.name, self.message]))
+        unstyled = re.sub(r"\x1b\[[\d;]*m", "", self.message)  # torch puts some words in bold
+        return ": ".join(filter(None, [self.name, unstyled]))
 
     @property
     def headline(self) -> str:

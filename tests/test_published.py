@@ -1,0 +1,32 @@
+"""What is committed in results/ and the README belongs to the scripts in repros/."""
+
+from sheets import REPROS
+
+from harness.jobs.entries import open_entries
+from harness.results.folder import Folder
+from harness.results.table import make_table
+from harness.site.markdown import short_table
+
+RESULTS = Folder(REPROS.parent / "results").read()
+
+
+def test_the_results_are_those_of_the_repros():
+    with open_entries([REPROS]) as entries:
+        wanted = {e.name: (e.head.script, e.head.hash, e.head.workaround_hash) for e in entries}
+    heads = {name: sheet.head for name, sheet in RESULTS.sheets.items()}
+    found = {name: (h.script, h.hash, h.workaround_hash) for name, h in heads.items()}
+    assert found == wanted, "run `torch-repro matrix`"
+
+
+def test_the_readme_shows_the_results():
+    readme = (REPROS.parent / "README.md").read_text()
+    assert short_table(make_table(RESULTS)) in readme, (
+        "run `torch-repro publish --readme README.md`"
+    )
+
+
+def test_every_repro_explains_itself():
+    for row in make_table(RESULTS).rows:
+        about = row.about
+        assert all([about.title, about.source, about.kind, about.cause, about.workaround]), row.name
+        assert about.workaround_edit or about.kind == "control", row.name
