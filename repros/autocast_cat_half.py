@@ -5,7 +5,7 @@
 # kind = "bug"
 # seen-on = "2.0.0"
 # cause = """\
-#   Autocast promotes the inputs of cat to their widest dtype. Its rule knows float32 and the \
+#   CPU autocast promotes the inputs of cat to their widest dtype. Its rule knows float32 and the \
 #   autocast dtype, and raises for the other half-precision type.\
 # """
 # workaround = "Cast the tensors to float32 first."

@@ -5,8 +5,9 @@
 # kind = "bug"
 # seen-on = "2.4.0"
 # cause = """\
-#   In eval mode and without gradients, the layer takes a fused fast path that autocast does not \
-#   cast for. The check that avoids this path under autocast looks at CUDA autocast only.\
+#   In eval mode and without gradients, the layer takes a fused fast path, since its check for \
+#   autocast looks at CUDA only. CPU autocast casts only some of that path's steps, so a matrix \
+#   product gets both bfloat16 and float32.\
 # """
 # workaround = "Upgrade to 2.6, or run the layer in float32, outside autocast."
 # devices = ["cpu"]

@@ -1,9 +1,8 @@
 # /// script
 # [tool.torch-repro]
-# title = "DeformConv2d fails under native autocast"
+# title = "DeformConv2d fails under CPU autocast"
 # source = "PyTorch forum: expected scalar type Float but found Half in deform_conv2d"
 # kind = "limitation"
-# error = "RuntimeError: expected scalar type Float but found Half"
 # cause = """\
 #   Under autocast, the convolution that makes the offsets returns half precision, while the input \
 #   stays float32. torchvision has had an autocast rule for the operator since 0.9, but for CUDA \

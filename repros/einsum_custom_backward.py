@@ -6,16 +6,16 @@
 # error = "RuntimeError: expected scalar type Half but found Float"
 # seen-on = "1.11.0"
 # cause = """\
-#   The forward ran under autocast, so its gradient arrives in half precision. The backward runs \
-#   outside autocast, where nothing casts the saved float32 weight to match.\
+#   The forward ran under autocast and saved a half-precision weight, while its gradient arrives \
+#   in float32. The backward runs outside autocast, where nothing casts the two to one dtype.\
 # """
 # workaround = """\
-#   Cast the gradient to the weight's dtype. The custom_fwd and custom_bwd decorators are the \
-#   general remedy.\
+#   Cast the saved tensor to the gradient's dtype. The custom_fwd and custom_bwd decorators are \
+#   the general remedy.\
 # """
 # [tool.torch-repro.workaround-edit]
 # old = "(grad_output, weight)"
-# new = "(grad_output.to(weight.dtype), weight)"
+# new = "(grad_output, weight.to(grad_output.dtype))"
 # ///
 import torch
 
@@ -23,8 +23,9 @@ import torch
 class Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx, patches, weight):
-        ctx.save_for_backward(weight)
-        return torch.einsum("ijklmn,ojkl->iomn", (patches, weight))
+        mixed = torch.einsum("ijklmn,ojkl->iomn", (patches, weight))
+        ctx.save_for_backward(weight.to(mixed.dtype))
+        return mixed.float()
 
     @staticmethod
     def backward(ctx, grad_output):
@@ -39,4 +40,4 @@ patches = torch.ones(2, 3, 3, 3, 5, 5, device=device, requires_grad=True)
 weight = torch.ones(4, 3, 3, 3, device=device)
 with autocast():
     mixed = Mix.apply(patches, weight)
-mixed.float().sum().backward()
+mixed.sum().backward()

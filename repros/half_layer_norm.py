@@ -3,10 +3,10 @@
 # title = "LayerNorm has no float16 kernel on the CPU"
 # source = "PyTorch forum: Pytorch1.0 HalfTensor support"
 # kind = "limitation"
-# seen-on = "1.0.0"
+# seen-on = "1.11.0"
 # cause = """\
-#   CPU kernels gained float16 one at a time, and layer normalisation came late. Until then a \
-#   float16 layer could be built, but not called.\
+#   The CPU's layer normalisation has a float16 kernel only from 2.3. Before that a float16 layer \
+#   can be built but not called, and the oldest releases fail on a step as basic as view.\
 # """
 # workaround = "Upgrade, or normalise in float32 and cast the result."
 # devices = ["cpu"]

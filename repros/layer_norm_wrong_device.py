@@ -6,7 +6,6 @@
 # error = """\
 #   RuntimeError: Expected object of backend CPU but got backend CUDA for argument #3 'tensor1'\
 # """
-# seen-on = "1.0.0"
 # cause = """\
 #   A new layer keeps its weight and bias on the CPU until it is moved. PyTorch does not copy them \
 #   to the input's device.\

@@ -5,8 +5,8 @@
 # kind = "change"
 # seen-on = "2.6.0"
 # cause = """\
-#   torch.load defaults to weights_only=True from 2.6, so that a file cannot run code. NumPy's \
-#   types are not on the list that it allows.\
+#   From 2.6, torch.load defaults to weights_only=True, which limits what a file may construct. \
+#   NumPy's types are not on the list that it allows.\
 # """
 # workaround = "Save plain Python numbers, or pass weights_only=False for a file that you trust."
 # devices = ["cpu"]

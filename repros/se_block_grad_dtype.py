@@ -10,8 +10,8 @@
 # seen-on = "2.1.0"
 # cause = """\
 #   Module.to changes a block's parameters for good, so after one float16 call they stay float16. \
-#   The training loop then hands them float32 gradients, and a gradient must have its parameter's \
-#   dtype.\
+#   The training loop then hands them float32 gradients, and by default a gradient must have its \
+#   parameter's dtype.\
 # """
 # workaround = """\
 #   Cast each piece to its parameter's dtype. Better still, leave the block in float32 and use \

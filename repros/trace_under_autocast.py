@@ -5,8 +5,9 @@
 # kind = "bug"
 # seen-on = "2.0.0"
 # cause = """\
-#   Autocast caches a bfloat16 copy of each weight, which requires a gradient and is no parameter \
-#   of the module. The tracer takes it for a constant, and refuses it.\
+#   Autocast caches the bfloat16 copy of each weight that the first trace makes. When jit.trace \
+#   traces again to check its result, it takes that copy for a constant, and refuses it because it \
+#   requires a gradient.\
 # """
 # workaround = "Turn autocast's cache off while tracing."
 # devices = ["cpu"]

@@ -107,6 +107,20 @@ def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_p
     assert [c["verdict"] for c in lanes["CUDA 11.8"]["cells"]] == ["passed"]
 
 
+def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
+    script = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.1.0"\n# ///\npass'
+    cells = [cell("1.0.0", BUG), cell("1.2.0", "ValueError: other")]
+
+    def verdicts(cells):
+        Folder(tmp_path).add_cells("bug", head(script), cells)
+        (row,) = make_table(Folder(tmp_path).read()).rows
+        return list(row.strips["CPU"].history.verdicts.values())
+
+    assert verdicts(cells) == ["other_failure", "other_failure"]
+    on_gpu = cell("1.1.0", "RuntimeError: in other words", device="cuda", cuda="11.8")
+    assert verdicts([on_gpu]) == ["reproduced", "other_failure"]
+
+
 def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
     folder, site = Folder(tmp_path / "results"), tmp_path / "site"
     for name in ("kept", "gone"):

@@ -77,7 +77,8 @@ def summarise_briefly(history: History) -> str:
     """The verdict for a row of the table: "1.10.0 or earlier to 1.11.0; fixed in 1.12.0"."""
     if not history.windows:
         if history.passes:
-            return f"does not reproduce; passes on {spans(history.releases, history.passes)}"
+            whole = len(history.trials) == len(history.releases)
+            return f"{'does not reproduce' if whole else 'not seen yet'}; passes on {spans(history.releases, history.passes)}"
         return (
             "fails in other ways" if history.ran else "cannot run" if history.trials else "not run"
         )

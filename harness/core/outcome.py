@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 
 class Ending(StrEnum):
@@ -48,7 +49,7 @@ class Outcome:
     def passed(self) -> bool:
         return self.ending is Ending.EXITED and self.status == 0
 
-    @property
+    @cached_property
     def text(self) -> str:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""
         if self.ending is Ending.EXITED:
@@ -56,14 +57,14 @@ class Outcome:
         unstyled = re.sub(r"\x1b\[[\d;]*m", "", self.message)  # torch puts some words in bold
         return ": ".join(filter(None, [self.name, unstyled]))
 
-    @property
+    @cached_property
     def headline(self) -> str:
         """The text on one line. TorchScript and workers put the real error last, so that stays."""
         first, *rest = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
         inner = [line for line in rest if re.match(r"[\w.]+(Error|Exception): ", line)]
         return " … ".join(_clip(line) for line in [first, *inner[-1:]])
 
-    @property
+    @cached_property
     def wording(self) -> str:
         """The headline without what changes from run to run: paths, addresses and numbers."""
         return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", self.headline)

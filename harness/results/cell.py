@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from harness.core.outcome import Ending, Outcome
 
 ReleaseText = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
 CPU = "CPU"
+_release = cache(Version)
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -42,9 +44,13 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return CPU if self.device == "cpu" else f"CUDA {self.cuda or '0.0'}"
 
     @property
+    def release(self) -> Version:
+        return _release(self.torch)
+
+    @property
     def key(self) -> tuple[bool, tuple[int, ...], Version]:
         """A sheet has one cell for each key, and is sorted by it."""
-        return self.workaround, lane_order(self.lane), Version(self.torch)
+        return self.workaround, lane_order(self.lane), self.release
 
     @property
     def outcome(self) -> Outcome:
@@ -59,6 +65,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
+@cache
 def lane_order(lane: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", lane)))
 

@@ -84,7 +84,7 @@ class Folder:
     def read(self) -> Results:
         files = sorted(self.path.glob("*.jsonl"), key=lambda file: file.stem)
         sheets = {file.stem: _read_sheet(file) for file in files}
-        seen = {Version(cell.torch) for sheet in sheets.values() for cell in sheet.cells}
+        seen = {cell.release for sheet in sheets.values() for cell in sheet.cells}
         return Results(sorted(seen | self._read_releases()), sheets)
 
     def read_existing(self) -> Results:

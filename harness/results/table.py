@@ -93,10 +93,24 @@ def _row(name: str, sheet: Sheet, releases: list[Version], lanes: list[str]) -> 
 
     def strip(lane: str) -> Strip:
         own = [cell for cell in sheet.cells if cell.lane == lane]
-        cells = {Version(cell.torch): cell for cell in own if not cell.workaround}
-        edited = {Version(cell.torch): cell for cell in own if cell.workaround}
+        cells = {cell.release: cell for cell in own if not cell.workaround}
+        edited = {cell.release: cell for cell in own if cell.workaround}
         newest_first = {release: [cells[release].outcome] for release in reversed(cells)}
         applies = ("cpu" if lane == CPU else "cuda") in about.devices
-        return Strip(lane, applies, History(releases, pattern, hint, newest_first), cells, edited)
+        sought = pattern
+        if not pattern and hint and hint not in cells:
+            sought = _like_the_hint(sheet, hint, about.error)
+        return Strip(lane, applies, History(releases, sought, hint, newest_first), cells, edited)
 
     return Row(name, sheet.head.script, about, {lane: strip(lane) for lane in lanes})
+
+
+def _like_the_hint(sheet: Sheet, hint: Version, reported: str) -> re.Pattern[str]:
+    """For a lane without the hinted release, where any failure might otherwise pass for the bug.
+
+    It takes the reported error, and whatever fails as the hinted release did in another lane.
+    """
+    own = [cell for cell in sheet.cells if not cell.workaround]
+    hinted = {cell.outcome.signature for cell in own if cell.release == hint}
+    texts = {cell.outcome.text for cell in own if cell.outcome.signature in hinted} | {reported}
+    return re.compile("|".join(map(re.escape, sorted(filter(None, texts)))) or "(?!)")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -14,7 +14,7 @@ from pygments.lexers import PythonLexer
 from harness.core.header import split_header
 from harness.core.verdict import Verdict
 from harness.results.cell import CPU, Cell
-from harness.results.table import Row, Table
+from harness.results.table import Row, Strip, Table
 from harness.site import markdown, words
 from harness.site.data import as_json
 
@@ -32,7 +32,7 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
         auto_reload=False,
     )
     jinja.globals |= {"table": table, "words": words, "Verdict": Verdict, "page_of": _page_of}
-    jinja.globals |= {"command": _command, "coloured": _coloured, "edit_of": _edit_of}
+    jinja.globals |= {"marks": _marks, "runs": _runs, "coloured": _coloured, "edit_of": _edit_of}
     for lane in table.lanes:
         cells = list(table.cells(lane))
         yield (
@@ -50,6 +50,40 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
 
 def _page_of(lane: str) -> str:
     return "index.html" if lane == CPU else f"{lane.lower().replace(' ', '-')}.html"
+
+
+def _anchor(cell: Cell) -> str:
+    return f"{cell.lane.replace(' ', '-')}-{cell.torch}"
+
+
+def _marks(strip: Strip, page: str) -> Markup:
+    """A mark for each release, linked to its run. A template would take seconds over so many."""
+    marks, page = [], escape(page)
+    for release in strip.history.releases:
+        verdict = strip.history.verdicts.get(release)
+        shared = f'class="cell {verdict or "not_run"}" title="{release}: {words.VERDICTS[verdict]}"'
+        link = verdict and f'href="{page}#{_anchor(strip.cells[release])}" tabindex="-1"'
+        marks.append(f"<a {shared} {link}></a>" if link else f"<i {shared}></i>")
+    return Markup(f'<div class="marks">{"".join(marks)}</div>')
+
+
+def _runs(row: Row, strip: Strip) -> Iterator[tuple[str, ...]]:
+    """What a repro's page says of each run, newest first."""
+    for release, verdict in reversed(strip.history.verdicts.items()):
+        cell, edited = strip.cells[release], strip.workaround_cells.get(release)
+        provenance = [
+            f"Python {cell.python}",
+            cell.torchvision and f"torchvision {cell.torchvision}",
+            cell.cuda and f"CUDA {cell.cuda} build",
+            f"on {cell.hardware} ({cell.backend}), {cell.day}",
+            f"{cell.runs} runs" if cell.runs > 1 else "",
+        ]
+        yield (
+            *(_anchor(cell), cell.torch, verdict, words.VERDICTS[verdict]),
+            strip.history.outcomes[release].text,
+            ", ".join(filter(None, provenance)),
+            "\n".join(_command(row, run) for run in (cell, edited) if run),
+        )
 
 
 def _command(row: Row, cell: Cell) -> str:
