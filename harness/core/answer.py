@@ -78,7 +78,8 @@ def summarise_briefly(history: History) -> str:
     if not history.windows:
         if history.passes:
             whole = len(history.trials) == len(history.releases)
-            return f"{'does not reproduce' if whole else 'not seen yet'}; passes on {spans(history.releases, history.passes)}"
+            lead = "does not reproduce" if whole else "not seen yet"
+            return f"{lead}; passes on {spans(history.releases, history.passes)}"
         return (
             "fails in other ways" if history.ran else "cannot run" if history.trials else "not run"
         )
