@@ -45,6 +45,10 @@ class Repro:
     """The same without the data, which a script may write to."""
 
     @cached_property
+    def _tree(self) -> ast.Module:
+        return _parse(self.source, self.path)
+
+    @cached_property
     def behaviour_hash(self) -> str:
         """A hash of all that decides what the script does, which its header's prose does not."""
         digest = hashlib.sha256(split_header(self.source)[1].encode())
@@ -53,7 +57,7 @@ class Repro:
 
     def inputs(self) -> dict[str, str]:
         """The size and age of each file that the script names by its absolute path."""
-        nodes = ast.walk(_parse(self.source, self.path))
+        nodes = ast.walk(self._tree)
         texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
         paths = (text for text in texts if isinstance(text, str) and text.startswith("/"))
         return {path: _state(path) for path in paths if not path.startswith(("/proc/", "/sys/"))}
@@ -69,7 +73,7 @@ class Repro:
         """
         starts = [
             node.lineno
-            for node in ast.walk(_parse(self.source, self.path))
+            for node in ast.walk(self._tree)
             if isinstance(node, ast.stmt) and _top(node) <= line <= (node.end_lineno or line)
         ]
         return max(starts, default=line) - split_header(self.source)[0].count("\n")

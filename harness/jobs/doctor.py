@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from harness.backends.base import Backend
-from harness.backends.docker.backend import DEFAULT_BASE_IMAGE, DockerBackend
+from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
 from harness.backends.venv import VenvBackend
 from harness.core.errors import NetworkError, ReproError, UnavailableError
@@ -18,8 +18,7 @@ from harness.core.sizes import format_size
 from harness.core.versions import spans
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
-from harness.packages.builds import builds_of
-from harness.packages.pythons import USUAL_PYTHONS
+from harness.packages.builds import USUAL_PYTHONS, builds_of
 from harness.packages.supply import Supply
 
 _ONE_RELEASE = 10_000_000_000
@@ -103,7 +102,7 @@ def _docker(settings: Settings, supply: Supply) -> tuple[list[Check], Backend | 
         ], None
     checks = [Check("Docker", f"{engine.version}, {'local' if engine.is_local else 'remote'}")]
     backend = DockerBackend(supply, engine, settings.base_image)
-    base = settings.base_image or DEFAULT_BASE_IMAGE
+    base = backend.base_name
     refusal = "none"
     try:
         backend.gpu = backend.find_gpu()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from harness.backends.docker.engine import Engine
+from harness.backends.docker.engine import IMAGE_LABEL, Engine
 from harness.backends.docker.pins import Pin, load_pins
 from harness.core.cuda import parse_cuda, variant_of
 from harness.core.errors import UnavailableError
@@ -50,7 +50,7 @@ def built_images() -> list[Image]:
     images = [
         Image(tag, image["Size"], image["Labels"].get("torch-repro.pins", "").split())
         for image in Engine().images()
-        if (tag := image["Labels"]["torch-repro.image"]) in (image["RepoTags"] or ())
+        if (tag := image["Labels"][IMAGE_LABEL]) in (image["RepoTags"] or ())
     ]
     return sorted(images, key=lambda image: image.tag)
 

@@ -17,7 +17,7 @@ from harness.core.versions import select_range
 from harness.jobs.entries import Entry
 from harness.jobs.runner import Runner
 from harness.jobs.settings import Settings
-from harness.jobs.shards import Shard, pinned_cuda
+from harness.jobs.shards import Shard
 from harness.results.cell import Cell, anonymous
 from harness.results.folder import Folder, Sheet
 
@@ -67,7 +67,7 @@ class Matrix:
 
     def _fill_release(self, release: Version) -> None:
         gpu, asked = self._runner.backend.gpu, self._settings.cuda
-        pinned = pinned_cuda(self._pins, release) if gpu and not asked else []
+        pinned = self._pins.cuda_for(release) if gpu and not asked else []
         for cuda in pinned:
             self._fill_variant(release, cuda, self._settings.refresh)
         # On a GPU this runs only what no pinned variant could, on any build that it can.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from harness.backends.docker.pins import Pins, load_pins
+from harness.backends.docker.pins import load_pins
 from harness.core.errors import InputError
 from harness.core.header import Device
 from harness.core.progress import Progress
@@ -37,10 +37,6 @@ class Shard:
         return releases[self.number - 1 :: self.count]
 
 
-def pinned_cuda(pins: Pins, release: Version) -> list[str]:
-    return list(dict.fromkeys(line.cuda for line in pins.lines_for(release)))
-
-
 def plan_shards(
     entries: Sequence[Entry], folder: Folder, size: int, settings: Settings, progress: Progress
 ) -> dict[Device, list[str]]:
@@ -50,7 +46,7 @@ def plan_shards(
     count = math.ceil(len(releases) / size)
 
     def has_work(release: Version, device: Device) -> bool:
-        variants: Sequence[str | None] = pinned_cuda(pins, release) if device == "cuda" else []
+        variants: Sequence[str | None] = pins.cuda_for(release) if device == "cuda" else []
         return any(
             entry.is_missing(sheets.get(entry.name), release, device, cuda)
             for entry in entries

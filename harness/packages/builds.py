@@ -14,6 +14,8 @@ from harness.packages.files import File, Target, allows
 from harness.packages.index import Index
 from harness.packages.torchvision import torchvision_for
 
+USUAL_PYTHONS = {7: Version("0"), 8: Version("1.4"), 11: Version("2.1")}
+"""Minor versions of Python 3, and the release from which each is preferred."""
 _NEWEST_PYTHON = 40
 
 
@@ -123,5 +125,5 @@ def _pythons(release: Version, wheels: Sequence[File], preferred: int | None) ->
         preferred = preferred or sys.version_info.minor
         newest = max(preferred, sys.version_info.minor) + 4
     elif not preferred:
-        preferred = 7 if release < Version("1.4") else 8 if release < Version("2.1") else 11
+        preferred = max(minor for minor, since in USUAL_PYTHONS.items() if release >= since)
     return [*range(preferred, newest), *range(preferred - 1, OLDEST_PYTHON - 1, -1)]

@@ -18,8 +18,6 @@ from harness.packages.sources import Sources
 from harness.packages.uv import UvError, run_uv
 from harness.store.cache import Cache
 
-USUAL_PYTHONS = (7, 8, 11)
-
 # A Python that was built without these libraries would fail in ways that look like bugs.
 _CHECK = """
 import bz2, ctypes, lzma, sqlite3, ssl, sys, sysconfig, zlib

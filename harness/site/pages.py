@@ -11,7 +11,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from harness.core.header import split_header
+from harness.core.header import split_header, with_edit
 from harness.core.verdict import Verdict
 from harness.results.cell import CPU, Cell
 from harness.results.table import Row, Strip, Table
@@ -102,6 +102,6 @@ def _edit_of(row: Row) -> list[str]:
     """The lines that the workaround removes and adds, each after a - or a +."""
     if not (edit := row.about.workaround_edit):
         return []
-    code = split_header(row.script)[1]
-    lines = difflib.ndiff(code.splitlines(), code.replace(edit.old, edit.new).splitlines())
+    before, after = (split_header(text)[1] for text in (row.script, with_edit(row.script, edit)))
+    lines = difflib.ndiff(before.splitlines(), after.splitlines())
     return [line for line in lines if line[0] in "-+"]

@@ -32,7 +32,7 @@ class DockerBackend:
 
     def __init__(self, supply: Supply, engine: Engine, base_image: str | None) -> None:
         self._supply, self._engine = supply, engine
-        self._base_name = base_image or DEFAULT_BASE_IMAGE
+        self.base_name = base_image or DEFAULT_BASE_IMAGE
         self._containers = Containers(engine, supply.cache)
         self._dockerfile = (images_folder() / "Dockerfile").read_bytes()
         self.pins = load_pins()
@@ -48,7 +48,7 @@ class DockerBackend:
             self._engine.target,
             self.gpu,
             cuda,
-            variants=tuple(variant_of(line.cuda) for line in lines),
+            variants=tuple(map(variant_of, self.pins.cuda_for(release))),
             python=Version(line.python).minor if line else None,
             torchvision=(line and line.torchvision) or "",
         )
@@ -85,7 +85,7 @@ class DockerBackend:
                 lambda folder: self._make(folder, recipe),
                 is_intact=lambda _: bool(self._engine.inspect(recipe.name)),
             )
-            yield self._environment(recipe, self.gpu).ready(folder, on_gpu=bool(self.gpu))
+            yield self._environment(recipe).ready(folder, on_gpu=bool(self.gpu))
 
     def _make(self, folder: Path, recipe: Recipe) -> int:
         Claim(self._engine.id, image=recipe.name).write(folder)
@@ -124,8 +124,8 @@ class DockerBackend:
         labelled = self._dockerfile.replace(b"@IMAGE@", recipe.name.encode())
         return labelled.replace(b"@PINS@", " ".join(pins).encode())
 
-    def _environment(self, recipe: Recipe, gpu: Gpu | None) -> Supervised:
-        transport = self._containers.transport(recipe.name, gpu)
+    def _environment(self, recipe: Recipe) -> Supervised:
+        transport = self._containers.transport(recipe.name, self.gpu)
         variables = self._tuning | loader_variables(recipe.resolution.torch.release)
         return Supervised(transport, recipe.imports, variables, contained=True)
 
@@ -142,7 +142,7 @@ class DockerBackend:
 
     @cached_property
     def _base(self) -> dict[str, Any]:
-        if found := self._engine.inspect(self._base_name):
+        if found := self._engine.inspect(self.base_name):
             return found
-        self._supply.progress.status(f"pulling {self._base_name}")
-        return self._engine.pull(self._base_name)
+        self._supply.progress.status(f"pulling {self.base_name}")
+        return self._engine.pull(self.base_name)

@@ -93,9 +93,10 @@ class Containers:
             api.wait(name, timeout=int(seconds))
         except (requests.ReadTimeout, requests.ConnectionError):
             raise UnavailableError("The container stopped answering.") from None
-        if api.inspect_container(name)["State"]["OOMKilled"] and not api.logs(name):
+        printed: bytes = api.logs(name)
+        if not printed and api.inspect_container(name)["State"]["OOMKilled"]:
             raise UnavailableError("The container was killed for memory.", "Raise --memory.")
-        return bytes(api.logs(name))
+        return printed
 
 
 def _confinement(memory: int, devices: list[str]) -> dict[str, Any]:

@@ -43,6 +43,9 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if Version(pin.torch).release[:2] == release.release[:2]
         ]
 
+    def cuda_for(self, release: Version) -> list[str]:
+        return list(dict.fromkeys(line.cuda for line in self.lines_for(release)))
+
 
 def images_folder() -> Path:
     """Inside the package when it is installed from a wheel, and beside it in a checkout."""
