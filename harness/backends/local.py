@@ -10,6 +10,7 @@ import msgspec
 
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.errors import UnavailableError
+from harness.core.work import on_cancel
 
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _FOR_A_GPU = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
@@ -41,7 +42,8 @@ def local_transport(python: Path, on_gpu: bool) -> Transport:
             with supervisor:  # leaving closes its input, which ends the run, and waits for it
                 try:
                     supervisor.stdin.write(msgspec.json.encode(job) + b"\n")
-                    supervisor.wait(job.seconds + GRACE_SECONDS)
+                    with on_cancel(supervisor.stdin.close):
+                        supervisor.wait(job.seconds + GRACE_SECONDS)
                 except (BrokenPipeError, subprocess.TimeoutExpired):
                     supervisor.kill()
                     raise UnavailableError(f"{python} did not run the script.") from None

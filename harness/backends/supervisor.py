@@ -78,9 +78,9 @@ class Supervised:
     on_gpu: bool = False
     setup: dict[str, str] = field(default_factory=dict)
 
-    def prove(self, on_gpu: bool, **variables: str) -> "Supervised":
+    def prove(self, on_gpu: bool) -> "Supervised":
         """The same environment, on a device where torch has just been seen to work."""
-        variables |= {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" * on_gpu}
+        variables = {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" * on_gpu}
         proved = replace(self, on_gpu=on_gpu)
         outcome = proved._send([INSIDE / "prove.py"], _PROOF_LIMITS, variables)
         if not outcome.passed:
@@ -92,13 +92,13 @@ class Supervised:
         line = next(line for line in reversed(outcome.stdout.splitlines()) if line.startswith("{"))
         return replace(proved, setup=msgspec.json.decode(line, type=dict[str, str]))
 
-    def ready(self, folder: Path, on_gpu: bool, **variables: str) -> "Supervised":
+    def ready(self, folder: Path, on_gpu: bool) -> "Supervised":
         """Proved, with the proof kept in `folder`. A GPU can vanish, so it is proved each time."""
         if on_gpu:
             return self.prove(on_gpu=True)
         proofs, key = Records(folder, dict[str, str]), "-".join(["proof", *self.imports])
         if not (setup := proofs.get(key)):
-            proofs.put(key, setup := self.prove(on_gpu=False, **variables).setup)
+            proofs.put(key, setup := self.prove(on_gpu=False).setup)
         return replace(self, setup=setup)
 
     def run(self, repro: Repro, limits: Limits) -> Outcome:

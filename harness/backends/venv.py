@@ -78,13 +78,12 @@ class VenvBackend:
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         supply.progress.status("checking that torch imports")
-        # This one run may write bytecode, which makes every later import quicker.
-        self._environment(folder, resolution).ready(folder, False, PYTHONDONTWRITEBYTECODE="")
+        self._environment(folder, resolution).ready(folder, on_gpu=False)
 
     def _environment(self, folder: Path, resolution: Resolution) -> Supervised:
         variables = tuning_variables() | loader_variables(resolution.torch.release)
         transport = local_transport(folder / "venv/bin/python", on_gpu=bool(self.gpu))
-        return Supervised(transport, resolution.imports, variables)
+        return Supervised(transport, resolution.imports, variables | {"KEEP_BYTECODE": "1"})
 
     def _wheels(self, resolution: Resolution) -> list[str]:
         return list(self._supply.wheels.entries(resolution, self._target))

@@ -78,6 +78,7 @@ def _settings(
     ] = None,
     index_url: Annotated[str | None, _option("URL", "Take every package from this index.")] = None,
     refresh: Annotated[bool, _option(None, "Do again what is stored.", "--refresh")] = False,
+    jobs: Annotated[int, _option("N", "How many releases to work on at once.", min=1)] = 2,
 ) -> Settings:
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout is {timeout:g}.", "Give seconds, above 0 and up to a week.")
@@ -93,6 +94,7 @@ def _settings(
         memory=limit,
         index_url=index_url,
         refresh=refresh,
+        jobs=jobs,
     )
 
 

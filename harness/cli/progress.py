@@ -1,15 +1,16 @@
-"""Progress on standard error: one live line on a terminal, plain lines elsewhere."""
+"""Progress on standard error: a live line for each task on a terminal, plain lines elsewhere."""
 
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.status import Status
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
 
 from harness.cli.terminal import safe, styled, write
-from harness.core.progress import Progress
+from harness.core.progress import Progress, Task
 from harness.core.sizes import format_size
 
 _PLAIN_INTERVAL_SECONDS = 5
@@ -20,8 +21,9 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Plain()
         return
-    with Console(stderr=True).status("") as status:
-        yield _Live(status)
+    progress = _Live()
+    with Live(console=progress.console, get_renderable=progress.lines, transient=True):
+        yield progress
 
 
 def _downloading(done: int, total: int) -> str:
@@ -30,47 +32,56 @@ def _downloading(done: int, total: int) -> str:
     return f"downloading {format_size(done)}" + (f" of {format_size(total)}" if total else "")
 
 
-class _Live(Progress):
-    def __init__(self, status: Status) -> None:
-        super().__init__()
-        self._status, self._title = status, ""
+def _joined(*parts: str) -> str:
+    return ": ".join(filter(None, parts))
 
-    def begin(self, title: str) -> None:
-        self._title = title
-        self._status.update(styled(title))
+
+class _Live(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self.console, self._spinner = Console(stderr=True), Spinner("dots")
+
+    def lines(self) -> Group:
+        frame = styled(f"{self._spinner.render(time.monotonic())} ", "green")
+        return Group(
+            *(
+                frame
+                + styled(_joined(task.subject, task.purpose))
+                + styled(task.doing and f" · {task.doing}", "cyan")
+                for task in list(self.tasks) or [Task("working")]
+            )
+        )
 
     def status(self, doing: str) -> None:
-        self._status.update(styled(self._title) + styled(f" · {doing}", "cyan"))
+        self.current.doing = doing
 
     def download(self, done: int, total: int) -> None:
         self.status(_downloading(done, total))
 
     def finish(self, result: str) -> None:
-        self._status.console.print(styled(result, "dim"), no_wrap=True, overflow="ellipsis")
+        self.console.print(styled(result, "dim"), no_wrap=True, overflow="ellipsis")
 
     def note(self, text: str) -> None:
-        self._status.console.print(styled(text, "yellow"))
+        self.console.print(styled(text, "yellow"))
 
 
 class _Plain(Progress):
-    """Work that ends without a stage, such as reading a stored outcome, takes one line."""
+    """A task that ends without a stage, such as reading a stored outcome, takes one line."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._title, self._last_download = "", 0.0
-
-    def begin(self, title: str) -> None:
-        self._title, self._last_download = title, 0.0
+        self._last_download: dict[Task, float] = {}
 
     def status(self, doing: str) -> None:
-        if self._title:
-            self.note(self._title)
-            self._title = ""
-        self.note(f"  {doing}")
+        task = self.current
+        if task.purpose and not task.doing:
+            self.note(_joined(task.subject, task.purpose))
+        task.doing = doing
+        self.note(f"  {_joined(task.subject, doing)}")
 
     def download(self, done: int, total: int) -> None:
-        if time.monotonic() - self._last_download > _PLAIN_INTERVAL_SECONDS:
-            self._last_download = time.monotonic()
+        if time.monotonic() - self._last_download.get(self.current, 0) > _PLAIN_INTERVAL_SECONDS:
+            self._last_download[self.current] = time.monotonic()
             self.status(_downloading(done, total))
 
     def finish(self, result: str) -> None:

@@ -49,8 +49,8 @@ def bisect(repro: Repro, question: Question, settings: Settings, progress: Progr
     try:
         while steps := plan(history, question.exhaustive):
             release, left = steps[0].release, sum(step.runs_left for step in steps)
-            progress.begin(f"torch {release}: {steps[0].purpose}, about {left} to go")
-            trial = runner.trial(repro, release, len(history.trials.get(release, ())))
+            with progress.task(f"torch {release}", f"{steps[0].purpose}, about {left} to go"):
+                trial = runner.trial(repro, release, len(history.trials.get(release, ())))
             history = history.record(release, trial.outcome)
             if not trial.cached:
                 fresh.add(release)

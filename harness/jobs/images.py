@@ -75,11 +75,11 @@ def build_images(
     known = list(supply.index.releases)
     releases = [find_release(known, order.release, "The release") for order in orders]
     for order, release in zip(orders, releases, strict=True):
-        progress.begin(f"torch {order}")
         try:
-            recipe = backend.recipe(release, order.cuda, order.needs, settings.refresh)
-            with backend.prepare(recipe):
-                built = Built(str(order), tag=recipe.name)
+            with progress.task(f"torch {order}"):
+                recipe = backend.recipe(release, order.cuda, order.needs, settings.refresh)
+                with backend.prepare(recipe):
+                    built = Built(str(order), tag=recipe.name)
         except UnavailableError as error:
             built = Built(str(order), error=f"{error} {error.next_step}".strip())
         supply.cache.trim(supply.cache.cap)

@@ -1,7 +1,9 @@
-"""Filling the cells that a results folder lacks, one release at a time."""
+"""Filling the cells that a results folder lacks, release by release."""
 
+import threading
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,8 +16,9 @@ from harness.core.progress import Progress
 from harness.core.search import CRASH_TRIALS
 from harness.core.verdict import is_lasting
 from harness.core.versions import select_range
+from harness.core.work import in_parallel
 from harness.jobs.entries import Entry
-from harness.jobs.runner import Runner
+from harness.jobs.runner import Bench, Runner
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard
 from harness.results.cell import Cell, anonymous
@@ -32,13 +35,13 @@ class Gap:
     impossible: bool
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tally:
     device: str
     backend: str
-    written: int = 0
-    gaps: list[Gap] = field(default_factory=list)
-    downloaded_bytes: int = 0
+    written: int
+    gaps: list[Gap]
+    downloaded_bytes: int
 
 
 class Matrix:
@@ -49,7 +52,7 @@ class Matrix:
         self._settings, self._progress = settings, progress
         self._sheets = folder.read().sheets  # a damaged folder is refused before any work
         self._runner, self._pins = Runner(settings, progress), load_pins()
-        self._tally = Tally(self._runner.device, self._runner.backend.name)
+        self._gaps, self._written, self._writing = list[Gap](), Counter[Version](), threading.Lock()
 
     def fill(self, low: Version | None, high: Version | None, shard: Shard) -> Tally:
         """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
@@ -57,13 +60,21 @@ class Matrix:
         self._folder.add_releases(self._runner.releases)
         for entry in self._entries:
             self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
-        for number, release in enumerate(releases, 1):
-            self._progress.begin(f"torch {release}, {number} of {len(releases)}")
-            before = self._tally.written
-            self._fill_release(release)
-            self._progress.finish(f"torch {release}: {self._tally.written - before} new cells")
-        self._tally.downloaded_bytes = self._progress.downloaded_bytes
-        return self._tally
+
+        def fill(release: Version) -> None:
+            place = f"{releases.index(release) + 1} of {len(releases)}"
+            with self._progress.task(f"torch {release}", place):
+                self._fill_release(release)
+            self._progress.finish(f"torch {release}: {self._written[release]} new cells")
+
+        in_parallel(fill, releases, self._settings.jobs)
+        return Tally(
+            self._runner.device,
+            self._runner.backend.name,
+            self._written.total(),
+            sorted(self._gaps, key=lambda gap: gap.torch),
+            self._progress.downloaded_bytes,
+        )
 
     def _fill_release(self, release: Version) -> None:
         gpu, asked = self._runner.backend.gpu, self._settings.cuda
@@ -75,26 +86,27 @@ class Matrix:
 
     def _fill_variant(self, release: Version, cuda: str | None, refresh: bool) -> None:
         device = self._runner.device
-        with self._runner.holding():
+        with self._runner.bench() as bench:
             for entry in self._entries:
                 sheet = None if refresh else self._sheets[entry.name]
                 if entry.is_missing(sheet, release, device, cuda):
-                    self._fill_cell(entry, release, cuda)
+                    self._fill_cell(entry, release, cuda, bench)
 
-    def _fill_cell(self, entry: Entry, release: Version, cuda: str | None) -> None:
+    def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> None:
         history = History([release])
         for number in range(CRASH_TRIALS):
-            trial = self._runner.trial(entry.script, release, number, cuda)
+            trial = self._runner.trial(entry.script, release, number, cuda, bench)
             if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):
                 detail = f"{trial.outcome.headline} {next_step(trial.outcome)}".strip()
-                self._tally.gaps.append(Gap(entry.name, release, detail, trial.impossible))
+                self._gaps.append(Gap(entry.name, release, detail, trial.impossible))
                 return
             history = history.record(release, trial.outcome)
             if not _may_crash(entry, self._sheets[entry.name], history.outcomes[release]):
                 break
         cell = self._cell(entry, release, history.outcomes[release], len(history.trials[release]))
-        self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
-        self._tally.written += 1
+        with self._writing:
+            self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
+            self._written[release] += 1
 
     def _cell(self, entry: Entry, release: Version, outcome: Outcome, runs: int) -> Cell:
         setup = outcome.setup

@@ -35,8 +35,8 @@ def run_on_release(
     pattern = sought_pattern(repro, expect)
     runner = Runner(settings.for_devices(repro.about.devices), progress)
     release = find_release(runner.releases, wanted, "--torch")
-    progress.begin(f"torch {release}")
-    trial = runner.trial(repro, release)
+    with progress.task(f"torch {release}"):
+        trial = runner.trial(repro, release)
     verdict = judge_alone(trial.outcome, pattern)
     backend = runner.backend.name
     return Run(str(release), trial, verdict, runner.device, backend, progress.downloaded_bytes)

@@ -1,18 +1,21 @@
 """A script's outcome on a release: from the store, or else by running it and storing that."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from harness.backends.base import Environment, Recipe
+from harness.backends.base import Backend, Environment, Recipe
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.header import Device
 from harness.core.outcome import Ending, Limits, Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Repro
+from harness.core.repro import Needs, Repro
 from harness.core.verdict import is_lasting
+from harness.core.work import turn
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_backend, open_supply
 from harness.packages.wheels import WithdrawnError
@@ -27,79 +30,97 @@ class Trial:
     """It did not start because no build suits, as opposed to a fault that may pass."""
 
 
+class Bench:
+    """Keeps environments, and failures to make them, for several trials on one thread."""
+
+    def __init__(self, backend: Backend, stack: ExitStack) -> None:
+        self._backend, self._stack = backend, stack
+        self.held: dict[Recipe, Environment | UnavailableError] = {}
+
+    def environment(self, recipe: Recipe) -> Environment:
+        if recipe not in self.held:
+            try:
+                self.held[recipe] = self._stack.enter_context(self._backend.prepare(recipe))
+            except UnavailableError as error:
+                self.held[recipe] = error
+        if isinstance(held := self.held[recipe], UnavailableError):
+            raise held
+        return held
+
+
 class Runner:
+    """Several threads may use one."""
+
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
-        self._supply = open_supply(settings, progress)
-        self.cache = self._supply.cache
-        self.backend = open_backend(settings, self._supply)
+        self.supply = open_supply(settings, progress)
+        self.cache = self.supply.cache
+        self.backend = open_backend(settings, self.supply)
         self.device: Device = "cuda" if self.backend.gpu else "cpu"
         self._outcomes = self.cache.records("outcomes", Outcome)
-        self._refreshed: set[object] = set()
-        self._held: dict[Recipe, Environment | UnavailableError] | None = None
-        self._stack = ExitStack()
+        self._recipes: dict[tuple[Version, str | None, Needs], Recipe | UnavailableError] = {}
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @property
     def releases(self) -> list[Version]:
-        return list(self._supply.index.releases)
+        return list(self.supply.index.releases)
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
-        """Keep environments, and failures to make them, for every trial within the block."""
-        if self._held is not None:
-            yield
-            return
+    def bench(self) -> Iterator[Bench]:
+        bench = Bench(self.backend, stack := ExitStack())
         try:
-            with ExitStack() as self._stack:
-                self._held = {}
-                yield
+            with stack:
+                yield bench
         finally:
-            used, self._held = self._held, None
-            if used:
+            if bench.held:
                 self.cache.trim(self.cache.cap)
 
     def trial(
-        self, repro: Repro, release: Version, number: int = 0, cuda: str | None = None
+        self,
+        repro: Repro,
+        release: Version,
+        number: int = 0,
+        cuda: str | None = None,
+        bench: Bench | None = None,
     ) -> Trial:
         """Run `number` of a script on a release. One that could not start is never stored."""
-        cuda, refresh = cuda or self._settings.cuda, self._settings.refresh
-        asked = (release, cuda, repro.needs)
+        asked = (release, cuda or self._settings.cuda, repro.needs)
         try:
             require_device(repro, self.device)
-            recipe = self.backend.recipe(*asked, refresh and asked not in self._refreshed)
-            self._refreshed.add(asked)
-            try:
-                return self._trial(repro, recipe, number)
-            except WithdrawnError:
-                return self._trial(repro, self.backend.recipe(*asked, True), number)
+            with nullcontext(bench) if bench else self.bench() as bench:
+                try:
+                    return self._trial(repro, self._recipe(*asked), number, bench)
+                except WithdrawnError:
+                    self._recipes[asked] = recipe = self.backend.recipe(*asked, True)
+                    return self._trial(repro, recipe, number, bench)
         except UnavailableError as error:
             return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
 
-    def _trial(self, repro: Repro, recipe: Recipe, number: int) -> Trial:
+    def _recipe(self, release: Version, cuda: str | None, needs: Needs) -> Recipe:
+        if (asked := (release, cuda, needs)) not in self._recipes:
+            try:
+                self._recipes[asked] = self.backend.recipe(*asked, self._settings.refresh)
+            except UnavailableError as error:
+                self._recipes[asked] = error
+        if isinstance(recipe := self._recipes[asked], UnavailableError):
+            raise recipe
+        return recipe
+
+    def _trial(self, repro: Repro, recipe: Recipe, number: int, bench: Bench) -> Trial:
         limits = self._settings.limits
         key = fingerprint(repro.digest, recipe.identity, limits, number)
         stored, inputs = self._outcomes.get(key), repro.inputs()
         if stored and stored.inputs.items() <= inputs.items() and not self._settings.refresh:
             return Trial(stored, cached=True)
-        with self.holding():
-            environment = self._environment(recipe)
+        environment = bench.environment(recipe)
+        # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
+        with turn(self._turns["" if self.backend.gpu else repro.path.name]):
             self._progress.status(f"running {repro.path.name}")
             outcome = run_unchanged(environment, repro, limits)
-            if is_lasting(outcome):
-                only_read = dict(inputs.items() & repro.inputs().items())
-                self._outcomes.put(key, replace(outcome, inputs=only_read))
+        if is_lasting(outcome):
+            only_read = dict(inputs.items() & repro.inputs().items())
+            self._outcomes.put(key, replace(outcome, inputs=only_read))
         return Trial(outcome)
-
-    def _environment(self, recipe: Recipe) -> Environment:
-        assert self._held is not None
-        if recipe not in self._held:
-            try:
-                self._held[recipe] = self._stack.enter_context(self.backend.prepare(recipe))
-            except UnavailableError as error:
-                self._held[recipe] = error
-        if isinstance(held := self._held[recipe], UnavailableError):
-            raise held
-        return held
 
 
 def require_device(repro: Repro, device: Device) -> None:

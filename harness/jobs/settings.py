@@ -18,6 +18,8 @@ class Settings:
     memory: int | None = None
     index_url: str | None = None
     refresh: bool = False
+    jobs: int = 2
+    """How many releases may be under way at once."""
 
     @property
     def limits(self) -> Limits:

@@ -1,5 +1,6 @@
 """The package indexes: which releases exist, and the files of each."""
 
+import threading
 import time
 import zipfile
 from collections import defaultdict
@@ -22,6 +23,7 @@ from pypi_simple import (
 
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
+from harness.core.work import turn
 from harness.packages.files import File
 from harness.packages.sources import Sources, without_login
 from harness.packages.web import GarbledError, RemoteFile, Web
@@ -48,6 +50,7 @@ class Index:
         if refresh:
             self._outages.remove(self._outage_key)
         self._pages: dict[tuple[str, str], _Page] = {}
+        self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @cached_property
     def releases(self) -> dict[Version, list[File]]:
@@ -143,9 +146,10 @@ class Index:
         if not variant or not (root := self.sources.pytorch):
             return {}
         url = f"{root.rstrip('/')}/{variant}/{project}/"
-        if not self._is_down():
+        with turn(self._asking[self._outage_key]):
             try:
-                return self._page(url, project, (403, 404), impatient=True)
+                if not self._is_down():
+                    return self._page(url, project, (403, 404), impatient=True)
             except NetworkError as error:
                 self._outages.put(self._outage_key, time.time())
                 self._progress.note(f"{error} Using the default index's larger builds instead.")
@@ -164,15 +168,16 @@ class Index:
                 raise GarbledError("a login page in place of an index page")
             return _listed(page)
 
-        if (url, project) not in self._pages:
-            if path := local_path(url):
-                page = _local_page(path, project)
-            else:
-                headers = {"Accept": ACCEPT_JSON_PREFERRED}
-                page = self.web.fetch(
-                    url, read, headers=headers, accept=absent, impatient=impatient
-                )
-            self._pages[url, project] = {f: page[f] for f in page if _belongs(f, project)}
+        with turn(self._asking[url]):
+            if (url, project) not in self._pages:
+                if path := local_path(url):
+                    page = _local_page(path, project)
+                else:
+                    headers = {"Accept": ACCEPT_JSON_PREFERRED}
+                    page = self.web.fetch(
+                        url, read, headers=headers, accept=absent, impatient=impatient
+                    )
+                self._pages[url, project] = {f: page[f] for f in page if _belongs(f, project)}
         return self._pages[url, project]
 
 

@@ -81,8 +81,9 @@ class Pythons:
                 run_uv(self._sources, scratch / "uv", *install, stdin="", **quick)
                 return
             try:
-                self._progress.downloaded_bytes += install_from_conda_forge(
-                    self._sources, [f"python 3.{minor}.* *_cp*"], folder / "conda", scratch, image
+                specs = [f"python 3.{minor}.* *_cp*"]
+                self._progress.count(
+                    install_from_conda_forge(self._sources, specs, folder / "conda", scratch, image)
                 )
             except UnavailableError as error:
                 raise UnavailableError(

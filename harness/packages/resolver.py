@@ -2,7 +2,6 @@
 
 import atexit
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -16,6 +15,7 @@ from packaging.version import Version
 from harness.core.errors import InputError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
+from harness.core.work import in_parallel
 from harness.packages.builds import Build, Wish, builds_of
 from harness.packages.files import File, Target, release_day
 from harness.packages.index import Index
@@ -155,8 +155,7 @@ class Resolver:
                 raise UnavailableError(f"The index has no file of {project} for {target.name}.")
             return file
 
-        with ThreadPoolExecutor(8) as pool:
-            return tuple(pool.map(lambda pin: self._index.stamped(file_for(pin)), pins))
+        return tuple(in_parallel(lambda pin: self._index.stamped(file_for(pin)), pins, 8).values())
 
 
 def _cut_off(day: date, needs: Needs) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """HTTP with the user's logins, proxies and certificates, and with bounded retries."""
 
 import io
-import time
 from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
@@ -11,6 +10,7 @@ import truststore
 import urllib3
 
 from harness.core.errors import NetworkError
+from harness.core.work import on_cancel, pause
 from harness.packages.sources import Sources, host_of
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ class Web:
         truststore.inject_into_ssl()
         self._sources = sources
         self._session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32))
         self._session.headers["User-Agent"] = "torch-repro"
         self._down: dict[str, str] = {}
         # A page's links lead back to its host without the login that the index's address holds.
@@ -62,7 +64,10 @@ class Web:
         while True:
             asked_to_wait, connected = 0, True
             try:
-                with self._get(url, headers, impatient) as response:
+                with (
+                    self._get(url, headers, impatient) as response,
+                    on_cancel(response.raw.shutdown),
+                ):
                     if response.ok or response.status_code in accept:
                         return read(response)
                     problem = f"{host} answered {response.status_code} {response.reason}."
@@ -78,7 +83,7 @@ class Web:
                 if not connected and not impatient:
                     self._down[host] = problem
                 raise NetworkError(problem, _NEXT_STEP)
-            time.sleep(max(pauses.pop(0), asked_to_wait))
+            pause(max(pauses.pop(0), asked_to_wait))
 
     def _get(self, url: str, headers: dict[str, str] | None, impatient: bool) -> requests.Response:
         trusted = {host_of(url), urlsplit(url).hostname} & set(self._sources.trusted_hosts)

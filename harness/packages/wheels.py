@@ -5,13 +5,13 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
+from harness.core.work import check_cancelled, in_parallel
 from harness.packages.files import File, Target
 from harness.packages.index import Index, local_path
 from harness.packages.resolver import Resolution
@@ -63,18 +63,11 @@ class Wheels:
                     self._unpack(archive, scratch / "files", target, python)
                     (scratch / "files").rename(folder / "files")
 
-            pool = ThreadPoolExecutor(3)
-            try:
-                jobs = {
-                    name: pool.submit(self._cache.ensure, name, partial(make, entries[name]))
-                    for name in sorted(entries, key=lambda name: -entries[name].size)
-                }
-                for job in as_completed(jobs.values()):
-                    job.result()
-            finally:
-                meter.cancelled.set()
-                pool.shutdown(cancel_futures=True)
-            yield [jobs[name].result() / "files" for name in entries]
+            def ensure(name: str) -> Path:
+                return self._cache.ensure(name, partial(make, entries[name]))
+
+            folders = in_parallel(ensure, sorted(entries, key=lambda name: -entries[name].size), 3)
+            yield [folders[name] / "files" for name in entries]
 
     def _address(self, file: File) -> str:
         if not (url := self._index.address(file)):
@@ -138,15 +131,10 @@ def link_into(source: Path, destination: Path) -> None:
     shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)
 
 
-class _CancelledError(Exception):
-    pass
-
-
 class _Meter:
     """The progress of several downloads, as one figure."""
 
     def __init__(self, progress: Progress, files: Iterable[File]) -> None:
-        self.cancelled = threading.Event()
         self._progress, self._lock = progress, threading.Lock()
         self._sizes = {file: file.size for file in files}
         self._done: dict[File, int] = {}
@@ -160,11 +148,10 @@ class _Meter:
             self._sizes[file], self._done[file] = size or file.size, 0
 
         def advance(count: int) -> None:
-            if self.cancelled.is_set():
-                raise _CancelledError
+            self._progress.count(count)
+            check_cancelled()
             with self._lock:
                 self._done[file] += count
-                self._progress.downloaded_bytes += count
                 self._progress.download(sum(self._done.values()), self.total)
 
         return advance

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from harness.core.work import pause
+
 
 def fingerprint(*parts: object) -> str:
     """A short, stable name for some values."""
@@ -33,13 +35,16 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[b
     The holder of an exclusive lock may delete the file; whoever waited then locks the new one.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
     while True:
         with open(path, "ab") as stream:
             try:
                 fcntl.flock(stream, mode)
             except BlockingIOError:
-                break
+                if not wait:
+                    break
+                pause()
+                continue
             if os.fstat(stream.fileno()).st_nlink:
                 yield True
                 return

@@ -16,6 +16,7 @@ from harness.backends.docker.engine import Engine, engine_errors
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.cuda import Gpu, read_gpu
 from harness.core.errors import UnavailableError
+from harness.core.work import on_cancel
 from harness.store.cache import Cache
 
 PYTHON = "/opt/venv/bin/python"
@@ -90,7 +91,8 @@ class Containers:
         api = self._engine.api
         api.start(name)
         try:
-            api.wait(name, timeout=int(seconds))
+            with on_cancel(lambda: api.kill(name)):
+                api.wait(name, timeout=int(seconds))
         except (requests.ReadTimeout, requests.ConnectionError):
             raise UnavailableError("The container stopped answering.") from None
         printed: bytes = api.logs(name)

@@ -1,9 +1,10 @@
 """The Docker engine that DOCKER_HOST or the current context names."""
 
 import shutil
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import docker
@@ -12,6 +13,7 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from packaging.version import Version
 
 from harness.core.errors import ReproError, UnavailableError
+from harness.core.work import check_cancelled, on_cancel, turn
 from harness.packages.files import Target
 from harness.packages.sources import redact
 
@@ -43,6 +45,7 @@ class Engine:
                 "No Docker engine answers.", "Start Docker, or check DOCKER_HOST and the context."
             ) from None
         self.api.timeout = _PATIENCE_SECONDS
+        self._building = threading.Lock()
         self.id: str = self._info.get("ID") or self._info["Name"]
         self.version: str = self._info["ServerVersion"]
         self.is_local: bool = self.api.base_url == "http+docker://localhost"
@@ -92,6 +95,7 @@ class Engine:
                 decode=True,
             )
             for event in events:
+                check_cancelled()
                 if "error" in event:
                     errors = [line for line in log.splitlines() if "error" in line.lower()]
                     said = " ".join(errors[:3]) or event["error"]
@@ -103,10 +107,21 @@ class Engine:
     @contextmanager
     def _closing_responses(self) -> Iterator[None]:
         """Hanging up is what cancels a build, and the docker package hides its response."""
-        with ExitStack() as stack:
-            self.api.hooks["response"].append(lambda response, **_: stack.enter_context(response))
-            stack.callback(self.api.hooks["response"].pop)
-            yield
+        responses: list[requests.Response] = []
+
+        def catch(response: requests.Response, **_: object) -> None:
+            if response.request.path_url.partition("?")[0].endswith("/build"):
+                responses.append(response)
+
+        with turn(self._building):
+            self.api.hooks["response"].append(catch)
+            try:
+                with on_cancel(lambda: responses[0].raw.shutdown()):
+                    yield
+            finally:
+                self.api.hooks["response"].remove(catch)
+                for response in responses:
+                    response.close()
 
     def remove_image(self, tag: str) -> None:
         """Remove one of our tags, and what an unfinished build of it left."""

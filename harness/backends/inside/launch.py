@@ -62,6 +62,18 @@ def watch_unittest(script: str, failures: list[dict[str, object]]) -> None:
         setattr(TestResult, name, noting(getattr(TestResult, name)))
 
 
+def keep_bytecode() -> None:
+    """Write it for the environment's modules, so that later runs start sooner, and no others."""
+    write = SourceFileLoader.set_data
+
+    def set_data(self: SourceFileLoader, path: str, *rest: Any, **named: Any) -> None:
+        if path.startswith(sys.prefix + os.sep):
+            write(self, path, *rest, **named)
+
+    SourceFileLoader.set_data = set_data  # type: ignore[method-assign]
+    sys.dont_write_bytecode = False
+
+
 def main(script: str, report: str) -> None:
     module = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", script)
@@ -69,6 +81,8 @@ def main(script: str, report: str) -> None:
     sys.modules["__main__"] = module
     sys.argv = [script]
     sys.path[0] = os.path.dirname(script)
+    if os.environ.pop("KEEP_BYTECODE", ""):
+        keep_bytecode()
     source, process = loader.get_data(script), os.getpid()
     failures: list[dict[str, object]] = []
     if b"unittest" in source:
