@@ -12,7 +12,7 @@ import msgspec
 from packaging.version import Version
 
 from harness.core.errors import UnavailableError
-from harness.core.outcome import Ending, Limits, Outcome
+from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.sizes import format_size
 from harness.store.records import Records
@@ -152,6 +152,8 @@ def _outcome(reply: _Reply, limits: Limits) -> Outcome:
         message = f"stopped at the time limit of {limits.seconds:g} s"
         step = "If the script needs longer, raise --timeout."
         return replace(outcome, ending=Ending.TIMED_OUT, message=message, next_step=step)
+    if reply.stopped == "hung_on_exit":
+        return replace(outcome, ending=Ending.TIMED_OUT, message=HUNG_ON_EXIT)
     if reply.stopped == Ending.OUT_OF_MEMORY:
         message = f"stopped at the memory limit of {format_size(limits.memory)}"
         step = "If the script needs more memory, raise --memory."

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
+
 
 class Ending(StrEnum):
     EXITED = "exited"

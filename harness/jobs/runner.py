@@ -11,7 +11,7 @@ from packaging.version import Version
 from harness.backends.base import Backend, Environment, Recipe
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.header import Device
-from harness.core.outcome import Ending, Limits, Outcome
+from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
 from harness.core.verdict import is_lasting
@@ -20,6 +20,9 @@ from harness.jobs.settings import Settings
 from harness.jobs.setup import open_backend, open_supply
 from harness.packages.wheels import WithdrawnError
 from harness.store.files import fingerprint
+
+_EXIT_ATTEMPTS = 5
+"""After a backward pass on a busy machine, torch 1.8 often deadlocks as the process exits."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,9 @@ def not_started(error: UnavailableError) -> Outcome:
 
 def run_unchanged(environment: Environment, repro: Repro, limits: Limits) -> Outcome:
     """Run a script, and refuse the outcome if it may belong to another version of the text."""
-    outcome = environment.run(repro, limits)
+    for _ in range(_EXIT_ATTEMPTS):
+        if (outcome := environment.run(repro, limits)).message != HUNG_ON_EXIT:
+            break
     if repro.code_has_changed():
         raise InputError(
             f"{repro.path.name}, or a module beside it, changed while it was being run.",

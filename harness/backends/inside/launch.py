@@ -5,6 +5,7 @@ Usage: python launch.py SCRIPT REPORT
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import json
 import os
@@ -74,6 +75,12 @@ def keep_bytecode() -> None:
     sys.dont_write_bytecode = False
 
 
+def note_the_end(report: str, process: int) -> None:
+    if os.getpid() == process:
+        with suppress(OSError):
+            os.mkdir(report + ".ended")
+
+
 def main(script: str, report: str) -> None:
     module = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", script)
@@ -87,6 +94,8 @@ def main(script: str, report: str) -> None:
     failures: list[dict[str, object]] = []
     if b"unittest" in source:
         watch_unittest(script, failures)
+    # Handlers run last to first, so after this one only the interpreter's own exit is left.
+    atexit.register(note_the_end, report, process)
     spare = os.open(report, os.O_WRONLY | os.O_CREAT)  # the script may use up all the others
     try:
         exec(compile(source, script, "exec", dont_inherit=True), vars(module))

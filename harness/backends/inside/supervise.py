@@ -24,6 +24,7 @@ from typing import Any
 
 KEPT_OUTPUT = 8192  # bytes at each end of each stream
 POLL_SECONDS = 0.05
+EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -111,9 +112,11 @@ def end_family(child: subprocess.Popen[bytes]) -> None:
         time.sleep(0.005)
 
 
-def watch(child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[str, Any]) -> str:
+def watch(
+    child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[str, Any], ended: Path
+) -> str:
     """Collect output until the script ends. Returns the limit that it broke, if any."""
-    now = next_check = time.monotonic()
+    now = next_check = last_at_work = time.monotonic()
     deadline, streams = now + job["seconds"], list(outputs)
     lifeline = [] if sys.argv[1:] else [0]
     while child.poll() is None:
@@ -133,6 +136,9 @@ def watch(child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[
             next_check = now + POLL_SECONDS
             if exceeds(job["memory"]):
                 return "out_of_memory"
+            last_at_work = last_at_work if ended.exists() else now
+            if now > last_at_work + min(EXIT_SECONDS, job["seconds"] / 2):
+                return "hung_on_exit"
     return ""
 
 
@@ -153,7 +159,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     )
     outputs = {pipe.fileno(): Output() for pipe in (child.stdout, child.stderr) if pipe}
     try:
-        ending = watch(child, outputs, job)
+        ending = watch(child, outputs, job, root / "report.ended")
     finally:
         seconds = time.monotonic() - started
         end_family(child)
