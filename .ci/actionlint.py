@@ -5,11 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.packages.conda import install_from_conda_forge
-from harness.packages.sources import read_sources
+from harness.core.progress import Progress
+from harness.packages.supply import Supply
+from harness.store.cache import Cache
 
 prefix = Path(sys.argv[1]).absolute()
 if not (prefix / "bin/actionlint").exists():
     with tempfile.TemporaryDirectory() as scratch:
-        install_from_conda_forge(read_sources(), ["actionlint"], prefix, Path(scratch))
+        Supply(Cache(Path(scratch), cap=0), Progress()).conda.install(["actionlint"], prefix)
 sys.exit(subprocess.call([prefix / "bin/actionlint"]))

@@ -1,10 +1,14 @@
 from typer import Typer
 
+from benchmarks.cold import cold
 from benchmarks.container import container
 from benchmarks.publish import publish
+from benchmarks.replay import replay
 
 app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
+app.command()(cold)
 app.command()(container)
 app.command()(publish)
+app.command()(replay)
 app()

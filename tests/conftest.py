@@ -55,7 +55,9 @@ def _own_settings(request, monkeypatch, tmp_path):
     if request.node.get_closest_marker("real"):
         return
     for name in list(os.environ):
-        if name.startswith(("PIP_", "UV_")) or name.upper().endswith(("_PROXY", "FORCE_COLOR")):
+        if name.startswith(("PIP_", "UV_", "OMP_", "MKL_", "OPENBLAS_")) or name.upper().endswith(
+            ("_PROXY", "FORCE_COLOR")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")

@@ -15,7 +15,7 @@ from tiny import TinyIndex, wheel
 
 from harness.backends.existing import existing_environment
 from harness.backends.venv import VenvBackend
-from harness.core.outcome import Ending, Limits
+from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits
 from harness.core.progress import Progress
 from harness.core.repro import Needs, load_repro
 from harness.core.verdict import Kind, kind_of
@@ -226,3 +226,17 @@ def test_an_interpreter_without_torch_cannot_run(cli, script):
     probe = cli.probe(script("assert 0"), "--python", "bare/bin/python", code=3)
     assert probe["verdict"] == "cannot_run"
     assert "torch does not import" in probe["detail"]
+
+
+def test_a_process_that_hangs_after_its_script_has_ended(run):
+    outcome = run(
+        """
+        import builtins, time
+        class Stuck:
+            def __del__(self, sleep=time.sleep):
+                sleep(600)
+        builtins.stuck = Stuck()
+        """,
+        seconds=2,
+    )
+    assert (outcome.ending, outcome.message) == (Ending.TIMED_OUT, HUNG_ON_EXIT)

@@ -128,7 +128,7 @@ def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
         pathlib.Path({str(marker)!r}).touch()
         time.sleep(600)
     """)
-    process = cli.start("bisect", slow, "--seen-on", "1.3.0", "--device", "cpu")
+    process = cli.start("bisect", slow, "--seen-on", "1.3.0", "--device", "cpu", "--jobs", "1")
     wait_for(marker.exists)
     process.send_signal(signal.SIGINT)
     stdout, _ = process.communicate()

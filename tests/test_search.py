@@ -1,15 +1,20 @@
 import re
+import statistics
 from itertools import groupby
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
-from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
+from replay import CASES, REAL_RELEASES, SCOUTED, outcome, search, truth_of, windows
 
 from harness.core.answer import notes, summarise
+from harness.core.costs import Costs, Weight
+from harness.core.estimate import estimate_search
+from harness.core.history import History
 from harness.core.verdict import Verdict
 
+OLD = Version("1.12.1")
 LETTERS = {
     ".": outcome("passes"),
     "B": outcome("RuntimeError: broken"),
@@ -63,7 +68,7 @@ def test_a_pattern_is_strict_about_a_rewording():
 
 def test_releases_before_a_missing_api_are_not_installed():
     history = search(truth_of("autocast_no_grad_cache"), "1.11.0")
-    assert [str(release) for release in history.trials if release < Version("1.10")] == ["1.9.1"]
+    assert len([release for release in history.trials if release < Version("1.10")]) <= 2
     assert history.inferred[Version("1.0.0")] is Verdict.CANNOT_RUN
 
 
@@ -127,7 +132,7 @@ def test_a_wrong_hint_is_reported_and_the_search_goes_on():
     history = search(drawn("..B..."), "1.4.0")
     assert windows(history) == [("1.1.0", "1.2.0", "1.2.0", "1.3.0")]
     assert "1.4.0, did not reproduce" in notes(history)[0]
-    assert "1.2.0 was the first one found" in notes(history)[1]
+    assert "1.2.0 was the newest one found" in notes(history)[1]
 
 
 def brute_force(letters):
@@ -165,13 +170,28 @@ def truth_from(letters):
     return dict(zip(REAL_RELEASES, map(LETTERS.get, letters), strict=False))
 
 
+def outlooks(truth):
+    """Any costs, and scouts that say anything at all."""
+    releases = st.sampled_from(list(truth))
+    return st.fixed_dictionaries(
+        {
+            "cost": st.dictionaries(releases, st.floats(0.01, 100)).map(
+                lambda costs: lambda release: costs.get(release, 1)
+            ),
+            "scouts": st.dictionaries(releases, st.sampled_from(list(LETTERS.values()))),
+        }
+    )
+
+
 @given(one_window(), st.data())
 def test_one_window_agrees_with_brute_force(letters, data):
+    truth = truth_from(letters)
+    outlook = data.draw(outlooks(truth))
     bad = [r for r, letter in zip(REAL_RELEASES, letters, strict=False) if letter in "BR"]
     if bad:
         hint = data.draw(st.sampled_from(bad))
-        assert windows(search(truth_from(letters), hint)) == brute_force(letters)
-    unhinted = search(truth_from(letters), pattern=re.compile("broken|reworded"))
+        assert windows(search(truth, hint, **outlook)) == brute_force(letters)
+    unhinted = search(truth, pattern=re.compile("broken|reworded"), **outlook)
     assert windows(unhinted) == brute_force(letters) or not unhinted.ran
 
 
@@ -181,6 +201,45 @@ def test_whatever_the_history_every_stated_boundary_is_true(letters, data):
     hint = data.draw(st.none() | st.sampled_from(list(truth)))
     everything = brute_force(letters)
     assert windows(search(truth, hint, pattern, exhaustive=True)) == everything
-    for last_good, first_bad, last_bad, fixed_in in windows(search(truth, hint, pattern)):
+    found = search(truth, hint, pattern, **data.draw(outlooks(truth)))
+    for last_good, first_bad, last_bad, fixed_in in windows(found):
         assert not last_good or (last_good, first_bad) in [w[:2] for w in everything]
         assert not fixed_in or (last_bad, fixed_in) in [w[2:] for w in everything]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_costs_that_favour_old_releases_do_not_change_the_window(case):
+    history = search(truth_of(case), CASES[case]["seen_on"], cost=lambda r: 1 + 3 * (r > OLD))
+    assert tuple(CASES[case]["window"].values()) in windows(history)
+
+
+def test_scouts_spare_installs():
+    def installs(scouted):
+        return statistics.mean(
+            len(search(truth, case["seen_on"], scouts={r: truth[r] for r in scouted}).trials)
+            for truth, case in zip(map(truth_of, CASES), CASES.values(), strict=True)
+        )
+
+    assert installs(SCOUTED) < installs([]) - 1 < 8
+
+
+def test_a_cheap_release_is_taken_before_a_dear_one():
+    truth, cheap = drawn("BBBBBB......"), Version("1.7.0")
+    assert cheap not in search(truth, "1.0.0", cost=lambda r: 100 if r == cheap else 1).trials
+    assert cheap in search(truth, "1.0.0", cost=lambda r: 1 if r == cheap else 100).trials
+
+
+def test_neighbours_share_their_libraries():
+    weights = dict.fromkeys(REAL_RELEASES, Weight(wheel=10, libraries=40))
+    costs = Costs(weights, at_hand=[Version("2.4.0")])
+    releases = map(Version, ["2.4.0", "2.4.1", "2.3.0", "2.6.0", "2.7.0"])
+    assert list(map(costs.download, releases)) == [0, 10, 30, 40, 50]
+
+
+def test_the_estimate_leaves_out_what_is_known_or_installed():
+    releases = REAL_RELEASES[:10]
+    costs = Costs(dict.fromkeys(releases, Weight(wheel=10**9)), at_hand=releases[:3])
+    history = History(releases).record(releases[-1], LETTERS["."])
+    estimate = estimate_search(history, True, costs, cap=10**10)
+    assert (estimate.releases, estimate.download_bytes) == (6, 6 * 10**9)
+    assert "will evict" in str(estimate)

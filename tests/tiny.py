@@ -5,11 +5,15 @@ import hashlib
 import io
 import json
 import re
+import sys
+import tarfile
 import threading
 import zipfile
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
+
+import zstandard
 
 
 def wheel(name, version, code="", requires=(), tag="py3-none-any", files=None, scripts=""):
@@ -31,6 +35,44 @@ def wheel(name, version, code="", requires=(), tag="py3-none-any", files=None, s
     return f"{name}-{version}-{tag}.whl", content.getvalue()
 
 
+def conda_channel(folder, codes):
+    """A channel with a CPU build of torch for each version. Its Python is this one, wrapped."""
+    python = f'#!/bin/sh\nPYTHONPATH="${{0%/*}}/../lib" exec {sys.executable} "$@"\n'
+    packages = [("numpy", "1", {}), ("setuptools", "1", {})]
+    packages += [
+        ("pytorch", v, {"bin/python": python, "lib/torch.py": c}) for v, c in codes.items()
+    ]
+    listed = {}
+    for subdir in ("linux-64", "noarch"):
+        (folder / subdir).mkdir(parents=True)
+    for name, version, files in packages:
+        about = {"name": name, "version": version, "build": "cpu_generic_0", "build_number": 0}
+        paths = [{"_path": path, "path_type": "hardlink"} for path in files]
+        info = {
+            "info/index.json": json.dumps(about),
+            "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
+        }
+        stem = f"{name}-{version}-cpu_generic_0"
+        with zipfile.ZipFile(folder / "linux-64" / f"{stem}.conda", "w") as archive:
+            archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
+            archive.writestr(f"info-{stem}.tar.zst", _tar_zst(info))
+            archive.writestr(f"pkg-{stem}.tar.zst", _tar_zst(files))
+        listed[f"{stem}.conda"] = about | {"subdir": "linux-64", "depends": []}
+    (folder / "linux-64/repodata.json").write_text(json.dumps({"packages.conda": listed}))
+    (folder / "noarch/repodata.json").write_text('{"packages": {}}')
+    return folder.as_uri()
+
+
+def _tar_zst(files):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for path, text in files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(text), 0o755
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return zstandard.compress(content.getvalue())
+
+
 @dataclass
 class Upload:
     folder: str
@@ -43,7 +85,8 @@ class Upload:
 class TinyIndex:
     def __init__(self, tls=None):
         self.uploads, self.requests = [], []
-        self.speaks_json, self.login = True, None
+        self.speaks_json, self.login, self.claimed_size = True, None, None
+        self.held = {}  # a part of a path -> an event that its download waits for
         self.faults = {}  # a part of a path -> statuses, or "cut", "corrupt" or "login", to serve
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
@@ -83,6 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
         fault = None
         if self.headers["User-Agent"] == "torch-repro" and "Range" not in self.headers:
             fault = next((f.pop(0) for part, f in index.faults.items() if part in path and f), None)
+            for event in [event for part, event in index.held.items() if part in path]:
+                event.wait(60)
         if isinstance(fault, int):
             return self.send(fault)
         if fault == "login":
@@ -115,7 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
                 "filename": upload.filename,
                 "url": f"{index.root}/files/{quote(upload.filename)}",
                 "hashes": {"sha256": hashlib.sha256(upload.content).hexdigest()},
-                "size": len(upload.content),
+                "size": index.claimed_size or len(upload.content),
                 "upload-time": f"{upload.day}T12:00:00Z",
                 "yanked": upload.yanked,
             }

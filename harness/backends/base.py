@@ -45,6 +45,9 @@ class Backend(Protocol):
 
     def wish(self, release: Version, cuda: str | None) -> Wish: ...
 
+    def is_resolved(self, release: Version, cuda: str | None, needs: Needs) -> bool:
+        """Whether `recipe` would answer at once."""
+
     def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe: ...
 
     def prepare(self, recipe: Recipe) -> AbstractContextManager[Environment]: ...

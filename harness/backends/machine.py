@@ -5,11 +5,13 @@ import platform
 import re
 import subprocess
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from harness.core.cuda import Gpu, read_gpu
 
 
+@cache
 def cpu_model() -> str:
     with suppress(OSError):
         if model := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):

@@ -36,6 +36,9 @@ class VenvBackend:
     def wish(self, release: Version, cuda: str | None) -> Wish:
         return Wish(self._target, self.gpu, cuda, variants=() if self.gpu else ("cpu",))
 
+    def is_resolved(self, release: Version, cuda: str | None, needs: Needs) -> bool:
+        return bool(self._supply.resolver.stored(release, self.wish(release, cuda), needs))
+
     def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe:
         if needs.extras:
             raise NoBuildError(

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 from harness.cli import options as o
 from harness.cli import table
-from harness.cli.terminal import print_json, print_lines
+from harness.cli.terminal import print_estimate, print_json, print_lines
 from harness.core.errors import InputError
 from harness.core.sizes import parse_size
 from harness.core.verdict import Verdict
@@ -48,6 +49,10 @@ def bisect(
     seen_on: Annotated[str | None, Option(metavar="V", help="A release that has the bug.")] = None,
     expect: o.Expect = None,
     exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
+    results: Annotated[
+        Path, Option(metavar="DIR", help="A folder of results, whose cells stand for runs.")
+    ] = Path("results"),
+    dry_run: o.DryRun = False,
     requirements: o.With = None,
     json: o.Json = False,
 ) -> None:
@@ -58,13 +63,17 @@ def bisect(
     from harness.cli import fields, report
     from harness.cli.progress import showing_progress
     from harness.core.repro import load_repro
-    from harness.jobs.bisect import Question, bisect
+    from harness.jobs.bisect import Bisect, Question
 
     repro = load_repro(script, requirements or ())
     bounds = o.version(low, "--from"), o.version(high, "--to")
-    question = Question(*bounds, o.version(seen_on, "--seen-on"), expect, exhaustive)
+    question = Question(*bounds, o.version(seen_on, "--seen-on"), expect, exhaustive, results)
     with showing_progress() as progress:
-        finding = bisect(repro, question, settings, progress)
+        job = Bisect(repro, question, settings, progress)
+        if dry_run:
+            print_estimate(job.estimate(), json)
+            return
+        finding = job.search()
     if json:
         print_json(fields.of_finding(finding))
     else:

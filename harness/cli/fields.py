@@ -7,12 +7,12 @@ from harness.core.history import History, Window
 from harness.core.outcome import Outcome
 from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
-from harness.jobs.bisect import Finding
+from harness.jobs.bisect import Finding, Source
 from harness.jobs.run import Run
 
 
 def of_finding(finding: Finding) -> dict[str, object]:
-    history = finding.history
+    history, fresh = finding.history, finding.coming_from(Source.RUN)
     return {
         "device": finding.device,
         "backend": finding.backend,
@@ -22,9 +22,10 @@ def of_finding(finding: Finding) -> dict[str, object]:
         "reference": history.reference,
         "windows": [_window(history, window) for window in history.windows],
         "probes": [
-            _probe(str(release), verdict, history.outcomes[release], release not in finding.fresh)
+            _probe(str(release), verdict, history.outcomes[release], release not in fresh)
             | {
                 "similar": verdict is Verdict.OTHER_FAILURE and history.matches(release),
+                "source": finding.sources[release],
                 "runs": len(history.trials[release]),
             }
             for release, verdict in history.verdicts.items()
@@ -32,7 +33,8 @@ def of_finding(finding: Finding) -> dict[str, object]:
         "inferred": {
             str(release): history.inferred[release] for release in sorted(history.inferred)
         },
-        "notes": answer.notes(history),
+        "scouted": finding.scouted,
+        "notes": finding.notes,
     }
 
 

@@ -48,6 +48,7 @@ With = Annotated[
     list[str] | None,
     Option("--with", metavar="REQUIREMENT", help="Install this too.", rich_help_panel=_RUNS),
 ]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be downloaded, and stop.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -13,7 +13,7 @@ from harness.core.outcome import Outcome
 from harness.core.search import NEWER, OLDER
 from harness.core.sizes import format_size
 from harness.core.verdict import Verdict
-from harness.jobs.bisect import Finding
+from harness.jobs.bisect import Finding, Source
 from harness.jobs.run import Run
 
 _LOOKS = {
@@ -24,6 +24,7 @@ _LOOKS = {
     None: ("? unknown", "dim"),
 }
 _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
+_SOURCES = {Source.RUN: "", Source.STORE: " (stored)", Source.RESULTS: " (published)"}
 _DEVICES = {"cpu": "on the CPU", "cuda": "on CUDA"}
 
 Lines = Iterator[Text | str]
@@ -39,17 +40,18 @@ def of_finding(finding: Finding) -> Lines:
     for window in history.windows:
         yield from _open_ends(history, window)
     yield ""
-    yield from _timeline(history)
+    yield from _timeline(finding)
     yield from _errors(history)
     for window in history.windows:
         for boundary in answer.boundaries(history, window):
             yield from _boundary(boundary)
     yield ""
-    yield from answer.notes(history)
-    stored = len(history.trials) - len(finding.fresh)
+    yield from finding.notes
+    stored = len(history.trials) - len(finding.coming_from(Source.RUN))
+    scouts = f", scouted {len(finding.scouted)}" if finding.scouted else ""
     yield styled(
         f"Tried {len(history.trials)} of {len(history.releases)} releases ({stored} from stored "
-        f"outcomes) and downloaded {format_size(finding.downloaded_bytes)}."
+        f"outcomes){scouts} and downloaded {format_size(finding.downloaded_bytes)}."
         + (" Only --exhaustive is sure to find every window." if history.inferred else ""),
         "dim",
     )
@@ -80,15 +82,18 @@ def _open_ends(history: History, window: Window) -> Lines:
                 yield f"    The nearest release known to pass is {nearest}."
 
 
-def _timeline(history: History) -> Lines:
+def _timeline(finding: Finding) -> Lines:
+    history = finding.history
+
     def state(release: Version) -> tuple[Verdict | None, str]:
         if release not in history.trials:
             return history.inferred.get(release), "inferred" if release in history.inferred else ""
         runs = len(history.trials[release])
         if not (setup := history.outcomes[release].setup):
             return history.verdicts[release], "did not start"
+        basis = ("ran" if runs == 1 else f"ran {runs} times") + _SOURCES[finding.sources[release]]
         build = f", CUDA {setup['cuda']} build" if "cuda" in setup else ""
-        return history.verdicts[release], ("ran" if runs == 1 else f"ran {runs} times") + build
+        return history.verdicts[release], basis + build
 
     for (verdict, basis), group in groupby(history.releases, key=state):
         releases = list(group)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from harness.cli import options as o
-from harness.cli.terminal import print_json, print_lines, safe, write
+from harness.cli.terminal import print_estimate, print_json, print_lines, safe, write
 from harness.core.sizes import format_size
 from harness.jobs.settings import Settings
 
@@ -30,6 +30,7 @@ def matrix(
     high: o.To = None,
     shard: Annotated[str, Option(metavar="I/N", help="Run one share of the releases.")] = "1/1",
     results: Results = Path("results"),
+    dry_run: o.DryRun = False,
     requirements: o.With = None,
     json: o.Json = False,
 ) -> None:
@@ -46,9 +47,11 @@ def matrix(
     part = o.version(low, "--from"), o.version(high, "--to"), Shard.parse(shard)
     with open_entries(scripts or (), requirements or ()) as entries, showing_progress() as progress:
         devices = tuple({device for entry in entries for device in entry.script.about.devices})
-        tally = Matrix(entries, Folder(results), settings.for_devices(devices), progress).fill(
-            *part
-        )
+        job = Matrix(entries, Folder(results), *part, settings.for_devices(devices), progress)
+        if dry_run:
+            print_estimate(job.estimate(), json)
+            return
+        tally = job.fill()
     if json:
         print_json(asdict(tally))
     else:

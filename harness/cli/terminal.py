@@ -5,10 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TextIO
+from dataclasses import asdict
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from harness.core.estimate import Estimate
 
 SCHEMA = 1
 
@@ -42,3 +46,10 @@ def print_lines(lines: Iterable[Text | str]) -> None:
 
 def print_json(fields: Mapping[str, object]) -> None:
     write(sys.stdout, json.dumps({"schema": SCHEMA, **fields}, indent=2, default=str) + "\n")
+
+
+def print_estimate(estimate: "Estimate", json: bool) -> None:
+    if json:
+        print_json({"estimate": asdict(estimate) | {"fits_cache": estimate.fits_cache}})
+    else:
+        print_lines([str(estimate)])

@@ -151,7 +151,7 @@ def notes(history: History) -> list[str]:
         found.append(f"The hint, {hint}, did not reproduce the bug: {detail}")
     if reference and reference != hint and not history.pattern:
         found.append(
-            f"The failure on {reference} was the first one found, and was taken as the bug. "
+            f"The failure on {reference} was the newest one found, and was taken as the bug. "
             "Choose another with --seen-on or --expect."
         )
     if not reference and history.passes:

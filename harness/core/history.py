@@ -29,7 +29,7 @@ class History:
     pattern: re.Pattern[str] | None = None
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
-    """Every run of each release, in the order in which the releases were first tried."""
+    """Every run of each release."""
 
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
@@ -69,7 +69,7 @@ class History:
 
     @cached_property
     def suspects(self) -> list[Version]:
-        """The releases whose failure is the one sought, the hint first."""
+        """The releases whose failure is the one sought, the hint first, and then the newest."""
 
         def sought(release: Version) -> bool:
             kind = self.kinds[release]
@@ -79,7 +79,7 @@ class History:
                 return bool(self.pattern.search(self.outcomes[release].text))
             return kind is Kind.FAILED or release == self.hint
 
-        return sorted(filter(sought, self.trials), key=lambda release: release != self.hint)
+        return sorted(filter(sought, reversed(self.outcomes)), key=lambda r: r != self.hint)
 
     @cached_property
     def reference(self) -> Version | None:

@@ -77,5 +77,8 @@ class Outcome:
         return self.name.rpartition(".")[2] or self.text, self.statements
 
 
+PASS = Outcome(Ending.EXITED, status=0)
+
+
 def _clip(line: str, width: int = 300) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"

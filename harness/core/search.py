@@ -1,42 +1,60 @@
 """Which release to run next. A pure function of the history: it keeps no state and does no I/O."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from packaging.version import Version
 
 from harness.core.history import History
+from harness.core.odds import Choice, Outlook, check_gap, find_edge, find_failure
 from harness.core.outcome import Ending
 from harness.core.verdict import Kind, Verdict, remedy
+from harness.core.versions import minor_of
 
 OLDER, NEWER = -1, +1
 COARSE = 4
 """A first look tries one minor release in this many."""
 CRASH_TRIALS, FLAKY_CRASH_TRIALS = 3, 10
+_UNHINTED = 4
+"""A hint tends to lie near its window's ends. Any other failure counts as this many minors in."""
+_SPOT_MINORS = {OLDER: (1,), NEWER: (2, 3)}
+_NEWEST = "checking the newest release that can run"
 
 
 @dataclass(frozen=True)
 class Step:
     release: Version
-    purpose: str
-    runs_left: int = 1
-    """About how many runs its question still needs, this one included."""
+    purpose: str = field(compare=False)
+    scout: bool = False
+    """To be run on a small build, whose outcome is a sighting and never part of the history."""
 
 
-def plan(history: History, exhaustive: bool = False) -> list[Step]:
-    """The next run for each open question, the most urgent first. Empty when the search is over."""
+def plan(history: History, exhaustive: bool = False, outlook: Outlook | None = None) -> list[Step]:
+    """The runs that are wanted now, the most urgent first. Empty when the search is over.
+
+    The outlook chooses among runs. Whatever it holds, each boundary is run on both sides.
+    """
+    outlook, newest = outlook or Outlook(), history.releases[-1]
     if history.hint and history.hint not in history.trials:
-        return [Step(history.hint, "checking the hint", 7)]
+        steps = [Step(history.hint, "checking the hint")]
+        return steps + [Step(newest, _NEWEST)] * (newest not in {history.hint, *history.trials})
     if exhaustive:
         untried = [r for r in reversed(history.releases) if r not in history.trials]
         steps = [Step(release, "running every release") for release in untried]
     elif _is_hopeless(history):
         return []
+    elif steps := list(_older_pass(history, outlook)):
+        steps += [Step(newest, _NEWEST)] * (newest not in history.trials)
     else:
-        steps = list(_older_pass(history))
-        steps = steps or list(_boundaries(history) if history.reference else _scan(history))
+        steps = list((_boundaries if history.reference else _scan)(history, outlook))
     return steps or list(_repeats(history))
+
+
+def _steps(choice: Choice, purpose: str) -> Iterator[Step]:
+    yield Step(choice.release, purpose, choice.scout)
+    if choice.then:
+        yield Step(choice.then, purpose)
 
 
 def _is_hopeless(history: History) -> bool:
@@ -45,32 +63,37 @@ def _is_hopeless(history: History) -> bool:
     return bool(newest and remedy(newest) and not history.ran and not history.suspects)
 
 
-def _older_pass(history: History) -> Iterator[Step]:
+def _older_pass(history: History, outlook: Outlook) -> Iterator[Step]:
     """A missing API that is sought counts as the bug once an older release has passed."""
     if history.suspects and (suspect := history.suspects[0]) != history.reference:
         older = [release for release in history.releases if release < suspect]
-        for release in _landmarks(older, COARSE):
+        for release in _landmarks(older):
             if release not in history.trials and release not in history.inferred:
-                yield Step(release, "looking for an older release that passes", 6)
+                yield Step(release, "looking for an older release that passes")
                 return
 
 
-def _scan(history: History) -> Iterator[Step]:
-    """Look for a failure from the newest release back, coarse before fine."""
-    coarse = _landmarks(history.releases, COARSE)
-    finer = [*_landmarks(history.releases, 2), *_landmarks(history.releases, 1)]
-    for release in [*coarse, *finer, *reversed(history.releases)]:
-        if release in history.trials or history.inferred.get(release) is Verdict.CANNOT_RUN:
-            continue
-        if history.ran or release in coarse or not _is_hemmed_in(history, release):
-            yield Step(release, "looking for a failure", 8)
-            return
+def _scan(history: History, outlook: Outlook) -> Iterator[Step]:
+    """Look for a failure. Until the script has run somewhere, a coarse look is all that it gets."""
+    purpose, coarse = "looking for a failure", _landmarks(history.releases)
+    untried = [
+        release
+        for release in history.releases
+        if release not in history.trials
+        and history.inferred.get(release) is not Verdict.CANNOT_RUN
+        and (history.ran or release in coarse or not _is_hemmed_in(history, release))
+    ]
+    if history.releases[-1] in untried:
+        yield Step(history.releases[-1], purpose)
+    elif untried:
+        first_look = [] if history.ran else [release for release in untried if release in coarse]
+        yield from _steps(find_failure(history, outlook, first_look or untried), purpose)
 
 
-def _landmarks(releases: Sequence[Version], stride: int) -> list[Version]:
-    """The newest release, then the first of every `stride`-th minor, where regressions land."""
-    firsts = [next(group) for _, group in groupby(releases, _minor)]
-    return [*releases[-1:], *firsts[::-1][stride::stride], *firsts[:1]]
+def _landmarks(releases: Sequence[Version]) -> list[Version]:
+    """The newest release, then the first of every few minors, where regressions land."""
+    firsts = [next(group) for _, group in groupby(releases, minor_of)]
+    return [*releases[-1:], *firsts[::-1][COARSE::COARSE], *firsts[:1]]
 
 
 def _is_hemmed_in(history: History, release: Version) -> bool:
@@ -80,30 +103,35 @@ def _is_hemmed_in(history: History, release: Version) -> bool:
     return bool(older and newer) and history.alike(older[-1], newer[0])
 
 
-def _boundaries(history: History) -> Iterator[Step]:
-    """Both ends of each window, the reference's first, and the newest release that can run."""
+def _boundaries(history: History, outlook: Outlook) -> Iterator[Step]:
+    """The newest release that can run, and both ends of each window, the reference's first."""
+    newest = next(r for r in reversed(history.releases) if history.kinds.get(r) is not Kind.BLOCKED)
+    checks = [Step(newest, _NEWEST)] * (newest not in history.trials)
+    if history.kinds.get(newest) is Kind.MISSING_API and not history.matches(newest):
+        checks += _walk(history, outlook, newest, OLDER, _NEWEST, until=history.ran[-1])
+    yield from checks
     for stretch in sorted(history.bug_stretches, key=lambda s: history.reference not in s):
         origin = history.reference if history.reference in stretch else stretch[-1]
         assert origin
-        yield from _walk(history, origin, NEWER, "looking for the fix")
-        yield from _walk(history, origin, OLDER, "looking for the start")
-
-    purpose = "checking the newest release that can run"
-    newest = next(r for r in reversed(history.releases) if history.kinds.get(r) is not Kind.BLOCKED)
-    if newest not in history.trials:
-        yield Step(newest, purpose)
-    elif history.kinds[newest] is Kind.MISSING_API and not history.matches(newest):
-        yield from _walk(history, newest, OLDER, purpose, until=history.ran[-1])
+        yield from _walk(history, outlook, origin, OLDER, "looking for the start")
+        yield from _walk(history, outlook, origin, NEWER, "looking for the fix")
 
 
 def _walk(
-    history: History, origin: Version, direction: int, purpose: str, until: Version | None = None
+    history: History,
+    outlook: Outlook,
+    origin: Version,
+    direction: int,
+    purpose: str,
+    until: Version | None = None,
 ) -> Iterator[Step]:
-    """Move away from `origin` up to the first pass, and yield the first run that is needed.
+    """Move away from `origin` up to the first pass, and yield the first run that is needed."""
 
-    Strides double as they leave the origin, since most windows are short and a plain binary
-    search would jump over a fix into another window. Once a stride overshoots, it bisects.
-    """
+    def narrow(*line: Version) -> Iterator[Step]:
+        head_start = 0 if origin == history.hint or until else _UNHINTED
+        behind = head_start + _minors_apart(history, origin, line[0])
+        return _steps(find_edge(history, outlook, line, behind), purpose)
+
     known, gap = origin, list[Version]()
     for release in history.releases[history.releases.index(origin) :: direction][1:]:
         kind = history.kinds.get(release)
@@ -112,11 +140,12 @@ def _walk(
         if kind is None or kind is Kind.BLOCKED:
             continue
         if gap and not history.alike(known, release):
-            next_one = _stride(history, origin, known, gap) if known == origin else None
-            yield Step(next_one or _split(known, gap, release), purpose, len(gap).bit_length())
+            yield from narrow(known, *gap, release)
             return
-        if _stride(history, origin, known, gap):
-            break
+        spots = _spots(history, known, gap, release) if origin == history.hint else []
+        if check := check_gap(history, outlook, known, gap, spots):
+            yield from _steps(check, purpose)
+            return
         if kind is Kind.PASSED or release == until:
             return
         if not history.matches(release):
@@ -127,34 +156,24 @@ def _walk(
                 origin = release
         known, gap = release, []
     if gap:
-        yield Step(_stride(history, origin, known, gap) or gap[-1], purpose, 2)
+        yield from narrow(known, *gap)
 
 
-def _stride(
-    history: History, origin: Version, known: Version, gap: list[Version]
-) -> Version | None:
-    """The release as many minors ahead of `known` as lie behind it; None if the gap is shorter."""
-    if known == origin:
-        return gap[0] if gap else None
-    behind = len({_minor(r) for r in (origin, *history.between(origin, known), known)}) - 1
-    ahead = _entries(known, gap)[max(behind, 1) - 1 :]
-    return ahead[0] if ahead else None
+def _spots(history: History, known: Version, gap: list[Version], far: Version) -> list[Version]:
+    """One of these is looked at before the gap between two failures is inferred.
+
+    Most windows are short, so a failure far from the hint may belong to another window.
+    """
+    assert history.hint
+    apart = {r: _minors_apart(history, history.hint, r) for r in (known, *gap, far)}
+    wanted = _SPOT_MINORS[NEWER if far > known else OLDER]
+    if far == history.releases[-1] and not apart[known]:  # it was run whatever lay between
+        return [r for r in gap if apart[r] in wanted] or [r for r in gap if apart[r]]
+    return [] if {apart[known], apart[far]} & {*wanted} else [r for r in gap if apart[r] in wanted]
 
 
-def _split(known: Version, gap: list[Version], far: Version) -> Version:
-    """Bisect by minor releases first, since most boundaries fall between two of them."""
-    if entries := _entries(known, gap):
-        return entries[(len(entries) - 1) // 2]
-    return gap[-1] if _minor(far) != _minor(known) else gap[(len(gap) - 1) // 2]
-
-
-def _entries(known: Version, gap: list[Version]) -> list[Version]:
-    """The releases at which a walk from `known` enters another minor."""
-    return [next(group) for minor, group in groupby(gap, _minor) if minor != _minor(known)]
-
-
-def _minor(release: Version) -> tuple[int, int]:
-    return release.major, release.minor
+def _minors_apart(history: History, one: Version, other: Version) -> int:
+    return len(set(map(minor_of, (one, *history.between(one, other), other)))) - 1
 
 
 def _repeats(history: History) -> Iterator[Step]:
@@ -165,5 +184,5 @@ def _repeats(history: History) -> Iterator[Step]:
         for good, bad in ((window.last_good, window.first_bad), (window.fixed_in, window.last_bad)):
             if history.outcomes[bad].ending is Ending.SIGNALLED:
                 for release in filter(None, (good, bad)):
-                    if (left := wanted - len(history.trials[release])) > 0:
-                        yield Step(release, "repeating, since a crash may be luck", left)
+                    if len(history.trials[release]) < wanted:
+                        yield Step(release, "repeating, since a crash may be luck")

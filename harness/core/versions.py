@@ -58,3 +58,7 @@ def _unknown(releases: Sequence[Version], wanted: Version, origin: str) -> Input
         f"{origin} is {wanted}, and the index has no such torch release.",
         f"Try {nearest}; the releases run from {releases[0]} to {releases[-1]}.",
     )
+
+
+def minor_of(release: Version) -> tuple[int, int]:
+    return release.major, release.minor

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from harness.backends.docker.pins import load_pins
 from harness.core.answer import next_step
+from harness.core.estimate import Estimate, estimate_installs
 from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
@@ -46,17 +47,38 @@ class Tally:
 
 class Matrix:
     def __init__(
-        self, entries: Sequence[Entry], folder: Folder, settings: Settings, progress: Progress
+        self,
+        entries: Sequence[Entry],
+        folder: Folder,
+        low: Version | None,
+        high: Version | None,
+        shard: Shard,
+        settings: Settings,
+        progress: Progress,
     ) -> None:
         self._entries, self._folder = entries, folder
         self._settings, self._progress = settings, progress
         self._sheets = folder.read().sheets  # a damaged folder is refused before any work
         self._runner, self._pins = Runner(settings, progress), load_pins()
-        self._gaps, self._written, self._writing = list[Gap](), Counter[Version](), threading.Lock()
+        self._releases = shard.of(select_range(self._runner.releases, low, high))
+        self._costs = self._runner.costs(self._runner.releases)
+        self._gaps, self._written = list[Gap](), Counter[Version]()
+        self._writing = threading.Lock()
 
-    def fill(self, low: Version | None, high: Version | None, shard: Shard) -> Tally:
+    def estimate(self) -> Estimate:
+        device, cuda = self._runner.device, self._settings.cuda
+        sheets = {} if self._settings.refresh else self._sheets
+        wanted = [
+            release
+            for release in self._releases
+            if any(e.is_missing(sheets.get(e.name), release, device, cuda) for e in self._entries)
+        ]
+        return estimate_installs(wanted, self._costs, self._runner.cache.cap)
+
+    def fill(self) -> Tally:
         """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
-        releases = shard.of(select_range(self._runner.releases, low, high))
+        releases = self._releases
+        self._progress.note(str(self.estimate()))
         self._folder.add_releases(self._runner.releases)
         for entry in self._entries:
             self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
@@ -67,7 +89,7 @@ class Matrix:
                 self._fill_release(release)
             self._progress.finish(f"torch {release}: {self._written[release]} new cells")
 
-        in_parallel(fill, releases, self._settings.jobs)
+        in_parallel(fill, releases, self._runner.at_once(self._costs))
         return Tally(
             self._runner.device,
             self._runner.backend.name,

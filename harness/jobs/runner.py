@@ -2,13 +2,15 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import count, takewhile
 
 from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Recipe
+from harness.core.costs import Costs
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.header import Device
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
@@ -18,6 +20,7 @@ from harness.core.verdict import is_lasting
 from harness.core.work import turn
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_backend, open_supply
+from harness.packages.weights import weigh
 from harness.packages.wheels import WithdrawnError
 from harness.store.files import fingerprint
 
@@ -55,7 +58,7 @@ class Runner:
     """Several threads may use one."""
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
-        self._settings, self._progress = settings, progress
+        self.settings, self._progress = settings, progress
         self.supply = open_supply(settings, progress)
         self.cache = self.supply.cache
         self.backend = open_backend(settings, self.supply)
@@ -87,7 +90,7 @@ class Runner:
         bench: Bench | None = None,
     ) -> Trial:
         """Run `number` of a script on a release. One that could not start is never stored."""
-        asked = (release, cuda or self._settings.cuda, repro.needs)
+        asked = (release, cuda or self.settings.cuda, repro.needs)
         try:
             require_device(repro, self.device)
             with nullcontext(bench) if bench else self.bench() as bench:
@@ -102,27 +105,54 @@ class Runner:
     def _recipe(self, release: Version, cuda: str | None, needs: Needs) -> Recipe:
         if (asked := (release, cuda, needs)) not in self._recipes:
             try:
-                self._recipes[asked] = self.backend.recipe(*asked, self._settings.refresh)
+                self._recipes[asked] = self.backend.recipe(*asked, self.settings.refresh)
             except UnavailableError as error:
                 self._recipes[asked] = error
         if isinstance(recipe := self._recipes[asked], UnavailableError):
             raise recipe
         return recipe
 
-    def _trial(self, repro: Repro, recipe: Recipe, number: int, bench: Bench) -> Trial:
-        limits = self._settings.limits
-        key = fingerprint(repro.digest, recipe.identity, limits, number)
-        stored, inputs = self._outcomes.get(key), repro.inputs()
-        if stored and stored.inputs.items() <= inputs.items() and not self._settings.refresh:
-            return Trial(stored, cached=True)
-        environment = bench.environment(recipe)
+    def stored(self, repro: Repro, release: Version) -> list[Outcome]:
+        """A script's stored runs on a release. Nothing is resolved or installed to find them."""
+        asked = (release, self.settings.cuda, repro.needs)
+        if self.settings.refresh or not self.backend.is_resolved(*asked):
+            return []
+        recipe = self._recipe(*asked)
+        runs = (self._stored(repro, recipe, number) for number in count())
+        return [run for run in takewhile(bool, runs) if run]
+
+    def run_in(self, environment: Environment, repro: Repro) -> Outcome:
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
         with turn(self._turns["" if self.backend.gpu else repro.path.name]):
             self._progress.status(f"running {repro.path.name}")
-            outcome = run_unchanged(environment, repro, limits)
+            return run_unchanged(environment, repro, self.settings.limits)
+
+    def costs(self, releases: Sequence[Version]) -> Costs:
+        index, cuda = self.supply.index, self.settings.cuda
+        weighed = {r: weigh(index, r, self.backend.wish(r, cuda)) for r in releases}
+        unpacked = self.supply.wheels.versions_at_hand("torch")
+        at_hand = {release for release, (version, _) in weighed.items() if version in unpacked}
+        return Costs({release: weight for release, (_, weight) in weighed.items()}, at_hand)
+
+    def at_once(self, costs: Costs) -> int:
+        """How many releases to work on together: no more than the cache has room for."""
+        return max(1, min(self.settings.jobs, self.cache.cap // max(1, costs.largest_on_disk())))
+
+    def _key(self, repro: Repro, recipe: Recipe, number: int) -> str:
+        return fingerprint(repro.digest, recipe.identity, self.settings.limits, number)
+
+    def _stored(self, repro: Repro, recipe: Recipe, number: int) -> Outcome | None:
+        stored = self._outcomes.get(self._key(repro, recipe, number))
+        return stored if stored and stored.inputs.items() <= repro.inputs().items() else None
+
+    def _trial(self, repro: Repro, recipe: Recipe, number: int, bench: Bench) -> Trial:
+        if not self.settings.refresh and (stored := self._stored(repro, recipe, number)):
+            return Trial(stored, cached=True)
+        inputs = repro.inputs()
+        outcome = self.run_in(bench.environment(recipe), repro)
         if is_lasting(outcome):
             only_read = dict(inputs.items() & repro.inputs().items())
-            self._outcomes.put(key, replace(outcome, inputs=only_read))
+            self._outcomes.put(self._key(repro, recipe, number), replace(outcome, inputs=only_read))
         return Trial(outcome)
 
 

@@ -1,74 +1,75 @@
-"""Programs from conda-forge, for machines that reach package registries and nothing else."""
+"""Programs from conda-forge, for machines that reach package registries and nothing else.
 
-import asyncio
+rattle.py does the work in a process of its own, which can be killed and gives its memory back.
+"""
+
 import os
 import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from harness.core.errors import NetworkError
+from harness.core.progress import Progress
 from harness.packages.files import Target
+from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
+from harness.store.cache import Cache
 
 # The first records the channel's address, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
 
 
-def install_from_conda_forge(
-    sources: Sources, specs: list[str], prefix: Path, scratch: Path, image: Target | None = None
-) -> int:
-    """Install packages under `prefix`, and return the bytes that they took to download.
+class Package(msgspec.Struct, frozen=True):
+    filename: str
+    version: str
+    build: str
+    size: int
 
-    With `image`, they are made to work at /opt/python on that target, and not here.
-    """
-    import rattler  # slow to import, and seldom needed
-    from rattler import exceptions
 
-    if sources.offline:
-        raise NetworkError("uv is set to work offline.")
-    config = rattler.Config.from_toml('tls-root-certs = "system"')
-    for scheme, proxy in sources.proxies.items():
-        config.set(f"proxy-config.{scheme}", proxy)
-    client = rattler.Client.from_config(config, max_retries=1, user_agent="torch-repro")
+class Conda:
+    def __init__(self, sources: Sources, cache: Cache, progress: Progress) -> None:
+        self._sources, self._cache, self._progress = sources, cache, progress
+        self.channel = os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge"
 
-    subdir = rattler.Subdir.current()
-    system = [package.into_generic() for package in rattler.VirtualPackage.detect()]
-    if image:
-        build = rattler.BuildString("0")
-        subdir = rattler.Subdir("linux-64" if image.machine == "x86_64" else "linux-aarch64")
-        system = [
-            rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), build
+    def builds_of(self, name: str) -> list[Package]:
+        return self._ask(specs=[name], seconds=20)
+
+    def install(
+        self,
+        specs: Sequence[str],
+        prefix: Path,
+        image: Target | None = None,
+        constraints: Sequence[str] = (),
+    ) -> None:
+        """With `image`, the packages are made to work at /opt/python on that target, not here."""
+        with self._cache.scratch() as scratch:
+            installed = self._ask(
+                specs=specs,
+                constraints=constraints,
+                prefix=str(prefix),
+                packages=str(scratch),
+                image=image and image.machine,
             )
-            for name, version in (("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28"))
-        ]
-
-    async def install() -> int:
-        records = await rattler.solve(
-            [os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge"],
-            specs,
-            gateway=rattler.Gateway(cache_dir=scratch / "repodata", client=client),
-            platforms=[subdir, "noarch"],
-            virtual_packages=system,
-        )
-        await rattler.install(
-            records,
-            prefix,
-            cache_dir=scratch / "packages",
-            platform=subdir,
-            client=client,
-            show_progress=False,
-            alternative_target_prefix="/opt/python" if image else None,
-        )
+        self._progress.count(sum(package.size for package in installed))
         for folder in _UNWANTED:
             shutil.rmtree(prefix / folder, ignore_errors=True)
-        return sum(record.size or 0 for record in records)
 
-    try:
-        return asyncio.run(install())
-    except (
-        exceptions.GatewayError,
-        exceptions.InstallerError,
-        exceptions.InvalidChannelError,
-        exceptions.SolverError,
-    ) as error:
-        raise NetworkError(redact(str(error)).partition("\n")[0]) from None
+    def _ask(self, **order: object) -> list[Package]:
+        if self._sources.offline:
+            raise NetworkError("uv is set to work offline.")
+        order |= {
+            "channel": self.channel,
+            "proxies": dict(self._sources.proxies),
+            "repodata": str(self._cache.process_scratch / "repodata"),
+        }
+        done = run_program(
+            [sys.executable, "-P", Path(__file__).with_name("rattle.py")],
+            msgspec.json.encode(order).decode(),
+            os.environ | {"MALLOC_ARENA_MAX": "1"},
+        )
+        if done.returncode:
+            raise NetworkError(redact(done.stderr).strip().rpartition("\n")[2] or "it was killed")
+        return msgspec.json.decode(done.stdout, type=list[Package])

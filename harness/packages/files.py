@@ -81,6 +81,10 @@ class Target:
     def machine(self) -> str:
         return self.name.split()[1]
 
+    def accepts(self, wheel: File) -> bool:
+        """For some Python."""
+        return any(t.platform in ("any", *self.platforms) for t in _parse_wheel(wheel.filename)[3])
+
     def best(self, files: Iterable[File], python: int) -> File | None:
         """The wheel that an installer would take for Python 3.`python`."""
         ranks = _ranks(self.platforms, python)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
-from harness.packages.conda import install_from_conda_forge
+from harness.packages.conda import Conda
 from harness.packages.files import Target
 from harness.packages.sources import Sources
 from harness.packages.uv import UvError, run_uv
@@ -34,8 +34,9 @@ class Python:
 
 
 class Pythons:
-    def __init__(self, sources: Sources, cache: Cache, progress: Progress) -> None:
+    def __init__(self, sources: Sources, conda: Conda, cache: Cache, progress: Progress) -> None:
         self._sources, self._cache, self._progress = sources, cache, progress
+        self._conda = conda
         self._failures: dict[str, UnavailableError] = {}
 
     @contextmanager
@@ -81,10 +82,7 @@ class Pythons:
                 run_uv(self._sources, scratch / "uv", *install, stdin="", **quick)
                 return
             try:
-                specs = [f"python 3.{minor}.* *_cp*"]
-                self._progress.count(
-                    install_from_conda_forge(self._sources, specs, folder / "conda", scratch, image)
-                )
+                self._conda.install([f"python 3.{minor}.* *_cp*"], folder / "conda", image)
             except UnavailableError as error:
                 raise UnavailableError(
                     f"Neither uv nor conda-forge gave Python 3.{minor}: {error}",

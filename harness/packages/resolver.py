@@ -1,11 +1,8 @@
 """From a release and a script's needs to the exact files of an environment."""
 
-import atexit
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -55,14 +52,22 @@ class Resolver:
         self._index, self._pythons, self._cache, self._progress = index, pythons, cache, progress
         self._stored = cache.records("resolutions", Resolution)
 
-    def resolve(self, release: Version, wish: Wish, needs: Needs, refresh: bool) -> Resolution:
-        """Pin the best build that can be had. The result is stored, for use offline."""
+    def stored(self, release: Version, wish: Wish, needs: Needs) -> Resolution | None:
+        key, makeshift = self._keys(release, wish, needs)
+        if resolution := self._stored.get(key):
+            return resolution
+        resolution = self._stored.get(makeshift)
+        return resolution if resolution and self._index.pytorch_is_down() else None
+
+    def _keys(self, release: Version, wish: Wish, needs: Needs) -> tuple[str, str]:
+        """The second is for what was made without PyTorch's index, and is good until it is back."""
         index = self._index
         key = fingerprint(index.key, index.local_state(), index.releases[release], wish, needs)
-        makeshift = f"{key}-makeshift"  # made without PyTorch's index, and good until it is back
-        resolution = self._stored.get(key)
-        if not resolution and (stored := self._stored.get(makeshift)) and index.pytorch_is_down():
-            resolution = stored
+        return key, f"{key}-makeshift"
+
+    def resolve(self, release: Version, wish: Wish, needs: Needs, refresh: bool) -> Resolution:
+        """Pin the best build that can be had. The result is stored, for use offline."""
+        index, resolution = self._index, self.stored(release, wish, needs)
         if refresh or not resolution:
             self._progress.status("resolving")
             for wanted in map(Requirement, needs.requirements):
@@ -79,6 +84,7 @@ class Resolver:
             ):
                 # A dependency brought it in, perhaps in another variant than torch's.
                 resolution = self._resolve(release, wish, replace(needs, torchvision=True))
+            key, makeshift = self._keys(release, wish, needs)
             self._stored.remove(key)
             self._stored.put(makeshift if index.pytorch_is_down() else key, resolution)
         return resolution
@@ -130,15 +136,9 @@ class Resolver:
         options += ["--python-platform", target.uv_platform] if target.uv_platform else []
         options += [] if self._index.sources.default else ["--no-index"]
         command = ("pip", "compile", "-", *options)
-        said = run_uv(self._index.sources, self._uv_cache, *command, stdin="\n".join(wanted))
+        uv_cache = self._cache.process_scratch / "uv"
+        said = run_uv(self._index.sources, uv_cache, *command, stdin="\n".join(wanted))
         return [Requirement(line) for line in said.splitlines()]
-
-    @cached_property
-    def _uv_cache(self) -> Path:
-        """It ends with the process, since uv writes addresses there, and some hold a token."""
-        stack = ExitStack()
-        atexit.register(stack.close)
-        return stack.enter_context(self._cache.scratch()) / "uv"
 
     def _files(self, target: Target, build: Build, pins: list[Requirement]) -> tuple[File, ...]:
         def file_for(pin: Requirement) -> File:

@@ -1,6 +1,7 @@
 """The parts of this layer, put together."""
 
 from harness.core.progress import Progress
+from harness.packages.conda import Conda
 from harness.packages.index import Index
 from harness.packages.pythons import Pythons
 from harness.packages.resolver import Resolver
@@ -15,6 +16,7 @@ class Supply:
     ) -> None:
         self.cache, self.progress, self.sources = cache, progress, read_sources(index_url)
         self.index = Index(self.sources, cache, progress, refresh)
-        self.pythons = Pythons(self.sources, cache, progress)
+        self.conda = Conda(self.sources, cache, progress)
+        self.pythons = Pythons(self.sources, self.conda, cache, progress)
         self.resolver = Resolver(self.index, self.pythons, cache, progress)
         self.wheels = Wheels(self.index, cache, progress)

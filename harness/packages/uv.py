@@ -2,13 +2,12 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from harness.core.errors import UnavailableError
-from harness.core.work import on_cancel
+from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
 
 # Other UV_* variables would change what is installed, or where, behind our back.
@@ -25,25 +24,13 @@ class UvError(UnavailableError):
 def run_uv(
     sources: Sources, cache_dir: Path, *arguments: str | Path, stdin: str = "", **variables: str
 ) -> str:
-    with subprocess.Popen(
-        [find_uv_bin(), "--no-config", "--no-progress", "--cache-dir", cache_dir, *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=_environment(sources) | variables,
-        cwd=cache_dir.parent,
-        text=True,
-        errors="replace",
-    ) as uv:
-        try:
-            with on_cancel(uv.kill):
-                stdout, stderr = uv.communicate(stdin)
-        finally:
-            uv.kill()
-    if uv.returncode:
-        words = re.sub(r"[^\x20-\x7e]+|\berror:", " ", redact(stderr)).split()
-        raise UvError(f"uv: {' '.join(words)[:1000] or f'exit status {uv.returncode}'}")
-    return stdout
+    command = [find_uv_bin(), "--no-config", "--no-progress", "--cache-dir", str(cache_dir)]
+    env = _environment(sources) | variables
+    done = run_program([*command, *arguments], stdin, env, cache_dir.parent)
+    if done.returncode:
+        words = re.sub(r"[^\x20-\x7e]+|\berror:", " ", redact(done.stderr)).split()
+        raise UvError(f"uv: {' '.join(words)[:1000] or f'exit status {done.returncode}'}")
+    return done.stdout
 
 
 def _environment(sources: Sources) -> dict[str, str]:

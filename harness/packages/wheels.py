@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from harness.core.costs import UNPACKED_RATIO
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.work import check_cancelled, in_parallel
@@ -20,7 +21,6 @@ from harness.packages.web import GarbledError
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
-_UNPACKED_RATIO = 2.5
 _CHUNK = 1 << 20
 
 
@@ -44,6 +44,10 @@ class Wheels:
 
         return {name(file): file for file in resolution.files}
 
+    def versions_at_hand(self, project: str) -> set[str]:
+        names = [name for name in self._cache.names() if name.startswith(f"wheel-{project}-")]
+        return {name.split("-")[-2] for name in names if self._cache.has(name)}
+
     @contextmanager
     def unpacked(
         self, resolution: Resolution, target: Target, python: Path
@@ -54,7 +58,6 @@ class Wheels:
             missing = [file for name, file in entries.items() if not self._cache.has(name)]
             urls = {file: self._address(file) for file in missing}
             meter = _Meter(self._progress, missing)
-            self._cache.make_room(int(meter.total * _UNPACKED_RATIO))
 
             def make(file: File, folder: Path) -> None:
                 with self._cache.scratch() as scratch:
@@ -66,7 +69,9 @@ class Wheels:
             def ensure(name: str) -> Path:
                 return self._cache.ensure(name, partial(make, entries[name]))
 
-            folders = in_parallel(ensure, sorted(entries, key=lambda name: -entries[name].size), 3)
+            largest_first = sorted(entries, key=lambda name: -entries[name].size)
+            with self._cache.room(round(meter.total * UNPACKED_RATIO)):
+                folders = in_parallel(ensure, largest_first, 3)
             yield [folders[name] / "files" for name in entries]
 
     def _address(self, file: File) -> str:

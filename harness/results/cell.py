@@ -64,6 +64,12 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             in_script=self.in_script,
         )
 
+    @property
+    def setup(self) -> dict[str, str]:
+        names = ("python", "torch", "numpy", "torchvision", "cuda")
+        versions = {name: version for name in names if (version := getattr(self, name))}
+        return versions | {"cpu" if self.device == "cpu" else "gpu": self.hardware}
+
 
 @cache
 def lane_order(lane: str) -> tuple[int, ...]:

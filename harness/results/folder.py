@@ -1,6 +1,6 @@
 """A results folder: releases.txt, and a sheet of JSON lines for each repro."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -86,6 +86,13 @@ class Folder:
         sheets = {file.stem: _read_sheet(file) for file in files}
         seen = {cell.release for sheet in sheets.values() for cell in sheet.cells}
         return Results(sorted(seen | self._read_releases()), sheets)
+
+    def cells_of(self, script_hash: str) -> Iterator[Cell]:
+        """Under whatever name. Only the sheets that hold the hash are parsed."""
+        for file in sorted(self.path.glob("*.jsonl")):
+            with file.open("rb") as stream:
+                if script_hash.encode() in stream.readline():
+                    yield from (c for c in _read_sheet(file).cells if c.hash == script_hash)
 
     def read_existing(self) -> Results:
         if not (results := self.read()).sheets:

@@ -95,12 +95,12 @@ def _row(name: str, sheet: Sheet, releases: list[Version], lanes: list[str]) -> 
         own = [cell for cell in sheet.cells if cell.lane == lane]
         cells = {cell.release: cell for cell in own if not cell.workaround}
         edited = {cell.release: cell for cell in own if cell.workaround}
-        newest_first = {release: [cells[release].outcome] for release in reversed(cells)}
+        trials = {release: [cell.outcome] for release, cell in cells.items()}
         applies = ("cpu" if lane == CPU else "cuda") in about.devices
         sought = pattern
         if not pattern and hint and hint not in cells:
             sought = _like_the_hint(sheet, hint, about.error)
-        return Strip(lane, applies, History(releases, sought, hint, newest_first), cells, edited)
+        return Strip(lane, applies, History(releases, sought, hint, trials), cells, edited)
 
     return Row(name, sheet.head.script, about, {lane: strip(lane) for lane in lanes})
 

@@ -1,5 +1,6 @@
 """Large things on disk, within a cap: unpacked wheels, Pythons, and environments made of them."""
 
+import atexit
 import os
 import shutil
 import time
@@ -7,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -102,15 +104,25 @@ class Cache:
         return folder
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self, prefix: str = "scratch") -> Iterator[Path]:
         """A temporary folder on the cache's disk. After a kill, the next trim clears it."""
-        name = f"scratch-{uuid.uuid4().hex}"
+        name = f"{prefix}-{uuid.uuid4().hex}"
         try:
             with self.reserve([name]):
                 self._folder(name).mkdir(parents=True)
                 yield self._folder(name)
         finally:
             self._evict(name)
+
+    @cached_property
+    def process_scratch(self) -> Path:
+        """For installers' caches, which hold addresses, and so perhaps a token."""
+        stack = ExitStack()
+        atexit.register(stack.close)
+        return stack.enter_context(self.scratch())
+
+    def names(self) -> list[str]:
+        return [folder.name for folder in (self.root / "entries").glob("*")]
 
     def entries(self) -> list[Entry]:
         """The finished entries, least recently used first."""
@@ -127,10 +139,19 @@ class Cache:
     def size(self) -> int:
         return sum(entry.size for entry in self.entries()) + self.records_size()
 
-    def make_room(self, needed: int) -> None:
-        """Evict until `needed` more bytes fit under the cap and on the disk."""
-        self.trim(self.cap - needed)
-        if (short := needed + _SPARE_DISK - shutil.disk_usage(self.root).free) > 0:
+    @contextmanager
+    def room(self, needed: int) -> Iterator[None]:
+        """Evict until `needed` more bytes fit under the cap and on the disk, and hold that room."""
+        with self.scratch(f"room-{needed}"):
+            if needed:
+                self._make_room(needed)
+            yield
+
+    def _make_room(self, needed: int) -> None:
+        self._clear_debris()
+        promised = sum(int(name.split("-")[1]) for name in self.names() if name.startswith("room-"))
+        self.trim(self.cap - promised)
+        if (short := promised + _SPARE_DISK - shutil.disk_usage(self.root).free) > 0:
             self.trim(self.size() - short)
         if (free := shutil.disk_usage(self.root).free) < needed:
             raise ReproError(
@@ -144,8 +165,7 @@ class Cache:
 
         What cannot be released, such as an image on another engine, stays and is not counted.
         """
-        for folder in (self.root / "entries").glob("*"):
-            self._evict(folder.name, only_debris=True)
+        self._clear_debris()
         entries = self.entries()
         remaining = {entry.name: entry.size for entry in entries}
         limit -= self.records_size()
@@ -162,6 +182,11 @@ class Cache:
     def forget(self) -> None:
         """Drop the outcomes and every other record."""
         shutil.rmtree(self.root / "records", ignore_errors=True)
+
+    def _clear_debris(self) -> None:
+        for name in self.names():
+            if not self.has(name):
+                self._evict(name, only_debris=True)
 
     def _evict(self, name: str, *, only_debris: bool = False) -> bool:
         """False if the entry is wanted."""

@@ -53,12 +53,14 @@ class DockerBackend:
             torchvision=(line and line.torchvision) or "",
         )
 
+    def is_resolved(self, release: Version, cuda: str | None, needs: Needs) -> bool:
+        wish = self.wish(release, cuda)
+        return bool(self._supply.resolver.stored(release, wish, self._with_tools(needs)))
+
     def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe:
         wanted = {name: self._extra(name) for name in needs.extras}
-        tools = {tool for e in wanted.values() for tool in (*extras.BUILD_TOOLS, *e.requires)}
-        needs = replace(needs, requirements=(*needs.requirements, *sorted(tools)))
         resolution = self._supply.resolver.resolve(
-            release, self.wish(release, cuda), needs, refresh
+            release, self.wish(release, cuda), self._with_tools(needs), refresh
         )
         content = fingerprint(
             self._dockerfile,
@@ -102,9 +104,9 @@ class DockerBackend:
                 supply.pythons.get(resolution.python) as own_python,
                 supply.pythons.for_image(resolution.python, target) as python,
                 supply.wheels.unpacked(resolution, target, own_python.executable) as packages,
+                supply.cache.room(sum(map(disk_usage, packages))),
             ):
                 supply.progress.status("sending the files to the engine")
-                supply.cache.make_room(sum(map(disk_usage, packages)))
                 site = f"packages/venv/lib/python3.{resolution.python}/site-packages"
                 members: list[Member] = [("Dockerfile", self._filled_in(recipe))]
                 members += tree("python", python)
@@ -128,6 +130,11 @@ class DockerBackend:
         transport = self._containers.transport(recipe.name, self.gpu)
         variables = self._tuning | loader_variables(recipe.resolution.torch.release)
         return Supervised(transport, recipe.imports, variables, contained=True)
+
+    def _with_tools(self, needs: Needs) -> Needs:
+        wanted = map(self._extra, needs.extras)
+        tools = {tool for extra in wanted for tool in (*extras.BUILD_TOOLS, *extra.requires)}
+        return replace(needs, requirements=(*needs.requirements, *sorted(tools)))
 
     def _extra(self, name: str) -> Extra:
         if name not in self.pins.extras:

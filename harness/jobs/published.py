@@ -1,0 +1,29 @@
+"""The cells of a results folder that can stand for runs of a script."""
+
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.backends.supervisor import tuning_variables
+from harness.core.outcome import Ending
+from harness.core.repro import Repro
+from harness.jobs.runner import Runner
+from harness.results.cell import Cell
+from harness.results.folder import Folder
+
+_AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
+
+
+def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version, Cell]:
+    """Those of the same code, device, GPU model and back end, unless the run is unusual."""
+    settings, gpu = runner.settings, runner.backend.gpu
+    if settings.refresh or settings.index_url or tuning_variables() or any(repro.inputs().values()):
+        return {}
+    return {
+        cell.release: cell
+        for cell in Folder(results).cells_of(repro.behaviour_hash)
+        if (cell.device, cell.backend) == (runner.device, runner.backend.name)
+        and settings.cuda in (None, cell.cuda)
+        and (not gpu or gpu.name == cell.hardware)
+        and cell.ending not in _AT_A_LIMIT
+    }

@@ -1,0 +1,116 @@
+"""What a bisect does so as to install less, and to wait less."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+from conftest import wait_for
+from packaging.version import Version
+from replay import windows
+from tiny import conda_channel
+
+from harness.core.progress import Progress
+from harness.core.repro import load_repro
+from harness.core.work import Crew, in_parallel, on_cancel, pause
+from harness.jobs.bisect import Bisect, Question, Source
+from harness.jobs.settings import Settings
+
+GOOD, BAD = "def op(): pass", "def op(): raise RuntimeError('op is broken')"
+CPU = Settings("cpu", "venv")
+
+
+def search(path, hint, settings=CPU, **question):
+    question = Question(seen_on=Version(hint), **question)
+    return Bisect(load_repro(path), question, settings, Progress()).search()
+
+
+@pytest.mark.parametrize("honest", [True, False])
+def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, honest):
+    codes = {f"1.{minor}.0": BAD if minor < 5 else GOOD for minor in range(8)}
+    for version, code in codes.items():
+        index.add("torch", version, code=code)
+    index.claimed_size = 3 * 10**9
+    monkeypatch.setattr("harness.packages.wheels.UNPACKED_RATIO", 0)
+    scouts = codes if honest else dict.fromkeys(codes, GOOD)
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", conda_channel(tmp_path / "channel", scouts))
+
+    finding = search(script(), "1.0.0", replace(CPU, jobs=1))
+    assert windows(finding.history) == [(None, "1.0.0", "1.4.0", "1.5.0")]
+    assert finding.scouted
+    assert (len(index.downloads()) == 4) is honest
+
+
+def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeypatch):
+    cli("matrix", script(), "--from", "1.3", "--to", "1.3", "--device", "cpu")
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "another cache"))
+    releases.requests.clear()
+    bounds = {"low": Version("1.3"), "high": Version("1.3"), "results": tmp_path / "results"}
+
+    finding = search(script(name="copy.py"), "1.3.0", **bounds)
+    assert windows(finding.history) == [(None, "1.3.0", "1.3.0", "1.3.1")]
+    assert set(finding.sources.values()) == {Source.RESULTS}
+    assert "2 outcomes are published results" in finding.notes[-1]
+    assert not releases.downloads()
+
+    for path, settings in [
+        (script("import torch\ntorch.op()  # edited\n", "edited.py"), CPU),
+        (script(), replace(CPU, refresh=True)),
+        (script(), replace(CPU, index_url=releases.url)),
+    ]:
+        assert Source.RESULTS not in search(path, "1.3.0", settings, **bounds).sources.values()
+
+
+@pytest.mark.parametrize("command", ["bisect", "matrix"])
+def test_a_dry_run_only_says_the_cost(cli, releases, script, tmp_path, command):
+    releases.claimed_size = 4 * 10**9
+    bounds = ("--to", "1.1", *["--exhaustive"] * (command == "bisect"))
+    assert cli.json(command, script(), "--dry-run", *bounds)["estimate"] == {
+        "releases": 3,
+        "download_bytes": 12 * 10**9,
+        "disk_bytes": 26_400_000_000,
+        "cap_bytes": 20 * 10**9,
+        "fits_cache": False,
+    }
+    assert not [path for path, _ in releases.requests if path.endswith(".whl")]
+    assert not (tmp_path / "results").exists()
+
+
+def test_a_slow_download_holds_up_no_other_release(releases, script):
+    releases.held["torch-2.0.0"] = newest = threading.Event()
+    with Crew() as crew:
+        crew.start("search", lambda _: search(script(), "1.2.0"))
+        wait_for(lambda: "torch-1.1.1-py3-none-any.whl" in releases.downloads())
+        newest.set()
+        _, finding = crew.next_done()
+    assert windows(finding.history) == [("1.1.1", "1.2.0", "1.3.0", "1.3.1")]
+
+
+def test_runs_of_one_script_take_turns(releases, script, tmp_path):
+    jealous = script(f"""
+        import os, time
+        os.mkdir({str(tmp_path / "mine")!r})
+        time.sleep(0.1)
+        os.rmdir({str(tmp_path / "mine")!r})
+    """)
+    finding = search(jealous, "1.0.0", replace(CPU, jobs=4), high=Version("1.2"), exhaustive=True)
+    assert len(finding.history.passes) == 4
+
+
+def test_the_first_error_cancels_the_other_tasks():
+    began, ended = threading.Barrier(3), []
+
+    def task(name):
+        began.wait()
+        try:
+            if name == "fails":
+                raise ValueError(name)
+            if name == "sleeps":
+                pause(600)
+            with on_cancel((blocked := threading.Event()).set):
+                blocked.wait()
+        finally:
+            ended.append(name)
+
+    with pytest.raises(ValueError, match="fails"):
+        in_parallel(task, ["fails", "sleeps", "blocks", "never starts"], 3)
+    assert sorted(ended) == ["blocks", "fails", "sleeps"]
