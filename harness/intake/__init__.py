@@ -1,0 +1,1 @@
+"""From a bug report, as people write it, to a script."""

@@ -1,0 +1,160 @@
+"""Finding the blocks of code in a report, and making one script of them."""
+
+import ast
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations, islice
+
+from harness.core.errors import InputError
+from harness.intake.markdown import Kind, Piece, pieces
+from harness.intake.names import undefined_names
+from harness.intake.prose import has_import, is_code, scan, starts_like_code, without_tracebacks
+from harness.intake.repair import repaired
+from harness.intake.syntax import Block, refusal
+from harness.intake.text import clipped
+from harness.intake.transcript import PROMPT, sessions
+
+MOST_BLOCKS = 200
+
+_INLINE_SCRIPT = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
+_VERSION_ONLY = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
+
+
+def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
+    """The report's code. `is_python` says that text outside fences was meant as code."""
+    parts = [piece for piece in pieces(text) if piece.text.strip()]
+    if is_python and len(parts) == 1 and parts[0].kind is Kind.PROSE:
+        parts = [Piece(Kind.PYTHON, text, 1)]
+    found = (block for piece in parts for block in _blocks(piece, name, changes))
+    blocks = list(islice(found, MOST_BLOCKS + 1))
+    if len(blocks) > MOST_BLOCKS:
+        raise InputError(
+            f"{name} holds more than {MOST_BLOCKS} blocks of code.", "Keep those that show the bug."
+        )
+    blocks = [block for block in blocks if not _is_repeat(block, blocks, changes)]
+    _refuse_rivals(blocks, name)
+    if blocks and not (is_python and len(parts) == 1):
+        lines = ", ".join(str(block.line) for block in blocks)
+        changes.insert(0, f"Took the code that starts on line{'s' * (len(blocks) > 1)} {lines}.")
+    return "\n\n".join(block.code.strip("\n") for block in blocks)
+
+
+def _blocks(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
+    text, line, kind = piece.text, piece.line, piece.kind
+    prompted = (">>>" in text or "In" in text) and bool(PROMPT.search(text))
+    fenced = kind in (Kind.PYTHON, Kind.UNLABELLED)
+    meant = kind is Kind.PYTHON or len(text) < 2000 or starts_like_code(text) or has_import(text)
+    made: list[str] = []
+    whole = repaired(text, line, made) if fenced and meant else None
+    if isinstance(whole, Block) and (is_code(whole) or not _INLINE_SCRIPT.search(text)):
+        changes += made
+        if is_code(whole) or (kind is Kind.PYTHON and "# /// script" in text):
+            yield whole
+    elif prompted:
+        yield from sessions(text, line, name, changes)
+    elif inline := list(_inline_scripts(piece, changes)):
+        yield from inline
+    elif kind is Kind.PYTHON:
+        yield from _before_output(piece, name, changes)
+    elif kind is Kind.PROSE or has_import(text) or (fenced and starts_like_code(text)):
+        yield from scan(text, line, name, changes)
+    elif kind is Kind.SHELL:
+        changes.append(f"Left out the block `{clipped(text)}`.")
+
+
+def _inline_scripts(piece: Piece, changes: list[str]) -> Iterator[Block]:
+    if " -c " in piece.text and not has_import(_INLINE_SCRIPT.sub("", piece.text)):
+        for match in islice(_INLINE_SCRIPT.finditer(piece.text), MOST_BLOCKS):
+            line = piece.line + piece.text.count("\n", 0, match.start())
+            with suppress(ValueError):
+                block = repaired(shlex.split(match[1])[0], line, changes)
+                if isinstance(block, Block) and not _only_asks_version(block):
+                    yield block
+
+
+def _before_output(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
+    """A block that claims to be Python may end in its output, or be nothing else."""
+    lines = without_tracebacks(piece.text.split("\n"))
+    found = repaired("\n".join(lines), piece.line, changes)
+    if isinstance(error := found, SyntaxError):
+        cut = (error.lineno or 1) - 1
+        if any(starts_like_code(line) for line in lines[cut:]) or lines[cut:][:1] == []:
+            if not (starts_like_code("\n".join(lines).strip()) or has_import("\n".join(lines))):
+                return
+            raise refusal(error, name, piece.line)
+        is_apart = cut == 0 or not lines[cut - 1].strip() or not re.search(r"\w\(|=", lines[cut])
+        found = repaired("\n".join(lines[:cut]), piece.line, changes)
+        if isinstance(found, SyntaxError) or not is_apart or (lines[cut][:1].isspace() and cut):
+            raise refusal(error, name, piece.line)
+    if isinstance(found, Block) and is_code(found):
+        changes.append(f"Left out the output that follows the code from line {piece.line}.")
+        yield found
+
+
+def _is_repeat(block: Block, blocks: list[Block], changes: list[str]) -> bool:
+    """Whether it only quotes another block. A line that is run once more afterwards does not."""
+    own = _lines(block)
+    for other in blocks:
+        if other is block or len(other.code) < len("".join(own)) or not own <= _lines(other):
+            continue
+        same, later = own == _lines(other), other.line < block.line
+        again = later and not has_import(block.code) and f"\n{block.code.strip()}" in other.code
+        if (later or not same) and not again:
+            changes.append(f"Left out the code on line {block.line}, which repeats other code.")
+            return True
+    return False
+
+
+def _lines(block: Block) -> set[str]:
+    return {line.strip() for line in block.code.split("\n")} - {""}
+
+
+def _only_asks_version(block: Block) -> bool:
+    return all(_VERSION_ONLY.match(part) for part in re.split(r"[;\n]", block.code))
+
+
+def _refuse_rivals(blocks: list[Block], name: str) -> None:
+    """Blocks that share no variable are rivals if each imports torch, or sets the same name."""
+    blocks = [block for block in blocks if not _only_asks_version(block)]
+    if len(blocks) < 2:
+        return
+    bound = [_bound(block) for block in blocks]
+    groups = [{number} for number in range(len(blocks))]
+    for number, block in enumerate(blocks):
+        for wanted in undefined_names(block.tree):
+            givers = [other for other in range(len(blocks)) if wanted in bound[other]]
+            if givers:
+                giver = max((other for other in givers if other < number), default=givers[0])
+                merged = groups[number] | groups[giver]
+                groups = [merged if index in merged else g for index, g in enumerate(groups)]
+
+    marks = {
+        min(group): {mark for n in group for mark in bound[n] | _imports_torch(blocks[n])}
+        for group in groups
+    }
+    for one, other in combinations(marks, 2):
+        if marks[one] & marks[other]:
+            raise InputError(
+                f"{name} holds two different scripts, on lines {blocks[one].line} and "
+                f"{blocks[other].line}.",
+                "Keep the one that shows the bug, or put both in one block.",
+            )
+
+
+def _imports_torch(block: Block) -> set[str]:
+    return {"import"} if re.search(r"(?m)^(import|from) torch\b", block.code) else set()
+
+
+def _bound(block: Block) -> set[str]:
+    names, pending = set(), list[ast.AST](block.tree.body)
+    while pending:
+        match node := pending.pop():
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                names.add(node.name)
+            case ast.Name(name, ast.Store()):
+                names.add(name)
+            case _:
+                pending += ast.iter_child_nodes(node)
+    return names - {"_"}

@@ -1,0 +1,74 @@
+"""What a report says about its bug: the error, and a title."""
+
+import re
+from itertools import islice
+
+from harness.intake.repair import straightened
+
+SLIPS = ("NameError", "SyntaxError", "IndentationError", "KeyboardInterrupt")
+"""Errors that come from typing at a prompt, not from torch."""
+
+_TYPE = r"(?:[a-z_]\w*+\.)*+(?:[A-Z_]\w*(?:Error|Exception)|Exception|StopIteration|(?<=\.)Error)"
+ERROR_LINE = re.compile(
+    rf"[ \t>#*`\"\u201c]*+(?:E +|\[rank\d+\]: *)?(?P<type>{_TYPE}|KeyboardInterrupt)"
+    r"\**(?::\**[ \xa0]*+(?P<message>.*)|[ \t]*$)"
+)
+_IN_SENTENCE = re.compile(rf"(?<![\w.])(?<!except )(?P<type>{_TYPE}): +(?P<message>[^`]+)")
+_SIGN = re.compile(r"Error|Exception|StopIteration|KeyboardInterrupt")
+_LEADS_ON = re.compile(
+    r"During handling of the above|The above exception was the direct|Original Traceback"
+    r"|Traceback of TorchScript|operation failed in (the TorchScript )?interpreter"
+)
+_SIGNALS = {
+    "SIGSEGV": ("segmentation fault", "segfault", "sigsegv"),
+    "SIGFPE": ("floating point exception", "sigfpe"),
+    "SIGBUS": ("bus error", "sigbus"),
+    "SIGILL": ("illegal instruction", "sigill"),
+    "SIGABRT": ("aborted (core dumped)", "abort trap", "sigabrt"),
+}
+_FORM_HEADING = re.compile(r"(?i)\W*((describe the )?bug( report)?|issue|description|summary)\W*")
+_MOST_ERRORS, _LONGEST_LINE = 200, 1000
+
+
+def reported_error(text: str) -> str:
+    """The first error as "Type: message", or a signal's name.
+
+    Of a chain it is the last, and of TorchScript's or a worker's it is the one that they quote.
+    """
+    lines = re.sub(r"\x1b\[[\d;]*m", "", text).split("\n")
+    marked = (number for number, line in enumerate(lines) if _SIGN.search(line))
+    numbers = list(islice(marked, 20 * _MOST_ERRORS))
+    for find in (ERROR_LINE.match, _IN_SENTENCE.search):
+        matches = ((n, find(lines[n][:_LONGEST_LINE])) for n in numbers)
+        found = list(islice(((n, match) for n, match in matches if match), _MOST_ERRORS))
+        if found := [(n, match) for n, match in found if match["type"] not in SLIPS] or found:
+            number, match = found[0]
+            for following, later in found[1:]:
+                if not _LEADS_ON.search("\n".join(lines[number:following])):
+                    break
+                number, match = following, later
+            return _worded(match, lines[number + 1 : number + 3])
+    lower = text.lower()
+    return next((name for name, words in _SIGNALS.items() if any(w in lower for w in words)), "")
+
+
+def _worded(match: re.Match[str], following: list[str]) -> str:
+    message = match["message"]
+    if message == "":  # TorchScript's compiler starts its message on the next line
+        message = next((line for line in following if line.strip()), "")
+    message = straightened(message or "").strip()
+    opening = straightened(match.string[: match.start("type")]).rstrip()[-2:]
+    for mark in ("```", "**", "`", '"'):
+        if mark[0] in opening or mark == "```":
+            message = message.rpartition(mark)[0] if mark in message else message
+    return ": ".join(filter(None, [match["type"], message.strip()]))
+
+
+def title_of(text: str) -> str:
+    """A top heading, or the subject line that opens a post."""
+    first, _, rest = text.lstrip()[:_LONGEST_LINE].partition("\n")
+    if heading := re.fullmatch(r"(?:# |(?i:title|subject): )(.+)", first):
+        return "" if _FORM_HEADING.fullmatch(heading[1]) else heading[1].strip()
+    is_subject = re.fullmatch(r"\w[^=]{8,100}\w", first.strip()) and rest.startswith("\n")
+    is_other = first.startswith(("import ", "from ", "Hi", "Hello")) or "```" in text
+    return first.strip() if is_subject and not is_other else ""

@@ -1,0 +1,157 @@
+"""From the bytes of a report to a script, with all that was learnt and changed on the way."""
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from harness.core.errors import InputError
+from harness.core.header import About, parse_header
+from harness.intake import cuda, imports, names
+from harness.intake.heading import with_header
+from harness.intake.syntax import parse, parsed
+from harness.intake.text import decode
+
+STAND_IN = "# A CPU stand-in for a CUDA script, made by --cuda-as-cpu.\n"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the bytes came from."""
+
+    name: str
+    source: str = ""
+    title: str = ""
+    folder: Path | None = None
+    """Where the modules beside it are."""
+
+
+@dataclass(frozen=True)
+class Report:
+    script: str
+    """With a header, if there is anything to say in one."""
+    is_script: bool
+    """It came as Python, as opposed to text that held some."""
+    about: About
+    changes: tuple[str, ...]
+    notes: tuple[str, ...]
+    requirements: tuple[str, ...]
+    """The well-known packages that it imports, and that nobody has asked for."""
+    beside: tuple[Path, ...]
+    """The modules and packages in its folder that it imports."""
+    needs_cuda: bool
+    stand_in: bool
+
+
+def read_report(
+    data: bytes, origin: Origin, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
+) -> Report:
+    changes, notes, name = list[str](), list[str](), origin.name
+    text = decode(data, name, changes)
+    tree = None if _is_notebook(text, name) else parse(text)
+    if is_script := isinstance(tree, ast.Module):
+        code, told = text, About()
+    else:
+        code, told = _extract(text, origin, changes)
+        tree = parsed(code, f"The code of {name}")
+    assert isinstance(tree, ast.Module)
+    _refuse_empty(tree, name, is_script or bool(told.error))
+    header = parse_header(code, name)
+    about = _merged(header.tool.torch_repro, told)
+    supplies = imports.Supplies([*requirements, *header.dependencies], origin.folder, is_script)
+
+    if cuda_as_cpu and (mapped := cuda.on_cpu(code, tree, changes, notes)) != code:
+        code, about = mapped.rstrip("\n") + "\n" + STAND_IN, replace(about, devices=("cpu",))
+        tree = parsed(code, f"The stand-in for {name}")
+    code, tree = _completed(code, tree, name, is_script, changes)
+    if (lean := imports.without_unused(code, tree, supplies, about.error, changes)) != code:
+        code, tree = lean, parsed(lean, name)
+    modules = imports.needed_modules(tree)
+    packages = imports.packages_for(modules, supplies, notes)
+    needs_cuda = cuda.needs_cuda(code)
+    if not needs_cuda and cuda.has_idle_autocast(code):
+        notes.append("CUDA autocast does nothing on the CPU. Without a GPU, add --cuda-as-cpu.")
+
+    if changes:
+        # The copy is UTF-8, whatever the original declared.
+        code = re.sub(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", code)
+        if packages or about != header.tool.torch_repro:
+            header = replace(header, dependencies=(*header.dependencies, *packages))
+            code = with_header(code, header, about)
+    return Report(
+        script=code,
+        is_script=is_script,
+        about=about,
+        changes=tuple(dict.fromkeys(changes)),
+        notes=tuple(dict.fromkeys(notes)),
+        requirements=tuple(packages),
+        beside=tuple(path for module in modules for path in supplies.beside(module)),
+        needs_cuda=needs_cuda,
+        stand_in=STAND_IN in code,
+    )
+
+
+def _is_notebook(text: str, name: str) -> bool:
+    is_json = re.match(r'\s*\{\s*"', text) and ('"cells"' in text or '"nbformat"' in text)
+    return bool(is_json) or name.lower().endswith(".ipynb")
+
+
+def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]:
+    # A plain script does without these, and without the libraries that they import.
+    from harness.intake.blocks import script_in
+    from harness.intake.facts import reported_error, title_of
+    from harness.intake.markdown import without_comments
+    from harness.intake.notebook import read_notebook
+    from harness.intake.release import reported_release
+
+    if _is_notebook(text, origin.name):
+        code, words = read_notebook(text, origin.name, changes)
+    else:
+        code = script_in(text, origin.name, origin.name.endswith(".py"), changes)
+        words = without_comments(text)
+    title = origin.title or title_of(words)
+    error = reported_error(words) or reported_error(title)
+    seen_on = reported_release(f"{words}\n{origin.title}", error)
+    about = About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
+    return code.strip("\n") + "\n", about
+
+
+def _refuse_empty(tree: ast.Module, name: str, imports_suffice: bool) -> None:
+    def is_inert(statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            return not imports_suffice
+        value = statement.value if isinstance(statement, ast.Expr | ast.AnnAssign) else statement
+        return value is None or isinstance(value, ast.Constant | ast.Dict | ast.Name)
+
+    if all(map(is_inert, tree.body)):
+        raise InputError(
+            f"{name} holds no code{' but imports' * (not imports_suffice and bool(tree.body))}.",
+            "Give a script that fails while the bug lasts, or a report that has one in a block.",
+        )
+
+
+def _merged(own: About, told: About) -> About:
+    """The code's own header outranks the words around it."""
+    keys = ("title", "source", "error", "seen_on")
+    return replace(own, **{key: getattr(own, key) or getattr(told, key) for key in keys})
+
+
+def _completed(
+    code: str, tree: ast.Module, name: str, is_script: bool, changes: list[str]
+) -> tuple[str, ast.Module]:
+    """Add the usual imports, and refuse code that would still prove nothing."""
+    undefined = names.undefined_names(tree)
+    unknown = {key: lines for key, lines in undefined.items() if key not in imports.USUAL}
+    names.refuse_undefined(
+        names.sure_to_be_missed(tree, unknown) if is_script else [*unknown], name
+    )
+    names.refuse_idle(tree, name)
+    if not is_script:
+        names.refuse_placeholders(tree, name)
+    if usual := undefined.keys() - unknown.keys():
+        code = imports.with_missing(code, tree, usual, changes)
+        return code, parsed(code, name)
+    return code, tree

@@ -1,0 +1,76 @@
+"""The code that was typed at a Python or IPython prompt."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+
+from harness.intake.facts import SLIPS, reported_error
+from harness.intake.prose import is_code, scan, without_tracebacks
+from harness.intake.repair import repaired
+from harness.intake.syntax import Block, Editor, dotted, parsed, refusal
+from harness.intake.text import clipped
+
+PROMPT = re.compile(r"^[ \t\xa0]*+(?:>>>|In ?\[[\d *]*\]:)[ \xa0]?(?=.*\S)", re.M)
+_EMPTY_PROMPT = re.compile(r"^[ \t]*+(?:>>>|In ?\[[\d *]*\]:)[ \t]*$", re.M)
+_CONTINUATION = re.compile(r"^[ \t\xa0]*+(?:\.{3,}:?|…)[ \xa0]?", re.M)
+_BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+.* [(|])", re.M)
+_UNPROMPTED = re.compile(r"(?:[ \t)\]}].*\n)*")
+
+
+def sessions(text: str, line: int, name: str, changes: list[str]) -> Iterator[Block]:
+    for session in _BANNER.split(_EMPTY_PROMPT.sub("", text)):
+        yield from _session(session, line, name, changes)
+        line += session.count("\n")
+
+
+def _session(text: str, line: int, name: str, changes: list[str]) -> Iterator[Block]:
+    from doctest import DocTestParser  # slow to import
+
+    uniform = _CONTINUATION.sub("... ", PROMPT.sub(">>> ", text)).replace("doctest:", "doctest")
+    examples = DocTestParser().get_examples(uniform)
+    lines = text.split("\n")
+    start = examples[0].lineno if examples else len(lines)
+    yield from scan("\n".join(lines[:start]), line, name, changes)
+
+    typed, shown, end = [""] * len(lines), set(), len(lines)
+    for example in examples:
+        source, error = example.source, reported_error(example.want)
+        end = example.lineno + source.count("\n") + example.want.count("\n")
+        if source.rstrip().endswith((":", ",", "(", "[", "{", "\\")):
+            source += rest[0] if (rest := _UNPROMPTED.match(example.want)) else ""
+        if error.startswith(SLIPS) or re.fullmatch(r"(exit|quit)(\(\))?\s*|\S+\?\s*", source):
+            why = f", which gave {error.partition(':')[0]}" if error else ""
+            changes.append(f"Left out `{clipped(source)}`{why}.")
+        elif not source.startswith(("tensor(", "array(")):  # some mark output with >>>
+            entry = without_tracebacks(source.split("\n")[:-1])
+            typed[example.lineno : example.lineno + len(entry)] = entry
+            if example.want and (not error or "__repr__" in example.want):
+                shown.add(example.lineno + len(entry))
+
+    if isinstance(block := repaired("\n".join(typed), line + start, changes), SyntaxError):
+        raise refusal(block, name, line)
+    if is_code(block):
+        changes.append("Removed the prompts and the output of a transcript.")
+        ends = {s.end_lineno or 0 for s in block.tree.body if _is_displayed(s, shown)}
+        code = re.sub(r"\n{2,}(?=\S)", "\n", displaying(block, ends, changes)).strip("\n")
+        yield Block(code, parsed(code, name), line + start)
+    yield from scan("\n".join(lines[end:]), line + end, name, changes)
+
+
+def _is_displayed(statement: ast.stmt, shown: Collection[int]) -> bool:
+    return isinstance(statement, ast.Expr) and (
+        statement.end_lineno in shown or not isinstance(statement.value, ast.Call | ast.Constant)
+    )
+
+
+def displaying(block: Block, ends: Collection[int], changes: list[str]) -> str:
+    """The code, printing the expressions that end on some lines as a prompt would."""
+    editor = Editor(block.code)
+    for statement in block.tree.body:
+        if isinstance(statement, ast.Expr) and statement.end_lineno in ends:
+            value, text = statement.value, editor.text(statement)
+            if not (isinstance(value, ast.Call) and dotted(value.func) == "print"):
+                text = f"({text})" if isinstance(value, ast.Tuple) else text
+                editor.replace(statement, f"sys.displayhook({text})")
+                changes.append("Printed the values that a prompt shows, with sys.displayhook.")
+    return editor.result()
