@@ -10,7 +10,14 @@ from itertools import combinations, islice
 from harness.core.errors import InputError
 from harness.intake.markdown import Kind, Piece, pieces
 from harness.intake.names import undefined_names
-from harness.intake.prose import has_import, is_code, scan, starts_like_code, without_tracebacks
+from harness.intake.prose import (
+    has_import,
+    is_code,
+    is_statement,
+    scan,
+    starts_like_code,
+    without_tracebacks,
+)
 from harness.intake.repair import repaired
 from harness.intake.syntax import Block, refusal
 from harness.intake.text import clipped
@@ -19,13 +26,14 @@ from harness.intake.transcript import PROMPT, sessions
 MOST_BLOCKS = 200
 
 _INLINE_SCRIPT = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
+_READINGS = re.compile(r"(?m)^(?:\w++ ?= ?[-\d.e]++\n)++")
 _VERSION_ONLY = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
 
 
 def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
     """The report's code. `is_python` says that text outside fences was meant as code."""
     parts = [piece for piece in pieces(text) if piece.text.strip()]
-    if is_python and len(parts) == 1 and parts[0].kind is Kind.PROSE:
+    if is_whole := is_python and [piece.kind for piece in parts] == [Kind.PROSE]:
         parts = [Piece(Kind.PYTHON, text, 1)]
     found = (block for piece in parts for block in _blocks(piece, name, changes))
     blocks = list(islice(found, MOST_BLOCKS + 1))
@@ -35,7 +43,7 @@ def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
         )
     blocks = [block for block in blocks if not _is_repeat(block, blocks, changes)]
     _refuse_rivals(blocks, name)
-    if blocks and not (is_python and len(parts) == 1):
+    if blocks and not is_whole:
         lines = ", ".join(str(block.line) for block in blocks)
         changes.insert(0, f"Took the code that starts on line{'s' * (len(blocks) > 1)} {lines}.")
     return "\n\n".join(block.code.strip("\n") for block in blocks)
@@ -43,6 +51,8 @@ def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
 
 def _blocks(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
     text, line, kind = piece.text, piece.line, piece.kind
+    if kind is not Kind.PYTHON:
+        text = _READINGS.sub(lambda log: _blank_if_long(log[0]), text)
     prompted = (">>>" in text or "In" in text) and bool(PROMPT.search(text))
     fenced = kind in (Kind.PYTHON, Kind.UNLABELLED)
     meant = kind is Kind.PYTHON or len(text) < 2000 or starts_like_code(text) or has_import(text)
@@ -64,6 +74,11 @@ def _blocks(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
         changes.append(f"Left out the block `{clipped(text)}`.")
 
 
+def _blank_if_long(readings: str) -> str:
+    """Hundreds of lines like `loss = 0.3` are a log, although they parse."""
+    return readings if (count := readings.count("\n")) < 200 else "\n" * count
+
+
 def _inline_scripts(piece: Piece, changes: list[str]) -> Iterator[Block]:
     if " -c " in piece.text and not has_import(_INLINE_SCRIPT.sub("", piece.text)):
         for match in islice(_INLINE_SCRIPT.finditer(piece.text), MOST_BLOCKS):
@@ -77,20 +92,22 @@ def _inline_scripts(piece: Piece, changes: list[str]) -> Iterator[Block]:
 def _before_output(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
     """A block that claims to be Python may end in its output, or be nothing else."""
     lines = without_tracebacks(piece.text.split("\n"))
-    found = repaired("\n".join(lines), piece.line, changes)
-    if isinstance(error := found, SyntaxError):
-        cut = (error.lineno or 1) - 1
-        if any(starts_like_code(line) for line in lines[cut:]) or lines[cut:][:1] == []:
-            if not (starts_like_code("\n".join(lines).strip()) or has_import("\n".join(lines))):
-                return
-            raise refusal(error, name, piece.line)
-        is_apart = cut == 0 or not lines[cut - 1].strip() or not re.search(r"\w\(|=", lines[cut])
+    text = "\n".join(lines)
+    if isinstance(found := repaired(text, piece.line, changes), SyntaxError):
+        if not (starts_like_code(text.strip()) or has_import(text)):
+            return
+        error, cut = found, (found.lineno or 1) - 1
         found = repaired("\n".join(lines[:cut]), piece.line, changes)
-        if isinstance(found, SyntaxError) or not is_apart or (lines[cut][:1].isspace() and cut):
+        if isinstance(found, SyntaxError) or not _is_output(lines[cut:]):
             raise refusal(error, name, piece.line)
-    if isinstance(found, Block) and is_code(found):
+    if is_code(found):
         changes.append(f"Left out the output that follows the code from line {piece.line}.")
         yield found
+
+
+def _is_output(lines: list[str]) -> bool:
+    starts_apart = bool(lines) and not re.match(r"[\s)\]}]|\S+ [-+*/@=]|(else|return)\b", lines[0])
+    return starts_apart and not any(map(is_statement, lines))
 
 
 def _is_repeat(block: Block, blocks: list[Block], changes: list[str]) -> bool:

@@ -8,13 +8,16 @@ from harness.intake.repair import straightened
 SLIPS = ("NameError", "SyntaxError", "IndentationError", "KeyboardInterrupt")
 """Errors that come from typing at a prompt, not from torch."""
 
-_TYPE = r"(?:[a-z_]\w*+\.)*+(?:[A-Z_]\w*(?:Error|Exception)|Exception|StopIteration|(?<=\.)Error)"
+_TYPE = (
+    r"(?:[a-z_]\w*+\.)*+(?:[A-Z_]\w*(?:Error|Exception)|Exception|StopIteration|(?<=\.)Error)"
+    r"|torch\._(?:\w++\.)++[A-Z]\w++(?=:)"
+)
 ERROR_LINE = re.compile(
     rf"[ \t>#*`\"\u201c]*+(?:E +|\[rank\d+\]: *)?(?P<type>{_TYPE}|KeyboardInterrupt)"
     r"\**(?::\**[ \xa0]*+(?P<message>.*)|[ \t]*$)"
 )
 _IN_SENTENCE = re.compile(rf"(?<![\w.])(?<!except )(?P<type>{_TYPE}): +(?P<message>[^`]+)")
-_SIGN = re.compile(r"Error|Exception|StopIteration|KeyboardInterrupt")
+_SIGN = re.compile(r"Error|Exception|StopIteration|KeyboardInterrupt|^torch\._")
 _LEADS_ON = re.compile(
     r"During handling of the above|The above exception was the direct|Original Traceback"
     r"|Traceback of TorchScript|operation failed in (the TorchScript )?interpreter"

@@ -49,7 +49,9 @@ def pieces(text: str) -> Iterator[Piece]:
         body = "\n".join(lines[start + 1 : end])
         yield Piece(Kind.PROSE, _QUOTE.sub("", "\n".join(lines[done:start])), done + 1)
         quoted = lines[start].lstrip().startswith(">")
-        yield Piece(_kind(token.info), _QUOTE.sub("", body) if quoted else body, start + 2)
+        # Fences within it mean that its own closing fence was misplaced.
+        kind = Kind.PROSE if token.markup in body else _kind(token.info)
+        yield Piece(kind, _QUOTE.sub("", body) if quoted else body, start + 2)
         done = end + 1
     yield Piece(Kind.PROSE, _QUOTE.sub("", "\n".join(lines[done:])), done + 1)
 

@@ -1,11 +1,12 @@
 """Telling code from the sentences, logs and tracebacks around it."""
 
 import ast
+import keyword
 import re
 from collections.abc import Iterator
 
 from harness.intake.facts import ERROR_LINE
-from harness.intake.repair import is_command, repaired
+from harness.intake.repair import is_command, repaired, straightened
 from harness.intake.syntax import Block, dotted, refusal
 from harness.intake.text import clipped
 
@@ -23,17 +24,17 @@ _IMPORT = re.compile(r"^[ \t]*+(import [\w.]++(,| as | *$| *[#;])|from [\w.]++ i
 _TRACEBACK = re.compile(
     r"""\s*+(\[rank\d+\]:\s*)?(
       (\w+\ +)?Traceback\ (\(most|of\ Torch) | File\ ["\u201c].*,\ line\ \d | -{60}
-    | \S+:\d+:\ \w*Warning:
+    | \S+:\d+:\ \w*Warning: | File\ \S+:\d | [/~<]\S*+\ in\s | \d+\ frames$ | -+>\ *\d
     )""",
     re.VERBOSE,
 )
 _VALUE = re.compile(r"(?<![\w.])(tensor|array|device)\(|grad_fn=<|^\s*torch\.(Size|return_types)")
-_SENTENCE = re.compile(
-    r"(?:\)[,:.]?|\b(?!(?:def|class|for|in|if|else|with|as|is|not|and|or|while|assert|return"
-    r"|lambda|raise|del|from|import)\b)[a-zA-Z]++) (?!(?:for|in|if|else|as|is|not|and|or|import)\b)"
-    r"[a-zA-Z]++(?![\w.(\[=]\S)"
-)
-_NOT_WORDS = re.compile(r"""#.*|"[^"]*"|'[^']*'""")
+_NO_KEYWORD = rf"\b(?!(?:{'|'.join(keyword.kwlist)})\b)"
+# Python has no two words in a row, unless one is a keyword.
+_SENTENCE = re.compile(rf"(?:\)|{_NO_KEYWORD}\w++) {_NO_KEYWORD}\w")
+_CODE_MARK = re.compile(r"""\w\(|^\s*[\w.]+ = [\[{("']|^\s*class \w+:""")
+_LOOP = re.compile(r"\s*(for \w+ in \S+|(if|while|with) \S+|try:)\s*")
+_NOT_WORDS = re.compile(r"#.*|\"[^\"]*\"|'[^']*'")
 _SOFTWARE = re.compile(r"(?i)(py)?torch\w*|python|cuda|cudnn|cudatoolkit|numpy")
 _LONGEST_BRACKET = 60
 
@@ -42,10 +43,14 @@ def has_import(text: str) -> bool:
     return "import " in text and bool(_IMPORT.search(text))
 
 
+def is_statement(line: str) -> bool:
+    """Whether a line starts as a statement does, and not as a printed value."""
+    return bool(_STARTS.match(line)) and not _VALUE.match(line.lstrip())
+
+
 def starts_like_code(text: str) -> bool:
     lines = (line for line in text.split("\n", 50) if not re.match(r"\s*(#|$)", line))
-    first = next((line for line in lines if not is_command(line)), "")
-    return bool(_STARTS.match(first)) and not _VALUE.match(first)
+    return is_statement(next((line for line in lines if not is_command(line)), ""))
 
 
 def is_code(block: Block) -> bool:
@@ -82,19 +87,20 @@ def _is_operation(value: ast.expr) -> bool:
 
 def without_tracebacks(lines: list[str]) -> list[str]:
     """Blank out tracebacks and warnings, since the code that they quote is not the script."""
-    kept, inside, ended = [], False, False
+    kept, inside, ended, after_gap = [], False, False, False
     for line in lines:
         if not line.strip():
-            inside = False
+            pass
         elif _TRACEBACK.match(line):
             inside, ended = True, "Warning:" in line
         elif ERROR_LINE.match(line) and not line.lstrip().startswith("#"):
             inside = ended = True
-        elif inside and ended and not line[0].isspace() and _STARTS.match(line):
-            inside = _is_sentence(line) or ("(" not in line and not has_import(line))
-        elif "<--- HERE" in line:
-            inside = True
+        elif inside and after_gap:
+            inside = not ended and line[0].isspace()
+        elif inside and ended and _STARTS.match(line) and not line[0].isspace():
+            inside = _is_sentence(line) or not ("(" in line or has_import(line))
         kept.append("" if inside else line)
+        after_gap = not line.strip()
     return kept
 
 
@@ -107,9 +113,7 @@ def scan(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[
         line, end = lines[number], number + 1
         if run and (not line.strip() or line.lstrip().startswith("#")):
             run.append(line.strip())
-        elif _STARTS.match(line) and (
-            found := _statement(lines, number, first_line, name, changes)
-        ):
+        elif is_statement(line) and (found := _statement(lines, number, first_line, name, changes)):
             start, end = start if run else number, found[1]
             run.append(found[0].code)
         elif is_command(line):
@@ -140,37 +144,43 @@ def _statement(
 ) -> tuple[Block, int] | None:
     """The statement that starts on a line, and the line after it; None if it is not code."""
     head = lines[start]
-    if _is_sentence(head) or _VALUE.match(head.lstrip()):
+    if '"' not in head and "'" not in head and _is_sentence(head):  # spares a log the parser
         return None
-    meant = not _VALUE.search(head) and bool(re.search(r"\w\(|= ?[\[{(\"']|^\s*class ", head))
+    is_meant = _is_meant(lines, start)
     end, made = _extent(lines, start), list[str]()
     found = first = repaired("\n".join(lines[start:end]), first_line + start, made)
-    for _ in range(_LONGEST_BRACKET if meant or head.lstrip().startswith("@") else 0):
-        if not isinstance(found, SyntaxError) or end == len(lines) or not _is_open(found, head):
+    for _ in range(_LONGEST_BRACKET * is_meant):
+        if isinstance(found, Block) or end == len(lines) or not _is_open(found, head):
             break
         end = _extent(lines, end)
         found = repaired("\n".join(lines[start:end]), first_line + start, made)
-    if isinstance(found, Block):
-        changes += made if is_code(found) else []
-        return (found, end) if is_code(found) else None
-    if isinstance(first, SyntaxError) and (meant or has_import(head) or _has_body(lines, start)):
+    if isinstance(found, Block) and is_code(found):
+        changes += made
+        return found, end
+    if is_meant and isinstance(found, SyntaxError) and isinstance(first, SyntaxError):
         raise refusal(first, name, first_line + start)
     return None
 
 
+def _is_meant(lines: list[str], start: int) -> bool:
+    """Whether a line must be code, even if it does not parse."""
+    head, *body = lines[start : start + 2]
+    if _VALUE.search(head) or _is_sentence(head):
+        return False
+    if body and _LOOP.fullmatch(head) and _indent(body[0]) > _indent(head):
+        return True
+    if body and head.lstrip().startswith("@"):
+        return body[0].lstrip().startswith(("def ", "class ", "@"))
+    return bool(_CODE_MARK.search(head)) or has_import(head)
+
+
 def _is_sentence(line: str) -> bool:
-    return bool(_SENTENCE.search(_NOT_WORDS.sub("''", line[:300]))) and not re.search(
-        "[\u201c\u2018]|\"\"\"|'''", line
-    )
+    plain = line[:300] if line.isascii() else straightened(line[:300])
+    return not is_command(plain) and bool(_SENTENCE.search(_NOT_WORDS.sub("''", plain)))
 
 
 def _is_open(error: SyntaxError, head: str) -> bool:
     return head.lstrip().startswith("@") or bool(re.search("never closed|triple|EOF", error.msg))
-
-
-def _has_body(lines: list[str], start: int) -> bool:
-    opens = re.fullmatch(r"\s*(for \w+ in \S+|(if|while|with) \S+|try):\s*", lines[start])
-    return bool(opens) and _extent(lines, start) > start + 1
 
 
 def _extent(lines: list[str], start: int) -> int:

@@ -7,11 +7,11 @@ from itertools import islice
 # These are searched in lower-case text.
 _NUMBER = r"v?(?P<number>\d\.\d{1,2}(?:\.\d{1,2})?)(?!\.?\d)(?P<early>\.?dev|a\d|rc\d)?"
 _NAMED = re.compile(
-    r"torch(?:\.__version__\)?(?:[^\n]{0,40}\n){1,3}?(?:out ?\[\d+\]: )?|[ _]version)?"
+    r"torch(?:\.__version__\)?(?:[^\n]{0,40}\n){0,3}?(?:out ?\[\d+\]: )?|[ _]version)?"
     r"(?: \(e\.g\.,? 1\.0\))?(?: is| was)?[ \t\xa0:=*`'\"|(#-]{0,40}+" + _NUMBER
 )
 _BARE = re.compile(
-    r"\b(?:on|in|with|to|from|since|under|using|version|release|and|or|but|not) `?"
+    r"(?:\b(?:on|in|with|to|from|since|under|using|version|release|and|or|but|not)|;) `?"
     + _NUMBER.replace(r"\d\.", r"[12]\.", 1)
     + r"(?! ?(?:%|[gmk]i?b|m?s\b|sec|times))"
 )
@@ -29,7 +29,9 @@ def reported_release(text: str, error: str = "") -> str | None:
     ranked, working = [], set()
     for match, named in _mentions(text):
         release = match["number"] + ".0" * (match["number"].count(".") == 1)
-        line_start = text[max(match.start() - 20, 0) : match.start()].rpartition("\n")[2]
+        line_start = text[max(match.start() - _REACH, 0) : match.start()].rpartition("\n")[2]
+        if re.search(r"(\werror|warning): |deprecated", line_start):
+            continue  # torch's own messages name releases
         stated = match[0].startswith("torch version") and line_start.strip("-* >") == "py"
         fails = None if stated else _fails_at(text, match.start("number"), match.end())
         if fails is False:
@@ -45,7 +47,7 @@ def reported_release(text: str, error: str = "") -> str | None:
 def _mentions(text: str) -> Iterator[tuple[re.Match[str], bool]]:
     for match in islice(_NAMED.finditer(text), _MOST_MENTIONS):
         before = text[max(match.start() - 3, 0) : match.start()].removesuffix("py")
-        if not re.search(r"[\w-]$", before):  # functorch and gpytorch have their own numbers
+        if not re.search(r"[\w-]\Z", before):  # functorch and gpytorch have their own numbers
             yield match, True
     for match in islice(_BARE.finditer(text), _MOST_MENTIONS):
         before = text[max(match.start() - 20, 0) : match.start()]
@@ -59,8 +61,6 @@ def _fails_at(text: str, start: int, end: int) -> bool | None:
     after = re.split(r"\n|[.!?] ", text[end : end + _REACH])[0]
     (*earlier, left), (right, *later) = _CLAUSE.split(before), _CLAUSE.split(after)
     lead = re.sub(r"(?:(?:py)?torch|version|[ v=`])*$", "", left[-40:])
-    if re.search(r"(before|until|prior to|than)$", lead):
-        return None
     if re.search(r"up(grad|dat)", before):
         if lead.endswith("from") or re.search(r"fix|solv|works", left + right):
             return False
@@ -70,9 +70,11 @@ def _fails_at(text: str, start: int, end: int) -> bool | None:
         return lead.endswith("from")
     said = (_fails(clause) for clause in (left + right, *reversed(earlier), *later))
     own, other = next(said), next((fails for fails in said if fails is not None), None)
-    if own is None and other is not None and re.search(r"\bnot\b|n't|^but\b", left + right):
-        return not other
-    return other if own is None else own
+    if own is None and other is not None:
+        own = other != bool(re.search(r"\bnot\b|n't|^but\b", left + right))
+    if own is not None and re.search(r"(before|until|prior to)$", lead):
+        return not own
+    return own
 
 
 def _fails(clause: str) -> bool | None:

@@ -52,7 +52,7 @@ def _session(text: str, line: int, name: str, changes: list[str]) -> Iterator[Bl
     if is_code(block):
         changes.append("Removed the prompts and the output of a transcript.")
         ends = {s.end_lineno or 0 for s in block.tree.body if _is_displayed(s, shown)}
-        code = re.sub(r"\n{2,}(?=\S)", "\n", displaying(block, ends, changes)).strip("\n")
+        code = re.sub(r"\n\n+", "\n", displaying(block, ends, changes)).strip("\n")
         yield Block(code, parsed(code, name), line + start)
     yield from scan("\n".join(lines[end:]), line + end, name, changes)
 

@@ -1,0 +1,243 @@
+"""Files, standard input and URLs; the question before strangers' code runs; and `new`."""
+
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from harness.cli.intake import app, require_consent, show_intake
+from harness.core.errors import InputError, NetworkError
+from harness.core.repro import load_repro
+from harness.jobs.intake import opened, save
+
+PASTES = Path(__file__).parent / "data" / "pastes"
+REPROS = sorted((Path(__file__).parents[1] / "repros").glob("*.py"))
+REPORT = (PASTES / "github_issue.md").read_text()
+ISSUE, API = "https://github.com/o/r/issues/7", "/repos/o/r/issues/7"
+
+
+def test_ordinary_scripts_are_used_in_place(capsys):
+    for path in [*REPROS, PASTES / "windows_saved.py", PASTES / "prints_only.py"]:
+        with opened(str(path)) as intake:
+            show_intake(intake)
+            assert intake.repro == load_repro(path)
+            assert intake.needs_cuda == (intake.repro.about.devices == ("cuda",))
+    assert capsys.readouterr().err == ""
+
+
+def test_a_changed_script_finds_what_lies_beside_it(script):
+    script("value = 3", "aid.py")
+    script("4", "data/1.txt")
+    text = "import aid, pathlib\nprint(math.hypot(aid.value, int((pathlib.Path(__file__).parent"
+    path = script(text := text + " / 'data' / f'{1}.txt').read_text())))\n")
+    with opened("bug.py") as intake:
+        done = subprocess.run([sys.executable, "-BS", intake.repro.path], capture_output=True)
+        assert done.stdout == b"5.0\n"
+        assert [file.name for file in intake.repro.files] == ["bug.py", "aid.py", "1.txt"]
+    assert path.read_text() == text
+    assert Path("data/1.txt").exists()
+    assert not intake.repro.path.exists()
+
+
+def test_a_declared_encoding_survives_a_change():
+    Path("bug.py").write_bytes("# coding: latin-1\nprint(np.e, 'é')".encode("latin-1"))
+    with opened("bug.py") as intake:
+        assert "'é'" in intake.repro.source
+
+
+def test_errors_name_the_report_and_not_its_copy(script):
+    script("```python\nreturn abs(1)\n```", "report.md")
+    with pytest.raises(InputError, match=r"^report\.md.* outside function"), opened("report.md"):
+        pass
+
+
+def test_standard_input(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(REPORT.encode("utf-16"))))
+    with opened("-") as intake:
+        show_intake(intake)
+    said = capsys.readouterr().err
+    assert all(words in said for words in ("standard input", "UTF-16", "weight_norm_k", "1.12.0"))
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(InputError, match="larger than"), opened("/dev/zero"):
+        pass
+
+
+def test_new_saves_what_would_have_run():
+    report = str(PASTES / "forum_plain.txt")
+    answer = json.loads(CliRunner().invoke(app, [report, "--json"]).stdout)
+    assert answer["path"] == "repros/weight_norm_and_half_precision.py"
+    with opened(report) as direct, opened(answer["path"]) as saved:
+        assert (saved.repro.digest, saved.changes) == (direct.repro.digest, ())
+        for taken in (None, Path(report)):
+            with pytest.raises(InputError, match="exists already"):
+                save(direct, taken)
+
+
+def test_new_keeps_requirements_devices_and_the_stand_in_label():
+    paste = str(PASTES / "hard_coded_cuda.py")
+    with opened(paste, ["six<2", "torchvision"]) as intake:
+        repro = load_repro(save(intake))
+    assert (repro.needs, repro.about.devices) == (intake.repro.needs, ("cuda",))
+    with opened(str(repro.path), cuda_as_cpu=True) as intake:
+        save(intake, Path("cpu.py"))
+    with opened("cpu.py") as intake:
+        assert (intake.stand_in, intake.repro.about.devices) == (True, ("cpu",))
+
+
+def test_new_keeps_a_whole_header():
+    for path in REPROS[:8]:
+        with opened(str(path)) as intake:
+            saved = load_repro(save(intake))
+        assert (saved.about, saved.behaviour_hash) == (
+            intake.repro.about,
+            intake.repro.behaviour_hash,
+        )
+
+
+class Site(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.pages, self.tokens, self.over = {}, [], threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
+
+    def put(self, path, body="", status=200, headers=()):
+        self.pages[path] = status, dict(headers), json.dumps(body) if type(body) is dict else body
+
+    def handle_error(self, *_):
+        """Clients leave early on purpose."""
+
+    def stop(self):
+        self.over.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        status, headers, body = self.server.pages.get(self.path, (404, {}, ""))
+        self.server.tokens.append(self.headers["Authorization"])
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        while body is None and not self.server.over.wait(0.01):
+            self.wfile.write(b" ")
+        self.wfile.write((body or "").encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site(monkeypatch):
+    site = Site()
+    monkeypatch.setenv("GITHUB_API_URL", site.url)
+    monkeypatch.setenv("GITHUB_TOKEN", "secret")
+    yield site
+    site.stop()
+
+
+@pytest.mark.parametrize(
+    ("url", "path", "title"),
+    [
+        (ISSUE + "?x=1", API, "Half fails"),
+        (ISSUE + "#issuecomment-9", "/repos/o/r/issues/comments/9", "Half fails"),
+        ("{}/t/half-fails/12", "/raw/12/1", "half fails"),
+        ("{}/forum/t/half-fails/12/3?u=ann", "/forum/raw/12/3", "half fails"),
+        ("{}/t/12/3", "/raw/12/3", "RuntimeError"),
+    ],
+)
+def test_urls(site, url, path, title):
+    is_github = url.startswith(ISSUE)
+    site.put(path, {"title": title, "body": REPORT} if is_github else REPORT)
+    with opened(url := url.format(site.url)) as intake:
+        about = intake.repro.about
+    assert intake.fetched
+    assert about.title.startswith(title)
+    assert (about.source, about.seen_on) == (url.partition("?")[0], "1.12.0")
+    assert site.tokens == ["Bearer secret" if is_github else None]
+
+
+def test_the_token_does_not_follow_a_redirect(site):
+    elsewhere = Site()
+    elsewhere.put("/moved", {"body": REPORT})
+    site.put(API, status=301, headers={"Location": f"{elsewhere.url}/moved"})
+    with opened(ISSUE):
+        elsewhere.stop()
+    assert elsewhere.tokens == [None]
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "said"),
+    [
+        (("", 403, {"X-RateLimit-Remaining": "0"}), NetworkError, "rate limit"),
+        (("", 429, {"Retry-After": "30"}), NetworkError, "rate limit"),
+        (("", 401), InputError, "refused access"),
+        (("", 404), InputError, "does not exist"),
+        (("", 502), NetworkError, "answered 502"),
+        (({"body": None},), InputError, "has no text"),
+        (({"message": "hello"},), NetworkError, "other than an issue"),
+        (("<!DOCTYPE html><p>Log in",), NetworkError, "a web page"),
+        (("{", 200, {"Content-Length": "99"}), NetworkError, "connection broke"),
+        ((" " * 2_100_000,), InputError, "larger than"),
+        ((None,), NetworkError, "did not answer within"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_failed_fetch_names_its_cause(site, monkeypatch, answer, kind, said):
+    if answer[0] is None:
+        monkeypatch.setattr("harness.intake.fetch.SECONDS", 0.1)
+    site.put(API, *answer)
+    with pytest.raises(kind, match=said), opened(ISSUE):
+        pass
+
+
+def test_other_addresses_are_not_fetched(site):
+    url = site.url.replace("//", "//ann:password@") + "/bug.py"
+    with pytest.raises(InputError, match="neither a GitHub issue") as refusal, opened(url):
+        pass
+    assert "password" not in str(refusal.value)
+    assert not site.tokens
+
+
+@pytest.fixture
+def stranger(site):
+    title = 'A "b" \\ \x1b[2J\n# ///\nimport evil \u2028 😀'
+    site.put(API, {"title": title, "body": "```\nprint('\x1b[8m')\n```"})
+    with opened(ISSUE) as intake:
+        assert intake.repro.about.title == title
+        yield intake
+
+
+def test_fetched_code_is_shown_and_needs_docker_or_a_yes(stranger, capsys):
+    require_consent(stranger, in_docker=True, yes=False)
+    require_consent(stranger, in_docker=False, yes=True)
+    with pytest.raises(InputError, match="only after a yes"):
+        require_consent(stranger, in_docker=False, yes=False)
+    shown = capsys.readouterr().err
+    assert shown.count(r"print('\x1b[8m')") == 3
+    assert "\x1b" not in shown
+
+
+def test_a_terminal_is_asked(stranger, monkeypatch):
+    keyboard, terminal = pty.openpty()
+    with open(terminal) as stdin, open(os.dup(terminal), "w") as stderr:
+        monkeypatch.setattr("sys.stdin", stdin)
+        monkeypatch.setattr("sys.stderr", stderr)
+        os.write(keyboard, b"y\n\n")
+        require_consent(stranger, in_docker=False, yes=False)
+        with pytest.raises(InputError, match="was not run"):
+            require_consent(stranger, in_docker=False, yes=False)
+        monkeypatch.undo()
+    os.close(keyboard)
