@@ -101,7 +101,7 @@ FORMS = {
     "opened in a sentence": f"Run this: ```python\n{CODE}```\n\n{TRACE}",
     "indented": f"Code:\n\n{prefixed('    ')}\nand it says\n\n{prefixed('    ', TRACE)}",
     "tab-indented": f"Code:\n\n{prefixed(chr(9))}\n{TRACE}",
-    "in a list": f"1. Run\n\n{prefixed('   ', fence(CODE, 'py'))}2. See `RuntimeError: op is broken`",
+    "in a list": f"1. Run\n\n{prefixed('   ', fence(CODE, 'py'))}2. `RuntimeError: op is broken`",
     "details": f"<details><summary>Code</summary>\n{fence(CODE)}</details>\n{TRACE}",
     "pre": f"<pre><code>{CODE.replace(chr(39), '&#39;')}</code></pre>\n{TRACE}",
     "quoted": prefixed("> ", fence(CODE, "python") + TRACE) + "\nSame here.",
@@ -139,6 +139,13 @@ torch.op(x) is what I want.
 Thanks, Ann
 python = 3.8
 {TRACE}""",
+    "printed things": fence(CODE)
+    + fence("Net(\n  (fc): Linear(in_features=4)\n)\n")
+    + fence("graph(%x : Tensor):\n  return (%x)\n")
+    + f"{TRACE}\nCPU(s): 8\nDeviceID=CPU0\nName=Intel(R) Core(TM)\ncc @ann",
+    "prompts and none": ">>> import torch\n\nx = torch.ones(2)\n\n"
+    + f">>> for i in range(2):\n...     torch.op(x, 'a')\n{TRACE}",
+    "colours": typed("\x1b[1;35m>>> \x1b[0m", "... ", TRACE),
     "notebook": notebook(
         "%%bash\nls -l",
         ("torhc.ones(2)", {"ename": "NameError", "evalue": "torhc"}),
@@ -268,6 +275,8 @@ def test_only_well_known_packages_are_installed(text, asked, installed, noted):
         (fence("x = abs(1)\n") + fence("x = abs(2)\n"), "two different scripts"),
         (fence("model(batch)\n"), "uses model, batch, which it never defines"),
         ("print(model)", "uses model"),
+        (fence("x = abs(1)\n") + "Then `x.f()` fails.", "no block of code holds that line"),
+        (fence(CODE + "print 'a'\n", "python"), "line 6 has a syntax error"),
         (fence("def f():\n  return Block()\nf()\n"), "uses Block"),
         (fence("data = ...\nprint(data)\n"), "leaves data as `...`"),
         ("torch.manual_seed(0)\nx = torch.ones(1)\ndef test_it(): x.f()", "test_it, but nothing"),
@@ -287,6 +296,10 @@ def test_only_well_known_packages_are_installed(text, asked, installed, noted):
 def test_what_is_ambiguous_is_refused(text, said):
     with pytest.raises(InputError, match=said):
         read(text)
+
+
+def test_a_doubtful_line_beside_code_is_named():
+    assert "Took `x.f() y` for text, not code." in read(f"{CODE}x.f() y").changes
 
 
 def test_a_header_in_the_code_outranks_the_words_around_it():

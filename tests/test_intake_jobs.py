@@ -214,7 +214,7 @@ def test_other_addresses_are_not_fetched(site):
 @pytest.fixture
 def stranger(site):
     title = 'A "b" \\ \x1b[2J\n# ///\nimport evil \u2028 😀'
-    site.put(API, {"title": title, "body": "```\nprint('\x1b[8m')\n```"})
+    site.put(API, {"title": title, "body": "```\nprint('\x1b[2J')\n```"})
     with opened(ISSUE) as intake:
         assert intake.repro.about.title == title
         yield intake
@@ -226,7 +226,7 @@ def test_fetched_code_is_shown_and_needs_docker_or_a_yes(stranger, capsys):
     with pytest.raises(InputError, match="only after a yes"):
         require_consent(stranger, in_docker=False, yes=False)
     shown = capsys.readouterr().err
-    assert shown.count(r"print('\x1b[8m')") == 3
+    assert shown.count(r"print('\x1b[2J')") == 3
     assert "\x1b" not in shown
 
 

@@ -24,9 +24,14 @@ from harness.intake.text import clipped
 from harness.intake.transcript import PROMPT, sessions
 
 MOST_BLOCKS = 200
+_LONG = 5000
+"""Beyond this many characters, what starts as output does is not worth parsing."""
 
 _INLINE_SCRIPT = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
 _READINGS = re.compile(r"(?m)^(?:\w++ ?= ?[-\d.e]++\n)++")
+_FAILING_CALL = re.compile(
+    r"`([\w.]++\([^`\n]{0,200})`(?:,? \w+){0,3} (?:fail|rais|crash|throw|give|get|error|segf)"
+)
 _VERSION_ONLY = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
 
 
@@ -43,6 +48,7 @@ def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
         )
     blocks = [block for block in blocks if not _is_repeat(block, blocks, changes)]
     _refuse_rivals(blocks, name)
+    _refuse_inline_step(parts, blocks, name)
     if blocks and not is_whole:
         lines = ", ".join(str(block.line) for block in blocks)
         changes.insert(0, f"Took the code that starts on line{'s' * (len(blocks) > 1)} {lines}.")
@@ -55,7 +61,11 @@ def _blocks(piece: Piece, name: str, changes: list[str]) -> Iterator[Block]:
         text = _READINGS.sub(lambda log: _blank_if_long(log[0]), text)
     prompted = (">>>" in text or "In" in text) and bool(PROMPT.search(text))
     fenced = kind in (Kind.PYTHON, Kind.UNLABELLED)
-    meant = kind is Kind.PYTHON or len(text) < 2000 or starts_like_code(text) or has_import(text)
+    is_dump = fenced and len(text) > _LONG and text.lstrip().startswith(("tensor(", "array("))
+    if is_dump and not has_import(text):
+        changes.append(f"Left out the block `{clipped(text)}`.")
+        return
+    meant = kind is Kind.PYTHON or len(text) < _LONG or starts_like_code(text) or has_import(text)
     made: list[str] = []
     whole = repaired(text, line, made) if fenced and meant else None
     if isinstance(whole, Block) and (is_code(whole) or not _INLINE_SCRIPT.search(text)):
@@ -100,13 +110,16 @@ def _before_output(piece: Piece, name: str, changes: list[str]) -> Iterator[Bloc
         found = repaired("\n".join(lines[:cut]), piece.line, changes)
         if isinstance(found, SyntaxError) or not _is_output(lines[cut:]):
             raise refusal(error, name, piece.line)
+        changes.append(f"Took `{clipped(lines[cut])}` and what follows it for output.")
     if is_code(found):
-        changes.append(f"Left out the output that follows the code from line {piece.line}.")
+        if text != piece.text:
+            changes.append(f"Left out the traceback in the code that starts on line {piece.line}.")
         yield found
 
 
 def _is_output(lines: list[str]) -> bool:
-    starts_apart = bool(lines) and not re.match(r"[\s)\]}]|\S+ [-+*/@=]|(else|return)\b", lines[0])
+    code = r"[\s)\]}]|\S+ [-+*/@=]|(else|return|print)\b"
+    starts_apart = bool(lines) and not re.match(code, lines[0])
     return starts_apart and not any(map(is_statement, lines))
 
 
@@ -157,6 +170,22 @@ def _refuse_rivals(blocks: list[Block], name: str) -> None:
                 f"{name} holds two different scripts, on lines {blocks[one].line} and "
                 f"{blocks[other].line}.",
                 "Keep the one that shows the bug, or put both in one block.",
+            )
+
+
+def _refuse_inline_step(parts: list[Piece], blocks: list[Block], name: str) -> None:
+    """The blocks may only set things up, and leave the call that fails to a sentence."""
+    setup = ast.Import | ast.ImportFrom | ast.Assign | ast.ClassDef | ast.FunctionDef
+    if not all(isinstance(s, setup) for block in blocks for s in block.tree.body):
+        return
+    variables = {variable for block in blocks for variable in _bound(block)}
+    code = "\n".join(block.code for block in blocks)
+    sentences = "\n".join(piece.text for piece in parts if piece.kind is Kind.PROSE)
+    for call in _FAILING_CALL.findall(sentences)[:MOST_BLOCKS]:
+        if call.partition("(")[0] not in code and variables.intersection(re.findall(r"\w+", call)):
+            raise InputError(
+                f"{name} says that `{call}` fails, but no block of code holds that line.",
+                "Add it to the code.",
             )
 
 

@@ -109,7 +109,7 @@ def _download(url: str, headers: dict[str, str], address: str) -> bytes:
     except requests.exceptions.SSLError:
         step = f"Name its authority in REQUESTS_CA_BUNDLE, or {_SAVE}"
         raise NetworkError(f"The certificate of {host} is not trusted.", step) from None
-    except (requests.RequestException, ValueError):
+    except (OSError, ValueError):  # those of requests are among them
         step = f"Check the network, or {_SAVE}"
         raise NetworkError(f"Cannot reach {host}, or the connection broke.", step) from None
     if re.match(rb"(?i)\s*<(!doctype html|html)", data[:200]):

@@ -28,7 +28,13 @@ _TRACEBACK = re.compile(
     )""",
     re.VERBOSE,
 )
-_VALUE = re.compile(r"(?<![\w.])(tensor|array|device)\(|grad_fn=<|^\s*torch\.(Size|return_types)")
+_VALUE = re.compile(
+    r"""(?<![\w.])(tensor|array|device)\( | grad_fn=<
+    | ^\s*+(torch\.(Size|return_types) | Out\[ | graph\()
+    | ^(\w+\(s\) | \w+\(R\) | [A-Z]\w*[a-z]\w*=)  # collect_env, on the processor
+    """,
+    re.VERBOSE,
+)
 _NO_KEYWORD = rf"\b(?!(?:{'|'.join(keyword.kwlist)})\b)"
 # Python has no two words in a row, unless one is a keyword.
 _SENTENCE = re.compile(rf"(?:\)|{_NO_KEYWORD}\w++) {_NO_KEYWORD}\w")
@@ -119,6 +125,8 @@ def scan(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[
         elif is_command(line):
             changes.append(f"Left out `{clipped(line)}`.")
         elif run:
+            if run[-1]:
+                changes.append(f"Took `{clipped(line)}` for text, not code.")
             yield from _block(run, first_line + start)
             run = []
         number = end
@@ -166,6 +174,8 @@ def _is_meant(lines: list[str], start: int) -> bool:
     """Whether a line must be code, even if it does not parse."""
     head, *body = lines[start : start + 2]
     if _VALUE.search(head) or _is_sentence(head):
+        return False
+    if body and re.match(r"\s*\(\w+\): ", body[0]):  # a printed module
         return False
     if body and _LOOP.fullmatch(head) and _indent(body[0]) > _indent(head):
         return True

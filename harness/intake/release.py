@@ -30,7 +30,7 @@ def reported_release(text: str, error: str = "") -> str | None:
     for match, named in _mentions(text):
         release = match["number"] + ".0" * (match["number"].count(".") == 1)
         line_start = text[max(match.start() - _REACH, 0) : match.start()].rpartition("\n")[2]
-        if re.search(r"(\werror|warning): |deprecated", line_start):
+        if re.search(r"^\W*[\w.]+error: |warning: |deprecated", line_start):
             continue  # torch's own messages name releases
         stated = match[0].startswith("torch version") and line_start.strip("-* >") == "py"
         fails = None if stated else _fails_at(text, match.start("number"), match.end())

@@ -110,6 +110,9 @@ def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]
     if _is_notebook(text, origin.name):
         code, words = read_notebook(text, origin.name, changes)
     else:
+        if (plain := re.sub(r"\x1b\[[\d;]*[mK]", "", text)) != text:
+            changes.append("Removed a terminal's colour codes.")
+        text = plain
         code = script_in(text, origin.name, origin.name.endswith(".py"), changes)
         words = without_comments(text)
     title = origin.title or title_of(words)

@@ -40,7 +40,7 @@ def parsed(code: str, name: str) -> ast.Module:
 def refusal(error: SyntaxError, name: str, first_line: int = 1) -> InputError:
     line = first_line + (error.lineno or 1) - 1
     return InputError(
-        f"{name}, line {line} has a syntax error: {error.msg.partition(' on line ')[0]}.",
+        f"{name}, line {line} has a syntax error: {error.msg.partition(' on line ')[0].rstrip('.?')}.",
         f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
     )
 

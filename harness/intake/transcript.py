@@ -29,13 +29,12 @@ def _session(text: str, line: int, name: str, changes: list[str]) -> Iterator[Bl
     uniform = _CONTINUATION.sub("... ", PROMPT.sub(">>> ", text)).replace("doctest:", "doctest")
     examples = DocTestParser().get_examples(uniform)
     lines = text.split("\n")
-    start = examples[0].lineno if examples else len(lines)
-    yield from scan("\n".join(lines[:start]), line, name, changes)
-
-    typed, shown, end = [""] * len(lines), set(), len(lines)
+    others = without_tracebacks(lines)
+    typed, shown = [""] * len(lines), set()
     for example in examples:
         source, error = example.source, reported_error(example.want)
         end = example.lineno + source.count("\n") + example.want.count("\n")
+        others[example.lineno : end] = [""] * (end - example.lineno)
         if source.rstrip().endswith((":", ",", "(", "[", "{", "\\")):
             source += rest[0] if (rest := _UNPROMPTED.match(example.want)) else ""
         if error.startswith(SLIPS) or re.fullmatch(r"(exit|quit)(\(\))?\s*|\S+\?\s*", source):
@@ -47,6 +46,11 @@ def _session(text: str, line: int, name: str, changes: list[str]) -> Iterator[Bl
             if example.want and (not error or "__repr__" in example.want):
                 shown.add(example.lineno + len(entry))
 
+    for unprompted in scan("\n".join(others), line, name, changes):
+        entry, place = unprompted.code.split("\n"), unprompted.line - line
+        typed[place : place + len(entry)] = entry
+
+    start = next((number for number, source in enumerate(typed) if source), 0)
     if isinstance(block := repaired("\n".join(typed), line + start, changes), SyntaxError):
         raise refusal(block, name, line)
     if is_code(block):
@@ -54,7 +58,6 @@ def _session(text: str, line: int, name: str, changes: list[str]) -> Iterator[Bl
         ends = {s.end_lineno or 0 for s in block.tree.body if _is_displayed(s, shown)}
         code = re.sub(r"\n\n+", "\n", displaying(block, ends, changes)).strip("\n")
         yield Block(code, parsed(code, name), line + start)
-    yield from scan("\n".join(lines[end:]), line + end, name, changes)
 
 
 def _is_displayed(statement: ast.stmt, shown: Collection[int]) -> bool:
