@@ -1,11 +1,9 @@
 """Whether code is whole: its names are defined, and something in it runs."""
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
-
-from pyflakes.checker import Checker
-from pyflakes.messages import UndefinedName
 
 from harness.core.errors import InputError
 from harness.intake.syntax import dotted
@@ -16,6 +14,9 @@ _SETTING = re.compile(r"print|.*(seed|seed_all|filterwarnings)|torch\.(.*\.)?(se
 
 def undefined_names(tree: ast.Module) -> dict[str, list[int]]:
     """Each name that nothing defines, with its lines. After a star import there are none."""
+    from pyflakes.checker import Checker  # most scripts do without it
+    from pyflakes.messages import UndefinedName
+
     found: dict[str, list[int]] = {}
     try:
         messages = Checker(tree, withDoctest=False).messages
@@ -25,6 +26,20 @@ def undefined_names(tree: ast.Module) -> dict[str, list[int]]:
         if isinstance(message, UndefinedName):
             found.setdefault(message.message_args[0], []).append(message.lineno)
     return found
+
+
+def binds_every_name(tree: ast.Module) -> bool:
+    """A quick check, which overlooks scope and order."""
+    bound, loaded = set(vars(builtins)), set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(name, ast.Load()):
+                loaded.add(name)
+            case ast.alias(name, alias):
+                bound.add(alias or name.partition(".")[0])
+            case ast.Name(name) | ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
+                bound.add(name)
+    return loaded <= bound
 
 
 def used_names(tree: ast.Module) -> set[str]:

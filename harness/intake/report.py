@@ -146,7 +146,7 @@ def _completed(
     code: str, tree: ast.Module, name: str, is_script: bool, changes: list[str]
 ) -> tuple[str, ast.Module]:
     """Add the usual imports, and refuse code that would still prove nothing."""
-    undefined = names.undefined_names(tree)
+    undefined = {} if is_script and names.binds_every_name(tree) else names.undefined_names(tree)
     unknown = {key: lines for key, lines in undefined.items() if key not in imports.USUAL}
     names.refuse_undefined(
         names.sure_to_be_missed(tree, unknown) if is_script else [*unknown], name

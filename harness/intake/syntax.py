@@ -39,8 +39,9 @@ def parsed(code: str, name: str) -> ast.Module:
 
 def refusal(error: SyntaxError, name: str, first_line: int = 1) -> InputError:
     line = first_line + (error.lineno or 1) - 1
+    cause = error.msg.partition(" on line ")[0].rstrip("?")  # that line is the block's own
     return InputError(
-        f"{name}, line {line} has a syntax error: {error.msg.partition(' on line ')[0].rstrip('.?')}.",
+        f"{name}, line {line} has a syntax error: {cause}.",
         f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
     )
 
