@@ -11,6 +11,7 @@ from harness.core.history import History
 from harness.core.odds import Outlook
 from harness.core.outcome import Ending, Outcome
 from harness.core.search import plan
+from harness.core.sought import Sought
 
 CASES = json.loads((Path(__file__).parent / "data" / "histories.json").read_text())
 REAL_RELEASES = [
@@ -52,15 +53,17 @@ def truth_of(case):
     }
 
 
-def search(truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, scouts=None):
+def search(
+    truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, scouts=None, sought=None
+):
     """`truth` gives each release an outcome, or a function from the run's number to one.
 
     `scouts` gives some of them the outcome of a scout, which costs a fifth of a unit.
     """
     scouts, sightings = scouts or {}, {}
     outlook = Outlook(cost, lambda release: 0.2 if release in scouts else math.inf, sightings)
-    history = History(list(truth), pattern, Version(str(hint)) if hint else None)
-    for _ in range(20 * len(truth)):
+    history = History(list(truth), sought or Sought(pattern), Version(str(hint)) if hint else None)
+    for _ in range(50 * len(truth)):
         if not (steps := plan(history, exhaustive, outlook)):
             return history
         release = steps[0].release

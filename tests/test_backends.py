@@ -139,7 +139,7 @@ def test_output_flood(run):
     assert outcome.passed
     assert outcome.stdout.startswith("first\n")
     assert outcome.stdout.endswith("last\n")
-    assert len(outcome.stdout) < 20_000
+    assert len(outcome.stdout) < 140_000
 
 
 def test_memory_limit(run):

@@ -5,7 +5,7 @@ import pytest
 from harness.core.errors import InputError
 from harness.core.header import split_header
 from harness.intake.cuda import needs_cuda
-from harness.intake.report import STAND_IN, Origin, read_report
+from harness.intake.report import Origin, read_report
 
 PASTE = Path(__file__).parent / "data" / "pastes" / "hard_coded_cuda.py"
 START = "import torch\nx = torch.ones(1)\n"
@@ -68,14 +68,18 @@ def test_needs_cuda(text, needs):
 )
 def test_mappings_keep_everything_else(text, mapped):
     report = read(text)
-    assert split_header(report.script)[1] == f"{START}{mapped}\n{STAND_IN}"
-    assert (report.stand_in, report.needs_cuda, report.about.devices) == (True, False, ("cpu",))
+    assert split_header(report.script)[1] == f"{START}{mapped}"
+    assert (report.about.stand_in, report.needs_cuda, report.about.devices) == (
+        True,
+        False,
+        ("cpu",),
+    )
     assert report.changes
 
 
 def test_the_paste():
     plain = read_report(PASTE.read_bytes(), Origin(PASTE.name))
-    assert (plain.needs_cuda, plain.stand_in, plain.changes) == (True, False, ())
+    assert (plain.needs_cuda, plain.about.stand_in, plain.changes) == (True, False, ())
     mapped = read_report(PASTE.read_bytes(), Origin(PASTE.name), cuda_as_cpu=True)
     expected = plain.script.replace('"cuda"', '"cpu"').replace('"cuda:0"', '"cpu"')
     assert expected.replace("cuda.amp.autocast", "cpu.amp.autocast") in mapped.script
@@ -83,7 +87,7 @@ def test_the_paste():
 
 def test_a_script_without_cuda_is_no_stand_in():
     report = read("x.sum()")
-    assert (report.stand_in, report.changes) == (False, ())
+    assert (report.about.stand_in, report.changes) == (False, ())
 
 
 def test_cuda_without_a_mapping_is_never_passed_over():

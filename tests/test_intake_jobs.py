@@ -91,7 +91,7 @@ def test_new_keeps_requirements_devices_and_the_stand_in_label():
     with opened(str(repro.path), cuda_as_cpu=True) as intake:
         save(intake, Path("cpu.py"))
     with opened("cpu.py") as intake:
-        assert (intake.stand_in, intake.repro.about.devices) == (True, ("cpu",))
+        assert (intake.repro.about.stand_in, intake.repro.about.devices) == (True, ("cpu",))
 
 
 def test_new_keeps_a_whole_header():

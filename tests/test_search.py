@@ -102,7 +102,7 @@ def test_a_lucky_pass_beside_a_crash_is_found_out():
     history = search(truth, "1.2.0")
     assert windows(history) == [("1.1.0", "1.2.0", "1.3.0", "1.4.0")]
     assert len(history.trials[Version("1.4.0")]) == 10
-    assert "1.3.0 failed in 1 of 10 runs" in notes(history)[0]
+    assert "the bug showed in 11 of 20 runs" in notes(history)[0]
 
 
 @pytest.mark.parametrize(

@@ -2,25 +2,23 @@
 
 import platform
 import sys
-from collections.abc import Collection
-from contextlib import nullcontext
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from harness.cli import answers, intake, table
 from harness.cli import options as o
-from harness.cli import table
-from harness.cli.terminal import print_estimate, print_json, print_lines
+from harness.cli.terminal import print_json, print_lines
 from harness.core.errors import InputError
 from harness.core.sizes import parse_size
-from harness.core.verdict import Verdict
 from harness.jobs.settings import Settings
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
 images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
+app.add_typer(answers.app)
+app.add_typer(intake.app)
 app.add_typer(table.app)
 app.add_typer(cache_app, name="cache")
 app.add_typer(images_app, name="images")
@@ -37,99 +35,6 @@ def check_platform() -> None:
         raise InputError(
             f"PyTorch has no wheels for {platform.machine()}.", "Use an x86-64 or ARM64 machine."
         )
-
-
-@app.command()
-@o.with_settings()
-def bisect(
-    settings: Settings,
-    script: o.Script,
-    low: o.From = None,
-    high: o.To = None,
-    seen_on: Annotated[str | None, Option(metavar="V", help="A release that has the bug.")] = None,
-    expect: o.Expect = None,
-    exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
-    results: Annotated[
-        Path, Option(metavar="DIR", help="A folder of results, whose cells stand for runs.")
-    ] = Path("results"),
-    dry_run: o.DryRun = False,
-    requirements: o.With = None,
-    json: o.Json = False,
-) -> None:
-    """Find where a script's bug appeared and where it was fixed.
-
-    Example: torch-repro bisect bug.py --seen-on 2.4.0
-    """
-    from harness.cli import fields, report
-    from harness.cli.progress import showing_progress
-    from harness.core.repro import load_repro
-    from harness.jobs.bisect import Bisect, Question
-
-    repro = load_repro(script, requirements or ())
-    bounds = o.version(low, "--from"), o.version(high, "--to")
-    question = Question(*bounds, o.version(seen_on, "--seen-on"), expect, exhaustive, results)
-    with showing_progress() as progress:
-        job = Bisect(repro, question, settings, progress)
-        if dry_run:
-            print_estimate(job.estimate(), json)
-            return
-        finding = job.search()
-    if json:
-        print_json(fields.of_finding(finding))
-    else:
-        print_lines(report.of_finding(finding))
-    raise Exit(130 if finding.interrupted else _exit_code(finding.history.verdicts.values()))
-
-
-@app.command()
-@o.with_settings()
-def run(
-    settings: Settings,
-    script: o.Script,
-    torch: Annotated[str | None, Option(metavar="V", help="The release to run on.")] = None,
-    python: Annotated[
-        str | None, Option(metavar="PATH", help="An interpreter with torch, used as it is.")
-    ] = None,
-    expect: o.Expect = None,
-    workaround: Annotated[
-        bool, Option("--workaround", help="Apply the header's workaround-edit first.")
-    ] = False,
-    requirements: o.With = None,
-    json: o.Json = False,
-) -> None:
-    """Run a script on one release.
-
-    Example: torch-repro run bug.py --torch 1.13.1
-    """
-    from harness.cli import fields, report
-    from harness.cli.progress import showing_progress
-    from harness.core.repro import load_repro
-    from harness.jobs.run import run_on_interpreter, run_on_release
-    from harness.jobs.workaround import worked_around
-
-    repro = load_repro(script, requirements or ())
-    if (torch is None) == (python is None):
-        raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
-    if python is not None and (requirements or settings.backend or settings.cuda):
-        raise InputError(
-            "--python uses an interpreter as it is, without --with, --backend or --cuda.",
-            "Leave them out, or use --torch.",
-        )
-    chosen = worked_around(repro) if workaround else nullcontext(repro)
-    with chosen as repro, showing_progress() as progress:
-        if release := o.version(torch, "--torch"):
-            done = run_on_release(repro, release, expect, settings, progress)
-        else:
-            done = run_on_interpreter(repro, python or "", expect, settings)
-    if json:
-        print_json(fields.of_run(done))
-    else:
-        print_lines(report.of_run(done))
-    raise Exit(_exit_code([done.verdict]))
-
-
-def _exit_code(verdicts: Collection[Verdict]) -> int:
-    return 0 if Verdict.REPRODUCED in verdicts else 1 if Verdict.PASSED in verdicts else 3
 
 
 @cache_app.command()

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from harness.core import answer
 from harness.core.history import History, Window
+from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
@@ -33,6 +34,8 @@ def of_finding(finding: Finding) -> dict[str, object]:
         "inferred": {
             str(release): history.inferred[release] for release in sorted(history.inferred)
         },
+        "stand_in": history.sought.stand_in,
+        "rate": (rate := rate_of(history)) and asdict(rate),
         "scouted": finding.scouted,
         "notes": finding.notes,
     }
@@ -46,7 +49,9 @@ def of_run(run: Run) -> dict[str, object]:
         "backend": run.backend,
         "downloaded_bytes": run.downloaded_bytes,
         "probes": [_probe(run.torch, run.verdict, outcome, run.trial.cached) | output],
-        "notes": list(filter(None, [answer.next_step(outcome)])),
+        "stand_in": run.repro.about.stand_in,
+        "rate": {"reproduced": run.verdicts.count(Verdict.REPRODUCED), "runs": len(run.verdicts)},
+        "notes": run.notes,
     }
 
 
@@ -58,6 +63,7 @@ def _window(history: History, window: Window) -> dict[str, object]:
         "no_fixed_in_because": answer.open_end(history, window.last_bad, NEWER),
         "nearest_older_pass": answer.nearest_pass(history, window.first_bad, OLDER),
         "nearest_newer_pass": answer.nearest_pass(history, window.last_bad, NEWER),
+        "chance_of_luck": {str(r): chance for r, chance in luck_of(history, window).items()},
         "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
         "boundaries": [asdict(boundary) for boundary in answer.boundaries(history, window)],
     }

@@ -17,27 +17,17 @@ if TYPE_CHECKING:
 
 app = Typer()
 
-Report = Annotated[
-    str,
-    Argument(
-        help="A script, a report or a notebook; - for standard input; or the URL of a GitHub "
-        "issue or a forum topic."
-    ),
-]
-CudaAsCpu = Annotated[
-    bool, Option("--cuda-as-cpu", help="Map hard-coded CUDA to the CPU, as a stand-in for a GPU.")
-]
 Yes = Annotated[bool, Option("--yes", help="Run code from a URL outside Docker without asking.")]
 
 
 @app.command()
 def new(
-    report: Report,
+    report: Annotated[str, Argument(help="A report, a script, a notebook, - or an issue's URL.")],
     out: Annotated[
         Path | None,
         Option(metavar="PATH", help="Where to save it.", show_default="repros/TITLE.py"),
     ] = None,
-    cuda_as_cpu: CudaAsCpu = False,
+    cuda_as_cpu: o.CudaAsCpu = False,
     requirements: o.With = None,
     json: o.Json = False,
 ) -> None:
@@ -71,7 +61,7 @@ def fields_of(intake: "Intake") -> dict[str, object]:
         "notes": intake.notes,
         "requirements": intake.repro.needs.requirements,
         "needs_cuda": intake.needs_cuda,
-        "stand_in": intake.stand_in,
+        "stand_in": about.stand_in,
     }
 
 
@@ -93,11 +83,15 @@ def require_consent(intake: "Intake", *, in_docker: bool, yes: bool) -> None:
     if not intake.fetched:
         return
     _show_code(intake)
-    if in_docker or yes:
+    # Packages are installed outside the container, and building one runs its code.
+    if yes or (in_docker and not intake.own_dependencies):
         return
     step = "Read it, then add --yes; or use --backend docker."
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        raise InputError("Code from a URL runs outside Docker only after a yes.", step)
+        raise InputError(
+            "Code from a URL, and packages that it names, run outside Docker only after a yes.",
+            step,
+        )
     write(
         sys.stderr, "A plain environment is not a sandbox: this can read and change your files.\n"
     )

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from enum import StrEnum
 from functools import update_wrapper
-from pathlib import Path
 from typing import Annotated, Any
 
 from packaging.version import Version
@@ -12,9 +11,10 @@ from typer import Argument, Option
 
 from harness.core.cuda import parse_cuda
 from harness.core.errors import InputError, StoppedError
+from harness.core.header import MOST_REPEATS
 from harness.core.sizes import parse_size
 from harness.core.versions import parse_version
-from harness.jobs.settings import Settings
+from harness.jobs.settings import Settings, Subject
 
 
 class DeviceChoice(StrEnum):
@@ -29,26 +29,23 @@ class BackendChoice(StrEnum):
     DOCKER = "docker"
 
 
-_RUNS = "Runs"
+_RUNS, _BUG = "Runs", "What counts as the bug"
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 
-Script = Annotated[
-    Path, Argument(help="A script that fails while the bug is there, and exits 0 otherwise.")
-]
 From = Annotated[
     str | None,
     Option("--from", metavar="V", help="The oldest release to try; 1.12 covers every 1.12.x."),
 ]
 To = Annotated[str | None, Option("--to", metavar="V", help="The newest release to try.")]
-Expect = Annotated[
-    str | None,
-    Option(metavar="REGEX", help="Only a failure that matches is the bug: 'Type: message'."),
-]
 With = Annotated[
     list[str] | None,
     Option("--with", metavar="REQUIREMENT", help="Install this too.", rich_help_panel=_RUNS),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be downloaded, and stop.")]
+Markdown = Annotated[bool, Option("--markdown", help="Print the answer ready for an issue.")]
+CudaAsCpu = Annotated[
+    bool, Option("--cuda-as-cpu", help="Map hard-coded CUDA to the CPU, as a stand-in for a GPU.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -56,8 +53,55 @@ def version(text: str | None, flag: str) -> Version | None:
     return None if text is None else parse_version(text, flag)
 
 
-def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, rich_help_panel=_RUNS, **more)
+def one_format(markdown: bool, json: bool) -> None:
+    if markdown and json:
+        raise InputError("--markdown and --json both write the answer.", "Choose one.")
+
+
+def _option(metavar: str | None, text: str, *names: str, panel: str = _RUNS, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def _subject(
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="SCRIPT",
+            help="A script that fails while the bug is there; a report, a notebook, - or an "
+            "issue's URL; or, after --project DIR --, a command.",
+        ),
+    ],
+    expect: Annotated[
+        str | None, _option("REGEX", "A failure whose 'Type: message' matches.", panel=_BUG)
+    ] = None,
+    expect_output: Annotated[
+        str | None, _option("REGEX", "Printed text or a warning that matches.", panel=_BUG)
+    ] = None,
+    expect_hang: Annotated[
+        bool, _option(None, "A run that reaches --timeout.", "--expect-hang", panel=_BUG)
+    ] = False,
+    repeat: Annotated[
+        int | None,
+        _option(
+            "N",
+            "For a flaky bug: a release passes after N runs.",
+            min=1,
+            max=MOST_REPEATS,
+            panel=_BUG,
+        ),
+    ] = None,
+    cuda_as_cpu: CudaAsCpu = False,
+    requirements: With = None,
+) -> Subject:
+    return Subject(
+        words=tuple(words),
+        expect=expect,
+        expect_output=expect_output,
+        expect_hang=expect_hang,
+        repeat=repeat,
+        cuda_as_cpu=cuda_as_cpu,
+        requirements=tuple(requirements or ()),
+    )
 
 
 def _settings(
@@ -99,22 +143,34 @@ def _settings(
     )
 
 
-def with_settings(*only: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of `_settings`, or only some, in place of its first parameter."""
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def with_settings(*only: str) -> Decorator:
+    return _with_group(_settings, only)
+
+
+def with_subject(*only: str) -> Decorator:
+    return _with_group(_subject, only)
+
+
+def _with_group(build: Callable[..., object], only: tuple[str, ...]) -> Decorator:
+    """Give a command the options of `build`, or only some, in place of its first parameter."""
     shared = {
         name: parameter
-        for name, parameter in inspect.signature(_settings).parameters.items()
+        for name, parameter in inspect.signature(build).parameters.items()
         if name in only or not only
     }
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        def wrapper(**values: Any) -> None:
+        def wrapper(*built: object, **values: Any) -> None:
             try:
-                command(_settings(**{name: values.pop(name) for name in shared}), **values)
+                command(build(**{name: values.pop(name) for name in shared}), *built, **values)
             except KeyboardInterrupt:
                 raise StoppedError("Interrupted.", "The same command resumes.") from None
 
         parameters = [*inspect.signature(command).parameters.values(), *shared.values()][1:]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
         update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
         vars(wrapper)["__signature__"] = inspect.Signature(parameters)
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -25,17 +25,17 @@ _LOOKS = {
 }
 _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _SOURCES = {Source.RUN: "", Source.STORE: " (stored)", Source.RESULTS: " (published)"}
-_DEVICES = {"cpu": "on the CPU", "cuda": "on CUDA"}
+DEVICES = {"cpu": "on the CPU", "cuda": "on CUDA"}
 
 Lines = Iterator[Text | str]
 
 
-def of_finding(finding: Finding) -> Lines:
+def of_finding(finding: Finding, name: str) -> Lines:
     history = finding.history
     yield ""
     if finding.interrupted:
         yield styled("Interrupted; the same command resumes. Known so far:", "yellow")
-    yield f"{finding.repro.path.name}, {_DEVICES[finding.device]} ({finding.backend} back end)"
+    yield f"{name}, {DEVICES[finding.device]} ({finding.backend} back end)"
     yield styled(answer.summarise(history, finding.newest), "bold")
     for window in history.windows:
         yield from _open_ends(history, window)
@@ -60,15 +60,15 @@ def of_finding(finding: Finding) -> Lines:
 def of_run(run: Run) -> Lines:
     outcome = run.trial.outcome
     yield from filter(None, (outcome.stdout.rstrip(), outcome.stderr.rstrip()))
-    where = f"torch {run.torch or '(none)'}, {_DEVICES[run.device]} ({run.backend} back end)"
+    where = f"torch {run.torch or '(none)'}, {DEVICES[run.device]} ({run.backend} back end)"
     yield styled(f"{where}: ") + styled(run.verdict.replace("_", " "), _LOOKS[run.verdict][1])
-    yield from filter(None, (outcome.headline, answer.next_step(outcome)))
+    yield from filter(None, (outcome.headline, *run.notes))
     stored = "a stored outcome; --refresh runs it again" if run.trial.cached else ""
-    if details := "; ".join(filter(None, (_setup(outcome), stored))):
+    if details := "; ".join(filter(None, (described(outcome), stored))):
         yield styled(details, "dim")
 
 
-def _setup(outcome: Outcome) -> str:
+def described(outcome: Outcome) -> str:
     return ", ".join(f"{_NAMES.get(name, name)} {value}" for name, value in outcome.setup.items())
 
 

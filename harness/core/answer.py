@@ -1,16 +1,18 @@
 """A history put into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from harness.core.history import History, Window
+from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.verdict import Kind, Verdict, remedy
 from harness.core.versions import spans
 
 _PROJECT = "https://github.com/pytorch/pytorch"
+STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
 _COMPANIONS = ("python", "numpy", "torchvision", "cuda")
 
 
@@ -144,12 +146,16 @@ def next_step(outcome: Outcome) -> str:
 
 def notes(history: History) -> list[str]:
     """What a reader must know to trust the answer, or to get a better one."""
-    found = []
+    found = [STAND_IN] * history.sought.stand_in
     hint, reference = history.hint, history.reference
     if hint in history.trials and hint and hint != reference:
         detail = history.outcomes[hint].headline or "the script passes there"
         found.append(f"The hint, {hint}, did not reproduce the bug: {detail}")
-    if reference and reference != hint and not history.pattern:
+    if (
+        reference
+        and reference != hint
+        and not (history.sought.is_strict or history.sought.reported)
+    ):
         found.append(
             f"The failure on {reference} was the newest one found, and was taken as the bug. "
             "Choose another with --seen-on or --expect."
@@ -158,12 +164,8 @@ def notes(history: History) -> list[str]:
         gone = [r for r, kind in history.kinds.items() if kind is Kind.MISSING_API]
         if gone and gone[-1] > history.passes[0]:
             found.append(f"If the missing API is the bug, say so with --seen-on {gone[-1]}.")
-    for release in history.outcomes:
-        runs = history.trials[release]
-        if 0 < (failed := sum(not run.passed for run in runs)) < len(runs):
-            found.append(
-                f"{release} failed in {failed} of {len(runs)} runs, so a pass may be luck."
-            )
+    found += _about_the_report(history)
+    found += _about_luck(history)
     for boundary in (b for window in history.windows for b in boundaries(history, window)):
         old, new = boundary.also_changed.get("python", (None, None))
         if old and new and Version(old).minor != Version(new).minor:
@@ -171,3 +173,26 @@ def notes(history: History) -> list[str]:
     stuck = [o for r, o in history.outcomes.items() if history.verdicts[r] is Verdict.CANNOT_RUN]
     found += dict.fromkeys(filter(None, map(next_step, stuck)))
     return found
+
+
+def _about_the_report(history: History) -> Iterator[str]:
+    sought = history.sought
+    if sought.reported and not sought.is_strict and history.ran:
+        if not any(map(sought.is_reported, history.outcomes.values())):
+            yield f"No run gave the reported error word for word: {sought.reported}"
+        if not history.reference and len(history.passes) < len(history.ran):
+            yield "To follow another failure, name its release with --seen-on."
+
+
+def _about_luck(history: History) -> Iterator[str]:
+    if not (rate := rate_of(history)):
+        return
+    share = f"{rate.reproduced} of {rate.runs} runs ({rate.reproduced / rate.runs:.0%})"
+    yield f"On the releases that have it, the bug showed in {share}."
+    for window in history.windows:
+        for release, chance in luck_of(history, window).items():
+            percent = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
+            yield (
+                f"{release} passed {len(history.trials[release])} runs; the chance that this was "
+                f"luck is {percent}.{' Raise --repeat.' * (chance > 0.05)}"
+            )

@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from typing import Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,8 +13,7 @@ from harness.core.errors import InputError
 from harness.core.versions import parse_version
 
 Device = Literal["cpu", "cuda"]
-
-
+MOST_REPEATS = 1000
 Blame = Literal["bug", "limitation", "change", "mistake", "control"]
 
 
@@ -28,6 +28,11 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     title: str = ""
     source: str = ""
     expect: str | None = None
+    expect_output: str | None = None
+    expect_hang: bool = False
+    repeat: Annotated[int, msgspec.Meta(ge=1, le=MOST_REPEATS)] = 1
+    stand_in: bool = False
+    """It is a CUDA script that --cuda-as-cpu has mapped to the CPU."""
     seen_on: str | None = None
     devices: tuple[Device, ...] = ("cpu", "cuda")
     error: str = ""
@@ -62,8 +67,7 @@ def parse_header(source: str, name: str) -> Header:
     about = header.tool.torch_repro
     for dependency in header.dependencies:
         parse_requirement(dependency, f"A dependency of {name}")
-    if about.expect is not None:
-        parse_pattern(about.expect, f"expect in {name}")
+    check_signature(about, lambda key: f"{key} in {name}")
     if about.seen_on is not None:
         parse_version(about.seen_on, f"seen-on in {name}")
     if (edit := about.workaround_edit) and not (edit.old and edit.old in split_header(source)[1]):
@@ -72,6 +76,17 @@ def parse_header(source: str, name: str) -> Header:
             "Make `old` a piece of the code below the header.",
         )
     return header
+
+
+def check_signature(about: About, origin: Callable[[str], str]) -> None:
+    """`origin` tells where a key, such as expect, was given."""
+    patterns = {"expect": about.expect, "expect-output": about.expect_output}
+    given = [key for key, value in (patterns | {"expect-hang": about.expect_hang}).items() if value]
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(map(origin, given))} name two bugs.", "Choose one.")
+    for key, text in patterns.items():
+        if text and _parse_pattern(text, origin(key)).search("") and key == "expect-output":
+            raise InputError(f"{origin(key)} matches any output.", "Give some text to look for.")
 
 
 def split_header(source: str) -> tuple[str, str]:
@@ -105,7 +120,7 @@ def _block(source: str) -> str:
     raise ValueError("it has no closing '# ///' line")
 
 
-def parse_pattern(text: str, origin: str) -> re.Pattern[str]:
+def _parse_pattern(text: str, origin: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
     except (re.error, OverflowError) as error:

@@ -1,6 +1,5 @@
 """What the runs so far say about one bug: a verdict for each release, and the bug's windows."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +8,8 @@ from itertools import pairwise
 from packaging.version import Version
 
 from harness.core.outcome import Outcome
-from harness.core.verdict import Kind, Verdict, kind_of
+from harness.core.sought import Sought
+from harness.core.verdict import Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Window:
 class History:
     releases: Sequence[Version]
     """Those within the search's bounds, oldest first."""
-    pattern: re.Pattern[str] | None = None
+    sought: Sought = field(default_factory=Sought)
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
     """Every run of each release."""
@@ -44,19 +44,23 @@ class History:
         return self.releases[place] if 0 <= place < len(self.releases) else None
 
     @cached_property
+    def runs(self) -> dict[Version, list[Outcome]]:
+        """The trials as the signature reads them, oldest release first."""
+        return {r: list(map(self.sought.read, self.trials[r])) for r in sorted(self.trials)}
+
+    @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
-        """The run that speaks for each release tried, oldest first. A crash outweighs passes."""
+        """The run that speaks for each release tried. One failure outweighs any passes."""
 
-        def weight(outcome: Outcome) -> tuple[bool, bool]:
-            return kind_of(outcome, self.pattern) is Kind.FAILED, outcome.passed
+        def weight(outcome: Outcome) -> tuple[bool, bool, bool]:
+            failed = self.sought.kind(outcome) is Kind.FAILED
+            return failed, failed and self.sought.accepts(outcome), outcome.passed
 
-        return {release: max(self.trials[release], key=weight) for release in sorted(self.trials)}
+        return {release: max(runs, key=weight) for release, runs in self.runs.items()}
 
     @cached_property
     def kinds(self) -> dict[Version, Kind]:
-        return {
-            release: kind_of(outcome, self.pattern) for release, outcome in self.outcomes.items()
-        }
+        return {release: self.sought.kind(outcome) for release, outcome in self.outcomes.items()}
 
     @cached_property
     def passes(self) -> list[Version]:
@@ -73,11 +77,11 @@ class History:
 
         def sought(release: Version) -> bool:
             kind = self.kinds[release]
-            if kind not in (Kind.FAILED, Kind.MISSING_API):
+            outcome, told = self.outcomes[release], self.sought
+            if kind not in (Kind.FAILED, Kind.MISSING_API) or not told.accepts(outcome):
                 return False
-            if self.pattern:
-                return bool(self.pattern.search(self.outcomes[release].text))
-            return kind is Kind.FAILED or release == self.hint
+            named = told.is_strict or told.is_reported(outcome)
+            return kind is Kind.FAILED or named or release == self.hint
 
         return sorted(filter(sought, reversed(self.outcomes)), key=lambda r: r != self.hint)
 
@@ -90,7 +94,7 @@ class History:
         """Whether a release fails as the reference does, in any wording."""
         if self.reference is None or not self._is_evidence(release):
             return False
-        if self.pattern:
+        if self.sought.is_strict:
             return release in self.suspects
         return (
             self.kinds[release] is self.kinds[self.reference]
@@ -101,7 +105,7 @@ class History:
         """Whether two releases behave so alike that those between them may be inferred."""
         a, b = self.outcomes[one], self.outcomes[other]
         if self.matches(one) or self.matches(other):
-            same_words = bool(self.pattern) or a.wording == b.wording
+            same_words = self.sought.is_strict or a.wording == b.wording
             return self.matches(one) and self.matches(other) and same_words
         return self.kinds[one] is self.kinds[other] and a.signature == b.signature
 
@@ -123,7 +127,7 @@ class History:
     @cached_property
     def bug_stretches(self) -> list[list[Version]]:
         """The reference's stretch and those that share a wording with it. The rest are similar."""
-        if self.pattern:
+        if self.sought.is_strict:
             return self.stretches
 
         def wordings(stretch: list[Version]) -> set[str]:

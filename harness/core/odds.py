@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from harness.core.history import History
 from harness.core.outcome import Outcome
-from harness.core.verdict import Kind, kind_of
+from harness.core.verdict import Kind
 from harness.core.versions import minor_of
 
 _PATCH_FIXES, _PATCH_BREAKS = 0.5, 0.1
@@ -128,11 +128,12 @@ def _bits(chance: float) -> float:
 
 def find_failure(history: History, outlook: Outlook, untried: Sequence[Version]) -> Choice:
     """The run that is likeliest, for its cost, to land in a window of which nothing is known."""
-    sighted = {r: kind_of(seen, history.pattern) for r, seen in outlook.sightings.items()}
-    for release in reversed(untried):
-        if sighted.get(release) is Kind.FAILED and (
-            not history.pattern or history.pattern.search(outlook.sightings[release].text)
-        ):
+    seen = History(
+        history.releases, history.sought, None, {r: [o] for r, o in outlook.sightings.items()}
+    )
+    sighted = seen.kinds
+    for release in seen.suspects:
+        if release in untried and sighted[release] is Kind.FAILED:
             return Choice(release)
 
     releases = history.releases

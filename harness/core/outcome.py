@@ -15,6 +15,10 @@ class Ending(StrEnum):
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
     NOT_STARTED = "not_started"
+    # These are how a signature reads an outcome; see sought.py.
+    PRINTED = "printed"
+    HUNG = "hung"
+    OVERFLOWED = "overflowed"
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,7 @@ class Outcome:
 
     @cached_property
     def wording(self) -> str:
-        """The headline without what changes from run to run: paths, addresses and numbers."""
-        return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", self.headline)
+        return without_figures(self.headline)
 
     @property
     def signature(self) -> tuple[str, tuple[int, ...]]:
@@ -78,6 +81,11 @@ class Outcome:
 
 
 PASS = Outcome(Ending.EXITED, status=0)
+
+
+def without_figures(text: str) -> str:
+    """Without what changes from run to run: paths, addresses and numbers."""
+    return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", text)
 
 
 def _clip(line: str, width: int = 300) -> str:

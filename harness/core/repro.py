@@ -43,6 +43,8 @@ class Repro:
     digest: str
     code_digest: str
     """The same without the data, which a script may write to."""
+    from_report: bool = False
+    """The code was found in a text, so its error and release are a reporter's word."""
 
     @cached_property
     def _tree(self) -> ast.Module:
@@ -53,6 +55,8 @@ class Repro:
         """A hash of all that decides what the script does, which its header's prose does not."""
         digest = hashlib.sha256(split_header(self.source)[1].encode())
         digest.update(f"{self.needs.requirements} {self.needs.requires_python}".encode())
+        if (about := self.about).expect_output or about.expect_hang or about.repeat > 1:
+            digest.update(f"{about.expect_output} {about.expect_hang} {about.repeat}".encode())
         return _digest(self.files, digest.digest())[:16]
 
     def inputs(self) -> dict[str, str]:

@@ -16,6 +16,7 @@ OLDER, NEWER = -1, +1
 COARSE = 4
 """A first look tries one minor release in this many."""
 CRASH_TRIALS, FLAKY_CRASH_TRIALS = 3, 10
+_RATE_TRIALS = 20
 _UNHINTED = 4
 """A hint tends to lie near its window's ends. Any other failure counts as this many minors in."""
 _SPOT_MINORS = {OLDER: (1,), NEWER: (2, 3)}
@@ -39,6 +40,8 @@ def plan(history: History, exhaustive: bool = False, outlook: Outlook | None = N
     if history.hint and history.hint not in history.trials:
         steps = [Step(history.hint, "checking the hint")]
         return steps + [Step(newest, _NEWEST)] * (newest not in {history.hint, *history.trials})
+    if unsettled := [r for r in history.passes if len(history.trials[r]) < history.sought.repeat]:
+        return [Step(release, "repeating, since a pass may be luck") for release in unsettled]
     if exhaustive:
         untried = [r for r in reversed(history.releases) if r not in history.trials]
         steps = [Step(release, "running every release") for release in untried]
@@ -177,12 +180,14 @@ def _minors_apart(history: History, one: Version, other: Version) -> int:
 
 
 def _repeats(history: History) -> Iterator[Step]:
-    """A crash may be luck, and so may a pass beside one: run both sides of its boundaries again."""
-    flaky = any(len({run.passed for run in runs}) > 1 for runs in history.trials.values())
-    wanted = FLAKY_CRASH_TRIALS if flaky else CRASH_TRIALS
+    """Run both sides of a boundary again: to measure a flaky bug, and since a crash may be luck."""
+    flaky = any(len({run.passed for run in runs}) > 1 for runs in history.runs.values())
+    for_a_crash = FLAKY_CRASH_TRIALS if flaky else CRASH_TRIALS
     for window in history.windows:
         for good, bad in ((window.last_good, window.first_bad), (window.fixed_in, window.last_bad)):
-            if history.outcomes[bad].ending is Ending.SIGNALLED:
-                for release in filter(None, (good, bad)):
-                    if len(history.trials[release]) < wanted:
-                        yield Step(release, "repeating, since a crash may be luck")
+            crashed = history.outcomes[bad].ending is Ending.SIGNALLED
+            repeat = history.sought.repeat
+            wanted = {good: repeat, bad: max(repeat, _RATE_TRIALS) if repeat > 1 else 1}
+            for release in filter(None, wanted):
+                if len(history.trials[release]) < max(wanted[release], for_a_crash * crashed):
+                    yield Step(release, "repeating, since one run may be luck")

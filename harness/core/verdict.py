@@ -84,7 +84,7 @@ _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_r
 def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
     if outcome.passed:
         return Kind.PASSED
-    if outcome.ending in (Ending.EXITED, Ending.SIGNALLED):
+    if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
         return Kind.FAILED
     if outcome.ending is not Ending.RAISED or _step_for(outcome, _LACKS):
         return Kind.BLOCKED
@@ -114,15 +114,6 @@ def _step_for(outcome: Outcome, table: dict[str, str]) -> str:
     texts = outcome.text, outcome.cause
     found = (step for error, step in table.items() if any(re.search(error, text) for text in texts))
     return next(found, "")
-
-
-def judge_alone(outcome: Outcome, pattern: re.Pattern[str] | None) -> Verdict:
-    """The verdict with no release to compare. With no pattern, any real failure is the bug."""
-    kind = kind_of(outcome, pattern)
-    if kind is not Kind.FAILED:
-        return Verdict.PASSED if kind is Kind.PASSED else Verdict.CANNOT_RUN
-    matches = pattern is None or pattern.search(outcome.text)
-    return Verdict.REPRODUCED if matches else Verdict.OTHER_FAILURE
 
 
 def is_lasting(outcome: Outcome) -> bool:

@@ -33,6 +33,8 @@ def _keys(values: msgspec.Struct, defaults: msgspec.Struct) -> Iterator[str]:
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, int):
+        return str(value).lower()
     if not isinstance(value, str):
         return f"[{', '.join(map(_toml, value))}]"
     text = re.sub(r'["\\]', r"\\\g<0>", value)

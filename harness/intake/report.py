@@ -15,8 +15,6 @@ from harness.intake.heading import with_header
 from harness.intake.syntax import parse, parsed
 from harness.intake.text import decode
 
-STAND_IN = "# A CPU stand-in for a CUDA script, made by --cuda-as-cpu.\n"
-
 
 @dataclass(frozen=True)
 class Origin:
@@ -43,7 +41,6 @@ class Report:
     beside: tuple[Path, ...]
     """The modules and packages in its folder that it imports."""
     needs_cuda: bool
-    stand_in: bool
 
 
 def read_report(
@@ -64,7 +61,7 @@ def read_report(
     supplies = imports.Supplies([*requirements, *header.dependencies], origin.folder, is_script)
 
     if cuda_as_cpu and (mapped := cuda.on_cpu(code, tree, changes, notes)) != code:
-        code, about = mapped.rstrip("\n") + "\n" + STAND_IN, replace(about, devices=("cpu",))
+        code, about = mapped, replace(about, devices=("cpu",), stand_in=True)
         tree = parsed(code, f"The stand-in for {name}")
     code, tree = _completed(code, tree, name, is_script, changes)
     if (lean := imports.without_unused(code, tree, supplies, about.error, changes)) != code:
@@ -90,7 +87,6 @@ def read_report(
         requirements=tuple(packages),
         beside=tuple(path for module in modules for path in supplies.beside(module)),
         needs_cuda=needs_cuda,
-        stand_in=STAND_IN in code,
     )
 
 

@@ -1,6 +1,5 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
-import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -10,18 +9,19 @@ from packaging.version import Version
 
 from harness.core import answer
 from harness.core.costs import Costs
-from harness.core.errors import InputError
+from harness.core.errors import InputError, UnavailableError
 from harness.core.estimate import Estimate, estimate_installs, estimate_search
-from harness.core.header import Device, parse_pattern
+from harness.core.header import Device
 from harness.core.history import History
 from harness.core.odds import Outlook
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.search import Step, plan
+from harness.core.sought import Sought
 from harness.core.versions import find_release, parse_version, select_range
 from harness.core.work import Crew
 from harness.jobs.published import matching_cells
-from harness.jobs.runner import Runner, Trial
+from harness.jobs.runner import Runner, Trial, not_started, require_device
 from harness.jobs.scouting import Scouting
 from harness.jobs.settings import Settings
 
@@ -31,7 +31,6 @@ class Question:
     low: Version | None = None
     high: Version | None = None
     seen_on: Version | None = None
-    expect: str | None = None
     exhaustive: bool = False
     results: Path | None = None
     """A folder whose cells may stand for runs."""
@@ -78,7 +77,8 @@ class Bisect:
         self, repro: Repro, question: Question, settings: Settings, progress: Progress
     ) -> None:
         self._repro, self._question, self._progress = repro, question, progress
-        pattern = sought_pattern(repro, question.expect)
+        sought = Sought.of(repro.about)
+        sought = replace(sought, reported="") if question.seen_on else sought
         self._runner = runner = Runner(settings.for_devices(repro.about.devices), progress)
         releases = select_range(runner.releases, question.low, question.high)
         hint = _hint(repro, question, runner.releases, releases)
@@ -90,7 +90,13 @@ class Bisect:
             elif cell := cells.get(release):
                 runs = [replace(cell.outcome, setup=cell.setup, day=cell.day)] * cell.runs
                 trials[release], self._sources[release] = runs, Source.RESULTS
-        self._history = History(releases, pattern, hint, trials)
+        self._history = History(releases, sought, hint, trials)
+        self._has_device = True
+        try:
+            require_device(repro, runner.device)
+        except UnavailableError as error:
+            self._has_device = False
+            self._record(Step(hint or releases[-1], ""), Trial(not_started(error)))
         self._scouting = Scouting(runner, repro)
 
     def estimate(self) -> Estimate:
@@ -111,7 +117,7 @@ class Bisect:
 
     def _is_over(self) -> bool:
         outlook = Outlook(sightings=self._scouting.sightings)
-        return not plan(self._history, self._question.exhaustive, outlook)
+        return not self._has_device or not plan(self._history, self._question.exhaustive, outlook)
 
     @cached_property
     def _first_costs(self) -> Costs:
@@ -172,12 +178,6 @@ def _subject(step: Step) -> str:
     return f"{'scout' if step.scout else 'torch'} {step.release}"
 
 
-def sought_pattern(repro: Repro, expect: str | None) -> re.Pattern[str] | None:
-    """The flag's pattern, or else the header's. An empty flag sets the header's aside."""
-    text = repro.about.expect if expect is None else expect
-    return parse_pattern(text, "--expect") if text else None
-
-
 def _hint(
     repro: Repro, question: Question, known: list[Version], searched: list[Version]
 ) -> Version | None:
@@ -192,6 +192,8 @@ def _hint(
     if repro.about.seen_on:
         origin = f"seen-on in {repro.path.name}"
         hint = parse_version(repro.about.seen_on, origin)
+        if repro.from_report and hint not in known:
+            return None  # a nightly, or a typing error; the report's error still picks the failure
         if (not question.low or hint >= searched[0]) and (
             not question.high or hint <= searched[-1]
         ):

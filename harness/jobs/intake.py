@@ -32,7 +32,8 @@ class Intake:
     """The code was found in a text, so its error and release are a reporter's word."""
     fetched: bool = False
     needs_cuda: bool = False
-    stand_in: bool = False
+    own_dependencies: bool = False
+    """Its header names packages, beyond the well-known ones that it imports."""
 
 
 @contextmanager
@@ -58,7 +59,9 @@ def opened(
             from_report=not report.is_script,
             fetched=fetched,
             needs_cuda=report.needs_cuda,
-            stand_in=report.stand_in,
+            own_dependencies=bool(
+                {*parse_header(repro.source, origin.name).dependencies} - {*report.requirements}
+            ),
         )
 
 

@@ -15,6 +15,7 @@ from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.search import CRASH_TRIALS
+from harness.core.sought import Sought
 from harness.core.verdict import is_lasting
 from harness.core.versions import select_range
 from harness.core.work import in_parallel
@@ -115,17 +116,19 @@ class Matrix:
                     self._fill_cell(entry, release, cuda, bench)
 
     def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> None:
-        history = History([release])
-        for number in range(CRASH_TRIALS):
+        history = History([release], sought := Sought.of(entry.script.about))
+        for number in range(max(CRASH_TRIALS, sought.repeat)):
             trial = self._runner.trial(entry.script, release, number, cuda, bench)
             if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):
                 detail = f"{trial.outcome.headline} {next_step(trial.outcome)}".strip()
                 self._gaps.append(Gap(entry.name, release, detail, trial.impossible))
                 return
             history = history.record(release, trial.outcome)
-            if not _may_crash(entry, self._sheets[entry.name], history.outcomes[release]):
+            outcome, runs = history.outcomes[release], number + 1
+            crashes = runs < CRASH_TRIALS and _may_crash(entry, self._sheets[entry.name], outcome)
+            if not crashes and not (outcome.passed and runs < sought.repeat):
                 break
-        cell = self._cell(entry, release, history.outcomes[release], len(history.trials[release]))
+        cell = self._cell(entry, release, outcome, runs)
         with self._writing:
             self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
             self._written[release] += 1

@@ -17,7 +17,8 @@ _AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
 def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version, Cell]:
     """Those of the same code, device, GPU model and back end, unless the run is unusual."""
     settings, gpu = runner.settings, runner.backend.gpu
-    if settings.refresh or settings.index_url or tuning_variables() or any(repro.inputs().values()):
+    unusual = settings.index_url or tuning_variables() or any(repro.inputs().values())
+    if settings.refresh or unusual or repro.about.repeat > 1:  # a cell does not keep a rate
         return {}
     return {
         cell.release: cell

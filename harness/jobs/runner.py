@@ -139,7 +139,8 @@ class Runner:
         return max(1, min(self.settings.jobs, self.cache.cap // max(1, costs.largest_on_disk())))
 
     def _key(self, repro: Repro, recipe: Recipe, number: int) -> str:
-        return fingerprint(repro.digest, recipe.identity, self.settings.limits, number)
+        unusual = ["hangs are not tried again"] * repro.about.expect_hang
+        return fingerprint(repro.digest, recipe.identity, self.settings.limits, number, *unusual)
 
     def _stored(self, repro: Repro, recipe: Recipe, number: int) -> Outcome | None:
         stored = self._outcomes.get(self._key(repro, recipe, number))
@@ -157,11 +158,13 @@ class Runner:
 
 
 def require_device(repro: Repro, device: Device) -> None:
-    if device not in repro.about.devices:
-        wanted = " or ".join(repro.about.devices) or "no device"
+    if repro.about.devices == ("cuda",) != (device,):
         raise UnavailableError(
-            f"The script's header says that it runs on {wanted}, not on {device}."
+            "The script needs CUDA, and this run has no GPU.",
+            "Use a machine with a GPU, or try a stand-in on the CPU with --cuda-as-cpu.",
         )
+    if device not in repro.about.devices:
+        raise UnavailableError(f"The script's header says that it does not run on {device}.")
 
 
 def not_started(error: UnavailableError) -> Outcome:
@@ -170,7 +173,7 @@ def not_started(error: UnavailableError) -> Outcome:
 
 def run_unchanged(environment: Environment, repro: Repro, limits: Limits) -> Outcome:
     """Run a script, and refuse the outcome if it may belong to another version of the text."""
-    for _ in range(_EXIT_ATTEMPTS):
+    for _ in range(1 if repro.about.expect_hang else _EXIT_ATTEMPTS):
         if (outcome := environment.run(repro, limits)).message != HUNG_ON_EXIT:
             break
     if repro.code_has_changed():

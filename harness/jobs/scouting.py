@@ -28,9 +28,13 @@ class Scouting:
         self._runner, self._repro, self._scouts = runner, repro, Scouts(runner.supply)
         self._stored = runner.cache.records("sightings", Outcome)
         needs, settings = repro.needs, runner.settings
-        # A scout has no GPU, container or further packages, and --index-url rules out its channel.
+        # A scout has no GPU, container or further packages, and its one run misses a flaky bug.
         self._possible = (runner.backend.name, runner.device) == ("venv", "cpu") and not (
-            needs.requirements or needs.torchvision or settings.index_url or settings.cuda
+            needs.requirements
+            or needs.torchvision
+            or settings.index_url
+            or settings.cuda
+            or repro.about.repeat > 1
         )
         self.sightings: dict[Version, Outcome] = {}
         if self._possible and not settings.refresh:

@@ -28,3 +28,17 @@ class Settings:
     def for_devices(self, devices: tuple[Device, ...]) -> "Settings":
         """`auto` takes no GPU for a script whose header has no use for one."""
         return self if self.device or "cuda" in devices else replace(self, device="cpu")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What to run, and what to look for."""
+
+    words: tuple[str, ...]
+    """A script, a report, `-` or a URL."""
+    expect: str | None = None
+    expect_output: str | None = None
+    expect_hang: bool = False
+    repeat: int | None = None
+    cuda_as_cpu: bool = False
+    requirements: tuple[str, ...] = ()

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from harness.core.errors import InputError
-from harness.core.header import About, with_edit
+from harness.core.header import with_edit
 from harness.core.repro import Repro, load_repro
 
 
@@ -26,4 +28,5 @@ def worked_around(repro: Repro) -> Iterator[Repro]:
         script = Path(folder, repro.path.name)
         script.write_text(with_edit(repro.source, edit), encoding="utf-8")
         edited = load_repro(script, repro.needs.requirements)
-        yield replace(edited, about=About(devices=repro.about.devices))
+        about = msgspec.structs.replace(repro.about, expect=None, error="", workaround_edit=None)
+        yield replace(edited, about=about)

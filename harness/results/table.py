@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -10,7 +10,8 @@ from packaging.version import Version
 from harness.core import answer
 from harness.core.header import About, parse_header
 from harness.core.history import History
-from harness.core.verdict import Verdict, judge_alone
+from harness.core.sought import Sought
+from harness.core.verdict import Verdict
 from harness.core.versions import parse_version, spans
 from harness.results.cell import CPU, Cell, lane_order
 from harness.results.folder import Results, Sheet
@@ -37,7 +38,7 @@ class Strip:
 
     @cached_property
     def workaround_verdicts(self) -> dict[Version, Verdict]:
-        return {r: judge_alone(cell.outcome, None) for r, cell in self.workaround_cells.items()}
+        return {r: Sought().judge_alone(cell.outcome) for r, cell in self.workaround_cells.items()}
 
     def workaround_spans(self, verdict: Verdict) -> str:
         chosen = (r for r, found in self.workaround_verdicts.items() if found is verdict)
@@ -88,7 +89,7 @@ def make_table(results: Results) -> Table:
 
 def _row(name: str, sheet: Sheet, releases: list[Version], lanes: list[str]) -> Row:
     about = parse_header(sheet.head.script, f"the script in {name}.jsonl").tool.torch_repro
-    pattern = re.compile(about.expect) if about.expect else None
+    told = Sought.of(about)
     hint = parse_version(about.seen_on, "seen-on") if about.seen_on else None
 
     def strip(lane: str) -> Strip:
@@ -97,9 +98,9 @@ def _row(name: str, sheet: Sheet, releases: list[Version], lanes: list[str]) -> 
         edited = {cell.release: cell for cell in own if cell.workaround}
         trials = {release: [cell.outcome] for release, cell in cells.items()}
         applies = ("cpu" if lane == CPU else "cuda") in about.devices
-        sought = pattern
-        if not pattern and hint and hint not in cells:
-            sought = _like_the_hint(sheet, hint, about.error)
+        sought = told
+        if not told.is_strict and hint and hint not in cells:
+            sought = replace(told, pattern=_like_the_hint(sheet, hint, about.error))
         return Strip(lane, applies, History(releases, sought, hint, trials), cells, edited)
 
     return Row(name, sheet.head.script, about, {lane: strip(lane) for lane in lanes})

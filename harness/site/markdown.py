@@ -27,7 +27,7 @@ def short_table(table: Table) -> str:
         ran = [f"{strip.lane}: {text(strip.summary)}" for strip in strips if strip.cells]
         return "<br>".join(ran) or strips[0].summary
 
-    return _grid(
+    return grid(
         ["Repro", "What it is", "On the CPU", "On a GPU"],
         (
             [
@@ -71,7 +71,7 @@ def _details(row: Row) -> Iterator[str]:
     if facts:
         yield "\n".join(facts)
     if errors:
-        yield _grid(["Device", "Releases", "Error"], errors)
+        yield grid(["Device", "Releases", "Error"], errors)
 
 
 def changes_page(changes: Sequence[Change]) -> str:
@@ -88,7 +88,7 @@ def changes_page(changes: Sequence[Change]) -> str:
             if c.news == news
         ]
         if rows:
-            parts += [f"## {news.capitalize()}", _grid(["Repro", "Device", "Now", "Before"], rows)]
+            parts += [f"## {news.capitalize()}", grid(["Repro", "Device", "Now", "Before"], rows)]
     return "\n\n".join(parts) or "No verdict changed."
 
 
@@ -103,5 +103,5 @@ def with_table(document: str, table: Table, name: str) -> str:
     return f"{before}{_START}\n{short_table(table)}\n{_END}{after}"
 
 
-def _grid(heads: list[str], rows: Iterable[list[str]]) -> str:
+def grid(heads: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])

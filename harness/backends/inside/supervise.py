@@ -22,7 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-KEPT_OUTPUT = 8192  # bytes at each end of each stream
+KEPT_OUTPUT = 65536  # bytes at each end of each stream
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36

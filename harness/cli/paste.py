@@ -1,0 +1,118 @@
+"""Answers as Markdown, ready to paste into an issue."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+
+from harness.cli.report import DEVICES, described
+from harness.core import answer
+from harness.core.outcome import Outcome
+from harness.core.repro import Repro
+from harness.core.search import NEWER, OLDER
+from harness.core.verdict import Verdict
+from harness.jobs.bisect import Finding
+from harness.jobs.run import Run
+from harness.jobs.settings import Settings, Subject
+from harness.site.markdown import grid, text
+from harness.site.words import VERDICTS
+
+
+def of_finding(finding: Finding, flags: Sequence[str]) -> str:
+    history, tried = finding.history, len(finding.history.trials)
+    shown = {history.releases[-1], *history.ran[-1:]}
+    for window in history.windows:
+        shown |= {window.first_bad, window.last_bad}
+        beyond = (
+            history.neighbour(window.first_bad, OLDER),
+            history.neighbour(window.last_bad, NEWER),
+        )
+        shown |= set(filter(None, beyond))
+    runs = {
+        f"{release}{' (newest)' * (release == finding.newest)}": (
+            verdict,
+            history.outcomes[release],
+        )
+        for release, verdict in history.verdicts.items()
+        if release in shown or not history.windows
+    }
+    links = [
+        f"- {b.before} → {b.after}: [release notes]({b.release_notes}), [commits]({b.commits})"
+        for window in history.windows
+        for b in answer.boundaries(history, window)
+    ]
+    notes = ["The search was interrupted."] * finding.interrupted + finding.notes
+    if history.releases[-1] != finding.newest:
+        notes.append(f"The newest release, {finding.newest}, lay outside the search.")
+    return _page(
+        f"**{text(answer.summarise(history, finding.newest))}**",
+        f"Run {DEVICES[finding.device]}, on {tried} of {len(history.releases)} releases.",
+        _table(runs),
+        "\n".join(links),
+        *map(text, notes),
+        *_folded(finding.repro, runs, finding.backend, ["bisect", *flags]),
+    )
+
+
+def of_run(run: Run, flags: Sequence[str]) -> str:
+    runs = {run.torch or "(none)": (run.verdict, run.trial.outcome)}
+    return _page(
+        f"**torch {run.torch or '(none)'}, {DEVICES[run.device]}: {VERDICTS[run.verdict]}.**",
+        _table(runs),
+        *map(text, run.notes),
+        *_folded(run.repro, runs, run.backend, ["run", *flags]),
+    )
+
+
+def flags(subject: Subject, settings: Settings, own: Mapping[str, object]) -> list[str]:
+    """Those that decide the answer. An index's address does too, but may hold a secret."""
+    usual = Settings()
+    chosen = {
+        **own,
+        "expect": subject.expect,
+        "expect-output": subject.expect_output,
+        "expect-hang": subject.expect_hang,
+        "repeat": subject.repeat,
+        "device": settings.device,
+        "backend": settings.backend,
+        "cuda": settings.cuda,
+        "timeout": f"{settings.timeout:g}" if settings.timeout != usual.timeout else None,
+        "memory": settings.memory,
+    }
+    given = [*chosen.items(), *(("with", requirement) for requirement in subject.requirements)]
+    return [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in given
+        if value is not None and value is not False
+    ]
+
+
+def _page(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(runs: dict[str, tuple[Verdict, Outcome]]) -> str:
+    rows = ([name, VERDICTS[v], text(outcome.headline)] for name, (v, outcome) in runs.items())
+    return grid(["torch", "Result", "Detail"], rows) if runs else ""
+
+
+def _folded(
+    repro: Repro, runs: dict[str, tuple[Verdict, Outcome]], backend: str, command: list[str]
+) -> Iterator[str]:
+    setups: Iterable[str] = (described(outcome) for _, outcome in runs.values())
+    yield "<details>\n<summary>The script, the environment, and how to repeat this</summary>"
+    yield f"Save as {text(repro.path.name)}:"
+    yield _fenced(repro.source, "python")
+    yield _fenced(
+        "\n".join(
+            [f"torch-repro {version('torch-repro')}, {backend} back end", *filter(None, setups)]
+        ),
+        "text",
+    )
+    yield _fenced(shlex.join(["torch-repro", command[0], repro.path.name, *command[1:]]), "sh")
+    yield "</details>"
+
+
+def _fenced(code: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", code))])
+    return f"{fence}{language}\n{code.rstrip()}\n{fence}"
