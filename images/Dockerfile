@@ -1,17 +1,21 @@
 # One release of PyTorch. `torch-repro images build` fills in the @NAMES@ and supplies the context:
-# a Python, the unpacked wheels, and the source of any extras. The build has no network, so it needs
-# no certificate and sees no login. Instructions are few, since some engines take seconds over each.
+# a Python with its headers, a C++ compiler if the release has torch.compile, the unpacked wheels, and
+# the source of any extras. The build has no network, so it needs no certificate and sees no login.
+# Instructions are few, since some engines take seconds over each.
 #
 # The wheels bring their own CUDA libraries and the host brings the driver, so any base image with
 # glibc 2.28 or newer and a shell will do.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 USER root
-ENV PATH=/opt/venv/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV PATH=/opt/venv/bin:$PATH:/opt/compiler/bin NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-# Images that have the same Python share these layers.
+# Images share these layers: for one Python, and then for one torch, whatever else they hold.
+COPY compiler /opt/compiler
 COPY python /opt/python
-RUN /opt/python/bin/python3 -m venv --without-pip /opt/venv
+RUN /opt/python/bin/python3 -m venv --without-pip /opt/venv && mkdir -m 1777 /models
+LABEL torch-repro.release="@RELEASE@"
+COPY release /opt
 
 LABEL torch-repro.image="@IMAGE@" torch-repro.pins="@PINS@"
 COPY packages /opt

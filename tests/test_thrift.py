@@ -12,7 +12,8 @@ from tiny import conda_channel
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.core.work import Crew, in_parallel, on_cancel, pause
-from harness.jobs.bisect import Bisect, Question, Source
+from harness.jobs.bisect import Bisect, Question
+from harness.jobs.finding import Source
 from harness.jobs.settings import Settings
 
 GOOD, BAD = "def op(): pass", "def op(): raise RuntimeError('op is broken')"

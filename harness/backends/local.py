@@ -12,7 +12,8 @@ from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.errors import UnavailableError
 from harness.core.work import on_cancel
 
-_FOR_ANY_RUN = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
 _FOR_A_GPU = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 
 
@@ -26,6 +27,7 @@ def local_transport(python: Path, on_gpu: bool) -> Transport:
     environment["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     environment["LANG"] = "C.UTF-8"
     environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
+    online = inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
 
     def transport(job: Job, files: Sequence[Path]) -> bytes:
         with tempfile.TemporaryFile() as printed:
@@ -34,7 +36,7 @@ def local_transport(python: Path, on_gpu: bool) -> Transport:
                 stdin=subprocess.PIPE,
                 stdout=printed,
                 stderr=printed,
-                env=environment,
+                env={**environment, **online} if job.network else environment,
                 bufsize=0,
                 start_new_session=True,  # it must outlive a killed tool, to clean up
             )

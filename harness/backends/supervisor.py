@@ -11,6 +11,8 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
+from harness.backends.commands import read_command
+from harness.core.declared import Declared
 from harness.core.errors import UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
@@ -31,6 +33,10 @@ class Job(msgspec.Struct, frozen=True):
     env: dict[str, str]
     contained: bool = False
     """Whether the kernel enforces the memory limit too, so that its kills are ours."""
+    command: tuple[str, ...] = ()
+    """With one, `script` is a project's folder."""
+    data: tuple[str, ...] = ()
+    network: bool = False
 
 
 Transport = Callable[[Job, Sequence[Path]], bytes]
@@ -61,6 +67,7 @@ class _Reply:
     stopped: str
     status: int
     exception: _Raised | None
+    tests: str | None
     stdout: str
     stderr: str
     seconds: float
@@ -75,6 +82,8 @@ class Supervised:
     """The modules that must import in it."""
     variables: Mapping[str, str]
     contained: bool = False
+    models: str = ""
+    """The folder where runs that have the network keep the models that they download."""
     on_gpu: bool = False
     setup: dict[str, str] = field(default_factory=dict)
 
@@ -82,7 +91,8 @@ class Supervised:
         """The same environment, on a device where torch has just been seen to work."""
         variables = {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" * on_gpu}
         proved = replace(self, on_gpu=on_gpu)
-        outcome = proved._send([INSIDE / "prove.py"], _PROOF_LIMITS, variables)
+        job = Job(str(INSIDE / "prove.py"), _PROOF_LIMITS.seconds, _PROOF_LIMITS.memory, variables)
+        outcome = proved._send(job, [INSIDE / "prove.py"], Declared())
         if not outcome.passed:
             stage = [
                 "torch does not import",
@@ -102,32 +112,58 @@ class Supervised:
         return replace(self, setup=setup)
 
     def run(self, repro: Repro, limits: Limits) -> Outcome:
-        outcome = self._send(repro.files, limits, {})
+        declared = repro.declared
+        shared = {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
+        job = Job(
+            str(repro.path),
+            limits.seconds,
+            limits.memory,
+            {**(shared if declared.network and self.models else {}), **declared.env},
+            command=repro.command,
+            data=tuple(map(str, declared.data)),
+            network=declared.network,
+        )
+        outcome = self._send(job, repro.files, declared)
         if self.contained and not outcome.passed:
             for path, state in repro.inputs().items():
-                if state and path in outcome.text:
+                if (
+                    state
+                    and path in outcome.text
+                    and not any(map(Path(path).is_relative_to, job.data))
+                ):
                     raise UnavailableError(
                         f"{path} is not in the container.",
-                        "Put it beside the script, and find it through __file__.",
+                        "Pass it with --data.",
                     )
         statements = tuple(dict.fromkeys(map(repro.statement_at, outcome.statements)))
         return replace(outcome, statements=statements, setup=self.setup)
 
-    def _send(self, files: Sequence[Path], limits: Limits, variables: dict[str, str]) -> Outcome:
+    def _send(self, job: Job, files: Sequence[Path], declared: Declared) -> Outcome:
         env = {
             "PYTHONUNBUFFERED": "1",  # so that a crash loses no output
             "PYTHONDONTWRITEBYTECODE": "1",  # nothing is written beside the user's script
             **({} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}),
             **self.variables,
-            **variables,
+            **job.env,
         }
-        job = Job(str(files[0]), limits.seconds, limits.memory, env, self.contained)
-        printed = self.transport(job, files)
+        printed = self.transport(
+            msgspec.structs.replace(job, env=env, contained=self.contained), files
+        )
         try:
             reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
         except msgspec.DecodeError:
-            raise _lost(printed.decode(errors="replace")) from None
-        return _outcome(reply, limits)
+            raise _lost(declared.redact(printed.decode(errors="replace"))) from None
+        reply = replace(
+            reply, stdout=declared.redact(reply.stdout), stderr=declared.redact(reply.stderr)
+        )
+        outcome = _outcome(reply, Limits(job.seconds, job.memory))
+        return _redacted(read_command(outcome, reply.tests) if job.command else outcome, declared)
+
+
+def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
+    hide = declared.redact
+    tests = {hide(name): _redacted(own, declared) for name, own in outcome.tests.items()}
+    return replace(outcome, message=hide(outcome.message), cause=hide(outcome.cause), tests=tests)
 
 
 def _lost(output: str) -> UnavailableError:

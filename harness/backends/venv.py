@@ -86,7 +86,12 @@ class VenvBackend:
     def _environment(self, folder: Path, resolution: Resolution) -> Supervised:
         variables = tuning_variables() | loader_variables(resolution.torch.release)
         transport = local_transport(folder / "venv/bin/python", on_gpu=bool(self.gpu))
-        return Supervised(transport, resolution.imports, variables | {"KEEP_BYTECODE": "1"})
+        return Supervised(
+            transport,
+            resolution.imports,
+            variables | {"KEEP_BYTECODE": "1"},
+            models=str(self._supply.cache.models),
+        )
 
     def _wheels(self, resolution: Resolution) -> list[str]:
         return list(self._supply.wheels.entries(resolution, self._target))

@@ -26,6 +26,12 @@ def bisect(
     high: o.To = None,
     seen_on: Annotated[str | None, Option(metavar="V", help="A release that has the bug.")] = None,
     exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
+    package: Annotated[
+        str | None, Option(metavar="NAME", help="Bisect this package's versions, not torch's.")
+    ] = None,
+    torch: Annotated[
+        str | None, Option(metavar="V", help="With --package, the torch to hold still.")
+    ] = None,
     results: Annotated[
         Path, Option(metavar="DIR", help="A folder of results, whose cells stand for runs.")
     ] = Path("results"),
@@ -39,14 +45,21 @@ def bisect(
     Example: torch-repro bisect bug.py --seen-on 2.4.0
     """
     from harness.cli import fields, report
-    from harness.cli.progress import showing_progress
+    from harness.cli.progress import PlainProgress, showing_progress
     from harness.jobs.bisect import Bisect, Question
     from harness.jobs.subject import open_subject
 
     o.one_format(markdown, json)
     bounds = o.version(low, "--from"), o.version(high, "--to")
-    question = Question(*bounds, o.version(seen_on, "--seen-on"), exhaustive, results)
-    with open_subject(subject) as intake:
+    question = Question(
+        *bounds,
+        o.version(seen_on, "--seen-on"),
+        exhaustive,
+        results,
+        package,
+        o.version(torch, "--torch"),
+    )
+    with open_subject(subject, settings, PlainProgress()) as intake:
         show_intake(intake)
         require_consent(intake, in_docker=settings.backend == "docker", yes=yes or dry_run)
         with showing_progress() as progress:
@@ -61,6 +74,7 @@ def bisect(
         from harness.cli import paste
 
         flags = {"from": low, "to": high, "seen-on": seen_on, "exhaustive": exhaustive}
+        flags |= {"package": package, "torch": torch}
         print_lines([paste.of_finding(finding, paste.flags(subject, settings, flags))])
     else:
         print_lines(report.of_finding(finding, intake.name))
@@ -91,7 +105,7 @@ def run(
     from contextlib import nullcontext
 
     from harness.cli import fields, report
-    from harness.cli.progress import showing_progress
+    from harness.cli.progress import PlainProgress, showing_progress
     from harness.jobs.run import run_on_interpreter, run_on_release
     from harness.jobs.subject import open_subject
     from harness.jobs.workaround import worked_around
@@ -104,7 +118,7 @@ def run(
             "--python uses an interpreter as it is, without --with, --backend or --cuda.",
             "Leave them out, or use --torch.",
         )
-    with open_subject(subject) as intake:
+    with open_subject(subject, settings, PlainProgress()) as intake:
         show_intake(intake)
         require_consent(intake, in_docker=settings.backend == "docker", yes=yes)
         chosen = worked_around(intake.repro) if workaround else nullcontext(intake.repro)

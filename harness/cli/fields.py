@@ -2,29 +2,43 @@
 
 from dataclasses import asdict
 
+from packaging.version import Version
+
 from harness.core import answer
-from harness.core.history import History, Window
+from harness.core.history import Window
 from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
-from harness.jobs.bisect import Finding, Source
+from harness.jobs.finding import Finding, Source
 from harness.jobs.run import Run
 
 
 def of_finding(finding: Finding) -> dict[str, object]:
     history, fresh = finding.history, finding.coming_from(Source.RUN)
+
+    def torch_of(version: Version) -> str | None:
+        setup = history.outcomes[version].setup
+        return (
+            str(version)
+            if finding.package == "torch"
+            else setup.get("torch", "").partition("+")[0] or None
+        )
+
     return {
         "device": finding.device,
         "backend": finding.backend,
         "downloaded_bytes": finding.downloaded_bytes,
-        "summary": answer.summarise(history, finding.newest),
+        "summary": finding.summary,
         "interrupted": finding.interrupted,
+        "package": finding.package,
+        "channel": finding.channel or "stable",
         "reference": history.reference,
-        "windows": [_window(history, window) for window in history.windows],
+        "windows": [_window(finding, window) for window in history.windows],
         "probes": [
-            _probe(str(release), verdict, history.outcomes[release], release not in fresh)
+            _probe(torch_of(release), verdict, history.outcomes[release], release not in fresh)
             | {
+                "version": release,
                 "similar": verdict is Verdict.OTHER_FAILURE and history.matches(release),
                 "source": finding.sources[release],
                 "runs": len(history.trials[release]),
@@ -55,7 +69,8 @@ def of_run(run: Run) -> dict[str, object]:
     }
 
 
-def _window(history: History, window: Window) -> dict[str, object]:
+def _window(finding: Finding, window: Window) -> dict[str, object]:
+    history = finding.history
     bad = [r for r in history.outcomes if window.first_bad <= r <= window.last_bad]
     wordings = answer.by_wording(history, filter(history.matches, bad))
     return asdict(window) | {
@@ -65,7 +80,10 @@ def _window(history: History, window: Window) -> dict[str, object]:
         "nearest_newer_pass": answer.nearest_pass(history, window.last_bad, NEWER),
         "chance_of_luck": {str(r): chance for r, chance in luck_of(history, window).items()},
         "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
-        "boundaries": [asdict(boundary) for boundary in answer.boundaries(history, window)],
+        "boundaries": [
+            asdict(b) | {"blame": b.blame and asdict(b.blame) | {"text": str(b.blame)}}
+            for b in finding.boundaries(window)
+        ],
     }
 
 
@@ -76,6 +94,7 @@ def _probe(
         "torch": torch,
         "cuda": outcome.setup.get("cuda"),
         "verdict": verdict,
+        "test": outcome.test or None,
         "detail": outcome.text,
         "cached": cached,
         "seconds": outcome.seconds,

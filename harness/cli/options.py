@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable
 from enum import StrEnum
 from functools import update_wrapper
+from pathlib import Path
 from typing import Annotated, Any
 
 from packaging.version import Version
 from typer import Argument, Option
 
 from harness.core.cuda import parse_cuda
+from harness.core.declared import declare
 from harness.core.errors import InputError, StoppedError
 from harness.core.header import MOST_REPEATS
 from harness.core.sizes import parse_size
@@ -23,13 +25,19 @@ class DeviceChoice(StrEnum):
     CUDA = "cuda"
 
 
+class ChannelChoice(StrEnum):
+    STABLE = "stable"
+    NIGHTLY = "nightly"
+    TEST = "test"
+
+
 class BackendChoice(StrEnum):
     AUTO = "auto"
     VENV = "venv"
     DOCKER = "docker"
 
 
-_RUNS, _BUG = "Runs", "What counts as the bug"
+_RUNS, _BUG, _INPUTS = "Runs", "What counts as the bug", "Projects and inputs"
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 
 From = Annotated[
@@ -64,13 +72,13 @@ def _option(metavar: str | None, text: str, *names: str, panel: str = _RUNS, **m
 
 def _subject(
     words: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
             metavar="SCRIPT",
             help="A script that fails while the bug is there; a report, a notebook, - or an "
             "issue's URL; or, after --project DIR --, a command.",
         ),
-    ],
+    ] = None,
     expect: Annotated[
         str | None, _option("REGEX", "A failure whose 'Type: message' matches.", panel=_BUG)
     ] = None,
@@ -92,15 +100,33 @@ def _subject(
     ] = None,
     cuda_as_cpu: CudaAsCpu = False,
     requirements: With = None,
+    project: Annotated[
+        Path | None, _option("DIR", "Install this project, and run a command in it.", panel=_INPUTS)
+    ] = None,
+    extras: Annotated[
+        list[str] | None, _option("NAME", "An extra of the project.", "--extra", panel=_INPUTS)
+    ] = None,
+    env: Annotated[
+        list[str] | None, _option("NAME[=VALUE]", "Set or pass on a variable.", panel=_INPUTS)
+    ] = None,
+    data: Annotated[
+        list[Path] | None, _option("PATH", "A file or folder to read.", panel=_INPUTS)
+    ] = None,
+    network: Annotated[
+        bool, _option(None, "Allow downloads, into one model cache.", "--network", panel=_INPUTS)
+    ] = False,
 ) -> Subject:
     return Subject(
-        words=tuple(words),
+        words=tuple(words or ()),
         expect=expect,
         expect_output=expect_output,
         expect_hang=expect_hang,
         repeat=repeat,
         cuda_as_cpu=cuda_as_cpu,
         requirements=tuple(requirements or ()),
+        project=project,
+        extras=tuple(extras or ()),
+        declared=declare(env or (), data or (), network),
     )
 
 
@@ -122,6 +148,9 @@ def _settings(
         str | None, _option("SIZE", "The memory limit of one run.", show_default="8GB")
     ] = None,
     index_url: Annotated[str | None, _option("URL", "Take every package from this index.")] = None,
+    channel: Annotated[
+        ChannelChoice, _option(None, "PyTorch's releases, nightlies or release candidates.")
+    ] = ChannelChoice.STABLE,
     refresh: Annotated[bool, _option(None, "Do again what is stored.", "--refresh")] = False,
     jobs: Annotated[int, _option("N", "How many releases to work on at once.", min=1)] = 2,
 ) -> Settings:
@@ -138,6 +167,7 @@ def _settings(
         timeout=timeout,
         memory=limit,
         index_url=index_url,
+        channel=None if channel == "stable" else channel.value,
         refresh=refresh,
         jobs=jobs,
     )

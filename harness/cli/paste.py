@@ -11,7 +11,7 @@ from harness.core.outcome import Outcome
 from harness.core.repro import Repro
 from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
-from harness.jobs.bisect import Finding
+from harness.jobs.finding import Finding
 from harness.jobs.run import Run
 from harness.jobs.settings import Settings, Subject
 from harness.site.markdown import grid, text
@@ -36,18 +36,14 @@ def of_finding(finding: Finding, flags: Sequence[str]) -> str:
         for release, verdict in history.verdicts.items()
         if release in shown or not history.windows
     }
-    links = [
-        f"- {b.before} → {b.after}: [release notes]({b.release_notes}), [commits]({b.commits})"
-        for window in history.windows
-        for b in answer.boundaries(history, window)
-    ]
+    links = [_line(b) for window in history.windows for b in finding.boundaries(window)]
     notes = ["The search was interrupted."] * finding.interrupted + finding.notes
     if history.releases[-1] != finding.newest:
         notes.append(f"The newest release, {finding.newest}, lay outside the search.")
     return _page(
-        f"**{text(answer.summarise(history, finding.newest))}**",
+        f"**{text(finding.summary)}**",
         f"Run {DEVICES[finding.device]}, on {tried} of {len(history.releases)} releases.",
-        _table(runs),
+        _table(runs, finding.package),
         "\n".join(links),
         *map(text, notes),
         *_folded(finding.repro, runs, finding.backend, ["bisect", *flags]),
@@ -73,13 +69,21 @@ def flags(subject: Subject, settings: Settings, own: Mapping[str, object]) -> li
         "expect-output": subject.expect_output,
         "expect-hang": subject.expect_hang,
         "repeat": subject.repeat,
+        "network": subject.declared.network,
         "device": settings.device,
         "backend": settings.backend,
+        "channel": settings.channel,
         "cuda": settings.cuda,
         "timeout": f"{settings.timeout:g}" if settings.timeout != usual.timeout else None,
         "memory": settings.memory,
     }
-    given = [*chosen.items(), *(("with", requirement) for requirement in subject.requirements)]
+    listed = {
+        "with": subject.requirements,
+        "extra": subject.extras,
+        "env": subject.declared.env_flags,
+        "data": [path.name for path in subject.declared.data],
+    }
+    given = [*chosen.items(), *((name, item) for name in listed for item in listed[name])]
     return [
         f"--{name}" if value is True else f"--{name}={value}"
         for name, value in given
@@ -87,13 +91,22 @@ def flags(subject: Subject, settings: Settings, own: Mapping[str, object]) -> li
     ]
 
 
+def _line(boundary: answer.Boundary) -> str:
+    links = {"release notes": boundary.release_notes, "commits": boundary.commits}
+    facts = [
+        text(boundary.blame or ""),
+        *(f"[{label}]({url})" for label, url in links.items() if url),
+    ]
+    return f"- {boundary.before} → {boundary.after}: {' · '.join(filter(None, facts))}"
+
+
 def _page(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _table(runs: dict[str, tuple[Verdict, Outcome]]) -> str:
+def _table(runs: dict[str, tuple[Verdict, Outcome]], package: str = "torch") -> str:
     rows = ([name, VERDICTS[v], text(outcome.headline)] for name, (v, outcome) in runs.items())
-    return grid(["torch", "Result", "Detail"], rows) if runs else ""
+    return grid([package, "Result", "Detail"], rows) if runs else ""
 
 
 def _folded(
@@ -101,15 +114,19 @@ def _folded(
 ) -> Iterator[str]:
     setups: Iterable[str] = (described(outcome) for _, outcome in runs.values())
     yield "<details>\n<summary>The script, the environment, and how to repeat this</summary>"
-    yield f"Save as {text(repro.path.name)}:"
-    yield _fenced(repro.source, "python")
+    if repro.command:
+        command = [*command, "--project=.", "--", *map(repro.declared.redact, repro.command)]
+    else:
+        command = [command[0], repro.name, *command[1:]]
+        yield f"Save as {text(repro.name)}:"
+        yield _fenced(repro.source, "python")
     yield _fenced(
         "\n".join(
             [f"torch-repro {version('torch-repro')}, {backend} back end", *filter(None, setups)]
         ),
         "text",
     )
-    yield _fenced(shlex.join(["torch-repro", command[0], repro.path.name, *command[1:]]), "sh")
+    yield _fenced(shlex.join(["torch-repro", *command]), "sh")
     yield "</details>"
 
 

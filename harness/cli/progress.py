@@ -19,7 +19,7 @@ _PLAIN_INTERVAL_SECONDS = 5
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _Plain()
+        yield PlainProgress()
         return
     progress = _Live()
     with Live(console=progress.console, get_renderable=progress.lines, transient=True):
@@ -65,7 +65,7 @@ class _Live(Progress):
         self.console.print(styled(text, "yellow"))
 
 
-class _Plain(Progress):
+class PlainProgress(Progress):
     """A task that ends without a stage, such as reading a stored outcome, takes one line."""
 
     def __init__(self) -> None:

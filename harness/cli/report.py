@@ -13,7 +13,7 @@ from harness.core.outcome import Outcome
 from harness.core.search import NEWER, OLDER
 from harness.core.sizes import format_size
 from harness.core.verdict import Verdict
-from harness.jobs.bisect import Finding, Source
+from harness.jobs.finding import Finding, Source
 from harness.jobs.run import Run
 
 _LOOKS = {
@@ -35,15 +35,17 @@ def of_finding(finding: Finding, name: str) -> Lines:
     yield ""
     if finding.interrupted:
         yield styled("Interrupted; the same command resumes. Known so far:", "yellow")
-    yield f"{name}, {DEVICES[finding.device]} ({finding.backend} back end)"
-    yield styled(answer.summarise(history, finding.newest), "bold")
+    yield f"{name}, {DEVICES[finding.device]} ({finding.backend} back end)" + (
+        "" if finding.package == "torch" else f", by version of {finding.package}"
+    )
+    yield styled(finding.summary, "bold")
     for window in history.windows:
         yield from _open_ends(history, window)
     yield ""
     yield from _timeline(finding)
     yield from _errors(history)
     for window in history.windows:
-        for boundary in answer.boundaries(history, window):
+        for boundary in finding.boundaries(window):
             yield from _boundary(boundary)
     yield ""
     yield from finding.notes
@@ -69,7 +71,11 @@ def of_run(run: Run) -> Lines:
 
 
 def described(outcome: Outcome) -> str:
-    return ", ".join(f"{_NAMES.get(name, name)} {value}" for name, value in outcome.setup.items())
+    return ", ".join(
+        f"{_NAMES.get(name, name)} {value}"
+        for name, value in outcome.setup.items()
+        if name != "commit"
+    )
 
 
 def _open_ends(history: History, window: Window) -> Lines:
@@ -100,7 +106,7 @@ def _timeline(finding: Finding) -> Lines:
         span = str(releases[0]) + (f" to {releases[-1]}" if len(releases) > 1 else "")
         label, colour = _LOOKS[verdict]
         row = (
-            styled(f"  {span:<18}") + styled(f"{label:<17}", colour) + styled(basis or "not tried")
+            styled(f"  {span:<17} ") + styled(f"{label:<17}", colour) + styled(basis or "not tried")
         )
         if releases[0] not in history.trials:
             row.stylize("dim")
@@ -140,6 +146,10 @@ def _boundary(boundary: answer.Boundary) -> Lines:
     ]
     yield ""
     yield styled(f"{boundary.before} → {boundary.after}", "bold")
-    yield f"  also changed   {', '.join(changes) or 'none of Python, numpy, torchvision and CUDA'}"
-    yield f"  release notes  {boundary.release_notes}"
-    yield f"  commits        {boundary.commits}"
+    facts = {
+        "also changed": ", ".join(changes),
+        "blame": boundary.blame,
+        "release notes": boundary.release_notes,
+        "commits": boundary.commits,
+    }
+    yield from (f"  {label:<15}{fact}" for label, fact in facts.items() if fact)

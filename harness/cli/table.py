@@ -4,14 +4,20 @@ import json as jsonlib
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
+from packaging.version import Version
 from typer import Argument, Exit, Option, Typer
 
 from harness.cli import options as o
 from harness.cli.terminal import print_estimate, print_json, print_lines, safe, write
+from harness.core.errors import InputError
 from harness.core.sizes import format_size
-from harness.jobs.settings import Settings
+from harness.core.verdict import Verdict
+from harness.jobs.settings import Settings, Subject
+
+if TYPE_CHECKING:
+    from harness.jobs.shards import Shard
 
 app = Typer()
 
@@ -23,18 +29,19 @@ Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
 
 @app.command()
 @o.with_settings()
+@o.with_subject("words", "requirements", "project", "extras", "env", "data", "network")
 def matrix(
+    subject: Subject,
     settings: Settings,
-    scripts: Scripts = None,
     low: o.From = None,
     high: o.To = None,
     shard: Annotated[str, Option(metavar="I/N", help="Run one share of the releases.")] = "1/1",
     results: Results = Path("results"),
     dry_run: o.DryRun = False,
-    requirements: o.With = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print a project's table.")] = False,
     json: o.Json = False,
 ) -> None:
-    """Run repros on every release, wherever the results lack a cell or have a stale one.
+    """Run scripts (by default repros/) wherever the results lack a cell; or a project's tests.
 
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
@@ -44,14 +51,26 @@ def matrix(
     from harness.jobs.shards import Shard
     from harness.results.folder import Folder
 
+    o.one_format(markdown, json)
     part = o.version(low, "--from"), o.version(high, "--to"), Shard.parse(shard)
-    with open_entries(scripts or (), requirements or ()) as entries, showing_progress() as progress:
+    if subject.project:
+        _survey(subject, settings, part, dry_run, json)
+    if markdown or subject.extras or settings.channel:
+        raise InputError(
+            "In a matrix, --markdown, --extra and --channel need --project.",
+            "For scripts, see `publish` and `bisect`.",
+        )
+    scripts = [Path(word) for word in subject.words]
+    with (
+        open_entries(scripts, subject.requirements, subject.declared) as entries,
+        showing_progress() as progress,
+    ):
         devices = tuple({device for entry in entries for device in entry.script.about.devices})
         job = Matrix(entries, Folder(results), *part, settings.for_devices(devices), progress)
-        if dry_run:
-            print_estimate(job.estimate(), json)
-            return
-        tally = job.fill()
+        tally = None if dry_run else job.fill()
+    if not tally:
+        print_estimate(job.estimate(), json)
+        return
     if json:
         print_json(asdict(tally))
     else:
@@ -63,6 +82,32 @@ def matrix(
             ]
         )
     raise Exit(0 if all(gap.impossible for gap in tally.gaps) else 3)
+
+
+def _survey(
+    subject: Subject,
+    settings: Settings,
+    part: "tuple[Version | None, Version | None, Shard]",
+    dry_run: bool,
+    json: bool,
+) -> NoReturn:
+    from harness.cli.progress import showing_progress
+    from harness.cli.support import as_fields, as_markdown
+    from harness.jobs.subject import open_subject
+    from harness.jobs.support import Survey
+
+    with showing_progress() as progress, open_subject(subject, settings, progress) as intake:
+        job = Survey(intake.repro, *part, settings, progress)
+        support = None if dry_run else job.run()
+    if not support:
+        print_estimate(job.estimate(), json)
+        raise Exit
+    if json:
+        print_json(as_fields(support))
+    else:
+        print_lines([as_markdown(support)])
+    verdicts = {verdict for row in support.verdicts.values() for verdict in row.values()}
+    raise Exit(3 if verdicts == {Verdict.CANNOT_RUN} else 0)
 
 
 @app.command()

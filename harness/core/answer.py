@@ -5,15 +5,19 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from harness.core.blame import Blame
 from harness.core.history import History, Window
 from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.verdict import Kind, Verdict, remedy
 from harness.core.versions import spans
 
-_PROJECT = "https://github.com/pytorch/pytorch"
+_PROJECTS = {
+    "torch": "https://github.com/pytorch/pytorch",
+    "torchvision": "https://github.com/pytorch/vision",
+}
 STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
-_COMPANIONS = ("python", "numpy", "torchvision", "cuda")
+_COMPANIONS = ("python", "torch", "numpy", "torchvision", "cuda")
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,9 @@ class Boundary:
     before: str
     after: str
     also_changed: dict[str, tuple[str | None, str | None]]
-    release_notes: str
-    commits: str
+    release_notes: str | None
+    commits: str | None
+    blame: Blame | None = None
 
 
 def summarise(history: History, newest: Version) -> str:
@@ -120,14 +125,22 @@ def nearest_pass(history: History, edge: Version, direction: int) -> Version | N
     return min((release for release in history.passes if release > edge), default=None)
 
 
-def boundaries(history: History, window: Window) -> list[Boundary]:
+def boundaries(
+    history: History, window: Window, package: str = "torch", tagged: bool = True
+) -> list[Boundary]:
+    """Nightlies and candidates are not `tagged`, and are told apart by their commits."""
     found = []
     for before, after in ((window.last_good, window.first_bad), (window.last_bad, window.fixed_in)):
         if before and after:
             old, new = history.outcomes[before].setup, history.outcomes[after].setup
-            changes = {n: (old.get(n), new.get(n)) for n in _COMPANIONS if old.get(n) != new.get(n)}
-            notes = f"{_PROJECT}/releases/tag/v{after}"
-            commits = f"{_PROJECT}/compare/v{before}...v{after}"
+            others = (name for name in _COMPANIONS if name != package)
+            changes = {n: (old.get(n), new.get(n)) for n in others if old.get(n) != new.get(n)}
+            notes = commits = None
+            if (project := _PROJECTS.get(package)) and tagged:
+                notes = f"{project}/releases/tag/v{after}"
+                commits = f"{project}/compare/v{before}...v{after}"
+            elif package == "torch" and "commit" in old.keys() & new.keys():
+                commits = f"{project}/compare/{old['commit']}...{new['commit']}"
             found.append(Boundary(str(before), str(after), changes, notes, commits))
     return found
 
@@ -164,12 +177,13 @@ def notes(history: History) -> list[str]:
         gone = [r for r, kind in history.kinds.items() if kind is Kind.MISSING_API]
         if gone and gone[-1] > history.passes[0]:
             found.append(f"If the missing API is the bug, say so with --seen-on {gone[-1]}.")
+    if others := history.failing_tests[1:]:
+        listed = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if others[5:] else "")
+        found.append(
+            f"This follows {history.failing_tests[0]}. Also failing: {listed}. Choose with -k."
+        )
     found += _about_the_report(history)
     found += _about_luck(history)
-    for boundary in (b for window in history.windows for b in boundaries(history, window)):
-        old, new = boundary.also_changed.get("python", (None, None))
-        if old and new and Version(old).minor != Version(new).minor:
-            found.append(f"Python changed with {boundary.after} too, and could be the cause.")
     stuck = [o for r, o in history.outcomes.items() if history.verdicts[r] is Verdict.CANNOT_RUN]
     found += dict.fromkeys(filter(None, map(next_step, stuck)))
     return found

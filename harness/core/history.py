@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from harness.core.outcome import Outcome
 from harness.core.sought import Sought
-from harness.core.verdict import Kind, Verdict
+from harness.core.suite import of_test
+from harness.core.verdict import Kind, Verdict, is_foreign
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,34 @@ class History:
         return self.releases[place] if 0 <= place < len(self.releases) else None
 
     @cached_property
+    def failing_tests(self) -> list[str]:
+        """The tests whose failure may be the bug. The first is followed: one that can pass."""
+
+        def failing(release: Version) -> list[str]:
+            cells = (
+                of_test(run, test) for run in self.trials.get(release, ()) for test in run.tests
+            )
+            wanted = (Kind.FAILED, Kind.MISSING_API) if release == self.hint else (Kind.FAILED,)
+            return [
+                c.test for c in cells if self.sought.kind(c) in wanted and self.sought.accepts(c)
+            ]
+
+        runs = [run for runs in self.trials.values() for run in runs if run.tests]
+        if not runs:
+            return []
+        anywhere = (
+            test for release in sorted(self.trials, reverse=True) for test in failing(release)
+        )
+        found = dict.fromkeys((self.hint and failing(self.hint)) or anywhere)
+        return sorted(found, key=lambda test: not any(of_test(run, test).passed for run in runs))
+
+    @cached_property
     def runs(self) -> dict[Version, list[Outcome]]:
         """The trials as the signature reads them, oldest release first."""
-        return {r: list(map(self.sought.read, self.trials[r])) for r in sorted(self.trials)}
+        test = next(iter(self.failing_tests), None)
+        return {
+            r: [self.sought.read(run, test) for run in self.trials[r]] for r in sorted(self.trials)
+        }
 
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
@@ -75,13 +101,17 @@ class History:
     def suspects(self) -> list[Version]:
         """The releases whose failure is the one sought, the hint first, and then the newest."""
 
+        telling = (r for r, kind in self.kinds.items() if kind is not Kind.BLOCKED)
+        newest = max(telling, default=None)
+
         def sought(release: Version) -> bool:
             kind = self.kinds[release]
             outcome, told = self.outcomes[release], self.sought
             if kind not in (Kind.FAILED, Kind.MISSING_API) or not told.accepts(outcome):
                 return False
             named = told.is_strict or told.is_reported(outcome)
-            return kind is Kind.FAILED or named or release == self.hint
+            gone = release == newest and is_foreign(outcome)
+            return kind is Kind.FAILED or named or gone or release == self.hint
 
         return sorted(filter(sought, reversed(self.outcomes)), key=lambda r: r != self.hint)
 

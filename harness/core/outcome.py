@@ -15,6 +15,8 @@ class Ending(StrEnum):
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
     NOT_STARTED = "not_started"
+    SKIPPED = "skipped"
+    """A test or a command said that it could not run."""
     # These are how a signature reads an outcome; see sought.py.
     PRINTED = "printed"
     HUNG = "hung"
@@ -50,6 +52,10 @@ class Outcome:
     """Whether the script's own statement raised it, as opposed to something that it called."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The files elsewhere that the script names, and the state that each was in."""
+    tests: dict[str, "Outcome"] = field(default_factory=dict)
+    """If pytest ran, each test's own outcome, by its id."""
+    test: str = ""
+    """The test that this outcome has been narrowed to; see suite.py."""
 
     @property
     def passed(self) -> bool:
@@ -68,16 +74,17 @@ class Outcome:
         """The text on one line. TorchScript and workers put the real error last, so that stays."""
         first, *rest = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
         inner = [line for line in rest if re.match(r"[\w.]+(Error|Exception): ", line)]
-        return " … ".join(_clip(line) for line in [first, *inner[-1:]])
+        words = " … ".join(_clip(line) for line in [first, *inner[-1:]])
+        return f"{self.test}: {words}" if self.test and words else words
 
     @cached_property
     def wording(self) -> str:
         return without_figures(self.headline)
 
     @property
-    def signature(self) -> tuple[str, tuple[int, ...]]:
-        """Equal for "the same failure": one exception type from one statement, or one signal."""
-        return self.name.rpartition(".")[2] or self.text, self.statements
+    def signature(self) -> tuple[str, tuple[int, ...], str]:
+        """Equal for "the same failure": one exception type from one place, or one signal."""
+        return self.name.rpartition(".")[2] or self.text, self.statements, self.test
 
 
 PASS = Outcome(Ending.EXITED, status=0)

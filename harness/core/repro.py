@@ -5,14 +5,17 @@ import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from harness.core.declared import Declared
 from harness.core.errors import InputError
 from harness.core.header import About, parse_header, parse_requirement, split_header
 
@@ -31,6 +34,19 @@ class Needs:
     requires_python: str = ""
     extras: tuple[str, ...] = ()
 
+    def pinning(self, pins: Mapping[str, object], python: str) -> "Needs":
+        """With some packages at exact versions, whatever was asked of them, and fewer Pythons."""
+        asked = [Requirement(text) for text in self.requirements]
+        for requirement in asked:
+            if canonicalize_name(requirement.name) in pins:
+                requirement.specifier = SpecifierSet()
+        return replace(
+            self,
+            requirements=(*map(str, asked), *(f"{name}=={pin}" for name, pin in pins.items())),
+            torchvision=self.torchvision or "torchvision" in pins,
+            requires_python=",".join(filter(None, [self.requires_python, python])),
+        )
+
 
 @dataclass(frozen=True)
 class Repro:
@@ -45,6 +61,13 @@ class Repro:
     """The same without the data, which a script may write to."""
     from_report: bool = False
     """The code was found in a text, so its error and release are a reporter's word."""
+    declared: Declared = field(default_factory=Declared)
+    command: tuple[str, ...] = ()
+    """For a project. Its `path` is then a folder, as packages/project.py makes it."""
+
+    @property
+    def name(self) -> str:
+        return self.about.title if self.command else self.path.name
 
     @cached_property
     def _tree(self) -> ast.Module:
@@ -57,6 +80,9 @@ class Repro:
         digest.update(f"{self.needs.requirements} {self.needs.requires_python}".encode())
         if (about := self.about).expect_output or about.expect_hang or about.repeat > 1:
             digest.update(f"{about.expect_output} {about.expect_hang} {about.repeat}".encode())
+        if declared := self.declared:
+            sizes = [(Path(name).name, size) for name, size, _ in declared.data_state()]
+            digest.update(f"{declared.env_flags} {sizes} {declared.network}".encode())
         return _digest(self.files, digest.digest())[:16]
 
     def inputs(self) -> dict[str, str]:
@@ -67,7 +93,7 @@ class Repro:
         return {path: _state(path) for path in paths if not path.startswith(("/proc/", "/sys/"))}
 
     def code_has_changed(self) -> bool:
-        return _digest(_code(self.files)) != self.code_digest
+        return not self.command and _digest(_code(self.files)) != self.code_digest
 
     def statement_at(self, line: int) -> int:
         """The first line of the statement that holds `line`.
@@ -105,11 +131,12 @@ def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
 
 
 def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = "") -> Needs:
-    """The release under test decides torch and torchvision, whatever the requirements pin."""
+    """The release under test decides torch and its own libraries, whatever the requirements pin."""
     parsed = [parse_requirement(text, "--with") for text in texts]
     named = [(canonicalize_name(requirement.name), requirement) for requirement in parsed]
     wanted = {*imports, *(name for name, _ in named)}
-    ordinary = {str(r) for name, r in named if name not in ("torch", "torchvision", *EXTRAS)}
+    kept = ((name, r) for name, r in named if name not in ("torch", "torchvision", *EXTRAS))
+    ordinary = {name if name == "torchaudio" else str(requirement) for name, requirement in kept}
     extras = tuple(name for name in EXTRAS if name in wanted)
     return Needs(tuple(sorted(ordinary)), "torchvision" in wanted, python, extras)
 

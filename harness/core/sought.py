@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 
 from harness.core.header import About
 from harness.core.outcome import Ending, Outcome, without_figures
+from harness.core.suite import as_a_whole, of_test
 from harness.core.verdict import Kind, Verdict, kind_of
 
 _CLOSE_ENOUGH = 0.7
@@ -40,8 +41,9 @@ class Sought:
     def is_strict(self) -> bool:
         return bool(self.pattern or self.output or self.hang)
 
-    def read(self, outcome: Outcome) -> Outcome:
-        """The outcome, with a sought hang or output turned into its ending."""
+    def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
+        """The outcome of one test or of all, with a sought hang or output as its ending."""
+        outcome = of_test(outcome, test) if test else as_a_whole(outcome)
         if self.hang and outcome.ending is Ending.TIMED_OUT:
             return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
         if not self.output or self.kind(outcome) not in (Kind.PASSED, Kind.FAILED):
@@ -63,6 +65,8 @@ class Sought:
 
     def accepts(self, outcome: Outcome) -> bool:
         """Whether a failure could be the one that the user means."""
+        if outcome.ending is Ending.SKIPPED:
+            return False
         if self.output or self.hang:
             return outcome.ending in (Ending.PRINTED, Ending.HUNG)
         if self.pattern:
@@ -94,4 +98,4 @@ class Sought:
 
     def _spellings(self, outcome: Outcome) -> list[str]:
         as_half = outcome.text.replace("BFloat16", "Half").replace("bfloat16", "float16")
-        return [outcome.text, *[as_half] * self.stand_in]
+        return [outcome.text, *[as_half] * self.stand_in, *filter(None, [outcome.test])]

@@ -35,6 +35,8 @@ _MISSING_API = re.compile(
     | AttributeError:\ '(module|_OpNamespace)'.*\ has\ no\ attribute
     | AttributeError:\ `\w+\.\w+`\ was\ removed
     | RuntimeError:\ No\ such\ operator
+    | \S+:\ command\ not\ found
+    | RuntimeError:\ .*(not\ yet\ supported\ for\ torch.compile|Dynamo\ is\ not\ supported\ on)
     | TypeError:\ .*(unexpected|invalid|takes\ no)\ keyword\ argument
     | TypeError:\ (?s:.*)(keywords\ were\ incorrect|unrecognized\ keys)
     # The release's Python is too old for the script.
@@ -54,11 +56,11 @@ _LACKS = {
         "The script needs a GPU. Pick its device with torch.cuda.is_available()."
     ),
     r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
-    r"No working C\+\+ compiler|Failed to find C compiler": (
-        "Install a C++ compiler. Images have none: use --backend venv, or a --base-image with one."
+    r"No working C\+\+ compiler|Failed to find C compiler|Python\.h: No such file": (
+        "Install a C++ compiler and Python's headers, or use --backend docker, which has both."
     ),
     r"failure in name resolution|Network is unreachable|Name or service not known": (
-        "The script needs the network, which it did not have. Make its data in the script."
+        "The script needs the network, which it did not have. A container gets it with --network."
     ),
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
@@ -68,9 +70,12 @@ _LACKS = {
 # Errors that seldom come from torch. They are evidence only when a pattern asks for them.
 _DOUBTS = {
     r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
-        "Scripts start in an empty folder. Find a file beside the script through __file__."
+        "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
     ),
-    r"^OSError: \[Errno 30\]": "In a container, write only to the working or the temporary folder.",
+    r"^OSError: \[Errno 30\]|^PermissionError: \[Errno 13\]": (
+        "Write only to the working or the temporary folder, and make --data readable by all."
+    ),
+    r"[Aa]ddress already in use|EADDRINUSE": "Another program has the script's port. Try again.",
     r"no kernel image is available|invalid value for --gpu-architecture|unsupported toolchain": (
         "This build does not fully support the GPU or its driver. Try another --cuda."
     ),
@@ -86,6 +91,8 @@ def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
         return Kind.PASSED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
         return Kind.FAILED
+    if outcome.ending is Ending.SKIPPED and _MISSING_API.search(outcome.cause):
+        return Kind.MISSING_API
     if outcome.ending is not Ending.RAISED or _step_for(outcome, _LACKS):
         return Kind.BLOCKED
     if _lacks_api(outcome):
@@ -118,12 +125,17 @@ def _step_for(outcome: Outcome, table: dict[str, str]) -> str:
 
 def is_lasting(outcome: Outcome) -> bool:
     """False if the script failed for want of something that the machine may have next time."""
-    return not _step_for(outcome, _LACKS | _DOUBTS)
+    return not any(_step_for(own, _LACKS | _DOUBTS) for own in [outcome, *outcome.tests.values()])
 
 
 def remedy(outcome: Outcome) -> str:
     """What to do when the machine or the command is at fault, so that no release would help."""
-    absent = re.match(r"ModuleNotFoundError: No module named '(\w+)'", outcome.text)
+    skipped = outcome.ending is Ending.SKIPPED
+    if skipped and (command := re.match(r"(?!torchrun)(\S+): command not found", outcome.cause)):
+        return f"Name the package that provides {command[1]} with --with or --extra."
+    absent = re.match(
+        r"ModuleNotFoundError: No module named '(\w+)'", outcome.cause if skipped else outcome.text
+    )
     if absent and not (
         _COMES_WITH_TORCH.fullmatch(absent[1]) or absent[1] in sys.stdlib_module_names
     ):
@@ -131,3 +143,8 @@ def remedy(outcome: Outcome) -> str:
     if _is_undefined_name(outcome):
         return "Define that name in the script, or import it."
     return _step_for(outcome, _LACKS | _DOUBTS)
+
+
+def is_foreign(outcome: Outcome) -> bool:
+    """Whether a missing API belongs to a package other than torch."""
+    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", outcome.text))

@@ -46,7 +46,9 @@ def spans(releases: Sequence[Version], chosen: Iterable[Version]) -> str:
 def _covered(releases: Sequence[Version], bound: Version, origin: str) -> list[int]:
     width = len(bound.release)
     places = [i for i, release in enumerate(releases) if release.release[:width] == bound.release]
-    if not places or bound.is_prerelease:
+    if bound.is_prerelease:
+        places = [i for i, release in enumerate(releases) if release == bound]
+    if not places:
         raise _unknown(releases, bound, origin)
     return places
 
@@ -55,7 +57,7 @@ def _unknown(releases: Sequence[Version], wanted: Version, origin: str) -> Input
     place = bisect_left(releases, wanted)
     nearest = " or ".join(map(str, releases[max(place - 1, 0) : place + 1]))
     return InputError(
-        f"{origin} is {wanted}, and the index has no such torch release.",
+        f"{origin} is {wanted}, and the index has no such release.",
         f"Try {nearest}; the releases run from {releases[0]} to {releases[-1]}.",
     )
 

@@ -1,17 +1,15 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core import answer
+from harness.core.blame import Blame
 from harness.core.costs import Costs
 from harness.core.errors import InputError, UnavailableError
 from harness.core.estimate import Estimate, estimate_installs, estimate_search
-from harness.core.header import Device
 from harness.core.history import History
 from harness.core.odds import Outlook
 from harness.core.progress import Progress
@@ -19,10 +17,13 @@ from harness.core.repro import Repro
 from harness.core.search import Step, plan
 from harness.core.sought import Sought
 from harness.core.versions import find_release, parse_version, select_range
-from harness.core.work import Crew
+from harness.core.work import Crew, in_parallel
+from harness.jobs.axis import open_axis
+from harness.jobs.finding import Finding, Source
 from harness.jobs.published import matching_cells
 from harness.jobs.runner import Runner, Trial, not_started, require_device
 from harness.jobs.scouting import Scouting
+from harness.jobs.separation import Separation
 from harness.jobs.settings import Settings
 
 
@@ -34,40 +35,9 @@ class Question:
     exhaustive: bool = False
     results: Path | None = None
     """A folder whose cells may stand for runs."""
-
-
-class Source(StrEnum):
-    RUN = "run"
-    STORE = "store"
-    RESULTS = "results"
-
-
-@dataclass(frozen=True)
-class Finding:
-    repro: Repro
-    history: History
-    newest: Version
-    """The newest release on the index, which may lie beyond the search's bounds."""
-    device: Device
-    backend: str
-    sources: dict[Version, Source]
-    downloaded_bytes: int
-    scouted: list[Version] = field(default_factory=list)
-    interrupted: bool = False
-
-    def coming_from(self, source: Source) -> list[Version]:
-        return [release for release in self.history.outcomes if self.sources[release] is source]
-
-    @property
-    def notes(self) -> list[str]:
-        notes = answer.notes(self.history)
-        if cells := [self.history.outcomes[r] for r in self.coming_from(Source.RESULTS)]:
-            machines = sorted({cell.setup.get("gpu") or cell.setup["cpu"] for cell in cells})
-            notes.append(
-                f"{len(cells)} outcomes are published results, from {' and '.join(machines)}. "
-                "--refresh runs the script on this machine."
-            )
-        return notes
+    package: str | None = None
+    torch: Version | None = None
+    """With `package`, the torch to hold still. Without it, each version gets that of its day."""
 
 
 class Bisect:
@@ -80,12 +50,15 @@ class Bisect:
         sought = Sought.of(repro.about)
         sought = replace(sought, reported="") if question.seen_on else sought
         self._runner = runner = Runner(settings.for_devices(repro.about.devices), progress)
-        releases = select_range(runner.releases, question.low, question.high)
-        hint = _hint(repro, question, runner.releases, releases)
-        cells = matching_cells(question.results, repro, runner) if question.results else {}
+        self._axis = axis = open_axis(runner, repro, question.package, question.torch)
+        releases = select_range(axis.versions, question.low, question.high)
+        usual = axis.name == "torch" and not settings.channel
+        hint = _hint(repro, question, axis.versions, releases, from_header=usual)
+        folder = question.results if usual else None
+        cells = matching_cells(folder, repro, runner) if folder else {}
         trials, self._sources = {}, {}
         for release in releases:
-            if runs := runner.stored(repro, release):
+            if runs := runner.stored(*axis.place(release)):
                 trials[release], self._sources[release] = runs, Source.STORE
             elif cell := cells.get(release):
                 runs = [replace(cell.outcome, setup=cell.setup, day=cell.day)] * cell.runs
@@ -97,7 +70,8 @@ class Bisect:
         except UnavailableError as error:
             self._has_device = False
             self._record(Step(hint or releases[-1], ""), Trial(not_started(error)))
-        self._scouting = Scouting(runner, repro)
+        self._scouting = Scouting(runner, repro, axis.name)
+        self._blames: dict[tuple[Version, Version], Blame] = {}
 
     def estimate(self) -> Estimate:
         cap, exhaustive = self._runner.cache.cap, self._question.exhaustive
@@ -111,6 +85,7 @@ class Bisect:
             if not self._is_over():
                 self._progress.note(str(self.estimate()))
                 self._search()
+            self._separate()
         except KeyboardInterrupt:
             return replace(self._finding(), interrupted=True)
         return self._finding()
@@ -121,7 +96,7 @@ class Bisect:
 
     @cached_property
     def _first_costs(self) -> Costs:
-        return self._runner.costs(self._history.releases)
+        return self._axis.costs(list(self._history.releases))
 
     def _search(self) -> None:
         costs, at_once = self._first_costs, self._runner.at_once(self._first_costs)
@@ -147,11 +122,11 @@ class Bisect:
         return plan(self._history, self._question.exhaustive, outlook)
 
     def _take(self, step: Step) -> Trial:
-        with self._progress.task(_subject(step), step.purpose):
+        with self._progress.task(self._subject(step), step.purpose):
             if step.scout:
                 return Trial(self._scouting.look(step.release))
             number = len(self._history.trials.get(step.release, ()))
-            return self._runner.trial(self._repro, step.release, number)
+            return self._runner.trial(*self._axis.place(step.release), number)
 
     def _record(self, step: Step, trial: Trial) -> None:
         if step.scout:
@@ -159,27 +134,51 @@ class Bisect:
         else:
             self._history = self._history.record(step.release, trial.outcome)
             self._sources[step.release] = Source.STORE if trial.cached else Source.RUN
-        self._progress.finish(f"{_subject(step)}: {trial.outcome.headline or 'passed'}")
+        self._progress.finish(f"{self._subject(step)}: {trial.outcome.headline or 'passed'}")
+
+    def _separate(self) -> None:
+        """Published outcomes are left alone: checking them would mean installing after all."""
+        history = self._history
+        pairs = [(w.last_good, w.first_bad) for w in history.windows]
+        pairs += [(w.fixed_in, w.last_bad) for w in history.windows]
+        edges = [
+            (min(good, bad), max(good, bad))
+            for good, bad in pairs
+            if good and Source.RESULTS not in (self._sources[good], self._sources[bad])
+        ]
+
+        def separate(edge: tuple[Version, Version]) -> Blame:
+            good, bad = sorted(edge, key=history.matches)
+            with self._progress.task(f"{edge[0]} → {edge[1]}", "holding everything else still"):
+                return Separation(self._runner, self._axis, history, good, bad).blame()
+
+        self._blames = in_parallel(separate, sorted(edges), self._runner.settings.jobs)
+
+    def _subject(self, step: Step) -> str:
+        return f"{'scout' if step.scout else self._axis.name} {step.release}"
 
     def _finding(self) -> Finding:
         return Finding(
             self._repro,
             self._history,
-            self._runner.releases[-1],
+            self._axis.versions[-1],
             self._runner.device,
             self._runner.backend.name,
             self._sources,
             self._progress.downloaded_bytes,
             sorted(self._scouting.sightings.keys() & set(self._history.releases)),
+            self._axis.name,
+            self._runner.settings.channel,
+            self._blames,
         )
 
 
-def _subject(step: Step) -> str:
-    return f"{'scout' if step.scout else 'torch'} {step.release}"
-
-
 def _hint(
-    repro: Repro, question: Question, known: list[Version], searched: list[Version]
+    repro: Repro,
+    question: Question,
+    known: list[Version],
+    searched: list[Version],
+    from_header: bool,
 ) -> Version | None:
     if question.seen_on:
         hint = find_release(known, question.seen_on, "--seen-on")
@@ -189,7 +188,7 @@ def _hint(
                 "Widen --from and --to, or leave --seen-on out.",
             )
         return hint
-    if repro.about.seen_on:
+    if repro.about.seen_on and from_header:
         origin = f"seen-on in {repro.path.name}"
         hint = parse_version(repro.about.seen_on, origin)
         if repro.from_report and hint not in known:

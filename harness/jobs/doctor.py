@@ -1,8 +1,8 @@
 """What this machine can do, and the remedy for each lack."""
 
+import os
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -16,9 +16,11 @@ from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.sizes import format_size
 from harness.core.versions import spans
+from harness.core.work import in_parallel
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
 from harness.packages.builds import USUAL_PYTHONS, builds_of
+from harness.packages.pythons import find_python
 from harness.packages.supply import Supply
 
 _ONE_RELEASE = 10_000_000_000
@@ -35,7 +37,7 @@ class Check:
 
 def examine(settings: Settings) -> list[Check]:
     supply = open_supply(settings, Progress())
-    checks = [*_indexes(supply), *_pythons(supply), _disk(supply)]
+    checks = [*_indexes(supply), *_pythons(supply), _compiler(supply), _disk(supply)]
     plain = VenvBackend(supply)
     plain.gpu = plain.find_gpu()
     no_gpu = "Runs use the CPU. For CUDA, install NVIDIA's driver, or point DOCKER_HOST at a GPU."
@@ -77,6 +79,19 @@ def _pythons(supply: Supply) -> Iterator[Check]:
                 f"uv or conda-forge will be asked for it; offline, put python3.{minor} on PATH."
             )
             yield Check(f"Python 3.{minor}", "is not here yet", remedy)
+
+
+def _compiler(supply: Supply) -> Check:
+    """torch.compile needs one in plain environments. Images bring their own."""
+    if not (found := shutil.which(os.environ.get("CXX") or "g++")):
+        return Check("C++ compiler", "none", "For torch.compile, install g++ or set CXX.")
+    minor = max(USUAL_PYTHONS)
+    if (python := find_python(minor)) and not any(
+        python.parent.parent.glob(f"include/python3.{minor}*/Python.h")
+    ):
+        remedy = f"For torch.compile, install Python's headers (python3.{minor}-dev)."
+        return Check("C++ compiler", f"{found}, but {python} has no headers", remedy)
+    return Check("C++ compiler", found)
 
 
 def _disk(supply: Supply) -> Check:
@@ -128,8 +143,7 @@ def _releases_for_gpu(supply: Supply, backend: Backend) -> Check:
         return ""
 
     releases = list(supply.index.releases)
-    with ThreadPoolExecutor(8) as pool:
-        obstacles = dict(zip(releases, pool.map(obstacle, releases), strict=True))
+    obstacles = in_parallel(obstacle, releases, 8)
     found = spans(releases, (release for release in releases if not obstacles[release]))
     newest = next(filter(None, reversed(obstacles.values())), "")
     remedy = newest and f"Use --device cpu for the rest, or another GPU or driver. {newest}"

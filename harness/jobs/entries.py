@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.version import Version
 
+from harness.core.declared import Declared
 from harness.core.errors import InputError
 from harness.core.header import Device
 from harness.core.repro import Repro, load_repro
@@ -37,7 +38,9 @@ class Entry:
 
 
 @contextmanager
-def open_entries(paths: Sequence[Path], requirements: Sequence[str] = ()) -> Iterator[list[Entry]]:
+def open_entries(
+    paths: Sequence[Path], requirements: Sequence[str] = (), declared: Declared | None = None
+) -> Iterator[list[Entry]]:
     """A folder stands for the scripts in it, and no path at all for repros/."""
     scripts: dict[str, Path] = {}
     for path in paths or [Path("repros")]:
@@ -52,7 +55,7 @@ def open_entries(paths: Sequence[Path], requirements: Sequence[str] = ()) -> Ite
     with ExitStack() as stack:
         entries = []
         for name, path in scripts.items():
-            repro = load_repro(path, requirements)
+            repro = replace(load_repro(path, requirements), declared=declared or Declared())
             edited = repro.about.workaround_edit and stack.enter_context(worked_around(repro))
             head = Head(
                 day=datetime.now(UTC).date().isoformat(),

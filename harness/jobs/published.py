@@ -18,7 +18,9 @@ def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version,
     """Those of the same code, device, GPU model and back end, unless the run is unusual."""
     settings, gpu = runner.settings, runner.backend.gpu
     unusual = settings.index_url or tuning_variables() or any(repro.inputs().values())
-    if settings.refresh or unusual or repro.about.repeat > 1:  # a cell does not keep a rate
+    if (
+        settings.refresh or unusual or repro.command or repro.about.repeat > 1
+    ):  # a cell does not keep a rate
         return {}
     return {
         cell.release: cell

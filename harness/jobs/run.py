@@ -10,6 +10,7 @@ from harness.backends.machine import local_gpu
 from harness.core import answer
 from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
+from harness.core.history import History
 from harness.core.outcome import Ending
 from harness.core.progress import Progress
 from harness.core.repro import Repro
@@ -77,10 +78,12 @@ def _judged(repro: Repro, take: Callable[[int], Trial]) -> tuple[Trial, list[Ver
     sought = Sought.of(repro.about)
     # One run cannot tell a rewording from another error, and a header's error is often reworded.
     sought = sought if repro.from_report else replace(sought, reported="")
-    trials: list[Trial] = []
+    trials, history = list[Trial](), History([only := Version("0")], sought)
     for number in range(sought.repeat):
-        trials.append(replace(trial := take(number), outcome=sought.read(trial.outcome)))
+        trials.append(trial := take(number))
+        history = history.record(only, trial.outcome)
         if trial.outcome.ending is Ending.NOT_STARTED:
             break
+    trials = [replace(t, outcome=read) for t, read in zip(trials, history.runs[only], strict=True)]
     verdicts = [sought.judge_alone(trial.outcome) for trial in trials]
     return trials[verdicts.index(min(verdicts, key=list(Verdict).index))], verdicts

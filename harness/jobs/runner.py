@@ -20,6 +20,7 @@ from harness.core.verdict import is_lasting
 from harness.core.work import turn
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_backend, open_supply
+from harness.packages.channels import variants_for
 from harness.packages.weights import weigh
 from harness.packages.wheels import WithdrawnError
 from harness.store.files import fingerprint
@@ -62,6 +63,8 @@ class Runner:
         self.supply = open_supply(settings, progress)
         self.cache = self.supply.cache
         self.backend = open_backend(settings, self.supply)
+        if settings.channel:
+            self.supply.switch_to(settings.channel, variants_for(self.backend.gpu, settings.cuda))
         self.device: Device = "cuda" if self.backend.gpu else "cpu"
         self._outcomes = self.cache.records("outcomes", Outcome)
         self._recipes: dict[tuple[Version, str | None, Needs], Recipe | UnavailableError] = {}
@@ -90,20 +93,20 @@ class Runner:
         bench: Bench | None = None,
     ) -> Trial:
         """Run `number` of a script on a release. One that could not start is never stored."""
-        asked = (release, cuda or self.settings.cuda, repro.needs)
         try:
             require_device(repro, self.device)
             with nullcontext(bench) if bench else self.bench() as bench:
                 try:
-                    return self._trial(repro, self._recipe(*asked), number, bench)
+                    return self._trial(repro, self.recipe(repro, release, cuda), number, bench)
                 except WithdrawnError:
+                    asked = (release, cuda or self.settings.cuda, repro.needs)
                     self._recipes[asked] = recipe = self.backend.recipe(*asked, True)
                     return self._trial(repro, recipe, number, bench)
         except UnavailableError as error:
             return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
 
-    def _recipe(self, release: Version, cuda: str | None, needs: Needs) -> Recipe:
-        if (asked := (release, cuda, needs)) not in self._recipes:
+    def recipe(self, repro: Repro, release: Version, cuda: str | None = None) -> Recipe:
+        if (asked := (release, cuda or self.settings.cuda, repro.needs)) not in self._recipes:
             try:
                 self._recipes[asked] = self.backend.recipe(*asked, self.settings.refresh)
             except UnavailableError as error:
@@ -117,14 +120,14 @@ class Runner:
         asked = (release, self.settings.cuda, repro.needs)
         if self.settings.refresh or not self.backend.is_resolved(*asked):
             return []
-        recipe = self._recipe(*asked)
+        recipe = self.recipe(repro, release)
         runs = (self._stored(repro, recipe, number) for number in count())
         return [run for run in takewhile(bool, runs) if run]
 
     def run_in(self, environment: Environment, repro: Repro) -> Outcome:
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
-        with turn(self._turns["" if self.backend.gpu else repro.path.name]):
-            self._progress.status(f"running {repro.path.name}")
+        with turn(self._turns["" if self.backend.gpu else repro.name]):
+            self._progress.status(f"running {repro.name}")
             return run_unchanged(environment, repro, self.settings.limits)
 
     def costs(self, releases: Sequence[Version]) -> Costs:
@@ -138,12 +141,14 @@ class Runner:
         """How many releases to work on together: no more than the cache has room for."""
         return max(1, min(self.settings.jobs, self.cache.cap // max(1, costs.largest_on_disk())))
 
-    def _key(self, repro: Repro, recipe: Recipe, number: int) -> str:
-        unusual = ["hangs are not tried again"] * repro.about.expect_hang
+    def key(self, repro: Repro, recipe: Recipe, number: int) -> str:
+        unusual: list[object] = ["hangs are not tried again"] * repro.about.expect_hang
+        if declared := repro.declared:
+            unusual += [declared.env, declared.data_state(), declared.network]
         return fingerprint(repro.digest, recipe.identity, self.settings.limits, number, *unusual)
 
     def _stored(self, repro: Repro, recipe: Recipe, number: int) -> Outcome | None:
-        stored = self._outcomes.get(self._key(repro, recipe, number))
+        stored = self._outcomes.get(self.key(repro, recipe, number))
         return stored if stored and stored.inputs.items() <= repro.inputs().items() else None
 
     def _trial(self, repro: Repro, recipe: Recipe, number: int, bench: Bench) -> Trial:
@@ -153,7 +158,7 @@ class Runner:
         outcome = self.run_in(bench.environment(recipe), repro)
         if is_lasting(outcome):
             only_read = dict(inputs.items() & repro.inputs().items())
-            self._outcomes.put(self._key(repro, recipe, number), replace(outcome, inputs=only_read))
+            self._outcomes.put(self.key(repro, recipe, number), replace(outcome, inputs=only_read))
         return Trial(outcome)
 
 
@@ -173,6 +178,7 @@ def not_started(error: UnavailableError) -> Outcome:
 
 def run_unchanged(environment: Environment, repro: Repro, limits: Limits) -> Outcome:
     """Run a script, and refuse the outcome if it may belong to another version of the text."""
+    data = repro.declared.data_state()
     for _ in range(1 if repro.about.expect_hang else _EXIT_ATTEMPTS):
         if (outcome := environment.run(repro, limits)).message != HUNG_ON_EXIT:
             break
@@ -181,4 +187,6 @@ def run_unchanged(environment: Environment, repro: Repro, limits: Limits) -> Out
             f"{repro.path.name}, or a module beside it, changed while it was being run.",
             "Run the command again.",
         )
+    if repro.declared.data_state() != data:
+        raise InputError("Some --data changed during a run.", "Have the script write elsewhere.")
     return outcome

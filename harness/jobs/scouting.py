@@ -24,17 +24,19 @@ def scout_cost(release: Version, costs: Costs, scouts: Scouts) -> float:
 
 
 class Scouting:
-    def __init__(self, runner: Runner, repro: Repro) -> None:
+    def __init__(self, runner: Runner, repro: Repro, package: str) -> None:
         self._runner, self._repro, self._scouts = runner, repro, Scouts(runner.supply)
         self._stored = runner.cache.records("sightings", Outcome)
-        needs, settings = repro.needs, runner.settings
+        settings = runner.settings
         # A scout has no GPU, container or further packages, and its one run misses a flaky bug.
-        self._possible = (runner.backend.name, runner.device) == ("venv", "cpu") and not (
-            needs.requirements
-            or needs.torchvision
-            or settings.index_url
-            or settings.cuda
-            or repro.about.repeat > 1
+        plain = not (
+            repro.needs.requirements or repro.needs.torchvision or repro.command or repro.declared
+        )
+        self._possible = (
+            (package, runner.backend.name, runner.device) == ("torch", "venv", "cpu")
+            and repro.about.repeat == 1
+            and plain
+            and not (settings.index_url or settings.cuda or settings.channel)
         )
         self.sightings: dict[Version, Outcome] = {}
         if self._possible and not settings.refresh:

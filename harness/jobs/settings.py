@@ -1,8 +1,10 @@
 """The choices that apply wherever scripts run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from harness.backends.machine import default_memory_limit
+from harness.core.declared import Declared
 from harness.core.header import Device
 from harness.core.outcome import Limits
 
@@ -17,6 +19,8 @@ class Settings:
     timeout: float = 300
     memory: int | None = None
     index_url: str | None = None
+    channel: str | None = None
+    """nightly or test; None for the releases."""
     refresh: bool = False
     jobs: int = 2
     """How many releases may be under way at once."""
@@ -35,10 +39,13 @@ class Subject:
     """What to run, and what to look for."""
 
     words: tuple[str, ...]
-    """A script, a report, `-` or a URL."""
+    """A script, a report, `-` or a URL; or with `project`, a command."""
     expect: str | None = None
     expect_output: str | None = None
     expect_hang: bool = False
     repeat: int | None = None
     cuda_as_cpu: bool = False
     requirements: tuple[str, ...] = ()
+    project: Path | None = None
+    extras: tuple[str, ...] = ()
+    declared: Declared = field(default_factory=Declared)

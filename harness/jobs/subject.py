@@ -1,30 +1,65 @@
 """From what the user asked to run, to a repro with their flags applied."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
 from harness.core.errors import InputError
 from harness.core.header import About, check_signature
+from harness.core.progress import Progress
+from harness.core.repro import Repro, needs_of
 from harness.jobs.intake import Intake, opened
-from harness.jobs.settings import Subject
+from harness.jobs.settings import Settings, Subject
+from harness.jobs.setup import open_supply
+from harness.packages.checkout import Checkout
+from harness.packages.project import open_project
+from harness.store.files import fingerprint
 
 
 @contextmanager
-def open_subject(subject: Subject) -> Iterator[Intake]:
-    if len(subject.words) != 1:
+def open_subject(subject: Subject, settings: Settings, progress: Progress) -> Iterator[Intake]:
+    _with_flags(About(), subject)  # a wrong flag is refused before a project is built
+    if subject.project:
+        source = _project(subject.project, subject, settings, progress)
+    elif len(subject.words) == 1 and not subject.extras:
+        source = opened(subject.words[0], subject.requirements, subject.cuda_as_cpu)
+    else:
         raise InputError(
-            f"Give one script or report, not {len(subject.words)}.",
-            "To run a command, write it like: --project . -- pytest -k attention",
+            "Give one script or report, or else --project and a command.",
+            "For example: --project . --extra test -- pytest -k attention",
         )
-    with opened(subject.words[0], subject.requirements, subject.cuda_as_cpu) as intake:
+    with source as intake:
         about = _with_flags(intake.repro.about, subject)
         if intake.needs_cuda:
             about = msgspec.structs.replace(about, devices=("cuda",))
-        repro = replace(intake.repro, about=about, from_report=intake.from_report)
-        yield replace(intake, repro=repro)
+        repro = replace(intake.repro, about=about, declared=subject.declared)
+        yield replace(intake, repro=replace(repro, from_report=intake.from_report))
+
+
+@contextmanager
+def _project(
+    root: Path, subject: Subject, settings: Settings, progress: Progress
+) -> Iterator[Intake]:
+    if not (command := subject.words) or subject.cuda_as_cpu:
+        raise InputError(
+            "--project takes a command, and no --cuda-as-cpu.", "For example: --project . -- pytest"
+        )
+    supply = open_supply(settings, progress)
+    checkout = Checkout.read(root, without=[*subject.declared.data, supply.cache.root])
+    with open_project(checkout, subject.extras, supply) as project:
+        pytest = ["pytest"] * ("pytest" in command[:3])
+        wanted = [*subject.requirements, *project.requirements, *pytest]
+        needs = needs_of(wanted, python=project.requires_python)
+        digest, name = (
+            fingerprint(project.digest, command),
+            subject.declared.redact(shlex.join(command)),
+        )
+        repro = Repro(project.folder, "", About(title=name), needs, (), digest, "", command=command)
+        yield Intake(repro, name)
 
 
 def _with_flags(about: About, subject: Subject) -> About:

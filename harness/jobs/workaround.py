@@ -18,7 +18,7 @@ from harness.core.repro import Repro, load_repro
 def worked_around(repro: Repro) -> Iterator[Repro]:
     if not (edit := repro.about.workaround_edit):
         raise InputError(
-            f"{repro.path.name} has no workaround to run.", "Give workaround-edit in its header."
+            f"{repro.name} has no workaround to run.", "Give workaround-edit in its header."
         )
     with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
         for file in repro.files:
@@ -29,4 +29,4 @@ def worked_around(repro: Repro) -> Iterator[Repro]:
         script.write_text(with_edit(repro.source, edit), encoding="utf-8")
         edited = load_repro(script, repro.needs.requirements)
         about = msgspec.structs.replace(repro.about, expect=None, error="", workaround_edit=None)
-        yield replace(edited, about=about)
+        yield replace(edited, about=about, declared=repro.declared)

@@ -78,6 +78,8 @@ def builds_of(index: Index, release: Version, wish: Wish, needs: Needs) -> Itera
 
 
 def _variants(index: Index, release: Version, wish: Wish) -> list[str]:
+    if index.sources.channel:
+        return list({file.variant for file in index.releases[release]})
     if wish.cuda:
         return [variant_of(wish.cuda), ""]
     fitting = [c for c in KNOWN_CUDA if wish.gpu and not wish.gpu.objection(c, release)]

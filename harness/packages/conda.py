@@ -42,15 +42,17 @@ class Conda:
         specs: Sequence[str],
         prefix: Path,
         image: Target | None = None,
+        place: str | None = None,
         constraints: Sequence[str] = (),
     ) -> None:
-        """With `image`, the packages are made to work at /opt/python on that target, not here."""
+        """With `image`, the packages are made to work at `place` on that target, not here."""
         with self._cache.scratch() as scratch:
             installed = self._ask(
                 specs=specs,
                 constraints=constraints,
                 prefix=str(prefix),
                 packages=str(scratch),
+                place=place,
                 image=image and image.machine,
             )
         self._progress.count(sum(package.size for package in installed))

@@ -43,7 +43,8 @@ class File:
 
     @property
     def release(self) -> Version:
-        return _version(self.version.base_version)
+        version = self.version
+        return _version(version.public if version.is_prerelease else version.base_version)
 
     @property
     def variant(self) -> str:
@@ -122,3 +123,9 @@ def _ranks(platforms: tuple[str, ...], python: int) -> dict[tags.Tag, int]:
         *tags.compatible_tags(version, interpreter, platforms),
     ]
     return {tag: rank for rank, tag in enumerate(supported)}
+
+
+def is_part_of_torch(project: str) -> bool:
+    """torch, and what only ever moves with it."""
+    own = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
+    return project in own or project.startswith(("nvidia-", "cuda-"))

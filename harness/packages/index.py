@@ -1,10 +1,12 @@
 """The package indexes: which releases exist, and the files of each."""
 
+import sys
 import threading
 import time
 import zipfile
 from collections import defaultdict
 from dataclasses import replace
+from email.parser import HeaderParser
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +14,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import requests
+from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
 from packaging.version import Version
 from pypi_simple import (
@@ -58,9 +61,7 @@ class Index:
         stored = self._listings.get(self.key)
         try:
             pages = self._pages_of("torch", impatient=bool(stored))
-            files = [
-                f for page in pages for f in page if f.is_wheel and not f.version.is_prerelease
-            ]
+            files = [f for page in pages for f in page if f.is_wheel and self._is_wanted(f)]
             if not files:
                 raise NetworkError(
                     "The package index lists no wheel of torch.",
@@ -77,6 +78,12 @@ class Index:
         for file in files:
             releases[file.release].append(file)
         return dict(sorted(releases.items()))
+
+    def _is_wanted(self, torch: File) -> bool:
+        """A channel's page may also list builds that are not of its variant."""
+        if channel := self.sources.channel:
+            return torch.variant == channel.rpartition("/")[2] or sys.platform == "darwin"
+        return not torch.version.is_prerelease
 
     def files(self, project: str) -> list[File]:
         """A project's files. Each version comes from the first index that has it."""
@@ -120,6 +127,14 @@ class Index:
         folders = filter(None, map(local_path, self.sources.find_links))
         return [_local_stamp(path) for folder in folders for path in sorted(folder.glob("*.*"))]
 
+    def requirements(self, wheel: File) -> list[Requirement] | None:
+        """None if its metadata cannot be read."""
+        if (metadata := self.read_member(wheel, "*.dist-info/METADATA")) is None:
+            return None
+        return list(
+            map(Requirement, HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
+        )
+
     def read_member(self, wheel: File, pattern: str) -> str | None:
         """One file out of a wheel, without downloading the rest. None if that cannot be done."""
         key = fingerprint(wheel.filename, wheel.sha256 or self.key, pattern)
@@ -135,6 +150,8 @@ class Index:
 
     def _pages_of(self, project: str, impatient: bool = False) -> list[_Page]:
         """The project's page on each of the user's sources, in their order of priority."""
+        if (channel := self.sources.channel) and project in ("torch", "torchvision"):
+            return [self._page(f"{channel}/{project}/", project, (403, 404), impatient)]
         pages = [self._page(url, project, (404,), impatient) for url in self.sources.find_links]
         for root in self.sources.indexes:
             # PyTorch's index, a common extra, answers 403 for what it lacks.

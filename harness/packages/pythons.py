@@ -82,7 +82,12 @@ class Pythons:
                 run_uv(self._sources, scratch / "uv", *install, stdin="", **quick)
                 return
             try:
-                self._conda.install([f"python 3.{minor}.* *_cp*"], folder / "conda", image)
+                self._conda.install(
+                    [f"python 3.{minor}.* *_cp*"],
+                    folder / "conda",
+                    image,
+                    "/opt/python" if image else None,
+                )
             except UnavailableError as error:
                 raise UnavailableError(
                     f"Neither uv nor conda-forge gave Python 3.{minor}: {error}",

@@ -51,7 +51,7 @@ async def carry_out(order: dict[str, Any]) -> list[rattler.RepoDataRecord]:
         platform=subdir,
         client=client,
         show_progress=False,
-        alternative_target_prefix="/opt/python" if order["image"] else None,
+        alternative_target_prefix=order["place"],
     )
     return records
 

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness.core.errors import InputError, UnavailableError
+from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.work import in_parallel
@@ -25,6 +25,8 @@ _GRACE = timedelta(days=30)
 """Dependencies are those of a month after the release, by when its companions have come out."""
 _COMPANIONS = ("numpy", "setuptools")
 """Not every release declares them, but torch or its users take them for granted."""
+_TEST_TOOLS = ("pytest", "pluggy", "iniconfig", "exceptiongroup", "tomli")
+"""These are today's, since a project's settings were written for today's pytest."""
 _CEILINGS = {"numpy<2": "2.3", "setuptools<70": "2.2", "pillow<7": "1.4"}
 """Without upload times, these keep the releases before the given one working."""
 
@@ -91,6 +93,8 @@ class Resolver:
 
     def _resolve(self, release: Version, wish: Wish, needs: Needs) -> Resolution:
         failures = []
+        if pin := next((r for r in needs.requirements if r.startswith("torchvision==")), None):
+            wish = replace(wish, torchvision=pin.partition("==")[2])
         for build in builds_of(self._index, release, wish, needs):
             got_python = False
             try:
@@ -104,6 +108,8 @@ class Resolver:
                 failures.append(error)
                 if got_python and sum(isinstance(failure, UvError) for failure in failures) > 1:
                     break  # a second Python met a conflict too, and more would have to be fetched
+        if isinstance(failures[0], UvError) and failures[0].is_conflict:
+            raise NoBuildError(str(failures[0]))
         raise failures[0]
 
     def _pin(self, target: Target, build: Build, needs: Needs, python: Path) -> list[Requirement]:
@@ -162,5 +168,7 @@ def _cut_off(day: date, needs: Needs) -> Iterator[str]:
     """uv's options for "as of that day". What the user pinned exactly is exempt."""
     yield f"--exclude-newer={day}T00:00:00Z"
     for requirement in map(Requirement, needs.requirements):
+        if requirement.name == "pytest":
+            yield from (f"--exclude-newer-package={name}=false" for name in _TEST_TOOLS)
         if any(clause.operator == "==" for clause in requirement.specifier):
             yield f"--exclude-newer-package={requirement.name}=false"

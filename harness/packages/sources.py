@@ -28,6 +28,8 @@ class Sources:
     find_links: tuple[str, ...] = ()
     pytorch: str | None = None
     """The root of PyTorch's own index, which has a folder for each variant: cpu, cu118."""
+    channel: str | None = None
+    """An index of nightlies or candidates, from which alone torch then comes."""
     first_index_wins: bool = False
     """uv takes a package from the first index that has it; pip takes the best version anywhere."""
     cert: str | None = None

@@ -2,9 +2,7 @@
 
 import sys
 from collections import defaultdict
-from email.parser import HeaderParser
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness.packages.files import File, release_day
@@ -19,7 +17,7 @@ def torchvision_for(index: Index, torch: File, pinned: str | None = None) -> lis
     """
     versions, dated = defaultdict(list), defaultdict(list)
     for file in index.variant_files("torchvision", torch.variant):
-        if not file.version.is_prerelease:
+        if index.sources.channel or not file.version.is_prerelease:
             versions[Version(file.version.public)].append(file)
     if pinned and Version(pinned) in versions:
         return versions[Version(pinned)]
@@ -35,11 +33,10 @@ def torchvision_for(index: Index, torch: File, pinned: str | None = None) -> lis
     loose: list[File] = []
     for version in sorted(sorted(versions, reverse=True), key=distance):
         wheel = max(versions[version], key=lambda file: "linux" in file.filename)
-        if (metadata := index.read_member(wheel, "*.dist-info/METADATA")) is None:
+        if (required := index.requirements(wheel)) is None:
             return None
-        required = map(Requirement, HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
         clauses = [clause for r in required if r.name == "torch" for clause in r.specifier]
-        if all(clause.contains(torch.version) for clause in clauses):
+        if all(clause.contains(torch.version, prereleases=True) for clause in clauses):
             if day or any(clause.operator == "==" for clause in clauses):
                 return versions[version]
             loose = loose or versions[version]

@@ -63,7 +63,7 @@ class Wheels:
                 with self._cache.scratch() as scratch:
                     archive = scratch / file.filename
                     self._download(file, urls.get(file) or self._address(file), archive, meter)
-                    self._unpack(archive, scratch / "files", target, python)
+                    self.unpack(archive, scratch / "files", target, python)
                     (scratch / "files").rename(folder / "files")
 
             def ensure(name: str) -> Path:
@@ -103,7 +103,7 @@ class Wheels:
                 headers={"Accept-Encoding": "identity"},
             )
 
-    def _unpack(self, archive: Path, folder: Path, target: Target, python: Path) -> None:
+    def unpack(self, archive: Path, folder: Path, target: Target, python: Path) -> None:
         options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
         options += ["--python-platform", target.uv_platform] if target.uv_platform else []
         options += [] if self._index.sources.default else ["--no-index"]

@@ -42,6 +42,7 @@ class Cache:
     def __init__(self, location: Path, cap: int, release: Release = lambda _: True) -> None:
         # Everything lies in a folder of our own, so `location` may hold other people's files.
         self.root = location.absolute() / "torch-repro-v1"
+        self.models = self.root / "models"
         self.cap, self._release = cap, release
         self._receipts = Records(self.root / "receipts", Entry)
 
@@ -180,7 +181,8 @@ class Cache:
                     del remaining[name]
 
     def forget(self) -> None:
-        """Drop the outcomes and every other record."""
+        """Drop the outcomes, every other record, and the models that scripts downloaded."""
+        shutil.rmtree(self.models, ignore_errors=True)
         shutil.rmtree(self.root / "records", ignore_errors=True)
 
     def _clear_debris(self) -> None:

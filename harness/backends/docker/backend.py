@@ -1,7 +1,7 @@
 """From a release to its image, and from an image to an environment."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +13,16 @@ from harness.backends.base import Recipe
 from harness.backends.docker import extras
 from harness.backends.docker.archive import Member, tar, tree
 from harness.backends.docker.claims import Claim
-from harness.backends.docker.containers import Containers
-from harness.backends.docker.engine import Engine
+from harness.backends.docker.compiler import compiler_for_image
+from harness.backends.docker.containers import MODELS, Containers
+from harness.backends.docker.engine import Engine, release_of
 from harness.backends.docker.pins import Extra, images_folder, load_pins
 from harness.backends.supervisor import Supervised, loader_variables, tuning_variables
 from harness.core.cuda import Gpu, variant_of
 from harness.core.errors import InputError
 from harness.core.repro import Needs
 from harness.packages.builds import Wish
+from harness.packages.files import is_part_of_torch
 from harness.packages.supply import Supply
 from harness.store.files import disk_usage, fingerprint
 
@@ -97,39 +99,46 @@ class DockerBackend:
 
     def _build(self, recipe: Recipe) -> None:
         supply, resolution, target = self._supply, recipe.resolution, self._engine.target
-        with supply.cache.scratch() as sources:
+        with ExitStack() as stack:
+            sources = stack.enter_context(supply.cache.scratch())
             for name in recipe.extras:
                 extras.fetch(name, self._extra(name), sources / name)
-            with (
-                supply.pythons.get(resolution.python) as own_python,
-                supply.pythons.for_image(resolution.python, target) as python,
-                supply.wheels.unpacked(resolution, target, own_python.executable) as packages,
-                supply.cache.room(sum(map(disk_usage, packages))),
-            ):
-                supply.progress.status("sending the files to the engine")
-                site = f"packages/venv/lib/python3.{resolution.python}/site-packages"
-                members: list[Member] = [("Dockerfile", self._filled_in(recipe))]
-                members += tree("python", python)
-                members += tree("packages/extras", sources)
-                for package in packages:
-                    members += tree(site, package)
-                    if (package / "bin").is_dir():
-                        members += tree("packages/venv/bin", package / "bin")
-                base = {"BASE_IMAGE": self._base["Id"]}
-                for step in self._engine.build(tar(members), recipe.name, base):
-                    if step.split()[3] in ("COPY", "RUN"):
-                        supply.progress.status(f"building the image, step {step.split()[1]}")
+            own_python = stack.enter_context(supply.pythons.get(resolution.python)).executable
+            python = stack.enter_context(supply.pythons.for_image(resolution.python, target))
+            packages = stack.enter_context(supply.wheels.unpacked(resolution, target, own_python))
+            members: list[Member] = [
+                ("Dockerfile", self._filled_in(recipe)),
+                ("compiler/.keep", b""),
+            ]
+            if any((package / "torch/_inductor").is_dir() for package in packages):
+                members += tree("compiler", stack.enter_context(compiler_for_image(supply, target)))
+            members += tree("python", python)
+            members += tree("packages/extras", sources)
+            for file, package in zip(resolution.files, packages, strict=True):
+                venv = f"{'release' if is_part_of_torch(file.project) else 'packages'}/venv"
+                members += tree(f"{venv}/lib/python3.{resolution.python}/site-packages", package)
+                members += (
+                    tree(f"{venv}/bin", package / "bin") if (package / "bin").is_dir() else []
+                )
+
+            supply.progress.status("sending the files to the engine")
+            stack.enter_context(supply.cache.room(sum(map(disk_usage, packages))))
+            base = {"BASE_IMAGE": self._base["Id"]}
+            for step in self._engine.build(tar(members), recipe.name, base):
+                if step.split()[3] in ("COPY", "RUN"):
+                    supply.progress.status(f"building the image, step {step.split()[1]}")
 
     def _filled_in(self, recipe: Recipe) -> bytes:
         pins = [f"{file.project}=={file.version}" for file in recipe.resolution.files]
         pins = [f"python==3.{recipe.resolution.python}", *pins, *recipe.extras]
         labelled = self._dockerfile.replace(b"@IMAGE@", recipe.name.encode())
+        labelled = labelled.replace(b"@RELEASE@", release_of(recipe.name).encode())
         return labelled.replace(b"@PINS@", " ".join(pins).encode())
 
     def _environment(self, recipe: Recipe) -> Supervised:
         transport = self._containers.transport(recipe.name, self.gpu)
         variables = self._tuning | loader_variables(recipe.resolution.torch.release)
-        return Supervised(transport, recipe.imports, variables, contained=True)
+        return Supervised(transport, recipe.imports, variables, contained=True, models=MODELS)
 
     def _with_tools(self, needs: Needs) -> Needs:
         wanted = map(self._extra, needs.extras)

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 import requests
-from docker.types import DeviceRequest, LogConfig
+from docker.types import DeviceRequest, LogConfig, Mount
 
-from harness.backends.docker.archive import Member, tar
+from harness.backends.docker.archive import Member, tar, tree
 from harness.backends.docker.claims import Claim
 from harness.backends.docker.engine import Engine, engine_errors
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
@@ -20,6 +20,7 @@ from harness.core.work import on_cancel
 from harness.store.cache import Cache
 
 PYTHON = "/opt/venv/bin/python"
+MODELS = "/models"
 _PROCESSES = 2048
 _HEADROOM = 200_000_000
 """Memory beyond the script's limit, for the supervisor and the pages of libraries."""
@@ -31,20 +32,16 @@ class Containers:
 
     def transport(self, image: str, gpu: Gpu | None) -> Transport:
         def transport(job: Job, files: Sequence[Path]) -> bytes:
-            home = Path(job.script).parent
-            inside = f"/job/script/{Path(job.script).name}"
-            job = msgspec.structs.replace(job, script=inside)
-            members: list[Member] = [("job.json", msgspec.json.encode(job))]
-            members += [(f"inside/{name}", INSIDE / name) for name in ("supervise.py", "launch.py")]
-            folders = {f for file in files for f in file.parents if f.is_relative_to(home)}
-            members += [
-                (f"script/{folder.relative_to(home)}", folder) for folder in sorted(folders)
-            ]
-            members += [(f"script/{file.relative_to(home)}", file.resolve()) for file in files]
+            if job.data and not self._engine.is_local:
+                raise UnavailableError("--data needs an engine on this machine.")
             command = [PYTHON, "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
-            devices = [gpu.index] if gpu else []
-            with self._container(image, command, job.memory, devices) as name:
-                self._engine.api.put_archive(name, "/job", tar(members, writable=True))
+            mounts = [Mount(path, path, "bind", read_only=True) for path in job.data]
+            mounts += [Mount(MODELS, "torch-repro-models")] * job.network
+            more = {"mounts": mounts, "network_mode": "bridge" if job.network else "none"}
+            with self._container(
+                image, command, job.memory, [gpu.index] if gpu else [], more
+            ) as name:
+                self._engine.api.put_archive(name, "/job", tar(_members(job, files), writable=True))
                 return self._finish(name, job.seconds + GRACE_SECONDS)
 
         return transport
@@ -53,7 +50,7 @@ class Containers:
         """The GPU that a container gets. Raises if the engine refuses to give one."""
 
         def nvidia_smi(command: list[str]) -> str:
-            with self._container(image, command, 0, ["all"]) as name:
+            with self._container(image, command, 0, ["all"], {"network_mode": "none"}) as name:
                 return self._finish(name, 60).decode(errors="replace")
 
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
@@ -61,7 +58,7 @@ class Containers:
 
     @contextmanager
     def _container(
-        self, image: str, command: list[str], memory: int, devices: list[str]
+        self, image: str, command: list[str], memory: int, devices: list[str], more: dict[str, Any]
     ) -> Iterator[str]:
         api = self._engine.api
         with self._cache.scratch() as folder, engine_errors("running a container"):
@@ -83,7 +80,9 @@ class Containers:
                 volumes=["/job"],
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
-                host_config=api.create_host_config(**_confinement(memory + _HEADROOM, devices)),
+                host_config=api.create_host_config(
+                    **_confinement(memory + _HEADROOM, devices), **more
+                ),
             )
             yield name
 
@@ -101,10 +100,21 @@ class Containers:
         return printed
 
 
+def _members(job: Job, files: Sequence[Path]) -> Iterator[Member]:
+    script = Path(job.script)
+    inside = msgspec.structs.replace(job, script=f"/job/script/{script.name}")
+    yield "job.json", msgspec.json.encode(inside)
+    yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
+    if job.command:
+        yield from tree(f"script/{script.name}", script)
+    folders = {f for file in files for f in file.parents if f.is_relative_to(script.parent)}
+    for path in [*sorted(folders), *files]:
+        yield f"script/{path.relative_to(script.parent)}", path.resolve()
+
+
 def _confinement(memory: int, devices: list[str]) -> dict[str, Any]:
     chosen: dict[str, Any] = {"count": -1} if devices == ["all"] else {"device_ids": devices}
     return {
-        "network_mode": "none",
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "read_only": True,

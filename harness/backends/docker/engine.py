@@ -18,7 +18,13 @@ from harness.packages.files import Target
 from harness.packages.sources import redact
 
 IMAGE_LABEL = "torch-repro.image"
+_RELEASE_LABEL = "torch-repro.release"
 _PATIENCE_SECONDS = 3600
+
+
+def release_of(tag: str) -> str:
+    """The part of a tag that is the same for images that share torch's layer."""
+    return tag.partition(":")[2].partition("-py3")[0]
 
 
 @contextmanager
@@ -128,7 +134,7 @@ class Engine:
         with engine_errors("removing an image"):
             with suppress(ImageNotFound):
                 self.api.remove_image(tag)
-            unfinished = {"label": f"{IMAGE_LABEL}={tag}", "dangling": True}
+            unfinished = {"label": f"{_RELEASE_LABEL}={release_of(tag)}", "dangling": True}
             for _ in range(20):  # a cancelled build takes a moment to let go
                 with suppress(APIError):
                     for leftover in self.api.images(filters=unfinished):

@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import platform
+import re
 
 setup = {"python": platform.python_version()}
 for name in os.environ["PROVE_IMPORTS"].split():
@@ -17,6 +18,10 @@ torch = importlib.import_module("torch")
 cuda = getattr(getattr(torch, "version", None), "cuda", None)
 if cuda:
     setup["cuda"] = ".".join(cuda.split(".")[:2])
+
+commit = getattr(getattr(torch, "version", None), "git_version", "")
+if re.fullmatch("[0-9a-f]{7,40}", str(commit)):
+    setup["commit"] = commit
 
 setup["cpu"] = platform.machine()
 if os.path.exists("/proc/cpuinfo"):

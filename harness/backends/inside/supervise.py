@@ -11,6 +11,7 @@ import json
 import os
 import re
 import resource
+import runpy
 import select
 import shutil
 import signal
@@ -147,11 +148,19 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     for folder in (work, home, temp):
         folder.mkdir()
 
+    for path in map(Path, job["data"]):
+        (work / path.name).symlink_to(path)
+    if job["data"] and not job["contained"]:
+        protect = runpy.run_path(str(Path(__file__).with_name("protect.py")))["protect"]
+        protect([path for path in job["data"] if Path(path) not in root.parents])
+    launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
+    own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
+
     kills, started = memory_kills(job["contained"]), time.monotonic()
     child = subprocess.Popen(
-        [sys.executable, str(Path(__file__).with_name("launch.py")), job["script"], str(report)],
+        [sys.executable, str(launcher), job["script"], str(report), *job["command"]],
         cwd=work,
-        env={**os.environ, **job["env"], "HOME": str(home), "TMPDIR": str(temp)},
+        env={**os.environ, **job["env"], **{name: str(path) for name, path in own.items()}},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -181,6 +190,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.returncode,
         "exception": exception,
+        "tests": read(f"{report}.tests") if os.path.exists(f"{report}.tests") else None,
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),

@@ -1,0 +1,23 @@
+"""conda-forge's g++, which works on any base image. torch.compile needs one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.packages.files import Target
+from harness.packages.supply import Supply
+
+# What a later g++ builds may need a newer libstdc++ than the base image has.
+_SPECS = ["gxx 12.*", "gcc 12.*", "binutils"]
+
+
+@contextmanager
+def compiler_for_image(supply: Supply, target: Target) -> Iterator[Path]:
+    """The folder that is to be copied to /opt/compiler."""
+
+    def fetch(folder: Path) -> None:
+        supply.progress.status("fetching a C++ compiler")
+        supply.conda.install(_SPECS, folder / "conda", target, "/opt/compiler")
+
+    with supply.cache.reserve([name := f"compiler-{target.machine}"]):
+        yield supply.cache.ensure(name, fetch) / "conda"

@@ -1,0 +1,77 @@
+"""What a bisect found."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from packaging.version import Version
+
+from harness.core import answer
+from harness.core.answer import Boundary
+from harness.core.blame import Blame, Cause
+from harness.core.header import Device
+from harness.core.history import History, Window
+from harness.core.repro import Repro
+
+
+class Source(StrEnum):
+    RUN = "run"
+    STORE = "store"
+    RESULTS = "results"
+
+
+@dataclass(frozen=True)
+class Finding:
+    repro: Repro
+    history: History
+    newest: Version
+    """The newest release on the index, which may lie beyond the search's bounds."""
+    device: Device
+    backend: str
+    sources: dict[Version, Source]
+    downloaded_bytes: int
+    scouted: list[Version] = field(default_factory=list)
+    package: str = "torch"
+    """The one whose versions the history holds."""
+    channel: str | None = None
+    blames: dict[tuple[Version, Version], Blame] = field(default_factory=dict)
+    """By the two sides of a boundary, older first."""
+    interrupted: bool = False
+
+    @property
+    def summary(self) -> str:
+        sentences = [answer.summarise(self.history, self.newest)]
+        for (_, after), blame in self.blames.items():
+            if blame.cause in (Cause.OTHER, Cause.BOTH):
+                sentences.append(f"But at {after}, {blame}.")
+        return " ".join(sentences)
+
+    def boundaries(self, window: Window) -> list[Boundary]:
+        found = answer.boundaries(self.history, window, self.package, tagged=not self.channel)
+        return [
+            replace(b, blame=self.blames.get((Version(b.before), Version(b.after)))) for b in found
+        ]
+
+    def coming_from(self, source: Source) -> list[Version]:
+        return [release for release in self.history.outcomes if self.sources[release] is source]
+
+    @property
+    def notes(self) -> list[str]:
+        notes = answer.notes(self.history)
+        for (before, _), blame in self.blames.items():
+            if (
+                self.package == "torch"
+                and blame.cause is Cause.OTHER
+                and blame.others[0] != "python"
+            ):
+                notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
+        if self.channel == "nightly" and self.blames:
+            notes.append(
+                "A nightly's commit is on its own branch; its title names the one on main."
+            )
+        if cells := [self.history.outcomes[r] for r in self.coming_from(Source.RESULTS)]:
+            machines = sorted({cell.setup.get("gpu") or cell.setup["cpu"] for cell in cells})
+            notes.append(
+                f"{len(cells)} outcomes are published results, from {' and '.join(machines)}. "
+                "--refresh runs the script here, and checks that torch is the cause."
+            )
+        return notes
