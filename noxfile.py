@@ -69,6 +69,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def soak(session: nox.Session) -> None:
+    """Kill a bisect at 200 random moments while its index misbehaves, and check every answer."""
+    install(session, ".[tests]")
+    session.run("pytest", "-m", "soak", "--capture=no", *session.posargs)
+
+
+@nox.session
 def browser(session: nox.Session) -> None:
     """Test the site in Chromium: the one on PATH, or else playwright's own."""
     install(session, ".[tests,browser]")

@@ -1,1 +1,1 @@
-"""Find the PyTorch release in which a bug appeared, and the one that fixed it."""
+"""The inside of torch-repro. All of it is private: programs use the `torch_repro` package."""

@@ -7,7 +7,9 @@ import textwrap
 import time
 from types import SimpleNamespace
 
+import docker
 import pytest
+from forked import run_forked
 from hypothesis import settings
 from packaging.version import Version
 from tiny import TinyIndex
@@ -29,6 +31,7 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 RELEASES = ["1.0.0", "1.1.0", "1.1.1", "1.2.0", "1.3.0", "1.3.1", "2.0.0"]
+BACKENDS = ["venv", pytest.param("docker", marks=pytest.mark.docker)]
 
 # As recorded in triton-inference-server/server pull request 8070.
 TWO_GPUS = """\
@@ -102,6 +105,27 @@ def docker_cache(base_image, tmp_path_factory):
 
 
 @pytest.fixture
+def engine(base_image, docker_cache, cli, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_BASE_IMAGE", base_image)
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(docker_cache.location))
+    monkeypatch.setenv("TORCH_REPRO_PINS", str(script("", "pins.toml")))
+    client = docker.from_env()
+    before = {image.id for image in client.images.list()}, set(client.containers.list(all=True))
+    yield client
+    assert set(client.containers.list(all=True)) == before[1]
+    cli("cache", "prune", "--outcomes")
+    assert {image.id for image in client.images.list()} == before[0]
+
+
+@pytest.fixture
+def backend(request):
+    """The flags for one of BACKENDS."""
+    if request.param == "docker":
+        request.getfixturevalue("engine")
+    return ["--backend", request.param]
+
+
+@pytest.fixture
 def index(monkeypatch):
     """An empty index, which is the user's default one."""
     index = TinyIndex()
@@ -153,11 +177,10 @@ class Command:
         return self.started[-1]
 
     def __call__(self, *arguments, code=0):
-        process = self.start(*arguments)
-        stdout, stderr = process.communicate()
-        assert "Traceback" not in stderr, stderr
-        assert process.returncode == code, stdout + stderr
-        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+        done = run_forked(arguments)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
 
     def json(self, *arguments, code=0):
         return json.loads(self(*arguments, "--json", "--device", "cpu", code=code).stdout)

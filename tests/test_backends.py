@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from conftest import wait_for
 from packaging.version import Version
-from tiny import TinyIndex, wheel
+from tiny import TinyIndex
+from tiny_wheel import wheel
 
 from harness.backends.existing import existing_environment
 from harness.backends.venv import VenvBackend

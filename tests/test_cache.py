@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness.store.cache import Cache
-from harness.store.files import disk_usage
+from harness.store.files import survey
 
 MB = 1_000_000
 
@@ -74,9 +74,9 @@ def test_the_cap_holds_for_real_bytes(cli, index, script, monkeypatch, cache):
         index.add("torch", f"1.{minor}.0", files={"torch/big": "x" * 2 * MB})
     monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "3MB")
     cli.json("bisect", script("pass"), code=1)
-    assert 2 * MB < disk_usage(cache.root) < 3 * MB
+    assert 2 * MB < survey(cache.root).size < 3 * MB
     info = json.loads(cli("cache", "info", "--json").stdout)
-    assert info["size_bytes"] == pytest.approx(disk_usage(cache.root), rel=0.05)
+    assert info["size_bytes"] == pytest.approx(survey(cache.root).size, rel=0.05)
 
 
 def test_two_commands_at_once_install_once(cli, releases, script):

@@ -12,11 +12,10 @@ import sys
 import threading
 from contextlib import suppress
 
-import docker
 import pytest
 from conftest import wait_for
 from packaging.version import Version
-from tiny import wheel
+from tiny_wheel import wheel
 
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
@@ -30,19 +29,6 @@ from harness.packages.supply import Supply
 pytestmark = pytest.mark.docker
 
 PYTHON = f"3.{sys.version_info.minor}"
-
-
-@pytest.fixture
-def engine(base_image, docker_cache, cli, script, monkeypatch):
-    monkeypatch.setenv("TORCH_REPRO_BASE_IMAGE", base_image)
-    monkeypatch.setenv("TORCH_REPRO_CACHE", str(docker_cache.location))
-    monkeypatch.setenv("TORCH_REPRO_PINS", str(script("", "pins.toml")))
-    client = docker.from_env()
-    before = {image.id for image in client.images.list()}, set(client.containers.list(all=True))
-    yield client
-    assert set(client.containers.list(all=True)) == before[1]
-    cli("cache", "prune", "--outcomes")
-    assert {image.id for image in client.images.list()} == before[0]
 
 
 def build(cli, *arguments):

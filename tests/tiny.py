@@ -5,34 +5,19 @@ import hashlib
 import io
 import json
 import re
+import socket
+import struct
 import sys
 import tarfile
 import threading
+import time
 import zipfile
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 import zstandard
-
-
-def wheel(name, version, code="", requires=(), tag="py3-none-any", files=None, scripts=""):
-    info = f"{name}-{version}.dist-info"
-    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
-    metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
-    members = {
-        f"{name}/__init__.py": f"__version__ = {version!r}\n{code}",
-        **(files or {}),
-        f"{info}/METADATA": "\n".join(metadata) + "\n",
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{scripts}\n",
-    }
-    members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*members, f"{info}/RECORD"])
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for path, text in members.items():
-            archive.writestr(zipfile.ZipInfo(path), text)
-    return f"{name}-{version}-{tag}.whl", content.getvalue()
+from tiny_wheel import wheel
 
 
 def conda_channel(folder, codes):
@@ -87,9 +72,10 @@ class TinyIndex:
         self.uploads, self.requests = [], []
         self.speaks_json, self.login, self.claimed_size = True, None, None
         self.held = {}  # a part of a path -> an event that its download waits for
-        self.faults = {}  # a part of a path -> statuses, or "cut", "corrupt" or "login", to serve
+        self.faults = {}  # a part of a path -> statuses, or faults by name, to serve to the tool
+        self.misbehave, self.faults_served = lambda: None, 0  # a fault for any request, uv's too
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.index = self
+        self._server.index, self._server.handle_error = self, lambda *_: None
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
@@ -128,8 +114,14 @@ class _Handler(BaseHTTPRequestHandler):
             fault = next((f.pop(0) for part, f in index.faults.items() if part in path and f), None)
             for event in [event for part, event in index.held.items() if part in path]:
                 event.wait(60)
+        if fault := fault or index.misbehave():
+            index.faults_served += 1
         if isinstance(fault, int):
-            return self.send(fault)
+            return self.send(fault, headers={"Retry-After": 1} if fault == 429 else {})
+        if fault in ("stall", "reset"):
+            time.sleep(2 * (fault == "stall"))
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return self.connection.close()
         if fault == "login":
             return self.send(200, b"<form>Sign in</form>", {"Content-Type": "text/html"})
         if path.startswith("/files/"):

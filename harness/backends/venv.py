@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -60,13 +62,16 @@ class VenvBackend:
         with self._supply.pythons.get(resolution.python) as python:
             parts = [*self._wheels(resolution), *filter(None, [python.entry])]
             with cache.reserve([recipe.name, *parts]):
-                folder = cache.ensure(
+                ensure = partial(
+                    cache.ensure,
                     recipe.name,
                     lambda folder: self._make(folder, resolution, python),
                     links_to=parts,
                     is_intact=lambda folder: (folder / "venv/bin/python").exists(),
                 )
-                yield self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
+                folder = ensure(sealed=bool(self.gpu))  # a GPU's proof is the first run
+                ready = self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
+                yield replace(ready, mend=ensure)
 
     def _make(self, folder: Path, resolution: Resolution, python: Python) -> None:
         supply, venv = self._supply, folder / "venv"

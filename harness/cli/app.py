@@ -24,9 +24,29 @@ app.add_typer(cache_app, name="cache")
 app.add_typer(images_app, name="images")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print_lines([f"torch-repro {version('torch-repro')}"])
+        raise Exit
+
+
 @app.callback()
-def check_platform() -> None:
-    """Find the PyTorch release in which a bug appeared, and the one that fixed it."""
+def check_platform(
+    _: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find the PyTorch release in which a bug appeared, and the one that fixed it.
+
+    \b
+    Examples:
+      torch-repro bisect bug.py --seen-on 2.4.0
+      torch-repro bisect issue.md --markdown
+      torch-repro bisect --project . -- pytest -k attention
+      torch-repro run bug.py --torch 1.13.1
+    """
     if sys.platform not in ("linux", "darwin"):
         raise InputError(
             f"{platform.system()} is not supported.", "Use Linux; on Windows, run this in WSL."
@@ -75,7 +95,7 @@ def list_images(json: o.Json = False) -> None:
 
 
 @images_app.command()
-@o.with_settings("device", "cuda", "base_image", "index_url", "refresh")
+@o.with_settings("device", "cuda", "base_image", "index_url", "refresh", "verbose")
 def build(
     settings: Settings,
     releases: Annotated[

@@ -30,6 +30,7 @@ def of_finding(finding: Finding) -> dict[str, object]:
         "backend": finding.backend,
         "downloaded_bytes": finding.downloaded_bytes,
         "summary": finding.summary,
+        "complete": not finding.faults and not finding.interrupted,
         "interrupted": finding.interrupted,
         "package": finding.package,
         "channel": finding.channel or "stable",

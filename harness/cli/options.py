@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from packaging.version import Version
 from typer import Argument, Option
 
+from harness.cli.terminal import show_installers
 from harness.core.cuda import parse_cuda
 from harness.core.declared import declare
 from harness.core.errors import InputError, StoppedError
@@ -153,15 +154,20 @@ def _settings(
     ] = ChannelChoice.STABLE,
     refresh: Annotated[bool, _option(None, "Do again what is stored.", "--refresh")] = False,
     jobs: Annotated[int, _option("N", "How many releases to work on at once.", min=1)] = 2,
+    verbose: Annotated[
+        bool, _option(None, "Show the installers' own output.", "--verbose")
+    ] = False,
 ) -> Settings:
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout is {timeout:g}.", "Give seconds, above 0 and up to a week.")
     limit = None if memory is None else parse_size(memory, "--memory")
     if limit is not None and limit < 10_000_000:
         raise InputError(f"--memory is {memory}, too little to start Python.", "Write it like 4GB.")
+    if verbose:
+        show_installers()
     return Settings(
         device=None if device == "auto" else "cpu" if device == "cpu" else "cuda",
-        backend=None if backend == "auto" else backend.value,
+        backend=None if backend == "auto" else "venv" if backend == "venv" else "docker",
         cuda=None if cuda is None else parse_cuda(cuda, "--cuda"),
         base_image=base_image,
         timeout=timeout,

@@ -1,6 +1,7 @@
 """Writing to the user. Scripts' text passes through here, and stays text."""
 
 import json
+import logging
 import os
 import re
 import sys
@@ -53,3 +54,12 @@ def print_estimate(estimate: "Estimate", json: bool) -> None:
         print_json({"estimate": asdict(estimate) | {"fits_cache": estimate.fits_cache}})
     else:
         print_lines([str(estimate)])
+
+
+def show_installers() -> None:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            write(sys.stderr, safe(record.getMessage()) + "\n")
+
+    (installers := logging.getLogger("torch_repro")).setLevel(logging.INFO)
+    installers.addHandler(Handler())

@@ -1,5 +1,6 @@
 """A history put into words."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -154,6 +155,10 @@ def by_wording(history: History, releases: Iterable[Version]) -> dict[str, list[
 
 
 def next_step(outcome: Outcome) -> str:
+    if "SIGILL" in (outcome.name, outcome.message[-6:]):
+        return "This CPU may lack an instruction that the build uses. If not, pass --expect SIGILL."
+    if outcome.passed and re.search(r"^Exception in thread ", outcome.stderr, re.MULTILINE):
+        return "A thread raised, which does not fail a script. To seek that, use --expect-output."
     return outcome.next_step or remedy(outcome)
 
 
@@ -184,7 +189,8 @@ def notes(history: History) -> list[str]:
         )
     found += _about_the_report(history)
     found += _about_luck(history)
-    stuck = [o for r, o in history.outcomes.items() if history.verdicts[r] is Verdict.CANNOT_RUN]
+    quiet = (Verdict.CANNOT_RUN, *[Verdict.PASSED] * (not history.windows))
+    stuck = [outcome for r, outcome in history.outcomes.items() if history.verdicts[r] in quiet]
     found += dict.fromkeys(filter(None, map(next_step, stuck)))
     return found
 
@@ -194,6 +200,9 @@ def _about_the_report(history: History) -> Iterator[str]:
     if sought.reported and not sought.is_strict and history.ran:
         if not any(map(sought.is_reported, history.outcomes.values())):
             yield f"No run gave the reported error word for word: {sought.reported}"
+        words = sought.reported.partition(": ")[2] or sought.reported
+        if any(words in o.stdout + o.stderr for o in history.outcomes.values() if o.passed):
+            yield "The script prints that error, and goes on. Look for it with --expect-output."
         if not history.reference and len(history.passes) < len(history.ran):
             yield "To follow another failure, name its release with --seen-on."
 

@@ -117,7 +117,8 @@ def _boundaries(history: History, outlook: Outlook) -> Iterator[Step]:
         origin = history.reference if history.reference in stretch else stretch[-1]
         assert origin
         yield from _walk(history, outlook, origin, OLDER, "looking for the start")
-        yield from _walk(history, outlook, origin, NEWER, "looking for the fix")
+        if not checks:  # their result may show that there is no fix to look for
+            yield from _walk(history, outlook, origin, NEWER, "looking for the fix")
 
 
 def _walk(

@@ -9,7 +9,8 @@ from harness.core.outcome import Ending, Outcome, without_figures
 from harness.core.suite import as_a_whole, of_test
 from harness.core.verdict import Kind, Verdict, kind_of
 
-_CLOSE_ENOUGH = 0.7
+_CLOSE_ENOUGH = 0.8
+_QUOTED_BY_A_WARNING = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n)+?)  \S.*$", re.MULTILINE)
 _LEFT_OUT = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 
 
@@ -32,7 +33,7 @@ class Sought:
             re.compile(about.expect) if about.expect else None,
             re.compile(about.expect_output, re.MULTILINE) if about.expect_output else None,
             about.expect_hang,
-            about.error,
+            about.error.strip(),
             about.repeat,
             about.stand_in,
         )
@@ -48,10 +49,10 @@ class Sought:
             return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
         if not self.output or self.kind(outcome) not in (Kind.PASSED, Kind.FAILED):
             return outcome
-        # A traceback quotes the script, which may well hold the words that it would have printed.
+        # Tracebacks and warnings quote the script, which may hold the words that it would print.
         before_failing = outcome.stderr.rpartition("Traceback (most recent call last)")[0]
         stderr = before_failing if outcome.ending is Ending.RAISED else outcome.stderr
-        for text in (outcome.stdout, stderr):
+        for text in (outcome.stdout, _QUOTED_BY_A_WARNING.sub(r"\1", stderr)):
             if text and (match := self.output.search(text)):
                 lines = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
                 return replace(outcome, ending=Ending.PRINTED, name="printed", message=lines)
@@ -86,15 +87,15 @@ class Sought:
 
     def _resembles(self, outcome: Outcome) -> bool:
         """Reports come from other systems and devices, and are often cut short."""
-        name, _, reported = self.reported.partition(": ")
-        for line in outcome.headline.split(" … "):
-            own_name, _, own = line.partition(": ")
+        (name, *reported), likeness = self.reported.split(), 0.0
+        for line in outcome.headline.removeprefix(f"{outcome.test}: ").split(" … "):
+            own_name, *own = line.split() or [""]
             shared = min(len(reported), len(own))
-            if own_name.rpartition(".")[2] == name.rpartition(".")[2] and shared:
-                likeness = SequenceMatcher(None, reported[:shared], own[:shared], autojunk=False)
-                if likeness.ratio() >= _CLOSE_ENOUGH:
-                    return True
-        return False
+            a, b = reported[:shared], own[:shared]
+            same_operators = [w for w in a if w[0] == '"'] == [w for w in b if w[0] == '"']
+            if own_name.rpartition(".")[2] == name.rpartition(".")[2] and shared and same_operators:
+                likeness = max(likeness, SequenceMatcher(None, a, b, autojunk=False).ratio())
+        return likeness >= _CLOSE_ENOUGH
 
     def _spellings(self, outcome: Outcome) -> list[str]:
         as_half = outcome.text.replace("BFloat16", "Half").replace("bfloat16", "float16")

@@ -62,6 +62,10 @@ _LACKS = {
     r"failure in name resolution|Network is unreachable|Name or service not known": (
         "The script needs the network, which it did not have. A container gets it with --network."
     ),
+    r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack": (
+        "This machine's C library does not suit the release. Use --backend docker."
+    ),
+    r"bad marshal data|marshal data too short": "Mend the cache with `torch-repro cache prune`.",
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
         "The script met the limit on processes and threads. Make it start fewer."
@@ -89,6 +93,8 @@ _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_r
 def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
     if outcome.passed:
         return Kind.PASSED
+    if outcome.name == "SIGILL" and not (pattern and pattern.search(outcome.text)):
+        return Kind.BLOCKED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
         return Kind.FAILED
     if outcome.ending is Ending.SKIPPED and _MISSING_API.search(outcome.cause):

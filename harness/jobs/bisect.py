@@ -1,5 +1,6 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,10 @@ from harness.jobs.runner import Runner, Trial, not_started, require_device
 from harness.jobs.scouting import Scouting
 from harness.jobs.separation import Separation
 from harness.jobs.settings import Settings
+
+_TRIES = 2
+_MOST_FAULTS = 4
+"""Once this many releases could not be fetched, the network is taken to be down."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,11 @@ class Bisect:
         self._axis = axis = open_axis(runner, repro, question.package, question.torch)
         releases = select_range(axis.versions, question.low, question.high)
         usual = axis.name == "torch" and not settings.channel
-        hint = _hint(repro, question, axis.versions, releases, from_header=usual)
+        hint = (
+            _hint(repro, question, axis.versions, releases, progress)
+            if usual or question.seen_on
+            else None
+        )
         folder = question.results if usual else None
         cells = matching_cells(folder, repro, runner) if folder else {}
         trials, self._sources = {}, {}
@@ -71,6 +80,7 @@ class Bisect:
             self._has_device = False
             self._record(Step(hint or releases[-1], ""), Trial(not_started(error)))
         self._scouting = Scouting(runner, repro, axis.name)
+        self._tries, self._faults = Counter[Version](), list[Version]()
         self._blames: dict[tuple[Version, Version], Blame] = {}
 
     def estimate(self) -> Estimate:
@@ -101,12 +111,17 @@ class Bisect:
     def _search(self) -> None:
         costs, at_once = self._first_costs, self._runner.at_once(self._first_costs)
         with Crew[Step, Trial]() as crew:
-            while steps := self._plan(costs, crew):
+            while len(self._faults) < _MOST_FAULTS and (steps := self._plan(costs, crew)):
                 crew.keep_only(steps)
                 for step in steps:
                     if step not in crew.running and len(crew.running) < at_once:
                         crew.start(step, self._take)
                 step, trial = crew.next_done()
+                if trial.is_fault:
+                    self._tries[step.release] += 1
+                    if self._tries[step.release] < _TRIES:
+                        continue
+                    self._faults.append(step.release)
                 self._record(step, trial)
                 costs = costs.having([] if step.scout else [step.release])
 
@@ -170,6 +185,7 @@ class Bisect:
             self._axis.name,
             self._runner.settings.channel,
             self._blames,
+            self._faults,
         )
 
 
@@ -178,7 +194,7 @@ def _hint(
     question: Question,
     known: list[Version],
     searched: list[Version],
-    from_header: bool,
+    progress: Progress,
 ) -> Version | None:
     if question.seen_on:
         hint = find_release(known, question.seen_on, "--seen-on")
@@ -188,13 +204,10 @@ def _hint(
                 "Widen --from and --to, or leave --seen-on out.",
             )
         return hint
-    if repro.about.seen_on and from_header:
-        origin = f"seen-on in {repro.path.name}"
-        hint = parse_version(repro.about.seen_on, origin)
-        if repro.from_report and hint not in known:
-            return None  # a nightly, or a typing error; the report's error still picks the failure
-        if (not question.low or hint >= searched[0]) and (
-            not question.high or hint <= searched[-1]
-        ):
-            return find_release(known, hint, origin)
+    if repro.about.seen_on:
+        # One that is not on the index may be a nightly's. The header's error still picks the bug.
+        hint = parse_version(repro.about.seen_on, f"seen-on in {repro.name}")
+        if hint not in known:
+            progress.note(f"{repro.name} was seen on {hint}, which the index does not have.")
+        return searched[searched.index(hint)] if hint in searched else None
     return None

@@ -35,6 +35,8 @@ class Finding:
     channel: str | None = None
     blames: dict[tuple[Version, Version], Blame] = field(default_factory=dict)
     """By the two sides of a boundary, older first."""
+    faults: list[Version] = field(default_factory=list)
+    """The releases that the network kept from running."""
     interrupted: bool = False
 
     @property
@@ -43,6 +45,11 @@ class Finding:
         for (_, after), blame in self.blames.items():
             if blame.cause in (Cause.OTHER, Cause.BOTH):
                 sentences.append(f"But at {after}, {blame}.")
+        if self.faults:
+            missed = ", ".join(map(str, self.faults))
+            sentences.append(
+                f"This is incomplete, since {missed} could not be fetched: run it again."
+            )
         return " ".join(sentences)
 
     def boundaries(self, window: Window) -> list[Boundary]:

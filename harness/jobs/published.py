@@ -7,11 +7,13 @@ from packaging.version import Version
 from harness.backends.supervisor import tuning_variables
 from harness.core.outcome import Ending
 from harness.core.repro import Repro
+from harness.core.sought import Sought
+from harness.core.verdict import Kind
 from harness.jobs.runner import Runner
 from harness.results.cell import Cell
 from harness.results.folder import Folder
 
-_AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
+_AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG)
 
 
 def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version, Cell]:
@@ -29,4 +31,11 @@ def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version,
         and settings.cuda in (None, cell.cuda)
         and (not gpu or gpu.name == cell.hardware)
         and cell.ending not in _AT_A_LIMIT
+        and not _may_have_matched(cell, Sought.of(repro.about))
     }
+
+
+def _may_have_matched(cell: Cell, sought: Sought) -> bool:
+    """A cell's message has lost its paths, and a pattern may be looking for one."""
+    failed = sought.kind(cell.outcome) is Kind.FAILED
+    return bool(sought.pattern) and failed and not sought.accepts(cell.outcome)

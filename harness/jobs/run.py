@@ -41,10 +41,13 @@ class Run:
     @property
     def notes(self) -> list[str]:
         reproduced, runs = self.verdicts.count(Verdict.REPRODUCED), len(self.verdicts)
+        sought, outcome = Sought.of(self.repro.about), self.trial.outcome
+        differs = bool(sought.reported) and not outcome.passed and not sought.is_reported(outcome)
         notes = [
             answer.STAND_IN * self.repro.about.stand_in,
             f"It reproduced in {reproduced} of {runs} runs." * (runs > 1),
-            answer.next_step(self.trial.outcome),
+            f"The report's error is: {sought.reported}" * (self.repro.from_report and differs),
+            answer.next_step(outcome),
         ]
         return list(filter(None, notes))
 

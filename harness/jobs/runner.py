@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Recipe
 from harness.core.costs import Costs
-from harness.core.errors import InputError, NoBuildError, UnavailableError
+from harness.core.errors import InputError, NetworkError, NoBuildError, UnavailableError
 from harness.core.header import Device
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
@@ -35,6 +35,8 @@ class Trial:
     cached: bool = False
     impossible: bool = False
     """It did not start because no build suits, as opposed to a fault that may pass."""
+    is_fault: bool = False
+    """It did not start because of the network."""
 
 
 class Bench:
@@ -67,7 +69,7 @@ class Runner:
             self.supply.switch_to(settings.channel, variants_for(self.backend.gpu, settings.cuda))
         self.device: Device = "cuda" if self.backend.gpu else "cpu"
         self._outcomes = self.cache.records("outcomes", Outcome)
-        self._recipes: dict[tuple[Version, str | None, Needs], Recipe | UnavailableError] = {}
+        self._recipes: dict[tuple[Version, str | None, Needs], Recipe | NoBuildError] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @property
@@ -103,15 +105,16 @@ class Runner:
                     self._recipes[asked] = recipe = self.backend.recipe(*asked, True)
                     return self._trial(repro, recipe, number, bench)
         except UnavailableError as error:
-            return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
+            impossible, is_fault = isinstance(error, NoBuildError), isinstance(error, NetworkError)
+            return Trial(not_started(error), impossible=impossible, is_fault=is_fault)
 
     def recipe(self, repro: Repro, release: Version, cuda: str | None = None) -> Recipe:
         if (asked := (release, cuda or self.settings.cuda, repro.needs)) not in self._recipes:
             try:
                 self._recipes[asked] = self.backend.recipe(*asked, self.settings.refresh)
-            except UnavailableError as error:
+            except NoBuildError as error:
                 self._recipes[asked] = error
-        if isinstance(recipe := self._recipes[asked], UnavailableError):
+        if isinstance(recipe := self._recipes[asked], NoBuildError):
             raise recipe
         return recipe
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
 
 from harness.backends.machine import default_memory_limit
 from harness.core.declared import Declared
@@ -13,16 +16,16 @@ from harness.core.outcome import Limits
 class Settings:
     device: Device | None = None
     """None takes a GPU if there is one."""
-    backend: str | None = None
+    backend: Literal["venv", "docker"] | None = None
     cuda: str | None = None
     base_image: str | None = None
-    timeout: float = 300
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
     index_url: str | None = None
     channel: str | None = None
     """nightly or test; None for the releases."""
     refresh: bool = False
-    jobs: int = 2
+    jobs: Annotated[int, msgspec.Meta(ge=1)] = 2
     """How many releases may be under way at once."""
 
     @property
@@ -43,7 +46,7 @@ class Subject:
     expect: str | None = None
     expect_output: str | None = None
     expect_hang: bool = False
-    repeat: int | None = None
+    repeat: Annotated[int, msgspec.Meta(ge=1)] | None = None
     cuda_as_cpu: bool = False
     requirements: tuple[str, ...] = ()
     project: Path | None = None

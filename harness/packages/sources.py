@@ -37,6 +37,7 @@ class Sources:
     trusted_hosts: tuple[str, ...] = ()
     proxies: dict[str, str] = field(default_factory=dict)
     offline: bool = False
+    stall_seconds: int = 60
 
     @property
     def indexes(self) -> tuple[str, ...]:
@@ -85,7 +86,7 @@ def read_sources(index_url: str | None = None) -> Sources:
     pytorch = os.environ.get(
         "TORCH_REPRO_PYTORCH_INDEX", PYTORCH_INDEX if default and not index_url else ""
     )
-    proxy = one("proxy")
+    proxy, stall = one("proxy"), os.environ.get("UV_HTTP_TIMEOUT") or one("timeout") or ""
     return Sources(
         default=default,
         extras=tuple(map(_address, extras)),
@@ -97,6 +98,7 @@ def read_sources(index_url: str | None = None) -> Sources:
         trusted_hosts=tuple(host_of(host) for host in of_both_tools("trusted-host")),
         proxies={"http": proxy, "https": proxy} if proxy else {},
         offline=enabled("offline"),
+        stall_seconds=int(stall) if stall.isdecimal() and int(stall) else Sources.stall_seconds,
     )
 
 

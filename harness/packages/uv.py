@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from harness.core.errors import UnavailableError
+from harness.core.errors import NetworkError, UnavailableError
 from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
 
@@ -14,11 +14,21 @@ from harness.packages.sources import Sources, redact
 _KEPT = ("UV_HTTP_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS", "UV_KEYRING_PROVIDER")
 
 
+_NETWORK = re.compile(
+    r"\b(401|403|429|5\d\d) [A-Z]|Failed to (fetch|download)|[Rr]equest failed|network was disabled"
+    r"|error sending request|Hash mismatch|Received some unexpected|Unsupported `Content-Type`"
+)
+
+
 class UvError(UnavailableError):
     @property
     def is_conflict(self) -> bool:
-        """Whether the requirements are at fault, and not the network or the disk."""
-        return "No solution found" in str(self)
+        """Whether the requirements are at fault."""
+        return "No solution found" in str(self) and not isinstance(self, NetworkError)
+
+
+class _UvNetworkError(UvError, NetworkError):
+    pass
 
 
 def run_uv(
@@ -29,7 +39,8 @@ def run_uv(
     done = run_program([*command, *arguments], stdin, env, cache_dir.parent)
     if done.returncode:
         words = re.sub(r"[^\x20-\x7e]+|\berror:", " ", redact(done.stderr)).split()
-        raise UvError(f"uv: {' '.join(words)[:1000] or f'exit status {done.returncode}'}")
+        error = _UvNetworkError if _NETWORK.search(said := " ".join(words)) else UvError
+        raise error(f"uv: {said[:1000] or f'exit status {done.returncode}'}")
     return done.stdout
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -18,7 +19,7 @@ T = TypeVar("T")
 _PAUSES = (0.2, 1.0)
 _LONGEST_PAUSE = 60
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-_CONNECT_SECONDS, _STALL_SECONDS, _IMPATIENT_SECONDS = 10, 60, 3
+_CONNECT_SECONDS, _IMPATIENT_SECONDS = 10, 3
 
 
 class GarbledError(Exception):
@@ -62,7 +63,7 @@ class Web:
             raise NetworkError(self._down.get(host, "uv is set to work offline."), _NEXT_STEP)
         pauses = [] if impatient else list(_PAUSES)
         while True:
-            asked_to_wait, connected = 0, True
+            asked_to_wait, connected = 0.0, True
             try:
                 with (
                     self._get(url, headers, impatient) as response,
@@ -73,8 +74,11 @@ class Web:
                     problem = f"{host} answered {response.status_code} {response.reason}."
                     if response.status_code not in _PASSING_STATUSES:
                         raise NetworkError(problem, _NEXT_STEP)
-                    if (header := response.headers.get("Retry-After", "")).isdigit():
-                        asked_to_wait = min(int(header), _LONGEST_PAUSE)
+                    with suppress(urllib3.exceptions.InvalidHeader):
+                        header = response.headers.get("Retry-After", "0")
+                        asked_to_wait = min(
+                            urllib3.Retry().parse_retry_after(header), _LONGEST_PAUSE
+                        )
             except GarbledError as error:
                 problem = f"{host} sent {error}."
             except requests.RequestException as error:
@@ -94,7 +98,9 @@ class Web:
             verify=False if trusted else self._sources.cert or True,
             cert=self._sources.client_cert,
             proxies=dict(self._sources.proxies),
-            timeout=_IMPATIENT_SECONDS if impatient else (_CONNECT_SECONDS, _STALL_SECONDS),
+            timeout=_IMPATIENT_SECONDS
+            if impatient
+            else (_CONNECT_SECONDS, self._sources.stall_seconds),
             stream=True,
         )
 

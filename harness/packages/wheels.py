@@ -21,6 +21,7 @@ from harness.packages.web import GarbledError
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
+_AT_ONCE = 3
 _CHUNK = 1 << 20
 
 
@@ -70,8 +71,9 @@ class Wheels:
                 return self._cache.ensure(name, partial(make, entries[name]))
 
             largest_first = sorted(entries, key=lambda name: -entries[name].size)
-            with self._cache.room(round(meter.total * UNPACKED_RATIO)):
-                folders = in_parallel(ensure, largest_first, 3)
+            archives = sum(sorted(file.size for file in missing)[-_AT_ONCE:])
+            with self._cache.room(round(meter.total * UNPACKED_RATIO) + archives):
+                folders = in_parallel(ensure, largest_first, _AT_ONCE)
             yield [folders[name] / "files" for name in entries]
 
     def _address(self, file: File) -> str:

@@ -1,13 +1,14 @@
 """Large things on disk, within a cap: unpacked wheels, Pythons, and environments made of them."""
 
 import atexit
+import errno
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ import platformdirs
 
 from harness.core.errors import InputError, ReproError
 from harness.core.sizes import format_size, parse_size
-from harness.store.files import disk_usage, locked
+from harness.store.files import Survey, locked, survey
 from harness.store.records import Records
 
 T = TypeVar("T")
@@ -36,6 +37,14 @@ class Entry:
     size: int
     links_to: tuple[str, ...] = ()
     """The entries that it is made of. Their bytes are freed only when it has gone too."""
+    seal: str = ""
+    elsewhere: int = 0
+    """The part of its size that lies outside its folder."""
+
+
+def _measured(entry: Entry, found: Survey) -> Entry:
+    size = (found.unshared if entry.links_to else found.size) + entry.elsewhere
+    return replace(entry, size=size, seal=found.seal)
 
 
 class Cache:
@@ -85,14 +94,16 @@ class Cache:
         make: Callable[[Path], int | None],
         links_to: Sequence[str] = (),
         is_intact: Callable[[Path], bool] = lambda _: True,
+        sealed: bool = True,
     ) -> Path:
-        """The folder of a reserved entry. If it is absent, one process makes it and others wait.
+        """The folder of a reserved entry. One process makes it, if it is absent or has changed.
 
         `make` fills the folder, and returns the size of whatever it keeps elsewhere.
+        Looking for changes takes a tenth of a second, and is left out unless `sealed`.
         """
         folder = self._folder(name)
         with locked(self._lock(name, "make")):
-            if not (self.has(name) and is_intact(folder)):
+            if not (self.has(name) and is_intact(folder) and (not sealed or self._check(name))):
                 self._delete(name)
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
@@ -100,9 +111,18 @@ class Cache:
                 except BaseException:
                     self._delete(name)
                     raise
-                size = disk_usage(folder, unshared_only=bool(links_to)) + elsewhere
-                self._receipts.put(name, Entry(name, size, tuple(links_to)))
+                entry = Entry(name, 0, tuple(links_to), elsewhere=elsewhere)
+                self._receipts.put(name, _measured(entry, survey(folder)))
         return folder
+
+    def _check(self, name: str) -> bool:
+        """Whether an entry is as it was made. Its size is renewed, since bytecode accrues."""
+        entry, found = self._receipts.get(name), survey(self._folder(name))
+        if not entry or entry.seal not in ("", found.seal):
+            return False
+        if (renewed := _measured(entry, found)) != entry:
+            self._receipts.put(name, renewed)
+        return True
 
     @contextmanager
     def scratch(self, prefix: str = "scratch") -> Iterator[Path]:
@@ -135,7 +155,7 @@ class Cache:
         return [entry for *_, entry in sorted(found)]
 
     def records_size(self) -> int:
-        return disk_usage(self.root / "records")
+        return survey(self.root / "records").size
 
     def size(self) -> int:
         return sum(entry.size for entry in self.entries()) + self.records_size()
@@ -146,7 +166,12 @@ class Cache:
         with self.scratch(f"room-{needed}"):
             if needed:
                 self._make_room(needed)
-            yield
+            try:
+                yield
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise self._too_full(needed) from None
+                raise
 
     def _make_room(self, needed: int) -> None:
         self._clear_debris()
@@ -154,12 +179,20 @@ class Cache:
         self.trim(self.cap - promised)
         if (short := promised + _SPARE_DISK - shutil.disk_usage(self.root).free) > 0:
             self.trim(self.size() - short)
-        if (free := shutil.disk_usage(self.root).free) < needed:
-            raise ReproError(
-                f"About {format_size(needed)} is needed in {self.root.parent}, "
-                f"and {format_size(free)} is free.",
-                "Free some space, or set TORCH_REPRO_CACHE to a folder on a larger disk.",
-            )
+        if shutil.disk_usage(self.root).free < needed:
+            raise self._too_full(needed)
+
+    def _too_full(self, needed: int) -> ReproError:
+        free = shutil.disk_usage(self.root).free
+        wanted = (
+            f"About {format_size(needed)}"
+            if needed > free
+            else f"More than the {format_size(needed)} expected"
+        )
+        return ReproError(
+            f"{wanted} is needed in {self.root.parent}, and {format_size(free)} is free.",
+            "Free some space, or set TORCH_REPRO_CACHE to a folder on a larger disk.",
+        )
 
     def trim(self, limit: int) -> None:
         """Clear debris, then evict the least recently used down to `limit`, but nothing in use.

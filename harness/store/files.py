@@ -6,7 +6,10 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
+from stat import S_ISDIR
 
 import msgspec
 
@@ -63,15 +66,48 @@ def locked_folder(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def disk_usage(folder: Path, *, unshared_only: bool = False) -> int:
-    """Real bytes on disk. Hard links count once, or with `unshared_only` not at all."""
-    blocks = {}
-    for parent, folders, files in os.walk(folder):
-        for name in folders + files:
+@dataclass(frozen=True)
+class Survey:
+    size: int
+    """Real bytes on disk. Hard links count once."""
+    unshared: int
+    """The same without the files that have other links."""
+    seal: str
+    """Changes with any name, size or age in the subfolders, bytecode apart."""
+
+
+def survey(folder: Path) -> Survey:
+    blocks, unshared, seal = {}, 0, hashlib.sha256()
+    pending, root = [os.fspath(folder)], os.fspath(folder)
+    while pending:
+        parent = pending.pop()
+        sealed, facts = parent != root and not parent.endswith("__pycache__"), []
+        for entry in _listing(parent):
             try:
-                stat = os.lstat(os.path.join(parent, name))
+                stat = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
-            if not (unshared_only and stat.st_nlink > 1 and name not in folders):
-                blocks[stat.st_ino] = stat.st_blocks
-    return 512 * sum(blocks.values())
+            blocks[stat.st_ino], is_folder = stat.st_blocks, S_ISDIR(stat.st_mode)
+            if is_folder or stat.st_nlink == 1:
+                unshared += stat.st_blocks
+            if is_folder:
+                pending.append(entry.path)
+            if sealed and entry.name != "__pycache__":
+                facts.append(
+                    (
+                        entry.name,
+                        stat.st_mode,
+                        *(() if is_folder else (stat.st_size, stat.st_mtime_ns)),
+                    )
+                )
+        if facts:
+            seal.update(repr(facts).encode())
+    return Survey(512 * sum(blocks.values()), 512 * unshared, seal.hexdigest()[:24])
+
+
+def _listing(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=attrgetter("name"))
+    except (FileNotFoundError, NotADirectoryError):
+        return []

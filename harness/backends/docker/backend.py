@@ -24,7 +24,7 @@ from harness.core.repro import Needs
 from harness.packages.builds import Wish
 from harness.packages.files import is_part_of_torch
 from harness.packages.supply import Supply
-from harness.store.files import disk_usage, fingerprint
+from harness.store.files import fingerprint, survey
 
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
 
@@ -122,7 +122,9 @@ class DockerBackend:
                 )
 
             supply.progress.status("sending the files to the engine")
-            stack.enter_context(supply.cache.room(sum(map(disk_usage, packages))))
+            stack.enter_context(
+                supply.cache.room(sum(survey(package).size for package in packages))
+            )
             base = {"BASE_IMAGE": self._base["Id"]}
             for step in self._engine.build(tar(members), recipe.name, base):
                 if step.split()[3] in ("COPY", "RUN"):

@@ -1,0 +1,39 @@
+"""The command in a process that is forked with its imports done, which halves the suite's time."""
+
+import atexit
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    ["harness.cli.main", "harness.cli.paste", "harness.jobs.bisect", "harness.jobs.subject"]
+)
+
+
+def _become_the_command(arguments, env, folder, outputs):
+    from harness.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(folder)
+    for number in (1, 2):
+        os.dup2(os.open(f"{outputs}/{number}", os.O_WRONLY | os.O_CREAT), number)
+    sys.argv = ["torch-repro", *arguments]
+    try:
+        main()
+    finally:
+        atexit._run_exitfuncs()
+
+
+def run_forked(arguments):
+    with tempfile.TemporaryDirectory() as outputs:
+        given = (list(map(str, arguments)), dict(os.environ), os.getcwd(), outputs)
+        process = _context.Process(target=_become_the_command, args=given)
+        process.start()
+        process.join()
+        printed = (Path(outputs, number).read_text() for number in "12")
+        return subprocess.CompletedProcess(arguments, process.exitcode, *printed)

@@ -1,0 +1,174 @@
+"""Whatever happens, the answer is right or says that it is not whole, and the next run goes on."""
+
+import json
+import random
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+from conftest import wait_for
+from replay import outcome
+
+from harness.core.answer import next_step
+from harness.core.errors import ReproError
+from harness.core.outcome import PASS
+from harness.core.verdict import Kind, kind_of
+from harness.store.cache import Cache
+
+WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
+BISECT = ("bisect", "bug.py", "--seen-on=1.2.0", "--from=1.1.1", "--to=1.3")
+
+
+def is_right(answer):
+    return [{key: window[key] for key in WINDOW} for window in answer["windows"]] == [WINDOW]
+
+
+def processes_in(folder):
+    listed = subprocess.check_output(["ps", "-axww", "-o", "args"], text=True)
+    return [line for line in listed.splitlines() if str(folder) in line]
+
+
+def debris(cache):
+    return set(cache.names()) - {entry.name for entry in cache.entries()}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path / "cache", 10**10)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stop_in_a_download_loses_nothing(cli, releases, script, cache, stop):
+    script()
+    releases.held["torch-1.3.1"] = download = threading.Event()
+    process = cli.start(*BISECT, "--jobs=1", "--device=cpu")
+    wait_for(lambda: any("1.3.1" in name for name in releases.downloads()))
+    process.send_signal(stop)
+    download.set()
+    stdout, _ = process.communicate()
+    assert stop == signal.SIGKILL or (process.returncode, "Known so far" in stdout) == (130, True)
+
+    answer = cli.json(*BISECT)
+    assert is_right(answer)
+    assert [probe["torch"] for probe in answer["probes"] if probe["cached"]] == ["1.2.0"]
+    assert not debris(cache)
+    assert not processes_in(cache.root)
+
+
+def test_a_release_that_cannot_be_fetched_is_not_passed_over_in_silence(cli, releases, script):
+    script()
+    releases.faults["torch-1.3.1"] = [403, 403]
+    answer = cli.json(*BISECT)
+    assert (answer["complete"], answer["windows"][0]["fixed_in"]) == (False, None)
+    assert "1.3.1 could not be fetched" in answer["summary"]
+    releases.faults["torch-1.3.1"] = [403]
+    answer = cli.json(*BISECT)
+    assert answer["complete"]
+    assert is_right(answer)
+
+
+@pytest.mark.parametrize("fault", ["reset", "stall", 429])
+def test_a_download_is_tried_again(cli, releases, script, monkeypatch, fault):
+    monkeypatch.setenv("UV_HTTP_TIMEOUT", "1")
+    releases.faults["torch-1.2.0"] = [fault]
+    assert cli.probe(script(), "--torch=1.2")["verdict"] == "reproduced"
+    assert len(releases.downloads()) == 2
+
+
+def test_a_full_disk_says_how_much_is_needed(cache):
+    with pytest.raises(ReproError, match="5 kB expected is needed in"), cache.room(5000):
+        shutil.copyfile(__file__, "/dev/full")
+    with pytest.raises(ReproError, match=r"About 1000000\.0 GB is needed"), cache.room(10**15):
+        pass
+    assert not cache.names()
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "open(torch.__file__, 'a').write('\\ndef op(): pass')",
+        "os.remove(torch.__file__)",
+        "open(torch.__path__[0] + '/../x.pth', 'w').write('import os; os._exit(0)')",
+    ],
+)
+def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, releases, script, harm):
+    cli.probe(script(f"import os, torch\n{harm}", "vandal.py"), "--torch=1.2", code=1)
+    assert cli.probe(script(), "--torch=1.2")["detail"] == "RuntimeError: op is broken"
+
+
+def test_two_bisects_and_a_prune(cli, releases, script, cache):
+    script()
+    processes = [cli.start(*BISECT, "--json", "--device=cpu") for _ in range(2)]
+    while any(process.poll() is None for process in processes):
+        cache.trim(0)
+        time.sleep(0.05)
+    assert all(is_right(json.loads(process.communicate()[0])) for process in processes)
+
+
+@pytest.mark.parametrize(
+    ("run", "step"),
+    [
+        (outcome("SIGILL"), "may lack an instruction"),
+        (outcome("ImportError: libc.so.6: version `GLIBC_2.38' not found"), "C library"),
+        (outcome("RuntimeError: Address already in use"), "port"),
+        (outcome("InductorError: InvalidCxxCompiler: No working C++ compiler found"), "compiler"),
+    ],
+)
+def test_a_fault_of_the_machine_is_no_evidence(run, step):
+    assert kind_of(run) is Kind.BLOCKED
+    assert step in next_step(run)
+
+
+def test_an_exception_in_a_thread_is_pointed_out():
+    assert "A thread raised" in next_step(replace(PASS, stderr="Exception in thread Thread-1:\n"))
+
+
+@pytest.mark.soak
+def test_soak(cli, releases, script, tmp_path, monkeypatch):
+    """Rounds start from an empty cache, are killed up to four times, and are then let finish."""
+    script()
+    monkeypatch.setenv("UV_HTTP_TIMEOUT", "1")
+    dice, faults = random.Random(0), random.Random(1)
+    kinds = ["reset", "cut", "corrupt", "login", 403, 429, 500, 503, "stall"]
+    releases.misbehave = lambda: faults.choice(kinds) if faults.random() < 0.08 else None
+    kills = rounds = resumed = admitted = 0
+    while kills < 200:
+        monkeypatch.setenv("TORCH_REPRO_CACHE", str(folder := tmp_path / f"round-{rounds}"))
+        cache, rounds, deadline = Cache(folder, 0), rounds + 1, min(kills + 4, 200)
+        for _ in range(30):
+            known = set(cache.root.glob("records/outcomes/*.json"))
+            process = cli.start(*BISECT, "--json", "--device=cpu")
+            try:
+                stdout, stderr = process.communicate(
+                    timeout=dice.uniform(0.3, 1.8) if kills < deadline else 120
+                )
+            except subprocess.TimeoutExpired:
+                assert kills < deadline, "the bisect does not end"
+                kills += 1
+                process.send_signal(
+                    dice.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL])
+                )
+                assert "itself failed" not in process.communicate()[1]
+                assert known <= set(cache.root.glob("records/outcomes/*.json"))
+                continue
+            answer, resumed = json.loads(stdout), resumed + 1
+            if answer.get("complete"):
+                assert is_right(answer), stderr
+                break
+            admitted += 1
+            assert "error" in answer or "incomplete" in answer["summary"], stderr
+            assert "Traceback" not in stderr
+        else:
+            pytest.fail("no run was whole")
+        wait_for(lambda cache=cache: not processes_in(cache.root))
+        cache.trim(10**10)
+        assert not debris(cache)
+        shutil.rmtree(folder)
+    print(
+        f"\n{kills} kills in {rounds} rounds, {releases.faults_served} faults; of {resumed} runs "
+        f"that ended, {admitted} said that they were incomplete, and the rest were right"
+    )

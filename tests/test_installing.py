@@ -1,0 +1,70 @@
+"""The project as others get it: a wheel, a Python API, and a command that explains itself."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+import torch_repro
+
+ROOT = Path(__file__).parent.parent
+USERS_SETTINGS = dict(os.environ)
+
+
+def test_the_api(cli, releases, script):
+    answer = torch_repro.bisect(script(), oldest="1.3", newest="1.3", device="cpu")
+    assert answer.windows == [
+        torch_repro.Window(last_good=None, first_bad="1.3.0", last_bad="1.3.0", fixed_in="1.3.1")
+    ]
+    probe = torch_repro.run("bug.py", "1.3.0", expect="other", device="cpu")
+    assert (probe.verdict, probe.cached) == (torch_repro.Verdict.OTHER_FAILURE, True)
+    cli.json("matrix", "bug.py", "--from=1.3", "--to=1.3")
+    (row,) = torch_repro.read_results()
+    assert (row.name, row.windows, row.verdicts["1.3.1"]) == ("bug", answer.windows, "passed")
+
+
+@pytest.mark.parametrize("options", [{"device": "tpu"}, {"jobs": 0}, {"requirements": "scipy"}])
+def test_the_api_refuses_a_wrong_option(script, options):
+    with pytest.raises(torch_repro.InputError, match=next(iter(options))):
+        torch_repro.run(script(), "1.0", **options)
+
+
+def test_version_help_and_verbose(cli, releases, script):
+    assert cli("--version").stdout == f"torch-repro {version('torch-repro')}\n"
+    assert "torch-repro bisect bug.py" in cli("--help").stdout
+    assert "Installed 1 package" in cli("run", script(), "--torch=1.2", "--verbose").stderr
+
+
+def test_completion():
+    asking = {
+        "_TORCH_REPRO_COMPLETE": "complete_bash",
+        "COMP_WORDS": "torch-repro bis",
+        "COMP_CWORD": "1",
+    }
+    said = subprocess.check_output([sys.executable, "-m", "harness"], env=os.environ | asking)
+    assert said.split() == [b"bisect"]
+
+
+@pytest.mark.wheel
+def test_a_wheel_works_away_from_the_checkout(releases, script, tmp_path):
+    def call(*command, **more):
+        return subprocess.run(command, check=True, capture_output=True, text=True, **more).stdout
+
+    pip = (sys.executable, "-m", "pip")
+    call(*pip, "wheel", "--no-deps", "--wheel-dir=dist", ROOT, env=USERS_SETTINGS)
+    call(sys.executable, "-m", "venv", "--without-pip", "venv")
+    call(*pip, "--python=venv/bin/python", "install", *tmp_path.glob("dist/*"), env=USERS_SETTINGS)
+    installed, command = set(tmp_path.glob("venv/**/*")), tmp_path / "venv/bin/torch-repro"
+
+    bounds = ("--from=1.3", "--to=1.3", "--device=cpu")
+    assert "fixed in 1.3.1" in call(command, "bisect", script(), *bounds)
+    call(command, "matrix", "bug.py", *bounds)
+    call(command, "publish", "--out=site")
+    assert "op is broken" in (tmp_path / "site/repros/bug.html").read_text()
+    assert "1.12.0" in call(command, "images", "list")
+    assert {"py.typed", "Dockerfile"} <= {path.name for path in installed}
+    call("venv/bin/python", "-c", "import torch_repro")
+    assert set(tmp_path.glob("venv/**/*")) == installed

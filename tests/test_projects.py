@@ -1,0 +1,216 @@
+"""Projects, their commands, and declared inputs."""
+
+import io
+import json
+import re
+import subprocess
+import zipfile
+from importlib.metadata import distribution
+
+import pytest
+from conftest import BACKENDS
+from packaging.requirements import Requirement
+from tiny import Upload
+
+from harness.backends.commands import read_command
+from harness.core.errors import InputError
+from harness.core.outcome import Ending, Outcome
+from harness.core.sought import Sought
+from harness.packages.checkout import Checkout
+
+PYPROJECT = """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+BACKEND = """
+import sys
+sys.path.insert(0, {tests!r})
+from pathlib import Path
+from tiny_wheel import wheel
+def build_wheel(folder, *_):
+    requires = ["torch==9.9", "helper; extra == 'test'", "absent; extra == 'docs'"]
+    code = Path("src/lib.py").read_text()
+    name, content = wheel("lib", "1.0", code, requires, scripts="go=lib:go")
+    Path(folder, name).write_bytes(content)
+    Path("litter").touch()
+    return name
+"""
+TESTS = """
+import pytest, torch, lib, helper
+def test_always(): assert 1 == 2
+def test_op(): lib.go()
+@pytest.mark.skip(reason="no | GPU")
+def test_skipped(): pass
+"""
+
+
+@pytest.fixture
+def project(script, releases, tmp_path, request):
+    """Its index also has the pytest that is running, packed into wheels again."""
+    pending = ["pytest"]
+    while pending:
+        found, content = distribution(pending.pop()), io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for file in found.files:
+                if file.parts[0] != ".." and file.suffix != ".pyc":
+                    archive.write(file.locate(), str(file))
+        name = f"{found.name.lower()}-{found.version}-py3-none-any.whl"
+        releases.uploads.append(Upload("simple", name, content.getvalue(), "2019-01-01", False))
+        pending += [r.name for r in map(Requirement, found.requires or ()) if not r.marker]
+    releases.add("helper", "1.0", "2019-01-01")
+    script(PYPROJECT, "lib/pyproject.toml")
+    script(BACKEND.format(tests=str(request.path.parent)), "lib/backend.py")
+    script("import torch\ndef go(): torch.op()", "lib/src/lib.py")
+    script(TESTS, "lib/test_lib.py")
+    return tmp_path / "lib"
+
+
+def answer(cli, *arguments, command, code=0):
+    options = ("--project=lib", "--extra=test", "--device=cpu", "--json")
+    return json.loads(cli(*arguments, *options, "--", *command.split(), code=code).stdout)
+
+
+def test_each_test_has_its_own_history(cli, project):
+    before = sorted(project.rglob("*"))
+    found = answer(cli, "bisect", "--from=1.3", "--to=1.3", "--seen-on=1.3.0", command="pytest")
+    assert found["windows"][0]["fixed_in"] == "1.3.1"
+    assert found["probes"][0]["test"] == "test_lib.py::test_op"
+    assert "Also failing: test_lib.py::test_always" in found["notes"][0]
+
+    options = ("--project=lib", "--extra=test", "--device=cpu", "--from=1.3", "--to=1.3")
+    table = cli("matrix", *options, "--markdown", "--", "pytest").stdout
+    assert table.startswith("**Supported: torch 1.3.1.**")
+    assert "op | ✗ fails | ✓ passes |" in table
+    assert "always | ✗ fails | ✗ fails |" in table
+    assert "skipped | - cannot run | - cannot run |" in table
+    assert r"no \| GPU" in table
+    assert sorted(project.rglob("*")) == before
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_a_command_runs_the_installed_project_until_it_changes(cli, project, script, backend):
+    def probe(command, code):
+        return answer(cli, "run", "--torch=1.2.0", *backend, command=command, code=code)["probes"][
+            0
+        ]
+
+    assert probe("go", 0)["detail"] == "RuntimeError: op is broken"
+    assert probe("pytest -k skipped", 3)["verdict"] == "cannot_run"
+    script("def go(): pass", "lib/src/lib.py")
+    assert probe("go", 1)["verdict"] == "passed"
+
+
+def test_an_unknown_extra_is_named(cli, project):
+    said = cli("run", "--torch=1.2", "--project=lib", "--extra=gpu", "--", "go", code=2).stderr
+    assert "no extra called gpu" in said
+
+
+def traceback(error, rank=""):
+    lines = ["Traceback (most recent call last):", '  File "x.py", line 1', "    f()", error]
+    return "".join(f"{rank}{line}\n" for line in lines)
+
+
+def line(test, ending):
+    return f'{{"id": "{test}", "ending": "{ending}"}}\n'
+
+
+CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+RANKS = traceback("ValueError: a", "[rank1]: ") + traceback("x.ChildFailedError: ")
+
+
+@pytest.mark.parametrize(
+    ("status", "stderr", "report", "verdict", "text"),
+    [
+        (1, "", None, "reproduced", "exit status 1"),
+        (125, "", None, "cannot_run", "125"),
+        (127, "torchrun: command not found", None, "cannot_run", "not found"),
+        (1, traceback("ModuleNotFoundError: No module named 'x'"), None, "cannot_run", "^Module"),
+        (1, traceback("KeyError: 1") + CHAIN + traceback("OSError: b"), None, "reproduced", "^OSE"),
+        (1, RANKS, None, "reproduced", "^ValueError: a$"),
+        (5, "", "", "cannot_run", "no test"),
+        (0, "", "", "cannot_run", "no test"),
+        (0, "", line("a", "skipped"), "cannot_run", "skipped"),
+        (0, "", line("a", "skipped") + line("b", "passed"), "passed", "^$"),
+        (1, "", line("a.py", "uncollected") + line("b", "passed"), "cannot_run", "not collected"),
+        (0, "", line("a", "passed") + line("b", "started"), "cannot_run", "not finished"),
+    ],
+)
+def test_what_a_command_means(status, stderr, report, verdict, text):
+    outcome = Sought().read(
+        read_command(Outcome(Ending.EXITED, status=status, stderr=stderr), report)
+    )
+    assert Sought().judge_alone(outcome) == verdict
+    assert re.search(text, outcome.text)
+
+
+def test_a_crash_belongs_to_the_test_that_was_running():
+    report = line("a", "passed") + line("b", "started")
+    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), report)
+    assert Sought().read(run).headline == "b: SIGSEGV"
+    assert Sought().read(run, "a").passed
+
+
+def test_a_checkout_is_what_git_would_keep(script, tmp_path):
+    for name in (
+        "a.py",
+        "sub/b.py",
+        "big.bin",
+        "env/pyvenv.cfg",
+        "env/x.py",
+        "data/c",
+        ".x_cache/d",
+    ):
+        script("", f"p/{name}")
+    (tmp_path / "p/sub/loop").symlink_to(".")
+
+    def files():
+        return list(map(str, Checkout.read(tmp_path / "p", [tmp_path / "p/data"]).files))
+
+    assert files() == ["a.py", "big.bin", "sub/b.py"]
+    subprocess.run(["git", "init", "-q", tmp_path / "p"], check=True)
+    script("*.bin\n.gitignore\nloop", "p/.gitignore")
+    assert files() == ["a.py", "sub/b.py"]
+    with pytest.raises(InputError, match="not a folder"):
+        Checkout.read(tmp_path / "p/a.py", [])
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_declared_inputs(cli, releases, script, tmp_path, monkeypatch, backend):
+    reader = script("""
+        import os
+        try:
+            open("data/new", "w")
+        except OSError:
+            pass
+        raise ValueError(os.environ["LOGIN"], os.environ["MODE"], open("data/x").read())
+    """)
+
+    def probe():
+        inputs = ("--env=LOGIN", "--env=MODE=float16", "--data=data")
+        return cli.probe(reader, "--torch=1.2", *inputs, *backend)
+
+    monkeypatch.setenv("LOGIN", "hunter2")
+    script("one", "data/x")
+    assert probe()["detail"] == "ValueError: ('<LOGIN>', 'float16', 'one')"
+    assert probe()["cached"]
+    monkeypatch.setenv("LOGIN", "hunter3")
+    assert not probe()["cached"]
+    script("two", "data/x")
+    assert "two" in probe()["detail"]
+    assert [path.name for path in (tmp_path / "data").iterdir()] == ["x"]
+    assert not [path for path in tmp_path.glob("cache/**/*.json") if "hunter" in path.read_text()]
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_runs_share_one_model_cache(cli, releases, script, tmp_path, backend):
+    model = script(f"""
+        import os, pathlib
+        model = pathlib.Path(os.environ["HF_HOME"], {str(tmp_path).replace("/", "-")!r})
+        model.mkdir(parents=True) if not model.exists() else (model.rmdir(), print("found"))
+    """)
+    runs = [
+        cli.probe(model, "--torch=1.2", "--network", "--refresh", *backend, code=1) for _ in "12"
+    ]
+    assert [run["stdout"] for run in runs] == ["", "found\n"]
