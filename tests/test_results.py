@@ -70,6 +70,26 @@ def test_messages_lose_paths_and_addresses():
     assert anonymous(text, [Path("/home/A L")]) == cleaned
 
 
+@pytest.mark.parametrize(
+    ("text", "cleaned"),
+    [
+        ("'/tmp/torchinductor_alice'", "'torchinductor_<name>'"),
+        ("denied: '/home/bob', /Users/bob.", "denied: '/…', /…."),
+        ("/mnt/Alice Smith/data/x.pt or '/mnt/my disk/y.pt'", "x.pt or 'y.pt'"),
+        ("g++ -I/data/alice/include -isystem/a/b x.cpp", "g++ -Iinclude -isystemb x.cpp"),
+        ("cannot reach 10.1.2.3.", "cannot reach <address>."),
+        ("[fd00::1]:29500 fe80::1%eth0", "<address>:29500 <address>"),
+        ("[gpu7]:29500 a.b.example:29500", "<address>:29500 <address>:29500"),
+        ("host='a' bob@b.example.com.", "host='<address>' <address>."),
+        ("carol on box-7: /data/carol /tmp/x-root", "<name> on <name>: <name> x-<name>"),
+        ("the root of carols", None),
+        ("c10::add x[1::2] torch.nn.functional Blas.cpp:1234 version 8.9.2.26 12:30:01", None),
+    ],
+)
+def test_messages_lose_users_and_hosts(text, cleaned):
+    assert anonymous(text, [], ["carol", "box-7", "root"]) == (cleaned or text)
+
+
 def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
     old, new = Folder(tmp_path / "old"), Folder(tmp_path / "new")
     for name, before, after in (("a", "passes", BUG), ("b|", BUG, "passes"), ("c", BUG, BUG)):

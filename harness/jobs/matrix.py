@@ -23,7 +23,7 @@ from harness.jobs.entries import Entry
 from harness.jobs.runner import Bench, Runner
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard
-from harness.results.cell import Cell, anonymous
+from harness.results.cell import Cell, anonymous, own_names
 from harness.results.folder import Folder, Sheet
 
 
@@ -143,8 +143,8 @@ class Matrix:
             ending=outcome.ending,
             status=outcome.status,
             name=outcome.name,
-            message=anonymous(outcome.message, private),
-            cause=anonymous(outcome.cause, private),
+            message=anonymous(outcome.message, private, own_names()),
+            cause=anonymous(outcome.cause, private, own_names()),
             in_script=outcome.in_script,
             statements=outcome.statements,
             runs=runs,

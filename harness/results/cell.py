@@ -1,7 +1,10 @@
 """One script's outcome on one release and device, fit to be published."""
 
+import getpass
 import re
-from collections.abc import Iterable
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -76,13 +79,57 @@ def lane_order(lane: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", lane)))
 
 
-def anonymous(text: str, folders: Iterable[Path]) -> str:
-    """A message without addresses, and with paths cut down to their last part.
+_ADDRESS = re.compile(
+    r"""\b[a-z][a-z+]*://[^\s'"<>]+
+    | \[[\w.:%-]+\](?=:\d{4,5}\b)
+    | (?<![\w.])(?<!version\ )\d{1,3}(\.\d{1,3}){3}(?!\.?\w)
+    # IPv6, but neither c10::add nor x[1::2].
+    | (?<![\w:])[23f][\da-f]{3}(?=[\w:]*::|(:\w+){7})(:[\da-f]{0,4}){2,7}(%\w+)?(?!\w)
+    # Hosts, but neither torch.nn.functional nor Blas.cpp:1234.
+    | (?<![\w.@-])([\w.-]+@)?([a-z\d-]+\.)+(com|org|edu|gov|corp|internal|lan|localdomain)(?!\.?\w)
+    | (?<![\w./-])([a-z\d-]+\.){2,}[a-z]+(?=:\d{4,5}\b)
+    | (?<=\bhost=')[^']+""",
+    re.VERBOSE,
+)
+_HOME = re.compile(r"""(?<!\w)/(home|Users)/[^\s/'"<>:,;)]*\w( [A-Z][a-z]+)*""")
+_PATH = re.compile(
+    r"""(?P<flag>(?<![\w-])-[A-Za-z]+|(?<![\w.)\]<]))
+    # Folders have spaces in them if the path is quoted, or in names like Alice Smith.
+    ( (?<=['"])/[^'"<>\n:]+/(?=[^'"<>\n/]*['"]) | /([^\s/'"<>]+(\ [A-Z][a-z]+)*/)+ )
+    (?P<last>[\w.-]*)""",
+    re.VERBOSE,
+)
+_COMMON_NAME = re.compile(
+    r".{,2}|root|runner|user|admin|guest|nobody|default|test|build|dev|main|master|worker|node|app"
+    r"|work|host|localhost|server|docker|ubuntu|debian|linux|python|(py)?torch|cuda|[cg]pu|nvidia"
+    r"|data|model|max|mark|will",
+    re.IGNORECASE,
+)
+
+
+def own_names() -> list[str]:
+    """This machine's name, whole and short, and its user's."""
+    names = [host := socket.gethostname(), host.partition(".")[0]]
+    with suppress(KeyError, OSError):  # a container's user may have none
+        names.append(getpass.getuser())
+    return list(filter(None, names))
+
+
+def anonymous(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> str:
+    """A message without addresses and `names`, and with paths cut down to their last part.
 
     `folders` are those that are known to occur, which matters when they have spaces in them.
+    A name that is a common word goes only where it ends a path.
     """
     for folder in sorted(map(str, folders), key=len, reverse=True):
         text = text.replace(folder, "/…") if len(folder) > 1 else text
-    text = re.sub(r"\b[a-z][a-z+]*://[^\s'\"<>]+", "<address>", text)
-    text = re.sub(r"(?<![\w.])(?<!version )\d{1,3}(\.\d{1,3}){3}(?![\w.])", "<address>", text)
-    return re.sub(r"(?<![\w.)\]<])/(?:[^\s/'\"<>]+/)+(?:site-packages/)?", "", text)
+    ending = "|".join([r"(?<=torchinductor_)[\w.-]+", *map(re.escape, names)])
+
+    def cut(path: re.Match[str]) -> str:
+        return path["flag"] + re.sub(rf"(?<![^_-])({ending})(?=\.?$)", "<name>", path["last"])
+
+    text = _PATH.sub(cut, _HOME.sub("/…", _ADDRESS.sub("<address>", text)))
+    for name in names:
+        if not _COMMON_NAME.fullmatch(name):
+            text = re.sub(rf"\b{re.escape(name)}\b", "<name>", text)
+    return text
