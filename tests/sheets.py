@@ -4,10 +4,12 @@ from pathlib import Path
 
 from replay import CASES, REAL_RELEASES, outcome, truth_of
 
+from harness.core.outcome import Ending, Outcome
 from harness.results.cell import Cell
 from harness.results.folder import Folder, Head
 
 REPROS = Path(__file__).parent.parent / "repros"
+TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
 
 
 def head(script="import torch", **fields):

@@ -2,10 +2,15 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
 from conftest import RELEASES, wait_for
+from packaging.version import Version
+from sheets import cell
 
+from harness.core.outcome import Ending, Outcome
+from harness.jobs.entries import open_entries
 from harness.jobs.shards import Shard
-from harness.results.folder import Folder
+from harness.results.folder import Folder, Sheet
 
 WITH_WORKAROUND = """\
     # /// script
@@ -115,3 +120,10 @@ def test_shards_are_even_and_cover_everything():
     shares = [Shard(number, 4).of(range(53)) for number in (1, 2, 3, 4)]
     assert sorted(release for share in shares for release in share) == list(range(53))
     assert {len(share) for share in shares} == {13, 14}
+
+
+@pytest.mark.parametrize("ending", [Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG])
+def test_a_cell_that_met_a_limit_is_missing(script, ending):
+    with open_entries([script()]) as (entry,):
+        sheet = Sheet(entry.head, (cell("1.0.0", Outcome(ending), hash=entry.head.hash),))
+        assert entry.is_missing(sheet, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)

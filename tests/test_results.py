@@ -1,6 +1,7 @@
 import json
 from functools import reduce
 from html import escape
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from packaging.version import Version
 from replay import CASES
-from sheets import cell, head, measured
+from sheets import TIMED_OUT, cell, head, measured
 
 from harness.core.errors import InputError
 from harness.jobs.publish import merge, publish
@@ -35,6 +36,15 @@ def test_merging_in_any_order_gives_the_same(shards, data):
     merged = reduce(Sheet.merge, shards)
     assert reduce(Sheet.merge, data.draw(st.permutations(shards))) == merged == merged.merge(merged)
     assert {c.key for c in merged.cells} == {c.key for shard in shards for c in shard.cells}
+
+
+@pytest.mark.parametrize(("first", "second"), permutations(["passes", BUG]))
+def test_of_one_days_cells_the_later_wins_a_merge(tmp_path, first, second):
+    old = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", first)])
+    new = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)])
+    assert Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)]) == new
+    stopped = Sheet(head(), (cell("1.0.0", TIMED_OUT, day="2026-02-02"),))
+    assert old.merge(new) == new.merge(old) == new.merge(stopped) == new != old
 
 
 def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):

@@ -28,11 +28,12 @@ class Entry:
     def is_missing(
         self, sheet: Sheet | None, release: Version, device: Device, cuda: str | None
     ) -> bool:
-        """With no `cuda`, a cell of any build will do."""
+        """With no `cuda`, a cell of any build will do. One that met a limit will not."""
         wanted = (str(release), device, self.workaround, self.script.behaviour_hash)
         return device in self.script.about.devices and not any(
             (cell.torch, cell.device, cell.workaround, cell.hash) == wanted
             and cuda in (None, cell.cuda)
+            and not cell.met_a_limit
             for cell in (sheet.cells if sheet else ())
         )
 

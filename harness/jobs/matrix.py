@@ -102,27 +102,29 @@ class Matrix:
     def _fill_release(self, release: Version) -> None:
         gpu, asked = self._runner.backend.gpu, self._settings.cuda
         pinned = self._pins.cuda_for(release) if gpu and not asked else []
-        for cuda in pinned:
-            self._fill_variant(release, cuda, self._settings.refresh)
+        entries, refresh = self._entries, self._settings.refresh
+        done = [e for cuda in pinned for e in self._fill_variant(entries, release, cuda, refresh)]
         # On a GPU this runs only what no pinned variant could, on any build that it can.
-        self._fill_variant(release, asked, self._settings.refresh and not pinned)
+        left = [entry for entry in entries if entry not in done]
+        self._fill_variant(left, release, asked, refresh and not pinned)
 
-    def _fill_variant(self, release: Version, cuda: str | None, refresh: bool) -> None:
-        device = self._runner.device
+    def _fill_variant(
+        self, entries: Sequence[Entry], release: Version, cuda: str | None, refresh: bool
+    ) -> list[Entry]:
+        """Returns the entries that got a cell."""
+        device, sheets = self._runner.device, {} if refresh else self._sheets
+        missing = [e for e in entries if e.is_missing(sheets.get(e.name), release, device, cuda)]
         with self._runner.bench() as bench:
-            for entry in self._entries:
-                sheet = None if refresh else self._sheets[entry.name]
-                if entry.is_missing(sheet, release, device, cuda):
-                    self._fill_cell(entry, release, cuda, bench)
+            return [entry for entry in missing if self._fill_cell(entry, release, cuda, bench)]
 
-    def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> None:
+    def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> bool:
         history = History([release], sought := Sought.of(entry.script.about))
         for number in range(max(CRASH_TRIALS, sought.repeat)):
             trial = self._runner.trial(entry.script, release, number, cuda, bench)
             if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):
                 detail = f"{trial.outcome.headline} {next_step(trial.outcome)}".strip()
                 self._gaps.append(Gap(entry.name, release, detail, trial.impossible))
-                return
+                return False
             history = history.record(release, trial.outcome)
             outcome, runs = history.outcomes[release], number + 1
             crashes = runs < CRASH_TRIALS and _may_crash(entry, self._sheets[entry.name], outcome)
@@ -132,6 +134,7 @@ class Matrix:
         with self._writing:
             self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
             self._written[release] += 1
+        return True
 
     def _cell(self, entry: Entry, release: Version, outcome: Outcome, runs: int) -> Cell:
         setup = outcome.setup

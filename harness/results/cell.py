@@ -40,6 +40,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     hardware: str
     backend: str
     day: str
+    revision: int = 1
 
     @property
     def lane(self) -> str:
@@ -49,6 +50,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def release(self) -> Version:
         return _release(self.torch)
+
+    @property
+    def met_a_limit(self) -> bool:
+        """Then it says more of the machine than of the release. A sought hang is not one."""
+        return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
 
     @property
     def key(self) -> tuple[bool, tuple[int, ...], Version]:

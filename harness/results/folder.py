@@ -42,13 +42,20 @@ class Sheet:
     def merge(self, other: "Sheet") -> "Sheet":
         """The later script, and the later cell for each key. Order makes no difference."""
         head = max(self.head, other.head, key=lambda h: (h.day, h.revision, msgspec.json.encode(h)))
-        cells = sorted((*self.cells, *other.cells), key=lambda c: (c.day, msgspec.json.encode(c)))
+        cells = sorted(
+            (*self.cells, *other.cells),
+            key=lambda c: (not c.met_a_limit, c.day, c.revision, msgspec.json.encode(c)),
+        )
         return Sheet(head).with_cells(cells)
 
     def with_cells(self, cells: Iterable[Cell]) -> "Sheet":
         """These replace what the sheet has. Cells of another script are dropped."""
         by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.head.vouches_for(cell)}
         return replace(self, cells=tuple(by_key[key] for key in sorted(by_key)))
+
+    def with_revised(self, cells: Iterable[Cell]) -> "Sheet":
+        old = {cell.key: cell for cell in self.cells}
+        return self.with_cells(_revised(old.get(cell.key, cell), cell) for cell in cells)
 
     def with_head(self, head: Head) -> "Sheet":
         if (
@@ -58,6 +65,11 @@ class Sheet:
             return self
         later = msgspec.structs.replace(head, revision=self.head.revision + 1)
         return Sheet(later).with_cells(self.cells)
+
+
+def _revised(old: Cell, new: Cell) -> Cell:
+    same = msgspec.structs.replace(new, revision=old.revision) == old
+    return old if same else msgspec.structs.replace(new, revision=old.revision + 1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +121,7 @@ class Folder:
         with locked_folder(self.path):
             file = self.path / f"{name}.jsonl"
             sheet = _read_sheet(file).with_head(head) if file.exists() else Sheet(head)
-            self._write_sheet(name, sheet := sheet.with_cells(cells))
+            self._write_sheet(name, sheet := sheet.with_revised(cells))
         return sheet
 
     def merge(self, others: Iterable[Results]) -> tuple[Results, Results]:
