@@ -7,9 +7,13 @@ from conftest import RELEASES, wait_for
 from packaging.version import Version
 from sheets import cell
 
+from harness.core.errors import InputError
 from harness.core.outcome import Ending, Outcome
-from harness.jobs.entries import open_entries
-from harness.jobs.shards import Shard
+from harness.core.progress import Progress
+from harness.jobs.entries import open_entries, orphans, refuse_to_discard
+from harness.jobs.matrix import Matrix
+from harness.jobs.settings import Settings
+from harness.jobs.shards import Shard, plan_shards
 from harness.results.folder import Folder, Sheet
 
 WITH_WORKAROUND = """\
@@ -127,3 +131,46 @@ def test_a_cell_that_met_a_limit_is_missing(script, ending):
     with open_entries([script()]) as (entry,):
         sheet = Sheet(entry.head, (cell("1.0.0", Outcome(ending), hash=entry.head.hash),))
         assert entry.is_missing(sheet, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)
+
+
+def filled(path):
+    """A folder that has every CPU cell of a script, on the one release 1.0.0."""
+    folder = Folder(Path("results"))
+    with open_entries([path]) as entries:
+        for e in entries:
+            done = cell("1.0.0", hash=e.script.behaviour_hash, workaround=e.workaround)
+            folder.add_cells(e.name, e.head, [done])
+    return folder
+
+
+def test_cells_outlive_a_changed_script_that_does_not_run(index, script):
+    index.add("torch", "1.0.0", tag="cp311-cp311-win_amd64")
+    before = (folder := filled(script())).read()
+    with open_entries([script("pass")]) as entries:
+        Matrix(entries, folder, None, None, Shard(), Settings("cpu", "venv"), Progress()).fill()
+    assert folder.read() == before
+
+
+def test_flags_may_not_discard_cells(script):
+    folder = filled(bug := script())
+    with open_entries([bug], ["scipy"]) as entries:
+        refuse_to_discard(entries, Folder(Path("other")))
+        with pytest.raises(InputError, match="discard the cells of bug in results"):
+            refuse_to_discard(entries, folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shards"), [("", "", []), ("Op", "It", ["1/1"]), ("workaround-", "# ", ["1/1"])]
+)
+def test_a_changed_header_is_work(index, script, old, new, shards):
+    index.add("torch", "1.0.0")
+    folder = filled(script(WITH_WORKAROUND))
+    with open_entries([script(WITH_WORKAROUND.replace(old, new))]) as entries:
+        assert plan_shards(entries, folder, 8, Settings("cpu", "venv"), Progress())["cpu"] == shards
+
+
+def test_the_sheet_of_a_renamed_script_is_named(script):
+    folder, renamed = filled(script()), script(name="repros/renamed.py")
+    with open_entries([]) as entries:
+        assert orphans([], entries, folder) == [Path("results/bug.jsonl")]
+        assert orphans([renamed], entries, folder) == []

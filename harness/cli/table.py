@@ -46,7 +46,7 @@ def matrix(
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
     from harness.cli.progress import showing_progress
-    from harness.jobs.entries import open_entries
+    from harness.jobs.entries import open_entries, orphans, refuse_to_discard
     from harness.jobs.matrix import Matrix
     from harness.jobs.shards import Shard
     from harness.results.folder import Folder
@@ -60,14 +60,18 @@ def matrix(
             "In a matrix, --markdown, --extra and --channel need --project.",
             "For scripts, see `publish` and `bisect`.",
         )
-    scripts = [Path(word) for word in subject.words]
+    scripts, folder = [Path(word) for word in subject.words], Folder(results)
     with (
         open_entries(scripts, subject.requirements, subject.declared) as entries,
         showing_progress() as progress,
     ):
+        if subject.requirements or subject.declared:
+            refuse_to_discard(entries, folder)
         devices = tuple({device for entry in entries for device in entry.script.about.devices})
-        job = Matrix(entries, Folder(results), *part, settings.for_devices(devices), progress)
+        job = Matrix(entries, folder, *part, settings.for_devices(devices), progress)
         tally = None if dry_run else job.fill()
+    for file in orphans(scripts, entries, folder):
+        write(sys.stderr, safe(f"{file} has no script here. Delete it to drop its row.\n"))
     if not tally:
         print_estimate(job.estimate(), json)
         return
@@ -119,7 +123,7 @@ def plan(
     size: Annotated[int, Option(min=1, help="The most releases in a shard.")] = 8,
     json: o.Json = False,
 ) -> None:
-    """List the shards that have cells to run, as lines for $GITHUB_OUTPUT."""
+    """List the shards that have work, as lines for $GITHUB_OUTPUT."""
     from harness.cli.progress import showing_progress
     from harness.jobs.entries import open_entries
     from harness.jobs.shards import plan_shards

@@ -13,7 +13,7 @@ from harness.core.errors import InputError
 from harness.core.header import Device
 from harness.core.repro import Repro, load_repro
 from harness.jobs.workaround import worked_around
-from harness.results.folder import Head, Sheet
+from harness.results.folder import Folder, Head, Sheet
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,36 @@ class Entry:
             and not cell.met_a_limit
             for cell in (sheet.cells if sheet else ())
         )
+
+    def discards(self, sheet: Sheet | None) -> bool:
+        """Whether its head would drop cells, other than those of a workaround that is gone."""
+        return any(
+            not self.head.vouches_for(cell) and (self.head.workaround_hash or not cell.workaround)
+            for cell in (sheet.cells if sheet else ())
+        )
+
+    def has_new_head(self, sheet: Sheet | None) -> bool:
+        """One that can be written at once. A head that discards cells waits for its first own."""
+        return not sheet or (not self.discards(sheet) and sheet.with_head(self.head) is not sheet)
+
+
+def refuse_to_discard(entries: Sequence[Entry], folder: Folder) -> None:
+    """For flags that change every hash, although no script has changed."""
+    sheets = folder.read().sheets
+    if names := sorted({e.name for e in entries if e.discards(sheets.get(e.name))}):
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        raise InputError(
+            f"This run's --with, --env, --data or --network would discard the cells of "
+            f"{names[0]}{more} in {folder.path}.",
+            "Give it a folder of its own with --results.",
+        )
+
+
+def orphans(paths: Sequence[Path], entries: Sequence[Entry], folder: Folder) -> list[Path]:
+    """When whole folders are run, the sheets that have no script in them."""
+    names = {entry.name for entry in entries}
+    whole = all(path.is_dir() for path in paths)
+    return [file for file in folder.files() if whole and file.stem not in names]
 
 
 @contextmanager

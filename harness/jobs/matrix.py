@@ -82,7 +82,8 @@ class Matrix:
         self._progress.note(str(self.estimate()))
         self._folder.add_releases(self._runner.releases)
         for entry in self._entries:
-            self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
+            if entry.has_new_head(self._sheets.get(entry.name)):
+                self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
 
         def fill(release: Version) -> None:
             place = f"{releases.index(release) + 1} of {len(releases)}"

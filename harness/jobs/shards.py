@@ -40,7 +40,7 @@ class Shard:
 def plan_shards(
     entries: Sequence[Entry], folder: Folder, size: int, settings: Settings, progress: Progress
 ) -> dict[Device, list[str]]:
-    """For each device, the shards of at most `size` releases that have cells to run."""
+    """For each device, the shards of at most `size` releases that have work."""
     releases = list(open_supply(settings, progress).index.releases)
     sheets, pins = folder.read().sheets, load_pins()
     count = math.ceil(len(releases) / size)
@@ -55,7 +55,10 @@ def plan_shards(
 
     shards = [Shard(number + 1, count) for number in range(count)]
     devices: tuple[Device, ...] = ("cpu", "cuda")
-    return {
+    planned = {
         device: [str(s) for s in shards if any(has_work(r, device) for r in s.of(releases))]
         for device in devices
     }
+    if not planned["cpu"] and any(e.has_new_head(sheets.get(e.name)) for e in entries):
+        planned["cpu"] = list(map(str, shards[:1]))  # any shard writes every head
+    return planned

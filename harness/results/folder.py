@@ -93,15 +93,17 @@ class Folder:
             raise InputError(f"{path} is not a folder.", "Give a folder of results.")
         self.path = path
 
+    def files(self) -> list[Path]:
+        return sorted(self.path.glob("*.jsonl"), key=lambda file: file.stem)
+
     def read(self) -> Results:
-        files = sorted(self.path.glob("*.jsonl"), key=lambda file: file.stem)
-        sheets = {file.stem: _read_sheet(file) for file in files}
+        sheets = {file.stem: _read_sheet(file) for file in self.files()}
         seen = {cell.release for sheet in sheets.values() for cell in sheet.cells}
         return Results(sorted(seen | self._read_releases()), sheets)
 
     def cells_of(self, script_hash: str) -> Iterator[Cell]:
         """Under whatever name. Only the sheets that hold the hash are parsed."""
-        for file in sorted(self.path.glob("*.jsonl")):
+        for file in self.files():
             with file.open("rb") as stream:
                 if script_hash.encode() in stream.readline():
                     yield from (c for c in _read_sheet(file).cells if c.hash == script_hash)
