@@ -113,6 +113,17 @@ def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
     assert changes_page(merge([new.path], old.path).changes) == "No verdict changed."
 
 
+@pytest.mark.parametrize("places", [[], [""], ["cpu-0", "cuda-0"]])
+def test_merge_finds_shards_flat_or_nested(places):
+    with pytest.raises(InputError, match="holds no results"):
+        merge([shards := Path("shards")], Path("results"))
+    shards.mkdir()
+    for number, place in enumerate(places):
+        Folder(shards / place).add_cells(f"bug{number}", head(), [cell("1.0.0")])
+    merge([shards], Path("results"))
+    assert len(Folder(Path("results")).files()) == len(places)
+
+
 def test_summaries_of_measured_histories(tmp_path):
     rows = {row.name: row.strips for row in make_table(measured(tmp_path).read()).rows}
     assert {name: rows[name]["CPU"].summary for name in list(CASES)[:4]} == {

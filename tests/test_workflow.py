@@ -40,8 +40,9 @@ def run_job(name, root, shard=None, number=0):
             title = given.get("name", "pages").replace("${{ strategy.job-index }}", str(number))
             shutil.copytree(folder / given["path"], files / title)
         elif action == "actions/download-artifact":
-            for artifact in files.glob(given["pattern"]):
-                shutil.copytree(artifact, folder / given["path"] / artifact.name)
+            for artifact in (found := list(files.glob(given["pattern"]))):
+                own_folder = artifact.name if found[1:] else ""  # a lone match is extracted flat
+                shutil.copytree(artifact, folder / given["path"] / own_folder)
         elif "run" in step:
             own = {
                 k: v.replace("${{ matrix.shard }}", str(shard))

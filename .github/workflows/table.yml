@@ -51,7 +51,7 @@ jobs:
           SHARD: ${{ matrix.shard }}
           TORCH_REPRO_CACHE_SIZE: 8GB # these runners have 14 GB of disk
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-cpu-${{ strategy.job-index }}
           path: results
@@ -78,7 +78,7 @@ jobs:
           SHARD: ${{ matrix.shard }}
           TORCH_REPRO_CACHE_SIZE: 40GB
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-cuda-${{ strategy.job-index }}
           path: results
@@ -95,13 +95,13 @@ jobs:
         with:
           ref: ${{ github.ref }} # its tip, which may have moved while the shards ran
       - uses: ./.github/actions/install
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: results-*
           path: shards
       - run: |
-          shopt -s nullglob
-          torch-repro merge shards/*/ >> "$GITHUB_STEP_SUMMARY"
+          mkdir -p shards # absent when no shard had work
+          torch-repro merge shards >> "$GITHUB_STEP_SUMMARY"
       - run: torch-repro publish --out site --readme README.md
       - name: Commit the results
         run: |

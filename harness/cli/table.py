@@ -140,7 +140,8 @@ def plan(
 @app.command()
 def merge(
     shards: Annotated[
-        list[Path] | None, Argument(metavar="DIR...", help="Folders of results.")
+        list[Path] | None,
+        Argument(metavar="DIR...", help="Folders of results, or of such folders."),
     ] = None,
     results: Results = Path("results"),
     json: o.Json = False,

@@ -23,7 +23,7 @@ class Merged:
 
 
 def merge(shards: Sequence[Path], into: Path) -> Merged:
-    others = [Folder(shard).read_existing() for shard in shards]
+    others = [results for shard in shards for results in Folder(shard).read_shards()]
     before, after = Folder(into).merge(others)
     outdated = {
         name

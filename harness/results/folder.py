@@ -115,6 +115,15 @@ class Folder:
             )
         return results
 
+    def read_shards(self) -> list[Results]:
+        """Its own results, or else those of the folders in it. An empty folder has none."""
+        if (own := self.read()) != Results():
+            return [own]
+        inner = (Folder(path).read() for path in sorted(self.path.glob("*")) if path.is_dir())
+        found = [results for results in inner if results != Results()]
+        is_empty = self.path.exists() and not any(self.path.iterdir())
+        return found if found or is_empty else [self.read_existing()]
+
     def add_releases(self, releases: Iterable[Version]) -> None:
         with locked_folder(self.path):
             self._write_releases({*releases, *self._read_releases()})
