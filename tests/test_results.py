@@ -15,7 +15,7 @@ from sheets import TIMED_OUT, cell, head, measured
 from harness.core.errors import InputError
 from harness.jobs.publish import merge, publish
 from harness.results.cell import anonymous
-from harness.results.folder import Folder, Sheet
+from harness.results.folder import Folder, Results, Sheet
 from harness.results.table import make_table
 from harness.site.markdown import changes_page
 
@@ -136,6 +136,28 @@ def test_summaries_of_measured_histories(tmp_path):
     assert rows["trace_under_autocast"]["CPU"].summary.endswith("2.15.0; unknown after that")
 
 
+def row_of(cells, script="import torch"):
+    releases = sorted({c.release for c in cells})
+    return make_table(Results(releases, {"bug": Sheet(head(script)).with_cells(cells)})).rows[0]
+
+
+@pytest.mark.parametrize(
+    ("results", "summary"),
+    [
+        ([BUG, BUG, BUG], "every release, 1.0 to 1.2"),
+        ([BUG, TIMED_OUT, BUG], "2 of 3 releases, 1.0 to 1.2"),
+        (["passes", TIMED_OUT], "not seen yet; passes on 1.0"),
+        (
+            [BUG, "E: other", BUG, "passes"],
+            "1.0; unknown after that. Again 1.2 or earlier; fixed in 1.3",
+        ),
+    ],
+)
+def test_summaries_claim_only_what_ran(results, summary):
+    cells = [cell(f"1.{minor}", result) for minor, result in enumerate(results)]
+    assert row_of(cells).strips["CPU"].summary == summary
+
+
 def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_path):
     folder = Folder(tmp_path / "results")
     folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))
@@ -144,7 +166,7 @@ def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_p
     publish(folder.path, tmp_path / "site")
     lanes = json.loads((tmp_path / "site/table.json").read_text())["repros"][0]["lanes"]
     assert list(lanes) == ["CPU", "CUDA 9.0", "CUDA 11.8"]
-    assert lanes["CPU"]["summary"] == "1.0.0; unknown after that"
+    assert lanes["CPU"]["summary"] == "1.0.0; unknown after that, but passes on 1.2.0"
     assert [c["verdict"] for c in lanes["CUDA 11.8"]["cells"]] == ["passed"]
 
 

@@ -85,7 +85,8 @@ def summarise_briefly(history: History) -> str:
     """The verdict for a row of the table: "1.10.0 or earlier to 1.11.0; fixed in 1.12.0"."""
     if not history.windows:
         if history.passes:
-            whole = len(history.trials) == len(history.releases)
+            told = [kind for kind in history.kinds.values() if kind is not Kind.BLOCKED]
+            whole = len(told) == len(history.releases)
             lead = "does not reproduce" if whole else "not seen yet"
             return f"{lead}; passes on {spans(history.releases, history.passes)}"
         return (
@@ -98,13 +99,19 @@ def _briefly(history: History, window: Window) -> str:
     first, last = window.first_bad, window.last_bad
     oldest, newest = history.releases[0], history.releases[-1]
     if (first, last) == (oldest, newest) and first != last:
-        every = "every release" if len(history.trials) == len(history.releases) else "all that ran"
-        return f"{every}, {first} to {last}"
+        count, total = len(history.bug_stretches[0]), len(history.releases)
+        share = "every release" if count == total else f"{count} of {total} releases"
+        return f"{share}, {first} to {last}"
     start = str(first) + ("" if window.last_good or first == oldest else " or earlier")
     span = start if first == last else f"{start} to {last}"
     if window.fixed_in:
         return f"{span}; fixed in {window.fixed_in}"
-    return f"{span}; {'not fixed' if last == newest else 'unknown after that'}"
+    if last == newest:
+        return f"{span}; not fixed"
+    later = nearest_pass(history, last, +1)
+    if later and not any(last < other.first_bad < later for other in history.windows):
+        return f"{span}; unknown after that, but passes on {later}"
+    return f"{span}; unknown after that"
 
 
 def open_end(history: History, edge: Version, direction: int) -> str | None:
