@@ -165,9 +165,39 @@ def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_p
     folder.add_cells("bug", head(), [cell("1.0.0", BUG), cell("1.2.0"), *gpu])
     publish(folder.path, tmp_path / "site")
     lanes = json.loads((tmp_path / "site/table.json").read_text())["repros"][0]["lanes"]
-    assert list(lanes) == ["CPU", "CUDA 9.0", "CUDA 11.8"]
+    assert list(lanes) == ["CPU", "CUDA"]
+    assert list(lanes["CUDA"]["variants"]) == ["CUDA 9.0", "CUDA 11.8"]
     assert lanes["CPU"]["summary"] == "1.0.0; unknown after that, but passes on 1.2.0"
-    assert [c["verdict"] for c in lanes["CUDA 11.8"]["cells"]] == ["passed"]
+    assert [c["verdict"] for c in lanes["CUDA"]["cells"]] == ["passed", "passed"]
+
+
+def on_gpu(torch, cuda, result="passes", **fields):
+    return cell(torch, result, device="cuda", cuda=cuda, **fields)
+
+
+def test_cuda_variants_share_one_history():
+    other, reworded = "ValueError: other", "RuntimeError: in other words"
+    cells = [
+        *(on_gpu("1.0", "9.0", TIMED_OUT), on_gpu("1.0", "9.2")),
+        *(on_gpu("1.1", "9.2", other), on_gpu("1.1", "10.0", reworded), on_gpu("1.1", "10.1")),
+        on_gpu("1.2", "11.8", BUG),
+        *(on_gpu("1.3", "12.1", other), on_gpu("1.3", "12.4")),
+        *(on_gpu("1.2", "11.7", BUG, workaround=True), on_gpu("1.2", "11.8", workaround=True)),
+    ]
+    row = row_of(cells, f'# /// script\n# [tool.torch-repro]\n# error = "{BUG}"\n# ///\npass')
+    strip = row.strips["CUDA"]
+    assert strip.summary == "1.1 to 1.2; fixed in 1.3"
+    assert strip.variants["CUDA 9.2"] == {"passed": "1.0", "other_failure": "1.1"}
+    assert strip.variants["CUDA 10.0"] == {"reproduced": "1.1"}
+    assert strip.workaround_verdicts == {Version("1.2"): "reproduced"}
+    assert (row.errors, row.other_errors) == ([BUG, reworded], [other, "stopped"])
+
+
+def test_a_fix_that_comes_with_a_new_cuda_is_news(tmp_path):
+    Folder(tmp_path / "old").add_cells("bug", head(), [on_gpu("1.0.0", "11.8", BUG)])
+    Folder(tmp_path / "new").add_cells("bug", head(), [on_gpu("1.1.0", "12.1")])
+    (change,) = merge([tmp_path / "new"], tmp_path / "old").changes
+    assert (change.news, change.lane) == ("newly fixed", "CUDA")
 
 
 def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
@@ -180,8 +210,8 @@ def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
         return list(row.strips["CPU"].history.verdicts.values())
 
     assert verdicts(cells) == ["other_failure", "other_failure"]
-    on_gpu = cell("1.1.0", "RuntimeError: in other words", device="cuda", cuda="11.8")
-    assert verdicts([on_gpu]) == ["reproduced", "other_failure"]
+    hinted = on_gpu("1.1.0", "11.8", "RuntimeError: in other words")
+    assert verdicts([hinted]) == ["reproduced", "other_failure"]
 
 
 def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):

@@ -2,10 +2,8 @@
 
 import msgspec
 
-from harness.core.verdict import Verdict
-from harness.results.cell import Cell
 from harness.results.folder import SCHEMA
-from harness.results.table import Strip, Table
+from harness.results.table import Run, Strip, Table
 
 
 def as_json(table: Table) -> bytes:
@@ -23,14 +21,13 @@ def as_json(table: Table) -> bytes:
 
 
 def _strip(strip: Strip) -> dict[str, object]:
-    def judged(cell: Cell, verdict: Verdict) -> dict[str, object]:
-        return {"verdict": verdict, **msgspec.to_builtins(cell)}
+    def judged(runs: list[Run]) -> list[dict[str, object]]:
+        return [{"verdict": run.verdict, **msgspec.to_builtins(run.cell)} for run in runs]
 
     return {
         "summary": strip.summary,
         "windows": strip.history.windows,
-        "cells": [judged(strip.cells[r], verdict) for r, verdict in strip.history.verdicts.items()],
-        "workaround_cells": [
-            judged(strip.workaround_cells[r], v) for r, v in strip.workaround_verdicts.items()
-        ],
+        "variants": strip.variants,
+        "cells": judged(strip.runs),
+        "workaround_cells": judged(strip.workaround_runs),
     }

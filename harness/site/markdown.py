@@ -7,8 +7,8 @@ from urllib.parse import quote
 from harness.core.errors import InputError
 from harness.core.verdict import Verdict
 from harness.results.changes import Change
-from harness.results.table import Row, Table
-from harness.site.words import KINDS, VERDICTS, WORKAROUND_VERDICTS
+from harness.results.table import GPU, Row, Table
+from harness.site.words import KINDS, VERDICTS, WORKAROUND_VERDICTS, of_variant
 
 _START, _END = "<!-- table: written by torch-repro publish -->", "<!-- end of table -->"
 
@@ -21,20 +21,13 @@ def text(words: object) -> str:
 
 def short_table(table: Table) -> str:
     """A line for each repro. Its links are to repros/, which the site and the project both have."""
-
-    def gpu(row: Row) -> str:
-        strips = [row.strips[lane] for lane in table.lanes[1:]]
-        ran = [f"{strip.lane}: {text(strip.summary)}" for strip in strips if strip.cells]
-        return "<br>".join(ran) or strips[0].summary
-
     return grid(
         ["Repro", "What it is", "On the CPU", "On a GPU"],
         (
             [
                 f"[{text(row.title)}](repros/{quote(row.name)}.py)",
                 KINDS[row.about.kind],
-                text(row.strips[table.lanes[0]].summary),
-                gpu(row),
+                *(text(strip.summary) for strip in row.strips.values()),
             ]
             for row in table.rows
         ),
@@ -72,6 +65,9 @@ def _details(row: Row) -> Iterator[str]:
         yield "\n".join(facts)
     if errors:
         yield grid(["Device", "Releases", "Error"], errors)
+    if variants := row.strips[GPU].variants:
+        lines = "\n".join(f"- {lane}: {of_variant(where)}" for lane, where in variants.items())
+        yield f"<details><summary>By CUDA variant</summary>\n\n{lines}\n\n</details>"
 
 
 def changes_page(changes: Sequence[Change]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
+from packaging.version import Version
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -14,7 +15,7 @@ from pygments.lexers import PythonLexer
 from harness.core.header import split_header, with_edit
 from harness.core.verdict import Verdict
 from harness.results.cell import CPU, Cell
-from harness.results.table import Row, Strip, Table
+from harness.results.table import LANES, Row, Strip, Table
 from harness.site import markdown, words
 from harness.site.data import as_json
 
@@ -33,8 +34,9 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
     )
     jinja.globals |= {"table": table, "words": words, "Verdict": Verdict, "page_of": _page_of}
     jinja.globals |= {"marks": _marks, "runs": _runs, "coloured": _coloured, "edit_of": _edit_of}
-    for lane in table.lanes:
-        cells = list(table.cells(lane))
+    jinja.globals |= {"lanes": LANES}
+    for lane in LANES:
+        cells = table.cells(lane)
         yield (
             _page_of(lane),
             jinja.get_template("grid.html").render(lane=lane, cells=cells).encode(),
@@ -49,28 +51,26 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
 
 
 def _page_of(lane: str) -> str:
-    return "index.html" if lane == CPU else f"{lane.lower().replace(' ', '-')}.html"
-
-
-def _anchor(cell: Cell) -> str:
-    return f"{cell.lane.replace(' ', '-')}-{cell.torch}"
+    return "index.html" if lane == CPU else f"{lane.lower()}.html"
 
 
 def _marks(strip: Strip, page: str) -> Markup:
     """A mark for each release, linked to its run. A template would take seconds over so many."""
-    marks, page = [], escape(page)
+    marks, start = [], f"{escape(page)}#{strip.lane}"
     for release in strip.history.releases:
         verdict = strip.history.verdicts.get(release)
-        shared = f'class="cell {verdict or "not_run"}" title="{release}: {words.VERDICTS[verdict]}"'
-        link = verdict and f'href="{page}#{_anchor(strip.cells[release])}" tabindex="-1"'
+        label = f"{(number := str(release))}: {words.VERDICTS[verdict]}"
+        shared = f'class="cell {verdict or "not_run"}" title="{label}"'
+        link = verdict and f'href="{start}-{number}" aria-label="{label}" tabindex="-1"'
         marks.append(f"<a {shared} {link}></a>" if link else f"<i {shared}></i>")
     return Markup(f'<div class="marks">{"".join(marks)}</div>')
 
 
-def _runs(row: Row, strip: Strip) -> Iterator[tuple[str, ...]]:
-    """What a repro's page says of each run, newest first."""
-    for release, verdict in reversed(strip.history.verdicts.items()):
-        cell, edited = strip.cells[release], strip.workaround_cells.get(release)
+def _runs(row: Row, strip: Strip) -> Iterator[tuple[str, Verdict, list[tuple[str, ...]]]]:
+    """What a repro's page says of each release, newest first, and of each variant's run on it."""
+    edited = {(run.cell.lane, run.cell.torch): run.cell for run in strip.workaround_runs}
+    told: dict[Version, list[tuple[str, ...]]] = {}
+    for cell, outcome, verdict in strip.runs:
         provenance = [
             f"Python {cell.python}",
             cell.torchvision and f"torchvision {cell.torchvision}",
@@ -78,12 +78,13 @@ def _runs(row: Row, strip: Strip) -> Iterator[tuple[str, ...]]:
             f"on {cell.hardware} ({cell.backend}), {cell.day}",
             f"{cell.runs} runs" if cell.runs > 1 else "",
         ]
-        yield (
-            *(_anchor(cell), cell.torch, verdict, words.VERDICTS[verdict]),
-            strip.history.outcomes[release].text,
-            ", ".join(filter(None, provenance)),
-            "\n".join(_command(row, run) for run in (cell, edited) if run),
-        )
+        heading = "" if cell.lane == CPU else f"{cell.lane}: {words.VERDICTS[verdict]}"
+        cells = filter(None, [cell, edited.get((cell.lane, cell.torch))])
+        commands = "\n".join(_command(row, one) for one in cells)
+        said = heading, outcome.text, ", ".join(filter(None, provenance)), commands
+        told.setdefault(cell.release, []).append(said)
+    for release, verdict in reversed(strip.history.verdicts.items()):
+        yield str(release), verdict, told[release]
 
 
 def _command(row: Row, cell: Cell) -> str:

@@ -22,3 +22,7 @@ WORKAROUND_VERDICTS = {
     Verdict.REPRODUCED: "fails on",
     Verdict.CANNOT_RUN: "cannot run on",
 }
+
+
+def of_variant(where: dict[Verdict, str]) -> str:
+    return "; ".join(f"{VERDICTS[verdict]} on {releases}" for verdict, releases in where.items())
