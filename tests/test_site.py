@@ -28,6 +28,10 @@ def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("table")
     folder = measured(root / "results")
     folder.add_cells("odd #1?", head(NASTY_SCRIPT), [cell("2.0.0", f"ValueError: {NASTY}")])
+    for name, kinds in (("a", "Float but found Half"), ("b", "Half but found Float")):
+        bug = cell("2.1.0", f"RuntimeError: expected kind {kinds}")
+        other = "OSError: a zebra got in the way" if name == "b" else "passes"
+        folder.add_cells(name, head(), [cell("2.0.1", other), bug])
     name = "weight_norm_half"
     folder.add_cells(name, folder.read().sheets[name].head, [cell("1.12.0", workaround=True)])
     publish(folder.path, root / "under a/path")
@@ -70,23 +74,46 @@ def test_a_pasted_traceback_finds_its_row(page):
     assert "BFloat16 and Float" in page.inner_text("article:not([hidden]) .matched")
     page.fill("#search", "cycliclr PICKL")
     assert shown(page) == ["The state of a CyclicLR scheduler cannot be pickled"]
-    page.fill("#search", "zebra")
+    page.fill("#search", "giraffe")
     assert (shown(page), page.is_visible("#nothing")) == ([], True)
+
+
+def test_exact_phrases_come_first_and_the_rest_are_called_similar(page):
+    def found(query):
+        page.fill("#search", query)
+        rows = page.locator("article:not([hidden])").evaluate_all(
+            "rows => rows.map(row => [+row.style.order, row.querySelector('.matched b').innerText])"
+        )
+        return [label for _, label in sorted(rows)], page.is_visible("#nothing")
+
+    assert found("RuntimeError: expected kind Half but found Float") == (["", "Similar"], False)
+    assert found("RuntimeError: expected kind Long but found Half") == (["Similar"] * 2, True)
+    assert found("a zebra got in the way") == (["Another failure of this script"], True)
+    for query in ("Segmentation fault (core dumped)", "segfault", "killed by SIGSEGV"):
+        assert found(query) == ([""], False)
+
+
+def test_the_query_and_release_outlive_a_change_of_device(page):
+    page.fill("#search", "kind Half")
+    page.select_option("#release", "2.0.1")
+    assert page.inner_text("#status").endswith("1 more fails there in another way.")
+    page.click("nav >> text=CUDA")
+    assert (page.input_value("#search"), page.input_value("#release")) == ("kind Half", "2.0.1")
 
 
 def test_choosing_a_release_shows_what_is_broken_in_it(page):
     page.select_option("#release", "1.3.0")
     broken = ["Adding tensors of two dtypes ignores a transpose"]
     assert shown(page) == broken
-    assert page.inner_text("#status").startswith("1 of 15 repros fail in 1.3.0.")
+    assert page.inner_text("#status").startswith("1 of 17 repros fail in 1.3.0.")
     page.reload()
     assert shown(page) == broken
     page.click("button[data-release='1.3.0']")
-    assert len(shown(page)) == 15
+    assert len(shown(page)) == 17
 
 
 def test_a_cell_leads_to_its_run_on_the_repros_page(page):
-    page.click("article:has-text('weight_norm fails') [title='1.12.0: reproduces']")
+    page.click("article:has-text('weight_norm fails') [aria-label='1.12.0: reproduces']")
     text = page.inner_text("body")
     for part in (
         "1.12.0; fixed in 1.12.1",
@@ -122,6 +149,7 @@ def test_every_release_fits_and_verdicts_differ_by_more_than_colour(page, width)
     marks = page.locator("article").first.locator(".cell")
     assert marks.count() == len(REAL_RELEASES)
     assert marks.last.evaluate("mark => mark.getBoundingClientRect().right") <= width
+    assert page.locator(".axis .tick").last.inner_text() == str(REAL_RELEASES[-1])
     shapes = page.locator(".legend .cell").evaluate_all("""marks => marks.map(mark => {
         const style = getComputedStyle(mark), sign = getComputedStyle(mark, "::after").content;
         return [sign, style.height, style.borderStyle, style.backgroundImage].join();
