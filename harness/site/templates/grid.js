@@ -69,7 +69,7 @@ function update() {
     else shown += visible;
     found ||= score === EXACT;
     row.element.hidden = !visible;
-    row.element.style.order = Math.round(100 * (EXACT - score));
+    row.element.style.order = Math.round(100 * (EXACT - score)) + (error ? 0 : 1);
     const matched = row.element.querySelector(".matched");
     matched.hidden = !error && score === EXACT;
     matched.firstChild.textContent = { [EXACT]: "", [EXACT_OTHER]: "Another failure of this script" }[score] ?? "Similar";
@@ -81,7 +81,7 @@ function update() {
   const what = [query && "match", release.value && `fail in ${release.value}`].filter(Boolean);
   statusLine.textContent = what.length
     ? `${shown} of ${rows.length} repros ${what.join(" and ")}.` +
-      (similar ? ` ${similar} ${similar > 1 ? "are" : "is"} similar.` : "") +
+      (similar ? ` ${similar} ${shown ? "more " : ""}${similar > 1 ? "are" : "is"} similar.` : "") +
       (otherwise ? ` ${otherwise} more ${otherwise > 1 ? "fail" : "fails"} there in another way.` : "") +
       (unknown ? ` For ${unknown} more, that release gave no evidence or was not run.` : "")
     : restingStatus;
