@@ -69,7 +69,7 @@ def test_an_interrupted_matrix_resumes(cli, releases, script, tmp_path):
             time.sleep(600)
     """)
     matrix = ("matrix", slow, "--from", "1.3", "--to", "1.3")
-    process = cli.start(*matrix, "--device", "cpu")
+    process = cli.start(*matrix, "--device", "cpu", "--jobs", "1")
     wait_for(marker.exists)
     process.send_signal(signal.SIGINT)
     process.communicate()

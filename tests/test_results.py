@@ -1,7 +1,6 @@
 import json
 from functools import reduce
 from html import escape
-from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -38,7 +37,7 @@ def test_merging_in_any_order_gives_the_same(shards, data):
     assert {c.key for c in merged.cells} == {c.key for shard in shards for c in shard.cells}
 
 
-@pytest.mark.parametrize(("first", "second"), permutations(["passes", BUG]))
+@pytest.mark.parametrize(("first", "second"), [("passes", BUG), (BUG, "passes")])
 def test_of_one_days_cells_the_later_wins_a_merge(tmp_path, first, second):
     old = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", first)])
     new = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)])

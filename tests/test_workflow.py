@@ -27,6 +27,7 @@ def run_job(name, root, shard=None, number=0):
     folder, files, succeeded = root / f"{name}-{number}", root / "artifacts", True
     variables = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT),  # the command may have been installed from another checkout
         "GITHUB_OUTPUT": str(root / "output"),
         "GITHUB_STEP_SUMMARY": str(root / "summary"),
     }
