@@ -172,7 +172,7 @@ def test_every_form_gives_the_same_script(form):
         ),
         ("import os, cv2, torch\ntorch.f()", "import os, torch|torch.f()"),
         ("import cv2; import torch\ntorch.f()", "pass; import torch|torch.f()"),
-        ("from mine import (a,\n  b)\nprint(1)", "print(1)"),
+        ("from scipy import (a,\n  b)\nprint(1)", "print(1)"),
         ("if 1:\n\tprint(1)\n    print(2)", "if 1:|    print(1)|    print(2)"),
         ("for i in []:\n  !ls\n  %time print(i)", "for i in []:|  pass|  print(i)"),
         ("%env A=1\nprint(5\n% 2)", 'import os|os.environ["A"] = "1"|print(5|% 2)'),
@@ -211,7 +211,48 @@ def test_repairs_of_a_script(text, script):
             fence("a = [1]\na.pop()\n") + "and again:\n" + fence("a.pop()\n"),
             "a = [1]|a.pop()|a.pop()",
         ),
-        (fence("import torchvision\nprint(1)\n"), "print(1)"),
+        (
+            fence("import mine, torch_xla, a_for_pytorch\nprint(1)\n"),
+            "import torch_xla, a_for_pytorch|print(1)",
+        ),
+        (fence("tensor = [1]\n") + fence("tensor([1.])\n") + "or `tensor(2)`", "tensor = [1]"),
+        (">>> Ab=s=1\n>>> print(s)\n1", "Ab=s=1|print(s)"),
+        (fence("a = [1]\n") + fence("a.mH\n", "python"), "a = [1]|a.mH"),
+        (fence("Ab = Bc = [1]\n") + fence("Ab @ Bc\n", "python"), "Ab = Bc = [1]|Ab @ Bc"),
+        (
+            fence("from a import Net\n") + fence("Net(0, b=1)\n", "py"),
+            "from a import Net|Net(0, b=1)",
+        ),
+        (
+            fence("from a import tensor\n") + fence("x = tensor(1)\n"),
+            "from a import tensor|x = tensor(1)",
+        ),
+        (fence("a = [1]\n") + "then\n```a.pop(3)\n```", "a = [1]|a.pop(3)"),
+        ("```python a = [1]\na.pop(3)\n```", "a = [1]|a.pop(3)"),
+        (">>> from a import tensor\n>>> tensor(1).op()\n", "from a import tensor|tensor(1).op()"),
+        ('>>> abs(1)\n  File "/tmp/a.py", line 1, in f\nNameError: buf0', "abs(1)"),
+        ('>>> abs(1)\n>>> a\n  File "<stdin>", line 1, in <module>\nNameError: a', "abs(1)"),
+        (
+            notebook(
+                ("abs(1)", {"ename": "NameError", "traceback": ["Cell In[1]", "File /a.py:1"]})
+            ),
+            "abs(1)",
+        ),
+        (">>> abs(1)\n1\n>>> abs(_)\n", "import sys|sys.displayhook(abs(1))|abs(_)"),
+        (
+            notebook("torch.op?", "display(1)", "a = 1"),
+            "from builtins import print as display|display(1)|a = 1",
+        ),
+        (fence("abs(1)\n") + "It is in\n" + fence("if f(a):\n  return g(a)\n", "py"), "abs(1)"),
+        (fence("x = torch.f()\n") + "Like\n" + fence("x = np.f()\n"), "import torch|x = torch.f()"),
+        (
+            fence("a = [1]\na.pop(3)\n") + "`a.pop(3)` fails.\n`a.clear()` works.",
+            "a = [1]|a.pop(3)",
+        ),
+        (
+            fence("a = [1]\na.pop(3)\n") + 'File "a", line 2\n  a.pop(3)\n\nI tried `a.f()`.',
+            "a = [1]|a.pop(3)",
+        ),
         (
             fence("import cv2\nprint(1)\n") + "ImportError: libGL.so.1",
             "import cv2|print(1)",
@@ -233,6 +274,13 @@ def test_code_is_put_together(text, script):
         "try:\n    import cupy\nexcept ImportError:\n    cupy = None\nprint(cupy)",
         "import sys\nif sys.version < '3':\n    unicode('a')",
         "globals()['a'] = 1\nprint(a)",
+        "import sys\nsys.path.insert(0, '..')\nimport patch\nprint(1)",
+        "import torch\nimport intel_extension_for_pytorch\ntorch.f()",
+        "import torch\n@torch.library.custom_op('a::b')\ndef f(x): return x",
+        "import torch\nclass T(torch.Tensor, torch.nn.Module): pass",
+        "import torch\ny = torch.op(1)\ndef spare(): pass",
+        "text = str if abs(1) else unicode",
+        pytest.param("print(1)\n" * 6000, id="more code than a report may hold"),
         "def spare(): pass\nprint(abs(1))",
         "import torch\n@torch.jit.script\ndef f(x): return x",
         "import unittest\nclass T(unittest.TestCase): pass\nunittest.main()",
@@ -275,12 +323,34 @@ def test_only_well_known_packages_are_installed(text, asked, installed, noted):
         (fence("x = abs(1)\n") + fence("x = abs(2)\n"), "two different scripts"),
         (fence("model(batch)\n"), "uses model, batch, which it never defines"),
         ("print(model)", "uses model"),
-        (fence("x = abs(1)\n") + "Then `x.f()` fails.", "no block of code holds that line"),
+        (fence("x = abs(1)\n") + "Then `x.f()` fails.", "no block of code holds it"),
+        (fence("x = abs(1)\nx.g()\n") + "2. Run `torch.op(x)`\n3. Look", r"has `torch.op\(x\)`"),
+        (fence("x = abs(1)\n") + "OSError: no\nThat is from `x.f()`.", "no block of code holds"),
+        (fence("x = abs(1)\n") + "Now `x.mH` raises.", "has `x.mH`"),
+        (fence("x = abs(1)\nabs(x.f())\n") + "But `abs(x)` fails.", "no block of code holds it"),
+        (f"{CODE}y = torch.f(x) <-- fails here", "no block of code holds it"),
+        (fence(f"{CODE}torch.f(x)  <--- fails here\n"), "no block of code holds it"),
+        (fence(CODE) + fence("torch.f(x)\n", "bash"), "no block of code holds it"),
+        (fence("def f(): 1\n") + fence("def f(): 2\n") + fence("f()\n"), "two different scripts"),
+        (">>> abs()\nTypeError: a\n>>> abs(1)\nOSError: b", "two different errors"),
+        (notebook(("f()", {"ename": "A"}), ("g()", {"ename": "B"})), "two different errors"),
+        (fence("@torch.jit.script\ndef f(): 1\ndef g(): f()\n"), "defines g, but nothing"),
+        (fence("def f(): f()\nprint(abs(1))\n"), "defines f, but nothing"),
+        ("model = abs(1)\nprint(model)\ndef repro(): model()", "defines repro, but nothing"),
+        ("import torch\ndef f(): 1\ndef g(): f()", "defines g, but nothing"),
+        ("import torch\n@torch.no_grad()\ndef f(): 1", "defines f, but nothing"),
+        pytest.param(fence("a\n") * 201, "more than 200 blocks", id="blocks"),
+        pytest.param(fence("a = f(1)\n" * 1001), "more than 1,000 statements", id="statements"),
+        pytest.param(fence(f"a = [{'1, ' * 20_000}]\n"), "50,000 characters", id="characters"),
+        pytest.param(fence("a b\n" * 100_000), "more than 100,000 lines", id="lines"),
         (fence(CODE + "print 'a'\n", "python"), "line 6 has a syntax error"),
         (fence("def f():\n  return Block()\nf()\n"), "uses Block"),
         (fence("data = ...\nprint(data)\n"), "leaves data as `...`"),
         ("torch.manual_seed(0)\nx = torch.ones(1)\ndef test_it(): x.f()", "test_it, but nothing"),
-        (fence("class Net(nn.Module): pass\n"), "defines Net, but nothing calls it"),
+        (
+            fence("class Net(nn.Module):\n  def forward(self): 1\n"),
+            "defines Net, but nothing calls it",
+        ),
         ("Hi\n" + fence(CODE + "torch.f(x,, 1)\n", "python"), "line 7 has a syntax error"),
         (fence(CODE + "torch.f(x\n"), "line 6 has a syntax error"),
         (fence(CODE + "x +\n", "python"), "line 6 has a syntax error"),
@@ -298,8 +368,22 @@ def test_what_is_ambiguous_is_refused(text, said):
         read(text)
 
 
-def test_a_doubtful_line_beside_code_is_named():
-    assert "Took `x.f() y` for text, not code." in read(f"{CODE}x.f() y").changes
+def test_a_typo_in_a_file_is_not_taken_for_output():
+    with pytest.raises(InputError, match="line 5 has a syntax error"):
+        read(f"{CODE}asert x == 1\n", "bug.py")
+    assert lines_of(read(CODE + TRACE, "bug.py")) == CODE.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("text", "change"),
+    [
+        (f"{CODE}z.f() y", "Took `z.f() y` for text, not code."),
+        (fence(CODE) + fence("Net(a=1)\n", "python"), "Left out the block `Net(a=1)`."),
+        (fence(CODE) + fence("it is done\n", "python"), "Left out the block `it is done`."),
+    ],
+)
+def test_what_is_left_out_is_named(text, change):
+    assert change in read(text).changes
 
 
 def test_a_header_in_the_code_outranks_the_words_around_it():
@@ -342,6 +426,8 @@ CHAIN = "During handling of the above exception, another exception occurred:"
         ('I get "ValueError: no" every time', "ValueError: no"),
         ("f(x)  # ValueError: no", "ValueError: no"),
         ("Segmentation fault (core dumped)", "SIGSEGV"),
+        ("Segmentation fault\nIt should raise `ValueError: no`.", "SIGSEGV"),
+        ("It is no segmentation fault, but `ValueError: no`.", "ValueError: no"),
         ("try: f()\nexcept ValueError: pass\nraise OSError('a')", ""),
     ],
 )

@@ -4,7 +4,6 @@ import pytest
 
 from harness.core.errors import InputError
 from harness.core.header import split_header
-from harness.intake.cuda import needs_cuda
 from harness.intake.report import Origin, read_report
 
 PASTE = Path(__file__).parent / "data" / "pastes" / "hard_coded_cuda.py"
@@ -29,7 +28,14 @@ def read(text, flag=True):
         ("with torch.autocast('cuda'): pass", True),
         ("torch.cuda.FloatTensor(1)", True),
         ("assert torch.cuda.is_available()", True),
-        (PICKED + "x.cuda()", True),
+        ("class M:\n  def __init__(self): x.cuda()\nM()", True),
+        (PICKED + "x.cuda()", False),
+        ("if not torch.cuda.is_available(): exit()\nx.cuda()", False),
+        ("def on_gpu(): x.cuda()\ndef on_cpu(): x.f()\non_cpu()", False),
+        ("with torch.cuda.amp.autocast(enabled=False): pass", False),
+        ("device = torch.device('cuda:0')\nassert device.index == 0", False),
+        ("with torch.FakeTensorMode(): torch.ones(1, device='cuda')", False),
+        ("import pytest\nwith pytest.raises(AssertionError): x.cuda()", False),
         (PICKED + "x.to(device)", False),
         (PICKED + "with torch.cuda.amp.autocast(): x.to(device)", False),
         ("def on_gpu(): x.cuda()\nif torch.cuda.is_available(): on_gpu()", False),
@@ -40,7 +46,7 @@ def read(text, flag=True):
     ],
 )
 def test_needs_cuda(text, needs):
-    assert needs_cuda(START + text) is needs
+    assert read(text, False).needs_cuda is needs
 
 
 @pytest.mark.parametrize(
@@ -61,6 +67,8 @@ def test_needs_cuda(text, needs):
             "def f(): pass\nf()",
         ),
         ("torch.autocast('cuda', torch.float16)", "torch.autocast('cpu', torch.bfloat16)"),
+        ("if not torch.cuda.is_available(): exit()\nx.cuda()", "if not True: exit()\nx.cpu()"),
+        ("x.to(f'cuda:{0}'), x.to('cuda:{}'.format(0))", "x.to('cpu'), x.to(\"cpu\")"),
         ("x.type(torch.cuda.HalfTensor)", "x.type(torch.HalfTensor)"),
         ("x.type('torch.cuda.HalfTensor')", "x.type('torch.HalfTensor')"),
         ("assert torch.cuda.is_available()\ntorch.cuda.synchronize()", "assert True\nNone"),
@@ -83,6 +91,13 @@ def test_the_paste():
     mapped = read_report(PASTE.read_bytes(), Origin(PASTE.name), cuda_as_cpu=True)
     expected = plain.script.replace('"cuda"', '"cpu"').replace('"cuda:0"', '"cpu"')
     assert expected.replace("cuda.amp.autocast", "cpu.amp.autocast") in mapped.script
+
+
+def test_a_header_that_lists_the_cpu_wins_and_survives_a_change():
+    header = '# /// script\n# [tool.torch-repro]\n# devices = ["cpu", "cuda"]\n# ///\n'
+    report = read_report(f"{header}plt.f(torch.ones(1).cuda())".encode(), Origin("bug.py"))
+    assert not report.needs_cuda
+    assert 'devices = ["cpu", "cuda"]' in report.script
 
 
 def test_a_script_without_cuda_is_no_stand_in():

@@ -9,13 +9,18 @@ import msgspec
 from harness.core.header import About, Header, split_header
 
 
+def lists_cpu(source: str) -> bool:
+    """Whether the header says so itself, which the parsed one cannot tell from the default."""
+    return bool(re.search(r"(?m)^# *devices *=[^\]]*cpu", split_header(source)[0]))
+
+
 def with_header(source: str, header: Header, about: About) -> str:
     """The script under a new header, in place of the one that it may have."""
     old, code = split_header(source)
     if (edit := about.workaround_edit) and edit.old not in code:
         about = msgspec.structs.replace(about, workaround_edit=None)
     lines = list(_keys(header, Header(tool=header.tool)))
-    if table := list(_keys(about, About())):
+    if table := list(_keys(about, About(devices=()) if lists_cpu(old) else About())):
         lines += ["[tool.torch-repro]", *table]
     if not lines:
         return source

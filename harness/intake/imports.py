@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from harness.core.header import parse_requirement
 from harness.core.repro import EXTRAS
 from harness.intake.names import used_names
-from harness.intake.syntax import Editor
+from harness.intake.syntax import Editor, dotted
 
 _NAMES_IN = {
     "": "torch torchvision numpy copy functools gc io itertools json math os pickle random re sys "
@@ -30,6 +30,7 @@ USUAL = {
     for name in names.split()
 } | {
     "F": "import torch.nn.functional as F",
+    "display": "from builtins import print as display",
     "np": "import numpy as np",
     "pd": "import pandas as pd",
     "plt": "import matplotlib.pyplot as plt",
@@ -52,7 +53,7 @@ PACKAGES = {name: name for name in _OWN_NAME.split()} | {
 """The only packages that are installed unasked. Anyone can register a module's name."""
 
 _PRESENT = {"torch", "torchgen", "functorch", "caffe2", "numpy", "pkg_resources", "setuptools"}
-_SUPPLIED = {"torchvision", *EXTRAS}
+_PRESENT |= {"torchvision", *EXTRAS}
 
 _Import = ast.Import | ast.ImportFrom
 
@@ -60,25 +61,20 @@ _Import = ast.Import | ast.ImportFrom
 class Supplies:
     """The modules that a script has without our help: built in, beside it, or asked for."""
 
-    def __init__(self, requirements: Iterable[str], folder: Path | None, is_script: bool) -> None:
+    def __init__(self, requirements: Iterable[str], folder: Path | None) -> None:
         self._asked = {canonicalize_name(parse_requirement(r, "--with").name) for r in requirements}
-        self._folder, self._is_script = folder, is_script
+        self._folder = folder
 
     def has(self, module: str) -> bool:
         package = PACKAGES.get(module, module)
         names = {canonicalize_name(n) for n in (module, package, package.removesuffix("-headless"))}
-        return (
-            module in sys.stdlib_module_names
-            or module in _PRESENT
-            or (module in _SUPPLIED and self._is_script)
-            or bool(names & self._asked)
-            or bool(self.beside(module))
-        )
+        is_there = module in sys.stdlib_module_names or module in _PRESENT
+        return is_there or bool(names & self._asked or self.beside(module))
 
     def may_have(self, module: str) -> bool:
         """A package that we do not know may hold a module of any name."""
-        unknown = self._asked - {*PACKAGES.values(), *_PRESENT, *_SUPPLIED}
-        return self.has(module) or (bool(unknown) and module not in {*PACKAGES, *_SUPPLIED})
+        unknown = self._asked - {*PACKAGES.values(), *_PRESENT}
+        return self.has(module) or (bool(unknown) and module not in PACKAGES)
 
     def beside(self, module: str) -> list[Path]:
         if not self._folder:
@@ -95,48 +91,40 @@ def with_missing(code: str, tree: ast.Module, names: Collection[str], changes: l
     lines, place = code.split("\n"), 0
     while lines[place].startswith("#"):
         place += 1
-    for statement in tree.body:
-        match statement:
-            case ast.ImportFrom("__future__") | ast.Expr(ast.Constant(str())):
-                place = statement.end_lineno or place
-            case _:
-                break
+    for number, statement in enumerate(tree.body):
+        is_docstring = number == 0 and ast.get_docstring(tree)
+        if is_docstring or getattr(statement, "module", "") == "__future__":
+            place = statement.end_lineno or place
     gap = [] if re.match(r"import |from |$", "".join(lines[place : place + 1])) else [""]
     return "\n".join([*lines[:place], *added, *gap, *lines[place:]])
 
 
 def without_unused(
-    code: str, tree: ast.Module, supplies: Supplies, error: str, changes: list[str]
+    code: str, tree: ast.Module, supplies: Supplies, error: str, is_script: bool, changes: list[str]
 ) -> str:
     """Drop the imports that would need a package for nothing. One that may be the bug stays."""
-    work = [s for s in tree.body if not isinstance(s, _Import)]
+    work = [s.lineno for s in tree.body if not isinstance(s, _Import)]
     if not work or re.match("ImportError|ModuleNotFoundError", error):
-        return code
-    doubtful = [
-        s
-        for s in tree.body
-        if isinstance(s, _Import) and s.lineno < work[-1].lineno
-        if not all(map(supplies.may_have, _modules(s)))
-    ]
-    if not doubtful:
         return code
     used, editor, lines = used_names(tree) | {"*"}, Editor(code), code.split("\n")
 
     def is_needed(module: str, alias: ast.alias) -> bool:
+        by_effect = "torch" in module or module in error or f"ops.{module}" in code
+        unknown = is_script and module not in PACKAGES
         bound = alias.asname or alias.name.partition(".")[0]
-        by_effect = module in error or f"ops.{module}" in code
-        return bound in used or by_effect or supplies.may_have(module)
+        return bound in used or by_effect or unknown or supplies.may_have(module)
 
-    for statement in doubtful:
+    for statement in (s for s in tree.body if isinstance(s, _Import) and s.lineno < work[-1]):
         line = lines[(statement.end_lineno or 0) - 1]
-        pairs = list(zip(_modules(statement), statement.names, strict=True))
-        kept = [alias for module, alias in pairs if is_needed(module, alias)]
-        if "noqa" not in line and not kept:
-            editor.replace(statement, "pass" if ";" in line else "")
-            changes.append(f"Left out `{ast.unparse(statement)}`, which nothing uses.")
-        elif "noqa" not in line and isinstance(statement, ast.Import) and kept != statement.names:
-            editor.replace(statement, ast.unparse(ast.Import(kept)))
-            dropped = ast.Import([alias for alias in statement.names if alias not in kept])
+        pairs = zip(_modules(statement), statement.names, strict=True)
+        kept = [alias for module, alias in pairs if "noqa" in line or is_needed(module, alias)]
+        if not kept or (isinstance(statement, ast.Import) and kept != statement.names):
+            editor.replace(
+                statement, ast.unparse(ast.Import(kept)) if kept else "pass" * (";" in line)
+            )
+            dropped = (
+                ast.Import([a for a in statement.names if a not in kept]) if kept else statement
+            )
             changes.append(f"Left out `{ast.unparse(dropped)}`, which nothing uses.")
     return editor.result()
 
@@ -146,29 +134,22 @@ def needed_modules(tree: ast.Module) -> list[str]:
     found, pending = set[str](), list[ast.AST](tree.body)
     while pending:
         node = pending.pop()
+        for_types = isinstance(node, ast.If) and dotted(node.test).endswith("TYPE_CHECKING")
         if isinstance(node, _Import):
             found.update(_modules(node))
-        elif not isinstance(node, ast.expr) and not _is_optional(node):
+        elif not (isinstance(node, ast.expr) or for_types or getattr(node, "handlers", None)):
             pending += ast.iter_child_nodes(node)
     return sorted(found - {""})
 
 
-def _is_optional(node: ast.AST) -> bool:
-    if isinstance(node, ast.If):
-        return "TYPE_CHECKING" in ast.unparse(node.test)
-    return isinstance(node, ast.Try) and bool(node.handlers)
-
-
-def _modules(statement: _Import) -> Iterator[str]:
-    for alias in statement.names:
-        if isinstance(statement, ast.Import):
-            yield alias.name.partition(".")[0]
-        else:
-            yield "" if statement.level else (statement.module or "").partition(".")[0]
+def _modules(statement: _Import) -> list[str]:
+    """One for each name that it imports, and an empty one where the import is relative."""
+    inner = isinstance(statement, ast.ImportFrom) and f"{'.' * statement.level}{statement.module}"
+    return [(inner or alias.name).partition(".")[0] for alias in statement.names]
 
 
 def packages_for(modules: Iterable[str], supplies: Supplies, notes: list[str]) -> list[str]:
-    lacking = [module for module in modules if module not in _SUPPLIED and not supplies.has(module)]
+    lacking = [module for module in modules if not supplies.has(module)]
     notes += [
         f"No package is installed for `import {module}`. Name the one that holds it with --with."
         for module in lacking

@@ -8,6 +8,10 @@ from enum import Enum, auto
 
 from markdown_it import MarkdownIt
 
+from harness.intake.text import refuse_excess
+
+MOST_BLOCKS, MOST_LINES = 200, 100_000
+
 
 class Kind(Enum):
     PYTHON = auto()
@@ -27,6 +31,9 @@ _LABELS = {
     Kind.PYTHON: r"i?py(thon|con|torch)?[\d.]*(-repl|-console)?|torch|.*\.py",
     Kind.UNLABELLED: r"|text|txt|plain(text)?|none|auto|code|lang-auto|markdown|md",
 }
+_CODE_AS_LABEL = re.compile(
+    r"(?:python3? )? *((?:import |from |[\w.]+(?:[(\[]|=\w+[.(])|[\w., ]+ = ).*)"
+)
 _QUOTE = re.compile(r"^ {0,3}(?!>>>)>(?: ?(?!>>>)>)* ?", re.M)
 _TAG = re.compile(r"^(?:<pre\b[^>\n]*>(?:<code\b[^>\n]*>)?|\[code\])\n?", re.M)
 _END_TAG = re.compile(r"(?:</code>)?</pre>|\[/code\]")
@@ -34,8 +41,10 @@ _END_TAG = re.compile(r"(?:</code>)?</pre>|\[/code\]")
 
 def pieces(text: str) -> Iterator[Piece]:
     lines = _without_tags(without_comments(text)).split("\n")
+    refuse_excess(len(lines), MOST_LINES, "lines")
     # Only the lines that may be fences are parsed, so that a long log costs next to nothing.
     marks = [number for number, line in enumerate(lines) if _may_be_fence(line)]
+    refuse_excess(len(marks) // 2, MOST_BLOCKS, "blocks")
     parser = MarkdownIt("zero").enable(["fence", "blockquote", "list"]).disable("inline")
     done = 0
     for token in parser.parse("".join(lines[number][:200] + "\n" for number in marks)):
@@ -51,7 +60,11 @@ def pieces(text: str) -> Iterator[Piece]:
         quoted = lines[start].lstrip().startswith(">")
         # Fences within it mean that its own closing fence was misplaced.
         kind = Kind.PROSE if token.markup in body else _kind(token.info)
-        yield Piece(kind, _QUOTE.sub("", body) if quoted else body, start + 2)
+        body = _QUOTE.sub("", body) if quoted else body
+        if code := _CODE_AS_LABEL.match(lines[start].partition(token.markup)[2]):
+            yield Piece(Kind.UNLABELLED, f"{code[1]}\n{body}", start + 1)
+        else:
+            yield Piece(kind, body, start + 2)
         done = end + 1
     yield Piece(Kind.PROSE, _QUOTE.sub("", "\n".join(lines[done:])), done + 1)
 

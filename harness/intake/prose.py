@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from harness.intake.facts import ERROR_LINE
 from harness.intake.repair import is_command, repaired, straightened
-from harness.intake.syntax import Block, dotted, refusal
+from harness.intake.syntax import Block, refusal
 from harness.intake.text import clipped
 
 _STARTS = re.compile(
@@ -29,19 +29,19 @@ _TRACEBACK = re.compile(
     re.VERBOSE,
 )
 _VALUE = re.compile(
-    r"""(?<![\w.])(tensor|array|device)\( | grad_fn=<
-    | ^\s*+(torch\.(Size|return_types) | Out\[ | graph\()
-    | ^(\w+\(s\) | \w+\(R\) | [A-Z]\w*[a-z]\w*=)  # collect_env, on the processor
-    """,
-    re.VERBOSE,
+    r"(?<![\w.])(tensor|array|device)\((?!.{0,200}\)\.\w)|grad_fn=<"
+    r"|^\s*+(torch\.(Size|return_types)|Out\[|graph\()"
 )
+_PROCESSOR = re.compile(r"[A-Z]\w*(\([sR]\)|[a-z]\w*=)")  # as collect_env describes it
 _NO_KEYWORD = rf"\b(?!(?:{'|'.join(keyword.kwlist)})\b)"
 # Python has no two words in a row, unless one is a keyword.
 _SENTENCE = re.compile(rf"(?:\)|{_NO_KEYWORD}\w++) {_NO_KEYWORD}\w")
 _CODE_MARK = re.compile(r"""\w\(|^\s*[\w.]+ = [\[{("']|^\s*class \w+:""")
 _LOOP = re.compile(r"\s*(for \w+ in \S+|(if|while|with) \S+|try:)\s*")
 _NOT_WORDS = re.compile(r"#.*|\"[^\"]*\"|'[^']*'")
-_SOFTWARE = re.compile(r"(?i)(py)?torch\w*|python|cuda|cudnn|cudatoolkit|numpy")
+_PRINTED = re.compile(
+    r"(\w+ = )?(tensor|array)\(|[A-Z]\w*\(.*=|(?i:(py)?torch\w*|python|cud\w+|numpy) = \d+\."
+)
 _LONGEST_BRACKET = 60
 
 
@@ -49,9 +49,13 @@ def has_import(text: str) -> bool:
     return "import " in text and bool(_IMPORT.search(text))
 
 
+def is_printed(line: str) -> bool:
+    return bool(_VALUE.match(line.lstrip(" \t([")))
+
+
 def is_statement(line: str) -> bool:
     """Whether a line starts as a statement does, and not as a printed value."""
-    return bool(_STARTS.match(line)) and not _VALUE.match(line.lstrip())
+    return bool(_STARTS.match(line)) and not is_printed(line) and not _PROCESSOR.match(line)
 
 
 def starts_like_code(text: str) -> bool:
@@ -60,35 +64,16 @@ def starts_like_code(text: str) -> bool:
 
 
 def is_code(block: Block) -> bool:
-    """False for printed values and lists of versions, which often parse."""
-    return any(map(_does_something, block.tree.body))
-
-
-def _does_something(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.AnnAssign(value=None):
-            return False
-        case ast.Assign([ast.Name(name)], ast.Constant(float())) if _SOFTWARE.fullmatch(name):
-            return False
-        case ast.Assign(value=ast.Call(ast.Name("tensor" | "array"))):
-            return False
-        case ast.Expr(ast.Tuple([value, *_]) | ast.List([value, *_]) | value):
-            return _is_operation(value)
-    return True
-
-
-def _is_operation(value: ast.expr) -> bool:
-    match value:
-        case ast.Call(function, arguments):
-            name = dotted(function)
-            given = any(isinstance(node, ast.Name | ast.Call) for node in arguments)
-            printed = name.istitle() and "." not in name and bool(value.keywords) and not given
-            return not printed and not _VALUE.match(f"{name}(")
-        case ast.Compare(left, _, [right]) | ast.BinOp(left, _, right):
-            if _SOFTWARE.fullmatch(dotted(left)) or isinstance(left, ast.Constant):
-                return isinstance(right, ast.Call) or dotted(right).islower()
-            return not dotted(left)[:1].isupper() or len(dotted(left) + dotted(right)) == 2
-    return isinstance(value, ast.Subscript | ast.Await)
+    """Whether it must be code. Printed values and lists of versions often parse too."""
+    lines = block.code.split("\n")
+    for statement in block.tree.body:
+        line = lines[statement.lineno - 1]
+        is_bare = isinstance(statement, ast.Expr) or not getattr(statement, "value", True)
+        calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+        is_value = is_printed(line) or (_PRINTED.match(line) and ")." not in line)
+        if not (is_value or (is_bare and (not calls or isinstance(statement, ast.AnnAssign)))):
+            return True
+    return "# /// script" in block.code
 
 
 def without_tracebacks(lines: list[str]) -> list[str]:
@@ -104,7 +89,7 @@ def without_tracebacks(lines: list[str]) -> list[str]:
         elif inside and after_gap:
             inside = not ended and line[0].isspace()
         elif inside and ended and _STARTS.match(line) and not line[0].isspace():
-            inside = _is_sentence(line) or not ("(" in line or has_import(line))
+            inside = is_sentence(line) or not ("(" in line or has_import(line))
         kept.append("" if inside else line)
         after_gap = not line.strip()
     return kept
@@ -152,7 +137,7 @@ def _statement(
 ) -> tuple[Block, int] | None:
     """The statement that starts on a line, and the line after it; None if it is not code."""
     head = lines[start]
-    if '"' not in head and "'" not in head and _is_sentence(head):  # spares a log the parser
+    if '"' not in head and "'" not in head and is_sentence(head):  # spares a log the parser
         return None
     is_meant = _is_meant(lines, start)
     end, made = _extent(lines, start), list[str]()
@@ -162,10 +147,10 @@ def _statement(
             break
         end = _extent(lines, end)
         found = repaired("\n".join(lines[start:end]), first_line + start, made)
-    if isinstance(found, Block) and is_code(found):
+    if isinstance(found, Block):
         changes += made
         return found, end
-    if is_meant and isinstance(found, SyntaxError) and isinstance(first, SyntaxError):
+    if is_meant and isinstance(first, SyntaxError):
         raise refusal(first, name, first_line + start)
     return None
 
@@ -173,7 +158,7 @@ def _statement(
 def _is_meant(lines: list[str], start: int) -> bool:
     """Whether a line must be code, even if it does not parse."""
     head, *body = lines[start : start + 2]
-    if _VALUE.search(head) or _is_sentence(head):
+    if _VALUE.search(head) or is_sentence(head):
         return False
     if body and re.match(r"\s*\(\w+\): ", body[0]):  # a printed module
         return False
@@ -184,7 +169,7 @@ def _is_meant(lines: list[str], start: int) -> bool:
     return bool(_CODE_MARK.search(head)) or has_import(head)
 
 
-def _is_sentence(line: str) -> bool:
+def is_sentence(line: str) -> bool:
     plain = line[:300] if line.isascii() else straightened(line[:300])
     return not is_command(plain) and bool(_SENTENCE.search(_NOT_WORDS.sub("''", plain)))
 

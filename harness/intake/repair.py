@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable
 
 from harness.intake.syntax import Block, parse
-from harness.intake.text import clipped
+from harness.intake.text import clipped, refuse_excess
 
 # Matched first, and put back as they were, so that no repair reaches into them.
 _STRING_OR_COMMENT = (
@@ -18,7 +18,7 @@ _STRING_OR_COMMENT = (
 _SHELL = (
     r"(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.:~/ -]{1,80})?\$(?: |$)|(?:PS )?[A-Z]:\\[^>\n]{0,200}>"
     r"|(?:[A-Z_]+=\S+ )*+(?:pip3?|python[\d.]*|ipython|conda|mamba|uv|export|cd|git|sudo|apt-get"
-    r"|wget|curl|pytest|torchrun) +[\w./~-]|nvidia-smi"
+    r"|wget|curl|pytest|torchrun) +[\w./~-]|nvidia-smi|\w++(?:\.\w++)++\?\??$"
 )
 _COMMAND = re.compile(rf"^(?P<indent>[ \t]*+)(?P<command>(?:![^=]|%%?[a-z]|{_SHELL}).*)", re.M)
 _TIMED = re.compile(r"%(?:time|timeit|prun|memit)(?: +-[nr] ?\d+| +-[a-z])* +(.+)")
@@ -43,11 +43,22 @@ def is_command(line: str) -> bool:
 
 def repaired(code: str, line: int, changes: list[str]) -> Block | SyntaxError:
     """Apply one repair after another until the code parses. Only then do they count as changes."""
+    refuse_excess(len(code) - code.count("\n"))
     made: list[str] = []
     tree = parse(code)
-    for repair in _REPAIRS:
-        if isinstance(tree, SyntaxError) and (better := repair(code, made)) != code:
+    repairs: dict[Callable[[str], str], str] = {
+        _quotes: "Straightened curly quotes.",
+        _lookalikes: "Replaced typographic spaces and signs with plain ones.",
+        textwrap.dedent: "Removed the indentation around the code.",
+        lambda code: _commands(code, made): "",
+        _tabs: "Turned tabs into spaces.",
+        _first_line: "Lined up the first line of the code with the rest.",
+        _entities: "Turned HTML entities into their characters.",
+    }
+    for repair, change in repairs.items():
+        if isinstance(tree, SyntaxError) and (better := repair(code)) != code:
             code, tree = better, parse(better)
+            made += filter(None, [change])
     if isinstance(tree, SyntaxError):
         return tree
     changes += made
@@ -59,39 +70,24 @@ def _outside_strings(pattern: str, change: Callable[[re.Match[str]], str], code:
     return either.sub(lambda match: match["kept"] or change(match), code)
 
 
-def _noted(before: str, after: str, change: str, made: list[str]) -> str:
-    if after != before:
-        made.append(change)
-    return after
+def _entities(code: str) -> str:
+    return re.sub(r"&(quot|gt|lt|amp|nbsp|#39|#x27);", lambda m: html.unescape(m[0]), code)
 
 
-def _entities(code: str, made: list[str]) -> str:
-    plain = re.sub(r"&(quot|gt|lt|amp|nbsp|#39|#x27);", lambda m: html.unescape(m[0]), code)
-    return _noted(code, plain, "Turned HTML entities into their characters.", made)
-
-
-def _quotes(code: str, made: list[str]) -> str:
+def _quotes(code: str) -> str:
     def straighten(match: re.Match[str]) -> str:
-        return re.sub(f"[{_DOUBLE if match[0][0] in _DOUBLE else _SINGLE}]", straight, match[0])
+        marks, plain = (_DOUBLE, '"') if match[0][0] in _DOUBLE else (_SINGLE, "'")
+        return re.sub(f"[{marks}]", plain, match[0])
 
-    def straight(match: re.Match[str]) -> str:
-        return match[0].translate(_STRAIGHT)
-
-    if code.isascii():
-        return code
     three = f'[{_DOUBLE}][{_DOUBLE}"]{{2}}'
     pairs = [f"[{c}][^{c}{s}\n]*+[{c}{s}]?" for c, s in ((_DOUBLE, '"'), (_SINGLE, "'"))]
     pattern = "|".join([rf'{three}[\s\S]*?(?:[{_DOUBLE}"]{{3}}|\Z)', *pairs])
-    plain = _outside_strings(pattern, straighten, code)
-    return _noted(code, plain, "Straightened curly quotes.", made)
+    return code if code.isascii() else _outside_strings(pattern, straighten, code)
 
 
-def _lookalikes(code: str, made: list[str]) -> str:
+def _lookalikes(code: str) -> str:
     odd = f"[{''.join(map(chr, _LOOKALIKES))}]"
-    if not re.search(odd, code):
-        return code
-    plain = _outside_strings(odd, lambda match: match[0].translate(_LOOKALIKES), code)
-    return _noted(code, plain, "Replaced typographic spaces and signs with plain ones.", made)
+    return _outside_strings(odd, lambda match: match[0].translate(_LOOKALIKES), code)
 
 
 def _commands(code: str, made: list[str]) -> str:
@@ -109,28 +105,18 @@ def _commands(code: str, made: list[str]) -> str:
     return _outside_strings(_COMMAND.pattern, change, code) if _COMMAND.search(code) else code
 
 
-def _margin(code: str, made: list[str]) -> str:
-    return _noted(code, textwrap.dedent(code), "Removed the indentation around the code.", made)
-
-
-def _tabs(code: str, made: list[str]) -> str:
+def _tabs(code: str) -> str:
     for width in (4, 8, 2) if "\t" in code else ():
         lines = (re.split(r"(?=\S)", line, maxsplit=1) for line in code.split("\n"))
         spaced = "\n".join("".join([indent.expandtabs(width), *rest]) for indent, *rest in lines)
         if isinstance(parse(spaced := textwrap.dedent(spaced)), ast.Module):
-            return _noted(code, spaced, f"Turned tabs into {width} spaces.", made)
+            return spaced
     return code
 
 
-def _first_line(code: str, made: list[str]) -> str:
+def _first_line(code: str) -> str:
     """A selection often starts at the first word, and leaves that line's margin behind."""
     first, _, rest = code.partition("\n")
     aligned = f"{first.lstrip()}\n{textwrap.dedent(rest)}"
-    if first.rstrip().endswith(":") or aligned.strip("\n") == code.strip("\n"):
-        return code
-    if isinstance(parse(aligned), SyntaxError):
-        return code
-    return _noted(code, aligned, "Lined up the first line of the code with the rest.", made)
-
-
-_REPAIRS = (_quotes, _lookalikes, _margin, _commands, _tabs, _first_line, _entities)
+    is_worse = first.rstrip().endswith(":") or isinstance(parse(aligned), SyntaxError)
+    return code if is_worse else aligned

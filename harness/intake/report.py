@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from harness.core.errors import InputError
 from harness.core.header import About, parse_header
 from harness.intake import cuda, imports, names
-from harness.intake.heading import with_header
-from harness.intake.syntax import parse, parsed
-from harness.intake.text import decode
+from harness.intake.heading import lists_cpu, with_header
+from harness.intake.syntax import parse, parsed, refusal
+from harness.intake.text import MOST_CODE, decode, refuse_excess
 
 
 @dataclass(frozen=True)
@@ -51,31 +51,38 @@ def read_report(
     tree = None if _is_notebook(text, name) else parse(text)
     if is_script := isinstance(tree, ast.Module):
         code, told = text, About()
+    elif isinstance(tree, SyntaxError) and name.endswith(".py") and len(text) > MOST_CODE:
+        raise refusal(tree, name)
     else:
         code, told = _extract(text, origin, changes)
+        refuse_excess(len(code))
         tree = parsed(code, f"The code of {name}")
     assert isinstance(tree, ast.Module)
     _refuse_empty(tree, name, is_script or bool(told.error))
     header = parse_header(code, name)
-    about = _merged(header.tool.torch_repro, told)
-    supplies = imports.Supplies([*requirements, *header.dependencies], origin.folder, is_script)
+    own, keys = header.tool.torch_repro, ("title", "source", "error", "seen_on")
+    about = replace(own, **{key: getattr(own, key) or getattr(told, key) for key in keys})
+    supplies = imports.Supplies([*requirements, *header.dependencies], origin.folder)
 
     if cuda_as_cpu and (mapped := cuda.on_cpu(code, tree, changes, notes)) != code:
         code, about = mapped, replace(about, devices=("cpu",), stand_in=True)
         tree = parsed(code, f"The stand-in for {name}")
-    code, tree = _completed(code, tree, name, is_script, changes)
-    if (lean := imports.without_unused(code, tree, supplies, about.error, changes)) != code:
-        code, tree = lean, parsed(lean, name)
+    uses_cuda = False
+    if len(code) <= MOST_CODE or not is_script:
+        code, tree = _completed(code, tree, name, is_script, changes)
+        lean = imports.without_unused(code, tree, supplies, about.error, is_script, changes)
+        code, tree = lean, tree if lean == code else parsed(lean, name)
+        uses_cuda = "cuda" in code and not lists_cpu(code) and cuda.hard_codes_cuda(tree)
+    if uses_cuda and cuda.ASKS.search(code):
+        uses_cuda = False
+        notes.append("Without a GPU, the script may skip its bug. If so, add --cuda-as-cpu.")
     modules = imports.needed_modules(tree)
     packages = imports.packages_for(modules, supplies, notes)
-    needs_cuda = cuda.needs_cuda(code)
-    if not needs_cuda and cuda.has_idle_autocast(code):
-        notes.append("CUDA autocast does nothing on the CPU. Without a GPU, add --cuda-as-cpu.")
 
     if changes:
         # The copy is UTF-8, whatever the original declared.
         code = re.sub(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", code)
-        if packages or about != header.tool.torch_repro:
+        if packages or about != own:
             header = replace(header, dependencies=(*header.dependencies, *packages))
             code = with_header(code, header, about)
     return Report(
@@ -86,7 +93,7 @@ def read_report(
         notes=tuple(dict.fromkeys(notes)),
         requirements=tuple(packages),
         beside=tuple(path for module in modules for path in supplies.beside(module)),
-        needs_cuda=needs_cuda,
+        needs_cuda=uses_cuda,
     )
 
 
@@ -98,7 +105,7 @@ def _is_notebook(text: str, name: str) -> bool:
 def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]:
     # A plain script does without these, and without the libraries that they import.
     from harness.intake.blocks import script_in
-    from harness.intake.facts import reported_error, title_of
+    from harness.intake.facts import COLOURS, reported_error, title_of
     from harness.intake.markdown import without_comments
     from harness.intake.notebook import read_notebook
     from harness.intake.release import reported_release
@@ -106,7 +113,7 @@ def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]
     if _is_notebook(text, origin.name):
         code, words = read_notebook(text, origin.name, changes)
     else:
-        if (plain := re.sub(r"\x1b\[[\d;]*[mK]", "", text)) != text:
+        if (plain := COLOURS.sub("", text)) != text:
             changes.append("Removed a terminal's colour codes.")
         text = plain
         code = script_in(text, origin.name, origin.name.endswith(".py"), changes)
@@ -132,25 +139,15 @@ def _refuse_empty(tree: ast.Module, name: str, imports_suffice: bool) -> None:
         )
 
 
-def _merged(own: About, told: About) -> About:
-    """The code's own header outranks the words around it."""
-    keys = ("title", "source", "error", "seen_on")
-    return replace(own, **{key: getattr(own, key) or getattr(told, key) for key in keys})
-
-
 def _completed(
     code: str, tree: ast.Module, name: str, is_script: bool, changes: list[str]
 ) -> tuple[str, ast.Module]:
     """Add the usual imports, and refuse code that would still prove nothing."""
-    undefined = {} if is_script and names.binds_every_name(tree) else names.undefined_names(tree)
-    unknown = {key: lines for key, lines in undefined.items() if key not in imports.USUAL}
-    names.refuse_undefined(
-        names.sure_to_be_missed(tree, unknown) if is_script else [*unknown], name
-    )
-    names.refuse_idle(tree, name)
-    if not is_script:
-        names.refuse_placeholders(tree, name)
-    if usual := undefined.keys() - unknown.keys():
+    undefined = sorted(names.unbound_names(tree)) if is_script else names.undefined_names(tree)
+    given = {*imports.USUAL, *["_"] * ("sys.displayhook" in code)}
+    names.refuse_gaps(tree, [word for word in undefined if word not in given], name, is_script)
+    names.refuse_idle(code, tree, name, is_script)
+    if usual := imports.USUAL.keys() & undefined:
         code = imports.with_missing(code, tree, usual, changes)
         return code, parsed(code, name)
     return code, tree

@@ -3,13 +3,13 @@
 import ast
 import sys
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
 from harness.core.errors import InputError
 
 Node = ast.expr | ast.stmt
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,7 @@ class Editor:
         self._edits.append((first if start is None else start, end, text))
 
     def result(self) -> str:
-        return b"".join(self._parts()).decode()
-
-    def _parts(self) -> Iterable[bytes]:
-        done = 0
+        parts, done = [], 0
         for start, end, text in sorted(self._edits, key=lambda edit: (edit[0], -edit[1])):
             if start >= done:  # otherwise it lies within a piece that was replaced
                 lost = "\n" * (self._data.count(b"\n", start, end) - text.count("\n"))
@@ -87,6 +84,6 @@ class Editor:
                     text = f"{text[:-1]}{lost})"
                 elif lost:
                     text = text + lost if text in ("", "pass") else f"({text}{lost})"
-                yield self._data[done:start] + text.encode()
+                parts += [self._data[done:start], text.encode()]
                 done = end
-        yield self._data[done:]
+        return b"".join([*parts, self._data[done:]]).decode()

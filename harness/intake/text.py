@@ -9,6 +9,8 @@ from harness.core.errors import InputError
 
 LIMIT = 2_000_000
 """The most bytes in a report. Readers take one more than this, and no further."""
+MOST_CODE = 50_000
+"""The most characters of code in a report. A longer script is taken without the checks."""
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -23,6 +25,14 @@ def refuse_large(size: int, name: str) -> None:
         raise InputError(
             f"{name} is larger than {LIMIT // 10**6} MB, the limit for a report.",
             "Keep the code, the error and the versions, and leave out long logs and data.",
+        )
+
+
+def refuse_excess(count: int, most: int = MOST_CODE, what: str = "characters of code") -> None:
+    if count > most:
+        raise InputError(
+            f"The report holds more than {most:,} {what}, which is the limit.",
+            "Keep only what shows the bug, or give the code as a script of its own.",
         )
 
 
