@@ -26,7 +26,7 @@ def header(*lines):
         ("bisect bug.py --timeout 0", "--timeout is 0"),
         ("bisect bug.py --index-url nowhere", "neither an http(s) URL nor a folder"),
         ("run bug.py", "one of --torch and --python"),
-        ("run bug.py --torch 1.2.7", "no such torch release"),
+        ("run bug.py --torch 1.2.7", "no such release"),
         ("run bug.py --python bug.py", "not a Python interpreter"),
     ],
 )
