@@ -64,7 +64,7 @@ def test_a_release_that_cannot_be_fetched_is_not_passed_over_in_silence(cli, rel
     releases.faults["torch-1.3.1"] = [403, 403]
     answer = cli.json(*BISECT)
     assert (answer["complete"], answer["windows"][0]["fixed_in"]) == (False, None)
-    assert "1.3.1 could not be fetched" in answer["summary"]
+    assert "1.3.1 could not be tried" in answer["summary"]
     releases.faults["torch-1.3.1"] = [403]
     answer = cli.json(*BISECT)
     assert answer["complete"]

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import subprocess
+import sys
 import zipfile
 from importlib.metadata import distribution
 
@@ -13,6 +14,7 @@ from packaging.requirements import Requirement
 from tiny import Upload
 
 from harness.backends.commands import read_command
+from harness.core.declared import declare
 from harness.core.errors import InputError
 from harness.core.outcome import Ending, Outcome
 from harness.core.sought import Sought
@@ -102,52 +104,82 @@ def test_a_command_runs_the_installed_project_until_it_changes(cli, project, scr
     assert probe("go", 1)["verdict"] == "passed"
 
 
+def test_a_command_cannot_reach_the_checkout_or_another_torch(cli, project, script):
+    script("import sys\nopen(sys.argv[1], 'w')\n[].mT", "lib/touch.py")
+    script("x", "lib/deep/data/x")
+    script(f"cat deep/data/x && {sys.executable} -c 'import torch' || true", "lib/other.sh")
+    run = ("run", "--torch=1.2.0", "--data=lib/deep/data")
+    answer(cli, *run, command=f"python {project}/touch.py {project}/new")
+    assert not (project / "new").exists()
+    (probe,) = answer(cli, *run, command="sh other.sh", code=3)["probes"]
+    assert (probe["stdout"], "a torch of its own" in probe["detail"]) == ("x", True)
+
+
+def test_no_support_is_claimed_past_a_fault(cli, project, releases):
+    releases.faults["torch-1.3.1"] = [403] * 2
+    table = answer(cli, "matrix", "--from=1.3", "--to=1.3", command="pytest", code=3)
+    assert (table["complete"], table["supported"]) == (False, [])
+
+
+def test_a_secret_is_matched_and_never_shown():
+    declared = declare(["MY_TOKEN=hf_0123456789abcdef"])
+    assert (
+        declared.redact("'hf_0123...9abcdef' == 'x'")
+        == "'<part of MY_TOKEN>...<part of MY_TOKEN>' == 'x'"
+    )
+    run = Outcome(Ending.EXITED, status=0, stdout=declared.redact("got hf_0123456789abcdef"))
+    assert (
+        Sought(output=re.compile("got hf"), declared=declared).read(run).text
+        == "printed: got <MY_TOKEN>"
+    )
+
+
 def test_an_unknown_extra_is_named(cli, project):
     said = cli("run", "--torch=1.2", "--project=lib", "--extra=gpu", "--", "go", code=2).stderr
     assert "no extra called gpu" in said
 
 
-def traceback(error, rank=""):
-    lines = ["Traceback (most recent call last):", '  File "x.py", line 1', "    f()", error]
-    return "".join(f"{rank}{line}\n" for line in lines)
+def raised(name, message):
+    return json.dumps({"name": name, "message": message}) + "\n"
 
 
 def line(test, ending):
     return f'{{"id": "{test}", "ending": "{ending}"}}\n'
 
 
-CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
-RANKS = traceback("ValueError: a", "[rank1]: ") + traceback("x.ChildFailedError: ")
+RANKS = raised("ValueError", "a") + raised("OSError", "peer left") + raised("ChildFailedError", "")
 
 
 @pytest.mark.parametrize(
-    ("status", "stderr", "report", "verdict", "text"),
+    ("status", "said", "report", "verdict", "text"),
     [
         (1, "", None, "reproduced", "exit status 1"),
         (125, "", None, "cannot_run", "125"),
         (127, "torchrun: command not found", None, "cannot_run", "not found"),
-        (1, traceback("ModuleNotFoundError: No module named 'x'"), None, "cannot_run", "^Module"),
-        (1, traceback("KeyError: 1") + CHAIN + traceback("OSError: b"), None, "reproduced", "^OSE"),
+        (1, "/v/bin/python: No module named torch.run", None, "cannot_run", "^ModuleNotFound"),
+        (1, raised("ModuleNotFoundError", "No module named 'x'"), None, "cannot_run", "^Module"),
         (1, RANKS, None, "reproduced", "^ValueError: a$"),
+        (1, "", line("a", "raised") + line("a", "passed"), "reproduced", ""),
+        (1, "", line("a", "passed") + line("b", "collected"), "cannot_run", "did not run"),
         (5, "", "", "cannot_run", "no test"),
         (0, "", "", "cannot_run", "no test"),
         (0, "", line("a", "skipped"), "cannot_run", "skipped"),
         (0, "", line("a", "skipped") + line("b", "passed"), "passed", "^$"),
         (1, "", line("a.py", "uncollected") + line("b", "passed"), "cannot_run", "not collected"),
-        (0, "", line("a", "passed") + line("b", "started"), "cannot_run", "not finished"),
+        (0, "", line("a", "passed") + line("b", "started"), "cannot_run", "did not run"),
     ],
 )
-def test_what_a_command_means(status, stderr, report, verdict, text):
-    outcome = Sought().read(
-        read_command(Outcome(Ending.EXITED, status=status, stderr=stderr), report)
-    )
+def test_what_a_command_means(status, said, report, verdict, text):
+    events, stderr = (said, "") if said.startswith("{") else ("", said)
+    process = Outcome(Ending.EXITED, status=status, stderr=stderr)
+    outcome = Sought().read(read_command(process, events, report))
     assert Sought().judge_alone(outcome) == verdict
     assert re.search(text, outcome.text)
 
 
 def test_a_crash_belongs_to_the_test_that_was_running():
     report = line("a", "passed") + line("b", "started")
-    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), report)
+    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), "", report)
     assert Sought().read(run).headline == "b: SIGSEGV"
     assert Sought().read(run, "a").passed
 

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from harness.cli import fields
 from harness.core.declared import declare
-from harness.core.errors import InputError
+from harness.core.errors import InputError, explaining_disk_errors
 from harness.core.progress import Progress
 from harness.core.versions import parse_version
 from harness.jobs.bisect import Bisect, Question
@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     channel: Literal["nightly", "test"]
     cuda: str
     timeout: float
+    memory: int
     index_url: str
     refresh: bool
     jobs: int
@@ -73,7 +74,10 @@ def bisect(
         package=package,
         torch=_version(torch, "torch"),
     )
-    with open_subject(subject, settings, progress := Progress()) as intake:
+    with (
+        explaining_disk_errors(),
+        open_subject(subject, settings, progress := Progress()) as intake,
+    ):
         finding = Bisect(intake.repro, question, settings, progress).search()
     if finding.interrupted:
         raise KeyboardInterrupt
@@ -83,7 +87,10 @@ def bisect(
 def run(path: AnyPath, torch: str, **options: Unpack[Options]) -> Probe:
     """Run a script or report on one release; with `command`, a project."""
     subject, settings = _read(path, options)
-    with open_subject(subject, settings, progress := Progress()) as intake:
+    with (
+        explaining_disk_errors(),
+        open_subject(subject, settings, progress := Progress()) as intake,
+    ):
         done = run_on_release(intake.repro, parse_version(torch, "torch"), settings, progress)
     return _as(list[Probe], fields.of_run(done)["probes"])[0]
 
@@ -101,7 +108,7 @@ def read_results(folder: AnyPath = "results") -> list[Row]:
         )
         for row in make_table(Folder(Path(folder)).read_existing()).rows
         for lane, strip in row.strips.items()
-        if strip.cells
+        if strip.runs
     ]
 
 
@@ -110,6 +117,8 @@ def _read(path: AnyPath, options: Options) -> tuple[Subject, Settings]:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if os.fspath(path).lower().startswith(("http://", "https://")):
         raise InputError("Code from a URL should be read first.", "Save it with `torch-repro new`.")
+    if lone := [key for key in ("env", "data", "command") if isinstance(options.get(key), str)]:
+        raise InputError(f"{lone[0]} is a string.", "Give a list.")
     given = {key: tuple(v) if isinstance(v, list) else v for key, v in options.items()}
     declared = declare(
         options.get("env", ()), map(Path, options.get("data", ())), options.get("network", False)

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from harness.backends.commands import read_command
 from harness.core.declared import Declared
-from harness.core.errors import UnavailableError
+from harness.core.errors import PassingError, UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.sizes import format_size
@@ -35,7 +35,8 @@ class Job(msgspec.Struct, frozen=True):
     """Whether the kernel enforces the memory limit too, so that its kills are ours."""
     command: tuple[str, ...] = ()
     """With one, `script` is a project's folder."""
-    data: tuple[str, ...] = ()
+    data: dict[str, str] = {}
+    """Paths, by their places in the working folder."""
     network: bool = False
 
 
@@ -67,6 +68,7 @@ class _Reply:
     stopped: str
     status: int
     exception: _Raised | None
+    events: str
     tests: str | None
     stdout: str
     stderr: str
@@ -123,7 +125,7 @@ class Supervised:
             limits.memory,
             {**(shared if declared.network and self.models else {}), **declared.env},
             command=repro.command,
-            data=tuple(map(str, declared.data)),
+            data={str(place): str(path) for place, path in declared.places.items()},
             network=declared.network,
         )
         outcome = self._send(job, repro.files, declared)
@@ -132,14 +134,16 @@ class Supervised:
                 if (
                     state
                     and path in outcome.text
-                    and not any(map(Path(path).is_relative_to, job.data))
+                    and not any(map(Path(path).is_relative_to, declared.data))
                 ):
                     raise UnavailableError(
                         f"{path} is not in the container.",
                         "Pass it with --data.",
                     )
-        statements = tuple(dict.fromkeys(map(repro.statement_at, outcome.statements)))
-        return replace(outcome, statements=statements, setup=self.setup)
+        statements = (
+            outcome.statements if repro.command else map(repro.statement_at, outcome.statements)
+        )
+        return replace(outcome, statements=tuple(dict.fromkeys(statements)), setup=self.setup)
 
     def _send(self, job: Job, files: Sequence[Path], declared: Declared) -> Outcome:
         env = {
@@ -160,7 +164,9 @@ class Supervised:
             reply, stdout=declared.redact(reply.stdout), stderr=declared.redact(reply.stderr)
         )
         outcome = _outcome(reply, Limits(job.seconds, job.memory))
-        return _redacted(read_command(outcome, reply.tests) if job.command else outcome, declared)
+        return _redacted(
+            read_command(outcome, reply.events, reply.tests) if job.command else outcome, declared
+        )
 
 
 def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
@@ -171,7 +177,7 @@ def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
 
 def _lost(output: str) -> UnavailableError:
     last_line = output.strip().rpartition("\n")[2][:300]
-    return UnavailableError(f"The run ended without a report: {last_line or 'it was killed'}")
+    return PassingError(f"The run ended without a report: {last_line or 'it was killed'}")
 
 
 def _outcome(reply: _Reply, limits: Limits) -> Outcome:
@@ -186,7 +192,7 @@ def _outcome(reply: _Reply, limits: Limits) -> Outcome:
     if reply.stopped == "not_launched":
         raise _lost(reply.stderr)
     if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script
-        raise UnavailableError("The machine ran out of memory, and the kernel killed the script.")
+        raise PassingError("The machine ran out of memory, and the kernel killed the script.")
     if reply.stopped == Ending.TIMED_OUT:
         message = f"stopped at the time limit of {limits.seconds:g} s"
         step = "If the script needs longer, raise --timeout."

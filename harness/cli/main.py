@@ -1,6 +1,5 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
-import os
 import signal
 import sys
 import traceback
@@ -8,21 +7,16 @@ from typing import NoReturn
 
 from harness.cli.app import app
 from harness.cli.terminal import print_json, safe, write
-from harness.core.errors import ReproError
+from harness.core.errors import ReproError, explaining_disk_errors
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="torch-repro")
+        with explaining_disk_errors():
+            app(prog_name="torch-repro")
     except ReproError as error:
         _fail(str(error), error.next_step, error.exit_code)
-    except OSError as error:
-        where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
-        next_step = (
-            "Check that path's disk space and permissions; TORCH_REPRO_CACHE moves the cache."
-        )
-        _fail(f"{error.strerror or error}{where}.", next_step, 3)
     except Exception as error:
         # Left to Python, this would exit with 1, which means "the script passed".
         traceback.print_exc()

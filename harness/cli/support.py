@@ -27,6 +27,9 @@ def _parts(support: Support) -> Iterator[str]:
     yield f"**Supported: {supported or 'no release that was run'}.**"
     yield f"{text(support.repro.name)} ran on {spans(releases, releases)} ({support.device})."
 
+    if support.faults:
+        yield f"This is incomplete, since {spans(releases, support.faults)} could not be tried."
+
     green = [test for test, row in verdicts.items() if set(row.values()) == {Verdict.PASSED}]
     hidden = green if len(green) > _MOST_ROWS_THAT_PASS else []
     alike = groupby(releases, lambda release: [row[release] for row in verdicts.values()])
@@ -64,6 +67,7 @@ def as_fields(support: Support) -> dict[str, object]:
         "device": support.device,
         "backend": support.backend,
         "downloaded_bytes": support.downloaded_bytes,
+        "complete": not support.faults,
         "releases": list(support.runs),
         "supported": support.supported,
         "never_passing": support.never_passing,

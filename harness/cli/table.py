@@ -98,10 +98,10 @@ def _survey(
     from harness.cli.progress import showing_progress
     from harness.cli.support import as_fields, as_markdown
     from harness.jobs.subject import open_subject
-    from harness.jobs.support import Survey
+    from harness.jobs.support import SupportMatrix
 
     with showing_progress() as progress, open_subject(subject, settings, progress) as intake:
-        job = Survey(intake.repro, *part, settings, progress)
+        job = SupportMatrix(intake.repro, *part, settings, progress)
         support = None if dry_run else job.run()
     if not support:
         print_estimate(job.estimate(), json)
@@ -111,7 +111,7 @@ def _survey(
     else:
         print_lines([as_markdown(support)])
     verdicts = {verdict for row in support.verdicts.values() for verdict in row.values()}
-    raise Exit(3 if verdicts == {Verdict.CANNOT_RUN} else 0)
+    raise Exit(3 if support.faults or verdicts == {Verdict.CANNOT_RUN} else 0)
 
 
 @app.command()

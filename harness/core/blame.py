@@ -25,7 +25,7 @@ class Blame:
             case Cause.PACKAGE if others:
                 return f"{self.package} is the cause: the same happens with {others} held still"
             case Cause.PACKAGE:
-                return f"{self.package} is the cause: nothing else changed"
+                return f"{self.package} is the cause: no other package changed its version"
             case Cause.OTHER:
                 return f"the cause is not {self.package}, but the change in {others}"
             case Cause.BOTH:

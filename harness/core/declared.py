@@ -10,6 +10,7 @@ from harness.core.errors import InputError
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+_SHORTEST_END, _LONGEST_END = 4, 128
 _OURS = ("HOME", "TMPDIR", "PATH", "PYTHONPATH", "PYTHONHOME", "CUDA_VISIBLE_DEVICES")
 
 
@@ -20,6 +21,7 @@ class Declared:
     """The variables whose values are neither printed nor stored."""
     data: tuple[Path, ...] = ()
     network: bool = False
+    project: Path | None = None
 
     def __bool__(self) -> bool:
         return bool(self.env or self.data or self.network)
@@ -34,11 +36,36 @@ class Declared:
         found = {str(file): file.stat() for file in files if file.is_file()}
         return [(name, status.st_size, status.st_mtime_ns) for name, status in found.items()]
 
+    @property
+    def places(self) -> dict[Path, Path]:
+        """Data lies in the working folder under its name, or where it lay in the project."""
+
+        def place(path: Path) -> Path:
+            real = path.parent.resolve() / path.name
+            if self.project and self.project in real.parents:
+                return real.relative_to(self.project)
+            return Path(path.name)
+
+        return {place(path): path for path in self.data}
+
     def redact(self, text: str) -> str:
-        for name in sorted(self.secrets, key=lambda name: -len(self.env[name])):
-            if len(self.env[name]) >= _SHORTEST_SECRET:
-                text = text.replace(self.env[name], f"<{name}>")
+        """The ends of a secret go too, since pytest cuts the middle out of a long value."""
+        for name, value in self._hidden:
+            text = text.replace(value, f"<{name}>")
+            for length in range(min(len(value) - 1, _LONGEST_END), _SHORTEST_END - 1, -1):
+                text = text.replace(f"{value[:length]}...", f"<part of {name}>...")
+                text = text.replace(f"...{value[-length:]}", f"...<part of {name}>")
         return text
+
+    def reveal(self, text: str) -> str:
+        for name, value in self._hidden:
+            text = text.replace(f"<{name}>", value)
+        return text
+
+    @property
+    def _hidden(self) -> list[tuple[str, str]]:
+        long_enough = (name for name in self.secrets if len(self.env[name]) >= _SHORTEST_SECRET)
+        return sorted(((name, self.env[name]) for name in long_enough), key=lambda x: -len(x[1]))
 
 
 def declare(env: Iterable[str] = (), data: Iterable[Path] = (), network: bool = False) -> Declared:

@@ -1,5 +1,9 @@
 """The errors that a user is meant to read."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ReproError(Exception):
     """Names a cause and, where there is one, the next step."""
@@ -31,5 +35,21 @@ class NoBuildError(UnavailableError):
     """No build of a release suits the machine and the script. Trying again will not help."""
 
 
-class NetworkError(UnavailableError):
-    """An index did not give what was asked of it. A later try may work."""
+class PassingError(UnavailableError):
+    """A later try may work."""
+
+
+class NetworkError(PassingError):
+    """An index did not give what was asked of it."""
+
+
+@contextmanager
+def explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+        raise ReproError(
+            f"{error.strerror or error}{where}.",
+            "Check that path's disk space and permissions; TORCH_REPRO_CACHE moves the cache.",
+        ) from None

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from harness.core.declared import Declared
 from harness.core.errors import InputError
 from harness.core.header import About, parse_header, parse_requirement, split_header
+from harness.core.sought import Sought
 
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
 EXTRAS = ("apex",)
@@ -68,6 +69,10 @@ class Repro:
     @property
     def name(self) -> str:
         return self.about.title if self.command else self.path.name
+
+    @property
+    def sought(self) -> Sought:
+        return replace(Sought.of(self.about), declared=self.declared)
 
     @cached_property
     def _tree(self) -> ast.Module:

@@ -1,9 +1,10 @@
 """The kinds of signature that a bug can have, and how each reads an outcome."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from harness.core.declared import Declared
 from harness.core.header import About
 from harness.core.outcome import Ending, Outcome, without_figures
 from harness.core.suite import as_a_whole, of_test
@@ -26,6 +27,8 @@ class Sought:
     repeat: int = 1
     stand_in: bool = False
     """The CPU stands in for CUDA, and so BFloat16 for Half."""
+    declared: Declared = field(default_factory=Declared, repr=False)
+    """Outcomes are stored without its secrets, and are matched with them."""
 
     @classmethod
     def of(cls, about: About) -> "Sought":
@@ -52,10 +55,17 @@ class Sought:
         # Tracebacks and warnings quote the script, which may hold the words that it would print.
         before_failing = outcome.stderr.rpartition("Traceback (most recent call last)")[0]
         stderr = before_failing if outcome.ending is Ending.RAISED else outcome.stderr
-        for text in (outcome.stdout, _QUOTED_BY_A_WARNING.sub(r"\1", stderr)):
+        for text in map(
+            self.declared.reveal, (outcome.stdout, _QUOTED_BY_A_WARNING.sub(r"\1", stderr))
+        ):
             if text and (match := self.output.search(text)):
                 lines = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
-                return replace(outcome, ending=Ending.PRINTED, name="printed", message=lines)
+                return replace(
+                    outcome,
+                    ending=Ending.PRINTED,
+                    name="printed",
+                    message=self.declared.redact(lines),
+                )
         if outcome.passed and _LEFT_OUT.search(outcome.stdout + outcome.stderr):
             message, step = "it printed more than is kept", "Make the script print less."
             return replace(outcome, ending=Ending.OVERFLOWED, message=message, next_step=step)
@@ -98,5 +108,6 @@ class Sought:
         return likeness >= _CLOSE_ENOUGH
 
     def _spellings(self, outcome: Outcome) -> list[str]:
-        as_half = outcome.text.replace("BFloat16", "Half").replace("bfloat16", "float16")
-        return [outcome.text, *[as_half] * self.stand_in, *filter(None, [outcome.test])]
+        text = self.declared.reveal(outcome.text)
+        as_half = text.replace("BFloat16", "Half").replace("bfloat16", "float16")
+        return [text, *[as_half] * self.stand_in, *filter(None, [outcome.test])]

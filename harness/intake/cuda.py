@@ -10,7 +10,6 @@ from harness.core.errors import InputError
 from harness.intake.syntax import Definition, Editor, dotted
 from harness.intake.text import clipped
 
-ASKS = re.compile(r"(?<!assert torch\.)(cuda|accelerator)\.(is_available|device_count)")
 _DEVICE = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")
 _AUTOCAST = re.compile(r"torch\.cuda\.amp\.(autocast_mode\.)?autocast")
 _TENSOR_TYPE = re.compile(r"torch\.cuda\.(\w+Tensor)")

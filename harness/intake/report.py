@@ -73,9 +73,6 @@ def read_report(
         lean = imports.without_unused(code, tree, supplies, about.error, is_script, changes)
         code, tree = lean, tree if lean == code else parsed(lean, name)
         uses_cuda = "cuda" in code and not lists_cpu(code) and cuda.hard_codes_cuda(tree)
-    if uses_cuda and cuda.ASKS.search(code):
-        uses_cuda = False
-        notes.append("Without a GPU, the script may skip its bug. If so, add --cuda-as-cpu.")
     modules = imports.needed_modules(tree)
     packages = imports.packages_for(modules, supplies, notes)
 

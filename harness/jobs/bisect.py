@@ -1,6 +1,5 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,6 @@ from harness.core.odds import Outlook
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.search import Step, plan
-from harness.core.sought import Sought
 from harness.core.versions import find_release, parse_version, select_range
 from harness.core.work import Crew, in_parallel
 from harness.jobs.axis import open_axis
@@ -27,9 +25,8 @@ from harness.jobs.scouting import Scouting
 from harness.jobs.separation import Separation
 from harness.jobs.settings import Settings
 
-_TRIES = 2
 _MOST_FAULTS = 4
-"""Once this many releases could not be fetched, the network is taken to be down."""
+"""Once this many releases have met a fault, the network is taken to be down."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Bisect:
         self, repro: Repro, question: Question, settings: Settings, progress: Progress
     ) -> None:
         self._repro, self._question, self._progress = repro, question, progress
-        sought = Sought.of(repro.about)
+        sought = repro.sought
         sought = replace(sought, reported="") if question.seen_on else sought
         self._runner = runner = Runner(settings.for_devices(repro.about.devices), progress)
         self._axis = axis = open_axis(runner, repro, question.package, question.torch)
@@ -64,7 +61,7 @@ class Bisect:
             else None
         )
         folder = question.results if usual else None
-        cells = matching_cells(folder, repro, runner) if folder else {}
+        self._cells = cells = matching_cells(folder, repro, runner) if folder else {}
         trials, self._sources = {}, {}
         for release in releases:
             if runs := runner.stored(*axis.place(release)):
@@ -80,7 +77,7 @@ class Bisect:
             self._has_device = False
             self._record(Step(hint or releases[-1], ""), Trial(not_started(error)))
         self._scouting = Scouting(runner, repro, axis.name)
-        self._tries, self._faults = Counter[Version](), list[Version]()
+        self._faults: list[Version] = []
         self._blames: dict[tuple[Version, Version], Blame] = {}
 
     def estimate(self) -> Estimate:
@@ -117,11 +114,7 @@ class Bisect:
                     if step not in crew.running and len(crew.running) < at_once:
                         crew.start(step, self._take)
                 step, trial = crew.next_done()
-                if trial.is_fault:
-                    self._tries[step.release] += 1
-                    if self._tries[step.release] < _TRIES:
-                        continue
-                    self._faults.append(step.release)
+                self._faults += [step.release] * trial.is_fault
                 self._record(step, trial)
                 costs = costs.having([] if step.scout else [step.release])
 
@@ -152,14 +145,14 @@ class Bisect:
         self._progress.finish(f"{self._subject(step)}: {trial.outcome.headline or 'passed'}")
 
     def _separate(self) -> None:
-        """Published outcomes are left alone: checking them would mean installing after all."""
+        """Published boundaries are left alone: checking them would mean installing after all."""
         history = self._history
         pairs = [(w.last_good, w.first_bad) for w in history.windows]
         pairs += [(w.fixed_in, w.last_bad) for w in history.windows]
         edges = [
             (min(good, bad), max(good, bad))
             for good, bad in pairs
-            if good and Source.RESULTS not in (self._sources[good], self._sources[bad])
+            if good and not {good, bad} & self._cells.keys()
         ]
 
         def separate(edge: tuple[Version, Version]) -> Blame:

@@ -36,7 +36,7 @@ class Finding:
     blames: dict[tuple[Version, Version], Blame] = field(default_factory=dict)
     """By the two sides of a boundary, older first."""
     faults: list[Version] = field(default_factory=list)
-    """The releases that the network kept from running."""
+    """The releases that a passing fault kept from running."""
     interrupted: bool = False
 
     @property
@@ -48,7 +48,7 @@ class Finding:
         if self.faults:
             missed = ", ".join(map(str, self.faults))
             sentences.append(
-                f"This is incomplete, since {missed} could not be fetched: run it again."
+                f"This is incomplete, since {missed} could not be tried: run it again."
             )
         return " ".join(sentences)
 

@@ -15,7 +15,6 @@ from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.search import CRASH_TRIALS
-from harness.core.sought import Sought
 from harness.core.verdict import is_lasting
 from harness.core.versions import select_range
 from harness.core.work import in_parallel
@@ -119,7 +118,7 @@ class Matrix:
             return [entry for entry in missing if self._fill_cell(entry, release, cuda, bench)]
 
     def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> bool:
-        history = History([release], sought := Sought.of(entry.script.about))
+        history = History([release], sought := entry.script.sought)
         for number in range(max(CRASH_TRIALS, sought.repeat)):
             trial = self._runner.trial(entry.script, release, number, cuda, bench)
             if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):

@@ -31,7 +31,7 @@ def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version,
         and settings.cuda in (None, cell.cuda)
         and (not gpu or gpu.name == cell.hardware)
         and cell.ending not in _AT_A_LIMIT
-        and not _may_have_matched(cell, Sought.of(repro.about))
+        and not _may_have_matched(cell, repro.sought)
     }
 
 

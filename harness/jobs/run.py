@@ -14,7 +14,6 @@ from harness.core.history import History
 from harness.core.outcome import Ending
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.sought import Sought
 from harness.core.verdict import Verdict
 from harness.core.versions import find_release
 from harness.jobs.runner import Runner, Trial, not_started, require_device, run_unchanged
@@ -41,7 +40,7 @@ class Run:
     @property
     def notes(self) -> list[str]:
         reproduced, runs = self.verdicts.count(Verdict.REPRODUCED), len(self.verdicts)
-        sought, outcome = Sought.of(self.repro.about), self.trial.outcome
+        sought, outcome = self.repro.sought, self.trial.outcome
         differs = bool(sought.reported) and not outcome.passed and not sought.is_reported(outcome)
         notes = [
             answer.STAND_IN * self.repro.about.stand_in,
@@ -78,7 +77,7 @@ def run_on_interpreter(repro: Repro, python: str, settings: Settings) -> Run:
 
 
 def _judged(repro: Repro, take: Callable[[int], Trial]) -> tuple[Trial, list[Verdict]]:
-    sought = Sought.of(repro.about)
+    sought = repro.sought
     # One run cannot tell a rewording from another error, and a header's error is often reworded.
     sought = sought if repro.from_report else replace(sought, reported="")
     trials, history = list[Trial](), History([only := Version("0")], sought)

@@ -11,7 +11,12 @@ from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Recipe
 from harness.core.costs import Costs
-from harness.core.errors import InputError, NetworkError, NoBuildError, UnavailableError
+from harness.core.errors import (
+    InputError,
+    NoBuildError,
+    PassingError,
+    UnavailableError,
+)
 from harness.core.header import Device
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
@@ -25,6 +30,7 @@ from harness.packages.weights import weigh
 from harness.packages.wheels import WithdrawnError
 from harness.store.files import fingerprint
 
+_TRIES = 2
 _EXIT_ATTEMPTS = 5
 """After a backward pass on a busy machine, torch 1.8 often deadlocks as the process exits."""
 
@@ -36,7 +42,7 @@ class Trial:
     impossible: bool = False
     """It did not start because no build suits, as opposed to a fault that may pass."""
     is_fault: bool = False
-    """It did not start because of the network."""
+    """It did not run because of a fault that may pass, twice over."""
 
 
 class Bench:
@@ -95,18 +101,26 @@ class Runner:
         bench: Bench | None = None,
     ) -> Trial:
         """Run `number` of a script on a release. One that could not start is never stored."""
+        for _ in range(_TRIES):
+            try:
+                require_device(repro, self.device)
+                with nullcontext(bench) if bench else self.bench() as used:
+                    return self._trial_of_what_is_offered(repro, release, number, cuda, used)
+            except PassingError as error:
+                fault = Trial(not_started(error), is_fault=True)
+            except UnavailableError as error:
+                return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
+        return fault
+
+    def _trial_of_what_is_offered(
+        self, repro: Repro, release: Version, number: int, cuda: str | None, bench: Bench
+    ) -> Trial:
         try:
-            require_device(repro, self.device)
-            with nullcontext(bench) if bench else self.bench() as bench:
-                try:
-                    return self._trial(repro, self.recipe(repro, release, cuda), number, bench)
-                except WithdrawnError:
-                    asked = (release, cuda or self.settings.cuda, repro.needs)
-                    self._recipes[asked] = recipe = self.backend.recipe(*asked, True)
-                    return self._trial(repro, recipe, number, bench)
-        except UnavailableError as error:
-            impossible, is_fault = isinstance(error, NoBuildError), isinstance(error, NetworkError)
-            return Trial(not_started(error), impossible=impossible, is_fault=is_fault)
+            return self._trial(repro, self.recipe(repro, release, cuda), number, bench)
+        except WithdrawnError:
+            asked = (release, cuda or self.settings.cuda, repro.needs)
+            self._recipes[asked] = recipe = self.backend.recipe(*asked, True)
+            return self._trial(repro, recipe, number, bench)
 
     def recipe(self, repro: Repro, release: Version, cuda: str | None = None) -> Recipe:
         if (asked := (release, cuda or self.settings.cuda, repro.needs)) not in self._recipes:
@@ -147,7 +161,12 @@ class Runner:
     def key(self, repro: Repro, recipe: Recipe, number: int) -> str:
         unusual: list[object] = ["hangs are not tried again"] * repro.about.expect_hang
         if declared := repro.declared:
-            unusual += [declared.env, declared.data_state(), declared.network]
+            unusual += [
+                declared.env,
+                sorted(declared.secrets),
+                declared.data_state(),
+                declared.network,
+            ]
         return fingerprint(repro.digest, recipe.identity, self.settings.limits, number, *unusual)
 
     def _stored(self, repro: Repro, recipe: Recipe, number: int) -> Outcome | None:

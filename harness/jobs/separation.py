@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.core.blame import Blame, Cause
+from harness.core.errors import NetworkError
 from harness.core.history import History
-from harness.core.outcome import Ending
 from harness.core.repro import Repro
 from harness.core.search import FLAKY_CRASH_TRIALS
+from harness.core.verdict import is_lasting
 from harness.jobs.axis import Axis
 from harness.jobs.runner import Runner
 from harness.packages.files import is_part_of_torch
@@ -56,22 +59,31 @@ class Separation:
         changed = [
             n for n in new.versions if old.versions.get(n, new.versions[n]) != new.versions[n]
         ]
-        changed.sort(key=lambda n: (n not in _USUAL_SUSPECTS, n not in str(new.repro.needs), n))
+        changed.sort(key=lambda n: (not self._is_suspect(n), n))
+        if name == "torch" and new.repro.needs.torchvision:
+            name = "torch with its torchvision"
+        if not changed:
+            return Blame(name, Cause.PACKAGE)
         flipped = None
         for side, other in ((new, old), (old, new)):
             held = [n for n in changed if self._allows(side, n, other.versions[n])]
-            if (
-                not changed
-                or (fails := self._fails(side, other, held) if held else None) is side.fails
-            ):
-                cause = Cause.BOTH if flipped else Cause.PACKAGE
-                return Blame(name, cause, self._single_out(*flipped) if flipped else tuple(held))
-            if fails is not None:
-                flipped = side, other, held
-        if flipped:
-            return Blame(name, Cause.OTHER, self._single_out(*flipped))
+            loose = [n for n in changed if n not in held and self._is_suspect(n)]
+            fails = self._fails(side, other, held) if held else None
+            if fails is other.fails and side is old:
+                return Blame(name, Cause.OTHER, self._single_out(side, other, held))
+            if fails is other.fails:
+                flipped = self._single_out(side, other, held)
+            elif fails is side.fails and flipped:
+                return Blame(name, Cause.BOTH, flipped)
+            elif fails is side.fails and not loose:
+                return Blame(name, Cause.PACKAGE, tuple(held))
         reason = self._obstacle or "each release pins its own"
-        return Blame(name, Cause.UNSEPARATED, tuple(changed), reason)
+        return Blame(name, Cause.UNSEPARATED, flipped or tuple(changed), reason)
+
+    def _is_suspect(self, name: str) -> bool:
+        """The script itself uses these. The rest are there only because torch asks for them."""
+        asked = map(Requirement, self._sides[0].repro.needs.requirements)
+        return name in (*_USUAL_SUSPECTS, *(canonicalize_name(r.name) for r in asked))
 
     def _single_out(self, side: _Side, other: _Side, held: list[str]) -> tuple[str, ...]:
         """The one change that turns a side's result, or else all of them."""
@@ -94,14 +106,17 @@ class Separation:
                 return not history.sought.is_strict or history.sought.accepts(outcome) or None
             if not outcome.passed:
                 self._obstacle = self._obstacle or outcome.headline
-                self._may_pass |= outcome.ending is Ending.NOT_STARTED and not trial.impossible
+                self._may_pass |= trial.is_fault or not is_lasting(outcome)
                 return None
         return False
 
     def _allows(self, side: _Side, name: str, version: Version) -> bool:
         """A version that torch itself rules out is part of that torch."""
         wheel = self._runner.recipe(side.repro, side.torch).resolution.torch
-        asked = self._runner.supply.index.requirements(wheel) or []
+        try:
+            asked = self._runner.supply.index.requirements(wheel) or []
+        except NetworkError:
+            return True  # the install will then say what is wrong
         return all(version in r.specifier for r in asked if r.name.lower() == name and not r.marker)
 
     def _side(self, version: Version) -> _Side:

@@ -1,5 +1,7 @@
 """From what the user asked to run, to a repro with their flags applied."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +38,8 @@ def open_subject(subject: Subject, settings: Settings, progress: Progress) -> It
         about = _with_flags(intake.repro.about, subject)
         if intake.needs_cuda:
             about = msgspec.structs.replace(about, devices=("cuda",))
-        repro = replace(intake.repro, about=about, declared=subject.declared)
+        declared = intake.repro.declared if subject.project else subject.declared
+        repro = replace(intake.repro, about=about, declared=declared)
         yield replace(intake, repro=replace(repro, from_report=intake.from_report))
 
 
@@ -50,16 +53,29 @@ def _project(
         )
     supply = open_supply(settings, progress)
     checkout = Checkout.read(root, without=[*subject.declared.data, supply.cache.root])
+    declared = replace(subject.declared, project=checkout.root)
+    for place, path in declared.places.items():
+        if any(file.is_relative_to(place) for file in checkout.files):
+            raise InputError(f"--data {path} would hide the project's {place}.", "Rename it.")
+    # A path into the checkout means the same path in its copy.
+    roots = "|".join(re.escape(str(path)) for path in (checkout.root, os.path.abspath(root)))
+    command = tuple(re.sub(rf"(?<![\w./-])(?:{roots})(?![\w.-])", ".", word) for word in command)
+
     with open_project(checkout, subject.extras, supply) as project:
-        pytest = ["pytest"] * ("pytest" in command[:3])
+        pytest = ["pytest"] * bool(re.search(r"\bpytest\b", " ".join(command)))
         wanted = [*subject.requirements, *project.requirements, *pytest]
-        needs = needs_of(wanted, python=project.requires_python)
-        digest, name = (
-            fingerprint(project.digest, command),
-            subject.declared.redact(shlex.join(command)),
+        repro = Repro(
+            path=project.folder,
+            source="",
+            about=About(title=declared.redact(shlex.join(command))),
+            needs=needs_of(wanted, python=project.requires_python),
+            files=(),
+            digest=fingerprint(project.digest, command),
+            code_digest="",
+            declared=declared,
+            command=command,
         )
-        repro = Repro(project.folder, "", About(title=name), needs, (), digest, "", command=command)
-        yield Intake(repro, name)
+        yield Intake(repro, repro.name)
 
 
 def _with_flags(about: About, subject: Subject) -> About:

@@ -6,15 +6,15 @@ from functools import cached_property
 from packaging.version import Version
 
 from harness.core.estimate import Estimate, estimate_installs
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.sought import Sought
-from harness.core.suite import of_test
+from harness.core.suite import as_a_whole, of_test
 from harness.core.verdict import Verdict
 from harness.core.versions import select_range
 from harness.core.work import in_parallel
-from harness.jobs.runner import Runner
+from harness.jobs.runner import Runner, Trial
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard
 
@@ -23,6 +23,8 @@ from harness.jobs.shards import Shard
 class Support:
     repro: Repro
     runs: dict[Version, Outcome]
+    faults: list[Version]
+    """The releases that a passing fault kept from running."""
     device: str
     backend: str
     downloaded_bytes: int
@@ -47,8 +49,16 @@ class Support:
 
     @cached_property
     def never_passing(self) -> list[str]:
-        """These cannot tell one release from another."""
-        return [test for test, row in self.verdicts.items() if Verdict.PASSED not in row.values()]
+        """Those that fail or skip themselves wherever tests run, and so say nothing of torch."""
+        telling = [
+            release for release, run in self.runs.items() if run.tests or release in self.faults
+        ]
+        return [
+            test
+            for test, row in self.cells.items()
+            if all(row[r].ending is Ending.RAISED or row[r].name == "skipped" for r in telling)
+            and not any(cell.passed for cell in row.values())
+        ]
 
     @cached_property
     def supported(self) -> list[Version]:
@@ -62,7 +72,7 @@ class Support:
         ]
 
 
-class Survey:
+class SupportMatrix:
     def __init__(
         self,
         repro: Repro,
@@ -82,15 +92,21 @@ class Survey:
         return estimate_installs(wanted, self._costs, self._runner.cache.cap)
 
     def run(self) -> Support:
-        def run_on(release: Version) -> Outcome:
+        def run_on(release: Version) -> Trial:
             with self._progress.task(f"torch {release}"):
-                outcome = self._runner.trial(self._repro, release).outcome
+                trial = self._runner.trial(self._repro, release)
             self._progress.finish(
-                f"torch {release}: {len(outcome.tests) or outcome.headline or 1} run"
+                f"torch {release}: {as_a_whole(trial.outcome).headline or 'passed'}"
             )
-            return outcome
+            return trial
 
         self._progress.note(str(self.estimate()))
-        runs = in_parallel(run_on, self._releases, self._runner.at_once(self._costs))
-        where = self._runner.device, self._runner.backend.name
-        return Support(self._repro, runs, *where, self._progress.downloaded_bytes)
+        trials = in_parallel(run_on, self._releases, self._runner.at_once(self._costs))
+        return Support(
+            self._repro,
+            {release: trial.outcome for release, trial in trials.items()},
+            [release for release, trial in trials.items() if trial.is_fault],
+            self._runner.device,
+            self._runner.backend.name,
+            self._progress.downloaded_bytes,
+        )

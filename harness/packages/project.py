@@ -12,13 +12,14 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from harness.core.errors import InputError
+from harness.core.errors import InputError, NetworkError
 from harness.core.header import parse_requirement
 from harness.packages.checkout import Checkout
 from harness.packages.files import Target
 from harness.packages.supply import Supply
 from harness.packages.uv import UvError, run_uv
 
+_EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)['"]""")
 _COMPILED = (
     "The project has compiled parts, which would have to be built again for each release.",
     "Copy the failing code into a script, and bisect that.",
@@ -65,6 +66,8 @@ def _install(source: Checkout, site: Path, supply: Supply) -> None:
         try:
             no_git = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0"}
             run_uv(supply.sources, scratch / "uv", "build", *options, copy, stdin="", **no_git)
+        except NetworkError:
+            raise
         except UvError as error:
             if not is_package:
                 return  # an application, which only lists its dependencies
@@ -123,10 +126,19 @@ def _declared(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
             canonicalize_name(e): [] for e in ["", *built.metadata.get_all("Provides-Extra", [])]
         }
         for text in built.requires or []:
-            extra = re.search(r"""extra\s*==\s*['"]([^'"]+)['"]""", text)
-            always = text.replace(extra[0], 'python_version > "3"') if extra else text
-            groups.setdefault(canonicalize_name(extra[1] if extra else ""), []).append(always)
+            always = _EXTRA.sub('python_version > "3"', text)
+            for extra in _EXTRA.findall(text) or [""]:
+                groups.setdefault(canonicalize_name(extra), []).append(always)
     elif not table and (file := folder / "source/requirements.txt").exists():
-        lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in file.read_text().splitlines())
-        groups[""] = [line for line in lines if line and not line.startswith("-")]
+        groups[""] = list(_listed(file))
     return canonicalize_name(name), python, groups
+
+
+def _listed(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The lines of a requirements.txt and of those that it includes, without pip's options."""
+    for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
+        if included := re.match(r"\s*(?:-r|--requirement)[ =]*(\S+)", line):
+            if (other := (file.parent / included[1]).resolve()) not in above:
+                yield from _listed(other, (*above, other))
+        elif requirement := re.sub(r"(^|\s)(#|-).*", "", line).strip():
+            yield requirement

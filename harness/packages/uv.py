@@ -15,8 +15,9 @@ _KEPT = ("UV_HTTP_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS", "UV_KEYRING_PR
 
 
 _NETWORK = re.compile(
-    r"\b(401|403|429|5\d\d) [A-Z]|Failed to (fetch|download)|[Rr]equest failed|network was disabled"
-    r"|error sending request|Hash mismatch|Received some unexpected|Unsupported `Content-Type`"
+    r"\b(401|403|429|5\d\d) [A-Z]|Failed to (fetch|download|extract)|[Rr]equest failed"
+    r"|network was disabled|error sending request|Hash mismatch|Received some unexpected"
+    r"|Unsupported `Content-Type`"
 )
 
 

@@ -15,7 +15,7 @@ from harness.backends.docker.claims import Claim
 from harness.backends.docker.engine import Engine, engine_errors
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.cuda import Gpu, read_gpu
-from harness.core.errors import UnavailableError
+from harness.core.errors import PassingError, UnavailableError
 from harness.core.work import on_cancel
 from harness.store.cache import Cache
 
@@ -35,7 +35,7 @@ class Containers:
             if job.data and not self._engine.is_local:
                 raise UnavailableError("--data needs an engine on this machine.")
             command = [PYTHON, "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
-            mounts = [Mount(path, path, "bind", read_only=True) for path in job.data]
+            mounts = [Mount(path, path, "bind", read_only=True) for path in job.data.values()]
             mounts += [Mount(MODELS, "torch-repro-models")] * job.network
             more = {"mounts": mounts, "network_mode": "bridge" if job.network else "none"}
             with self._container(
@@ -93,7 +93,7 @@ class Containers:
             with on_cancel(lambda: api.kill(name)):
                 api.wait(name, timeout=int(seconds))
         except (requests.ReadTimeout, requests.ConnectionError):
-            raise UnavailableError("The container stopped answering.") from None
+            raise PassingError("The container stopped answering.") from None
         printed: bytes = api.logs(name)
         if not printed and api.inspect_container(name)["State"]["OOMKilled"]:
             raise UnavailableError("The container was killed for memory.", "Raise --memory.")

@@ -12,6 +12,7 @@ import os
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
@@ -19,30 +20,33 @@ from typing import Any
 MESSAGE_LIMIT = 50_000
 
 
-def text_of(error: BaseException) -> tuple[str, str]:
+def text_of(error: BaseException, limit: int) -> tuple[str, str]:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
     try:
         message = str(error)
     except Exception:
         message = "<the message cannot be printed>"
-    if len(message) > MESSAGE_LIMIT:
-        message = f"{message[: MESSAGE_LIMIT // 2]}\n[…]\n{message[-MESSAGE_LIMIT // 2 :]}"
+    if len(message) > limit:
+        message = f"{message[: limit // 2]}\n[…]\n{message[-limit // 2 :]}"
     return module + kind.__qualname__, message.encode(errors="backslashreplace").decode()
 
 
-def describe(error: BaseException, script: str) -> dict[str, object]:
+def describe(
+    error: BaseException, is_own: Callable[[str], bool], limit: int = MESSAGE_LIMIT
+) -> dict[str, object]:
+    """`is_own` tells the user's files from the rest."""
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    lines = [line for code, line in frames if line and code.co_filename == script]
+    lines = [line for code, line in frames if line and is_own(code.co_filename)]
     callers = [code.co_filename for code, _ in frames if code.co_name != "__getattr__"]
     cause = error.__context__ if isinstance(error, SystemExit) else error.__cause__
-    name, message = text_of(error)
+    name, message = text_of(error, limit)
     return {
         "name": name,
         "message": message,
         "lines": list(dict.fromkeys(lines)),
-        "in_script": callers[-1:] == [script],
-        "cause": ": ".join(text_of(cause)) if cause else "",
+        "in_script": any(map(is_own, callers[-1:])),
+        "cause": ": ".join(text_of(cause, limit)) if cause else "",
     }
 
 
@@ -54,7 +58,7 @@ def watch_unittest(script: str, failures: list[dict[str, object]]) -> None:
         def note(self: object, *arguments: Any) -> None:
             if arguments[-1] and not failures:
                 _, error, trace = arguments[-1]
-                failures.append(describe(error.with_traceback(trace), script))
+                failures.append(describe(error.with_traceback(trace), script.__eq__))
             method(self, *arguments)
 
         return note
@@ -105,7 +109,9 @@ def main(script: str, report: str) -> None:
             with suppress(OSError):
                 os.close(spare)
             with open(report, "w") as stream:
-                json.dump(failures[0] if exiting and failures else describe(error, script), stream)
+                json.dump(
+                    failures[0] if exiting and failures else describe(error, script.__eq__), stream
+                )
         if exiting:
             raise
         own_frame = error.__traceback__

@@ -148,11 +148,12 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     for folder in (work, home, temp):
         folder.mkdir()
 
-    for path in map(Path, job["data"]):
-        (work / path.name).symlink_to(path)
+    for name, path in job["data"].items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).symlink_to(path)
     if job["data"] and not job["contained"]:
         protect = runpy.run_path(str(Path(__file__).with_name("protect.py")))["protect"]
-        protect([path for path in job["data"] if Path(path) not in root.parents])
+        protect([path for path in job["data"].values() if Path(path) not in root.parents])
     launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
     own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
 
@@ -190,6 +191,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.returncode,
         "exception": exception,
+        "events": read(f"{report}.events"),
         "tests": read(f"{report}.tests") if os.path.exists(f"{report}.tests") else None,
         "stdout": stdout,
         "stderr": stderr,
