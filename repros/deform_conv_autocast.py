@@ -3,6 +3,7 @@
 # title = "DeformConv2d fails under CPU autocast"
 # source = "PyTorch forum: expected scalar type Float but found Half in deform_conv2d"
 # kind = "limitation"
+# seen-on = "1.11.0"
 # cause = """\
 #   Under autocast, the convolution that makes the offsets returns half precision, while the input \
 #   stays float32. torchvision has had an autocast rule for the operator since 0.9, but for CUDA \

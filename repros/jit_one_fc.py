@@ -1,6 +1,6 @@
 # /// script
 # [tool.torch-repro]
-# title = "The same with one scripted Linear layer"
+# title = "Backward through one scripted Linear layer works under autocast"
 # source = "PyTorch forum: expected scalar type Half but found Float from fc layers in TorchScript"
 # kind = "control"
 # expect = "expected scalar type (Half|BFloat16) but found Float"
