@@ -44,6 +44,7 @@ def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, hon
 def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeypatch):
     cli("matrix", script(), "--from", "1.3", "--to", "1.3", "--device", "cpu")
     monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "another cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     releases.requests.clear()
     bounds = {"low": Version("1.3"), "high": Version("1.3"), "results": tmp_path / "results"}
 

@@ -1,5 +1,6 @@
 """The cells of a results folder that can stand for runs of a script."""
 
+import re
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,12 +15,15 @@ from harness.results.cell import Cell
 from harness.results.folder import Folder
 
 _AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG)
+_HARMLESS = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
+"""Machines often set these, which matter no more than the CPU that a cell came from."""
 
 
 def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version, Cell]:
     """Those of the same code, device, GPU model and back end, unless the run is unusual."""
     settings, gpu = runner.settings, runner.backend.gpu
-    unusual = settings.index_url or tuning_variables() or any(repro.inputs().values())
+    other_kernels = [name for name in tuning_variables() if not _HARMLESS.search(name)]
+    unusual = settings.index_url or other_kernels or any(repro.inputs().values())
     if (
         settings.refresh or unusual or repro.command or repro.about.repeat > 1
     ):  # a cell does not keep a rate
