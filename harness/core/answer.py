@@ -12,6 +12,7 @@ from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.verdict import Kind, Verdict, remedy
 from harness.core.versions import spans
+from harness.core.words import listed
 
 _PROJECTS = {
     "torch": "https://github.com/pytorch/pytorch",
@@ -173,7 +174,7 @@ def notes(history: History) -> list[str]:
     """What a reader must know to trust the answer, or to get a better one."""
     found = [STAND_IN] * history.sought.stand_in
     hint, reference = history.hint, history.reference
-    if hint in history.trials and hint and hint != reference:
+    if hint and hint != reference and hint in history.trials and len(history.trials) > 1:
         detail = history.outcomes[hint].headline or "the script passes there"
         found.append(f"The hint, {hint}, did not reproduce the bug: {detail}")
     if (
@@ -190,10 +191,8 @@ def notes(history: History) -> list[str]:
         if gone and gone[-1] > history.passes[0]:
             found.append(f"If the missing API is the bug, say so with --seen-on {gone[-1]}.")
     if others := history.failing_tests[1:]:
-        listed = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if others[5:] else "")
-        found.append(
-            f"This follows {history.failing_tests[0]}. Also failing: {listed}. Choose with -k."
-        )
+        followed = history.failing_tests[0]
+        found.append(f"This follows {followed}. Also failing: {listed(others)}. Choose with -k.")
     found += _about_the_report(history)
     found += _about_luck(history)
     quiet = (Verdict.CANNOT_RUN, *[Verdict.PASSED] * (not history.windows))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from harness.core.words import listed
+
 
 class Cause(StrEnum):
     PACKAGE = "package"
@@ -20,7 +22,7 @@ class Blame:
     reason: str = ""
 
     def __str__(self) -> str:
-        others = ", ".join("Python" if name == "python" else name for name in self.others)
+        others = listed(["Python" if name == "python" else name for name in self.others])
         match self.cause:
             case Cause.PACKAGE if others:
                 return f"{self.package} is the cause: the same happens with {others} held still"
