@@ -32,7 +32,7 @@ def test_answer_is_found_stored_and_given_again_offline(cli, releases, script):
 def test_text_answer(cli, releases, script):
     releases.add("numpy", "1.0", "2019-01-01")
     releases.add("numpy", "1.1", "2020-06-15")
-    done = cli("bisect", script(), "--device", "cpu")
+    done = cli("bisect", script().name, "--device", "cpu")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "bug.py, on the CPU (venv back end)" in lines
     assert "The bug appeared in 1.2.0 and was fixed in 1.3.1." in lines

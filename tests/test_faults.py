@@ -114,6 +114,7 @@ def test_two_bisects_and_a_prune(cli, releases, script, cache):
     [
         (outcome("SIGILL"), "may lack an instruction"),
         (outcome("ImportError: libc.so.6: version `GLIBC_2.38' not found"), "C library"),
+        (outcome("InductorError: FileNotFoundError: No such file: 'openssl'"), "program"),
         (outcome("RuntimeError: Address already in use"), "port"),
         (outcome("InductorError: InvalidCxxCompiler: No working C++ compiler found"), "compiler"),
     ],

@@ -92,7 +92,7 @@ def test_a_failed_install_is_not_stored(cli, releases, script):
 
 
 def test_a_login_page_is_not_an_empty_index(cli, releases, script):
-    releases.faults = {"/simple/numpy": ["login"] * 3}
+    releases.faults = {"/simple/numpy": ["login"] * 6}
     assert "login page" in cli.probe(script(), "--torch", "1.2", code=3)["detail"]
 
 

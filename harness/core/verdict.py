@@ -76,6 +76,7 @@ _DOUBTS = {
     r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
         "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
     ),
+    r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
     r"^OSError: \[Errno 30\]|^PermissionError: \[Errno 13\]": (
         "Write only to the working or the temporary folder, and make --data readable by all."
     ),

@@ -33,7 +33,7 @@ class _Place(NamedTuple):
         return isinstance(self.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(self.name))
 
 
-def hard_codes_cuda(tree: ast.Module) -> bool:
+def hard_codes_cuda(tree: ast.Module, autocast_counts: bool = True) -> bool:
     """Whether a script is sure to use CUDA. What this misses fails when it runs."""
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     stores = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
@@ -50,7 +50,11 @@ def hard_codes_cuda(tree: ast.Module) -> bool:
                 return True
             case ast.Call(ast.Attribute(attr="cuda")):
                 return True
-        casts = place.name.endswith("autocast") and isinstance(place.parent, ast.Call)
+        casts = (
+            autocast_counts
+            and place.name.endswith("autocast")
+            and isinstance(place.parent, ast.Call)
+        )
         cast = place.name + ast.unparse(place.parent) if casts else ""
         if place.calls_gpu() or ("cuda" in cast and not re.search("enabled=(?!True)|False", cast)):
             return True

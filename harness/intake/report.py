@@ -73,6 +73,13 @@ def read_report(
         lean = imports.without_unused(code, tree, supplies, about.error, is_script, changes)
         code, tree = lean, tree if lean == code else parsed(lean, name)
         uses_cuda = "cuda" in code and not lists_cpu(code) and cuda.hard_codes_cuda(tree)
+    if (
+        uses_cuda
+        and "is_available" in code
+        and not cuda.hard_codes_cuda(tree, autocast_counts=False)
+    ):
+        uses_cuda = False
+        notes.append("CUDA autocast does nothing on the CPU. Without a GPU, add --cuda-as-cpu.")
     modules = imports.needed_modules(tree)
     packages = imports.packages_for(modules, supplies, notes)
 

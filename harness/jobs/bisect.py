@@ -1,5 +1,6 @@
 """The bisect: ask the search what to run, run it, and tell the search."""
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,8 +26,8 @@ from harness.jobs.scouting import Scouting
 from harness.jobs.separation import Separation
 from harness.jobs.settings import Settings
 
-_MOST_FAULTS = 4
-"""Once this many releases have met a fault, the network is taken to be down."""
+_PATIENCE_SECONDS = 120
+"""Once so long has gone on waiting for faults, the network is taken to be down."""
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,18 @@ class Bisect:
 
     def _search(self) -> None:
         costs, at_once = self._first_costs, self._runner.at_once(self._first_costs)
+        wasted = 0.0
         with Crew[Step, Trial]() as crew:
-            while len(self._faults) < _MOST_FAULTS and (steps := self._plan(costs, crew)):
+            while wasted < _PATIENCE_SECONDS and (steps := self._plan(costs, crew)):
                 crew.keep_only(steps)
                 for step in steps:
                     if step not in crew.running and len(crew.running) < at_once:
                         crew.start(step, self._take)
+                since = time.monotonic()
                 step, trial = crew.next_done()
-                self._faults += [step.release] * trial.is_fault
+                if trial.is_fault:
+                    self._faults.append(step.release)
+                    wasted += time.monotonic() - since
                 self._record(step, trial)
                 costs = costs.having([] if step.scout else [step.release])
 

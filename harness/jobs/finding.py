@@ -11,6 +11,7 @@ from harness.core.blame import Blame, Cause
 from harness.core.header import Device
 from harness.core.history import History, Window
 from harness.core.repro import Repro
+from harness.core.words import listed
 
 
 class Source(StrEnum):
@@ -46,7 +47,7 @@ class Finding:
             if blame.cause in (Cause.OTHER, Cause.BOTH):
                 sentences.append(f"But at {after}, {blame}.")
         if self.faults:
-            missed = ", ".join(map(str, self.faults))
+            missed = listed([str(release) for release in sorted(self.faults)])
             sentences.append(
                 f"This is incomplete, since {missed} could not be tried: run it again."
             )

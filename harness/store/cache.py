@@ -117,10 +117,13 @@ class Cache:
 
     def _check(self, name: str) -> bool:
         """Whether an entry is as it was made. Its size is renewed, since bytecode accrues."""
-        entry, found = self._receipts.get(name), survey(self._folder(name))
-        if not entry or entry.seal not in ("", found.seal):
+        if not (entry := self._receipts.get(name)):
             return False
-        if (renewed := _measured(entry, found)) != entry:
+        found = survey(self._folder(name), quick=True)
+        if entry.seal not in ("", found.seal):
+            return False
+        if (renewed := _measured(entry, found)).size > entry.size or not entry.seal:
+            renewed = replace(renewed, size=max(renewed.size, entry.size))
             self._receipts.put(name, renewed)
         return True
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -14,6 +14,8 @@ from stat import S_ISDIR
 import msgspec
 
 from harness.core.work import pause
+
+_HEADERS = (".h", ".hpp", ".cuh")
 
 
 def fingerprint(*parts: object) -> str:
@@ -76,38 +78,34 @@ class Survey:
     """Changes with any name, size or age in the subfolders, bytecode apart."""
 
 
-def survey(folder: Path) -> Survey:
-    blocks, unshared, seal = {}, 0, hashlib.sha256()
-    pending, root = [os.fspath(folder)], os.fspath(folder)
-    while pending:
-        parent = pending.pop()
-        sealed, facts = parent != root and not parent.endswith("__pycache__"), []
-        for entry in _listing(parent):
-            try:
-                stat = entry.stat(follow_symlinks=False)
-            except FileNotFoundError:
-                continue
-            blocks[stat.st_ino], is_folder = stat.st_blocks, S_ISDIR(stat.st_mode)
-            if is_folder or stat.st_nlink == 1:
-                unshared += stat.st_blocks
-            if is_folder:
-                pending.append(entry.path)
-            if sealed and entry.name != "__pycache__":
-                facts.append(
-                    (
-                        entry.name,
-                        stat.st_mode,
-                        *(() if is_folder else (stat.st_size, stat.st_mtime_ns)),
-                    )
-                )
-        if facts:
-            seal.update(repr(facts).encode())
-    return Survey(512 * sum(blocks.values()), 512 * unshared, seal.hexdigest()[:24])
+def survey(folder: Path, quick: bool = False) -> Survey:
+    """C headers, half of torch's files, are sealed by name alone. `quick` ignores their size."""
+    blocks, unshared, facts = dict[int, int](), list[int](), list[object]()
 
+    def visit(name: str | Path, parent: int | None, sealed: bool) -> None:
+        descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
+        try:
+            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
+                is_header = entry.name.endswith(_HEADERS)
+                if sealed and entry.name != "__pycache__":
+                    facts.append(entry.name)
+                if quick and is_header:
+                    continue
+                try:
+                    stat = entry.stat(follow_symlinks=False)
+                    if is_folder := S_ISDIR(stat.st_mode):
+                        visit(entry.name, descriptor, entry.name != "__pycache__")
+                except FileNotFoundError:
+                    continue
+                blocks[stat.st_ino] = stat.st_blocks
+                if is_folder or stat.st_nlink == 1:
+                    unshared.append(stat.st_blocks)
+                if sealed and not is_folder and not is_header:
+                    facts.extend((stat.st_mode, stat.st_size, stat.st_mtime_ns))
+        finally:
+            os.close(descriptor)
 
-def _listing(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted(entries, key=attrgetter("name"))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    with suppress(FileNotFoundError):
+        visit(folder, None, sealed=False)
+    seal = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    return Survey(512 * sum(blocks.values()), 512 * sum(unshared), seal)

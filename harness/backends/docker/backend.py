@@ -13,7 +13,7 @@ from harness.backends.base import Recipe
 from harness.backends.docker import extras
 from harness.backends.docker.archive import Member, tar, tree
 from harness.backends.docker.claims import Claim
-from harness.backends.docker.compiler import compiler_for_image
+from harness.backends.docker.compiler import SPECS, compiler_for_image
 from harness.backends.docker.containers import MODELS, Containers
 from harness.backends.docker.engine import Engine, release_of
 from harness.backends.docker.pins import Extra, images_folder, load_pins
@@ -66,6 +66,7 @@ class DockerBackend:
         )
         content = fingerprint(
             self._dockerfile,
+            SPECS,
             self._base["Id"],
             resolution.python,
             list(self._supply.wheels.entries(resolution, self._engine.target)),

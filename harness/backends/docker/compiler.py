@@ -6,9 +6,10 @@ from pathlib import Path
 
 from harness.packages.files import Target
 from harness.packages.supply import Supply
+from harness.store.files import fingerprint
 
-# What a later g++ builds may need a newer libstdc++ than the base image has.
-_SPECS = ["gxx 12.*", "gcc 12.*", "binutils"]
+SPECS = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
+"""A later g++ may need a newer libstdc++ than the base image has. Inductor hashes with openssl."""
 
 
 @contextmanager
@@ -17,7 +18,7 @@ def compiler_for_image(supply: Supply, target: Target) -> Iterator[Path]:
 
     def fetch(folder: Path) -> None:
         supply.progress.status("fetching a C++ compiler")
-        supply.conda.install(_SPECS, folder / "conda", target, "/opt/compiler")
+        supply.conda.install(SPECS, folder / "conda", target, "/opt/compiler")
 
-    with supply.cache.reserve([name := f"compiler-{target.machine}"]):
+    with supply.cache.reserve([name := f"compiler-{fingerprint(SPECS, target.machine)[:12]}"]):
         yield supply.cache.ensure(name, fetch) / "conda"
