@@ -72,8 +72,9 @@ class _Package:
 
     def place(self, version: Version) -> tuple[Repro, Version]:
         usable = self._pythons(version)
-        unfit = ",".join(f"!=3.{minor}.*" for minor in _PYTHONS if minor not in usable)
-        needs = self._repro.needs.pinning({self.name: version}, unfit)
+        gaps = (f"!=3.{minor}.*" for minor in range(usable[0], usable[-1]) if minor not in usable)
+        pythons = ",".join([f">=3.{usable[0]}", f"<3.{usable[-1] + 1}", *gaps])
+        needs = self._repro.needs.pinning({self.name: version}, pythons)
         return replace(self._repro, needs=needs), self._torch or self._paired(version)
 
     def costs(self, versions: list[Version]) -> Costs:
