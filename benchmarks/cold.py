@@ -55,16 +55,23 @@ def _ours(script: Path, jobs: int) -> tuple[float, int, tuple[str, str]]:
             f"{len(answer['probes'])} installs, {len(answer['scouted'])} scouts, "
             f"{memory / 1e6:.0f} MB of memory"
         )
-        print(f"  again: {min(_bisect(script, folder, jobs)[0] for _ in range(3)):.2f} s")
+        warm = min(_bisect(script, folder, jobs)[0] for _ in range(3))
+        print(f"  again: {warm:.2f} s")
 
         (edited := Path(folder, script.name)).write_text(script.read_text() + "# edited\n")
+        earlier = _outcomes(folder)
         total, _, again = _bisect(edited, folder, 1)
-        added = (total - sum(p["seconds"] for p in again["probes"])) / len(again["probes"])
+        runs = [json.loads(file.read_text())["seconds"] for file in _outcomes(folder) - earlier]
         print(
-            f"  edited: {added:.2f} s added to each of {len(again['probes'])} probes, "
-            f"{len(again['scouted'])} scouts, {again['downloaded_bytes'] / 1e9:.1f} GB"
+            f"  edited: {(total - warm - sum(runs)) / len(runs):.2f} s added to each of "
+            f"{len(runs)} runs, beyond the start; {again['downloaded_bytes'] / 1e9:.1f} GB"
         )
     return seconds, received, (answer["windows"][0]["first_bad"], answer["windows"][0]["last_bad"])
+
+
+def _outcomes(cache: str) -> set[Path]:
+    tables = ("outcomes", "sightings")
+    return {file for table in tables for file in Path(cache).glob(f"*/records/{table}/*.json")}
 
 
 def _bisect(script: Path, folder: str, jobs: int) -> tuple[float, int, dict[str, Any]]:

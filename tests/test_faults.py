@@ -133,6 +133,9 @@ def test_soak(cli, releases, script, tmp_path, monkeypatch):
     """Rounds start from an empty cache, are killed up to four times, and are then let finish."""
     script()
     monkeypatch.setenv("UV_HTTP_TIMEOUT", "1")
+    started = time.monotonic()
+    assert is_right(json.loads(cli.start(*BISECT, "--json", "--device=cpu").communicate()[0]))
+    whole_run = time.monotonic() - started
     dice, faults = random.Random(0), random.Random(1)
     kinds = ["reset", "cut", "corrupt", "login", 403, 429, 500, 503, "stall"]
     releases.misbehave = lambda: faults.choice(kinds) if faults.random() < 0.08 else None
@@ -145,7 +148,7 @@ def test_soak(cli, releases, script, tmp_path, monkeypatch):
             process = cli.start(*BISECT, "--json", "--device=cpu")
             try:
                 stdout, stderr = process.communicate(
-                    timeout=dice.uniform(0.3, 1.8) if kills < deadline else 120
+                    timeout=dice.uniform(0.1, 0.7) * whole_run if kills < deadline else 120
                 )
             except subprocess.TimeoutExpired:
                 assert kills < deadline, "the bisect does not end"
