@@ -32,7 +32,7 @@ from harness.store.files import fingerprint
 
 _TRIES = 2
 _EXIT_ATTEMPTS = 5
-"""After a backward pass on a busy machine, torch before 1.12 often deadlocks as the process exits."""
+"""After a backward pass on a busy machine, torch before 1.12 often deadlocks at exit."""
 
 
 @dataclass(frozen=True)
