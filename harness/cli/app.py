@@ -14,7 +14,8 @@ from harness.core.errors import InputError
 from harness.core.sizes import parse_size
 from harness.jobs.settings import Settings
 
-app = Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+# Rich would add a tenth of a second to --help.
+app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
 images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
 app.add_typer(answers.app)

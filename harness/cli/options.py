@@ -38,7 +38,6 @@ class BackendChoice(StrEnum):
     DOCKER = "docker"
 
 
-_RUNS, _BUG, _INPUTS = "Runs", "What counts as the bug", "Projects and inputs"
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 
 From = Annotated[
@@ -47,8 +46,7 @@ From = Annotated[
 ]
 To = Annotated[str | None, Option("--to", metavar="V", help="The newest release to try.")]
 With = Annotated[
-    list[str] | None,
-    Option("--with", metavar="REQUIREMENT", help="Install this too.", rich_help_panel=_RUNS),
+    list[str] | None, Option("--with", metavar="REQUIREMENT", help="Install this too.")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be downloaded, and stop.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print the answer ready for an issue.")]
@@ -67,8 +65,8 @@ def one_format(markdown: bool, json: bool) -> None:
         raise InputError("--markdown and --json both write the answer.", "Choose one.")
 
 
-def _option(metavar: str | None, text: str, *names: str, panel: str = _RUNS, **more: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, **more)
 
 
 def _subject(
@@ -81,40 +79,30 @@ def _subject(
         ),
     ] = None,
     expect: Annotated[
-        str | None, _option("REGEX", "A failure whose 'Type: message' matches.", panel=_BUG)
+        str | None, _option("REGEX", "A failure whose 'Type: message' matches.")
     ] = None,
     expect_output: Annotated[
-        str | None, _option("REGEX", "Printed text or a warning that matches.", panel=_BUG)
+        str | None, _option("REGEX", "Printed text or a warning that matches.")
     ] = None,
     expect_hang: Annotated[
-        bool, _option(None, "A run that reaches --timeout.", "--expect-hang", panel=_BUG)
+        bool, _option(None, "A run that reaches --timeout.", "--expect-hang")
     ] = False,
     repeat: Annotated[
         int | None,
-        _option(
-            "N",
-            "For a flaky bug: a release passes after N runs.",
-            min=1,
-            max=MOST_REPEATS,
-            panel=_BUG,
-        ),
+        _option("N", "For a flaky bug: a release passes after N runs.", min=1, max=MOST_REPEATS),
     ] = None,
     cuda_as_cpu: CudaAsCpu = False,
     requirements: With = None,
     project: Annotated[
-        Path | None, _option("DIR", "Install this project, and run a command in it.", panel=_INPUTS)
+        Path | None, _option("DIR", "Install this project, and run a command in it.")
     ] = None,
     extras: Annotated[
-        list[str] | None, _option("NAME", "An extra of the project.", "--extra", panel=_INPUTS)
+        list[str] | None, _option("NAME", "An extra of the project.", "--extra")
     ] = None,
-    env: Annotated[
-        list[str] | None, _option("NAME[=VALUE]", "Set or pass on a variable.", panel=_INPUTS)
-    ] = None,
-    data: Annotated[
-        list[Path] | None, _option("PATH", "A file or folder to read.", panel=_INPUTS)
-    ] = None,
+    env: Annotated[list[str] | None, _option("NAME[=VALUE]", "Set or pass on a variable.")] = None,
+    data: Annotated[list[Path] | None, _option("PATH", "A file or folder to read.")] = None,
     network: Annotated[
-        bool, _option(None, "Allow downloads, into one model cache.", "--network", panel=_INPUTS)
+        bool, _option(None, "Allow downloads, into one model cache.", "--network")
     ] = False,
 ) -> Subject:
     return Subject(

@@ -41,7 +41,9 @@ def matrix(
     markdown: Annotated[bool, Option("--markdown", help="Print a project's table.")] = False,
     json: o.Json = False,
 ) -> None:
-    """Run scripts (by default repros/) wherever the results lack a cell; or a project's tests.
+    """Run scripts, or a project's tests, on every release.
+
+    The scripts are those in repros/ by default, and only missing or stale cells are run.
 
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
@@ -146,7 +148,7 @@ def merge(
     results: Results = Path("results"),
     json: o.Json = False,
 ) -> None:
-    """Join folders of results, and list the verdicts that changed, as Markdown."""
+    """Join results, and list the changed verdicts as Markdown."""
     from harness.jobs.publish import merge
     from harness.site.markdown import changes_page
 
