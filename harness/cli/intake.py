@@ -72,7 +72,7 @@ def show_intake(intake: "Intake") -> None:
         lines += [f"Changes to a copy of {intake.name}:", *(f"  {c}" for c in intake.changes)]
     if intake.added:
         lines.append(f"Also needs: {', '.join(intake.added)}")
-    if intake.from_report:
+    if intake.repro.from_report:
         lines.append(f"Reported error: {about.error or 'none found'}")
         lines.append(f"Reported release: {about.seen_on or 'none found'}")
     _say([*lines, *intake.notes])

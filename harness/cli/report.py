@@ -25,6 +25,7 @@ _LOOKS = {
 }
 _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _SOURCES = {Source.RUN: "", Source.STORE: " (stored)", Source.RESULTS: " (published)"}
+_SIMILAR = "Similar, but in a separate window and in other words, so not counted as the bug"
 DEVICES = {"cpu": "on the CPU", "cuda": "on CUDA"}
 
 Lines = Iterator[Text | str]
@@ -128,9 +129,6 @@ def _errors(history: History) -> Lines:
             for headline, seen in answer.by_wording(history, releases).items():
                 yield f"  {headline}"
                 yield styled(f"    on {_listed(seen)}", "dim")
-
-
-_SIMILAR = "Similar, but in a separate window and in other words, so not counted as the bug"
 
 
 def _listed(releases: Sequence[Version]) -> str:

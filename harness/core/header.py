@@ -14,7 +14,7 @@ from harness.core.versions import parse_version
 
 Device = Literal["cpu", "cuda"]
 MOST_REPEATS = 1000
-Blame = Literal["bug", "limitation", "change", "mistake", "control"]
+Category = Literal["bug", "limitation", "change", "mistake", "control"]
 
 
 class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +37,7 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     devices: tuple[Device, ...] = ("cpu", "cuda")
     error: str = ""
     """As the report gave it, which may differ from every wording that has been measured."""
-    kind: Blame | None = None
+    kind: Category | None = None
     cause: str = ""
     workaround: str = ""
     workaround_edit: Edit | None = None

@@ -185,9 +185,8 @@ class History:
     def verdicts(self) -> dict[Version, Verdict]:
         """For each release that was tried, oldest first."""
         bad = {release for stretch in self.bug_stretches for release in stretch}
-        plain = {Kind.PASSED: Verdict.PASSED, Kind.FAILED: Verdict.OTHER_FAILURE}
         return {
-            release: Verdict.REPRODUCED if release in bad else plain.get(kind, Verdict.CANNOT_RUN)
+            release: Verdict.REPRODUCED if release in bad else kind.unless_the_bug
             for release, kind in self.kinds.items()
         }
 

@@ -23,7 +23,8 @@ from harness.core.sought import Sought
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
 EXTRAS = ("apex",)
 """Packages that are built from source. The index has something else under their names."""
-_SHADOWED = ("torch", "torchvision", "numpy")
+SHADOWED = ("torch", "torchvision", "numpy")
+"""No file beside a script may have these names."""
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,7 @@ def _top(statement: ast.stmt) -> int:
 
 
 def _refuse_shadows(folder: Path) -> None:
-    for name in _SHADOWED:
+    for name in SHADOWED:
         for shadow in (folder / f"{name}.py", folder / name / "__init__.py"):
             if shadow.exists():
                 raise InputError(

@@ -91,9 +91,8 @@ class Sought:
 
     def judge_alone(self, outcome: Outcome) -> Verdict:
         """The verdict with no release to compare. Unless told more, any real failure is the bug."""
-        if (kind := self.kind(outcome)) is not Kind.FAILED:
-            return Verdict.PASSED if kind is Kind.PASSED else Verdict.CANNOT_RUN
-        return Verdict.REPRODUCED if self.accepts(outcome) else Verdict.OTHER_FAILURE
+        is_bug = (kind := self.kind(outcome)) is Kind.FAILED and self.accepts(outcome)
+        return Verdict.REPRODUCED if is_bug else kind.unless_the_bug
 
     def _resembles(self, outcome: Outcome) -> bool:
         """Reports come from other systems and devices, and are often cut short."""

@@ -25,6 +25,11 @@ class Kind(Enum):
     BLOCKED = auto()
     """No evidence about this release, nor about its neighbours."""
 
+    @property
+    def unless_the_bug(self) -> Verdict:
+        plain = {Kind.PASSED: Verdict.PASSED, Kind.FAILED: Verdict.OTHER_FAILURE}
+        return plain.get(self, Verdict.CANNOT_RUN)
+
 
 # Workers and wrappers quote the error that they caught, so it may start any line.
 _MISSING_API = re.compile(

@@ -1,25 +1,25 @@
 """A path, standard input or a URL as a repro: for one command, or saved by `new`."""
 
+import dataclasses
 import re
 import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from harness.core.errors import InputError
 from harness.core.header import parse_header
-from harness.core.repro import Repro, load_repro
+from harness.core.repro import SHADOWED, Repro, load_repro
 from harness.intake.heading import with_header
 from harness.intake.report import Origin, Report, read_report
 from harness.intake.text import LIMIT
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Intake:
     repro: Repro
     name: str
@@ -28,8 +28,6 @@ class Intake:
     notes: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     """The well-known packages that are installed because the code imports them."""
-    from_report: bool = False
-    """The code was found in a text, so its error and release are a reporter's word."""
     fetched: bool = False
     needs_cuda: bool = False
     own_dependencies: bool = False
@@ -51,12 +49,11 @@ def opened(
             cause = str(error).replace(str(path), origin.name)
             raise InputError(cause, error.next_step) from None
         yield Intake(
-            repro,
+            dataclasses.replace(repro, from_report=not report.is_script),
             origin.name,
             report.changes,
             report.notes,
             report.requirements,
-            from_report=not report.is_script,
             fetched=fetched,
             needs_cuda=report.needs_cuda,
             own_dependencies=bool(
@@ -123,7 +120,7 @@ def save(intake: Intake, out: Path | None = None) -> Path:
     wanted = dict.fromkeys([*header.dependencies, *repro.needs.requirements, *vision, *extras])
     text = with_header(repro.source, replace(header, dependencies=tuple(wanted)), about)
 
-    default = f"{_slug(about.title if intake.from_report or intake.fetched else stem)}.py"
+    default = f"{_slug(about.title if repro.from_report or intake.fetched else stem)}.py"
     path = Path("repros", default) if out is None else out / default if out.is_dir() else out
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -139,5 +136,5 @@ def _slug(title: str) -> str:
     """A name that hides no module from the scripts beside it."""
     plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
     slug = "_".join(re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))[:8])[:60]
-    taken = slug in sys.stdlib_module_names or slug in ("torch", "torchvision", "numpy")
+    taken = slug in sys.stdlib_module_names or slug in SHADOWED
     return f"{slug}_bug" if taken else slug or "report"

@@ -24,9 +24,8 @@ def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version,
     settings, gpu = runner.settings, runner.backend.gpu
     other_kernels = [name for name in tuning_variables() if not _HARMLESS.search(name)]
     unusual = settings.index_url or other_kernels or any(repro.inputs().values())
-    if (
-        settings.refresh or unusual or repro.command or repro.about.repeat > 1
-    ):  # a cell does not keep a rate
+    wants_a_rate = repro.about.repeat > 1  # which a cell does not keep
+    if settings.refresh or unusual or repro.command or wants_a_rate:
         return {}
     return {
         cell.release: cell

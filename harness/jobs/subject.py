@@ -39,8 +39,7 @@ def open_subject(subject: Subject, settings: Settings, progress: Progress) -> It
         if intake.needs_cuda:
             about = msgspec.structs.replace(about, devices=("cuda",))
         declared = intake.repro.declared if subject.project else subject.declared
-        repro = replace(intake.repro, about=about, declared=declared)
-        yield replace(intake, repro=replace(repro, from_report=intake.from_report))
+        yield replace(intake, repro=replace(intake.repro, about=about, declared=declared))
 
 
 @contextmanager

@@ -20,6 +20,7 @@ _PAUSES = (0.2, 1.0)
 _LONGEST_PAUSE = 60
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _CONNECT_SECONDS, _IMPATIENT_SECONDS = 10, 3
+_NEXT_STEP = "Check the network and your index settings, then run the command again."
 
 
 class GarbledError(Exception):
@@ -103,9 +104,6 @@ class Web:
             else (_CONNECT_SECONDS, self._sources.stall_seconds),
             stream=True,
         )
-
-
-_NEXT_STEP = "Check the network and your index settings, then run the command again."
 
 
 def _explain(error: requests.RequestException, host: str) -> tuple[str, bool]:

@@ -12,7 +12,7 @@ from harness.core.header import About, parse_header
 from harness.core.history import History
 from harness.core.outcome import Outcome
 from harness.core.sought import Sought
-from harness.core.verdict import Kind, Verdict
+from harness.core.verdict import Verdict
 from harness.core.versions import parse_version, spans
 from harness.results.cell import CPU, Cell
 from harness.results.folder import Results, Sheet
@@ -20,7 +20,6 @@ from harness.results.folder import Results, Sheet
 GPU = "CUDA"
 """The lane of all CUDA variants together: each has too few releases for a history of its own."""
 LANES = {CPU: "cpu", GPU: "cuda"}
-_PLAIN = {Kind.PASSED: Verdict.PASSED, Kind.FAILED: Verdict.OTHER_FAILURE}
 _WEIGHTS = [Verdict.CANNOT_RUN, Verdict.OTHER_FAILURE, Verdict.PASSED, Verdict.REPRODUCED]
 
 
@@ -149,9 +148,7 @@ def _judge(empty: History, found: list[tuple[Cell, Outcome]]) -> tuple[History, 
 
     def verdict(outcome: Outcome, may_be_the_bug: bool = True) -> Verdict:
         is_bug = may_be_the_bug and _is_like_the_reference(every, outcome)
-        return (
-            Verdict.REPRODUCED if is_bug else _PLAIN.get(sought.kind(outcome), Verdict.CANNOT_RUN)
-        )
+        return Verdict.REPRODUCED if is_bug else sought.kind(outcome).unless_the_bug
 
     def weight(outcome: Outcome) -> tuple[int, bool]:
         return _WEIGHTS.index(verdict(outcome)), not outcome.passed and sought.accepts(outcome)
