@@ -108,6 +108,7 @@ def test_a_python_that_cannot_be_had_is_named(cli, index, script):
     answer = cli.json("run", script(), "--torch", "1.0", code=3)
     assert "Neither uv nor conda-forge gave Python 3.39" in answer["probes"][0]["detail"]
     assert "put python3.39 on PATH" in answer["notes"][0]
+    assert not cli.json("bisect", script(), code=3)["complete"]
 
     own = f"cp3{sys.version_info.minor}"
     index.add("torch", "1.0.0", tag=f"{own}-{own}-{platform}")

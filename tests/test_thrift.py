@@ -15,6 +15,7 @@ from harness.core.work import Crew, in_parallel, on_cancel, pause
 from harness.jobs.bisect import Bisect, Question
 from harness.jobs.finding import Source
 from harness.jobs.settings import Settings
+from harness.jobs.setup import open_supply
 
 GOOD, BAD = "def op(): pass", "def op(): raise RuntimeError('op is broken')"
 CPU = Settings("cpu", "venv")
@@ -39,6 +40,14 @@ def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, hon
     assert windows(finding.history) == [(None, "1.0.0", "1.4.0", "1.5.0")]
     assert finding.scouted
     assert (len(index.downloads()) == 4) is honest
+
+
+def test_the_conda_program_never_crashes_on_its_way_out(index, tmp_path, monkeypatch):
+    channel = conda_channel(tmp_path / "channel", {"1.0.0": GOOD})
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
+    conda = open_supply(CPU, Progress()).conda
+    found = in_parallel(lambda _: conda.builds_of("pytorch")[0].version, range(24), 4)
+    assert set(found.values()) == {"1.0.0"}
 
 
 def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeypatch):

@@ -20,13 +20,17 @@ _SIZES = {"cpu_generic": 160_000_000, "cpu": 300_000_000}
 """The kinds of build, best first, and about what each downloads. The second comes with MKL."""
 _QUICK_MKL = "mkl * h84fe81f*"
 """The build of MKL 2022 that is not packed with bzip2."""
-_RELIST_SECONDS = 24 * 3600
+_RELIST_SECONDS, _RETRY_SECONDS = 24 * 3600, 600
 
 
 @dataclass(frozen=True)
 class _Listing:
     time: float
     kinds: dict[str, str]
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.time() - self.time < (_RELIST_SECONDS if self.kinds else _RETRY_SECONDS)
 
 
 class Scouts:
@@ -62,7 +66,7 @@ class Scouts:
         """Older builds are left out: their bzip2 takes longer than the real wheel's download."""
         conda, listings = self._supply.conda, self._supply.cache.records("scouts", _Listing)
         key = fingerprint(without_login(conda.channel))
-        if (stored := listings.get(key)) and time.time() - stored.time < _RELIST_SECONDS:
+        if (stored := listings.get(key)) and stored.is_fresh:
             return stored.kinds
         try:
             builds = [b for b in conda.builds_of("pytorch") if b.filename.endswith(".conda")]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness.core.errors import UnavailableError
+from harness.core.errors import NetworkError, UnavailableError
 from harness.core.progress import Progress
 from harness.packages.conda import Conda
 from harness.packages.files import Target
@@ -89,7 +89,7 @@ class Pythons:
                     "/opt/python" if image else None,
                 )
             except UnavailableError as error:
-                raise UnavailableError(
+                raise NetworkError(
                     f"Neither uv nor conda-forge gave Python 3.{minor}: {error}",
                     "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
                     + ("." if image else f", or put python3.{minor} on PATH."),

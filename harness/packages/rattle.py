@@ -5,6 +5,7 @@ With a `prefix` it solves and installs the specs. Without one it lists the packa
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ async def carry_out(order: dict[str, Any]) -> list[rattler.RepoDataRecord]:
     return records
 
 
-def main() -> None:
+def main() -> int:
     try:
         records = asyncio.run(carry_out(json.load(sys.stdin)))
     except (
@@ -66,13 +67,16 @@ def main() -> None:
         exceptions.SolverError,
         TimeoutError,
     ) as error:
-        sys.exit(str(error).partition("\n")[0] or "the channel did not answer in time")
+        said = str(error).partition("\n")[0] or "the channel did not answer in time"
+        print(said, file=sys.stderr, flush=True)
+        return 1
     packages = [
         {"filename": r.file_name, "version": r.version, "build": r.build, "size": r.size or 0}
         for r in records
     ]
-    print(json.dumps(packages, default=str))
+    print(json.dumps(packages, default=str), flush=True)
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    os._exit(main())  # rattler's threads may crash an interpreter that is shutting down
