@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Literal, TypedDict, TypeVar, Unpack
 
 import msgspec
-from packaging.version import Version
 
 from harness.cli import fields
 from harness.core.declared import declare
 from harness.core.errors import InputError, explaining_disk_errors
 from harness.core.progress import Progress
-from harness.core.versions import parse_version
+from harness.core.versions import parse_if_given, parse_version
 from harness.jobs.bisect import Bisect, Question
 from harness.jobs.run import run_on_release
 from harness.jobs.settings import Settings, Subject
@@ -66,13 +65,13 @@ def bisect(
     """Find the releases that have the bug of a script or report; with `command`, of a project."""
     subject, settings = _read(path, options)
     question = Question(
-        low=_version(oldest, "oldest"),
-        high=_version(newest, "newest"),
-        seen_on=_version(seen_on, "seen_on"),
+        low=parse_if_given(oldest, "oldest"),
+        high=parse_if_given(newest, "newest"),
+        seen_on=parse_if_given(seen_on, "seen_on"),
         exhaustive=exhaustive,
         results=Path(results) if results else None,
         package=package,
-        torch=_version(torch, "torch"),
+        torch=parse_if_given(torch, "torch"),
     )
     with (
         explaining_disk_errors(),
@@ -133,10 +132,6 @@ def _read(path: AnyPath, options: Options) -> tuple[Subject, Settings]:
         )
     except msgspec.ValidationError as error:
         raise InputError(f"An option is wrong: {error}.", "See docs/api.md.") from None
-
-
-def _version(text: str | None, name: str) -> Version | None:
-    return None if text is None else parse_version(text, name)
 
 
 def _as(kind: type[T], value: object) -> T:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from harness.core.outcome import PASS, Ending, Outcome
+from harness.core.words import last_line
 
 _CANNOT_RUN, _NOT_FOUND = 125, 127
 _WRAPPERS = ("ChildFailedError", "CalledProcessError")
@@ -26,7 +27,7 @@ class _Line:
 
 def read_command(outcome: Outcome, events: str, pytest_report: str | None) -> Outcome:
     """`pytest_report` is None unless the command ran pytest."""
-    raised, last_words = _lines(events), outcome.stderr.strip().rpartition("\n")[2]
+    raised, last_words = _lines(events), last_line(outcome.stderr)
     if other := next((line.message for line in raised if not line.name), None):
         message = f"The command started {other}, which has a torch of its own."
         step = "Name what it runs with --with, such as pytest; or the release lacks it."

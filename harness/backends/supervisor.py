@@ -17,6 +17,7 @@ from harness.core.errors import PassingError, UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.sizes import format_size
+from harness.core.words import last_line
 from harness.store.records import Records
 
 INSIDE = Path(__file__).parent / "inside"
@@ -176,8 +177,8 @@ def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
 
 
 def _lost(output: str) -> UnavailableError:
-    last_line = output.strip().rpartition("\n")[2][:300]
-    return PassingError(f"The run ended without a report: {last_line or 'it was killed'}")
+    said = last_line(output)[:300]
+    return PassingError(f"The run ended without a report: {said or 'it was killed'}")
 
 
 def _outcome(reply: _Reply, limits: Limits) -> Outcome:

@@ -11,6 +11,7 @@ from harness.cli.intake import Yes, fields_of, require_consent, show_intake
 from harness.cli.terminal import print_estimate, print_json, print_lines
 from harness.core.errors import InputError
 from harness.core.verdict import Verdict
+from harness.core.versions import parse_if_given
 from harness.jobs.settings import Settings, Subject
 
 app = Typer()
@@ -50,14 +51,14 @@ def bisect(
     from harness.jobs.subject import open_subject
 
     o.one_format(markdown, json)
-    bounds = o.version(low, "--from"), o.version(high, "--to")
+    bounds = parse_if_given(low, "--from"), parse_if_given(high, "--to")
     question = Question(
         *bounds,
-        o.version(seen_on, "--seen-on"),
+        parse_if_given(seen_on, "--seen-on"),
         exhaustive,
         results,
         package,
-        o.version(torch, "--torch"),
+        parse_if_given(torch, "--torch"),
     )
     with open_subject(subject, settings, PlainProgress()) as intake:
         show_intake(intake)
@@ -123,7 +124,7 @@ def run(
         require_consent(intake, in_docker=settings.backend == "docker", yes=yes)
         chosen = worked_around(intake.repro) if workaround else nullcontext(intake.repro)
         with chosen as repro, showing_progress() as progress:
-            if release := o.version(torch, "--torch"):
+            if release := parse_if_given(torch, "--torch"):
                 done = run_on_release(repro, release, settings, progress)
             else:
                 done = run_on_interpreter(repro, python or "", settings)

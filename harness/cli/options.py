@@ -7,7 +7,6 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Annotated, Any
 
-from packaging.version import Version
 from typer import Argument, Option
 
 from harness.cli.terminal import show_installers
@@ -16,7 +15,6 @@ from harness.core.declared import declare
 from harness.core.errors import InputError, StoppedError
 from harness.core.header import MOST_REPEATS
 from harness.core.sizes import parse_size
-from harness.core.versions import parse_version
 from harness.jobs.settings import Settings, Subject
 
 
@@ -54,10 +52,6 @@ CudaAsCpu = Annotated[
     bool, Option("--cuda-as-cpu", help="Map hard-coded CUDA to the CPU, as a stand-in for a GPU.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-
-def version(text: str | None, flag: str) -> Version | None:
-    return None if text is None else parse_version(text, flag)
 
 
 def one_format(markdown: bool, json: bool) -> None:

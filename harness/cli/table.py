@@ -14,6 +14,7 @@ from harness.cli.terminal import print_estimate, print_json, print_lines, safe, 
 from harness.core.errors import InputError
 from harness.core.sizes import format_size
 from harness.core.verdict import Verdict
+from harness.core.versions import parse_if_given
 from harness.jobs.settings import Settings, Subject
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def matrix(
     from harness.results.folder import Folder
 
     o.one_format(markdown, json)
-    part = o.version(low, "--from"), o.version(high, "--to"), Shard.parse(shard)
+    part = parse_if_given(low, "--from"), parse_if_given(high, "--to"), Shard.parse(shard)
     if subject.project:
         _survey(subject, settings, part, dry_run, json)
     if markdown or subject.extras or settings.channel:

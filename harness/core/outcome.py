@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from harness.core.words import shortened
+
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
 
 
@@ -74,7 +76,7 @@ class Outcome:
         """The text on one line. TorchScript and workers put the real error last, so that stays."""
         first, *rest = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
         inner = [line for line in rest if re.match(r"[\w.]+(Error|Exception): ", line)]
-        words = " … ".join(_clip(line) for line in [first, *inner[-1:]])
+        words = " … ".join(shortened(line, 300) for line in [first, *inner[-1:]])
         return f"{self.test}: {words}" if self.test and words else words
 
     @cached_property
@@ -93,7 +95,3 @@ PASS = Outcome(Ending.EXITED, status=0)
 def without_figures(text: str) -> str:
     """Without what changes from run to run: paths, addresses and numbers."""
     return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", text)
-
-
-def _clip(line: str, width: int = 300) -> str:
-    return line if len(line) <= width else line[: width - 1] + "…"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib.util import decode_source
 
 from harness.core.errors import InputError
+from harness.core.words import shortened
 
 LIMIT = 2_000_000
 """The most bytes in a report. Readers take one more than this, and no further."""
@@ -56,8 +57,7 @@ def plain_line_ends(text: str) -> str:
 
 def clipped(text: str, width: int = 70) -> str:
     """The start of some code, to name it in a message."""
-    line = text.strip().partition("\n")[0]
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return shortened(text.strip().partition("\n")[0], width)
 
 
 def _wide_encoding(data: bytes) -> str | None:

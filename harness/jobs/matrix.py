@@ -137,7 +137,7 @@ class Matrix:
         return True
 
     def _cell(self, entry: Entry, release: Version, outcome: Outcome, runs: int) -> Cell:
-        setup = outcome.setup
+        setup, names = outcome.setup, own_names()
         private = [entry.script.path.parent, self._runner.cache.root, Path.home()]
         return Cell(
             torch=str(release),
@@ -146,8 +146,8 @@ class Matrix:
             ending=outcome.ending,
             status=outcome.status,
             name=outcome.name,
-            message=anonymous(outcome.message, private, own_names()),
-            cause=anonymous(outcome.cause, private, own_names()),
+            message=anonymous(outcome.message, private, names),
+            cause=anonymous(outcome.cause, private, names),
             in_script=outcome.in_script,
             statements=outcome.statements,
             runs=runs,

@@ -13,6 +13,7 @@ import msgspec
 
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
+from harness.core.words import last_line
 from harness.packages.files import Target
 from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
@@ -73,5 +74,5 @@ class Conda:
             os.environ | {"MALLOC_ARENA_MAX": "1"},
         )
         if done.returncode:
-            raise NetworkError(redact(done.stderr).strip().rpartition("\n")[2] or "it was killed")
+            raise NetworkError(last_line(redact(done.stderr)) or "it was killed")
         return msgspec.json.decode(done.stdout, type=list[Package])

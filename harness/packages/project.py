@@ -17,7 +17,7 @@ from harness.core.header import parse_requirement
 from harness.packages.checkout import Checkout
 from harness.packages.files import Target
 from harness.packages.supply import Supply
-from harness.packages.uv import UvError, run_uv
+from harness.packages.uv import UvError, index_options, run_uv
 
 _EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)['"]""")
 _COMPILED = (
@@ -61,7 +61,7 @@ def _install(source: Checkout, site: Path, supply: Supply) -> None:
     supply.progress.status("building the project")
     with supply.cache.scratch() as scratch:
         options = ["--wheel", "--no-sources", f"--python={sys.executable}", f"--out-dir={scratch}"]
-        options += [] if supply.sources.default else ["--no-index"]
+        options += index_options(supply.sources)
         copy = source.copy_to(scratch / "source").root
         try:
             no_git = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0"}

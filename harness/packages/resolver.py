@@ -17,7 +17,7 @@ from harness.packages.builds import Build, Wish, builds_of
 from harness.packages.files import File, Target, release_day
 from harness.packages.index import Index
 from harness.packages.pythons import Pythons
-from harness.packages.uv import UvError, run_uv
+from harness.packages.uv import UvError, index_options, run_uv
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
@@ -140,7 +140,7 @@ class Resolver:
     ) -> list[Requirement]:
         options += ["--python", str(python), "--no-header", "--no-annotate"]
         options += ["--python-platform", target.uv_platform] if target.uv_platform else []
-        options += [] if self._index.sources.default else ["--no-index"]
+        options += index_options(self._index.sources)
         command = ("pip", "compile", "-", *options)
         uv_cache = self._cache.process_scratch / "uv"
         said = run_uv(self._index.sources, uv_cache, *command, stdin="\n".join(wanted))

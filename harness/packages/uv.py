@@ -32,6 +32,11 @@ class _UvNetworkError(UvError, NetworkError):
     pass
 
 
+def index_options(sources: Sources) -> list[str]:
+    """For the commands that use an index: what `run_uv` does not say in a variable."""
+    return [] if sources.default else ["--no-index"]
+
+
 def run_uv(
     sources: Sources, cache_dir: Path, *arguments: str | Path, stdin: str = "", **variables: str
 ) -> str:

@@ -16,7 +16,7 @@ from harness.core.work import check_cancelled, in_parallel
 from harness.packages.files import File, Target
 from harness.packages.index import Index, local_path
 from harness.packages.resolver import Resolution
-from harness.packages.uv import run_uv
+from harness.packages.uv import index_options, run_uv
 from harness.packages.web import GarbledError
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
@@ -108,7 +108,7 @@ class Wheels:
     def unpack(self, archive: Path, folder: Path, target: Target, python: Path) -> None:
         options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
         options += ["--python-platform", target.uv_platform] if target.uv_platform else []
-        options += [] if self._index.sources.default else ["--no-index"]
+        options += index_options(self._index.sources)
         run_uv(
             self._index.sources, archive.parent / "uv", "pip", "install", *options, archive.as_uri()
         )

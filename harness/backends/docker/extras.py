@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.backends.docker.pins import Extra
 from harness.core.errors import InputError, UnavailableError
+from harness.core.words import last_line
 from harness.packages.sources import redact
 
 BUILD_TOOLS = ("pip", "wheel")
@@ -53,7 +54,7 @@ def fetch(name: str, extra: Extra, destination: Path) -> None:
                 timeout=600,
             )
     except (OSError, subprocess.SubprocessError) as error:
-        said = str(getattr(error, "stderr", None) or error).strip().rpartition("\n")[2]
+        said = last_line(str(getattr(error, "stderr", None) or error))
         raise UnavailableError(
             f"git could not fetch {name}: {redact(said)}",
             f"Set TORCH_REPRO_{name.upper()}_SOURCE to a checkout of commit {extra.commit}.",
