@@ -1,11 +1,19 @@
 """Where packages come from, and what happens when they do not come."""
 
+import io
+import json
 import ssl
+import subprocess
+import sys
+from dataclasses import astuple
 
+import pypi_simple
 import pytest
+import requests
 import trustme
 from tiny import TinyIndex, wheel
 
+from harness.packages.pages import default_index, read_response
 from harness.packages.sources import read_sources, redact
 
 
@@ -147,3 +155,49 @@ def test_settings_are_read_in_order(script, monkeypatch):
 
     alone = read_sources("http://flag.test")
     assert (alone.indexes, alone.pytorch) == (("http://flag.test",), None)
+
+
+def test_json_pages_read_as_pypi_simple_reads_them():
+    plain = {"filename": "a-1.tar.gz", "url": "../../a-1.tar.gz", "hashes": {}}
+    files = [
+        plain,
+        plain | {"filename": "a-2.tar.gz", "url": "//files.test/a", "yanked": "", "size": "7"},
+        plain | {"url": "https://files.test/a?b=c", "hashes": {"sha256": "AB"}, "yanked": True},
+        plain | {"upload-time": "2020-01-02T23:04:05.123456Z", "requires-python": ">=3.8"},
+        plain | {"upload-time": None, "requires-python": None, "size": 3, "core-metadata": True},
+    ]
+    page = {"meta": {"api-version": "1.1"}, "name": "a", "files": files}
+    ours = read_response(response := json_response(json.dumps(page)), "a")
+    assert [(*astuple(file)[:-1], url) for file, url in ours.items()] == [
+        (
+            theirs.filename,
+            theirs.digests.get("sha256", "").lower(),
+            theirs.size or 0,
+            theirs.upload_time and theirs.upload_time.date(),
+            theirs.is_yanked,
+            theirs.requires_python or "",
+            theirs.url,
+        )
+        for theirs in pypi_simple.ProjectPage.from_response(response, "a").packages
+    ]
+    assert default_index() == pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"files": [{}]}', '{"files": ['])
+def test_other_json_is_no_index_page(text):
+    with pytest.raises(ValueError, match=r"truncated|Expected|missing"):
+        read_response(json_response(text), "a")
+
+
+def json_response(text):
+    response = requests.Response()
+    response.raw, response.url = io.BytesIO(text.encode()), "https://index.test/simple/a/"
+    response.headers["Content-Type"] = "application/vnd.pypi.simple.v1+json; charset=utf-8"
+    return response
+
+
+def test_a_json_index_loads_no_slow_library(releases, script):
+    command = [sys.executable, "-Ximporttime", "-m", "harness", "run", script(), "--torch=1.2"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "harness.packages.pages" in imports
+    assert "pypi_simple" not in imports

@@ -9,6 +9,7 @@ from dataclasses import replace
 from email.parser import HeaderParser
 from fnmatch import fnmatch
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -17,26 +18,18 @@ import requests
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
 from packaging.version import Version
-from pypi_simple import (
-    ACCEPT_JSON_PREFERRED,
-    ProjectPage,
-    UnsupportedContentTypeError,
-    UnsupportedRepoVersionError,
-)
 
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
 from harness.core.work import turn
 from harness.packages.files import File
+from harness.packages.pages import ACCEPT, Page, read_folder, read_response
 from harness.packages.sources import Sources, without_login
 from harness.packages.web import GarbledError, RemoteFile, Web
 from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
-
-_Page = dict[File, str]
-"""Files and their addresses."""
 
 
 class Index:
@@ -52,7 +45,8 @@ class Index:
         self._outage_key = fingerprint(without_login(sources.pytorch or ""))
         if refresh:
             self._outages.remove(self._outage_key)
-        self._pages: dict[tuple[str, str], _Page] = {}
+        self._pages: dict[tuple[str, str], Page] = {}
+        self._variants: dict[str, dict[str, list[File]]] = {}
         self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @cached_property
@@ -95,8 +89,14 @@ class Index:
 
     def variant_files(self, project: str, variant: str) -> list[File]:
         """One variant's wheels, from the user's indexes and then from PyTorch's own."""
-        files = [*self.files(project), *self._pytorch_page(project, variant)]
-        return [file for file in files if file.is_wheel and file.variant == variant]
+        if project not in self._variants:
+            variants = defaultdict(list)
+            for file in filter(attrgetter("is_wheel"), self.files(project)):
+                variants[file.variant].append(file)
+            self._variants[project] = variants
+        theirs = self._pytorch_page(project, variant)
+        ours = self._variants[project].get(variant, ())
+        return [*ours, *(file for file in theirs if file.is_wheel and file.variant == variant)]
 
     def pytorch_is_down(self) -> bool:
         self._pytorch_page("torch", "cpu")
@@ -148,7 +148,7 @@ class Index:
             self._members.put(key, text)
         return text
 
-    def _pages_of(self, project: str, impatient: bool = False) -> list[_Page]:
+    def _pages_of(self, project: str, impatient: bool = False) -> list[Page]:
         """The project's page on each of the user's sources, in their order of priority."""
         if (channel := self.sources.channel) and project in ("torch", "torchvision"):
             return [self._page(f"{channel}/{project}/", project, (403, 404), impatient)]
@@ -159,7 +159,7 @@ class Index:
             pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, impatient))
         return pages
 
-    def _pytorch_page(self, project: str, variant: str) -> _Page:
+    def _pytorch_page(self, project: str, variant: str) -> Page:
         if not variant or not (root := self.sources.pytorch):
             return {}
         url = f"{root.rstrip('/')}/{variant}/{project}/"
@@ -172,25 +172,24 @@ class Index:
                 self._progress.note(f"{error} Using the default index's larger builds instead.")
         return self._pages.get((url, project), {})
 
-    def _page(self, url: str, project: str, absent: tuple[int, ...], impatient: bool) -> _Page:
-        def read(response: requests.Response) -> _Page:
+    def _page(self, url: str, project: str, absent: tuple[int, ...], impatient: bool) -> Page:
+        def read(response: requests.Response) -> Page:
             if not response.ok:
                 return {}
-            content = response.content
             try:
-                page = ProjectPage.from_response(response, project)
-            except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+                page = read_response(response, project)
+            except ValueError:
                 raise GarbledError("something other than an index page") from None
-            if not page.packages and b"<form" in content.lower():
+            if not page and b"<form" in response.content.lower():
                 raise GarbledError("a login page in place of an index page")
-            return _listed(page)
+            return page
 
         with turn(self._asking[url]):
             if (url, project) not in self._pages:
                 if path := local_path(url):
-                    page = _local_page(path, project)
+                    page = read_folder(path, project)
                 else:
-                    headers = {"Accept": ACCEPT_JSON_PREFERRED}
+                    headers = {"Accept": ACCEPT}
                     page = self.web.fetch(
                         url, read, headers=headers, accept=absent, impatient=impatient
                     )
@@ -204,26 +203,6 @@ def local_path(url: str) -> Path | None:
 
 def _local_stamp(path: Path) -> str:
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
-
-
-def _local_page(path: Path, project: str) -> _Page:
-    if (html := path if path.is_file() else path / "index.html").is_file():
-        return _listed(ProjectPage.from_html(project, html.read_bytes(), html.as_uri()))
-    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
-
-
-def _listed(page: ProjectPage) -> _Page:
-    return {
-        File(
-            package.filename,
-            package.digests.get("sha256", "").lower(),
-            package.size or 0,
-            package.upload_time.date() if package.upload_time else None,
-            package.is_yanked,
-            package.requires_python or "",
-        ): package.url
-        for package in page.packages
-    }
 
 
 def _belongs(file: File, project: str) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import platformdirs
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from harness.core.errors import InputError
+from harness.packages.pages import default_index
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -78,7 +78,7 @@ def read_sources(index_url: str | None = None) -> Sources:
             dict.fromkeys([v for layer in uv for v in layer.get(key, [])] + first(key, pip))
         )
 
-    default: str | None = _address(index_url or one("index-url") or PYPI_SIMPLE_ENDPOINT)
+    default: str | None = _address(index_url or one("index-url") or default_index())
     extras = [] if index_url else of_both_tools("extra-index-url")
     links = [] if index_url else of_both_tools("find-links")
     if enabled("no-index") and not index_url:

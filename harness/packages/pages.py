@@ -1,0 +1,103 @@
+"""Reading an index's page, in JSON or HTML.
+
+pypi-simple takes a third of a second to import, so it is loaded for HTML alone.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urljoin
+
+import msgspec
+import requests
+
+from harness.packages.files import File
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
+Page = dict[File, str]
+"""Files and their addresses."""
+
+_JSON = "application/vnd.pypi.simple.v1+json"
+ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
+
+
+class _Link(msgspec.Struct, rename="kebab"):
+    filename: str
+    url: str
+    hashes: dict[str, str]
+    size: int | None = None
+    upload_time: str | None = None
+    yanked: bool | str = False
+    requires_python: str | None = None
+
+
+class _Links(msgspec.Struct):
+    files: list[_Link]
+
+
+def default_index() -> str:
+    """pypi-simple's, read from its source where that is possible."""
+    spec = find_spec("pypi_simple")
+    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
+    if found := re.search(rb'^PYPI_SIMPLE_ENDPOINT\b.* = "(\S+)"$', source, re.MULTILINE):
+        return found[1].decode()
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def read_response(response: requests.Response, project: str) -> Page:
+    """Raises ValueError if it is no index page."""
+    if response.headers.get("Content-Type", "").partition(";")[0].strip().lower() == _JSON:
+        return _read_json(response.content, response.url)
+    from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
+
+    try:
+        return _listed(ProjectPage.from_response(response, project).packages)
+    except (UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
+        raise ValueError(error) from None
+
+
+def read_folder(path: Path, project: str) -> Page:
+    """A folder of files, or an HTML page on this machine."""
+    if (html := path if path.is_file() else path / "index.html").is_file():
+        from pypi_simple import ProjectPage
+
+        return _listed(ProjectPage.from_html(project, html.read_bytes(), html.as_uri()).packages)
+    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
+
+
+def _read_json(content: bytes, base: str) -> Page:
+    try:
+        links = msgspec.json.decode(content, type=_Links, strict=False).files
+    except msgspec.DecodeError as error:
+        raise ValueError(error) from None
+    return {
+        File(
+            link.filename,
+            link.hashes.get("sha256", "").lower(),
+            link.size or 0,
+            datetime.fromisoformat(link.upload_time).date() if link.upload_time else None,
+            link.yanked is not False,
+            link.requires_python or "",
+        ): link.url if link.url.startswith("https://") else urljoin(base, link.url)
+        for link in links
+    }
+
+
+def _listed(packages: Iterable["DistributionPackage"]) -> Page:
+    """HTML gives no sizes and no days."""
+    return {
+        File(
+            package.filename,
+            package.digests.get("sha256", "").lower(),
+            yanked=package.is_yanked,
+            requires_python=package.requires_python or "",
+        ): package.url
+        for package in packages
+    }
