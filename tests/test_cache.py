@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from harness.packages.wheels import link_into
 from harness.store.cache import Cache
 from harness.store.files import survey
 
@@ -96,3 +97,20 @@ def test_prune_removes_only_what_the_tool_made(cli, releases, script, cache):
 def test_a_cache_that_cannot_be_made_is_bad_input(cli, script, monkeypatch):
     monkeypatch.setenv("TORCH_REPRO_CACHE", str(script() / "under-a-file"))
     assert "Set TORCH_REPRO_CACHE" in cli("cache", "info", code=2).stderr
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_a_file_that_two_wheels_share_changes_neither(tmp_path, monkeypatch, can_link):
+    def refuse(*_):
+        raise PermissionError
+
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "shared").write_text(name)
+    link_into(tmp_path / "first", tmp_path / "site")
+    if not can_link:
+        monkeypatch.setattr("os.link", refuse)
+    link_into(tmp_path / "second", tmp_path / "site")
+    assert (tmp_path / "first/shared").read_text() == "first"
+    assert (tmp_path / "site/shared").read_text() == "second"
+    assert (tmp_path / "site/shared").samefile(tmp_path / "second/shared") is can_link

@@ -1,7 +1,12 @@
 """What a bisect does so as to install less, and to wait less."""
 
+import py_compile
+import subprocess
+import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
+from py_compile import PycInvalidationMode
 
 import pytest
 from conftest import wait_for
@@ -48,6 +53,18 @@ def test_the_conda_program_never_crashes_on_its_way_out(index, tmp_path, monkeyp
     conda = open_supply(CPU, Progress()).conda
     found = in_parallel(lambda _: conda.builds_of("pytorch")[0].version, range(24), 4)
     assert set(found.values()) == {"1.0.0"}
+
+
+@pytest.mark.parametrize(("source", "used"), [("x = 'source'", "packed"), ("x = 'new'", "new")])
+def test_condas_bytecode_is_used_if_it_fits(index, tmp_path, monkeypatch, source, used):
+    (module := tmp_path / "built.py").write_text("x = 'packed'")
+    bytecode = Path(py_compile.compile(module, invalidation_mode=PycInvalidationMode.TIMESTAMP))
+    files = {"lib/built.py": source, f"lib/__pycache__/{bytecode.name}": bytecode.read_bytes()}
+    channel = conda_channel(tmp_path / "channel", {}, files | {"lib/__pycache__/stray": ""})
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
+    open_supply(CPU, Progress()).conda.install(["numpy"], tmp_path / "conda")
+    command = [sys.executable, "-c", "import built; print(built.x)"]
+    assert subprocess.check_output(command, cwd=tmp_path / "conda/lib", text=True).strip() == used
 
 
 def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeypatch):

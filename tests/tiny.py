@@ -20,10 +20,10 @@ import zstandard
 from tiny_wheel import wheel
 
 
-def conda_channel(folder, codes):
+def conda_channel(folder, codes, more=None):
     """A channel with a CPU build of torch for each version. Its Python is this one, wrapped."""
     python = f'#!/bin/sh\nPYTHONPATH="${{0%/*}}/../lib" exec {sys.executable} "$@"\n'
-    packages = [("numpy", "1", {}), ("setuptools", "1", {})]
+    packages = [("numpy", "1", more or {}), ("setuptools", "1", {})]
     packages += [
         ("pytorch", v, {"bin/python": python, "lib/torch.py": c}) for v, c in codes.items()
     ]
@@ -53,8 +53,9 @@ def _tar_zst(files):
     with tarfile.open(fileobj=content, mode="w") as archive:
         for path, text in files.items():
             member = tarfile.TarInfo(path)
-            member.size, member.mode = len(text), 0o755
-            archive.addfile(member, io.BytesIO(text.encode()))
+            data = text if isinstance(text, bytes) else text.encode()
+            member.size, member.mode = len(data), 0o755
+            archive.addfile(member, io.BytesIO(data))
     return zstandard.compress(content.getvalue())
 
 

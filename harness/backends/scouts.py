@@ -49,7 +49,7 @@ class Scouts:
         with cache.reserve([name]):
             folder = cache.ensure(name, lambda folder: self._install(release, folder))
             transport = local_transport(folder / "conda/bin/python", on_gpu=False)
-            yield Supervised(transport, (), tuning_variables())
+            yield Supervised(transport, (), tuning_variables() | {"KEEP_BYTECODE": "1"})
 
     def _install(self, release: Version, folder: Path) -> None:
         kind = self._kinds.get(str(release), "cpu")

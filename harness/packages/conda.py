@@ -5,8 +5,12 @@ rattle.py does the work in a process of its own, which can be killed and gives i
 
 import os
 import shutil
+import struct
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import source_from_cache
 from pathlib import Path
 
 import msgspec
@@ -14,6 +18,7 @@ import msgspec
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
 from harness.core.words import last_line
+from harness.core.work import turn
 from harness.packages.files import Target
 from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
@@ -21,6 +26,9 @@ from harness.store.cache import Cache
 
 # The first records the channel's address, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
+_INSTALLING = threading.Lock()
+"""One install takes up to 180 MB of memory."""
+_THRIFTY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
 class Package(msgspec.Struct, frozen=True):
@@ -47,7 +55,7 @@ class Conda:
         constraints: Sequence[str] = (),
     ) -> None:
         """With `image`, the packages are made to work at `place` on that target, not here."""
-        with self._cache.scratch() as scratch:
+        with turn(_INSTALLING), self._cache.scratch() as scratch:
             installed = self._ask(
                 specs=specs,
                 constraints=constraints,
@@ -59,6 +67,8 @@ class Conda:
         self._progress.count(sum(package.size for package in installed))
         for folder in _UNWANTED:
             shutil.rmtree(prefix / folder, ignore_errors=True)
+        if not image:
+            _revive_bytecode(prefix)
 
     def _ask(self, **order: object) -> list[Package]:
         if self._sources.offline:
@@ -71,8 +81,20 @@ class Conda:
         done = run_program(
             [sys.executable, "-P", Path(__file__).with_name("rattle.py")],
             msgspec.json.encode(order).decode(),
-            os.environ | {"MALLOC_ARENA_MAX": "1"},
+            os.environ | _THRIFTY,
         )
         if done.returncode:
             raise NetworkError(last_line(redact(done.stderr)) or "it was killed")
         return msgspec.json.decode(done.stdout, type=list[Package])
+
+
+def _revive_bytecode(prefix: Path) -> None:
+    """Give each module the time that its packaged bytecode names, or Python compiles it anew."""
+    for folder, _, names in os.walk(prefix):
+        for name in names if folder.endswith("__pycache__") else ():
+            with suppress(OSError, ValueError, struct.error):
+                source = source_from_cache(bytecode := os.path.join(folder, name))
+                with open(bytecode, "rb", buffering=0) as stream:
+                    by_hash, time, size = struct.unpack("<4xIII", stream.read(16))
+                if not by_hash and size == os.path.getsize(source):
+                    os.utime(source, (time, time))

@@ -16,6 +16,7 @@ from rattler import exceptions
 
 async def carry_out(order: dict[str, Any]) -> list[rattler.RepoDataRecord]:
     config = rattler.Config.from_toml('tls-root-certs = "system"')
+    config.set("concurrency.downloads", "1")  # unpacking one package may take 130 MB
     for scheme, proxy in order["proxies"].items():
         config.set(f"proxy-config.{scheme}", proxy)
     client = rattler.Client.from_config(config, max_retries=1, user_agent="torch-repro")
@@ -51,6 +52,7 @@ async def carry_out(order: dict[str, Any]) -> list[rattler.RepoDataRecord]:
         cache_dir=Path(order["packages"]),
         platform=subdir,
         client=client,
+        config=config,
         show_progress=False,
         alternative_target_prefix=order["place"],
     )

@@ -1,6 +1,7 @@
 """Each wheel is downloaded, checked and unpacked once. Environments link to its files."""
 
 import hashlib
+import os
 import re
 import shutil
 import threading
@@ -22,7 +23,7 @@ from harness.store.cache import Cache
 from harness.store.files import fingerprint
 
 _AT_ONCE = 3
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 
 
 class WithdrawnError(UnavailableError):
@@ -129,11 +130,14 @@ def link_into(source: Path, destination: Path) -> None:
     """Merge a folder into another, by hard links where the file system has them."""
 
     def link(old: str, new: str) -> None:
-        Path(new).unlink(missing_ok=True)
         try:
-            Path(new).hardlink_to(old)
+            os.link(old, new)
         except OSError:
-            shutil.copy2(old, new)
+            if os.path.lexists(new):
+                os.unlink(new)  # writing over it would change the wheel that it came from
+                link(old, new)
+            else:
+                shutil.copy2(old, new)
 
     shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)
 

@@ -23,7 +23,7 @@ class Records(Generic[T]):
             return None
 
     def put(self, key: str, value: T) -> None:
-        write_atomically(self._folder / f"{key}.json", msgspec.json.encode(value))
+        write_atomically(self._folder / f"{key}.json", msgspec.json.encode(value), durable=False)
 
     def remove(self, key: str) -> None:
         (self._folder / f"{key}.json").unlink(missing_ok=True)

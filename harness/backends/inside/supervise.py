@@ -48,8 +48,10 @@ class Output:
 
 
 def read(path: str) -> str:
+    """Unbuffered, since it reads the state of every process twenty times a second."""
     try:
-        return Path(path).read_text(errors="replace")
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read().decode(errors="replace")
     except OSError:
         return ""
 
