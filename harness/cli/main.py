@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
+import atexit
+import gc
 import signal
 import sys
 import traceback
@@ -12,6 +14,9 @@ from harness.core.errors import ReproError, explaining_disk_errors
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Looking for garbage among the imports, on the way in and out, is a fifth of a quick command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         with explaining_disk_errors():
             app(prog_name="torch-repro")
