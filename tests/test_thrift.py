@@ -142,3 +142,20 @@ def test_the_first_error_cancels_the_other_tasks():
     with pytest.raises(ValueError, match="fails"):
         in_parallel(task, ["fails", "sleeps", "blocks", "never starts"], 3)
     assert sorted(ended) == ["blocks", "fails", "sleeps"]
+
+
+def test_the_first_calls_of_uv_may_come_at_once(tmp_path):
+    program = """
+import pathlib, sys, threading
+from harness.core.work import in_parallel
+from harness.packages.sources import Sources
+from harness.packages.uv import run_uv
+
+def ask(_, together=threading.Barrier(8)):
+    together.wait()
+    return run_uv(Sources(None), pathlib.Path("uv").absolute(), "--version")
+
+sys.setswitchinterval(1e-6)
+print(*in_parallel(ask, range(8), 8).values())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).count(b"uv ") == 8

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sysconfig
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -9,6 +10,9 @@ from uv import find_uv_bin
 from harness.core.errors import NetworkError, UnavailableError
 from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
+
+# Before Python 3.12, a second thread can find this table half filled.
+sysconfig.get_config_vars()
 
 # Other UV_* variables would change what is installed, or where, behind our back.
 _KEPT = ("UV_HTTP_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS", "UV_KEYRING_PROVIDER")
