@@ -94,13 +94,16 @@ def _bisect(script: Path, folder: str, jobs: int) -> tuple[float, int, dict[str,
 
 
 def _memory(pid: int) -> int:
-    """The private bytes of the tool and of its own children: installers and supervisors."""
+    """The anonymous memory of the tool and of its own children: installers and supervisors.
+
+    Pages that a child still shares with the tool count once.
+    """
     total = 0
     with suppress(OSError):
         lists = Path(f"/proc/{pid}/task").glob("*/children")
         for process in [pid, *(child for each in lists for child in each.read_text().split())]:
-            status = Path(f"/proc/{process}/status").read_text()
-            total += 1024 * sum(map(int, re.findall(r"RssAnon:\s*(\d+)", status)))
+            status = Path(f"/proc/{process}/smaps_rollup").read_text()
+            total += 1024 * sum(map(int, re.findall(r"Pss_Anon:\s*(\d+)", status)))
     return total
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -114,3 +115,10 @@ def test_a_file_that_two_wheels_share_changes_neither(tmp_path, monkeypatch, can
     assert (tmp_path / "first/shared").read_text() == "first"
     assert (tmp_path / "site/shared").read_text() == "second"
     assert (tmp_path / "site/shared").samefile(tmp_path / "second/shared") is can_link
+
+
+def test_a_survey_leaves_no_garbage(tmp_path):
+    (tmp_path / "folder").mkdir()
+    gc.collect()
+    assert survey(tmp_path).seal
+    assert gc.collect() == 0

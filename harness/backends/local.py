@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import msgspec
 
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.errors import UnavailableError
-from harness.core.work import on_cancel
+from harness.core.work import pause
 
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
@@ -44,12 +45,20 @@ def local_transport(python: Path, on_gpu: bool) -> Transport:
             with supervisor:  # leaving closes its input, which ends the run, and waits for it
                 try:
                     supervisor.stdin.write(msgspec.json.encode(job) + b"\n")
-                    with on_cancel(supervisor.stdin.close):
-                        supervisor.wait(job.seconds + GRACE_SECONDS)
-                except (BrokenPipeError, subprocess.TimeoutExpired):
+                    _wait(supervisor, job.seconds + GRACE_SECONDS)
+                except (BrokenPipeError, TimeoutError):
                     supervisor.kill()
                     raise UnavailableError(f"{python} did not run the script.") from None
             printed.seek(0)
             return printed.read()
 
     return transport
+
+
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
+    """Popen.wait cannot be cancelled, and looks only every 50 ms."""
+    deadline = time.monotonic() + seconds
+    while process.poll() is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        pause(0.01)

@@ -14,9 +14,7 @@ from harness.core.errors import ReproError, explaining_disk_errors
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Looking for garbage among the imports, on the way in and out, is a fifth of a quick command.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # the last look for garbage would take a seventh of a quick command
     try:
         with explaining_disk_errors():
             app(prog_name="torch-repro")

@@ -55,7 +55,7 @@ class Conda:
         constraints: Sequence[str] = (),
     ) -> None:
         """With `image`, the packages are made to work at `place` on that target, not here."""
-        with turn(_INSTALLING), self._cache.scratch() as scratch:
+        with self._cache.scratch() as scratch, turn(_INSTALLING):
             installed = self._ask(
                 specs=specs,
                 constraints=constraints,

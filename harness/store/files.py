@@ -82,32 +82,40 @@ class Survey:
 
 def survey(folder: Path, quick: bool = False) -> Survey:
     """C headers, half of torch's files, are sealed by name alone. `quick` ignores their size."""
-    blocks, unshared, facts = dict[int, int](), list[int](), list[object]()
+    walk = _Walk(quick)
+    with suppress(FileNotFoundError):
+        walk.visit(folder, None, sealed=False)
+    seal = hashlib.sha256(repr(walk.facts).encode()).hexdigest()[:24]
+    return Survey(512 * sum(walk.blocks.values()), 512 * walk.unshared, seal)
 
-    def visit(name: str | Path, parent: int | None, sealed: bool) -> None:
+
+class _Walk:
+    """A recursive closure would hold these megabytes until the next collection of garbage."""
+
+    def __init__(self, quick: bool) -> None:
+        self.quick, self.unshared = quick, 0
+        self.blocks: dict[int, int] = {}
+        self.facts: list[object] = []
+
+    def visit(self, name: str | Path, parent: int | None, sealed: bool) -> None:
         descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
         try:
             for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
                 is_header = entry.name.endswith(_HEADERS)
                 if sealed and entry.name != "__pycache__":
-                    facts.append(entry.name)
-                if quick and is_header:
+                    self.facts.append(entry.name)
+                if self.quick and is_header:
                     continue
                 try:
                     stat = entry.stat(follow_symlinks=False)
                     if is_folder := S_ISDIR(stat.st_mode):
-                        visit(entry.name, descriptor, entry.name != "__pycache__")
+                        self.visit(entry.name, descriptor, entry.name != "__pycache__")
                 except FileNotFoundError:
                     continue
-                blocks[stat.st_ino] = stat.st_blocks
+                self.blocks[stat.st_ino] = stat.st_blocks
                 if is_folder or stat.st_nlink == 1:
-                    unshared.append(stat.st_blocks)
+                    self.unshared += stat.st_blocks
                 if sealed and not is_folder and not is_header:
-                    facts.extend((stat.st_mode, stat.st_size, stat.st_mtime_ns))
+                    self.facts += stat.st_mode, stat.st_size, stat.st_mtime_ns
         finally:
             os.close(descriptor)
-
-    with suppress(FileNotFoundError):
-        visit(folder, None, sealed=False)
-    seal = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
-    return Survey(512 * sum(blocks.values()), 512 * sum(unshared), seal)
