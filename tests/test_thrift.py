@@ -14,6 +14,7 @@ from packaging.version import Version
 from replay import windows
 from tiny import conda_channel
 
+from harness.backends.scouts import Scouts
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.core.work import Crew, in_parallel, on_cancel, pause
@@ -45,6 +46,16 @@ def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, hon
     assert windows(finding.history) == [(None, "1.0.0", "1.4.0", "1.5.0")]
     assert finding.scouted
     assert (len(index.downloads()) == 4) is honest
+
+
+def test_a_scout_that_has_lost_its_python_is_fetched_again(index, script, tmp_path, monkeypatch):
+    channel = conda_channel(tmp_path / "channel", {"1.0.0": GOOD})
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
+    supply = open_supply(CPU, Progress())
+    for _ in range(2):
+        with Scouts(supply).prepare(Version("1.0.0")) as scout:
+            assert scout.run(load_repro(script()), CPU.limits).passed
+        next(supply.cache.root.glob("entries/scout-*/conda/bin/python")).unlink()
 
 
 def test_the_conda_program_never_crashes_on_its_way_out(index, tmp_path, monkeypatch):

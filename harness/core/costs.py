@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 from packaging.version import Version
 
@@ -30,13 +32,17 @@ class Costs:
     def having(self, more: Collection[Version]) -> "Costs":
         return Costs(self.weights, {*self.at_hand, *more})
 
+    @cached_property
+    def _minors(self) -> dict[Version, int]:
+        """Each release's minor, counted from the oldest."""
+        groups = enumerate(groupby(self.weights, minor_of))
+        return {release: place for place, (_, group) in groups for release in group}
+
     def download(self, release: Version) -> int:
         if release in self.at_hand:
             return 0
-        minors = list(dict.fromkeys(map(minor_of, self.weights)))
-        place = minors.index(minor_of(release))
         distances = {
-            abs(minors.index(minor_of(other)) - place)
+            abs(self._minors[other] - self._minors[release])
             for other in self.at_hand
             if self.weights[other].libraries
         }
