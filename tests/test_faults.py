@@ -11,12 +11,17 @@ from dataclasses import replace
 
 import pytest
 from conftest import wait_for
+from packaging.version import Version
 from replay import outcome
 
 from harness.core.answer import next_step
 from harness.core.errors import ReproError
 from harness.core.outcome import PASS
+from harness.core.progress import Progress
+from harness.core.repro import load_repro
 from harness.core.verdict import Kind, kind_of
+from harness.jobs.runner import Runner
+from harness.jobs.settings import Settings
 from harness.store.cache import Cache
 
 WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
@@ -98,6 +103,25 @@ def test_a_full_disk_says_how_much_is_needed(cache):
 def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, releases, script, harm):
     cli.probe(script(f"import os, torch\n{harm}", "vandal.py"), "--torch=1.2", code=1)
     assert cli.probe(script(), "--torch=1.2")["detail"] == "RuntimeError: op is broken"
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "",
+        "open(python, 'w').close()",
+        "os.symlink(shutil.which('false'), python)",
+        "os.symlink(real, python); shutil.rmtree(sys.prefix)",
+    ],
+)
+def test_a_held_environment_whose_python_is_broken_is_rebuilt(releases, script, harm):
+    text = "import os, shutil, sys\npython = sys.executable\nreal = os.path.realpath(python)\n"
+    vandal = load_repro(script(f"{text}os.unlink(python)\n{harm}", "vandal.py"))
+    runner, release = Runner(Settings("cpu", "venv"), Progress()), Version("1.2.0")
+    with runner.bench() as bench:
+        assert runner.trial(vandal, release, bench=bench).outcome.passed
+        after = runner.trial(load_repro(script()), release, bench=bench)
+    assert after.outcome.headline == "RuntimeError: op is broken"
 
 
 def test_two_bisects_and_a_prune(cli, releases, script, cache):

@@ -4,7 +4,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -22,8 +23,14 @@ def inherit(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def local_transport(python: Path, on_gpu: bool) -> Transport:
-    """Only named variables are passed on: any other might hold a secret."""
+def local_transport(
+    python: Path, on_gpu: bool, mend: Callable[[], object] = lambda: None
+) -> Transport:
+    """Only named variables are passed on: any other might hold a secret.
+
+    `mend` undoes what an earlier run did to the environment. It works while the supervisor, which
+    needs only the standard library, is starting.
+    """
     environment = inherit(*_FOR_ANY_RUN, *(_FOR_A_GPU if on_gpu else ()))
     environment["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     environment["LANG"] = "C.UTF-8"
@@ -32,33 +39,40 @@ def local_transport(python: Path, on_gpu: bool) -> Transport:
 
     def transport(job: Job, files: Sequence[Path]) -> bytes:
         with tempfile.TemporaryFile() as printed:
-            supervisor = subprocess.Popen(
-                [python, "-I", "-S", INSIDE / "supervise.py"],
-                stdin=subprocess.PIPE,
-                stdout=printed,
-                stderr=printed,
-                env={**environment, **online} if job.network else environment,
-                bufsize=0,
-                start_new_session=True,  # it must outlive a killed tool, to clean up
-            )
+
+            def start() -> subprocess.Popen[bytes]:
+                return subprocess.Popen(
+                    [python, "-I", "-S", INSIDE / "supervise.py"],
+                    stdin=subprocess.PIPE,
+                    stdout=printed,
+                    stderr=printed,
+                    env={**environment, **online} if job.network else environment,
+                    bufsize=0,
+                    start_new_session=True,  # it must outlive a killed tool, to clean up
+                )
+
+            try:
+                supervisor = start()
+            except OSError:
+                mend()
+                supervisor = start()
             assert supervisor.stdin
             with supervisor:  # leaving closes its input, which ends the run, and waits for it
-                try:
+                mend()
+                with suppress(BrokenPipeError):  # what it printed says why
                     supervisor.stdin.write(msgspec.json.encode(job) + b"\n")
-                    _wait(supervisor, job.seconds + GRACE_SECONDS)
-                except (BrokenPipeError, TimeoutError):
+                if not _ends(supervisor, job.seconds + GRACE_SECONDS):
                     supervisor.kill()
-                    raise UnavailableError(f"{python} did not run the script.") from None
+                    raise UnavailableError(f"{python} did not run the script.")
             printed.seek(0)
             return printed.read()
 
     return transport
 
 
-def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
+def _ends(process: subprocess.Popen[bytes], seconds: float) -> bool:
     """Popen.wait cannot be cancelled, and looks only every 50 ms."""
     deadline = time.monotonic() + seconds
-    while process.poll() is None:
-        if time.monotonic() > deadline:
-            raise TimeoutError
+    while process.poll() is None and time.monotonic() < deadline:
         pause(0.01)
+    return process.returncode is not None

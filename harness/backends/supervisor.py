@@ -87,8 +87,6 @@ class Supervised:
     contained: bool = False
     models: str = ""
     """The folder where runs that have the network keep the models that they download."""
-    mend: Callable[[], object] = lambda: None
-    """Comes before each run, since the one before may have changed the environment."""
     on_gpu: bool = False
     setup: dict[str, str] = field(default_factory=dict)
 
@@ -117,7 +115,6 @@ class Supervised:
         return replace(self, setup=setup)
 
     def run(self, repro: Repro, limits: Limits) -> Outcome:
-        self.mend()
         declared = repro.declared
         shared = {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
         job = Job(

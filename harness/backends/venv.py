@@ -24,6 +24,8 @@ from harness.packages.uv import run_uv
 from harness.packages.wheels import link_into
 from harness.store.files import fingerprint
 
+_PYTHON = "venv/bin/python"
+
 
 class VenvBackend:
     name = "venv"
@@ -67,11 +69,12 @@ class VenvBackend:
                     recipe.name,
                     lambda folder: self._make(folder, resolution, python),
                     links_to=parts,
-                    is_intact=lambda folder: (folder / "venv/bin/python").exists(),
+                    is_intact=lambda folder: (folder / _PYTHON).exists(),
                 )
                 folder = ensure(sealed=bool(self.gpu))  # a GPU's proof is the first run
                 ready = self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
-                yield replace(ready, mend=ensure)
+                transport = local_transport(folder / _PYTHON, bool(self.gpu), mend=ensure)
+                yield replace(ready, transport=transport)
 
     def _make(self, folder: Path, resolution: Resolution, python: Python) -> None:
         supply, venv = self._supply, folder / "venv"
@@ -90,7 +93,7 @@ class VenvBackend:
 
     def _environment(self, folder: Path, resolution: Resolution) -> Supervised:
         variables = tuning_variables() | loader_variables(resolution.torch.release)
-        transport = local_transport(folder / "venv/bin/python", on_gpu=bool(self.gpu))
+        transport = local_transport(folder / _PYTHON, on_gpu=bool(self.gpu))
         return Supervised(
             transport,
             resolution.imports,
