@@ -111,6 +111,7 @@ def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, relea
         "",
         "open(python, 'w').close()",
         "os.symlink(shutil.which('false'), python)",
+        "open(python, 'w').write(f'#!/bin/sh\\nexec {real} \"$@\"'); os.chmod(python, 0o755)",
         "os.symlink(real, python); shutil.rmtree(sys.prefix)",
     ],
 )

@@ -157,11 +157,14 @@ def test_settings_are_read_in_order(script, monkeypatch):
     assert (alone.indexes, alone.pytorch) == (("http://flag.test",), None)
 
 
-def test_json_pages_read_as_pypi_simple_reads_them():
+@pytest.mark.parametrize(
+    "oddity", [{}, {"size": "7"}, {"upload-time": 1600000000}, {"unused": float("nan")}]
+)
+def test_json_pages_read_as_pypi_simple_reads_them(oddity):
     plain = {"filename": "a-1.tar.gz", "url": "../../a-1.tar.gz", "hashes": {}}
     files = [
-        plain,
-        plain | {"filename": "a-2.tar.gz", "url": "//files.test/a", "yanked": "", "size": "7"},
+        plain | oddity,
+        plain | {"filename": "a-2.tar.gz", "url": "//files.test/a", "yanked": ""},
         plain | {"url": "https://files.test/a?b=c", "hashes": {"sha256": "AB"}, "yanked": True},
         plain | {"upload-time": "2020-01-02T23:04:05.123456Z", "requires-python": ">=3.8"},
         plain | {"upload-time": None, "requires-python": None, "size": 3, "core-metadata": True},
@@ -183,9 +186,12 @@ def test_json_pages_read_as_pypi_simple_reads_them():
     assert default_index() == pypi_simple.PYPI_SIMPLE_ENDPOINT
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"files": [{}]}', '{"files": ['])
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", '{"files": [{}]}', '{"meta": {"api-version": "2.0"}, "name": "a", "files": []}'],
+)
 def test_other_json_is_no_index_page(text):
-    with pytest.raises(ValueError, match=r"truncated|Expected|missing"):
+    with pytest.raises(ValueError, match=r"Expecting|validation|version"):
         read_response(json_response(text), "a")
 
 

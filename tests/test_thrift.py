@@ -22,6 +22,7 @@ from harness.jobs.bisect import Bisect, Question
 from harness.jobs.finding import Source
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
+from harness.packages.conda import _LARGE_INSTALL
 
 GOOD, BAD = "def op(): pass", "def op(): raise RuntimeError('op is broken')"
 CPU = Settings("cpu", "venv")
@@ -48,14 +49,27 @@ def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, hon
     assert (len(index.downloads()) == 4) is honest
 
 
-def test_a_scout_that_has_lost_its_python_is_fetched_again(index, script, tmp_path, monkeypatch):
+@pytest.mark.parametrize("emptied", ["bin/python", "lib/torch.py"])
+def test_a_damaged_scout_is_fetched_again(index, script, tmp_path, monkeypatch, emptied):
     channel = conda_channel(tmp_path / "channel", {"1.0.0": GOOD})
     monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
     supply = open_supply(CPU, Progress())
     for _ in range(2):
         with Scouts(supply).prepare(Version("1.0.0")) as scout:
             assert scout.run(load_repro(script()), CPU.limits).passed
-        next(supply.cache.root.glob("entries/scout-*/conda/bin/python")).unlink()
+        next(supply.cache.root.glob(f"entries/scout-*/conda/{emptied}")).write_text("")
+
+
+def test_only_large_conda_installs_wait_for_each_other(index, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", conda_channel(tmp_path / "channel", {}))
+    conda = open_supply(CPU, Progress()).conda
+    with Crew() as crew:
+        with _LARGE_INSTALL:
+            crew.start("large", lambda name: conda.install(["numpy"], tmp_path / name, large=True))
+            crew.start("small", lambda name: conda.install(["numpy"], tmp_path / name))
+            assert crew.next_done()[0] == "small"
+            assert not (tmp_path / "large").exists()
+        assert crew.next_done()[0] == "large"
 
 
 def test_the_conda_program_never_crashes_on_its_way_out(index, tmp_path, monkeypatch):
@@ -157,7 +171,10 @@ def test_the_first_error_cancels_the_other_tasks():
 
 def test_the_first_calls_of_uv_may_come_at_once(tmp_path):
     program = """
-import pathlib, sys, threading
+import pathlib, sysconfig, threading, time
+fill = sysconfig._init_posix
+sysconfig._init_posix = lambda table: (time.sleep(0.2), fill(table))
+
 from harness.core.work import in_parallel
 from harness.packages.sources import Sources
 from harness.packages.uv import run_uv
@@ -166,7 +183,6 @@ def ask(_, together=threading.Barrier(8)):
     together.wait()
     return run_uv(Sources(None), pathlib.Path("uv").absolute(), "--version")
 
-sys.setswitchinterval(1e-6)
 print(*in_parallel(ask, range(8), 8).values())
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).count(b"uv ") == 8

@@ -24,12 +24,12 @@ def inherit(*names: str) -> dict[str, str]:
 
 
 def local_transport(
-    python: Path, on_gpu: bool, mend: Callable[[], object] = lambda: None
+    python: Path, on_gpu: bool, base: Path | None = None, mend: Callable[[], object] = lambda: None
 ) -> Transport:
     """Only named variables are passed on: any other might hold a secret.
 
-    `mend` undoes what an earlier run did to the environment. It works while the supervisor, which
-    needs only the standard library, is starting.
+    `mend` undoes what an earlier run did to the environment. It works while the supervisor is
+    starting, so that must be on `base`, a Python outside the environment.
     """
     environment = inherit(*_FOR_ANY_RUN, *(_FOR_A_GPU if on_gpu else ()))
     environment["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
@@ -38,24 +38,17 @@ def local_transport(
     online = inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
 
     def transport(job: Job, files: Sequence[Path]) -> bytes:
+        job = msgspec.structs.replace(job, python=str(python))
         with tempfile.TemporaryFile() as printed:
-
-            def start() -> subprocess.Popen[bytes]:
-                return subprocess.Popen(
-                    [python, "-I", "-S", INSIDE / "supervise.py"],
-                    stdin=subprocess.PIPE,
-                    stdout=printed,
-                    stderr=printed,
-                    env={**environment, **online} if job.network else environment,
-                    bufsize=0,
-                    start_new_session=True,  # it must outlive a killed tool, to clean up
-                )
-
-            try:
-                supervisor = start()
-            except OSError:
-                mend()
-                supervisor = start()
+            supervisor = subprocess.Popen(
+                [base or python, "-I", "-S", INSIDE / "supervise.py"],
+                stdin=subprocess.PIPE,
+                stdout=printed,
+                stderr=printed,
+                env={**environment, **online} if job.network else environment,
+                bufsize=0,
+                start_new_session=True,  # it must outlive a killed tool, to clean up
+            )
             assert supervisor.stdin
             with supervisor:  # leaving closes its input, which ends the run, and waits for it
                 mend()

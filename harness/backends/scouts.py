@@ -16,7 +16,6 @@ from harness.packages.sources import without_login
 from harness.packages.supply import Supply
 from harness.store.files import fingerprint
 
-_PYTHON = "conda/bin/python"
 _SIZES = {"cpu_generic": 160_000_000, "cpu": 300_000_000}
 """The kinds of build, best first, and about what each downloads. The second comes with MKL."""
 _QUICK_MKL = "mkl * h84fe81f*"
@@ -48,13 +47,8 @@ class Scouts:
     def prepare(self, release: Version) -> Iterator[Supervised]:
         cache, name = self._supply.cache, f"scout-{release}"
         with cache.reserve([name]):
-            folder = cache.ensure(
-                name,
-                lambda folder: self._install(release, folder),
-                is_intact=lambda folder: (folder / _PYTHON).exists(),
-                sealed=False,  # other damage can only make it disagree
-            )
-            transport = local_transport(folder / _PYTHON, on_gpu=False)
+            folder = cache.ensure(name, lambda folder: self._install(release, folder))
+            transport = local_transport(folder / "conda/bin/python", on_gpu=False)
             yield Supervised(transport, (), tuning_variables() | {"KEEP_BYTECODE": "1"})
 
     def _install(self, release: Version, folder: Path) -> None:
@@ -65,6 +59,7 @@ class Scouts:
                 [f"pytorch =={release} {kind}*", "numpy", "setuptools"],
                 folder / "conda",
                 constraints=[_QUICK_MKL] * (release.major < 2),
+                large=True,
             )
 
     @cached_property

@@ -39,6 +39,8 @@ class Job(msgspec.Struct, frozen=True):
     data: dict[str, str] = {}
     """Paths, by their places in the working folder."""
     network: bool = False
+    python: str = ""
+    """What runs the script, if not the supervisor's own Python."""
 
 
 Transport = Callable[[Job, Sequence[Path]], bytes]

@@ -73,7 +73,9 @@ class VenvBackend:
                 )
                 folder = ensure(sealed=bool(self.gpu))  # a GPU's proof is the first run
                 ready = self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
-                transport = local_transport(folder / _PYTHON, bool(self.gpu), mend=ensure)
+                transport = local_transport(
+                    folder / _PYTHON, bool(self.gpu), python.executable, ensure
+                )
                 yield replace(ready, transport=transport)
 
     def _make(self, folder: Path, resolution: Resolution, python: Python) -> None:

@@ -9,7 +9,7 @@ import struct
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.util import source_from_cache
 from pathlib import Path
 
@@ -26,8 +26,7 @@ from harness.store.cache import Cache
 
 # The first records the channel's address, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
-_INSTALLING = threading.Lock()
-"""One install takes up to 180 MB of memory."""
+_LARGE_INSTALL = threading.Lock()
 _THRIFTY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
@@ -53,9 +52,13 @@ class Conda:
         image: Target | None = None,
         place: str | None = None,
         constraints: Sequence[str] = (),
+        large: bool = False,
     ) -> None:
-        """With `image`, the packages are made to work at `place` on that target, not here."""
-        with self._cache.scratch() as scratch, turn(_INSTALLING):
+        """With `image`, the packages are made to work at `place` on that target, not here.
+
+        `large` installs take turns, since each may need 180 MB of memory.
+        """
+        with self._cache.scratch() as scratch, turn(_LARGE_INSTALL) if large else nullcontext():
             installed = self._ask(
                 specs=specs,
                 constraints=constraints,

@@ -1,14 +1,15 @@
 """Reading an index's page, in JSON or HTML.
 
-pypi-simple takes a third of a second to import, so it is loaded for HTML alone.
+pypi-simple takes a third of a second to import, so it is loaded for HTML and odd JSON alone.
 """
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urljoin
 
 import msgspec
@@ -31,12 +32,17 @@ class _Link(msgspec.Struct, rename="kebab"):
     url: str
     hashes: dict[str, str]
     size: int | None = None
-    upload_time: str | None = None
+    upload_time: datetime | None = None
     yanked: bool | str = False
     requires_python: str | None = None
 
 
+class _Meta(msgspec.Struct, rename="kebab"):
+    api_version: Annotated[str, msgspec.Meta(pattern=r"^1\.")]
+
+
 class _Links(msgspec.Struct):
+    meta: _Meta
     files: list[_Link]
 
 
@@ -54,7 +60,8 @@ def default_index() -> str:
 def read_response(response: requests.Response, project: str) -> Page:
     """Raises ValueError if it is no index page."""
     if response.headers.get("Content-Type", "").partition(";")[0].strip().lower() == _JSON:
-        return _read_json(response.content, response.url)
+        with suppress(msgspec.DecodeError):
+            return _read_json(response.content, response.url)
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
     try:
@@ -73,31 +80,28 @@ def read_folder(path: Path, project: str) -> Page:
 
 
 def _read_json(content: bytes, base: str) -> Page:
-    try:
-        links = msgspec.json.decode(content, type=_Links, strict=False).files
-    except msgspec.DecodeError as error:
-        raise ValueError(error) from None
     return {
         File(
             link.filename,
             link.hashes.get("sha256", "").lower(),
             link.size or 0,
-            datetime.fromisoformat(link.upload_time).date() if link.upload_time else None,
+            link.upload_time.date() if link.upload_time else None,
             link.yanked is not False,
             link.requires_python or "",
-        ): link.url if link.url.startswith("https://") else urljoin(base, link.url)
-        for link in links
+        ): urljoin(base, link.url)
+        for link in msgspec.json.decode(content, type=_Links).files
     }
 
 
 def _listed(packages: Iterable["DistributionPackage"]) -> Page:
-    """HTML gives no sizes and no days."""
     return {
         File(
             package.filename,
             package.digests.get("sha256", "").lower(),
-            yanked=package.is_yanked,
-            requires_python=package.requires_python or "",
+            package.size or 0,
+            package.upload_time.date() if package.upload_time else None,
+            package.is_yanked,
+            package.requires_python or "",
         ): package.url
         for package in packages
     }

@@ -156,12 +156,13 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     if job["data"] and not job["contained"]:
         protect = runpy.run_path(str(Path(__file__).with_name("protect.py")))["protect"]
         protect([path for path in job["data"].values() if Path(path) not in root.parents])
+    python = job["python"] or sys.executable
     launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
     own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
 
     kills, started = memory_kills(job["contained"]), time.monotonic()
     child = subprocess.Popen(
-        [sys.executable, str(launcher), job["script"], str(report), *job["command"]],
+        [python, str(launcher), job["script"], str(report), *job["command"]],
         cwd=work,
         env={**os.environ, **job["env"], **{name: str(path) for name, path in own.items()}},
         stdin=subprocess.DEVNULL,
