@@ -1,15 +1,17 @@
 """Which packages and which Python a release gets."""
 
 import sys
+from itertools import pairwise
 
 import pytest
+from packaging import tags
 from packaging.version import Version
 
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.packages.builds import Wish, builds_of
-from harness.packages.files import Target
+from harness.packages.files import File, Target
 from harness.packages.supply import Supply
 from harness.store.cache import Cache
 
@@ -113,3 +115,18 @@ def test_a_python_that_cannot_be_had_is_named(cli, index, script):
     own = f"cp3{sys.version_info.minor}"
     index.add("torch", "1.0.0", tag=f"{own}-{own}-{platform}")
     assert cli.probe(script("pass"), "--torch", "1.0", code=1)["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("python", [7, 11, 14])
+def test_wheels_are_preferred_in_an_installers_order(python):
+    target, version = Target.linux("x86_64", Version("2.17")), (3, python)
+    abi = f"cp3{python}" + "m" * (python < 8)
+    order = [
+        *tags.cpython_tags(version, [abi], target.platforms),
+        *tags.compatible_tags(version, f"cp3{python}", target.platforms),
+    ]
+    wheels = [File(f"a-1-{tag}.whl") for tag in order]
+    for better, worse in pairwise(wheels):
+        assert target.best([worse, better], python) == better
+    others = (f"{abi}-{abi}-any", "cp36-cp36m-linux_x86_64", "py3-none-manylinux_2_28_x86_64")
+    assert target.best([File(f"a-1-{tag}.whl") for tag in others], python) is None

@@ -9,11 +9,18 @@ from functools import cache
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-_parse_wheel, _parse_sdist = cache(parse_wheel_filename), cache(parse_sdist_filename)
-_version = cache(Version)
+_parse_sdist, _version, _tags = cache(parse_sdist_filename), cache(Version), cache(tags.parse_tag)
+
+
+@cache
+def _parse_wheel(filename: str) -> tuple[str, Version, BuildTag, frozenset[tags.Tag]]:
+    """A bisect reads some 10,000 names, so they share their parts."""
+    project, version, build, _ = parse_wheel_filename(filename)
+    offered = _tags("-".join(filename.removesuffix(".whl").split("-")[-3:]))
+    return sys.intern(project), _version(str(version)), build, offered
 
 
 @dataclass(frozen=True)
@@ -88,11 +95,16 @@ class Target:
 
     def best(self, files: Iterable[File], python: int) -> File | None:
         """The wheel that an installer would take for Python 3.`python`."""
-        ranks = _ranks(self.platforms, python)
+        ranks = _ranks(python)
+        places = {name: place for place, name in enumerate((*self.platforms, "any"))}
 
         def merit(file: File) -> tuple[object, ...] | None:
             _, version, build, offered = _parse_wheel(file.filename)
-            fitting = [ranks[tag] for tag in offered if tag in ranks]
+            fitting = [
+                ranks[kind] * len(places) + places[tag.platform]
+                for tag in offered
+                if tag.platform in places and (kind := _kind(tag)) in ranks
+            ]
             if not fitting:
                 return None
             return not file.yanked, version, -min(fitting), build
@@ -114,15 +126,20 @@ def allows(specifier: str, python: int) -> bool:
         return True  # installers ignore it too
 
 
+def _kind(tag: tags.Tag) -> tuple[str, str, bool]:
+    return tag.interpreter, tag.abi, tag.platform == "any"
+
+
 @cache
-def _ranks(platforms: tuple[str, ...], python: int) -> dict[tags.Tag, int]:
-    version, interpreter = (3, python), f"cp3{python}"
+def _ranks(python: int) -> dict[tuple[str, str, bool], int]:
+    """Platforms only break ties. Listing each with every kind of tag would take 20 MB."""
+    version, interpreter, platforms = (3, python), f"cp3{python}", ["some"]
     abi = interpreter + ("m" if python < 8 else "")
     supported = [
         *tags.cpython_tags(version, [abi], platforms),
         *tags.compatible_tags(version, interpreter, platforms),
     ]
-    return {tag: rank for rank, tag in enumerate(supported)}
+    return {_kind(tag): rank for rank, tag in enumerate(supported)}
 
 
 def is_part_of_torch(project: str) -> bool:
