@@ -28,13 +28,19 @@ ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 
 
 class _Link(msgspec.Struct, rename="kebab"):
+    """A file on a JSON page, under the names that pypi-simple gives its parts."""
+
     filename: str
     url: str
-    hashes: dict[str, str]
+    digests: dict[str, str] = msgspec.field(name="hashes")
     size: int | None = None
     upload_time: datetime | None = None
     yanked: bool | str = False
     requires_python: str | None = None
+
+    @property
+    def is_yanked(self) -> bool:
+        return self.yanked is not False
 
 
 class _Meta(msgspec.Struct, rename="kebab"):
@@ -61,7 +67,7 @@ def read_response(response: requests.Response, project: str) -> Page:
     """Raises ValueError if it is no index page."""
     if response.headers.get("Content-Type", "").partition(";")[0].strip().lower() == _JSON:
         with suppress(msgspec.DecodeError):
-            return _read_json(response.content, response.url)
+            return _listed(msgspec.json.decode(response.content, type=_Links).files, response.url)
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
     try:
@@ -79,21 +85,7 @@ def read_folder(path: Path, project: str) -> Page:
     return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
 
 
-def _read_json(content: bytes, base: str) -> Page:
-    return {
-        File(
-            link.filename,
-            link.hashes.get("sha256", "").lower(),
-            link.size or 0,
-            link.upload_time.date() if link.upload_time else None,
-            link.yanked is not False,
-            link.requires_python or "",
-        ): urljoin(base, link.url)
-        for link in msgspec.json.decode(content, type=_Links).files
-    }
-
-
-def _listed(packages: Iterable["DistributionPackage"]) -> Page:
+def _listed(packages: Iterable["_Link | DistributionPackage"], base: str = "") -> Page:
     return {
         File(
             package.filename,
@@ -102,6 +94,6 @@ def _listed(packages: Iterable["DistributionPackage"]) -> Page:
             package.upload_time.date() if package.upload_time else None,
             package.is_yanked,
             package.requires_python or "",
-        ): package.url
+        ): urljoin(base, package.url)
         for package in packages
     }
