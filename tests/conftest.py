@@ -5,12 +5,13 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
-import docker
 import pytest
 from forked import run_forked
 from hypothesis import settings
+from own_engine import OwnEngine
 from packaging.version import Version
 from tiny import TinyIndex
 
@@ -73,26 +74,27 @@ def _own_settings(request, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def base_image():
-    """Where one is named, as in CI, the Docker tests must run and are never skipped."""
-    if name := os.environ.get("TORCH_REPRO_TEST_BASE_IMAGE"):
-        assert Engine().inspect(name), f"the engine has no {name}"
-        return name
-    try:
-        Engine(seconds=5)
-    except UnavailableError as error:
-        pytest.skip(str(error))
-    return pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/docker.md.")
+def own_engine():
+    """Where a base image is named, as in CI, the Docker tests must run and are never skipped."""
+    if not (name := os.environ.get("TORCH_REPRO_TEST_BASE_IMAGE")):
+        try:
+            Engine(seconds=5)
+        except UnavailableError as error:
+            pytest.skip(str(error))
+        pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/docker.md.")
+    assert Engine().inspect(name), f"the engine has no {name}"
+    with closing(OwnEngine(name)) as engine:
+        yield engine
 
 
 @pytest.fixture(scope="session")
-def docker_cache(base_image, tmp_path_factory):
+def docker_cache(own_engine, tmp_path_factory):
     """A cache that holds one image in use, so that others reuse its Python and its layers."""
     index, location = TinyIndex(), tmp_path_factory.mktemp("docker-cache")
     index.add("torch", "1.2.1")
     cache = Cache(location, 10**10, claims.release)
     supply = Supply(cache, Progress(), index.url)
-    backend = DockerBackend(supply, Engine(), base_image)
+    backend = DockerBackend(supply, Engine(), own_engine.base_image)
     backend.pins = Pins()
     recipe = backend.recipe(Version("1.2.1"), None, Needs(), False)
     with (
@@ -105,16 +107,15 @@ def docker_cache(base_image, tmp_path_factory):
 
 
 @pytest.fixture
-def engine(base_image, docker_cache, cli, script, monkeypatch):
-    monkeypatch.setenv("TORCH_REPRO_BASE_IMAGE", base_image)
+def engine(own_engine, docker_cache, cli, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_BASE_IMAGE", own_engine.base_image)
     monkeypatch.setenv("TORCH_REPRO_CACHE", str(docker_cache.location))
     monkeypatch.setenv("TORCH_REPRO_PINS", str(script("", "pins.toml")))
-    client = docker.from_env()
-    before = {image.id for image in client.images.list()}, set(client.containers.list(all=True))
-    yield client
-    assert set(client.containers.list(all=True)) == before[1]
+    before = own_engine.images()
+    yield own_engine
+    assert not own_engine.containers(all=True)
     cli("cache", "prune", "--outcomes")
-    assert {image.id for image in client.images.list()} == before[0]
+    assert own_engine.images() == before
 
 
 @pytest.fixture

@@ -44,18 +44,18 @@ def test_an_image_is_built_once_and_again_when_its_pins_change(cli, engine, rele
     for version in ("0.1.0", "0.2.0"):
         releases.add("torchvision", version, requires=["torch==1.2.0"])
     tag = build(cli, "1.2")
-    image = engine.images.get(tag)
+    image = engine.client.images.get(tag)
     assert "torchvision==0.2.0" in image.labels["torch-repro.pins"].split()
-    assert engine.images.get(build(cli, "1.2")).id == image.id
+    assert engine.client.images.get(build(cli, "1.2")).id == image.id
     assert tag in cli("images", "list").stdout
 
     line = f'torch = "1.2.0", torchvision = "0.1.0", cuda = "10.0", python = "{PYTHON}"'
     script(f"images = [{{ {line} }}]", "pins.toml")
-    assert "torchvision==0.1.0" in engine.images.get(build(cli, "1.2")).labels["torch-repro.pins"]
+    assert "torchvision==0.1.0" in engine.client.images.get(build(cli, "1.2")).labels["torch-repro.pins"]
 
-    engine.images.remove(tag)
+    engine.client.images.remove(tag)
     script("", "pins.toml")
-    assert engine.images.get(build(cli, "1.2")).tags == [tag]
+    assert engine.client.images.get(build(cli, "1.2")).tags == [tag]
 
 
 def test_images_count_against_the_cap(cli, engine, releases, monkeypatch):
@@ -65,7 +65,7 @@ def test_images_count_against_the_cap(cli, engine, releases, monkeypatch):
     assert size > 20_000_000
     monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "20MB")
     build(cli, "1.2")
-    assert not engine.images.list(tag)
+    assert not engine.client.images.list(tag)
 
 
 def test_no_login_reaches_an_image(cli, engine, releases, script, monkeypatch):
@@ -76,7 +76,7 @@ def test_no_login_reaches_an_image(cli, engine, releases, script, monkeypatch):
         "DOCKER_CONFIG", str(script(json.dumps(proxies), "docker/config.json").parent)
     )
     tail = b""
-    for chunk in engine.images.get(build(cli, "1.2")).save():
+    for chunk in engine.client.images.get(build(cli, "1.2")).save():
         assert b"ada:hunter2" not in tail + chunk
         tail = chunk[-20:]
 
@@ -87,8 +87,8 @@ def test_containers_are_confined_and_removed(cli, engine, releases, script):
         process = cli.start(
             "run", sleeper, "--torch", "1.2", "--backend", "docker", "--device", "cpu"
         )
-        wait_for(lambda: engine.containers.list(filters={"name": "torch-repro-"}))
-        return process, engine.containers.list(filters={"name": "torch-repro-"})[0]
+        wait_for(engine.containers)
+        return process, engine.containers()[0]
 
     build(cli, "1.2")
     process, container = start()
@@ -100,13 +100,13 @@ def test_containers_are_confined_and_removed(cli, engine, releases, script):
     process.send_signal(signal.SIGINT)
     process.communicate()
     assert process.returncode == 130
-    assert container not in engine.containers.list(all=True)
+    assert container not in engine.containers(all=True)
 
     process, container = start()
     process.kill()
     process.communicate()
     build(cli, "1.2")  # any later command clears what kill -9 left
-    assert container not in engine.containers.list(all=True)
+    assert container not in engine.containers(all=True)
 
 
 def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
@@ -123,12 +123,12 @@ def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
 
 def test_an_interrupted_build_leaves_nothing(cli, engine, index):
     index.add("torch", "1.2.0", code="import time; time.sleep(600)")
-    before = engine.images.list()
+    before = engine.images()
     process = cli.start("images", "build", "1.2", "--device", "cpu")
-    wait_for(engine.containers.list, 120)
+    wait_for(engine.containers, 120)
     process.send_signal(signal.SIGINT)
     process.communicate()
-    assert (process.returncode, engine.images.list()) == (130, before)
+    assert (process.returncode, engine.images()) == (130, before)
 
 
 def test_a_kill_for_memory_is_no_crash(cli, engine, releases, script):
@@ -201,7 +201,7 @@ def relay(engine):
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.socket(socket.AF_UNIX) as real:
-                real.connect(engine.api._custom_adapter.socket_path)
+                real.connect(engine.client.api._custom_adapter.socket_path)
                 threading.Thread(
                     target=pump, args=(real, self.request, bytearray()), daemon=True
                 ).start()
