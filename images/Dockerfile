@@ -7,6 +7,8 @@
 # glibc 2.28 or newer and a shell will do.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
+# First, so that every layer of an unfinished build can be found and removed.
+LABEL torch-repro.cache="@CACHE@"
 USER root
 ENV PATH=/opt/venv/bin:$PATH:/opt/compiler/bin NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
@@ -14,10 +16,8 @@ ENV PATH=/opt/venv/bin:$PATH:/opt/compiler/bin NVIDIA_DRIVER_CAPABILITIES=comput
 COPY compiler /opt/compiler
 COPY python /opt/python
 RUN /opt/python/bin/python3 -m venv --without-pip /opt/venv && mkdir -m 1777 /models
-LABEL torch-repro.release="@RELEASE@"
 COPY release /opt
 
-LABEL torch-repro.image="@IMAGE@" torch-repro.pins="@PINS@"
 COPY packages /opt
 
 # Extras are built here because their setup scripts import torch. The imports leave bytecode that
@@ -26,3 +26,6 @@ RUN set -e; for extra in /opt/extras/*/; do [ ! -d "$extra" ] \
         || python -m pip install --no-cache-dir --no-index --no-deps --no-build-isolation "$extra"; \
     done; \
     GLIBC_TUNABLES=glibc.rtld.execstack=2 python -c "import torch, torchvision" || true
+
+# Last, so that this image can be told from those that users build on it.
+LABEL torch-repro.image="@IMAGE@" torch-repro.pins="@PINS@"

@@ -15,8 +15,11 @@ class OwnEngine:
         run = uuid.uuid4().hex
         self.client, self.base_image = docker.from_env(), f"torch-repro-test:{run}"
         self._filters = {"label": f"{LABEL}={run}"}
-        dockerfile = io.BytesIO(f"FROM {parent}\nLABEL {LABEL}={run}".encode())
-        self.client.images.build(fileobj=dockerfile, tag=self.base_image, rm=True)
+        self.add_layer(parent, f"{LABEL}={run}", tag=self.base_image)
+
+    def add_layer(self, parent, label, tag=None):
+        dockerfile = io.BytesIO(f"FROM {parent}\nLABEL {label}".encode())
+        return self.client.images.build(fileobj=dockerfile, tag=tag, rm=True)[0].id
 
     def images(self):
         return set(self.client.api.images(quiet=True, filters=self._filters))

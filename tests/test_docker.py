@@ -51,7 +51,10 @@ def test_an_image_is_built_once_and_again_when_its_pins_change(cli, engine, rele
 
     line = f'torch = "1.2.0", torchvision = "0.1.0", cuda = "10.0", python = "{PYTHON}"'
     script(f"images = [{{ {line} }}]", "pins.toml")
-    assert "torchvision==0.1.0" in engine.client.images.get(build(cli, "1.2")).labels["torch-repro.pins"]
+    assert (
+        "torchvision==0.1.0"
+        in engine.client.images.get(build(cli, "1.2")).labels["torch-repro.pins"]
+    )
 
     engine.client.images.remove(tag)
     script("", "pins.toml")
@@ -121,14 +124,35 @@ def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
     assert "not in the container" in detail(f"raise ValueError('no ' + {str(data)!r})", 3)
 
 
-def test_an_interrupted_build_leaves_nothing(cli, engine, index):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_the_layers_of_an_interrupted_build_are_removed(cli, engine, index, number, status):
+    def after_pruning():
+        cli("cache", "prune")
+        return engine.images()
+
     index.add("torch", "1.2.0", code="import time; time.sleep(600)")
+    (in_use,) = engine.images() - {engine.client.images.get(engine.base_image).id}
+    ours = f"torch-repro.cache={engine.client.images.get(in_use).labels['torch-repro.cache']}"
+    not_ours = [
+        engine.add_layer(engine.base_image, "torch-repro.cache=another"),
+        engine.add_layer(in_use, "made-by=a-user"),
+    ]
     before = engine.images()
     process = cli.start("images", "build", "1.2", "--device", "cpu")
     wait_for(engine.containers, 120)
-    process.send_signal(signal.SIGINT)
+    assert engine.add_layer(engine.base_image, f"{ours} step=of-a-running-build") in after_pruning()
+
+    process.send_signal(number)
     process.communicate()
-    assert (process.returncode, engine.images()) == (130, before)
+    assert process.returncode == status
+    wait_for(lambda: after_pruning() == before)
+
+    # The engine may finish a step long after the hang-up, and after a clean-up that found nothing.
+    engine.add_layer(engine.base_image, f"{ours} step=early")
+    engine.add_layer(engine.add_layer(engine.base_image, ours), "torch-repro.image=last-step")
+    assert after_pruning() == before
+    for layer in not_ours:
+        engine.client.images.remove(layer)
 
 
 def test_a_kill_for_memory_is_no_crash(cli, engine, releases, script):

@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -127,13 +127,16 @@ class Cache:
             self._receipts.put(name, renewed)
         return True
 
-    @contextmanager
-    def scratch(self, prefix: str = "scratch") -> Iterator[Path]:
+    def scratch(self, prefix: str = "scratch") -> AbstractContextManager[Path]:
         """A temporary folder on the cache's disk. After a kill, the next trim clears it."""
-        name = f"{prefix}-{uuid.uuid4().hex}"
+        return self.shared_scratch(f"{prefix}-{uuid.uuid4().hex}")
+
+    @contextmanager
+    def shared_scratch(self, name: str) -> Iterator[Path]:
+        """A temporary folder that lasts until the last of its users leaves."""
         try:
             with self.reserve([name]):
-                self._folder(name).mkdir(parents=True)
+                self._folder(name).mkdir(parents=True, exist_ok=True)
                 yield self._folder(name)
         finally:
             self._evict(name)

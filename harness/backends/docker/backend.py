@@ -12,10 +12,10 @@ from packaging.version import Version
 from harness.backends.base import Recipe
 from harness.backends.docker import extras
 from harness.backends.docker.archive import Member, tar, tree
-from harness.backends.docker.claims import Claim
+from harness.backends.docker.claims import Claim, building
 from harness.backends.docker.compiler import SPECS, compiler_for_image
 from harness.backends.docker.containers import MODELS, Containers
-from harness.backends.docker.engine import Engine, release_of
+from harness.backends.docker.engine import Engine
 from harness.backends.docker.pins import Extra, images_folder, load_pins
 from harness.backends.supervisor import Supervised, loader_variables, tuning_variables
 from harness.core.cuda import Gpu, variant_of
@@ -107,10 +107,7 @@ class DockerBackend:
             own_python = stack.enter_context(supply.pythons.get(resolution.python)).executable
             python = stack.enter_context(supply.pythons.for_image(resolution.python, target))
             packages = stack.enter_context(supply.wheels.unpacked(resolution, target, own_python))
-            members: list[Member] = [
-                ("Dockerfile", self._filled_in(recipe)),
-                ("compiler/.keep", b""),
-            ]
+            members: list[Member] = [("compiler/.keep", b"")]
             if any((package / "torch/_inductor").is_dir() for package in packages):
                 members += tree("compiler", stack.enter_context(compiler_for_image(supply, target)))
             members += tree("python", python)
@@ -126,16 +123,18 @@ class DockerBackend:
             stack.enter_context(
                 supply.cache.room(sum(survey(package).size for package in packages))
             )
+            label = stack.enter_context(building(supply.cache, self._engine.id))
+            members.append(("Dockerfile", self._filled_in(recipe, label)))
             base = {"BASE_IMAGE": self._base["Id"]}
             for step in self._engine.build(tar(members), recipe.name, base):
                 if step.split()[3] in ("COPY", "RUN"):
                     supply.progress.status(f"building the image, step {step.split()[1]}")
 
-    def _filled_in(self, recipe: Recipe) -> bytes:
+    def _filled_in(self, recipe: Recipe, label: str) -> bytes:
         pins = [f"{file.project}=={file.version}" for file in recipe.resolution.files]
         pins = [f"python==3.{recipe.resolution.python}", *pins, *recipe.extras]
         labelled = self._dockerfile.replace(b"@IMAGE@", recipe.name.encode())
-        labelled = labelled.replace(b"@RELEASE@", release_of(recipe.name).encode())
+        labelled = labelled.replace(b"@CACHE@", label.encode())
         return labelled.replace(b"@PINS@", " ".join(pins).encode())
 
     def _environment(self, recipe: Recipe) -> Supervised:

@@ -1,19 +1,29 @@
-"""Cache entries that stand for an image or a container.
+"""Cache entries that stand for an image, a container, or the layers of unfinished builds.
 
 Evicting such an entry removes the thing from its engine, so images count against the cap and a
 container that a killed command left is debris like any other. Nothing unclaimed is ever removed.
 """
 
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.core.errors import UnavailableError
+from harness.store.cache import Cache
+from harness.store.files import fingerprint
 from harness.store.records import Records
 
 if TYPE_CHECKING:
     from harness.backends.docker.engine import Engine
+
+_STRAGGLING_SECONDS = 3600
+"""How long after its start a build that was cut short may still add a layer."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +31,24 @@ class Claim:
     engine: str
     image: str = ""
     container: str = ""
+    layers: str = ""
 
     def write(self, folder: Path) -> None:
         Records(folder, Claim).put("claim", self)
+
+
+@contextmanager
+def building(cache: Cache, engine: str) -> Iterator[str]:
+    """Claim a build's layers, and yield the label that they must carry.
+
+    A cache's builds share the claim, so none loses its newest layer to the clean-up of another.
+    """
+    label = fingerprint(socket.gethostname(), str(cache.root))[:12]
+    with cache.shared_scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
+        Claim(engine, layers=label).write(folder)
+        (unfinished := folder / f"{uuid.uuid4().hex}.build").touch()
+        yield label
+        unfinished.unlink()
 
 
 def release(folder: Path) -> bool:
@@ -36,11 +61,14 @@ def release(folder: Path) -> bool:
     try:
         if claim.image:
             engine.remove_image(claim.image)
+        elif claim.layers:
+            engine.remove_layers(claim.layers)
         else:
             engine.remove_container(claim.container)
     except UnavailableError:
         return False
-    return True
+    since = time.time() - _STRAGGLING_SECONDS
+    return not any(build.stat().st_mtime > since for build in folder.glob("*.build"))
 
 
 @cache

@@ -2,9 +2,8 @@
 
 import shutil
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import docker
@@ -18,13 +17,8 @@ from harness.packages.files import Target
 from harness.packages.sources import redact
 
 IMAGE_LABEL = "torch-repro.image"
-_RELEASE_LABEL = "torch-repro.release"
+_CACHE_LABEL = "torch-repro.cache"
 _PATIENCE_SECONDS = 3600
-
-
-def release_of(tag: str) -> str:
-    """The part of a tag that is the same for images that share torch's layer."""
-    return tag.partition(":")[2].partition("-py3")[0]
 
 
 @contextmanager
@@ -86,13 +80,15 @@ class Engine:
             return list(self.api.images(filters={"label": IMAGE_LABEL, "dangling": False}))
 
     def build(self, context: Iterator[bytes], tag: str, arguments: dict[str, str]) -> Iterator[str]:
-        """Yield each step as it starts."""
-        log = ""
+        """Yield each step as it starts.
+
+        The tag comes last and from here, since the engine may finish a build that was cancelled.
+        """
+        log = image = ""
         with engine_errors("building an image"), self._closing_responses():
             events = self.api.build(
                 fileobj=context,
                 custom_context=True,
-                tag=tag,
                 buildargs=arguments,
                 network_mode="none",
                 use_config_proxy=False,  # a proxy's address may hold a login
@@ -109,6 +105,11 @@ class Engine:
                 log = (log + event.get("stream", ""))[-20_000:]
                 if event.get("stream", "").startswith("Step "):
                     yield event["stream"]
+                image = event.get("aux", {}).get("ID", image)
+            check_cancelled()
+            if not image:
+                raise UnavailableError("The engine ended the build without an image.")
+            self.api.tag(image, *tag.split(":"))
 
     @contextmanager
     def _closing_responses(self) -> Iterator[None]:
@@ -130,18 +131,23 @@ class Engine:
                     response.close()
 
     def remove_image(self, tag: str) -> None:
-        """Remove one of our tags, and what an unfinished build of it left."""
-        with engine_errors("removing an image"):
-            with suppress(ImageNotFound):
-                self.api.remove_image(tag)
-            unfinished = {"label": f"{_RELEASE_LABEL}={release_of(tag)}", "dangling": True}
-            for _ in range(20):  # a cancelled build takes a moment to let go
-                with suppress(APIError):
-                    for leftover in self.api.images(filters=unfinished):
-                        self.api.remove_image(leftover["Id"])
-                    return
-                time.sleep(0.5)
-        raise UnavailableError(f"A build of {tag} is still running.")
+        with engine_errors("removing an image"), suppress(ImageNotFound):
+            self.api.remove_image(tag)
+
+    def remove_layers(self, cache: str) -> None:
+        """Remove the layers that one cache's builds made and no image has."""
+        unfinished = {"label": f"{_CACHE_LABEL}={cache}", "dangling": True}
+        with engine_errors("removing what a build left"), ExitStack() as despite_errors:
+            for layer in self.api.images(filters=unfinished):
+                if not self._is_derived(layer):
+                    despite_errors.callback(self.api.remove_image, layer["Id"])
+
+    def _is_derived(self, layer: dict[str, Any]) -> bool:
+        """Whether a user built it on one of our images, whose labels it has inherited."""
+        if IMAGE_LABEL not in layer["Labels"]:
+            return False
+        parent = layer["ParentId"] and self.inspect(layer["ParentId"])
+        return not parent or IMAGE_LABEL in parent["Config"]["Labels"]
 
     def remove_container(self, name: str) -> None:
         with engine_errors("removing a container"), suppress(NotFound):
