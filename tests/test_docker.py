@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from conftest import wait_for
@@ -18,6 +19,7 @@ from packaging.version import Version
 from tiny_wheel import wheel
 
 from harness.backends.docker.backend import DockerBackend
+from harness.backends.docker.claims import building
 from harness.backends.docker.engine import Engine
 from harness.core.cuda import Gpu
 from harness.core.errors import UnavailableError
@@ -125,7 +127,9 @@ def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_the_layers_of_an_interrupted_build_are_removed(cli, engine, index, number, status):
+def test_the_layers_of_an_interrupted_build_are_removed(
+    cli, engine, index, request, number, status
+):
     def after_pruning():
         cli("cache", "prune")
         return engine.images()
@@ -133,10 +137,9 @@ def test_the_layers_of_an_interrupted_build_are_removed(cli, engine, index, numb
     index.add("torch", "1.2.0", code="import time; time.sleep(600)")
     (in_use,) = engine.images() - {engine.client.images.get(engine.base_image).id}
     ours = f"torch-repro.cache={engine.client.images.get(in_use).labels['torch-repro.cache']}"
-    not_ours = [
-        engine.add_layer(engine.base_image, "torch-repro.cache=another"),
-        engine.add_layer(in_use, "made-by=a-user"),
-    ]
+    not_ours = {engine.base_image: "torch-repro.cache=another", in_use: "made-by=a-user"}
+    for parent, label in not_ours.items():
+        request.addfinalizer(partial(engine.client.images.remove, engine.add_layer(parent, label)))
     before = engine.images()
     process = cli.start("images", "build", "1.2", "--device", "cpu")
     wait_for(engine.containers, 120)
@@ -151,8 +154,17 @@ def test_the_layers_of_an_interrupted_build_are_removed(cli, engine, index, numb
     engine.add_layer(engine.base_image, f"{ours} step=early")
     engine.add_layer(engine.add_layer(engine.base_image, ours), "torch-repro.image=last-step")
     assert after_pruning() == before
-    for layer in not_ours:
-        engine.client.images.remove(layer)
+
+
+def test_a_long_build_that_is_cut_short_keeps_its_claim(engine):
+    cache = open_cache()
+    with suppress(KeyboardInterrupt), building(cache, Engine().id) as label:
+        for marker in cache.root.glob("entries/layers-*/*.build"):
+            os.utime(marker, (0, 0))
+        raise KeyboardInterrupt
+    late = engine.add_layer(engine.base_image, f"torch-repro.cache={label} step=late")
+    cache.trim(0)
+    assert late not in engine.images()
 
 
 def test_a_kill_for_memory_is_no_crash(cli, engine, releases, script):

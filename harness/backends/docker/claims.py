@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from harness.backends.docker.engine import Engine
 
 _STRAGGLING_SECONDS = 3600
-"""How long after its start a build that was cut short may still add a layer."""
+"""How long a build that was cut short may still add a layer. After a kill, from its start."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
     with cache.shared_scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
         Claim(engine, layers=label).write(folder)
         (unfinished := folder / f"{uuid.uuid4().hex}.build").touch()
-        yield label
+        try:
+            yield label
+        finally:
+            unfinished.touch()
         unfinished.unlink()
 
 
