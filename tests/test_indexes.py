@@ -188,7 +188,14 @@ def test_json_pages_read_as_pypi_simple_reads_them(oddity):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "[]", '{"files": [{}]}', '{"meta": {"api-version": "2.0"}, "name": "a", "files": []}'],
+    [
+        "",
+        "[]",
+        "{}",
+        '{"files": [{}]}',
+        '{"files": [',
+        '{"meta": {"api-version": "2.0"}, "name": "a", "files": []}',
+    ],
 )
 def test_other_json_is_no_index_page(text):
     with pytest.raises(ValueError, match=r"Expecting|validation|version"):

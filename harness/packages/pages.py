@@ -86,6 +86,7 @@ def read_folder(path: Path, project: str) -> Page:
 
 
 def _listed(packages: Iterable["_Link | DistributionPackage"], base: str = "") -> Page:
+    """Absolute addresses skip urljoin, which would double the time that a page takes."""
     return {
         File(
             package.filename,
@@ -94,6 +95,6 @@ def _listed(packages: Iterable["_Link | DistributionPackage"], base: str = "") -
             package.upload_time.date() if package.upload_time else None,
             package.is_yanked,
             package.requires_python or "",
-        ): urljoin(base, package.url)
+        ): package.url if package.url.startswith("https://") else urljoin(base, package.url)
         for package in packages
     }
