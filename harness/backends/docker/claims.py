@@ -49,8 +49,9 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
         (unfinished := folder / f"{uuid.uuid4().hex}.build").touch()
         try:
             yield label
-        finally:
+        except BaseException:
             unfinished.touch()
+            raise
         unfinished.unlink()
 
 
