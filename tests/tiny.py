@@ -69,13 +69,13 @@ class Upload:
 
 
 class TinyIndex:
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, port=0):
         self.uploads, self.requests = [], []
         self.speaks_json, self.login, self.claimed_size = True, None, None
         self.held = {}  # a part of a path -> an event that its download waits for
         self.faults = {}  # a part of a path -> statuses, or faults by name, to serve to the tool
         self.misbehave, self.faults_served = lambda: None, 0  # a fault for any request, uv's too
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
         self._server.index, self._server.handle_error = self, lambda *_: None
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
