@@ -65,6 +65,6 @@ def test_a_wheel_works_away_from_the_checkout(releases, script, tmp_path):
     call(command, "publish", "--out=site")
     assert "op is broken" in (tmp_path / "site/repros/bug.html").read_text()
     assert "1.12.0" in call(command, "images", "list")
-    assert {"py.typed", "Dockerfile"} <= {path.name for path in installed}
+    assert {"py.typed", "Dockerfile", "LICENSE"} <= {path.name for path in installed}
     call("venv/bin/python", "-c", "import torch_repro")
     assert set(tmp_path.glob("venv/**/*")) == installed
