@@ -52,7 +52,7 @@ def _ours(script: Path, jobs: int) -> tuple[float, int, tuple[str, str]]:
         print(
             f"  cold: {seconds:.0f} s, {received / 1e9:.1f} GB "
             f"(it counted {answer['downloaded_bytes'] / received:.0%}), "
-            f"{len(answer['probes'])} installs, {len(answer['scouted'])} scouts, "
+            f"{len(answer['probes'])} installs, "
             f"{memory / 1e6:.0f} MB of memory"
         )
         warm = min(_bisect(script, folder, jobs)[0] for _ in range(3))
@@ -70,8 +70,7 @@ def _ours(script: Path, jobs: int) -> tuple[float, int, tuple[str, str]]:
 
 
 def _outcomes(cache: str) -> set[Path]:
-    tables = ("outcomes", "sightings")
-    return {file for table in tables for file in Path(cache).glob(f"*/records/{table}/*.json")}
+    return set(Path(cache).glob("*/records/outcomes/*.json"))
 
 
 def _bisect(script: Path, folder: str, jobs: int) -> tuple[float, int, dict[str, Any]]:

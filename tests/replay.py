@@ -1,14 +1,12 @@
 """Running the search on a history that is already known."""
 
 import json
-import math
 from dataclasses import astuple
 from pathlib import Path
 
 from packaging.version import Version
 
 from harness.core.history import History
-from harness.core.odds import Outlook
 from harness.core.outcome import Ending, Outcome
 from harness.core.search import plan
 from harness.core.sought import Sought
@@ -21,13 +19,6 @@ REAL_RELEASES = [
     1.10.0 1.10.1 1.10.2 1.11.0 1.12.0 1.12.1 1.13.0 1.13.1 2.0.0 2.0.1 2.1.0 2.1.1 2.1.2 2.2.0
     2.2.1 2.2.2 2.3.0 2.3.1 2.4.0 2.4.1 2.5.0 2.5.1 2.6.0 2.7.0 2.7.1 2.8.0 2.9.0 2.9.1 2.10.0
     2.11.0 2.12.0 2.12.1 2.13.0 2.14.0 2.14.1 2.15.0 2.16.0
-    """.split()  # noqa: SIM905
-]
-SCOUTED = [
-    Version(number)
-    for number in """
-    1.13.0 1.13.1 2.0.0 2.1.0 2.1.2 2.3.0 2.3.1 2.4.0 2.4.1 2.5.1 2.6.0 2.7.0 2.7.1 2.8.0 2.9.1
-    2.10.0 2.12.1 2.13.0 2.14.1
     """.split()  # noqa: SIM905
 ]
 
@@ -53,23 +44,14 @@ def truth_of(case):
     }
 
 
-def search(
-    truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, scouts=None, sought=None
-):
-    """`truth` gives each release an outcome, or a function from the run's number to one.
-
-    `scouts` gives some of them the outcome of a scout, which costs a fifth of a unit.
-    """
-    scouts, sightings = scouts or {}, {}
-    outlook = Outlook(cost, lambda release: 0.2 if release in scouts else math.inf, sightings)
+def search(truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, sought=None):
+    """`truth` gives each release an outcome, or a function from the run's number to one."""
     history = History(list(truth), sought or Sought(pattern), Version(str(hint)) if hint else None)
     for _ in range(50 * len(truth)):
-        if not (steps := plan(history, exhaustive, outlook)):
+        runs = plan(history, exhaustive, cost)
+        if not runs:
             return history
-        release = steps[0].release
-        if steps[0].scout:
-            sightings[release] = scouts[release]
-            continue
+        release = next(iter(runs))
         result, number = truth[release], len(history.trials.get(release, ()))
         history = history.record(release, result(number) if callable(result) else result)
     raise AssertionError("the search does not end")

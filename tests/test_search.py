@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
-from replay import CASES, REAL_RELEASES, SCOUTED, outcome, search, truth_of, windows
+from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 
 from harness.core.answer import notes, summarise
-from harness.core.costs import Costs, Weight
-from harness.core.estimate import estimate_search
+from harness.core.costs import CostModel, DownloadSize, estimate_search
 from harness.core.history import History
 from harness.core.verdict import Verdict
 
@@ -170,28 +169,20 @@ def truth_from(letters):
     return dict(zip(REAL_RELEASES, map(LETTERS.get, letters), strict=False))
 
 
-def outlooks(truth):
-    """Any costs, and scouts that say anything at all."""
-    releases = st.sampled_from(list(truth))
-    return st.fixed_dictionaries(
-        {
-            "cost": st.dictionaries(releases, st.floats(0.01, 100)).map(
-                lambda costs: lambda release: costs.get(release, 1)
-            ),
-            "scouts": st.dictionaries(releases, st.sampled_from(list(LETTERS.values()))),
-        }
-    )
+def costs(truth):
+    tables = st.dictionaries(st.sampled_from(list(truth)), st.floats(0.01, 100))
+    return tables.map(lambda table: lambda release: table.get(release, 1))
 
 
 @given(one_window(), st.data())
 def test_one_window_agrees_with_brute_force(letters, data):
     truth = truth_from(letters)
-    outlook = data.draw(outlooks(truth))
+    cost = data.draw(costs(truth))
     bad = [r for r, letter in zip(REAL_RELEASES, letters, strict=False) if letter in "BR"]
     if bad:
         hint = data.draw(st.sampled_from(bad))
-        assert windows(search(truth, hint, **outlook)) == brute_force(letters)
-    unhinted = search(truth, pattern=re.compile("broken|reworded"), **outlook)
+        assert windows(search(truth, hint, cost=cost)) == brute_force(letters)
+    unhinted = search(truth, pattern=re.compile("broken|reworded"), cost=cost)
     assert windows(unhinted) == brute_force(letters) or not unhinted.ran
 
 
@@ -201,7 +192,7 @@ def test_whatever_the_history_every_stated_boundary_is_true(letters, data):
     hint = data.draw(st.none() | st.sampled_from(list(truth)))
     everything = brute_force(letters)
     assert windows(search(truth, hint, pattern, exhaustive=True)) == everything
-    found = search(truth, hint, pattern, **data.draw(outlooks(truth)))
+    found = search(truth, hint, pattern, cost=data.draw(costs(truth)))
     for last_good, first_bad, last_bad, fixed_in in windows(found):
         assert not last_good or (last_good, first_bad) in [w[:2] for w in everything]
         assert not fixed_in or (last_bad, fixed_in) in [w[2:] for w in everything]
@@ -213,14 +204,9 @@ def test_costs_that_favour_old_releases_do_not_change_the_window(case):
     assert tuple(CASES[case]["window"].values()) in windows(history)
 
 
-def test_scouts_spare_installs():
-    def installs(scouted):
-        return statistics.mean(
-            len(search(truth, case["seen_on"], scouts={r: truth[r] for r in scouted}).trials)
-            for truth, case in zip(map(truth_of, CASES), CASES.values(), strict=True)
-        )
-
-    assert installs(SCOUTED) < installs([]) - 1 < 8
+def test_a_hinted_search_installs_few_releases():
+    searches = [search(truth_of(name), case["seen_on"]) for name, case in CASES.items()]
+    assert statistics.mean(len(history.trials) for history in searches) < 9
 
 
 def test_a_cheap_release_is_taken_before_a_dear_one():
@@ -230,15 +216,15 @@ def test_a_cheap_release_is_taken_before_a_dear_one():
 
 
 def test_neighbours_share_their_libraries():
-    weights = dict.fromkeys(REAL_RELEASES, Weight(wheel=10, libraries=40))
-    costs = Costs(weights, at_hand=[Version("2.4.0")])
+    weights = dict.fromkeys(REAL_RELEASES, DownloadSize(wheel=10, libraries=40))
+    costs = CostModel(weights, installed=[Version("2.4.0")])
     releases = map(Version, ["2.4.0", "2.4.1", "2.3.0", "2.6.0", "2.7.0"])
     assert list(map(costs.download, releases)) == [0, 10, 30, 40, 50]
 
 
 def test_the_estimate_leaves_out_what_is_known_or_installed():
     releases = REAL_RELEASES[:10]
-    costs = Costs(dict.fromkeys(releases, Weight(wheel=10**9)), at_hand=releases[:3])
+    costs = CostModel(dict.fromkeys(releases, DownloadSize(wheel=10**9)), installed=releases[:3])
     history = History(releases).record(releases[-1], LETTERS["."])
     estimate = estimate_search(history, True, costs, cap=10**10)
     assert (estimate.releases, estimate.download_bytes) == (6, 6 * 10**9)

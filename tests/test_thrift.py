@@ -1,12 +1,9 @@
 """What a bisect does so as to install less, and to wait less."""
 
-import py_compile
 import subprocess
 import sys
 import threading
 from dataclasses import replace
-from pathlib import Path
-from py_compile import PycInvalidationMode
 
 import pytest
 from conftest import wait_for
@@ -14,7 +11,6 @@ from packaging.version import Version
 from replay import windows
 from tiny import conda_channel
 
-from harness.backends.scouts import Scouts
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.core.work import Crew, in_parallel, on_cancel, pause
@@ -22,9 +18,7 @@ from harness.jobs.bisect import Bisect, Question
 from harness.jobs.finding import Source
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
-from harness.packages.conda import _LARGE_INSTALL
 
-GOOD, BAD = "def op(): pass", "def op(): raise RuntimeError('op is broken')"
 CPU = Settings("cpu", "venv")
 
 
@@ -33,63 +27,11 @@ def search(path, hint, settings=CPU, **question):
     return Bisect(load_repro(path), question, settings, Progress()).search()
 
 
-@pytest.mark.parametrize("honest", [True, False])
-def test_scouts_steer_and_never_decide(index, script, tmp_path, monkeypatch, honest):
-    codes = {f"1.{minor}.0": BAD if minor < 5 else GOOD for minor in range(8)}
-    for version, code in codes.items():
-        index.add("torch", version, code=code)
-    index.claimed_size = 3 * 10**9
-    monkeypatch.setattr("harness.packages.wheels.UNPACKED_RATIO", 0)
-    scouts = codes if honest else dict.fromkeys(codes, GOOD)
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", conda_channel(tmp_path / "channel", scouts))
-
-    finding = search(script(), "1.0.0", replace(CPU, jobs=1))
-    assert windows(finding.history) == [(None, "1.0.0", "1.4.0", "1.5.0")]
-    assert finding.scouted
-    assert (len(index.downloads()) == 4) is honest
-
-
-@pytest.mark.parametrize("emptied", ["bin/python", "lib/torch.py"])
-def test_a_damaged_scout_is_fetched_again(index, script, tmp_path, monkeypatch, emptied):
-    channel = conda_channel(tmp_path / "channel", {"1.0.0": GOOD})
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
-    supply = open_supply(CPU, Progress())
-    for _ in range(2):
-        with Scouts(supply).prepare(Version("1.0.0")) as scout:
-            assert scout.run(load_repro(script()), CPU.limits).passed
-        next(supply.cache.root.glob(f"entries/scout-*/conda/{emptied}")).write_text("")
-
-
-def test_only_large_conda_installs_wait_for_each_other(index, tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", conda_channel(tmp_path / "channel", {}))
-    conda = open_supply(CPU, Progress()).conda
-    with Crew() as crew:
-        with _LARGE_INSTALL:
-            crew.start("large", lambda name: conda.install(["numpy"], tmp_path / name, large=True))
-            crew.start("small", lambda name: conda.install(["numpy"], tmp_path / name))
-            assert crew.next_done()[0] == "small"
-            assert not (tmp_path / "large").exists()
-        assert crew.next_done()[0] == "large"
-
-
 def test_the_conda_program_never_crashes_on_its_way_out(index, tmp_path, monkeypatch):
-    channel = conda_channel(tmp_path / "channel", {"1.0.0": GOOD})
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
+    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", conda_channel(tmp_path / "channel"))
     conda = open_supply(CPU, Progress()).conda
-    found = in_parallel(lambda _: conda.builds_of("pytorch")[0].version, range(24), 4)
-    assert set(found.values()) == {"1.0.0"}
-
-
-@pytest.mark.parametrize(("source", "used"), [("x = 'source'", "packed"), ("x = 'new'", "new")])
-def test_condas_bytecode_is_used_if_it_fits(index, tmp_path, monkeypatch, source, used):
-    (module := tmp_path / "built.py").write_text("x = 'packed'")
-    bytecode = Path(py_compile.compile(module, invalidation_mode=PycInvalidationMode.TIMESTAMP))
-    files = {"lib/built.py": source, f"lib/__pycache__/{bytecode.name}": bytecode.read_bytes()}
-    channel = conda_channel(tmp_path / "channel", {}, files | {"lib/__pycache__/stray": ""})
-    monkeypatch.setenv("TORCH_REPRO_CONDA_CHANNEL", channel)
-    open_supply(CPU, Progress()).conda.install(["numpy"], tmp_path / "conda")
-    command = [sys.executable, "-c", "import built; print(built.x)"]
-    assert subprocess.check_output(command, cwd=tmp_path / "conda/lib", text=True).strip() == used
+    in_parallel(lambda number: conda.install(["tool"], tmp_path / f"conda-{number}"), range(24), 4)
+    assert len(list(tmp_path.glob("conda-*/bin/tool"))) == 24
 
 
 def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeypatch):

@@ -7,56 +7,32 @@ import json
 import re
 import socket
 import struct
-import sys
 import tarfile
 import threading
 import time
-import zipfile
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
-import zstandard
 from tiny_wheel import wheel
 
 
-def conda_channel(folder, codes, more=None):
-    """A channel with a CPU build of torch for each version. Its Python is this one, wrapped."""
-    python = f'#!/bin/sh\nPYTHONPATH="${{0%/*}}/../lib" exec {sys.executable} "$@"\n'
-    packages = [("numpy", "1", more or {}), ("setuptools", "1", {})]
-    packages += [
-        ("pytorch", v, {"bin/python": python, "lib/torch.py": c}) for v, c in codes.items()
-    ]
-    listed = {}
-    for subdir in ("linux-64", "noarch"):
-        (folder / subdir).mkdir(parents=True)
-    for name, version, files in packages:
-        about = {"name": name, "version": version, "build": "cpu_generic_0", "build_number": 0}
-        paths = [{"_path": path, "path_type": "hardlink"} for path in files]
-        info = {
-            "info/index.json": json.dumps(about),
-            "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
-        }
-        stem = f"{name}-{version}-cpu_generic_0"
-        with zipfile.ZipFile(folder / "linux-64" / f"{stem}.conda", "w") as archive:
-            archive.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
-            archive.writestr(f"info-{stem}.tar.zst", _tar_zst(info))
-            archive.writestr(f"pkg-{stem}.tar.zst", _tar_zst(files))
-        listed[f"{stem}.conda"] = about | {"subdir": "linux-64", "depends": []}
-    (folder / "linux-64/repodata.json").write_text(json.dumps({"packages.conda": listed}))
+def conda_channel(folder):
+    """A channel with one package, `tool`."""
+    about = {"name": "tool", "version": "1", "build": "0", "build_number": 0}
+    package = folder / "linux-64/tool-1-0.tar.bz2"
+    package.parent.mkdir(parents=True)
+    members = {"info/index.json": json.dumps(about), "info/files": "bin/tool", "bin/tool": "text"}
+    with tarfile.open(package, "w:bz2") as archive:
+        for path, text in members.items():
+            member = tarfile.TarInfo(path)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    listed = {package.name: about | {"subdir": "linux-64", "depends": []}}
+    (folder / "linux-64/repodata.json").write_text(json.dumps({"packages": listed}))
+    (folder / "noarch").mkdir()
     (folder / "noarch/repodata.json").write_text('{"packages": {}}')
     return folder.as_uri()
-
-
-def _tar_zst(files):
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as archive:
-        for path, text in files.items():
-            member = tarfile.TarInfo(path)
-            data = text if isinstance(text, bytes) else text.encode()
-            member.size, member.mode = len(data), 0o755
-            archive.addfile(member, io.BytesIO(data))
-    return zstandard.compress(content.getvalue())
 
 
 @dataclass

@@ -5,10 +5,9 @@ from dataclasses import asdict
 from packaging.version import Version
 
 from harness.core import answer
-from harness.core.history import Window
+from harness.core.history import NEWER, OLDER, Window
 from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
-from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
 from harness.jobs.finding import Finding, Source
 from harness.jobs.run import Run
@@ -51,7 +50,7 @@ def of_finding(finding: Finding) -> dict[str, object]:
         },
         "stand_in": history.sought.stand_in,
         "rate": (rate := rate_of(history)) and asdict(rate),
-        "scouted": finding.scouted,
+        "scouted": [],
         "notes": finding.notes,
     }
 

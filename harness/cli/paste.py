@@ -7,9 +7,9 @@ from importlib.metadata import version
 
 from harness.cli.report import DEVICES, described
 from harness.core import answer
+from harness.core.history import NEWER, OLDER
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
-from harness.core.search import NEWER, OLDER
 from harness.core.verdict import Verdict
 from harness.jobs.finding import Finding
 from harness.jobs.run import Run

@@ -8,9 +8,8 @@ from rich.text import Text
 
 from harness.cli.terminal import styled
 from harness.core import answer
-from harness.core.history import History, Window
+from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
-from harness.core.search import NEWER, OLDER
 from harness.core.sizes import format_size
 from harness.core.verdict import Verdict
 from harness.jobs.finding import Finding, Source
@@ -51,10 +50,9 @@ def of_finding(finding: Finding, name: str) -> Lines:
     yield ""
     yield from finding.notes
     stored = len(history.trials) - len(finding.coming_from(Source.RUN))
-    scouts = f", scouted {len(finding.scouted)}" if finding.scouted else ""
     yield styled(
         f"Tried {len(history.trials)} of {len(history.releases)} releases ({stored} from stored "
-        f"outcomes){scouts} and downloaded {format_size(finding.downloaded_bytes)}."
+        f"outcomes) and downloaded {format_size(finding.downloaded_bytes)}."
         + (" Only --exhaustive is sure to find every window." if history.inferred else ""),
         "dim",
     )

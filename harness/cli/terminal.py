@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from harness.core.estimate import Estimate
+    from harness.core.costs import Estimate
 
 SCHEMA = 1
 

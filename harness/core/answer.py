@@ -100,7 +100,7 @@ def _briefly(history: History, window: Window) -> str:
     first, last = window.first_bad, window.last_bad
     oldest, newest = history.releases[0], history.releases[-1]
     if (first, last) == (oldest, newest) and first != last:
-        count, total = len(history.bug_stretches[0]), len(history.releases)
+        count, total = len(history.bug_groups[0]), len(history.releases)
         share = "every release" if count == total else f"{count} of {total} releases"
         return f"{share}, {first} to {last}"
     start = str(first) + ("" if window.last_good or first == oldest else " or earlier")

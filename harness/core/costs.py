@@ -1,56 +1,116 @@
-"""What releases cost to get, guessed from the sizes of their wheels, with no request."""
+"""What releases cost to install, and about how much a command will download."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 from packaging.version import Version
 
+from harness.core.history import History
+from harness.core.outcome import PASS, Ending, Outcome
+from harness.core.search import plan
+from harness.core.sizes import format_size
 from harness.core.versions import minor_of
 
 UNPACKED_RATIO = 2.2
-RUN_BYTES, INSTALL_BYTES = 100_000_000, 600_000_000
-"""The time that a run takes, and an install apart from its download, as bytes of a fast line."""
-_SHARED = (1.0, 0.5, 0.25)
-"""The part of its CUDA libraries that a release shares with one that is 0, 1 or 2 minors away."""
+# The time that a run takes, and an install apart from its download, as bytes on a fast line.
+_RUN_BYTES = 100_000_000
+_INSTALL_BYTES = 600_000_000
+_SHARED_LIBRARIES = {0: 1.0, 1: 0.5, 2: 0.25}
+"""The part of its CUDA libraries that a release shares with one so many minor releases away."""
 
 
-@dataclass(frozen=True)
-class Weight:
-    """In bytes to download. Both are 0 if the index gives no sizes."""
+class DownloadSize(NamedTuple):
+    """In bytes. Both are 0 if the index gives no sizes."""
 
     wheel: int = 0
     libraries: int = 0
 
 
 @dataclass(frozen=True)
-class Costs:
-    weights: Mapping[Version, Weight]
-    at_hand: Collection[Version] = ()
+class CostModel:
+    sizes: Mapping[Version, DownloadSize]
+    installed: Collection[Version] = ()
 
-    def having(self, more: Collection[Version]) -> "Costs":
-        return Costs(self.weights, {*self.at_hand, *more})
-
-    @cached_property
-    def _minors(self) -> dict[Version, int]:
-        """Each release's minor, counted from the oldest."""
-        groups = enumerate(groupby(self.weights, minor_of))
-        return {release: place for place, (_, group) in groups for release in group}
+    def after_installing(self, releases: Iterable[Version]) -> "CostModel":
+        return CostModel(self.sizes, {*self.installed, *releases})
 
     def download(self, release: Version) -> int:
-        if release in self.at_hand:
+        if release in self.installed:
             return 0
-        distances = {
-            abs(self._minors[other] - self._minors[release])
-            for other in self.at_hand
-            if self.weights[other].libraries
-        }
-        shared = next((part for apart, part in enumerate(_SHARED) if apart in distances), 0)
-        return self.weights[release].wheel + round(self.weights[release].libraries * (1 - shared))
+        shared = 0.0
+        for other in self.installed:
+            if self.sizes[other].libraries:
+                distance = abs(self._minor_numbers[other] - self._minor_numbers[release])
+                shared = max(shared, _SHARED_LIBRARIES.get(distance, 0))
+        return self.sizes[release].wheel + round(self.sizes[release].libraries * (1 - shared))
 
     def of_run(self, release: Version) -> int:
-        return RUN_BYTES + INSTALL_BYTES * (release not in self.at_hand) + self.download(release)
+        if release in self.installed:
+            return _RUN_BYTES
+        return _RUN_BYTES + _INSTALL_BYTES + self.download(release)
 
     def largest_on_disk(self) -> int:
-        return round(UNPACKED_RATIO * max(w.wheel + w.libraries for w in self.weights.values()))
+        return round(UNPACKED_RATIO * max(sum(size) for size in self.sizes.values()))
+
+    @cached_property
+    def _minor_numbers(self) -> dict[Version, int]:
+        minors = enumerate(groupby(self.sizes, minor_of))
+        return {release: number for number, (_, releases) in minors for release in releases}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    releases: int
+    download_bytes: int
+    disk_bytes: int
+    cap_bytes: int
+
+    @property
+    def fits_cache(self) -> bool:
+        return self.disk_bytes <= self.cap_bytes
+
+    def as_json(self) -> dict[str, object]:
+        return {"estimate": asdict(self) | {"fits_cache": self.fits_cache}}
+
+    def __str__(self) -> str:
+        if not self.releases:
+            return "Nothing needs to be installed."
+        count = "1 release" if self.releases == 1 else f"{self.releases} releases"
+        if not self.download_bytes:
+            return f"About {count} to install; the index does not say how large."
+        cap = f"the cache's cap of {format_size(self.cap_bytes)}"
+        room = f"which fits {cap}" if self.fits_cache else f"so {cap} will evict some on the way"
+        return (
+            f"About {count} to install: {format_size(self.download_bytes)} to download, "
+            f"and {format_size(self.disk_bytes)} on disk, {room}."
+        )
+
+
+def estimate_installs(releases: Iterable[Version], costs: CostModel, cap: int) -> Estimate:
+    missing = [release for release in releases if release not in costs.installed]
+    total = 0
+    for release in missing:
+        total += costs.download(release)
+        costs = costs.after_installing([release])
+    return Estimate(len(missing), total, round(total * UNPACKED_RATIO), cap)
+
+
+def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
+    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
+    releases = history.releases
+    start = history.reference or history.hint or releases[len(releases) // 2]
+    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
+    failure = Outcome(Ending.EXITED, status=1)
+
+    simulated = History(releases, hint=history.hint)
+    for release in history.trials:
+        simulated = simulated.record(release, failure if history.matches(release) else PASS)
+    wanted: list[Version] = []
+    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
+        release = next(iter(runs))
+        wanted.append(release)
+        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
+    return estimate_installs(wanted, costs, cap)

@@ -12,6 +12,8 @@ from harness.core.sought import Sought
 from harness.core.suite import of_test
 from harness.core.verdict import Kind, Verdict, is_foreign
 
+OLDER, NEWER = -1, +1
+
 
 @dataclass(frozen=True)
 class Window:
@@ -39,6 +41,13 @@ class History:
     def between(self, one: Version, other: Version) -> Sequence[Version]:
         low, high = sorted((self._places[one], self._places[other]))
         return self.releases[low + 1 : high]
+
+    def beyond(self, release: Version, direction: int) -> Sequence[Version]:
+        return self.releases[self._places[release] :: direction][1:]
+
+    @cached_property
+    def informative(self) -> list[Version]:
+        return [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
 
     def neighbour(self, release: Version, direction: int) -> Version | None:
         place = self._places[release] + direction
@@ -155,7 +164,7 @@ class History:
         return [stretch for stretch in stretches if stretch]
 
     @cached_property
-    def bug_stretches(self) -> list[list[Version]]:
+    def bug_groups(self) -> list[list[Version]]:
         """The reference's stretch and those that share a wording with it. The rest are similar."""
         if self.sought.is_strict:
             return self.stretches
@@ -178,13 +187,13 @@ class History:
                 last_bad=stretch[-1],
                 fixed_in=passing(self.neighbour(stretch[-1], +1)),
             )
-            for stretch in self.bug_stretches
+            for stretch in self.bug_groups
         ]
 
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:
         """For each release that was tried, oldest first."""
-        bad = {release for stretch in self.bug_stretches for release in stretch}
+        bad = {release for stretch in self.bug_groups for release in stretch}
         return {
             release: Verdict.REPRODUCED if release in bad else kind.unless_the_bug
             for release, kind in self.kinds.items()

@@ -25,7 +25,7 @@ class Rate:
 
 def rate_of(history: History) -> Rate | None:
     """Over the releases that have the bug. None if nothing suggests that it is flaky."""
-    runs = [run for stretch in history.bug_stretches for r in stretch for run in history.runs[r]]
+    runs = [run for stretch in history.bug_groups for r in stretch for run in history.runs[r]]
     kinds = [history.sought.kind(run) for run in runs]
     passed = kinds.count(Kind.PASSED)
     reproduced = sum(

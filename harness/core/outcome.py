@@ -63,6 +63,10 @@ class Outcome:
     def passed(self) -> bool:
         return self.ending is Ending.EXITED and self.status == 0
 
+    @property
+    def started(self) -> bool:
+        return self.ending is not Ending.NOT_STARTED
+
     @cached_property
     def text(self) -> str:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""

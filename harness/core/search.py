@@ -1,194 +1,202 @@
-"""Which release to run next. A pure function of the history: it keeps no state and does no I/O."""
+"""Which releases to run next. A pure function of the history: it keeps no state and does no I/O."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from itertools import groupby
 
 from packaging.version import Version
 
-from harness.core.history import History
-from harness.core.odds import Choice, Outlook, check_gap, find_edge, find_failure
+from harness.core.history import NEWER, OLDER, History
+from harness.core.odds import Cost, find_boundary, find_failure
 from harness.core.outcome import Ending
 from harness.core.verdict import Kind, Verdict, remedy
 from harness.core.versions import minor_of
 
-OLDER, NEWER = -1, +1
-COARSE = 4
-"""A first look tries one minor release in this many."""
-CRASH_TRIALS, FLAKY_CRASH_TRIALS = 3, 10
+Plan = dict[Version, str]
+"""Releases to run, the most urgent first, each with the reason to show to the user."""
+
+CRASH_TRIALS = 3
+FLAKY_CRASH_TRIALS = 10
 _RATE_TRIALS = 20
-_UNHINTED = 4
+_COARSE_STEP = 4
+"""A first look tries one minor release in this many."""
+_UNHINTED_MINORS = 4
 """A hint tends to lie near its window's ends. Any other failure counts as this many minors in."""
-_SPOT_MINORS = {OLDER: (1,), NEWER: (2, 3)}
+_SPOT_CHECK_MINORS = {OLDER: {1}, NEWER: {2, 3}}
 _NEWEST = "checking the newest release that can run"
 
 
-@dataclass(frozen=True)
-class Step:
-    release: Version
-    purpose: str = field(compare=False)
-    scout: bool = False
-    """To be run on a small build, whose outcome is a sighting and never part of the history."""
+def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -> Plan:
+    """The runs that are wanted now; none when the search is over.
 
-
-def plan(history: History, exhaustive: bool = False, outlook: Outlook | None = None) -> list[Step]:
-    """The runs that are wanted now, the most urgent first. Empty when the search is over.
-
-    The outlook chooses among runs. Whatever it holds, each boundary is run on both sides.
+    CostModel only choose among runs. Whatever they are, each boundary is run on both sides.
     """
-    outlook, newest = outlook or Outlook(), history.releases[-1]
     if history.hint and history.hint not in history.trials:
-        steps = [Step(history.hint, "checking the hint")]
-        return steps + [Step(newest, _NEWEST)] * (newest not in {history.hint, *history.trials})
-    if unsettled := [r for r in history.passes if len(history.trials[r]) < history.sought.repeat]:
-        return [Step(release, "repeating, since a pass may be luck") for release in unsettled]
+        return _and_newest(history, {history.hint: "checking the hint"})
+    unconfirmed = [r for r in history.passes if len(history.trials[r]) < history.sought.repeat]
+    if unconfirmed:
+        return dict.fromkeys(unconfirmed, "repeating, since a pass may be by chance")
     if exhaustive:
         untried = [r for r in reversed(history.releases) if r not in history.trials]
-        steps = [Step(release, "running every release") for release in untried]
-    elif _is_hopeless(history):
-        return []
-    elif steps := list(_older_pass(history, outlook)):
-        steps += [Step(newest, _NEWEST)] * (newest not in history.trials)
-    else:
-        steps = list((_boundaries if history.reference else _scan)(history, outlook))
-    return steps or list(_repeats(history))
+        return dict.fromkeys(untried, "running every release") or _repeats(history)
+    if _is_hopeless(history):
+        return {}
+    if older := _possible_older_pass(history):
+        return _and_newest(history, {older: "looking for an older release that passes"})
+    if history.reference:
+        return _boundaries(history, cost, history.reference) or _repeats(history)
+    return _scan(history, cost)
 
 
-def _steps(choice: Choice, purpose: str) -> Iterator[Step]:
-    yield Step(choice.release, purpose, choice.scout)
-    if choice.then:
-        yield Step(choice.then, purpose)
+def _and_newest(history: History, runs: Plan) -> Plan:
+    if history.releases[-1] not in history.trials:
+        runs.setdefault(history.releases[-1], _NEWEST)
+    return runs
 
 
 def _is_hopeless(history: History) -> bool:
     """Whether the newest release failed for a reason that every other would share."""
     newest = history.outcomes.get(history.releases[-1])
-    return bool(newest and remedy(newest) and not history.ran and not history.suspects)
+    if newest is None or history.ran or history.suspects:
+        return False
+    return bool(remedy(newest))
 
 
-def _older_pass(history: History, outlook: Outlook) -> Iterator[Step]:
-    """A missing API that is sought counts as the bug once an older release has passed."""
-    if history.suspects and (suspect := history.suspects[0]) != history.reference:
-        older = [release for release in history.releases if release < suspect]
-        for release in _landmarks(older):
-            if release not in history.trials and release not in history.inferred:
-                yield Step(release, "looking for an older release that passes")
-                return
+def _possible_older_pass(history: History) -> Version | None:
+    """A missing API counts as the bug only once an older release has passed."""
+    if not history.suspects or history.suspects[0] == history.reference:
+        return None
+    older = [release for release in history.releases if release < history.suspects[0]]
+    for release in _coarse_sample(older):
+        if release not in history.trials and release not in history.inferred:
+            return release
+    return None
 
 
-def _scan(history: History, outlook: Outlook) -> Iterator[Step]:
-    """Look for a failure. Until the script has run somewhere, a coarse look is all that it gets."""
-    purpose, coarse = "looking for a failure", _landmarks(history.releases)
+def _scan(history: History, cost: Cost) -> Plan:
+    """Look for a failure. Until the script has run somewhere, only a coarse sample is tried."""
     untried = [
         release
         for release in history.releases
-        if release not in history.trials
-        and history.inferred.get(release) is not Verdict.CANNOT_RUN
-        and (history.ran or release in coarse or not _is_hemmed_in(history, release))
+        if release not in history.trials and history.inferred.get(release) is not Verdict.CANNOT_RUN
     ]
-    if history.releases[-1] in untried:
-        yield Step(history.releases[-1], purpose)
-    elif untried:
-        first_look = [] if history.ran else [release for release in untried if release in coarse]
-        yield from _steps(find_failure(history, outlook, first_look or untried), purpose)
+    if not history.ran:
+        sample = _coarse_sample(history.releases)
+        unexplained = [release for release in untried if not _is_between_alike(history, release)]
+        untried = [release for release in untried if release in sample] or unexplained
+    if not untried:
+        return {}
+    newest = history.releases[-1]
+    chosen = newest if newest in untried else find_failure(history, cost, untried)
+    return {chosen: "looking for a failure"}
 
 
-def _landmarks(releases: Sequence[Version]) -> list[Version]:
-    """The newest release, then the first of every few minors, where regressions land."""
-    firsts = [next(group) for _, group in groupby(releases, minor_of)]
-    return [*releases[-1:], *firsts[::-1][COARSE::COARSE], *firsts[:1]]
+def _coarse_sample(releases: Sequence[Version]) -> list[Version]:
+    """The newest release, the first of every few minors (where regressions land), the oldest."""
+    minors = [next(group) for _, group in groupby(releases, minor_of)]
+    newest_first = minors[::-1]
+    return [*releases[-1:], *newest_first[_COARSE_STEP::_COARSE_STEP], *releases[:1]]
 
 
-def _is_hemmed_in(history: History, release: Version) -> bool:
+def _is_between_alike(history: History, release: Version) -> bool:
     """Whether the script started on both sides of a release and was stopped in the same way."""
-    started = [r for r, o in history.outcomes.items() if o.ending is not Ending.NOT_STARTED]
-    older, newer = [r for r in started if r < release], [r for r in started if r > release]
+    started = [other for other, outcome in history.outcomes.items() if outcome.started]
+    older = [other for other in started if other < release]
+    newer = [other for other in started if other > release]
     return bool(older and newer) and history.alike(older[-1], newer[0])
 
 
-def _boundaries(history: History, outlook: Outlook) -> Iterator[Step]:
+def _boundaries(history: History, cost: Cost, reference: Version) -> Plan:
     """The newest release that can run, and both ends of each window, the reference's first."""
-    newest = next(r for r in reversed(history.releases) if history.kinds.get(r) is not Kind.BLOCKED)
-    checks = [Step(newest, _NEWEST)] * (newest not in history.trials)
-    if history.kinds.get(newest) is Kind.MISSING_API and not history.matches(newest):
-        checks += _walk(history, outlook, newest, OLDER, _NEWEST, until=history.ran[-1])
-    yield from checks
-    for stretch in sorted(history.bug_stretches, key=lambda s: history.reference not in s):
-        origin = history.reference if history.reference in stretch else stretch[-1]
-        assert origin
-        yield from _walk(history, outlook, origin, OLDER, "looking for the start")
-        if not checks:  # their result may show that there is no fix to look for
-            yield from _walk(history, outlook, origin, NEWER, "looking for the fix")
+    newest = max(r for r in history.releases if history.kinds.get(r) is not Kind.BLOCKED)
+    runs: Plan = {}
+    if newest not in history.trials:
+        runs = {newest: _NEWEST}
+    elif history.kinds[newest] is Kind.MISSING_API and not history.matches(newest):
+        runs = dict.fromkeys(_walk(history, cost, newest, OLDER, until=history.ran[-1]), _NEWEST)
+    newest_is_known = not runs  # until then, there may be no fix to look for
+
+    for group in sorted(history.bug_groups, key=lambda group: reference not in group):
+        origin = reference if reference in group else group[-1]
+        for release in _walk(history, cost, origin, OLDER):
+            runs.setdefault(release, "looking for the start")
+        if newest_is_known:
+            for release in _walk(history, cost, origin, NEWER):
+                runs.setdefault(release, "looking for the fix")
+    return runs
 
 
 def _walk(
-    history: History,
-    outlook: Outlook,
-    origin: Version,
-    direction: int,
-    purpose: str,
-    until: Version | None = None,
-) -> Iterator[Step]:
-    """Move away from `origin` up to the first pass, and yield the first run that is needed."""
+    history: History, cost: Cost, origin: Version, direction: int, until: Version | None = None
+) -> list[Version]:
+    """Move away from `origin` up to the first pass, and return the first runs that are needed."""
 
-    def narrow(*line: Version) -> Iterator[Step]:
-        head_start = 0 if origin == history.hint or until else _UNHINTED
-        behind = head_start + _minors_apart(history, origin, line[0])
-        return _steps(find_edge(history, outlook, line, behind), purpose)
+    def narrow(*releases: Version) -> list[Version]:
+        minors = _minors_apart(history, origin, releases[0])
+        if origin != history.hint and not until:
+            minors += _UNHINTED_MINORS
+        return find_boundary(history, cost, releases, minors)
 
-    known, gap = origin, list[Version]()
-    for release in history.releases[history.releases.index(origin) :: direction][1:]:
+    known = origin
+    gap: list[Version] = []
+    for release in history.beyond(origin, direction):
         kind = history.kinds.get(release)
         if kind is None:
             gap.append(release)
-        if kind is None or kind is Kind.BLOCKED:
+            continue
+        if kind is Kind.BLOCKED:
             continue
         if gap and not history.alike(known, release):
-            yield from narrow(known, *gap, release)
-            return
-        spots = _spots(history, known, gap, release) if origin == history.hint else []
-        if check := check_gap(history, outlook, known, gap, spots):
-            yield from _steps(check, purpose)
-            return
+            return narrow(known, *gap, release)
+        if origin == history.hint and (spots := _spot_checks(history, origin, known, gap, release)):
+            nearest_minor = [spot for spot in spots if minor_of(spot) == minor_of(spots[0])]
+            return [min(nearest_minor, key=cost)]
         if kind is Kind.PASSED or release == until:
-            return
+            return []
         if not history.matches(release):
-            further = [r for r in history.ran if r != release and (r > release) == (direction > 0)]
-            if kind is Kind.MISSING_API and not further:
-                return
+            ran_further = set(history.ran) & set(history.beyond(release, direction))
+            if kind is Kind.MISSING_API and not ran_further:
+                return []
             if not history.alike(known, release):
                 origin = release
-        known, gap = release, []
-    if gap:
-        yield from narrow(known, *gap)
+        known = release
+        gap = []
+    return narrow(known, *gap) if gap else []
 
 
-def _spots(history: History, known: Version, gap: list[Version], far: Version) -> list[Version]:
-    """One of these is looked at before the gap between two failures is inferred.
+def _spot_checks(
+    history: History, hint: Version, near: Version, gap: list[Version], far: Version
+) -> list[Version]:
+    """One of these is run before the gap between two failures is inferred.
 
     Most windows are short, so a failure far from the hint may belong to another window.
     """
-    assert history.hint
-    apart = {r: _minors_apart(history, history.hint, r) for r in (known, *gap, far)}
-    wanted = _SPOT_MINORS[NEWER if far > known else OLDER]
-    if far == history.releases[-1] and not apart[known]:  # it was run whatever lay between
-        return [r for r in gap if apart[r] in wanted] or [r for r in gap if apart[r]]
-    return [] if {apart[known], apart[far]} & {*wanted} else [r for r in gap if apart[r] in wanted]
+    distance = {release: _minors_apart(history, hint, release) for release in (near, *gap, far)}
+    wanted = _SPOT_CHECK_MINORS[NEWER if far > near else OLDER]
+    spots = [release for release in gap if distance[release] in wanted]
+    if far == history.releases[-1] and distance[near] == 0:
+        # The newest release is always run, so its failure says little about the gap.
+        return spots or [release for release in gap if distance[release] > 0]
+    if distance[near] in wanted or distance[far] in wanted:
+        return []
+    return spots
 
 
 def _minors_apart(history: History, one: Version, other: Version) -> int:
-    return len(set(map(minor_of, (one, *history.between(one, other), other)))) - 1
+    return len({minor_of(release) for release in (one, *history.between(one, other), other)}) - 1
 
 
-def _repeats(history: History) -> Iterator[Step]:
-    """Run both sides of a boundary again: to measure a flaky bug, and since a crash may be luck."""
-    flaky = any(len({run.passed for run in runs}) > 1 for runs in history.runs.values())
-    for_a_crash = FLAKY_CRASH_TRIALS if flaky else CRASH_TRIALS
+def _repeats(history: History) -> Plan:
+    """Run both sides of a boundary again, to measure a flaky bug or to confirm a crash."""
+    is_flaky = any(len({run.passed for run in runs}) > 1 for runs in history.runs.values())
+    repeat = history.sought.repeat
+    runs: Plan = {}
     for window in history.windows:
         for good, bad in ((window.last_good, window.first_bad), (window.fixed_in, window.last_bad)):
-            crashed = history.outcomes[bad].ending is Ending.SIGNALLED
-            repeat = history.sought.repeat
-            wanted = {good: repeat, bad: max(repeat, _RATE_TRIALS) if repeat > 1 else 1}
-            for release in filter(None, wanted):
-                if len(history.trials[release]) < max(wanted[release], for_a_crash * crashed):
-                    yield Step(release, "repeating, since one run may be luck")
+            on_each_side = repeat
+            if history.outcomes[bad].ending is Ending.SIGNALLED:
+                on_each_side = max(repeat, FLAKY_CRASH_TRIALS if is_flaky else CRASH_TRIALS)
+            on_bad_side = max(on_each_side, _RATE_TRIALS) if repeat > 1 else on_each_side
+            for release, wanted in ((good, on_each_side), (bad, on_bad_side)):
+                if release and len(history.trials[release]) < wanted:
+                    runs[release] = "repeating, since one run may be by chance"
+    return runs

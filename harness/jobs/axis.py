@@ -8,7 +8,7 @@ from typing import Protocol
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness.core.costs import Costs, Weight
+from harness.core.costs import CostModel, DownloadSize
 from harness.core.errors import InputError
 from harness.core.header import parse_requirement
 from harness.core.repro import OLDEST_PYTHON, Repro
@@ -27,7 +27,7 @@ class Axis(Protocol):
     def place(self, version: Version) -> tuple[Repro, Version]:
         """The repro as it runs at a version, and the torch that it runs on."""
 
-    def costs(self, versions: list[Version]) -> Costs: ...
+    def costs(self, versions: list[Version]) -> CostModel: ...
 
 
 def open_axis(runner: Runner, repro: Repro, package: str | None, torch: Version | None) -> Axis:
@@ -49,7 +49,7 @@ class _Torch:
     def place(self, version: Version) -> tuple[Repro, Version]:
         return self._repro, version
 
-    def costs(self, versions: list[Version]) -> Costs:
+    def costs(self, versions: list[Version]) -> CostModel:
         return self._runner.costs(versions)
 
 
@@ -77,8 +77,8 @@ class _Package:
         needs = self._repro.needs.pinning({self.name: version}, pythons)
         return replace(self._repro, needs=needs), self._torch or self._paired(version)
 
-    def costs(self, versions: list[Version]) -> Costs:
-        return Costs(dict.fromkeys(versions, Weight()))
+    def costs(self, versions: list[Version]) -> CostModel:
+        return CostModel(dict.fromkeys(versions, DownloadSize()))
 
     def _pythons(self, version: Version) -> list[int]:
         wheels = self._wheels[version]

@@ -2,27 +2,24 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from packaging.version import Version
 
 from harness.core.blame import Blame
-from harness.core.costs import Costs
+from harness.core.costs import CostModel, Estimate, estimate_installs, estimate_search
 from harness.core.errors import InputError, UnavailableError
-from harness.core.estimate import Estimate, estimate_installs, estimate_search
 from harness.core.history import History
-from harness.core.odds import Outlook
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.search import Step, plan
+from harness.core.search import plan
 from harness.core.versions import find_release, parse_version, select_range
 from harness.core.work import Crew, in_parallel
 from harness.jobs.axis import open_axis
 from harness.jobs.finding import Finding, Source
 from harness.jobs.published import matching_cells
 from harness.jobs.runner import Runner, Trial, not_started, require_device
-from harness.jobs.scouting import Scouting
 from harness.jobs.separation import Separation
 from harness.jobs.settings import Settings
 
@@ -76,15 +73,14 @@ class Bisect:
             require_device(repro, runner.device)
         except UnavailableError as error:
             self._has_device = False
-            self._record(Step(hint or releases[-1], ""), Trial(not_started(error)))
-        self._scouting = Scouting(runner, repro, axis.name)
+            self._record(hint or releases[-1], Trial(not_started(error)))
         self._faults: list[Version] = []
         self._blames: dict[tuple[Version, Version], Blame] = {}
 
     def estimate(self) -> Estimate:
         cap, exhaustive = self._runner.cache.cap, self._question.exhaustive
         if self._is_over():
-            return estimate_installs([], Costs({}), cap)
+            return estimate_installs([], CostModel({}), cap)
         return estimate_search(self._history, exhaustive, self._first_costs, cap)
 
     def search(self) -> Finding:
@@ -99,55 +95,41 @@ class Bisect:
         return self._finding()
 
     def _is_over(self) -> bool:
-        outlook = Outlook(sightings=self._scouting.sightings)
-        return not self._has_device or not plan(self._history, self._question.exhaustive, outlook)
+        return not self._has_device or not plan(self._history, self._question.exhaustive)
 
     @cached_property
-    def _first_costs(self) -> Costs:
+    def _first_costs(self) -> CostModel:
         return self._axis.costs(list(self._history.releases))
 
     def _search(self) -> None:
         costs, at_once = self._first_costs, self._runner.at_once(self._first_costs)
         wasted = 0.0
-        with Crew[Step, Trial]() as crew:
-            while wasted < _PATIENCE_SECONDS and (steps := self._plan(costs, crew)):
-                crew.keep_only(steps)
-                for step in steps:
-                    if step not in crew.running and len(crew.running) < at_once:
-                        crew.start(step, self._take)
+        with Crew[Version, Trial]() as crew:
+            while wasted < _PATIENCE_SECONDS:
+                cost = costs.after_installing(crew.running).of_run
+                if not (runs := plan(self._history, self._question.exhaustive, cost)):
+                    break
+                crew.keep_only(runs)
+                for release, purpose in runs.items():
+                    if release not in crew.running and len(crew.running) < at_once:
+                        crew.start(release, partial(self._take, purpose))
                 since = time.monotonic()
-                step, trial = crew.next_done()
+                release, trial = crew.next_done()
                 if trial.is_fault:
-                    self._faults.append(step.release)
+                    self._faults.append(release)
                     wasted += time.monotonic() - since
-                self._record(step, trial)
-                costs = costs.having([] if step.scout else [step.release])
+                self._record(release, trial)
+                costs = costs.after_installing([release])
 
-    def _plan(self, costs: Costs, crew: Crew[Step, Trial]) -> list[Step]:
-        """What is under way counts as paid for, so that it is dropped only when it is useless."""
-        costs = costs.having([step.release for step in crew.running if not step.scout])
-        scouts = [step.release for step in crew.running if step.scout]
-        outlook = Outlook(
-            costs.of_run,
-            lambda release: 1 if release in scouts else self._scouting.cost(release, costs),
-            self._scouting.sightings,
-        )
-        return plan(self._history, self._question.exhaustive, outlook)
+    def _take(self, purpose: str, release: Version) -> Trial:
+        with self._progress.task(f"{self._axis.name} {release}", purpose):
+            number = len(self._history.trials.get(release, ()))
+            return self._runner.trial(*self._axis.place(release), number)
 
-    def _take(self, step: Step) -> Trial:
-        with self._progress.task(self._subject(step), step.purpose):
-            if step.scout:
-                return Trial(self._scouting.look(step.release))
-            number = len(self._history.trials.get(step.release, ()))
-            return self._runner.trial(*self._axis.place(step.release), number)
-
-    def _record(self, step: Step, trial: Trial) -> None:
-        if step.scout:
-            self._scouting.sightings[step.release] = trial.outcome
-        else:
-            self._history = self._history.record(step.release, trial.outcome)
-            self._sources[step.release] = Source.STORE if trial.cached else Source.RUN
-        self._progress.finish(f"{self._subject(step)}: {trial.outcome.headline or 'passed'}")
+    def _record(self, release: Version, trial: Trial) -> None:
+        self._history = self._history.record(release, trial.outcome)
+        self._sources[release] = Source.STORE if trial.cached else Source.RUN
+        self._progress.finish(f"{self._axis.name} {release}: {trial.outcome.headline or 'passed'}")
 
     def _separate(self) -> None:
         """Published boundaries are left alone: checking them would mean installing after all."""
@@ -167,9 +149,6 @@ class Bisect:
 
         self._blames = in_parallel(separate, sorted(edges), self._runner.settings.jobs)
 
-    def _subject(self, step: Step) -> str:
-        return f"{'scout' if step.scout else self._axis.name} {step.release}"
-
     def _finding(self) -> Finding:
         return Finding(
             self._repro,
@@ -179,7 +158,6 @@ class Bisect:
             self._runner.backend.name,
             self._sources,
             self._progress.downloaded_bytes,
-            sorted(self._scouting.sightings.keys() & set(self._history.releases)),
             self._axis.name,
             self._runner.settings.channel,
             self._blames,

@@ -30,7 +30,6 @@ class Finding:
     backend: str
     sources: dict[Version, Source]
     downloaded_bytes: int
-    scouted: list[Version] = field(default_factory=list)
     package: str = "torch"
     """The one whose versions the history holds."""
     channel: str | None = None

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from harness.backends.docker.pins import load_pins
 from harness.core.answer import next_step
-from harness.core.estimate import Estimate, estimate_installs
+from harness.core.costs import Estimate, estimate_installs
 from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress

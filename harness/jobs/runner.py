@@ -10,7 +10,7 @@ from itertools import count, takewhile
 from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Recipe
-from harness.core.costs import Costs
+from harness.core.costs import CostModel
 from harness.core.errors import (
     InputError,
     NoBuildError,
@@ -147,14 +147,14 @@ class Runner:
             self._progress.status(f"running {repro.name}")
             return run_unchanged(environment, repro, self.settings.limits)
 
-    def costs(self, releases: Sequence[Version]) -> Costs:
+    def costs(self, releases: Sequence[Version]) -> CostModel:
         index, cuda = self.supply.index, self.settings.cuda
         weighed = {r: weigh(index, r, self.backend.wish(r, cuda)) for r in releases}
         unpacked = self.supply.wheels.versions_at_hand("torch")
         at_hand = {release for release, (version, _) in weighed.items() if version in unpacked}
-        return Costs({release: weight for release, (_, weight) in weighed.items()}, at_hand)
+        return CostModel({release: weight for release, (_, weight) in weighed.items()}, at_hand)
 
-    def at_once(self, costs: Costs) -> int:
+    def at_once(self, costs: CostModel) -> int:
         """How many releases to work on together: no more than the cache has room for."""
         return max(1, min(self.settings.jobs, self.cache.cap // max(1, costs.largest_on_disk())))
 

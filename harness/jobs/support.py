@@ -5,7 +5,7 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from harness.core.estimate import Estimate, estimate_installs
+from harness.core.costs import Estimate, estimate_installs
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from packaging.version import Version
 
-from harness.core.costs import Weight
+from harness.core.costs import DownloadSize
 from harness.core.cuda import variant_of
 from harness.core.errors import NetworkError
 from harness.packages.builds import Wish
@@ -18,7 +18,7 @@ _LIBRARIES_APART = Version("1.13")
 _LIBRARIES_BYTES = 2_200_000_000
 
 
-def weigh(index: Index, release: Version, wish: Wish) -> tuple[str, Weight]:
+def weigh(index: Index, release: Version, wish: Wish) -> tuple[str, DownloadSize]:
     """The version, with its variant, that would probably be installed, and its weight."""
 
     def fitting(files: Iterable[File]) -> list[File]:
@@ -29,12 +29,12 @@ def weigh(index: Index, release: Version, wish: Wish) -> tuple[str, Weight]:
         for variant in [variant_of(wish.cuda)] if wish.cuda else wish.variants:
             chosen = chosen or fitting(index.variant_files("torch", variant))
     if not (chosen := chosen or usual):
-        return str(release), Weight()
+        return str(release), DownloadSize()
     version, size = chosen[0].version, max(file.size for file in chosen)
     usual_size = max((file.size for file in usual), default=0)
     if version.local == "cpu":
-        return str(version), Weight(size or min(usual_size, _CPU_WHEEL))
+        return str(version), DownloadSize(size or min(usual_size, _CPU_WHEEL))
     size = size or usual_size
     # The CUDA libraries left the wheel in 1.13, and are never far larger than it.
     apart = release >= _LIBRARIES_APART and wish.target.name.startswith("linux x86_64")
-    return str(version), Weight(size, min(5 * size, _LIBRARIES_BYTES) if apart else 0)
+    return str(version), DownloadSize(size, min(5 * size, _LIBRARIES_BYTES) if apart else 0)

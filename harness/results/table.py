@@ -154,7 +154,7 @@ def _judge(empty: History, found: list[tuple[Cell, Outcome]]) -> tuple[History, 
         return _WEIGHTS.index(verdict(outcome)), not outcome.passed and sought.accepts(outcome)
 
     history = replace(empty, trials={r: [max(runs, key=weight)] for r, runs in trials.items()})
-    bad = {release for stretch in history.bug_stretches for release in stretch}
+    bad = {release for stretch in history.bug_groups for release in stretch}
     return history, [Run(c, outcome, verdict(outcome, c.release in bad)) for c, outcome in found]
 
 
