@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from harness.cache import Cache
 from harness.core.progress import Progress
 from harness.packages.supply import Supply
-from harness.store.cache import Cache
 
 prefix = Path(sys.argv[1]).absolute()
 if not (prefix / "bin/actionlint").exists():

@@ -11,11 +11,10 @@ from harness.core.outcome import PASS, Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.search import plan
-from harness.core.work import in_parallel
+from harness.core.threads import in_parallel
 from harness.jobs.runner import Runner
 from harness.jobs.settings import Settings
-from harness.results.cell import CPU
-from harness.results.folder import Folder
+from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 
 Case = tuple[str, Version, dict[Version, Outcome]]
@@ -72,6 +71,6 @@ def _of_cases(path: Path, releases: list[Version]) -> Iterator[Case]:
 
 
 def _of_results(path: Path) -> Iterator[Case]:
-    for row in make_table(Folder(path).read_existing()).rows:
-        if (history := row.strips[CPU].history).reference:
+    for row in make_table(ResultsFolder(path).read_existing()).rows:
+        if (history := row.devices["CPU"].history).reference:
             yield row.name, history.reference, history.outcomes

@@ -19,11 +19,11 @@ from harness.backends.docker import claims
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
 from harness.backends.docker.pins import Pins
+from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.packages.supply import Supply
-from harness.store.cache import Cache
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

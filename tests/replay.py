@@ -6,10 +6,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.core.bug import Bug
 from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.search import plan
-from harness.core.sought import Sought
 
 CASES = json.loads((Path(__file__).parent / "data" / "histories.json").read_text())
 REAL_RELEASES = [
@@ -44,9 +44,9 @@ def truth_of(case):
     }
 
 
-def search(truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, sought=None):
+def search(truth, hint=None, pattern=None, exhaustive=False, cost=lambda _: 1, bug=None):
     """`truth` gives each release an outcome, or a function from the run's number to one."""
-    history = History(list(truth), sought or Sought(pattern), Version(str(hint)) if hint else None)
+    history = History(list(truth), bug or Bug(pattern), Version(str(hint)) if hint else None)
     for _ in range(50 * len(truth)):
         runs = plan(history, exhaustive, cost)
         if not runs:

@@ -6,7 +6,7 @@ from replay import CASES, REAL_RELEASES, outcome, truth_of
 
 from harness.core.outcome import Ending, Outcome
 from harness.results.cell import Cell
-from harness.results.folder import Folder, Head
+from harness.results.folder import FileHeader, ResultsFolder
 
 REPROS = Path(__file__).parent.parent / "repros"
 TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
@@ -14,7 +14,7 @@ TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
 
 def head(script="import torch", **fields):
     defaults = {"day": "2026-01-01", "revision": 1, "hash": "h", "workaround_hash": "h"}
-    return Head(script=script, **defaults | fields)
+    return FileHeader(script=script, **defaults | fields)
 
 
 def cell(torch, result="passes", **fields):
@@ -27,7 +27,7 @@ def cell(torch, result="passes", **fields):
 
 
 def measured(path):
-    folder = Folder(path)
+    folder = ResultsFolder(path)
     folder.add_releases(REAL_RELEASES)
     for case in CASES:
         cells = [cell(release, result) for release, result in truth_of(case).items()]

@@ -16,12 +16,12 @@ from tiny_wheel import wheel
 
 from harness.backends.existing import existing_environment
 from harness.backends.venv import VenvBackend
+from harness.cache import Cache
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits
 from harness.core.progress import Progress
 from harness.core.repro import Needs, load_repro
 from harness.core.verdict import Kind, kind_of
 from harness.packages.supply import Supply
-from harness.store.cache import Cache
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
+from harness.cache import Cache
+from harness.files import scan
 from harness.packages.wheels import link_into
-from harness.store.cache import Cache
-from harness.store.files import survey
 
 MB = 1_000_000
 
@@ -19,8 +19,8 @@ def use(cache, name, links_to=()):
     def make(folder):
         (folder / "f").write_bytes(b"x" * MB)
 
-    with cache.reserve([name, *links_to]):
-        return cache.ensure(name, make, links_to)
+    with cache.use(name, make, links_to) as folder:
+        return folder
 
 
 def names(cache):
@@ -54,8 +54,8 @@ def test_an_entry_is_complete_or_absent(cache):
         (folder / "half").touch()
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), cache.reserve(["a"]):
-        cache.ensure("a", fail)
+    with pytest.raises(KeyboardInterrupt), cache.use("a", fail):
+        pass
     assert not cache.has("a")
 
     (debris := cache.root / "entries" / "a").mkdir()  # as kill -9 leaves it
@@ -76,9 +76,9 @@ def test_the_cap_holds_for_real_bytes(cli, index, script, monkeypatch, cache):
         index.add("torch", f"1.{minor}.0", files={"torch/big": "x" * 2 * MB})
     monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "3MB")
     cli.json("bisect", script("pass"), code=1)
-    assert 2 * MB < survey(cache.root).size < 3 * MB
+    assert 2 * MB < scan(cache.root).size < 3 * MB
     info = json.loads(cli("cache", "info", "--json").stdout)
-    assert info["size_bytes"] == pytest.approx(survey(cache.root).size, rel=0.05)
+    assert info["size_bytes"] == pytest.approx(scan(cache.root).size, rel=0.05)
 
 
 def test_two_commands_at_once_install_once(cli, releases, script):
@@ -117,8 +117,8 @@ def test_a_file_that_two_wheels_share_changes_neither(tmp_path, monkeypatch, can
     assert (tmp_path / "site/shared").samefile(tmp_path / "second/shared") is can_link
 
 
-def test_a_survey_leaves_no_garbage(tmp_path):
+def test_a_scan_leaves_no_garbage(tmp_path):
     (tmp_path / "folder").mkdir()
     gc.collect()
-    assert survey(tmp_path).seal
+    assert scan(tmp_path).checksum
     assert gc.collect() == 0

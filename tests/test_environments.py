@@ -7,13 +7,13 @@ import pytest
 from packaging import tags
 from packaging.version import Version
 
+from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.packages.builds import Wish, builds_of
 from harness.packages.files import File, Target
 from harness.packages.supply import Supply
-from harness.store.cache import Cache
 
 LINUX = Target("linux", ("manylinux_2_17_x86_64", "manylinux1_x86_64"))
 

@@ -14,15 +14,15 @@ from conftest import wait_for
 from packaging.version import Version
 from replay import outcome
 
-from harness.core.answer import next_step
+from harness.cache import Cache
 from harness.core.errors import ReproError
 from harness.core.outcome import PASS
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
+from harness.core.summary import next_step
 from harness.core.verdict import Kind, kind_of
 from harness.jobs.runner import Runner
 from harness.jobs.settings import Settings
-from harness.store.cache import Cache
 
 WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
 BISECT = ("bisect", "bug.py", "--seen-on=1.2.0", "--from=1.1.1", "--to=1.3")
@@ -85,9 +85,9 @@ def test_a_download_is_tried_again(cli, releases, script, monkeypatch, fault):
 
 
 def test_a_full_disk_says_how_much_is_needed(cache):
-    with pytest.raises(ReproError, match="5 kB expected is needed in"), cache.room(5000):
+    with pytest.raises(ReproError, match="5 kB expected is needed in"), cache.make_room(5000):
         shutil.copyfile(__file__, "/dev/full")
-    with pytest.raises(ReproError, match=r"About 1000000\.0 GB is needed"), cache.room(10**15):
+    with pytest.raises(ReproError, match=r"About 1000000\.0 GB is needed"), cache.make_room(10**15):
         pass
     assert not cache.names()
 

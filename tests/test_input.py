@@ -3,7 +3,7 @@ import pytest
 from harness.cli.app import check_platform
 from harness.core.errors import InputError
 from harness.core.repro import Needs, load_repro
-from harness.core.sizes import parse_size
+from harness.core.text import parse_size
 
 
 def header(*lines):

@@ -14,7 +14,7 @@ from harness.jobs.entries import open_entries, orphans, refuse_to_discard
 from harness.jobs.matrix import Matrix
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard, plan_shards
-from harness.results.folder import Folder, Sheet
+from harness.results.folder import ResultsFile, ResultsFolder
 
 WITH_WORKAROUND = """\
     # /// script
@@ -28,7 +28,7 @@ WITH_WORKAROUND = """\
 
 
 def cells(name, folder="results"):
-    return Folder(Path(folder)).read().sheets[name].cells
+    return ResultsFolder(Path(folder)).read().repros[name].cells
 
 
 def test_only_missing_and_stale_cells_run(cli, releases, script, monkeypatch):
@@ -110,7 +110,7 @@ def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
             "torch", version, code=PRETEND_KERNEL, files={"torch/version.py": f"cuda = '{cuda}'"}
         )
     tally = json.loads(cli("matrix", script("pass"), "--backend", "venv", "--json").stdout)
-    lanes = [(c.lane, c.torch, c.hardware) for c in cells("bug")]
+    lanes = [(c.variant, c.torch, c.hardware) for c in cells("bug")]
     assert [lane[:2] for lane in lanes] == [
         ("CUDA 11.8", "2.1.0"),
         ("CUDA 12.1", "2.1.0"),
@@ -129,17 +129,17 @@ def test_shards_are_even_and_cover_everything():
 @pytest.mark.parametrize("ending", [Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG])
 def test_a_cell_that_met_a_limit_is_missing(script, ending):
     with open_entries([script()]) as (entry,):
-        sheet = Sheet(entry.head, (cell("1.0.0", Outcome(ending), hash=entry.head.hash),))
+        sheet = ResultsFile(entry.header, (cell("1.0.0", Outcome(ending), hash=entry.header.hash),))
         assert entry.is_missing(sheet, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)
 
 
 def filled(path):
     """A folder that has every CPU cell of a script, on the one release 1.0.0."""
-    folder = Folder(Path("results"))
+    folder = ResultsFolder(Path("results"))
     with open_entries([path]) as entries:
         for e in entries:
             done = cell("1.0.0", hash=e.script.behaviour_hash, workaround=e.workaround)
-            folder.add_cells(e.name, e.head, [done])
+            folder.add_cells(e.name, e.header, [done])
     return folder
 
 
@@ -154,7 +154,7 @@ def test_cells_outlive_a_changed_script_that_does_not_run(index, script):
 def test_flags_may_not_discard_cells(script):
     folder = filled(bug := script())
     with open_entries([bug], ["scipy"]) as entries:
-        refuse_to_discard(entries, Folder(Path("other")))
+        refuse_to_discard(entries, ResultsFolder(Path("other")))
         with pytest.raises(InputError, match="discard the cells of bug in results"):
             refuse_to_discard(entries, folder)
 

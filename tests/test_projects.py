@@ -14,10 +14,10 @@ from packaging.requirements import Requirement
 from tiny import Upload
 
 from harness.backends.commands import read_command
+from harness.core.bug import Bug
 from harness.core.declared import declare
 from harness.core.errors import InputError
 from harness.core.outcome import Ending, Outcome
-from harness.core.sought import Sought
 from harness.packages.checkout import Checkout
 
 PYPROJECT = """
@@ -129,7 +129,7 @@ def test_a_secret_is_matched_and_never_shown():
     )
     run = Outcome(Ending.EXITED, status=0, stdout=declared.redact("got hf_0123456789abcdef"))
     assert (
-        Sought(output=re.compile("got hf"), declared=declared).read(run).text
+        Bug(output=re.compile("got hf"), declared=declared).read(run).text
         == "printed: got <MY_TOKEN>"
     )
 
@@ -172,16 +172,16 @@ RANKS = raised("ValueError", "a") + raised("OSError", "peer left") + raised("Chi
 def test_what_a_command_means(status, said, report, verdict, text):
     events, stderr = (said, "") if said.startswith("{") else ("", said)
     process = Outcome(Ending.EXITED, status=status, stderr=stderr)
-    outcome = Sought().read(read_command(process, events, report))
-    assert Sought().judge_alone(outcome) == verdict
+    outcome = Bug().read(read_command(process, events, report))
+    assert Bug().judge(outcome) == verdict
     assert re.search(text, outcome.text)
 
 
 def test_a_crash_belongs_to_the_test_that_was_running():
     report = line("a", "passed") + line("b", "started")
     run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), "", report)
-    assert Sought().read(run).headline == "b: SIGSEGV"
-    assert Sought().read(run, "a").passed
+    assert Bug().read(run).headline == "b: SIGSEGV"
+    assert Bug().read(run, "a").passed
 
 
 def test_a_checkout_is_what_git_would_keep(script, tmp_path):

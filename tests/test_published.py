@@ -3,17 +3,19 @@
 from sheets import REPROS
 
 from harness.jobs.entries import open_entries
-from harness.results.folder import Folder
+from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 from harness.site.markdown import short_table
 
-RESULTS = Folder(REPROS.parent / "results").read()
+RESULTS = ResultsFolder(REPROS.parent / "results").read()
 
 
 def test_the_results_are_those_of_the_repros():
     with open_entries([REPROS]) as entries:
-        wanted = {e.name: (e.head.script, e.head.hash, e.head.workaround_hash) for e in entries}
-    heads = {name: sheet.head for name, sheet in RESULTS.sheets.items()}
+        wanted = {
+            e.name: (e.header.script, e.header.hash, e.header.workaround_hash) for e in entries
+        }
+    heads = {name: sheet.header for name, sheet in RESULTS.repros.items()}
     found = {name: (h.script, h.hash, h.workaround_hash) for name, h in heads.items()}
     assert found == wanted, "run `torch-repro matrix`"
 

@@ -13,8 +13,8 @@ from sheets import TIMED_OUT, cell, head, measured
 
 from harness.core.errors import InputError
 from harness.jobs.publish import merge, publish
-from harness.results.cell import anonymous
-from harness.results.folder import Folder, Results, Sheet
+from harness.results.cell import anonymise
+from harness.results.folder import Results, ResultsFile, ResultsFolder
 from harness.results.table import make_table
 from harness.site.markdown import changes_page
 
@@ -27,33 +27,41 @@ def sheets(draw):
     one = st.builds(
         cell, st.sampled_from(["1.9.0", "1.10.0"]), st.sampled_from(["passes", BUG]), day=days
     )
-    return Sheet(head(day=draw(days))).with_cells(draw(st.lists(one, max_size=3)))
+    return ResultsFile(head(day=draw(days))).with_cells(draw(st.lists(one, max_size=3)))
 
 
 @given(st.lists(sheets(), min_size=1, max_size=4), st.data())
 def test_merging_in_any_order_gives_the_same(shards, data):
-    merged = reduce(Sheet.merge, shards)
-    assert reduce(Sheet.merge, data.draw(st.permutations(shards))) == merged == merged.merge(merged)
+    merged = reduce(ResultsFile.merge, shards)
+    assert (
+        reduce(ResultsFile.merge, data.draw(st.permutations(shards)))
+        == merged
+        == merged.merge(merged)
+    )
     assert {c.key for c in merged.cells} == {c.key for shard in shards for c in shard.cells}
 
 
 @pytest.mark.parametrize(("first", "second"), [("passes", BUG), (BUG, "passes")])
 def test_of_one_days_cells_the_later_wins_a_merge(tmp_path, first, second):
-    old = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", first)])
-    new = Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)])
-    assert Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)]) == new
-    stopped = Sheet(head(), (cell("1.0.0", TIMED_OUT, day="2026-02-02"),))
+    old = ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", first)])
+    new = ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)])
+    assert ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)]) == new
+    stopped = ResultsFile(head(), (cell("1.0.0", TIMED_OUT, day="2026-02-02"),))
     assert old.merge(new) == new.merge(old) == new.merge(stopped) == new != old
 
 
 def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     for name in ("old", "new"):
-        Folder(tmp_path / name).add_cells("bug", head("z = 1"), [cell("1.0.0"), cell("1.1.0")])
-    Folder(tmp_path / "new").add_cells(
+        ResultsFolder(tmp_path / name).add_cells(
+            "bug", head("z = 1"), [cell("1.0.0"), cell("1.1.0")]
+        )
+    ResultsFolder(tmp_path / "new").add_cells(
         "bug", head("a = 2", hash="a"), [cell("1.1.0", BUG, hash="a")]
     )
     assert merge([tmp_path / "new"], tmp_path / "old").outdated == ["bug"]
-    assert [c.message for c in Folder(tmp_path / "old").read().sheets["bug"].cells] == ["broken"]
+    assert [c.message for c in ResultsFolder(tmp_path / "old").read().repros["bug"].cells] == [
+        "broken"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,18 +73,18 @@ def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, damage, said):
-    Folder(tmp_path).add_cells("bug", head(), [cell("1.0.0")])
+    ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0")])
     file = tmp_path / "bug.jsonl"
     file.write_text(damaged := damage(file.read_text()))
     with pytest.raises(InputError, match=f"bug.jsonl.* {said}"):
-        Folder(tmp_path).add_cells("bug", head(), [cell("1.1.0")])
+        ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.1.0")])
     assert file.read_text() == damaged
 
 
 def test_messages_lose_paths_and_addresses():
     text = 'File "/home/A L/x/bug.py" /opt/torch/a.cpp:3 http://a:b@c.test/d 10.0.0.7 1/2 a/b </b>'
     cleaned = 'File "bug.py" a.cpp:3 <address> <address> 1/2 a/b </b>'
-    assert anonymous(text, [Path("/home/A L")]) == cleaned
+    assert anonymise(text, [Path("/home/A L")]) == cleaned
 
 
 @pytest.mark.parametrize(
@@ -96,11 +104,11 @@ def test_messages_lose_paths_and_addresses():
     ],
 )
 def test_messages_lose_users_and_hosts(text, cleaned):
-    assert anonymous(text, [], ["carol", "box-7", "root"]) == (cleaned or text)
+    assert anonymise(text, [], ["carol", "box-7", "root"]) == (cleaned or text)
 
 
 def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
-    old, new = Folder(tmp_path / "old"), Folder(tmp_path / "new")
+    old, new = ResultsFolder(tmp_path / "old"), ResultsFolder(tmp_path / "new")
     for name, before, after in (("a", "passes", BUG), ("b|", BUG, "passes"), ("c", BUG, BUG)):
         old.add_cells(name, head(), [cell("1.0.0", before)])
         new.add_cells(name, head(), [cell("1.1.0", after)])
@@ -118,13 +126,13 @@ def test_merge_finds_shards_flat_or_nested(places):
         merge([shards := Path("shards")], Path("results"))
     shards.mkdir()
     for number, place in enumerate(places):
-        Folder(shards / place).add_cells(f"bug{number}", head(), [cell("1.0.0")])
+        ResultsFolder(shards / place).add_cells(f"bug{number}", head(), [cell("1.0.0")])
     merge([shards], Path("results"))
-    assert len(Folder(Path("results")).files()) == len(places)
+    assert len(ResultsFolder(Path("results")).files()) == len(places)
 
 
 def test_summaries_of_measured_histories(tmp_path):
-    rows = {row.name: row.strips for row in make_table(measured(tmp_path).read()).rows}
+    rows = {row.name: row.devices for row in make_table(measured(tmp_path).read()).rows}
     assert {name: rows[name]["CPU"].summary for name in list(CASES)[:4]} == {
         "attention_window_nan": "2.3.0 to 2.4.0; fixed in 2.4.1",
         "autocast_cat_half": "1.10.0 or earlier to 1.12.1; fixed in 1.13.0. "
@@ -137,7 +145,9 @@ def test_summaries_of_measured_histories(tmp_path):
 
 def row_of(cells, script="import torch"):
     releases = sorted({c.release for c in cells})
-    return make_table(Results(releases, {"bug": Sheet(head(script)).with_cells(cells)})).rows[0]
+    return make_table(Results(releases, {"bug": ResultsFile(head(script)).with_cells(cells)})).rows[
+        0
+    ]
 
 
 @pytest.mark.parametrize(
@@ -154,11 +164,11 @@ def row_of(cells, script="import torch"):
 )
 def test_summaries_claim_only_what_ran(results, summary):
     cells = [cell(f"1.{minor}", result) for minor, result in enumerate(results)]
-    assert row_of(cells).strips["CPU"].summary == summary
+    assert row_of(cells).devices["CPU"].summary == summary
 
 
 def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_path):
-    folder = Folder(tmp_path / "results")
+    folder = ResultsFolder(tmp_path / "results")
     folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))
     gpu = [cell("1.1.0", device="cuda", cuda=cuda) for cuda in ("11.8", "9.0")]
     folder.add_cells("bug", head(), [cell("1.0.0", BUG), cell("1.2.0"), *gpu])
@@ -184,17 +194,17 @@ def test_cuda_variants_share_one_history():
         *(on_gpu("1.2", "11.7", BUG, workaround=True), on_gpu("1.2", "11.8", workaround=True)),
     ]
     row = row_of(cells, f'# /// script\n# [tool.torch-repro]\n# error = "{BUG}"\n# ///\npass')
-    strip = row.strips["CUDA"]
-    assert strip.summary == "1.1 to 1.2; fixed in 1.3"
-    assert strip.variants["CUDA 9.2"] == {"passed": "1.0", "other_failure": "1.1"}
-    assert strip.variants["CUDA 10.0"] == {"reproduced": "1.1"}
-    assert strip.workaround_verdicts == {Version("1.2"): "reproduced"}
+    results = row.devices["CUDA"]
+    assert results.summary == "1.1 to 1.2; fixed in 1.3"
+    assert results.variants["CUDA 9.2"] == {"passed": "1.0", "other_failure": "1.1"}
+    assert results.variants["CUDA 10.0"] == {"reproduced": "1.1"}
+    assert results.workaround_verdicts == {Version("1.2"): "reproduced"}
     assert (row.errors, row.other_errors) == ([BUG, reworded], [other, "stopped"])
 
 
 def test_a_fix_that_comes_with_a_new_cuda_is_news(tmp_path):
-    Folder(tmp_path / "old").add_cells("bug", head(), [on_gpu("1.0.0", "11.8", BUG)])
-    Folder(tmp_path / "new").add_cells("bug", head(), [on_gpu("1.1.0", "12.1")])
+    ResultsFolder(tmp_path / "old").add_cells("bug", head(), [on_gpu("1.0.0", "11.8", BUG)])
+    ResultsFolder(tmp_path / "new").add_cells("bug", head(), [on_gpu("1.1.0", "12.1")])
     (change,) = merge([tmp_path / "new"], tmp_path / "old").changes
     assert (change.news, change.lane) == ("newly fixed", "CUDA")
 
@@ -204,9 +214,9 @@ def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
     cells = [cell("1.0.0", BUG), cell("1.2.0", "ValueError: other")]
 
     def verdicts(cells):
-        Folder(tmp_path).add_cells("bug", head(script), cells)
-        (row,) = make_table(Folder(tmp_path).read()).rows
-        return list(row.strips["CPU"].history.verdicts.values())
+        ResultsFolder(tmp_path).add_cells("bug", head(script), cells)
+        (row,) = make_table(ResultsFolder(tmp_path).read()).rows
+        return list(row.devices["CPU"].history.verdicts.values())
 
     assert verdicts(cells) == ["other_failure", "other_failure"]
     hinted = on_gpu("1.1.0", "11.8", "RuntimeError: in other words")
@@ -214,7 +224,7 @@ def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
 
 
 def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
-    folder, site = Folder(tmp_path / "results"), tmp_path / "site"
+    folder, site = ResultsFolder(tmp_path / "results"), tmp_path / "site"
     for name in ("kept", "gone"):
         folder.add_cells(name, head(), [cell("1.0.0")])
     mine = script("mine", "site/repros/kept.py")
@@ -233,7 +243,9 @@ def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
 
 def test_text_stays_text_in_markdown(tmp_path):
     message = "a | b <img src=x> `c` *d* [e](f) \\|"
-    Folder(tmp_path / "results").add_cells("bug", head(), [cell("1.0.0", f"Error: {message}")])
+    ResultsFolder(tmp_path / "results").add_cells(
+        "bug", head(), [cell("1.0.0", f"Error: {message}")]
+    )
     publish(tmp_path / "results", tmp_path / "site")
     html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "site/table.md").read_text())
     assert f"<td>Error: {escape(message, quote=False)}</td>" in html

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 
-from harness.core.answer import notes, summarise
 from harness.core.costs import CostModel, DownloadSize, estimate_search
 from harness.core.history import History
+from harness.core.summary import notes, summarise
 from harness.core.verdict import Verdict
 
 OLD = Version("1.12.1")
@@ -60,7 +60,7 @@ def test_a_separate_window_in_other_words_is_only_similar():
     assert history.verdicts[Version("1.5.1")] is Verdict.OTHER_FAILURE
 
 
-def test_a_pattern_is_strict_about_a_rewording():
+def test_a_pattern_has_signature_about_a_rewording():
     history = search(truth_of("autocast_encoder_eval"), pattern=re.compile("expected scalar"))
     assert windows(history) == [("1.11.0", "1.12.0", "2.1.2", None)]
 
@@ -76,8 +76,8 @@ def test_a_removed_api_is_the_bug_only_when_sought():
     unasked = search(truth)
     assert not unasked.windows
     assert "--seen-on 2.16.0" in " ".join(notes(unasked))
-    sought = search(truth, pattern=re.compile("functional_tensor"))
-    assert windows(sought) == [("2.1.2", "2.2.0", "2.16.0", None)]
+    bug = search(truth, pattern=re.compile("functional_tensor"))
+    assert windows(bug) == [("2.1.2", "2.2.0", "2.16.0", None)]
     assert not search(truth, "1.3.0").windows
 
 

@@ -10,20 +10,20 @@ from markdown_it import MarkdownIt
 from packaging.version import Version
 from replay import REAL_RELEASES, outcome, search, windows
 
-from harness.core.answer import notes
-from harness.core.luck import luck_of, rate_of
+from harness.core.bug import Bug
+from harness.core.flaky import failure_rate, false_pass_chances
 from harness.core.outcome import PASS, Ending, Outcome
-from harness.core.sought import Sought
+from harness.core.summary import notes
 from harness.core.verdict import Verdict
 
 BROKEN = outcome("RuntimeError: broken")
 TRACEBACK = "Traceback (most recent call last):\n    print('nan')\n"
 TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
-NAN = Sought(output=re.compile("nan", re.MULTILINE))
+NAN = Bug(output=re.compile("nan", re.MULTILINE))
 
 
 @pytest.mark.parametrize(
-    ("sought", "run", "verdict"),
+    ("bug", "run", "verdict"),
     [
         (NAN, replace(PASS, stdout="1\nloss nan\n"), "reproduced"),
         (NAN, replace(PASS, stderr="UserWarning: nan"), "reproduced"),
@@ -33,33 +33,33 @@ NAN = Sought(output=re.compile("nan", re.MULTILINE))
         (NAN, replace(outcome("ImportError: cannot import name 'x'"), stdout="nan"), "cannot_run"),
         (NAN, replace(PASS, stdout="a\n[9 bytes left out]\nz"), "cannot_run"),
         (NAN, TIMED_OUT, "cannot_run"),
-        (Sought(), TIMED_OUT, "cannot_run"),
-        (Sought(hang=True), TIMED_OUT, "reproduced"),
-        (Sought(hang=True), BROKEN, "other_failure"),
-        (Sought(hang=True), Outcome(Ending.OUT_OF_MEMORY), "cannot_run"),
-        (Sought(re.compile("Half")), outcome("RuntimeError: BFloat16"), "other_failure"),
+        (Bug(), TIMED_OUT, "cannot_run"),
+        (Bug(hang=True), TIMED_OUT, "reproduced"),
+        (Bug(hang=True), BROKEN, "other_failure"),
+        (Bug(hang=True), Outcome(Ending.OUT_OF_MEMORY), "cannot_run"),
+        (Bug(re.compile("Half")), outcome("RuntimeError: BFloat16"), "other_failure"),
         (
-            Sought(re.compile("Half"), stand_in=True),
+            Bug(re.compile("Half"), stand_in=True),
             outcome("RuntimeError: BFloat16"),
             "reproduced",
         ),
         (
-            Sought(reported="RuntimeError: size 3 at /a/b"),
+            Bug(reported="RuntimeError: size 3 at /a/b"),
             outcome("RuntimeError: size 4 at /c"),
             "reproduced",
         ),
-        (Sought(reported="RuntimeError: shapes differ"), BROKEN, "other_failure"),
-        (Sought(reported="ValueError: broken"), BROKEN, "other_failure"),
+        (Bug(reported="RuntimeError: shapes differ"), BROKEN, "other_failure"),
+        (Bug(reported="ValueError: broken"), BROKEN, "other_failure"),
     ],
 )
-def test_verdict(sought, run, verdict):
-    assert sought.judge_alone(sought.read(run)) is Verdict(verdict)
+def test_verdict(bug, run, verdict):
+    assert bug.judge(bug.read(run)) is Verdict(verdict)
 
 
 def test_the_reported_error_outranks_another_failure_on_the_reported_release():
     other, reworded = outcome("RuntimeError: no such thing", 2), outcome("RuntimeError: in pieces")
     truth = dict(zip(REAL_RELEASES, [other, PASS, BROKEN, reworded, PASS], strict=False))
-    history = search(truth, "1.0.0", sought=Sought(reported="RuntimeError: broken"))
+    history = search(truth, "1.0.0", bug=Bug(reported="RuntimeError: broken"))
     assert windows(history) == [("1.0.1", "1.1.0", "1.2.0", "1.3.0")]
     assert "The hint, 1.0.0, did not reproduce" in notes(history)[0]
 
@@ -74,10 +74,10 @@ def test_the_stated_chance_of_luck_is_honest(repeat):
         bad = releases[first : last + 1]
         flaky = dict.fromkeys(bad, lambda _: BROKEN if dice.random() < 0.3 else PASS)
         truth = dict.fromkeys(releases, PASS) | flaky
-        history = search(truth, dice.choice(bad), sought=Sought(repeat=repeat))
+        history = search(truth, dice.choice(bad), bug=Bug(repeat=repeat))
         for window in history.windows:
-            rates.append((rate := rate_of(history)).reproduced / rate.runs)
-            for release, chance in luck_of(history, window).items():
+            rates.append((rate := failure_rate(history)).reproduced / rate.runs)
+            for release, chance in false_pass_chances(history, window).items():
                 assert len(history.trials[release]) == repeat
                 stated.append(chance)
                 lucky.append(release in bad)

@@ -33,7 +33,7 @@ def site(tmp_path_factory):
         other = "OSError: a zebra got in the way" if name == "b" else "passes"
         folder.add_cells(name, head(), [cell("2.0.1", other), bug])
     name = "weight_norm_half"
-    folder.add_cells(name, folder.read().sheets[name].head, [cell("1.12.0", workaround=True)])
+    folder.add_cells(name, folder.read().repros[name].header, [cell("1.12.0", workaround=True)])
     publish(folder.path, root / "under a/path")
     return (root / "under a/path/index.html").as_uri()
 

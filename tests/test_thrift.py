@@ -13,7 +13,7 @@ from tiny import conda_channel
 
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
-from harness.core.work import Crew, in_parallel, on_cancel, pause
+from harness.core.threads import TaskGroup, cancellable_sleep, in_parallel, on_cancel
 from harness.jobs.bisect import Bisect, Question
 from harness.jobs.finding import Source
 from harness.jobs.settings import Settings
@@ -72,11 +72,11 @@ def test_a_dry_run_only_says_the_cost(cli, releases, script, tmp_path, command):
 
 def test_a_slow_download_holds_up_no_other_release(releases, script):
     releases.held["torch-2.0.0"] = newest = threading.Event()
-    with Crew() as crew:
-        crew.start("search", lambda _: search(script(), "1.2.0"))
+    with TaskGroup() as group:
+        group.start("search", lambda: search(script(), "1.2.0"))
         wait_for(lambda: "torch-1.1.1-py3-none-any.whl" in releases.downloads())
         newest.set()
-        _, finding = crew.next_done()
+        _, finding = group.next_result()
     assert windows(finding.history) == [("1.1.1", "1.2.0", "1.3.0", "1.3.1")]
 
 
@@ -100,7 +100,7 @@ def test_the_first_error_cancels_the_other_tasks():
             if name == "fails":
                 raise ValueError(name)
             if name == "sleeps":
-                pause(600)
+                cancellable_sleep(600)
             with on_cancel((blocked := threading.Event()).set):
                 blocked.wait()
         finally:
@@ -117,7 +117,7 @@ import pathlib, sysconfig, threading, time
 fill = sysconfig._init_posix
 sysconfig._init_posix = lambda table: (time.sleep(0.2), fill(table))
 
-from harness.core.work import in_parallel
+from harness.core.threads import in_parallel
 from harness.packages.sources import Sources
 from harness.packages.uv import run_uv
 

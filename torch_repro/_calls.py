@@ -17,7 +17,7 @@ from harness.jobs.bisect import Bisect, Question
 from harness.jobs.run import run_on_release
 from harness.jobs.settings import Settings, Subject
 from harness.jobs.subject import open_subject
-from harness.results.folder import Folder
+from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 from torch_repro._values import Answer, Probe, Row, Window
 
@@ -101,13 +101,13 @@ def read_results(folder: AnyPath = "results") -> list[Row]:
             name=row.name,
             title=row.title,
             lane=lane,
-            summary=strip.summary,
-            windows=_as(list[Window], strip.history.windows),
-            verdicts={str(release): found for release, found in strip.history.verdicts.items()},
+            summary=results.summary,
+            windows=_as(list[Window], results.history.windows),
+            verdicts={str(release): found for release, found in results.history.verdicts.items()},
         )
-        for row in make_table(Folder(Path(folder)).read_existing()).rows
-        for lane, strip in row.strips.items()
-        if strip.runs
+        for row in make_table(ResultsFolder(Path(folder)).read_existing()).rows
+        for lane, results in row.devices.items()
+        if results.cells
     ]
 
 
@@ -119,10 +119,11 @@ def _read(path: AnyPath, options: Options) -> tuple[Subject, Settings]:
     if lone := [key for key in ("env", "data", "command") if isinstance(options.get(key), str)]:
         raise InputError(f"{lone[0]} is a string.", "Give a list.")
     given = {key: tuple(v) if isinstance(v, list) else v for key, v in options.items()}
-    declared = declare(
-        options.get("env", ()), map(Path, options.get("data", ())), options.get("network", False)
-    )
     project = Path(path) if "command" in options else None
+    data = [os.fspath(path) for path in options.get("data", ())]
+    declared = declare(
+        options.get("env", ()), data, options.get("network", False), str(project or "")
+    )
     try:
         subject = msgspec.convert(
             given | {"words": options.get("command", [os.fspath(path)])}, Subject

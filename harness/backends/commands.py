@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from harness.core.outcome import PASS, Ending, Outcome
-from harness.core.words import last_line
+from harness.core.text import last_line
 
 _CANNOT_RUN, _NOT_FOUND = 125, 127
 _WRAPPERS = ("ChildFailedError", "CalledProcessError")

@@ -12,7 +12,7 @@ import msgspec
 
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
 from harness.core.errors import UnavailableError
-from harness.core.work import pause
+from harness.core.threads import cancellable_sleep
 
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
@@ -67,5 +67,5 @@ def _ends(process: subprocess.Popen[bytes], seconds: float) -> bool:
     """Popen.wait cannot be cancelled, and looks only every 50 ms."""
     deadline = time.monotonic() + seconds
     while process.poll() is None and time.monotonic() < deadline:
-        pause(0.01)
+        cancellable_sleep(0.01)
     return process.returncode is not None

@@ -12,13 +12,12 @@ import msgspec
 from packaging.version import Version
 
 from harness.backends.commands import read_command
-from harness.core.declared import Declared
-from harness.core.errors import PassingError, UnavailableError
+from harness.core.declared import DeclaredInputs
+from harness.core.errors import TransientError, UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
-from harness.core.sizes import format_size
-from harness.core.words import last_line
-from harness.store.records import Records
+from harness.core.text import format_size, last_line
+from harness.files import Records
 
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
@@ -97,7 +96,7 @@ class Supervised:
         variables = {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" * on_gpu}
         proved = replace(self, on_gpu=on_gpu)
         job = Job(str(INSIDE / "prove.py"), _PROOF_LIMITS.seconds, _PROOF_LIMITS.memory, variables)
-        outcome = proved._send(job, [INSIDE / "prove.py"], Declared())
+        outcome = proved._send(job, [INSIDE / "prove.py"], DeclaredInputs())
         if not outcome.passed:
             stage = [
                 "torch does not import",
@@ -125,16 +124,16 @@ class Supervised:
             limits.memory,
             {**(shared if declared.network and self.models else {}), **declared.env},
             command=repro.command,
-            data={str(place): str(path) for place, path in declared.places.items()},
+            data={str(place): str(path) for place, path in declared.data.items()},
             network=declared.network,
         )
         outcome = self._send(job, repro.files, declared)
         if self.contained and not outcome.passed:
-            for path, state in repro.inputs().items():
+            for path, state in repro.outside_files().items():
                 if (
                     state
                     and path in outcome.text
-                    and not any(map(Path(path).is_relative_to, declared.data))
+                    and not any(map(Path(path).is_relative_to, declared.data.values()))
                 ):
                     raise UnavailableError(
                         f"{path} is not in the container.",
@@ -145,7 +144,7 @@ class Supervised:
         )
         return replace(outcome, statements=tuple(dict.fromkeys(statements)), setup=self.setup)
 
-    def _send(self, job: Job, files: Sequence[Path], declared: Declared) -> Outcome:
+    def _send(self, job: Job, files: Sequence[Path], declared: DeclaredInputs) -> Outcome:
         env = {
             "PYTHONUNBUFFERED": "1",  # so that a crash loses no output
             "PYTHONDONTWRITEBYTECODE": "1",  # nothing is written beside the user's script
@@ -169,7 +168,7 @@ class Supervised:
         )
 
 
-def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
+def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
     hide = declared.redact
     tests = {hide(name): _redacted(own, declared) for name, own in outcome.tests.items()}
     return replace(outcome, message=hide(outcome.message), cause=hide(outcome.cause), tests=tests)
@@ -177,7 +176,7 @@ def _redacted(outcome: Outcome, declared: Declared) -> Outcome:
 
 def _lost(output: str) -> UnavailableError:
     said = last_line(output)[:300]
-    return PassingError(f"The run ended without a report: {said or 'it was killed'}")
+    return TransientError(f"The run ended without a report: {said or 'it was killed'}")
 
 
 def _outcome(reply: _Reply, limits: Limits) -> Outcome:
@@ -192,7 +191,7 @@ def _outcome(reply: _Reply, limits: Limits) -> Outcome:
     if reply.stopped == "not_launched":
         raise _lost(reply.stderr)
     if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script
-        raise PassingError("The machine ran out of memory, and the kernel killed the script.")
+        raise TransientError("The machine ran out of memory, and the kernel killed the script.")
     if reply.stopped == Ending.TIMED_OUT:
         message = f"stopped at the time limit of {limits.seconds:g} s"
         step = "If the script needs longer, raise --timeout."

@@ -15,6 +15,7 @@ from harness.backends.supervisor import Supervised, loader_variables, tuning_var
 from harness.core.cuda import Gpu
 from harness.core.errors import NoBuildError
 from harness.core.repro import Needs
+from harness.files import fingerprint
 from harness.packages.builds import Wish
 from harness.packages.files import Target
 from harness.packages.pythons import Python
@@ -22,7 +23,6 @@ from harness.packages.resolver import Resolution
 from harness.packages.supply import Supply
 from harness.packages.uv import run_uv
 from harness.packages.wheels import link_into
-from harness.store.files import fingerprint
 
 _PYTHON = "venv/bin/python"
 
@@ -63,18 +63,22 @@ class VenvBackend:
         cache, resolution = self._supply.cache, recipe.resolution
         with self._supply.pythons.get(resolution.python) as python:
             parts = [*self._wheels(resolution), *filter(None, [python.entry])]
-            with cache.reserve([recipe.name, *parts]):
-                ensure = partial(
-                    cache.ensure,
-                    recipe.name,
-                    lambda folder: self._make(folder, resolution, python),
-                    links_to=parts,
-                    is_intact=lambda folder: (folder / _PYTHON).exists(),
-                )
-                folder = ensure(sealed=bool(self.gpu))  # a GPU's proof is the first run
+            entry = partial(
+                cache.use,
+                recipe.name,
+                lambda folder: self._make(folder, resolution, python),
+                links_to=parts,
+                is_intact=lambda folder: (folder / _PYTHON).exists(),
+            )
+
+            def mend() -> None:
+                with entry():
+                    pass
+
+            with entry() as folder:
                 ready = self._environment(folder, resolution).ready(folder, on_gpu=bool(self.gpu))
                 transport = local_transport(
-                    folder / _PYTHON, bool(self.gpu), python.executable, ensure
+                    folder / _PYTHON, bool(self.gpu), python.executable, mend
                 )
                 yield replace(ready, transport=transport)
 

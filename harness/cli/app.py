@@ -11,7 +11,7 @@ from harness.cli import answers, intake, table
 from harness.cli import options as o
 from harness.cli.terminal import print_json, print_lines
 from harness.core.errors import InputError
-from harness.core.sizes import parse_size
+from harness.core.text import parse_size
 from harness.jobs.settings import Settings
 
 # Rich would add a tenth of a second to --help.

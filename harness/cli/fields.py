@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 from packaging.version import Version
 
-from harness.core import answer
+from harness.core import summary
+from harness.core.flaky import failure_rate, false_pass_chances
 from harness.core.history import NEWER, OLDER, Window
-from harness.core.luck import luck_of, rate_of
 from harness.core.outcome import Outcome
 from harness.core.verdict import Verdict
 from harness.jobs.finding import Finding, Source
@@ -48,8 +48,8 @@ def of_finding(finding: Finding) -> dict[str, object]:
         "inferred": {
             str(release): history.inferred[release] for release in sorted(history.inferred)
         },
-        "stand_in": history.sought.stand_in,
-        "rate": (rate := rate_of(history)) and asdict(rate),
+        "stand_in": history.bug.stand_in,
+        "rate": (rate := failure_rate(history)) and asdict(rate),
         "scouted": [],
         "notes": finding.notes,
     }
@@ -72,13 +72,15 @@ def of_run(run: Run) -> dict[str, object]:
 def _window(finding: Finding, window: Window) -> dict[str, object]:
     history = finding.history
     bad = [r for r in history.outcomes if window.first_bad <= r <= window.last_bad]
-    wordings = answer.by_wording(history, filter(history.matches, bad))
+    wordings = summary.by_wording((r, history.outcomes[r]) for r in bad if history.matches(r))
     return asdict(window) | {
-        "no_last_good_because": answer.open_end(history, window.first_bad, OLDER),
-        "no_fixed_in_because": answer.open_end(history, window.last_bad, NEWER),
-        "nearest_older_pass": answer.nearest_pass(history, window.first_bad, OLDER),
-        "nearest_newer_pass": answer.nearest_pass(history, window.last_bad, NEWER),
-        "chance_of_luck": {str(r): chance for r, chance in luck_of(history, window).items()},
+        "no_last_good_because": summary.why_no_boundary(history, window.first_bad, OLDER),
+        "no_fixed_in_because": summary.why_no_boundary(history, window.last_bad, NEWER),
+        "nearest_older_pass": history.nearest_pass(window.first_bad, OLDER),
+        "nearest_newer_pass": history.nearest_pass(window.last_bad, NEWER),
+        "chance_of_luck": {
+            str(r): chance for r, chance in false_pass_chances(history, window).items()
+        },
         "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
         "boundaries": [
             asdict(b) | {"blame": b.blame and asdict(b.blame) | {"text": str(b.blame)}}

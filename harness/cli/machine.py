@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import msgspec
 from rich.text import Text
 
+from harness.cache import Cache
 from harness.cli.terminal import print_json, print_lines, styled
 from harness.core.errors import UnavailableError
-from harness.core.sizes import format_size
-from harness.store.cache import Cache
+from harness.core.text import format_size
 
 if TYPE_CHECKING:
     from harness.jobs.doctor import Check

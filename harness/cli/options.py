@@ -14,7 +14,7 @@ from harness.core.cuda import parse_cuda
 from harness.core.declared import declare
 from harness.core.errors import InputError, StoppedError
 from harness.core.header import MOST_REPEATS
-from harness.core.sizes import parse_size
+from harness.core.text import parse_size
 from harness.jobs.settings import Settings, Subject
 
 
@@ -109,7 +109,7 @@ def _subject(
         requirements=tuple(requirements or ()),
         project=project,
         extras=tuple(extras or ()),
-        declared=declare(env or (), data or (), network),
+        declared=declare(env or (), map(str, data or ()), network, str(project or "")),
     )
 
 

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 
 from harness.cli.report import DEVICES, described
-from harness.core import answer
 from harness.core.history import NEWER, OLDER
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
 from harness.core.verdict import Verdict
-from harness.jobs.finding import Finding
+from harness.jobs.finding import Boundary, Finding
 from harness.jobs.run import Run
 from harness.jobs.settings import Settings, Subject
-from harness.site.markdown import grid, text
-from harness.site.words import VERDICTS
+from harness.site.markdown import VERDICTS, escape, grid
 
 
 def of_finding(finding: Finding, flags: Sequence[str]) -> str:
@@ -41,11 +39,11 @@ def of_finding(finding: Finding, flags: Sequence[str]) -> str:
     if history.releases[-1] != finding.newest:
         notes.append(f"The newest release, {finding.newest}, lay outside the search.")
     return _page(
-        f"**{text(finding.summary)}**",
+        f"**{escape(finding.summary)}**",
         f"Run {DEVICES[finding.device]}, on {tried} of {len(history.releases)} releases.",
         _table(runs, finding.package),
         "\n".join(links),
-        *map(text, notes),
+        *map(escape, notes),
         *_folded(finding.repro, runs, finding.backend, ["bisect", *flags]),
     )
 
@@ -55,7 +53,7 @@ def of_run(run: Run, flags: Sequence[str]) -> str:
     return _page(
         f"**torch {run.torch or '(none)'}, {DEVICES[run.device]}: {VERDICTS[run.verdict]}.**",
         _table(runs),
-        *map(text, run.notes),
+        *map(escape, run.notes),
         *_folded(run.repro, runs, run.backend, ["run", *flags]),
     )
 
@@ -81,7 +79,7 @@ def flags(subject: Subject, settings: Settings, own: Mapping[str, object]) -> li
         "with": subject.requirements,
         "extra": subject.extras,
         "env": subject.declared.env_flags,
-        "data": [path.name for path in subject.declared.data],
+        "data": [path.name for path in subject.declared.data.values()],
     }
     given = [*chosen.items(), *((name, item) for name in listed for item in listed[name])]
     return [
@@ -91,10 +89,10 @@ def flags(subject: Subject, settings: Settings, own: Mapping[str, object]) -> li
     ]
 
 
-def _line(boundary: answer.Boundary) -> str:
+def _line(boundary: Boundary) -> str:
     links = {"release notes": boundary.release_notes, "commits": boundary.commits}
     facts = [
-        text(boundary.blame or ""),
+        escape(boundary.blame or ""),
         *(f"[{label}]({url})" for label, url in links.items() if url),
     ]
     return f"- {boundary.before} → {boundary.after}: {' · '.join(filter(None, facts))}"
@@ -105,7 +103,7 @@ def _page(*parts: str) -> str:
 
 
 def _table(runs: dict[str, tuple[Verdict, Outcome]], package: str = "torch") -> str:
-    rows = ([name, VERDICTS[v], text(outcome.headline)] for name, (v, outcome) in runs.items())
+    rows = ([name, VERDICTS[v], escape(outcome.headline)] for name, (v, outcome) in runs.items())
     return grid([package, "Result", "Detail"], rows) if runs else ""
 
 
@@ -118,7 +116,7 @@ def _folded(
         command = [*command, "--project=.", "--", *map(repro.declared.redact, repro.command)]
     else:
         command = [command[0], repro.name, *command[1:]]
-        yield f"Save as {text(repro.name)}:"
+        yield f"Save as {escape(repro.name)}:"
         yield _fenced(repro.source, "python")
     yield _fenced(
         "\n".join(

@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 
 from harness.cli.terminal import safe, styled, write
 from harness.core.progress import Progress, Task
-from harness.core.sizes import format_size
+from harness.core.text import format_size
 
 _PLAIN_INTERVAL_SECONDS = 5
 

@@ -7,12 +7,12 @@ from packaging.version import Version
 from rich.text import Text
 
 from harness.cli.terminal import styled
-from harness.core import answer
+from harness.core import summary
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
-from harness.core.sizes import format_size
+from harness.core.text import format_size
 from harness.core.verdict import Verdict
-from harness.jobs.finding import Finding, Source
+from harness.jobs.finding import Boundary, Finding, Source
 from harness.jobs.run import Run
 
 _LOOKS = {
@@ -80,10 +80,10 @@ def described(outcome: Outcome) -> str:
 def _open_ends(history: History, window: Window) -> Lines:
     for edge, direction in ((window.first_bad, OLDER), (window.last_bad, NEWER)):
         if history.neighbour(edge, direction) and (
-            reason := answer.open_end(history, edge, direction)
+            reason := summary.why_no_boundary(history, edge, direction)
         ):
             yield f"  {reason}"
-            if nearest := answer.nearest_pass(history, edge, direction):
+            if nearest := history.nearest_pass(edge, direction):
                 yield f"    The nearest release known to pass is {nearest}."
 
 
@@ -124,7 +124,9 @@ def _errors(history: History) -> Lines:
         if releases := [release for release in failed if title(release) == heading]:
             yield ""
             yield styled(heading, "bold")
-            for headline, seen in answer.by_wording(history, releases).items():
+            for headline, seen in summary.by_wording(
+                (r, history.outcomes[r]) for r in releases
+            ).items():
                 yield f"  {headline}"
                 yield styled(f"    on {_listed(seen)}", "dim")
 
@@ -135,7 +137,7 @@ def _listed(releases: Sequence[Version]) -> str:
     return ", ".join(map(str, releases))
 
 
-def _boundary(boundary: answer.Boundary) -> Lines:
+def _boundary(boundary: Boundary) -> Lines:
     changes = [
         f"{_NAMES.get(name, name)} {old or 'none'} → {new or 'none'}"
         for name, (old, new) in boundary.also_changed.items()

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from harness.core.answer import next_step
+from harness.core.summary import next_step
 from harness.core.verdict import Verdict
-from harness.core.versions import spans
+from harness.core.versions import format_ranges
 from harness.jobs.support import Support
-from harness.site.markdown import grid, text
+from harness.site.markdown import escape, grid
 
 _MARKS = {
     Verdict.PASSED: "✓ passes",
@@ -23,21 +23,23 @@ def as_markdown(support: Support) -> str:
 
 def _parts(support: Support) -> Iterator[str]:
     releases, verdicts = list(support.runs), support.verdicts
-    supported = support.supported and f"torch {spans(releases, support.supported)}"
+    supported = support.supported and f"torch {format_ranges(releases, support.supported)}"
     yield f"**Supported: {supported or 'no release that was run'}.**"
-    yield f"{text(support.repro.name)} ran on {spans(releases, releases)} ({support.device})."
+    span = format_ranges(releases, releases)
+    yield f"{escape(support.repro.name)} ran on {span} ({support.device})."
 
     if support.faults:
-        yield f"This is incomplete, since {spans(releases, support.faults)} could not be tried."
+        missed = format_ranges(releases, support.faults)
+        yield f"This is incomplete, since {missed} could not be tried."
 
     green = [test for test, row in verdicts.items() if set(row.values()) == {Verdict.PASSED}]
     hidden = green if len(green) > _MOST_ROWS_THAT_PASS else []
     alike = groupby(releases, lambda release: [row[release] for row in verdicts.values()])
     columns = [list(group) for _, group in alike]
     yield grid(
-        ["Test", *(spans(releases, column) for column in columns)],
+        ["Test", *(format_ranges(releases, column) for column in columns)],
         (
-            [text(test), *(_MARKS[row[column[0]]] for column in columns)]
+            [escape(test), *(_MARKS[row[column[0]]] for column in columns)]
             for test, row in verdicts.items()
             if test not in hidden
         ),
@@ -54,7 +56,7 @@ def _parts(support: Support) -> Iterator[str]:
             detail = f"{cells[seen[0]].headline} {next_step(cells[seen[0]])}".removeprefix(
                 f"{test}: "
             )
-            details.append([text(test), spans(releases, seen), text(detail)])
+            details.append([escape(test), format_ranges(releases, seen), escape(detail)])
     if details:
         yield grid(["Test", "Releases", "Detail"], details)
 

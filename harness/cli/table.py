@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option, Typer
 from harness.cli import options as o
 from harness.cli.terminal import print_estimate, print_json, print_lines, safe, write
 from harness.core.errors import InputError
-from harness.core.sizes import format_size
+from harness.core.text import format_size
 from harness.core.verdict import Verdict
 from harness.core.versions import parse_if_given
 from harness.jobs.settings import Settings, Subject
@@ -52,7 +52,7 @@ def matrix(
     from harness.jobs.entries import open_entries, orphans, refuse_to_discard
     from harness.jobs.matrix import Matrix
     from harness.jobs.shards import Shard
-    from harness.results.folder import Folder
+    from harness.results.folder import ResultsFolder
 
     o.one_format(markdown, json)
     part = parse_if_given(low, "--from"), parse_if_given(high, "--to"), Shard.parse(shard)
@@ -63,7 +63,7 @@ def matrix(
             "In a matrix, --markdown, --extra and --channel need --project.",
             "For scripts, see `publish` and `bisect`.",
         )
-    scripts, folder = [Path(word) for word in subject.words], Folder(results)
+    scripts, folder = [Path(word) for word in subject.words], ResultsFolder(results)
     with (
         open_entries(scripts, subject.requirements, subject.declared) as entries,
         showing_progress() as progress,
@@ -130,10 +130,10 @@ def plan(
     from harness.cli.progress import showing_progress
     from harness.jobs.entries import open_entries
     from harness.jobs.shards import plan_shards
-    from harness.results.folder import Folder
+    from harness.results.folder import ResultsFolder
 
     with open_entries(scripts or ()) as entries, showing_progress() as progress:
-        shards = plan_shards(entries, Folder(results), size, settings, progress)
+        shards = plan_shards(entries, ResultsFolder(results), size, settings, progress)
     if json:
         print_json({str(device): found for device, found in shards.items()})
     else:

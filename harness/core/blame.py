@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from harness.core.words import listed
+from harness.core.text import join_names
 
 
 class Cause(StrEnum):
@@ -22,7 +22,7 @@ class Blame:
     reason: str = ""
 
     def __str__(self) -> str:
-        others = listed(["Python" if name == "python" else name for name in self.others])
+        others = join_names(["Python" if name == "python" else name for name in self.others])
         match self.cause:
             case Cause.PACKAGE if others:
                 return f"{self.package} is the cause: the same happens with {others} held still"

@@ -11,7 +11,7 @@ from packaging.version import Version
 from harness.core.history import History
 from harness.core.outcome import PASS, Ending, Outcome
 from harness.core.search import plan
-from harness.core.sizes import format_size
+from harness.core.text import format_size
 from harness.core.versions import minor_of
 
 UNPACKED_RATIO = 2.2

@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from harness.core.errors import InputError
 
-KNOWN_CUDA = (
-    *("13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7", "11.6", "11.5"),
-    *("11.3", "11.1", "11.0", "10.2", "10.1", "10.0", "9.2", "9.0"),
-)
+KNOWN_CUDA = [
+    "13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7", "11.6",
+    "11.5", "11.3", "11.1", "11.0", "10.2", "10.1", "10.0", "9.2", "9.0",
+]  # fmt: skip
 """PyTorch's variants, newest first. A later one is found as the default index's build."""
 
 # From each CUDA version on: the oldest capability that PyTorch compiled for, and the newest major
@@ -26,20 +26,20 @@ _CAPABILITIES = (
     ("0", "3.0", 6),
 )
 _DRIVERS = {11: "450.80.02", 12: "525.60.13", 13: "580"}
+_NUMBER = re.compile(r"\d+(\.\d+)+")
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
     driver: str
-    capability: str | None = None
-    """None under drivers too old to report it."""
+    capability: str | None = None  # drivers may be too old to report it
     index: str = "0"
 
     def __str__(self) -> str:
         return f"{self.name} (capability {self.capability or 'unknown'}, driver {self.driver})"
 
-    def objection(self, cuda: str, release: Version) -> str | None:
+    def incompatibility(self, cuda: str, release: Version) -> str | None:
         """Why a build cannot work here. None leaves the question to a real kernel."""
         version = Version(cuda)
         driver = _DRIVERS.get(min(version.major, max(_DRIVERS)))
@@ -50,10 +50,8 @@ class Gpu:
         oldest, newest = next(row[1:] for row in _CAPABILITIES if version >= Version(row[0]))
         if oldest == "7.5" and version.major == 12 and release < Version("2.11"):
             oldest = "7.0"
-        capability, gpu = (
-            Version(self.capability),
-            f"the {self.name} (capability {self.capability})",
-        )
+        capability = Version(self.capability)
+        gpu = f"the {self.name} (capability {self.capability})"
         if capability < Version(oldest):
             return f"CUDA {cuda} builds have dropped {gpu}"
         if capability.major > newest and version <= Version(KNOWN_CUDA[0]):
@@ -64,29 +62,26 @@ class Gpu:
 def read_gpu(nvidia_smi: Callable[[list[str]], str], visible: str | None = None) -> Gpu | None:
     """The first GPU that a value of CUDA_VISIBLE_DEVICES shows. `nvidia_smi` runs a command."""
     for fields in ("compute_cap,driver_version,name,index,uuid", "driver_version,name,index,uuid"):
-        said = nvidia_smi(["nvidia-smi", f"--query-gpu={fields}", "--format=csv"])
-        for row in csv.DictReader(said.splitlines(), skipinitialspace=True, restval=""):
-            if _is_number(row.get("driver_version", "")) and _is_visible(row, visible):
-                capability = row.get("compute_cap", "")
-                known = capability if _is_number(capability) else None
-                return Gpu(row["name"], row["driver_version"], known, row["index"])
+        output = nvidia_smi(["nvidia-smi", f"--query-gpu={fields}", "--format=csv"])
+        for row in csv.DictReader(output.splitlines(), skipinitialspace=True, restval=""):
+            if _NUMBER.fullmatch(row.get("driver_version", "")) and _is_visible(row, visible):
+                reported = row.get("compute_cap", "")
+                capability = reported if _NUMBER.fullmatch(reported) else None
+                return Gpu(row["name"], row["driver_version"], capability, row["index"])
     return None
-
-
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"\d+(\.\d+)+", text))
 
 
 def _is_visible(row: dict[str, str], visible: str | None) -> bool:
     if visible is None or visible.startswith("MIG-"):
         return True
     first = visible.partition(",")[0].strip()
-    return first == row["index"] or (bool(first) and row.get("uuid", "").startswith(first))
+    return first == row["index"] or (first != "" and row.get("uuid", "").startswith(first))
 
 
 def parse_cuda(text: str, origin: str) -> str:
     """Read "11.8" or "cu118"."""
-    if cuda := cuda_of(text) or (text if re.fullmatch(r"\d\d?\.\d", text) else None):
+    cuda = cuda_of(text) or text
+    if re.fullmatch(r"\d\d?\.\d", cuda):
         return cuda
     raise InputError(f"{origin} is {text!r}, which is not a CUDA version.", "Write it like 11.8.")
 

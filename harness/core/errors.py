@@ -35,11 +35,11 @@ class NoBuildError(UnavailableError):
     """No build of a release suits the machine and the script. Trying again will not help."""
 
 
-class PassingError(UnavailableError):
+class TransientError(UnavailableError):
     """A later try may work."""
 
 
-class NetworkError(PassingError):
+class NetworkError(TransientError):
     """An index did not give what was asked of it."""
 
 

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,7 +13,6 @@ from harness.core.versions import parse_version
 
 Device = Literal["cpu", "cuda"]
 MOST_REPEATS = 1000
-Category = Literal["bug", "limitation", "change", "mistake", "control"]
 
 
 class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,13 +29,11 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     expect_output: str | None = None
     expect_hang: bool = False
     repeat: Annotated[int, msgspec.Meta(ge=1, le=MOST_REPEATS)] = 1
-    stand_in: bool = False
-    """It is a CUDA script that --cuda-as-cpu has mapped to the CPU."""
+    stand_in: bool = False  # it is a CUDA script that --cuda-as-cpu has mapped to the CPU
     seen_on: str | None = None
     devices: tuple[Device, ...] = ("cpu", "cuda")
-    error: str = ""
-    """As the report gave it, which may differ from every wording that has been measured."""
-    kind: Category | None = None
+    error: str = ""  # as reported, which may differ from every wording that has been measured
+    kind: Literal["bug", "limitation", "change", "mistake", "control"] | None = None
     cause: str = ""
     workaround: str = ""
     workaround_edit: Edit | None = None
@@ -56,7 +52,7 @@ class Header(msgspec.Struct, frozen=True, rename="kebab"):
 def parse_header(source: str, name: str) -> Header:
     """Read and check the header of the script called `name`."""
     try:
-        header = msgspec.convert(tomllib.loads(_block(source)), Header)
+        header = msgspec.convert(tomllib.loads(_header_toml(source)), Header)
         SpecifierSet(header.requires_python)
     except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
         keys = ", ".join(About.__struct_encode_fields__)
@@ -67,10 +63,11 @@ def parse_header(source: str, name: str) -> Header:
     about = header.tool.torch_repro
     for dependency in header.dependencies:
         parse_requirement(dependency, f"A dependency of {name}")
-    check_signature(about, lambda key: f"{key} in {name}")
+    check_signature(about, "{} in " + name)
     if about.seen_on is not None:
         parse_version(about.seen_on, f"seen-on in {name}")
-    if (edit := about.workaround_edit) and not (edit.old and edit.old in split_header(source)[1]):
+    edit = about.workaround_edit
+    if edit and not (edit.old and edit.old in split_header(source)[1]):
         raise InputError(
             f"workaround-edit in {name} replaces {edit.old!r}, which its code does not hold.",
             "Make `old` a piece of the code below the header.",
@@ -78,15 +75,22 @@ def parse_header(source: str, name: str) -> Header:
     return header
 
 
-def check_signature(about: About, origin: Callable[[str], str]) -> None:
-    """`origin` tells where a key, such as expect, was given."""
-    patterns = {"expect": about.expect, "expect-output": about.expect_output}
-    given = [key for key, value in (patterns | {"expect-hang": about.expect_hang}).items() if value]
-    if len(given) > 1:
-        raise InputError(f"{' and '.join(map(origin, given))} name two bugs.", "Choose one.")
-    for key, text in patterns.items():
-        if text and _parse_pattern(text, origin(key)).search("") and key == "expect-output":
-            raise InputError(f"{origin(key)} matches any output.", "Give some text to look for.")
+def check_signature(about: About, origin: str) -> None:
+    """`origin` says where a key was given, with {} for the key."""
+    signatures = {
+        "expect": about.expect,
+        "expect-output": about.expect_output,
+        "expect-hang": about.expect_hang,
+    }
+    where = {key: origin.replace("{}", key, 1) for key, value in signatures.items() if value}
+    if len(where) > 1:
+        raise InputError(f"{' and '.join(where.values())} name two bugs.", "Choose one.")
+    if about.expect:
+        _parse_pattern(about.expect, where["expect"])
+    if about.expect_output:
+        flag = where["expect-output"]
+        if _parse_pattern(about.expect_output, flag).search(""):
+            raise InputError(f"{flag} matches any output.", "Give some text to look for.")
 
 
 def split_header(source: str) -> tuple[str, str]:
@@ -102,7 +106,7 @@ def with_edit(source: str, edit: Edit) -> str:
     return header + code.replace(edit.old, edit.new)
 
 
-def _block(source: str) -> str:
+def _header_toml(source: str) -> str:
     """The header's TOML, padded so that its line numbers are the script's."""
     lines = [line.rstrip() for line in source.split("\n")]
     starts = [number for number, line in enumerate(lines, 1) if line == "# /// script"]

@@ -7,17 +7,16 @@ from itertools import pairwise
 
 from packaging.version import Version
 
+from harness.core.bug import Bug
 from harness.core.outcome import Outcome
-from harness.core.sought import Sought
-from harness.core.suite import of_test
-from harness.core.verdict import Kind, Verdict, is_foreign
+from harness.core.verdict import Kind, Verdict, is_missing_outside_torch
 
 OLDER, NEWER = -1, +1
 
 
 @dataclass(frozen=True)
 class Window:
-    """A stretch of releases that have the bug. A boundary needs a pass on the adjacent release."""
+    """Releases that have the bug. Its neighbours are None unless they passed."""
 
     last_good: Version | None
     first_bad: Version
@@ -27,75 +26,63 @@ class Window:
 
 @dataclass(frozen=True)
 class History:
-    releases: Sequence[Version]
-    """Those within the search's bounds, oldest first."""
-    sought: Sought = field(default_factory=Sought)
+    releases: Sequence[Version]  # those within the search's bounds, oldest first
+    bug: Bug = field(default_factory=Bug)
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
-    """Every run of each release."""
 
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
         return replace(self, trials={**self.trials, release: runs})
 
     def between(self, one: Version, other: Version) -> Sequence[Version]:
-        low, high = sorted((self._places[one], self._places[other]))
+        low, high = sorted((self._indexes[one], self._indexes[other]))
         return self.releases[low + 1 : high]
 
     def beyond(self, release: Version, direction: int) -> Sequence[Version]:
-        return self.releases[self._places[release] :: direction][1:]
-
-    @cached_property
-    def informative(self) -> list[Version]:
-        return [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
+        """The releases that are OLDER or NEWER, the nearest first."""
+        return self.releases[self._indexes[release] :: direction][1:]
 
     def neighbour(self, release: Version, direction: int) -> Version | None:
-        place = self._places[release] + direction
-        return self.releases[place] if 0 <= place < len(self.releases) else None
+        return next(iter(self.beyond(release, direction)), None)
+
+    def nearest_pass(self, release: Version, direction: int) -> Version | None:
+        return next((r for r in self.beyond(release, direction) if r in self.passes), None)
 
     @cached_property
     def failing_tests(self) -> list[str]:
         """The tests whose failure may be the bug. The first is followed: one that can pass."""
-
-        def failing(release: Version) -> list[str]:
-            cells = (
-                of_test(run, test) for run in self.trials.get(release, ()) for test in run.tests
-            )
-            wanted = (Kind.FAILED, Kind.MISSING_API) if release == self.hint else (Kind.FAILED,)
-            return [
-                c.test for c in cells if self.sought.kind(c) in wanted and self.sought.accepts(c)
-            ]
-
+        found = self._tests_failing_on(self.hint) if self.hint else []
+        if not found:
+            for release in sorted(self.trials, reverse=True):
+                found += self._tests_failing_on(release)
         runs = [run for runs in self.trials.values() for run in runs if run.tests]
-        if not runs:
-            return []
-        anywhere = (
-            test for release in sorted(self.trials, reverse=True) for test in failing(release)
-        )
-        found = dict.fromkeys((self.hint and failing(self.hint)) or anywhere)
-        return sorted(found, key=lambda test: not any(of_test(run, test).passed for run in runs))
+
+        def never_passes(test: str) -> bool:
+            return not any(run.for_test(test).passed for run in runs)
+
+        return sorted(dict.fromkeys(found), key=never_passes)
 
     @cached_property
     def runs(self) -> dict[Version, list[Outcome]]:
-        """The trials as the signature reads them, oldest release first."""
-        test = next(iter(self.failing_tests), None)
-        return {
-            r: [self.sought.read(run, test) for run in self.trials[r]] for r in sorted(self.trials)
-        }
+        """The trials as the bug's signature reads them, oldest release first."""
+        test = self.failing_tests[0] if self.failing_tests else None
+        trials = sorted(self.trials.items())
+        return {release: [self.bug.read(run, test) for run in runs] for release, runs in trials}
 
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
         """The run that speaks for each release tried. One failure outweighs any passes."""
 
         def weight(outcome: Outcome) -> tuple[bool, bool, bool]:
-            failed = self.sought.kind(outcome) is Kind.FAILED
-            return failed, failed and self.sought.accepts(outcome), outcome.passed
+            failed = self.bug.kind(outcome) is Kind.FAILED
+            return failed, failed and self.bug.accepts(outcome), outcome.passed
 
         return {release: max(runs, key=weight) for release, runs in self.runs.items()}
 
     @cached_property
     def kinds(self) -> dict[Version, Kind]:
-        return {release: self.sought.kind(outcome) for release, outcome in self.outcomes.items()}
+        return {release: self.bug.kind(outcome) for release, outcome in self.outcomes.items()}
 
     @cached_property
     def passes(self) -> list[Version]:
@@ -107,22 +94,15 @@ class History:
         return [r for r, kind in self.kinds.items() if kind in (Kind.PASSED, Kind.FAILED)]
 
     @cached_property
+    def informative(self) -> list[Version]:
+        """Those on which it ran, or met a missing API."""
+        return [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
+
+    @cached_property
     def suspects(self) -> list[Version]:
-        """The releases whose failure is the one sought, the hint first, and then the newest."""
-
-        telling = (r for r, kind in self.kinds.items() if kind is not Kind.BLOCKED)
-        newest = max(telling, default=None)
-
-        def sought(release: Version) -> bool:
-            kind = self.kinds[release]
-            outcome, told = self.outcomes[release], self.sought
-            if kind not in (Kind.FAILED, Kind.MISSING_API) or not told.accepts(outcome):
-                return False
-            named = told.is_strict or told.is_reported(outcome)
-            gone = release == newest and is_foreign(outcome)
-            return kind is Kind.FAILED or named or gone or release == self.hint
-
-        return sorted(filter(sought, reversed(self.outcomes)), key=lambda r: r != self.hint)
+        """The releases whose failure may be the bug: the hint first, and then the newest."""
+        found = [release for release in reversed(self.outcomes) if self._is_suspect(release)]
+        return sorted(found, key=lambda release: release != self.hint)
 
     @cached_property
     def reference(self) -> Version | None:
@@ -133,89 +113,90 @@ class History:
         """Whether a release fails as the reference does, in any wording."""
         if self.reference is None or not self._is_evidence(release):
             return False
-        if self.sought.is_strict:
-            return release in self.suspects
-        return (
-            self.kinds[release] is self.kinds[self.reference]
-            and self.outcomes[release].signature == self.outcomes[self.reference].signature
-        )
+        return self.bug.matches(self.outcomes[release], self.outcomes[self.reference])
 
     def alike(self, one: Version, other: Version) -> bool:
         """Whether two releases behave so alike that those between them may be inferred."""
-        a, b = self.outcomes[one], self.outcomes[other]
-        if self.matches(one) or self.matches(other):
-            same_words = self.sought.is_strict or a.wording == b.wording
-            return self.matches(one) and self.matches(other) and same_words
-        return self.kinds[one] is self.kinds[other] and a.signature == b.signature
-
-    @cached_property
-    def stretches(self) -> list[list[Version]]:
-        """Matching releases, split wherever another result lies or could hide between them."""
-        stretches: list[list[Version]] = [[]]
-        for release in self.outcomes:
-            current = stretches[-1]
-            if not self.matches(release):
-                if release in self.ran:
-                    stretches.append([])
-            elif not current or self._joins(current[-1], release):
-                current.append(release)
-            else:
-                stretches.append([release])
-        return [stretch for stretch in stretches if stretch]
+        first, second = self.outcomes[one], self.outcomes[other]
+        if self.matches(one) != self.matches(other):
+            return False
+        if self.matches(one):
+            return self.bug.has_signature or first.wording == second.wording
+        return self.bug.same_failure(first, second)
 
     @cached_property
     def bug_groups(self) -> list[list[Version]]:
-        """The reference's stretch and those that share a wording with it. The rest are similar."""
-        if self.sought.is_strict:
-            return self.stretches
+        """Each window's tried releases. A group that shares no wording is only similar."""
+        groups = self._matching_groups()
+        if self.bug.has_signature or not groups:
+            return groups
 
-        def wordings(stretch: list[Version]) -> set[str]:
-            return {self.outcomes[release].wording for release in stretch}
+        def wordings(group: list[Version]) -> set[str]:
+            return {self.outcomes[release].wording for release in group}
 
-        known = next((wordings(s) for s in self.stretches if self.reference in s), set())
-        return [stretch for stretch in self.stretches if wordings(stretch) & known]
+        known = next(wordings(group) for group in groups if self.reference in group)
+        return [group for group in groups if wordings(group) & known]
+
+    @cached_property
+    def reproduced(self) -> list[Version]:
+        return [release for group in self.bug_groups for release in group]
 
     @cached_property
     def windows(self) -> list[Window]:
-        def passing(release: Version | None) -> Version | None:
+        def if_passed(release: Version | None) -> Version | None:
             return release if release in self.passes else None
 
         return [
             Window(
-                last_good=passing(self.neighbour(stretch[0], -1)),
-                first_bad=stretch[0],
-                last_bad=stretch[-1],
-                fixed_in=passing(self.neighbour(stretch[-1], +1)),
+                last_good=if_passed(self.neighbour(group[0], OLDER)),
+                first_bad=group[0],
+                last_bad=group[-1],
+                fixed_in=if_passed(self.neighbour(group[-1], NEWER)),
             )
-            for stretch in self.bug_groups
+            for group in self.bug_groups
         ]
 
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:
         """For each release that was tried, oldest first."""
-        bad = {release for stretch in self.bug_groups for release in stretch}
-        return {
-            release: Verdict.REPRODUCED if release in bad else kind.unless_the_bug
-            for release, kind in self.kinds.items()
-        }
+        verdicts = {release: kind.default_verdict for release, kind in self.kinds.items()}
+        return verdicts | dict.fromkeys(self.reproduced, Verdict.REPRODUCED)
 
     @cached_property
     def inferred(self) -> dict[Version, Verdict]:
         """For releases that were not tried: between two that are alike, or before an API came."""
-        telling = [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
-        guesses: dict[Version, Verdict] = {}
         if not self.ran:
-            return guesses  # an API may have come and gone between two releases that lack it
-        for older, newer in pairwise(telling):
+            return {}  # an API may have come and gone between two releases that lack it
+        inferred: dict[Version, Verdict] = {}
+        for older, newer in pairwise(self.informative):
             if self.alike(older, newer):
-                guesses |= dict.fromkeys(self.between(older, newer), self.verdicts[older])
-        if too_old := [release for release in telling if release < self.ran[0]]:
-            guesses |= {r: Verdict.CANNOT_RUN for r in self.releases if r < too_old[-1]}
-        return {r: verdict for r, verdict in guesses.items() if r not in self.trials}
+                inferred |= dict.fromkeys(self.between(older, newer), self.verdicts[older])
+        too_old = [release for release in self.informative if release < self.ran[0]]
+        if too_old:
+            inferred |= dict.fromkeys(self.beyond(too_old[-1], OLDER), Verdict.CANNOT_RUN)
+        return {r: inferred[r] for r in sorted(inferred) if r not in self.trials}
 
     @cached_property
-    def _places(self) -> dict[Version, int]:
-        return {release: place for place, release in enumerate(self.releases)}
+    def _indexes(self) -> dict[Version, int]:
+        return {release: index for index, release in enumerate(self.releases)}
+
+    def _tests_failing_on(self, release: Version) -> list[str]:
+        runs = self.trials.get(release, ())
+        tests = [run.for_test(name) for run in runs for name in run.tests]
+        if release != self.hint:
+            tests = [test for test in tests if self.bug.kind(test) is Kind.FAILED]
+        return [test.test for test in tests if self.bug.accepts(test)]
+
+    def _is_suspect(self, release: Version) -> bool:
+        outcome = self.outcomes[release]
+        if not self.bug.accepts(outcome):
+            return False
+        if self.kinds[release] is Kind.FAILED:
+            return True
+        # A missing API is suspect if the user points to it, or if another package has dropped it.
+        if release == self.hint or self.bug.has_signature or self.bug.is_reported(outcome):
+            return True
+        return release == self.informative[-1] and is_missing_outside_torch(outcome)
 
     def _is_evidence(self, release: Version) -> bool:
         """A missing API can be a bug only if it was taken away: an older release passed."""
@@ -223,6 +204,20 @@ class History:
             return bool(self.passes) and self.passes[0] < release
         return self.kinds[release] is Kind.FAILED
 
-    def _joins(self, older: Version, newer: Version) -> bool:
-        untried = any(release not in self.trials for release in self.between(older, newer))
-        return self.alike(older, newer) or not untried
+    def _matching_groups(self) -> list[list[Version]]:
+        """Matching releases, split wherever another result lies or could hide between them."""
+        groups: list[list[Version]] = []
+        previous = None
+        for release in self.outcomes:
+            if self.matches(release):
+                if previous is None or self._may_differ_between(previous, release):
+                    groups.append([])
+                groups[-1].append(release)
+                previous = release
+            elif release in self.ran:
+                previous = None
+        return groups
+
+    def _may_differ_between(self, older: Version, newer: Version) -> bool:
+        has_gap = any(release not in self.trials for release in self.between(older, newer))
+        return has_gap and not self.alike(older, newer)

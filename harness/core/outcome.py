@@ -1,13 +1,17 @@
 """What happened when a script ran, before any bug is looked for in it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
-from harness.core.words import shortened
+from harness.core.text import join_nonempty, shorten
 
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
+_ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
+_EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
+_PATH_OR_NUMBER = re.compile(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?")
 
 
 class Ending(StrEnum):
@@ -16,10 +20,12 @@ class Ending(StrEnum):
     SIGNALLED = "signalled"
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
+    SKIPPED = "skipped"  # a test or a command said that it could not run
+    # The script did not start. These are never stored.
+    NO_BUILD = "no_build"
+    TRANSIENT_ERROR = "transient_error"
     NOT_STARTED = "not_started"
-    SKIPPED = "skipped"
-    """A test or a command said that it could not run."""
-    # These are how a signature reads an outcome; see sought.py.
+    # Bug.read gives these.
     PRINTED = "printed"
     HUNG = "hung"
     OVERFLOWED = "overflowed"
@@ -33,31 +39,27 @@ class Limits:
 
 @dataclass(frozen=True)
 class Outcome:
+    """It is stored as JSON, so its fields may be added to, with defaults, but never renamed."""
+
     ending: Ending
-    name: str = ""
-    """The exception's type, or the signal's name."""
+    name: str = ""  # the exception's type, or the signal's name
     message: str = ""
-    statements: tuple[int, ...] = ()
-    """The first lines of the script's statements in the traceback, outermost first."""
+    statements: tuple[int, ...] = ()  # the script's lines in the traceback, outermost first
     status: int | None = None
     stdout: str = ""
     stderr: str = ""
     seconds: float = 0.0
     day: str = ""
-    setup: dict[str, str] = field(default_factory=dict)
-    """The versions of python, torch, torchvision, numpy and cuda, and the cpu and gpu."""
-    next_step: str = ""
-    """For a run that did not start or was stopped, what the user can do about it."""
-    cause: str = ""
-    """The text of the exception that this one was raised from."""
-    in_script: bool = False
-    """Whether the script's own statement raised it, as opposed to something that it called."""
-    inputs: dict[str, str] = field(default_factory=dict)
-    """The files elsewhere that the script names, and the state that each was in."""
-    tests: dict[str, "Outcome"] = field(default_factory=dict)
-    """If pytest ran, each test's own outcome, by its id."""
-    test: str = ""
-    """The test that this outcome has been narrowed to; see suite.py."""
+    setup: dict[str, str] = field(default_factory=dict)  # the versions and the hardware
+    next_step: str = ""  # for a run that did not start, or was stopped
+    cause: str = ""  # the text of the exception that this one was raised from
+    in_script: bool = False  # the script's own statement raised it, not something that it called
+    inputs: dict[str, str] = field(default_factory=dict)  # see Repro.outside_files
+    tests: dict[str, "Outcome"] = field(default_factory=dict)  # by id, if pytest ran
+    test: str = ""  # see for_test
+    measurements: dict[str, float] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
+    source: Literal["run", "store", "results"] = "run"
 
     @property
     def passed(self) -> bool:
@@ -65,37 +67,51 @@ class Outcome:
 
     @property
     def started(self) -> bool:
-        return self.ending is not Ending.NOT_STARTED
+        return self.ending not in (Ending.NO_BUILD, Ending.TRANSIENT_ERROR, Ending.NOT_STARTED)
 
     @cached_property
     def text(self) -> str:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""
         if self.ending is Ending.EXITED:
             return f"exit status {self.status}" if self.status else ""
-        unstyled = re.sub(r"\x1b\[[\d;]*m", "", self.message)  # torch puts some words in bold
-        return ": ".join(filter(None, [self.name, unstyled]))
+        return join_nonempty(": ", self.name, _ANSI_STYLE.sub("", self.message))
 
     @cached_property
     def headline(self) -> str:
         """The text on one line. TorchScript and workers put the real error last, so that stays."""
-        first, *rest = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
-        inner = [line for line in rest if re.match(r"[\w.]+(Error|Exception): ", line)]
-        words = " … ".join(shortened(line, 300) for line in [first, *inner[-1:]])
-        return f"{self.test}: {words}" if self.test and words else words
+        lines = [line.strip() for line in self.text.splitlines() if line.strip()]
+        if not lines:
+            return ""
+        inner_errors = [line for line in lines[1:] if _EXCEPTION_LINE.match(line)]
+        headline = " … ".join(shorten(line, 300) for line in [lines[0], *inner_errors[-1:]])
+        return join_nonempty(": ", self.test, headline)
 
     @cached_property
     def wording(self) -> str:
-        return without_figures(self.headline)
+        return normalise(self.headline)
 
-    @property
-    def signature(self) -> tuple[str, tuple[int, ...], str]:
-        """Equal for "the same failure": one exception type from one place, or one signal."""
-        return self.name.rpartition(".")[2] or self.text, self.statements, self.test
+    def for_test(self, test: str) -> "Outcome":
+        """A pytest run as one test saw it. A file that was not collected stands for its tests."""
+        if not self.tests:
+            return self
+        parents = (name for name in self.tests if test.startswith((f"{name}::", f"{name}/")))
+        recorded = test if test in self.tests else next(parents, None)
+        own = self.tests[recorded] if recorded else Outcome(Ending.SKIPPED, "did not run")
+        return replace(
+            self,
+            test=test,
+            ending=own.ending,
+            status=own.status,
+            name=own.name,
+            message=own.message,
+            cause=own.cause,
+            in_script=own.in_script,
+        )
 
 
 PASS = Outcome(Ending.EXITED, status=0)
 
 
-def without_figures(text: str) -> str:
-    """Without what changes from run to run: paths, addresses and numbers."""
-    return re.sub(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?", "#", text)
+def normalise(text: str) -> str:
+    """Leave out what changes from run to run: paths, addresses and numbers."""
+    return _PATH_OR_NUMBER.sub("#", text)

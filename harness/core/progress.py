@@ -30,7 +30,8 @@ class Progress:
     @contextmanager
     def task(self, subject: str, purpose: str = "") -> Iterator[None]:
         """What is reported within the block, or by threads that it starts, is about this."""
-        self.tasks.append(task := Task(subject, purpose))
+        task = Task(subject, purpose)
+        self.tasks.append(task)
         token = _task.set(task)
         try:
             yield

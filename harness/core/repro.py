@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import decode_source
@@ -15,16 +16,16 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from harness.core.declared import Declared
+from harness.core.bug import Bug
+from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError
 from harness.core.header import About, parse_header, parse_requirement, split_header
-from harness.core.sought import Sought
+from harness.core.text import join_nonempty
 
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
 EXTRAS = ("apex",)
 """Packages that are built from source. The index has something else under their names."""
-SHADOWED = ("torch", "torchvision", "numpy")
-"""No file beside a script may have these names."""
+RESERVED_MODULES = ("torch", "torchvision", "numpy")
 
 
 @dataclass(frozen=True)
@@ -46,57 +47,54 @@ class Needs:
             self,
             requirements=(*map(str, asked), *(f"{name}=={pin}" for name, pin in pins.items())),
             torchvision=self.torchvision or "torchvision" in pins,
-            requires_python=",".join(filter(None, [self.requires_python, python])),
+            requires_python=join_nonempty(",", self.requires_python, python),
         )
 
 
 @dataclass(frozen=True)
 class Repro:
+    """A script; or with a `command`, a project's folder as packages/project.py makes it."""
+
     path: Path
-    source: str
     about: About
     needs: Needs
-    files: tuple[Path, ...]
-    """The script, and the modules and data beside it that it names."""
     digest: str
-    code_digest: str
-    """The same without the data, which a script may write to."""
-    from_report: bool = False
-    """The code was found in a text, so its error and release are a reporter's word."""
-    declared: Declared = field(default_factory=Declared)
+    source: str = ""
+    files: tuple[Path, ...] = ()  # the script, and the modules and data beside it that it names
+    code_digest: str = ""  # without the data, which a script may write to
+    from_report: bool = False  # so its error and release are only a reporter's word
+    declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
-    """For a project. Its `path` is then a folder, as packages/project.py makes it."""
 
     @property
     def name(self) -> str:
         return self.about.title if self.command else self.path.name
 
     @property
-    def sought(self) -> Sought:
-        return replace(Sought.of(self.about), declared=self.declared)
-
-    @cached_property
-    def _tree(self) -> ast.Module:
-        return _parse(self.source, self.path)
+    def bug(self) -> Bug:
+        return replace(Bug.from_header(self.about), declared=self.declared)
 
     @cached_property
     def behaviour_hash(self) -> str:
         """A hash of all that decides what the script does, which its header's prose does not."""
-        digest = hashlib.sha256(split_header(self.source)[1].encode())
-        digest.update(f"{self.needs.requirements} {self.needs.requires_python}".encode())
-        if (about := self.about).expect_output or about.expect_hang or about.repeat > 1:
-            digest.update(f"{about.expect_output} {about.expect_hang} {about.repeat}".encode())
-        if declared := self.declared:
+        about, declared = self.about, self.declared
+        text = split_header(self.source)[1]
+        text += f"{self.needs.requirements} {self.needs.requires_python}"
+        if about.expect_output or about.expect_hang or about.repeat > 1:
+            text += f"{about.expect_output} {about.expect_hang} {about.repeat}"
+        if declared:
             sizes = [(Path(name).name, size) for name, size, _ in declared.data_state()]
-            digest.update(f"{declared.env_flags} {sizes} {declared.network}".encode())
-        return _digest(self.files, digest.digest())[:16]
+            text += f"{declared.env_flags} {sizes} {declared.network}"
+        return _digest(self.files, hashlib.sha256(text.encode()).digest())[:16]
 
-    def inputs(self) -> dict[str, str]:
-        """The size and age of each file that the script names by its absolute path."""
-        nodes = ast.walk(self._tree)
-        texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
-        paths = (text for text in texts if isinstance(text, str) and text.startswith("/"))
-        return {path: _state(path) for path in paths if not path.startswith(("/proc/", "/sys/"))}
+    def outside_files(self) -> dict[str, str]:
+        """The size and time of each file that the script names by its absolute path."""
+        states = {}
+        for path in _strings(self._tree):
+            if path.startswith("/") and not path.startswith(("/proc/", "/sys/")):
+                exists = os.path.isfile(path)
+                states[path] = f"{os.path.getsize(path)} {os.path.getmtime(path)}" if exists else ""
+        return states
 
     def code_has_changed(self) -> bool:
         return not self.command and _digest(_code(self.files)) != self.code_digest
@@ -110,45 +108,59 @@ class Repro:
         starts = [
             node.lineno
             for node in ast.walk(self._tree)
-            if isinstance(node, ast.stmt) and _top(node) <= line <= (node.end_lineno or line)
+            if isinstance(node, ast.stmt) and _first_line(node) <= line <= (node.end_lineno or line)
         ]
-        return max(starts, default=line) - split_header(self.source)[0].count("\n")
+        header, _ = split_header(self.source)
+        return max(starts, default=line) - header.count("\n")
+
+    @cached_property
+    def _tree(self) -> ast.Module:
+        return _parse(self.source, self.path)
 
 
 def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
     """Read a script, and refuse it if no release could make sense of it."""
     source = _read(path)
     tree = _parse(source, path)
-    if all(
-        isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant | ast.Dict) for s in tree.body
-    ):
-        raise InputError(
-            f"{path} holds no code.", "Give a Python script that fails while the bug lasts."
-        )
+    if all(map(_is_literal, tree.body)):
+        raise InputError(f"{path} holds no code.", "Give a script that fails while the bug lasts.")
     header = parse_header(source, path.name)
     path = path.resolve()
-    _refuse_shadows(path.parent)
-    files, imports = _follow(path, tree)
-
-    floor = ",".join(filter(None, [header.requires_python, _syntax_floor(_code(files))]))
-    needs = needs_of([*extra_requirements, *header.dependencies], imports, floor)
-    about = header.tool.torch_repro
-    return Repro(path, source, about, needs, files, _digest(files), _digest(_code(files)))
+    _refuse_shadowing(path.parent)
+    files, imports = _follow_imports(path, tree)
+    python = join_nonempty(",", header.requires_python, _python_for_syntax(_code(files)))
+    return Repro(
+        path=path,
+        about=header.tool.torch_repro,
+        needs=needs_of([*extra_requirements, *header.dependencies], imports, python),
+        digest=_digest(files),
+        source=source,
+        files=files,
+        code_digest=_digest(_code(files)),
+    )
 
 
 def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = "") -> Needs:
     """The release under test decides torch and its own libraries, whatever the requirements pin."""
-    parsed = [parse_requirement(text, "--with") for text in texts]
-    named = [(canonicalize_name(requirement.name), requirement) for requirement in parsed]
-    wanted = {*imports, *(name for name, _ in named)}
-    kept = ((name, r) for name, r in named if name not in ("torch", "torchvision", *EXTRAS))
-    ordinary = {name if name == "torchaudio" else str(requirement) for name, requirement in kept}
-    extras = tuple(name for name in EXTRAS if name in wanted)
-    return Needs(tuple(sorted(ordinary)), "torchvision" in wanted, python, extras)
+    names = set(imports)
+    requirements = set()
+    for text in texts:
+        requirement = parse_requirement(text, "--with")
+        name = canonicalize_name(requirement.name)
+        names.add(name)
+        if name not in ("torch", "torchvision", *EXTRAS):
+            requirements.add(name if name == "torchaudio" else str(requirement))
+    extras = tuple(name for name in EXTRAS if name in names)
+    return Needs(tuple(sorted(requirements)), "torchvision" in names, python, extras)
 
 
-def _state(path: str) -> str:
-    return f"{os.path.getsize(path)} {os.path.getmtime(path)}" if os.path.isfile(path) else ""
+def _is_literal(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant | ast.Dict)
+
+
+def _strings(tree: ast.Module) -> set[str]:
+    constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, str)}
 
 
 def _code(files: tuple[Path, ...]) -> tuple[Path, ...]:
@@ -190,27 +202,26 @@ def _parse(source: str, path: Path) -> ast.Module:
         ) from None
 
 
-def _syntax_floor(files: Iterable[Path]) -> str:
+def _python_for_syntax(files: Iterable[Path]) -> str:
     """A specifier for the Pythons that can parse every file; empty when all can."""
-
-    def parses(file: Path, minor: int) -> bool:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return bool(ast.parse(file.read_bytes(), feature_version=(3, minor)))
-        except (SyntaxError, ValueError):
-            return False
-
-    minors = range(OLDEST_PYTHON, sys.version_info.minor + 1)
-    floor = max(next((m for m in minors if parses(file, m)), OLDEST_PYTHON) for file in files)
-    return f">=3.{floor}" if floor > OLDEST_PYTHON else ""
+    oldest = max(map(_oldest_python, files))
+    return f">=3.{oldest}" if oldest > OLDEST_PYTHON else ""
 
 
-def _top(statement: ast.stmt) -> int:
+def _oldest_python(file: Path) -> int:
+    for minor in range(OLDEST_PYTHON, sys.version_info.minor + 1):
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            ast.parse(file.read_bytes(), feature_version=(3, minor))
+            return minor
+    return OLDEST_PYTHON
+
+
+def _first_line(statement: ast.stmt) -> int:
     return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
 
 
-def _refuse_shadows(folder: Path) -> None:
-    for name in SHADOWED:
+def _refuse_shadowing(folder: Path) -> None:
+    for name in RESERVED_MODULES:
         for shadow in (folder / f"{name}.py", folder / name / "__init__.py"):
             if shadow.exists():
                 raise InputError(
@@ -219,22 +230,25 @@ def _refuse_shadows(folder: Path) -> None:
                 )
 
 
-def _follow(script: Path, tree: ast.Module) -> tuple[tuple[Path, ...], set[str]]:
+def _follow_imports(script: Path, tree: ast.Module) -> tuple[tuple[Path, ...], set[str]]:
     """The files beside a script that it leads to, and the top-level modules that they import."""
-    found, imports, pending = {script}, set[str](), [(script, tree)]
+    found = {script}
+    imports: set[str] = set()
+    pending = [(script, tree)]
     while pending:
         module, tree = pending.pop()
         names = set(_imported(tree))
         imports |= names
-        files = {file for name in names for file in _module_files(script.parent, name)}
-        for file in (files | set(_named_files(module, tree))) - found:
+        modules = {file for name in names for file in _module_files(script.parent, name)}
+        for file in (modules | set(_named_files(module, tree))) - found:
             found.add(file)
             if file.suffix == ".py":
                 try:
                     pending.append((file, _parse(_read(file), file)))
                 except InputError:
-                    if file.parent == script.parent and file in files:
-                        raise  # deeper in a package, the script may never import it
+                    # A broken file deeper in a package may never be imported.
+                    if file.parent == script.parent and file in modules:
+                        raise
     return (script, *sorted(found - {script})), imports
 
 
@@ -260,14 +274,13 @@ def _module_files(folder: Path, name: str) -> Iterator[Path]:
 
 def _named_files(module: Path, tree: ast.Module) -> Iterator[Path]:
     """Files that a module names in strings. Runs start elsewhere, so it needs __file__."""
-    nodes = list(ast.walk(tree))
-    if not any(isinstance(node, ast.Name) and node.id == "__file__" for node in nodes):
+    if not any(isinstance(node, ast.Name) and node.id == "__file__" for node in ast.walk(tree)):
         return
     beside = {path.name: path for path in module.parent.iterdir()}
-    for node in nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            if (twin := beside.get(module.stem + node.value)) and twin.is_file():
-                yield twin
-            path = beside.get(node.value.removeprefix("./").lstrip("/").partition("/")[0])
-            if path:
-                yield from filter(Path.is_file, [path, *path.rglob("*")])
+    for text in _strings(tree):
+        with_suffix = beside.get(module.stem + text)  # as in Path(__file__).with_suffix(".pt")
+        if with_suffix and with_suffix.is_file():
+            yield with_suffix
+        first_part = text.removeprefix("./").lstrip("/").partition("/")[0]
+        if path := beside.get(first_part):
+            yield from filter(Path.is_file, [path, *path.rglob("*")])

@@ -32,7 +32,7 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
     """
     if history.hint and history.hint not in history.trials:
         return _and_newest(history, {history.hint: "checking the hint"})
-    unconfirmed = [r for r in history.passes if len(history.trials[r]) < history.sought.repeat]
+    unconfirmed = [r for r in history.passes if len(history.trials[r]) < history.bug.repeat]
     if unconfirmed:
         return dict.fromkeys(unconfirmed, "repeating, since a pass may be by chance")
     if exhaustive:
@@ -188,7 +188,7 @@ def _minors_apart(history: History, one: Version, other: Version) -> int:
 def _repeats(history: History) -> Plan:
     """Run both sides of a boundary again, to measure a flaky bug or to confirm a crash."""
     is_flaky = any(len({run.passed for run in runs}) > 1 for runs in history.runs.values())
-    repeat = history.sought.repeat
+    repeat = history.bug.repeat
     runs: Plan = {}
     for window in history.windows:
         for good, bad in ((window.last_good, window.first_bad), (window.fixed_in, window.last_bad)):

@@ -3,12 +3,15 @@
 import builtins
 import re
 import sys
+from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 
 from harness.core.outcome import Ending, Outcome
 
 
 class Verdict(StrEnum):
+    """In order of weight: where a release has several, the first stands for it."""
+
     REPRODUCED = "reproduced"
     PASSED = "passed"
     OTHER_FAILURE = "other_failure"
@@ -16,19 +19,23 @@ class Verdict(StrEnum):
 
 
 class Kind(Enum):
-    """An outcome's meaning, whichever bug is sought."""
+    """An outcome's meaning, whichever bug is looked for."""
 
     PASSED = auto()
     FAILED = auto()
-    MISSING_API = auto()
-    """The release lacks something that the script uses, and so do the releases beyond it."""
-    BLOCKED = auto()
-    """No evidence about this release, nor about its neighbours."""
+    MISSING_API = auto()  # the release lacks something that the script uses
+    BLOCKED = auto()  # no evidence about this release, nor about its neighbours
 
     @property
-    def unless_the_bug(self) -> Verdict:
-        plain = {Kind.PASSED: Verdict.PASSED, Kind.FAILED: Verdict.OTHER_FAILURE}
-        return plain.get(self, Verdict.CANNOT_RUN)
+    def is_failure(self) -> bool:
+        return self in (Kind.FAILED, Kind.MISSING_API)
+
+    @property
+    def default_verdict(self) -> Verdict:
+        """The verdict unless the outcome is the bug."""
+        if self is Kind.PASSED:
+            return Verdict.PASSED
+        return Verdict.OTHER_FAILURE if self is Kind.FAILED else Verdict.CANNOT_RUN
 
 
 # Workers and wrappers quote the error that they caught, so it may start any line.
@@ -54,7 +61,7 @@ _MISSING_API = re.compile(
 )
 _MISSING_METHOD = re.compile(r"[\w.]*AttributeError: '([\w.]+)' object has no attribute")
 # Errors that come from the machine, and what to do about each.
-_LACKS = {
+_MACHINE_ERRORS = {
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
     r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda": (
@@ -70,14 +77,14 @@ _LACKS = {
     r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack": (
         "This machine's C library does not suit the release. Use --backend docker."
     ),
-    r"bad marshal data|marshal data too short": "Mend the cache with `torch-repro cache prune`.",
+    r"bad marshal data|marshal data too short": "Repair the cache with `torch-repro cache prune`.",
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
         "The script met the limit on processes and threads. Make it start fewer."
     ),
 }
 # Errors that seldom come from torch. They are evidence only when a pattern asks for them.
-_DOUBTS = {
+_SETUP_ERRORS = {
     r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
         "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
     ),
@@ -96,30 +103,61 @@ _DOUBTS = {
 _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
 
 
+def heaviest(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=list(Verdict).index)
+
+
 def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
     if outcome.passed:
         return Kind.PASSED
-    if outcome.name == "SIGILL" and not (pattern and pattern.search(outcome.text)):
+    is_expected = pattern is not None and pattern.search(outcome.text)
+    if outcome.name == "SIGILL" and not is_expected:
         return Kind.BLOCKED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
         return Kind.FAILED
     if outcome.ending is Ending.SKIPPED and _MISSING_API.search(outcome.cause):
         return Kind.MISSING_API
-    if outcome.ending is not Ending.RAISED or _step_for(outcome, _LACKS):
+    if outcome.ending is not Ending.RAISED or _look_up(outcome, _MACHINE_ERRORS):
         return Kind.BLOCKED
-    if _lacks_api(outcome):
+    if _is_missing_api(outcome):
         return Kind.MISSING_API
-    doubted = _step_for(outcome, _DOUBTS) or _is_undefined_name(outcome)
-    return (
-        Kind.BLOCKED if doubted and not (pattern and pattern.search(outcome.text)) else Kind.FAILED
-    )
+    if not is_expected and (_look_up(outcome, _SETUP_ERRORS) or _is_undefined_name(outcome)):
+        return Kind.BLOCKED
+    return Kind.FAILED
 
 
-def _lacks_api(outcome: Outcome) -> bool:
-    """None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old."""
-    method = outcome.in_script and _MISSING_METHOD.match(outcome.text)
-    if method and method[1] != "NoneType" and not hasattr(builtins, method[1]):
-        return True
+def is_lasting(outcome: Outcome) -> bool:
+    """False if the script lacked something that the machine may have next time."""
+    known_errors = _MACHINE_ERRORS | _SETUP_ERRORS
+    return not any(_look_up(own, known_errors) for own in [outcome, *outcome.tests.values()])
+
+
+def remedy(outcome: Outcome) -> str:
+    """What to do when the machine or the command is at fault, so that no release would help."""
+    error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
+    command = re.match(r"(?!torchrun)(\S+): command not found", error)
+    if command and outcome.ending is Ending.SKIPPED:
+        return f"Name the package that provides {command[1]} with --with or --extra."
+    if match := re.match(r"ModuleNotFoundError: No module named '(\w+)'", error):
+        name = match[1]
+        if not _COMES_WITH_TORCH.fullmatch(name) and name not in sys.stdlib_module_names:
+            return f"Name the package that provides {name} with --with, or in the script's header."
+    if _is_undefined_name(outcome):
+        return "Define that name in the script, or import it."
+    return _look_up(outcome, _MACHINE_ERRORS | _SETUP_ERRORS)
+
+
+def is_missing_outside_torch(outcome: Outcome) -> bool:
+    """Whether a missing API belongs to another package."""
+    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", outcome.text))
+
+
+def _is_missing_api(outcome: Outcome) -> bool:
+    if outcome.in_script and (match := _MISSING_METHOD.match(outcome.text)):
+        # None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old.
+        is_builtin = match[1] == "NoneType" or hasattr(builtins, match[1])
+        if not is_builtin:
+            return True
     return bool(_MISSING_API.search(outcome.text) or _MISSING_API.search(outcome.cause))
 
 
@@ -127,36 +165,9 @@ def _is_undefined_name(outcome: Outcome) -> bool:
     return outcome.name == "NameError" and outcome.in_script
 
 
-def _step_for(outcome: Outcome, table: dict[str, str]) -> str:
-    if outcome.ending is not Ending.RAISED:
-        return ""
-    texts = outcome.text, outcome.cause
-    found = (step for error, step in table.items() if any(re.search(error, text) for text in texts))
-    return next(found, "")
-
-
-def is_lasting(outcome: Outcome) -> bool:
-    """False if the script failed for want of something that the machine may have next time."""
-    return not any(_step_for(own, _LACKS | _DOUBTS) for own in [outcome, *outcome.tests.values()])
-
-
-def remedy(outcome: Outcome) -> str:
-    """What to do when the machine or the command is at fault, so that no release would help."""
-    skipped = outcome.ending is Ending.SKIPPED
-    if skipped and (command := re.match(r"(?!torchrun)(\S+): command not found", outcome.cause)):
-        return f"Name the package that provides {command[1]} with --with or --extra."
-    absent = re.match(
-        r"ModuleNotFoundError: No module named '(\w+)'", outcome.cause if skipped else outcome.text
-    )
-    if absent and not (
-        _COMES_WITH_TORCH.fullmatch(absent[1]) or absent[1] in sys.stdlib_module_names
-    ):
-        return f"Name the package that provides {absent[1]} with --with, or in the script's header."
-    if _is_undefined_name(outcome):
-        return "Define that name in the script, or import it."
-    return _step_for(outcome, _LACKS | _DOUBTS)
-
-
-def is_foreign(outcome: Outcome) -> bool:
-    """Whether a missing API belongs to a package other than torch."""
-    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", outcome.text))
+def _look_up(outcome: Outcome, remedies: dict[str, str]) -> str:
+    if outcome.ending is Ending.RAISED:
+        for error, advice in remedies.items():
+            if re.search(error, outcome.text) or re.search(error, outcome.cause):
+                return advice
+    return ""

@@ -34,37 +34,41 @@ def select_range(
     releases: Sequence[Version], low: Version | None, high: Version | None
 ) -> list[Version]:
     """The releases from `low` to `high`, inclusive. As a bound, 1.12 covers every 1.12.x."""
-    start = _covered(releases, low, "--from")[0] if low else 0
-    stop = _covered(releases, high, "--to")[-1] if high else len(releases) - 1
-    if start > stop:
+    first = _covered(releases, low, "--from")[0] if low else releases[0]
+    last = _covered(releases, high, "--to")[-1] if high else releases[-1]
+    if first > last:
         raise InputError(f"--from {low} is after --to {high}.", "Swap them.")
-    return list(releases[start : stop + 1])
+    return [release for release in releases if first <= release <= last]
 
 
-def spans(releases: Sequence[Version], chosen: Iterable[Version]) -> str:
+def format_ranges(releases: Sequence[Version], chosen: Iterable[Version]) -> str:
     """Some of the releases, as ranges: "1.0.0 to 1.4.0, 2.1.0"."""
-    runs = [list(run) for hit, run in groupby(releases, set(chosen).__contains__) if hit]
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
-
-
-def _covered(releases: Sequence[Version], bound: Version, origin: str) -> list[int]:
-    width = len(bound.release)
-    places = [i for i, release in enumerate(releases) if release.release[:width] == bound.release]
-    if bound.is_prerelease:
-        places = [i for i, release in enumerate(releases) if release == bound]
-    if not places:
-        raise _unknown(releases, bound, origin)
-    return places
-
-
-def _unknown(releases: Sequence[Version], wanted: Version, origin: str) -> InputError:
-    place = bisect_left(releases, wanted)
-    nearest = " or ".join(map(str, releases[max(place - 1, 0) : place + 1]))
-    return InputError(
-        f"{origin} is {wanted}, and the index has no such release.",
-        f"Try {nearest}; the releases run from {releases[0]} to {releases[-1]}.",
-    )
+    wanted = set(chosen)
+    ranges = []
+    for is_chosen, group in groupby(releases, key=lambda release: release in wanted):
+        if is_chosen:
+            first, *rest = group
+            ranges.append(f"{first} to {rest[-1]}" if rest else str(first))
+    return ", ".join(ranges)
 
 
 def minor_of(release: Version) -> tuple[int, int]:
     return release.major, release.minor
+
+
+def _covered(releases: Sequence[Version], bound: Version, origin: str) -> list[Version]:
+    if bound.is_prerelease:
+        return [find_release(releases, bound, origin)]
+    covered = [r for r in releases if r.release[: len(bound.release)] == bound.release]
+    if not covered:
+        raise _unknown(releases, bound, origin)
+    return covered
+
+
+def _unknown(releases: Sequence[Version], wanted: Version, origin: str) -> InputError:
+    index = bisect_left(releases, wanted)
+    nearest = " or ".join(map(str, releases[max(index - 1, 0) : index + 1]))
+    return InputError(
+        f"{origin} is {wanted}, and the index has no such release.",
+        f"Try {nearest}; the releases run from {releases[0]} to {releases[-1]}.",
+    )

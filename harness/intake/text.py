@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import decode_source
 
 from harness.core.errors import InputError
-from harness.core.words import shortened
+from harness.core.text import shorten
 
 LIMIT = 2_000_000
 """The most bytes in a report. Readers take one more than this, and no further."""
@@ -57,7 +57,7 @@ def plain_line_ends(text: str) -> str:
 
 def clipped(text: str, width: int = 70) -> str:
     """The start of some code, to name it in a message."""
-    return shortened(text.strip().partition("\n")[0], width)
+    return shorten(text.strip().partition("\n")[0], width)
 
 
 def _wide_encoding(data: bytes) -> str | None:

@@ -14,8 +14,8 @@ from harness.core.history import History
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.search import plan
+from harness.core.threads import TaskGroup, in_parallel
 from harness.core.versions import find_release, parse_version, select_range
-from harness.core.work import Crew, in_parallel
 from harness.jobs.axis import open_axis
 from harness.jobs.finding import Finding, Source
 from harness.jobs.published import matching_cells
@@ -47,8 +47,8 @@ class Bisect:
         self, repro: Repro, question: Question, settings: Settings, progress: Progress
     ) -> None:
         self._repro, self._question, self._progress = repro, question, progress
-        sought = repro.sought
-        sought = replace(sought, reported="") if question.seen_on else sought
+        bug = repro.bug
+        bug = replace(bug, reported="") if question.seen_on else bug
         self._runner = runner = Runner(settings.for_devices(repro.about.devices), progress)
         self._axis = axis = open_axis(runner, repro, question.package, question.torch)
         releases = select_range(axis.versions, question.low, question.high)
@@ -65,9 +65,9 @@ class Bisect:
             if runs := runner.stored(*axis.place(release)):
                 trials[release], self._sources[release] = runs, Source.STORE
             elif cell := cells.get(release):
-                runs = [replace(cell.outcome, setup=cell.setup, day=cell.day)] * cell.runs
+                runs = [cell.outcome] * cell.runs
                 trials[release], self._sources[release] = runs, Source.RESULTS
-        self._history = History(releases, sought, hint, trials)
+        self._history = History(releases, bug, hint, trials)
         self._has_device = True
         try:
             require_device(repro, runner.device)
@@ -104,17 +104,17 @@ class Bisect:
     def _search(self) -> None:
         costs, at_once = self._first_costs, self._runner.at_once(self._first_costs)
         wasted = 0.0
-        with Crew[Version, Trial]() as crew:
+        with TaskGroup[Version, Trial]() as group:
             while wasted < _PATIENCE_SECONDS:
-                cost = costs.after_installing(crew.running).of_run
+                cost = costs.after_installing(group.running).of_run
                 if not (runs := plan(self._history, self._question.exhaustive, cost)):
                     break
-                crew.keep_only(runs)
+                group.cancel_all_but(runs)
                 for release, purpose in runs.items():
-                    if release not in crew.running and len(crew.running) < at_once:
-                        crew.start(release, partial(self._take, purpose))
+                    if release not in group.running and len(group.running) < at_once:
+                        group.start(release, partial(self._take, purpose, release))
                 since = time.monotonic()
-                release, trial = crew.next_done()
+                release, trial = group.next_result()
                 if trial.is_fault:
                     self._faults.append(release)
                     wasted += time.monotonic() - since

@@ -14,9 +14,9 @@ from harness.backends.venv import VenvBackend
 from harness.core.errors import NetworkError, ReproError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.core.sizes import format_size
-from harness.core.versions import spans
-from harness.core.work import in_parallel
+from harness.core.text import format_size
+from harness.core.threads import in_parallel
+from harness.core.versions import format_ranges
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
 from harness.packages.builds import USUAL_PYTHONS, builds_of
@@ -144,7 +144,7 @@ def _releases_for_gpu(supply: Supply, backend: Backend) -> Check:
 
     releases = list(supply.index.releases)
     obstacles = in_parallel(obstacle, releases, 8)
-    found = spans(releases, (release for release in releases if not obstacles[release]))
+    found = format_ranges(releases, (release for release in releases if not obstacles[release]))
     newest = next(filter(None, reversed(obstacles.values())), "")
     remedy = newest and f"Use --device cpu for the rest, or another GPU or driver. {newest}"
     return Check("Releases for the GPU", found or "none", remedy)

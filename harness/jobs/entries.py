@@ -8,12 +8,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.declared import Declared
+from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError
 from harness.core.header import Device
 from harness.core.repro import Repro, load_repro
 from harness.jobs.workaround import worked_around
-from harness.results.folder import Folder, Head, Sheet
+from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
 
 
 @dataclass(frozen=True)
@@ -21,37 +21,40 @@ class Entry:
     """A repro, or its workaround."""
 
     name: str
-    head: Head
+    header: FileHeader
     script: Repro
     workaround: bool = False
 
     def is_missing(
-        self, sheet: Sheet | None, release: Version, device: Device, cuda: str | None
+        self, sheet: ResultsFile | None, release: Version, device: Device, cuda: str | None
     ) -> bool:
         """With no `cuda`, a cell of any build will do. One that met a limit will not."""
         wanted = (str(release), device, self.workaround, self.script.behaviour_hash)
         return device in self.script.about.devices and not any(
             (cell.torch, cell.device, cell.workaround, cell.hash) == wanted
             and cuda in (None, cell.cuda)
-            and not cell.met_a_limit
+            and not cell.hit_limit
             for cell in (sheet.cells if sheet else ())
         )
 
-    def discards(self, sheet: Sheet | None) -> bool:
+    def discards(self, sheet: ResultsFile | None) -> bool:
         """Whether its head would drop cells, other than those of a workaround that is gone."""
         return any(
-            not self.head.vouches_for(cell) and (self.head.workaround_hash or not cell.workaround)
+            not self.header.is_current(cell)
+            and (self.header.workaround_hash or not cell.workaround)
             for cell in (sheet.cells if sheet else ())
         )
 
-    def has_new_head(self, sheet: Sheet | None) -> bool:
+    def has_new_head(self, sheet: ResultsFile | None) -> bool:
         """One that can be written at once. A head that discards cells waits for its first own."""
-        return not sheet or (not self.discards(sheet) and sheet.with_head(self.head) is not sheet)
+        return not sheet or (
+            not self.discards(sheet) and sheet.with_header(self.header) is not sheet
+        )
 
 
-def refuse_to_discard(entries: Sequence[Entry], folder: Folder) -> None:
+def refuse_to_discard(entries: Sequence[Entry], folder: ResultsFolder) -> None:
     """For flags that change every hash, although no script has changed."""
-    sheets = folder.read().sheets
+    sheets = folder.read().repros
     if names := sorted({e.name for e in entries if e.discards(sheets.get(e.name))}):
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise InputError(
@@ -61,7 +64,7 @@ def refuse_to_discard(entries: Sequence[Entry], folder: Folder) -> None:
         )
 
 
-def orphans(paths: Sequence[Path], entries: Sequence[Entry], folder: Folder) -> list[Path]:
+def orphans(paths: Sequence[Path], entries: Sequence[Entry], folder: ResultsFolder) -> list[Path]:
     """When whole folders are run, the sheets that have no script in them."""
     names = {entry.name for entry in entries}
     whole = all(path.is_dir() for path in paths)
@@ -70,7 +73,7 @@ def orphans(paths: Sequence[Path], entries: Sequence[Entry], folder: Folder) -> 
 
 @contextmanager
 def open_entries(
-    paths: Sequence[Path], requirements: Sequence[str] = (), declared: Declared | None = None
+    paths: Sequence[Path], requirements: Sequence[str] = (), declared: DeclaredInputs | None = None
 ) -> Iterator[list[Entry]]:
     """A folder stands for the scripts in it, and no path at all for repros/."""
     scripts: dict[str, Path] = {}
@@ -86,9 +89,9 @@ def open_entries(
     with ExitStack() as stack:
         entries = []
         for name, path in scripts.items():
-            repro = replace(load_repro(path, requirements), declared=declared or Declared())
+            repro = replace(load_repro(path, requirements), declared=declared or DeclaredInputs())
             edited = repro.about.workaround_edit and stack.enter_context(worked_around(repro))
-            head = Head(
+            head = FileHeader(
                 day=datetime.now(UTC).date().isoformat(),
                 revision=1,
                 hash=repro.behaviour_hash,

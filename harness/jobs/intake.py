@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from harness.core.errors import InputError
 from harness.core.header import parse_header
-from harness.core.repro import SHADOWED, Repro, load_repro
+from harness.core.repro import RESERVED_MODULES, Repro, load_repro
 from harness.intake.heading import with_header
 from harness.intake.report import Origin, Report, read_report
 from harness.intake.text import LIMIT
@@ -136,5 +136,5 @@ def _slug(title: str) -> str:
     """A name that hides no module from the scripts beside it."""
     plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
     slug = "_".join(re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))[:8])[:60]
-    taken = slug in sys.stdlib_module_names or slug in SHADOWED
+    taken = slug in sys.stdlib_module_names or slug in RESERVED_MODULES
     return f"{slug}_bug" if taken else slug or "report"

@@ -9,21 +9,21 @@ from pathlib import Path
 from packaging.version import Version
 
 from harness.backends.docker.pins import load_pins
-from harness.core.answer import next_step
 from harness.core.costs import Estimate, estimate_installs
 from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.search import CRASH_TRIALS
+from harness.core.summary import next_step
+from harness.core.threads import in_parallel
 from harness.core.verdict import is_lasting
 from harness.core.versions import select_range
-from harness.core.work import in_parallel
 from harness.jobs.entries import Entry
 from harness.jobs.runner import Bench, Runner
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard
-from harness.results.cell import Cell, anonymous, own_names
-from harness.results.folder import Folder, Sheet
+from harness.results.cell import Cell, anonymise, own_names
+from harness.results.folder import ResultsFile, ResultsFolder
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Matrix:
     def __init__(
         self,
         entries: Sequence[Entry],
-        folder: Folder,
+        folder: ResultsFolder,
         low: Version | None,
         high: Version | None,
         shard: Shard,
@@ -58,7 +58,7 @@ class Matrix:
     ) -> None:
         self._entries, self._folder = entries, folder
         self._settings, self._progress = settings, progress
-        self._sheets = folder.read().sheets  # a damaged folder is refused before any work
+        self._sheets = folder.read().repros  # a damaged folder is refused before any work
         self._runner, self._pins = Runner(settings, progress), load_pins()
         self._releases = shard.of(select_range(self._runner.releases, low, high))
         self._costs = self._runner.costs(self._runner.releases)
@@ -82,7 +82,7 @@ class Matrix:
         self._folder.add_releases(self._runner.releases)
         for entry in self._entries:
             if entry.has_new_head(self._sheets.get(entry.name)):
-                self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head)
+                self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.header)
 
         def fill(release: Version) -> None:
             place = f"{releases.index(release) + 1} of {len(releases)}"
@@ -118,8 +118,8 @@ class Matrix:
             return [entry for entry in missing if self._fill_cell(entry, release, cuda, bench)]
 
     def _fill_cell(self, entry: Entry, release: Version, cuda: str | None, bench: Bench) -> bool:
-        history = History([release], sought := entry.script.sought)
-        for number in range(max(CRASH_TRIALS, sought.repeat)):
+        history = History([release], bug := entry.script.bug)
+        for number in range(max(CRASH_TRIALS, bug.repeat)):
             trial = self._runner.trial(entry.script, release, number, cuda, bench)
             if trial.outcome.ending is Ending.NOT_STARTED or not is_lasting(trial.outcome):
                 detail = f"{trial.outcome.headline} {next_step(trial.outcome)}".strip()
@@ -128,11 +128,11 @@ class Matrix:
             history = history.record(release, trial.outcome)
             outcome, runs = history.outcomes[release], number + 1
             crashes = runs < CRASH_TRIALS and _may_crash(entry, self._sheets[entry.name], outcome)
-            if not crashes and not (outcome.passed and runs < sought.repeat):
+            if not crashes and not (outcome.passed and runs < bug.repeat):
                 break
         cell = self._cell(entry, release, outcome, runs)
         with self._writing:
-            self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.head, [cell])
+            self._sheets[entry.name] = self._folder.add_cells(entry.name, entry.header, [cell])
             self._written[release] += 1
         return True
 
@@ -146,8 +146,8 @@ class Matrix:
             ending=outcome.ending,
             status=outcome.status,
             name=outcome.name,
-            message=anonymous(outcome.message, private, names),
-            cause=anonymous(outcome.cause, private, names),
+            message=anonymise(outcome.message, private, names),
+            cause=anonymise(outcome.cause, private, names),
             in_script=outcome.in_script,
             statements=outcome.statements,
             runs=runs,
@@ -162,7 +162,7 @@ class Matrix:
         )
 
 
-def _may_crash(entry: Entry, sheet: Sheet, outcome: Outcome) -> bool:
+def _may_crash(entry: Entry, sheet: ResultsFile, outcome: Outcome) -> bool:
     """A crash may be luck, so a script that is known for one is run several times."""
     expected = (entry.script.about.expect or "").startswith("SIG")
     return expected or Ending.SIGNALLED in {outcome.ending, *(c.ending for c in sheet.cells)}

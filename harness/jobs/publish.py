@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import InputError
-from harness.results.changes import Change, changes
-from harness.results.folder import Folder
-from harness.results.table import make_table
+from harness.files import write_atomically
+from harness.results.folder import ResultsFolder
+from harness.results.table import Change, changes, make_table
 from harness.site import markdown
 from harness.site.pages import site_files
-from harness.store.files import write_atomically
 
 _MANIFEST = ".torch-repro-files"
 
@@ -23,20 +22,20 @@ class Merged:
 
 
 def merge(shards: Sequence[Path], into: Path) -> Merged:
-    others = [results for shard in shards for results in Folder(shard).read_shards()]
-    before, after = Folder(into).merge(others)
+    others = [results for shard in shards for results in ResultsFolder(shard).read_shards()]
+    before, after = ResultsFolder(into).merge(others)
     outdated = {
         name
         for results in (before, *others)
-        for name, sheet in results.sheets.items()
-        if not all(map(after.sheets[name].head.vouches_for, sheet.cells))
+        for name, sheet in results.repros.items()
+        if not all(map(after.repros[name].header.is_current, sheet.cells))
     }
-    return Merged(changes(make_table(before), make_table(after)), sorted(outdated))
+    return Merged(list(changes(make_table(before), make_table(after))), sorted(outdated))
 
 
 def publish(results: Path, out: Path, readme: Path | None = None) -> int:
     """Write the site, and return its number of repros. Only our own files are ever replaced."""
-    table = make_table(Folder(results).read_existing())
+    table = make_table(ResultsFolder(results).read_existing())
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder.", "Give --out a folder.")
     if readme and not readme.is_file():

@@ -6,13 +6,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from harness.backends.supervisor import tuning_variables
+from harness.core.bug import Bug
 from harness.core.outcome import Ending
 from harness.core.repro import Repro
-from harness.core.sought import Sought
 from harness.core.verdict import Kind
 from harness.jobs.runner import Runner
 from harness.results.cell import Cell
-from harness.results.folder import Folder
+from harness.results.folder import ResultsFolder
 
 _AT_A_LIMIT = (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG)
 _HARMLESS = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
@@ -23,22 +23,22 @@ def matching_cells(results: Path, repro: Repro, runner: Runner) -> dict[Version,
     """Those of the same code, device, GPU model and back end, unless the run is unusual."""
     settings, gpu = runner.settings, runner.backend.gpu
     other_kernels = [name for name in tuning_variables() if not _HARMLESS.search(name)]
-    unusual = settings.index_url or other_kernels or any(repro.inputs().values())
+    unusual = settings.index_url or other_kernels or any(repro.outside_files().values())
     wants_a_rate = repro.about.repeat > 1  # which a cell does not keep
     if settings.refresh or unusual or repro.command or wants_a_rate:
         return {}
     return {
         cell.release: cell
-        for cell in Folder(results).cells_of(repro.behaviour_hash)
+        for cell in ResultsFolder(results).cells_of(repro.behaviour_hash)
         if (cell.device, cell.backend) == (runner.device, runner.backend.name)
         and settings.cuda in (None, cell.cuda)
         and (not gpu or gpu.name == cell.hardware)
         and cell.ending not in _AT_A_LIMIT
-        and not _may_have_matched(cell, repro.sought)
+        and not _may_have_matched(cell, repro.bug)
     }
 
 
-def _may_have_matched(cell: Cell, sought: Sought) -> bool:
+def _may_have_matched(cell: Cell, bug: Bug) -> bool:
     """A cell's message has lost its paths, and a pattern may be looking for one."""
-    failed = sought.kind(cell.outcome) is Kind.FAILED
-    return bool(sought.pattern) and failed and not sought.accepts(cell.outcome)
+    failed = bug.kind(cell.outcome) is Kind.FAILED
+    return bool(bug.pattern) and failed and not bug.accepts(cell.outcome)

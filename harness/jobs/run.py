@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from harness.backends.existing import existing_environment
 from harness.backends.machine import local_gpu
-from harness.core import answer
+from harness.core import summary
 from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
 from harness.core.history import History
@@ -40,13 +40,13 @@ class Run:
     @property
     def notes(self) -> list[str]:
         reproduced, runs = self.verdicts.count(Verdict.REPRODUCED), len(self.verdicts)
-        sought, outcome = self.repro.sought, self.trial.outcome
-        differs = bool(sought.reported) and not outcome.passed and not sought.is_reported(outcome)
+        bug, outcome = self.repro.bug, self.trial.outcome
+        differs = bool(bug.reported) and not outcome.passed and not bug.is_reported(outcome)
         notes = [
-            answer.STAND_IN * self.repro.about.stand_in,
+            summary.STAND_IN * self.repro.about.stand_in,
             f"It reproduced in {reproduced} of {runs} runs." * (runs > 1),
-            f"The report's error is: {sought.reported}" * (self.repro.from_report and differs),
-            answer.next_step(outcome),
+            f"The report's error is: {bug.reported}" * (self.repro.from_report and differs),
+            summary.next_step(outcome),
         ]
         return list(filter(None, notes))
 
@@ -77,15 +77,15 @@ def run_on_interpreter(repro: Repro, python: str, settings: Settings) -> Run:
 
 
 def _judged(repro: Repro, take: Callable[[int], Trial]) -> tuple[Trial, list[Verdict]]:
-    sought = repro.sought
+    bug = repro.bug
     # One run cannot tell a rewording from another error, and a header's error is often reworded.
-    sought = sought if repro.from_report else replace(sought, reported="")
-    trials, history = list[Trial](), History([only := Version("0")], sought)
-    for number in range(sought.repeat):
+    bug = bug if repro.from_report else replace(bug, reported="")
+    trials, history = list[Trial](), History([only := Version("0")], bug)
+    for number in range(bug.repeat):
         trials.append(trial := take(number))
         history = history.record(only, trial.outcome)
         if trial.outcome.ending is Ending.NOT_STARTED:
             break
     trials = [replace(t, outcome=read) for t, read in zip(trials, history.runs[only], strict=True)]
-    verdicts = [sought.judge_alone(trial.outcome) for trial in trials]
+    verdicts = [bug.judge(trial.outcome) for trial in trials]
     return trials[verdicts.index(min(verdicts, key=list(Verdict).index))], verdicts

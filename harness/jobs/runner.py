@@ -14,21 +14,21 @@ from harness.core.costs import CostModel
 from harness.core.errors import (
     InputError,
     NoBuildError,
-    PassingError,
+    TransientError,
     UnavailableError,
 )
 from harness.core.header import Device
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
+from harness.core.threads import cancellable_lock
 from harness.core.verdict import is_lasting
-from harness.core.work import turn
+from harness.files import fingerprint
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_backend, open_supply
 from harness.packages.channels import variants_for
 from harness.packages.weights import weigh
 from harness.packages.wheels import WithdrawnError
-from harness.store.files import fingerprint
 
 _TRIES = 2
 _EXIT_ATTEMPTS = 5
@@ -106,7 +106,7 @@ class Runner:
                 require_device(repro, self.device)
                 with nullcontext(bench) if bench else self.bench() as used:
                     return self._trial_of_what_is_offered(repro, release, number, cuda, used)
-            except PassingError as error:
+            except TransientError as error:
                 fault = Trial(not_started(error), is_fault=True)
             except UnavailableError as error:
                 return Trial(not_started(error), impossible=isinstance(error, NoBuildError))
@@ -143,7 +143,7 @@ class Runner:
 
     def run_in(self, environment: Environment, repro: Repro) -> Outcome:
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
-        with turn(self._turns["" if self.backend.gpu else repro.name]):
+        with cancellable_lock(self._turns["" if self.backend.gpu else repro.name]):
             self._progress.status(f"running {repro.name}")
             return run_unchanged(environment, repro, self.settings.limits)
 
@@ -171,15 +171,15 @@ class Runner:
 
     def _stored(self, repro: Repro, recipe: Recipe, number: int) -> Outcome | None:
         stored = self._outcomes.get(self.key(repro, recipe, number))
-        return stored if stored and stored.inputs.items() <= repro.inputs().items() else None
+        return stored if stored and stored.inputs.items() <= repro.outside_files().items() else None
 
     def _trial(self, repro: Repro, recipe: Recipe, number: int, bench: Bench) -> Trial:
         if not self.settings.refresh and (stored := self._stored(repro, recipe, number)):
             return Trial(stored, cached=True)
-        inputs = repro.inputs()
+        inputs = repro.outside_files()
         outcome = self.run_in(bench.environment(recipe), repro)
         if is_lasting(outcome):
-            only_read = dict(inputs.items() & repro.inputs().items())
+            only_read = dict(inputs.items() & repro.outside_files().items())
             self._outcomes.put(self.key(repro, recipe, number), replace(outcome, inputs=only_read))
         return Trial(outcome)
 

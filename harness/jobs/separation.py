@@ -13,10 +13,10 @@ from harness.core.history import History
 from harness.core.repro import Repro
 from harness.core.search import FLAKY_CRASH_TRIALS
 from harness.core.verdict import is_lasting
+from harness.files import fingerprint
 from harness.jobs.axis import Axis
 from harness.jobs.runner import Runner
 from harness.packages.files import is_part_of_torch
-from harness.store.files import fingerprint
 
 _Versions = Mapping[str, Version]
 _USUAL_SUSPECTS = ("numpy", "torch", "python")
@@ -46,7 +46,12 @@ class Separation:
         keys = [
             runner.key(side.repro, runner.recipe(side.repro, side.torch), 0) for side in self._sides
         ]
-        key = fingerprint(keys, self._axis.name, repr(history.sought), history.failing_tests[:1])
+        key = fingerprint(
+            keys,
+            self._axis.name,
+            repr(history.bug).replace("Bug(", "Sought(", 1),
+            history.failing_tests[:1],
+        )
         records = runner.cache.records("blame", Blame)
         if runner.settings.refresh or not (found := records.get(key)):
             found = self._find()
@@ -99,11 +104,11 @@ class Separation:
         repro = replace(side.repro, needs=side.repro.needs.pinning(pins, f"=={python}.*"))
         history, bug = self._history, self._history.outcomes[self._bad]
         flaky = any(run.passed for run in history.runs[self._bad])
-        for number in range(max(history.sought.repeat, FLAKY_CRASH_TRIALS * flaky)):
+        for number in range(max(history.bug.repeat, FLAKY_CRASH_TRIALS * flaky)):
             trial = self._runner.trial(repro, torch, number)
-            outcome = history.sought.read(trial.outcome, bug.test)
-            if outcome.signature == bug.signature and not outcome.passed:
-                return not history.sought.is_strict or history.sought.accepts(outcome) or None
+            outcome = history.bug.read(trial.outcome, bug.test)
+            if history.bug.matches(outcome, bug):
+                return True
             if not outcome.passed:
                 self._obstacle = self._obstacle or outcome.headline
                 self._may_pass |= trial.is_fault or not is_lasting(outcome)

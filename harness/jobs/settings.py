@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from harness.backends.machine import default_memory_limit
-from harness.core.declared import Declared
+from harness.core.declared import DeclaredInputs
 from harness.core.header import Device
 from harness.core.outcome import Limits
 
@@ -51,4 +51,4 @@ class Subject:
     requirements: tuple[str, ...] = ()
     project: Path | None = None
     extras: tuple[str, ...] = ()
-    declared: Declared = field(default_factory=Declared)
+    declared: DeclaredInputs = field(default_factory=DeclaredInputs)

@@ -7,11 +7,11 @@ from pathlib import Path
 from harness.backends.base import Backend
 from harness.backends.docker import claims
 from harness.backends.venv import VenvBackend
+from harness.cache import Cache
 from harness.core.errors import InputError, ReproError, UnavailableError
 from harness.core.progress import Progress
 from harness.jobs.settings import Settings
 from harness.packages.supply import Supply
-from harness.store.cache import Cache
 
 NO_GPU = "--device cuda needs an NVIDIA GPU, and none was found."
 NO_GPU_STEP = "Use --device cpu, or see what `torch-repro doctor` says."

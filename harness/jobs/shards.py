@@ -14,7 +14,7 @@ from harness.core.progress import Progress
 from harness.jobs.entries import Entry
 from harness.jobs.settings import Settings
 from harness.jobs.setup import open_supply
-from harness.results.folder import Folder
+from harness.results.folder import ResultsFolder
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,15 @@ class Shard:
 
 
 def plan_shards(
-    entries: Sequence[Entry], folder: Folder, size: int, settings: Settings, progress: Progress
+    entries: Sequence[Entry],
+    folder: ResultsFolder,
+    size: int,
+    settings: Settings,
+    progress: Progress,
 ) -> dict[Device, list[str]]:
     """For each device, the shards of at most `size` releases that have work."""
     releases = list(open_supply(settings, progress).index.releases)
-    sheets, pins = folder.read().sheets, load_pins()
+    sheets, pins = folder.read().repros, load_pins()
     count = math.ceil(len(releases) / size)
 
     def has_work(release: Version, device: Device) -> bool:

@@ -14,12 +14,12 @@ from harness.core.errors import InputError
 from harness.core.header import About, check_signature
 from harness.core.progress import Progress
 from harness.core.repro import Repro, needs_of
+from harness.files import fingerprint
 from harness.jobs.intake import Intake, opened
 from harness.jobs.settings import Settings, Subject
 from harness.jobs.setup import open_supply
 from harness.packages.checkout import Checkout
 from harness.packages.project import open_project
-from harness.store.files import fingerprint
 
 
 @contextmanager
@@ -51,9 +51,9 @@ def _project(
             "--project takes a command, and no --cuda-as-cpu.", "For example: --project . -- pytest"
         )
     supply = open_supply(settings, progress)
-    checkout = Checkout.read(root, without=[*subject.declared.data, supply.cache.root])
-    declared = replace(subject.declared, project=checkout.root)
-    for place, path in declared.places.items():
+    checkout = Checkout.read(root, without=[*subject.declared.data.values(), supply.cache.root])
+    declared = subject.declared
+    for place, path in declared.data.items():
         if any(file.is_relative_to(place) for file in checkout.files):
             raise InputError(f"--data {path} would hide the project's {place}.", "Rename it.")
     # A path into the checkout means the same path in its copy.
@@ -86,5 +86,5 @@ def _with_flags(about: About, subject: Subject) -> About:
             expect_output=subject.expect_output,
             expect_hang=subject.expect_hang,
         )
-        check_signature(about, lambda key: f"--{key}")
+        check_signature(about, "--{}")
     return msgspec.structs.replace(about, repeat=subject.repeat or about.repeat)

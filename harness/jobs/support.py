@@ -5,15 +5,14 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from harness.core.bug import Bug
 from harness.core.costs import Estimate, estimate_installs
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.sought import Sought
-from harness.core.suite import as_a_whole, of_test
+from harness.core.threads import in_parallel
 from harness.core.verdict import Verdict
 from harness.core.versions import select_range
-from harness.core.work import in_parallel
 from harness.jobs.runner import Runner, Trial
 from harness.jobs.settings import Settings
 from harness.jobs.shards import Shard
@@ -36,14 +35,14 @@ class Support:
         files = {name.partition("::")[0] for name in names if "::" in name}
         tests = [name for name in names if name not in files]  # its tests stand for a file
         return {
-            test: {release: of_test(run, test) for release, run in self.runs.items()}
+            test: {release: run.for_test(test) for release, run in self.runs.items()}
             for test in tests or [self.repro.name]
         }
 
     @cached_property
     def verdicts(self) -> dict[str, dict[Version, Verdict]]:
         return {
-            test: {release: Sought().judge_alone(cell) for release, cell in cells.items()}
+            test: {release: Bug().judge(cell) for release, cell in cells.items()}
             for test, cells in self.cells.items()
         }
 
@@ -96,7 +95,7 @@ class SupportMatrix:
             with self._progress.task(f"torch {release}"):
                 trial = self._runner.trial(self._repro, release)
             self._progress.finish(
-                f"torch {release}: {as_a_whole(trial.outcome).headline or 'passed'}"
+                f"torch {release}: {Bug().read(trial.outcome).headline or 'passed'}"
             )
             return trial
 

@@ -37,7 +37,11 @@ class Wish:
         if self.cuda and cuda != self.cuda:
             return f"the build on offer is for {f'CUDA {cuda}' if cuda else 'the CPU'}"
         if self.gpu:
-            return self.gpu.objection(cuda, release) if cuda else "the build on offer has no CUDA"
+            return (
+                self.gpu.incompatibility(cuda, release)
+                if cuda
+                else "the build on offer has no CUDA"
+            )
         return None
 
 
@@ -82,7 +86,7 @@ def _variants(index: Index, release: Version, wish: Wish) -> list[str]:
         return list({file.variant for file in index.releases[release]})
     if wish.cuda:
         return [variant_of(wish.cuda), ""]
-    fitting = [c for c in KNOWN_CUDA if wish.gpu and not wish.gpu.objection(c, release)]
+    fitting = [c for c in KNOWN_CUDA if wish.gpu and not wish.gpu.incompatibility(c, release)]
     listed = [file.variant for file in index.releases[release]]
     return list(dict.fromkeys([*wish.variants, "", *map(variant_of, fitting), *listed]))
 

@@ -13,7 +13,7 @@ def variants_for(gpu: Gpu | None, cuda: str | None) -> list[str]:
     """Best first. A channel's releases are those of one variant."""
     if cuda or not gpu:
         return [variant_of(cuda) if cuda else "cpu"]
-    return [variant_of(c) for c in KNOWN_CUDA if not gpu.objection(c, Version("999"))]
+    return [variant_of(c) for c in KNOWN_CUDA if not gpu.incompatibility(c, Version("999"))]
 
 
 def on_channel(sources: Sources, channel: str, variant: str) -> Sources:

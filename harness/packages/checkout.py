@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import InputError
-from harness.core.sizes import format_size
+from harness.core.text import format_size
 
 _LARGEST = 500_000_000
 _LITTER = {".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules"}

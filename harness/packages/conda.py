@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.cache import Cache
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
-from harness.core.words import last_line
+from harness.core.text import last_line
 from harness.packages.files import Target
 from harness.packages.programs import run_program
 from harness.packages.sources import Sources, redact
-from harness.store.cache import Cache
 
 # The first records the channel's address, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")

@@ -19,15 +19,15 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
 from packaging.version import Version
 
+from harness.cache import Cache
 from harness.core.errors import NetworkError
 from harness.core.progress import Progress
-from harness.core.work import turn
+from harness.core.threads import cancellable_lock
+from harness.files import fingerprint
 from harness.packages.files import File
 from harness.packages.pages import ACCEPT, Page, read_folder, read_response
 from harness.packages.sources import Sources, without_login
 from harness.packages.web import GarbledError, RemoteFile, Web
-from harness.store.cache import Cache
-from harness.store.files import fingerprint
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
 
@@ -163,7 +163,7 @@ class Index:
         if not variant or not (root := self.sources.pytorch):
             return {}
         url = f"{root.rstrip('/')}/{variant}/{project}/"
-        with turn(self._asking[self._outage_key]):
+        with cancellable_lock(self._asking[self._outage_key]):
             try:
                 if not self._is_down():
                     return self._page(url, project, (403, 404), impatient=True)
@@ -184,7 +184,7 @@ class Index:
                 raise GarbledError("a login page in place of an index page")
             return page
 
-        with turn(self._asking[url]):
+        with cancellable_lock(self._asking[url]):
             if (url, project) not in self._pages:
                 if path := local_path(url):
                     page = read_folder(path, project)

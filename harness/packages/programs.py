@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.core.work import on_cancel
+from harness.core.threads import on_cancel
 from harness.packages.sources import redact
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None

@@ -45,8 +45,7 @@ def open_project(checkout: Checkout, extras: Sequence[str], supply: Supply) -> I
         (folder / "site").mkdir()
         _install(copy, folder / "site", supply)
 
-    with supply.cache.reserve([name := f"project-{digest}"]):
-        folder = supply.cache.ensure(name, make)
+    with supply.cache.use(f"project-{digest}", make) as folder:
         yield Project(folder, digest, *_needs(folder, extras))
 
 

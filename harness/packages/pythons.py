@@ -5,18 +5,18 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from harness.cache import Cache
 from harness.core.errors import NetworkError, UnavailableError
 from harness.core.progress import Progress
 from harness.packages.conda import Conda
 from harness.packages.files import Target
 from harness.packages.sources import Sources
 from harness.packages.uv import UvError, run_uv
-from harness.store.cache import Cache
 
 # A Python that was built without these libraries would fail in ways that look like bugs.
 _CHECK = """
@@ -64,9 +64,10 @@ class Pythons:
     def _fetched(self, name: str, minor: int, image: Target | None) -> Iterator[Path]:
         if name in self._failures:
             raise self._failures[name]
-        with self._cache.reserve([name]):
+        with ExitStack() as stack:
             try:
-                folder = self._cache.ensure(name, lambda folder: self._fetch(minor, image, folder))
+                entry = self._cache.use(name, lambda folder: self._fetch(minor, image, folder))
+                folder = stack.enter_context(entry)
             except UnavailableError as error:
                 self._failures[name] = error
                 raise

@@ -9,17 +9,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness.cache import Cache
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.core.work import in_parallel
+from harness.core.threads import in_parallel
+from harness.files import fingerprint
 from harness.packages.builds import Build, Wish, builds_of
 from harness.packages.files import File, Target, release_day
 from harness.packages.index import Index
 from harness.packages.pythons import Pythons
 from harness.packages.uv import UvError, index_options, run_uv
-from harness.store.cache import Cache
-from harness.store.files import fingerprint
 
 _GRACE = timedelta(days=30)
 """Dependencies are those of a month after the release, by when its companions have come out."""

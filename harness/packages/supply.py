@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from harness.cache import Cache
 from harness.core.errors import InputError
 from harness.core.progress import Progress
 from harness.packages.channels import on_channel
@@ -11,7 +12,6 @@ from harness.packages.pythons import Pythons
 from harness.packages.resolver import Resolver
 from harness.packages.sources import Sources, read_sources
 from harness.packages.wheels import Wheels
-from harness.store.cache import Cache
 
 
 class Supply:

@@ -11,7 +11,7 @@ import truststore
 import urllib3
 
 from harness.core.errors import NetworkError
-from harness.core.work import on_cancel, pause
+from harness.core.threads import cancellable_sleep, on_cancel
 from harness.packages.sources import Sources, host_of
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class Web:
                 if not connected and not impatient:
                     self._down[host] = problem
                 raise NetworkError(problem, _NEXT_STEP)
-            pause(max(pauses.pop(0), asked_to_wait))
+            cancellable_sleep(max(pauses.pop(0), asked_to_wait))
 
     def _get(self, url: str, headers: dict[str, str] | None, impatient: bool) -> requests.Response:
         trusted = {host_of(url), urlsplit(url).hostname} & set(self._sources.trusted_hosts)

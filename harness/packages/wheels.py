@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from harness.cache import Cache
 from harness.core.costs import UNPACKED_RATIO
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
-from harness.core.work import check_cancelled, in_parallel
+from harness.core.threads import check_cancelled, in_parallel
+from harness.files import fingerprint
 from harness.packages.files import File, Target
 from harness.packages.index import Index, local_path
 from harness.packages.resolver import Resolution
 from harness.packages.uv import index_options, run_uv
 from harness.packages.web import GarbledError
-from harness.store.cache import Cache
-from harness.store.files import fingerprint
 
 _AT_ONCE = 3
 _CHUNK = 1 << 18
@@ -69,11 +69,12 @@ class Wheels:
                     (scratch / "files").rename(folder / "files")
 
             def ensure(name: str) -> Path:
-                return self._cache.ensure(name, partial(make, entries[name]))
+                with self._cache.use(name, partial(make, entries[name])) as folder:
+                    return folder
 
             largest_first = sorted(entries, key=lambda name: -entries[name].size)
             archives = sum(sorted(file.size for file in missing)[-_AT_ONCE:])
-            with self._cache.room(round(meter.total * UNPACKED_RATIO) + archives):
+            with self._cache.make_room(round(meter.total * UNPACKED_RATIO) + archives):
                 folders = in_parallel(ensure, largest_first, _AT_ONCE)
             yield [folders[name] / "files" for name in entries]
 

@@ -15,13 +15,11 @@ from packaging.version import Version
 from harness.core.header import Device
 from harness.core.outcome import Ending, Outcome
 
-ReleaseText = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
-CPU = "CPU"
-_release = cache(Version)
+_parse_release = cache(Version)
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    torch: ReleaseText
+    torch: Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
     device: Device
     workaround: bool = False
     ending: Ending
@@ -43,46 +41,42 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     revision: int = 1
 
     @property
-    def lane(self) -> str:
-        """The CPU and each CUDA variant are kept apart."""
-        return CPU if self.device == "cpu" else f"CUDA {self.cuda or '0.0'}"
+    def variant(self) -> str:
+        return "CPU" if self.device == "cpu" else f"CUDA {self.cuda or '0.0'}"
 
     @property
     def release(self) -> Version:
-        return _release(self.torch)
+        return _parse_release(self.torch)
 
     @property
-    def met_a_limit(self) -> bool:
-        """Then it says more of the machine than of the release. A sought hang is not one."""
+    def hit_limit(self) -> bool:
+        """Then it says more of the machine than of the release. An expected hang is no limit."""
         return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
 
     @property
-    def key(self) -> tuple[bool, tuple[int, ...], Version]:
-        """A sheet has one cell for each key, and is sorted by it."""
-        return self.workaround, lane_order(self.lane), self.release
+    def key(self) -> tuple[bool, bool, Version, Version]:
+        """A file has one cell for each key, and is sorted by it."""
+        on_gpu = self.device == "cuda"
+        cuda = _parse_release(self.cuda if on_gpu and self.cuda else "0")
+        return self.workaround, on_gpu, cuda, self.release
 
     @property
     def outcome(self) -> Outcome:
+        names = ("python", "torch", "numpy", "torchvision", "cuda")
+        setup = {name: getattr(self, name) for name in names if getattr(self, name)}
+        setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
         return Outcome(
-            self.ending,
-            self.name,
-            self.message,
-            self.statements,
-            self.status,
+            ending=self.ending,
+            name=self.name,
+            message=self.message,
+            statements=self.statements,
+            status=self.status,
             cause=self.cause,
             in_script=self.in_script,
+            setup=setup,
+            day=self.day,
+            source="results",
         )
-
-    @property
-    def setup(self) -> dict[str, str]:
-        names = ("python", "torch", "numpy", "torchvision", "cuda")
-        versions = {name: version for name in names if (version := getattr(self, name))}
-        return versions | {"cpu" if self.device == "cpu" else "gpu": self.hardware}
-
-
-@cache
-def lane_order(lane: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", lane)))
 
 
 _ADDRESS = re.compile(
@@ -115,26 +109,28 @@ _COMMON_NAME = re.compile(
 
 def own_names() -> list[str]:
     """This machine's name, whole and short, and its user's."""
-    names = [host := socket.gethostname(), host.partition(".")[0]]
+    host = socket.gethostname()
+    names = [host, host.partition(".")[0]]
     with suppress(KeyError, OSError):  # a container's user may have none
         names.append(getpass.getuser())
     return list(filter(None, names))
 
 
-def anonymous(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> str:
+def anonymise(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> str:
     """A message without addresses and `names`, and with paths cut down to their last part.
 
     `folders` are those that are known to occur, which matters when they have spaces in them.
     A name that is a common word goes only where it ends a path.
     """
     for folder in sorted(map(str, folders), key=len, reverse=True):
-        text = text.replace(folder, "/…") if len(folder) > 1 else text
-    ending = "|".join([r"(?<=torchinductor_)[\w.-]+", *map(re.escape, names)])
+        if folder != "/":
+            text = text.replace(folder, "/…")
+    any_name = "|".join([r"(?<=torchinductor_)[\w.-]+", *map(re.escape, names)])
+    name_at_end = re.compile(rf"(?<![^_-])({any_name})(?=\.?$)")
 
-    def cut(path: re.Match[str]) -> str:
-        return path["flag"] + re.sub(rf"(?<![^_-])({ending})(?=\.?$)", "<name>", path["last"])
-
-    text = _PATH.sub(cut, _HOME.sub("/…", _ADDRESS.sub("<address>", text)))
+    text = _ADDRESS.sub("<address>", text)
+    text = _HOME.sub("/…", text)
+    text = _PATH.sub(lambda path: path["flag"] + name_at_end.sub("<name>", path["last"]), text)
     for name in names:
         if not _COMMON_NAME.fullmatch(name):
             text = re.sub(rf"\b{re.escape(name)}\b", "<name>", text)

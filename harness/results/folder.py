@@ -1,23 +1,24 @@
-"""A results folder: releases.txt, and a sheet of JSON lines for each repro."""
+"""A results folder: releases.txt, and a file of JSON lines for each repro."""
 
+import codecs
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from harness.core.errors import InputError
+from harness.files import locked_folder, write_atomically
 from harness.results.cell import Cell
-from harness.store.files import locked_folder, write_atomically
 
 SCHEMA = 1
-_RELEASES = "releases.txt"
-_MEND = "It was left as it is. Restore it from version control, or move it away."
+_RESTORE = "It was left as it is. Restore it from version control, or move it away."
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True):
-    """A sheet's first line. It holds the script, so that a folder can be published by itself."""
+class FileHeader(msgspec.Struct, frozen=True, kw_only=True):
+    """A file's first line. It holds the script, so that a folder can be published by itself."""
 
     schema: int = SCHEMA
     day: str
@@ -26,66 +27,66 @@ class Head(msgspec.Struct, frozen=True, kw_only=True):
     workaround_hash: str | None
     script: str
 
-    def vouches_for(self, cell: Cell) -> bool:
+    def is_current(self, cell: Cell) -> bool:
+        """Whether a cell came from this version of the script."""
         return cell.hash == (self.workaround_hash if cell.workaround else self.hash)
 
 
-class _Versioned(msgspec.Struct):
+class _AnySchema(msgspec.Struct):
     schema: int
 
 
 @dataclass(frozen=True)
-class Sheet:
-    head: Head
+class ResultsFile:
+    header: FileHeader
     cells: tuple[Cell, ...] = ()
 
-    def merge(self, other: "Sheet") -> "Sheet":
+    def merge(self, other: "ResultsFile") -> "ResultsFile":
         """The later script, and the later cell for each key. Order makes no difference."""
-        head = max(self.head, other.head, key=lambda h: (h.day, h.revision, msgspec.json.encode(h)))
-        cells = sorted(
-            (*self.cells, *other.cells),
-            key=lambda c: (not c.met_a_limit, c.day, c.revision, msgspec.json.encode(c)),
-        )
-        return Sheet(head).with_cells(cells)
 
-    def with_cells(self, cells: Iterable[Cell]) -> "Sheet":
-        """These replace what the sheet has. Cells of another script are dropped."""
-        by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.head.vouches_for(cell)}
-        return replace(self, cells=tuple(by_key[key] for key in sorted(by_key)))
+        def age(record: FileHeader | Cell) -> tuple[str, int, bytes]:
+            return record.day, record.revision, msgspec.json.encode(record)
 
-    def with_revised(self, cells: Iterable[Cell]) -> "Sheet":
+        cells = sorted(self.cells + other.cells, key=lambda cell: (not cell.hit_limit, age(cell)))
+        return ResultsFile(max(self.header, other.header, key=age)).with_cells(cells)
+
+    def with_cells(self, cells: Iterable[Cell]) -> "ResultsFile":
+        """These replace what the file has. Cells of another script are dropped."""
+        by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.header.is_current(cell)}
+        return ResultsFile(self.header, tuple(by_key[key] for key in sorted(by_key)))
+
+    def with_revised(self, cells: Iterable[Cell]) -> "ResultsFile":
         old = {cell.key: cell for cell in self.cells}
-        return self.with_cells(_revised(old.get(cell.key, cell), cell) for cell in cells)
+        return self.with_cells(_revise(old.get(cell.key, cell), cell) for cell in cells)
 
-    def with_head(self, head: Head) -> "Sheet":
-        if (
-            msgspec.structs.replace(head, day=self.head.day, revision=self.head.revision)
-            == self.head
-        ):
+    def with_header(self, header: FileHeader) -> "ResultsFile":
+        if replace(header, day=self.header.day, revision=self.header.revision) == self.header:
             return self
-        later = msgspec.structs.replace(head, revision=self.head.revision + 1)
-        return Sheet(later).with_cells(self.cells)
+        revised = replace(header, revision=self.header.revision + 1)
+        return ResultsFile(revised).with_cells(self.cells)
 
 
-def _revised(old: Cell, new: Cell) -> Cell:
-    same = msgspec.structs.replace(new, revision=old.revision) == old
-    return old if same else msgspec.structs.replace(new, revision=old.revision + 1)
+def _revise(old: Cell, new: Cell) -> Cell:
+    if replace(new, revision=old.revision) == old:
+        return old
+    return replace(new, revision=old.revision + 1)
 
 
 @dataclass(frozen=True)
 class Results:
+    """`releases` has every release that existed, run or not: boundaries need that."""
+
     releases: list[Version] = field(default_factory=list)
-    """Every release that existed, whether or not anything ran on it: boundaries need that."""
-    sheets: dict[str, Sheet] = field(default_factory=dict)
+    repros: dict[str, ResultsFile] = field(default_factory=dict)
 
     def merge(self, other: "Results") -> "Results":
-        sheets = dict(self.sheets)
-        for name, sheet in other.sheets.items():
-            sheets[name] = sheets.get(name, sheet).merge(sheet)
-        return Results(sorted({*self.releases, *other.releases}), dict(sorted(sheets.items())))
+        repros = dict(self.repros)
+        for name, file in other.repros.items():
+            repros[name] = repros.get(name, file).merge(file)
+        return Results(sorted({*self.releases, *other.releases}), dict(sorted(repros.items())))
 
 
-class Folder:
+class ResultsFolder:
     """Every change is made under a lock and is atomic, so shards can share a folder."""
 
     def __init__(self, path: Path) -> None:
@@ -97,19 +98,13 @@ class Folder:
         return sorted(self.path.glob("*.jsonl"), key=lambda file: file.stem)
 
     def read(self) -> Results:
-        sheets = {file.stem: _read_sheet(file) for file in self.files()}
-        seen = {cell.release for sheet in sheets.values() for cell in sheet.cells}
-        return Results(sorted(seen | self._read_releases()), sheets)
-
-    def cells_of(self, script_hash: str) -> Iterator[Cell]:
-        """Under whatever name. Only the sheets that hold the hash are parsed."""
-        for file in self.files():
-            with file.open("rb") as stream:
-                if script_hash.encode() in stream.readline():
-                    yield from (c for c in _read_sheet(file).cells if c.hash == script_hash)
+        repros = {path.stem: _read_file(path) for path in self.files()}
+        seen = {cell.release for file in repros.values() for cell in file.cells}
+        return Results(sorted(seen | self._read_releases()), repros)
 
     def read_existing(self) -> Results:
-        if not (results := self.read()).sheets:
+        results = self.read()
+        if not results.repros:
             raise InputError(
                 f"{self.path} holds no results.", "Check the path, or make them with `matrix`."
             )
@@ -117,23 +112,33 @@ class Folder:
 
     def read_shards(self) -> list[Results]:
         """Its own results, or else those of the folders in it. An empty folder has none."""
-        if (own := self.read()) != Results():
+        own = self.read()
+        if own != Results():
             return [own]
-        inner = (Folder(path).read() for path in sorted(self.path.glob("*")) if path.is_dir())
-        found = [results for results in inner if results != Results()]
-        is_empty = self.path.exists() and not any(self.path.iterdir())
-        return found if found or is_empty else [self.read_existing()]
+        if self.path.exists() and not any(self.path.iterdir()):
+            return []
+        folders = sorted(filter(Path.is_dir, self.path.glob("*")))
+        inner = [ResultsFolder(folder).read() for folder in folders]
+        return [results for results in inner if results != Results()] or [self.read_existing()]
+
+    def cells_of(self, script_hash: str) -> Iterator[Cell]:
+        """Under whatever name. Only the files that hold the hash are parsed."""
+        for path in self.files():
+            with path.open("rb") as stream:
+                if script_hash.encode() in stream.readline():
+                    yield from (cell for cell in _read_file(path).cells if cell.hash == script_hash)
 
     def add_releases(self, releases: Iterable[Version]) -> None:
         with locked_folder(self.path):
             self._write_releases({*releases, *self._read_releases()})
 
-    def add_cells(self, name: str, head: Head, cells: Iterable[Cell] = ()) -> Sheet:
+    def add_cells(self, name: str, header: FileHeader, cells: Iterable[Cell] = ()) -> ResultsFile:
         with locked_folder(self.path):
-            file = self.path / f"{name}.jsonl"
-            sheet = _read_sheet(file).with_head(head) if file.exists() else Sheet(head)
-            self._write_sheet(name, sheet := sheet.with_revised(cells))
-        return sheet
+            path = self.path / f"{name}.jsonl"
+            file = _read_file(path).with_header(header) if path.exists() else ResultsFile(header)
+            file = file.with_revised(cells)
+            self._write_file(name, file)
+        return file
 
     def merge(self, others: Iterable[Results]) -> tuple[Results, Results]:
         """Returns the folder's results before and after."""
@@ -142,44 +147,46 @@ class Folder:
             for other in others:
                 after = after.merge(other)
             self._write_releases(after.releases)
-            for name, sheet in after.sheets.items():
-                self._write_sheet(name, sheet)
+            for name, file in after.repros.items():
+                self._write_file(name, file)
         return before, after
 
     def _read_releases(self) -> set[Version]:
-        file = self.path / _RELEASES
+        path = self.path / "releases.txt"
         try:
-            return set(map(Version, file.read_text().split())) if file.exists() else set()
+            return set(map(Version, path.read_text().split())) if path.exists() else set()
         except (InvalidVersion, UnicodeDecodeError):
-            raise InputError(f"{file} is damaged: it lists one release a line.", _MEND) from None
+            raise InputError(f"{path} is damaged: it lists one release a line.", _RESTORE) from None
 
     def _write_releases(self, releases: Iterable[Version]) -> None:
-        _write(self.path / _RELEASES, "".join(f"{r}\n" for r in sorted(releases)).encode())
+        self._write("releases.txt", "".join(f"{r}\n" for r in sorted(releases)).encode())
 
-    def _write_sheet(self, name: str, sheet: Sheet) -> None:
-        lines = msgspec.json.Encoder().encode_lines([sheet.head, *sheet.cells])
-        _write(self.path / f"{name}.jsonl", lines)
+    def _write_file(self, name: str, file: ResultsFile) -> None:
+        lines = msgspec.json.Encoder().encode_lines([file.header, *file.cells])
+        self._write(f"{name}.jsonl", lines)
+
+    def _write(self, name: str, content: bytes) -> None:
+        path = self.path / name
+        if not path.exists() or path.read_bytes() != content:
+            write_atomically(path, content)
 
 
-def _write(file: Path, content: bytes) -> None:
-    if not file.exists() or file.read_bytes() != content:
-        write_atomically(file, content)
-
-
-def _read_sheet(file: Path) -> Sheet:
-    first, *lines = file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() or [b""]
-    number, cells = 1, []
+def _read_file(path: Path) -> ResultsFile:
+    first, *lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() or [b""]
+    number = 1
+    cells = []
     try:
-        if (schema := msgspec.json.decode(first, type=_Versioned).schema) > SCHEMA:
+        schema = msgspec.json.decode(first, type=_AnySchema).schema
+        if schema > SCHEMA:
             raise InputError(
-                f"{file} has schema {schema}, and this torch-repro reads up to {SCHEMA}.",
+                f"{path} has schema {schema}, and this torch-repro reads up to {SCHEMA}.",
                 "It was left as it is. Upgrade torch-repro.",
             )
-        head = msgspec.json.decode(first, type=Head)
+        header = msgspec.json.decode(first, type=FileHeader)
         for line in lines:
             number += 1
             if line.strip():
                 cells.append(msgspec.json.decode(line, type=Cell))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{file} is damaged on line {number}: {error}.", _MEND) from None
-    return Sheet(head).with_cells(cells)
+        raise InputError(f"{path} is damaged on line {number}: {error}.", _RESTORE) from None
+    return ResultsFile(header).with_cells(cells)

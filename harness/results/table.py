@@ -1,80 +1,79 @@
 """Results with their verdicts, which are computed by the rules that a bisect uses."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from harness.core import answer
+from harness.core.bug import Bug
 from harness.core.header import About, parse_header
-from harness.core.history import History
+from harness.core.history import OLDER, History
 from harness.core.outcome import Outcome
-from harness.core.sought import Sought
-from harness.core.verdict import Verdict
-from harness.core.versions import parse_version, spans
-from harness.results.cell import CPU, Cell
-from harness.results.folder import Results, Sheet
+from harness.core.summary import by_wording, summarise_briefly
+from harness.core.verdict import Verdict, heaviest
+from harness.core.versions import format_ranges, parse_if_given
+from harness.results.cell import Cell
+from harness.results.folder import Results, ResultsFile
 
-GPU = "CUDA"
-"""The lane of all CUDA variants together: each has too few releases for a history of its own."""
-LANES = {CPU: "cpu", GPU: "cuda"}
-_WEIGHTS = [Verdict.CANNOT_RUN, Verdict.OTHER_FAILURE, Verdict.PASSED, Verdict.REPRODUCED]
+DEVICES = ("CPU", "CUDA")
+"""All CUDA variants share a history, since each has too few releases for one of its own."""
 
 
-class Run(NamedTuple):
+class JudgedCell(NamedTuple):
     cell: Cell
     outcome: Outcome
     verdict: Verdict
 
 
 @dataclass(frozen=True)
-class Strip:
-    """One repro on one device, across the releases. On a GPU, a release has a run per variant."""
+class DeviceResults:
+    """One repro on one of DEVICES. On a GPU, a release has a cell for each variant."""
 
-    lane: str
+    device: str
     applies: bool
     history: History
-    runs: list[Run]
-    workaround_runs: list[Run]
+    cells: list[JudgedCell]
+    workaround_cells: list[JudgedCell]
 
     @cached_property
     def summary(self) -> str:
         if self.applies:
-            return answer.summarise_briefly(self.history)
-        return "needs a GPU" if self.lane == CPU else "CPU only"
+            return summarise_briefly(self.history)
+        return "needs a GPU" if self.device == "CPU" else "CPU only"
 
     @cached_property
     def variants(self) -> dict[str, dict[Verdict, str]]:
         """For each CUDA variant, the releases that got each verdict, as ranges."""
         found: dict[str, dict[Verdict, list[Version]]] = {}
-        for cell, _, verdict in self.runs if self.lane == GPU else ():
-            found.setdefault(cell.lane, {}).setdefault(verdict, []).append(cell.release)
+        for cell, _, verdict in self.cells:
+            if cell.device == "cuda":
+                found.setdefault(cell.variant, {}).setdefault(verdict, []).append(cell.release)
         return {
-            lane: {verdict: spans(self.history.releases, seen) for verdict, seen in own.items()}
-            for lane, own in found.items()
+            variant: {verdict: self._ranges(releases) for verdict, releases in own.items()}
+            for variant, own in found.items()
         }
 
     @cached_property
     def workaround_verdicts(self) -> dict[Version, Verdict]:
-        by_weight = sorted(self.workaround_runs, key=lambda run: _WEIGHTS.index(run.verdict))
-        return {run.cell.release: run.verdict for run in by_weight}
+        verdicts: dict[Version, Verdict] = {}
+        for cell, _, verdict in self.workaround_cells:
+            verdicts[cell.release] = heaviest([verdict, verdicts.get(cell.release, verdict)])
+        return verdicts
 
-    def workaround_spans(self, verdict: Verdict) -> str:
-        chosen = (r for r, found in self.workaround_verdicts.items() if found is verdict)
-        return spans(self.history.releases, chosen)
+    def workaround_ranges(self, verdict: Verdict) -> str:
+        return self._ranges(r for r, found in self.workaround_verdicts.items() if found is verdict)
 
     def wordings(self, verdict: Verdict) -> dict[str, str]:
         """Each error that got a verdict, and its releases as ranges."""
-        groups: dict[str, list[Run]] = {}
-        for run in sorted(self.runs, key=lambda run: run.cell.release):
-            if run.verdict is verdict:
-                groups.setdefault(run.outcome.wording, []).append(run)
-        return {
-            runs[0].outcome.headline: spans(self.history.releases, (r.cell.release for r in runs))
-            for runs in groups.values()
-        }
+        found = [(own.cell.release, own.outcome) for own in self.cells if own.verdict is verdict]
+        groups = by_wording(sorted(found, key=lambda pair: pair[0]))
+        return {error: self._ranges(releases) for error, releases in groups.items()}
+
+    def _ranges(self, releases: Iterable[Version]) -> str:
+        return format_ranges(self.history.releases, releases)
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Row:
     name: str
     script: str
     about: About
-    strips: dict[str, Strip]
+    devices: dict[str, DeviceResults]
 
     @property
     def title(self) -> str:
@@ -91,16 +90,17 @@ class Row:
     @cached_property
     def errors(self) -> list[str]:
         """Every wording of the bug: as reported, then as measured."""
-        return list(
-            dict.fromkeys(filter(None, [self.about.error, *self._measured(Verdict.REPRODUCED)]))
-        )
+        errors = [self.about.error, *self._measured(Verdict.REPRODUCED)]
+        return [error for error in dict.fromkeys(errors) if error]
 
     @cached_property
     def other_errors(self) -> list[str]:
         return list(dict.fromkeys(self._measured(Verdict.OTHER_FAILURE, Verdict.CANNOT_RUN)))
 
-    def _measured(self, *verdicts: Verdict) -> list[str]:
-        return [t for strip in self.strips.values() for v in verdicts for t in strip.wordings(v)]
+    def _measured(self, *verdicts: Verdict) -> Iterator[str]:
+        for results in self.devices.values():
+            for verdict in verdicts:
+                yield from results.wordings(verdict)
 
 
 @dataclass(frozen=True)
@@ -108,71 +108,105 @@ class Table:
     releases: list[Version]
     rows: list[Row]
 
-    def cells(self, lane: str) -> list[Cell]:
-        return [run.cell for row in self.rows for run in row.strips[lane].runs]
-
 
 def make_table(results: Results) -> Table:
-    rows = [_row(name, sheet, results.releases) for name, sheet in results.sheets.items()]
+    rows = []
+    for name, file in results.repros.items():
+        about = parse_header(file.header.script, f"the script in {name}.jsonl").tool.torch_repro
+        devices = {device: _on_device(device, file, about, results.releases) for device in DEVICES}
+        rows.append(Row(name, file.header.script, about, devices))
     return Table(results.releases, rows)
 
 
-def _row(name: str, sheet: Sheet, releases: list[Version]) -> Row:
-    about = parse_header(sheet.head.script, f"the script in {name}.jsonl").tool.torch_repro
-    told, untold = Sought.of(about), Sought()
-    hint = parse_version(about.seen_on, "seen-on") if about.seen_on else None
-
-    def strip(lane: str) -> Strip:
-        own = [(cell, cell.outcome) for cell in sheet.cells if cell.device == LANES[lane]]
-        plain = [(cell, told.read(outcome)) for cell, outcome in own if not cell.workaround]
-        edited = [
-            Run(c, outcome, untold.judge_alone(outcome)) for c, outcome in own if c.workaround
-        ]
-        sought = told
-        if plain and not told.is_strict and hint and all(c.release != hint for c, _ in plain):
-            sought = replace(told, pattern=_like_the_hint(sheet, hint, about.error))
-        history, runs = _judge(History(releases, sought, hint), plain)
-        return Strip(lane, LANES[lane] in about.devices, history, runs, edited)
-
-    return Row(name, sheet.head.script, about, {lane: strip(lane) for lane in LANES})
+def _on_device(
+    device: str, file: ResultsFile, about: About, releases: list[Version]
+) -> DeviceResults:
+    bug = Bug.from_header(about)
+    hint = parse_if_given(about.seen_on, "seen-on")
+    cells = [cell for cell in file.cells if cell.device == device.lower()]
+    outcomes = {cell: bug.read(cell.outcome) for cell in cells if not cell.workaround}
+    if outcomes and hint and not bug.has_signature and all(c.release != hint for c in outcomes):
+        bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug))
+    history, judged = _judge(History(releases, bug, hint), outcomes)
+    workarounds = [JudgedCell(c, c.outcome, Bug().judge(c.outcome)) for c in cells if c.workaround]
+    return DeviceResults(device, device.lower() in about.devices, history, judged, workarounds)
 
 
-def _judge(empty: History, found: list[tuple[Cell, Outcome]]) -> tuple[History, list[Run]]:
-    """The bug is picked among all variants. Then the weightiest speaks for each release."""
+def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, list[JudgedCell]]:
+    """The bug is picked among all variants. Then the heaviest verdict speaks for each release."""
+    bug = history.bug
     trials: dict[Version, list[Outcome]] = {}
-    for cell, outcome in found:
+    for cell, outcome in outcomes.items():
         trials.setdefault(cell.release, []).append(outcome)
-    every, sought = replace(empty, trials=trials), empty.sought
-    if len(trials) == len(found):
-        return every, [Run(cell, outcome, every.verdicts[cell.release]) for cell, outcome in found]
+    history = replace(history, trials=trials)
+    reference = history.outcomes[history.reference] if history.reference else None
 
     def verdict(outcome: Outcome, may_be_the_bug: bool = True) -> Verdict:
-        is_bug = may_be_the_bug and _is_like_the_reference(every, outcome)
-        return Verdict.REPRODUCED if is_bug else sought.kind(outcome).unless_the_bug
+        if may_be_the_bug and reference and bug.matches(outcome, reference):
+            return Verdict.REPRODUCED
+        return bug.kind(outcome).default_verdict
 
-    def weight(outcome: Outcome) -> tuple[int, bool]:
-        return _WEIGHTS.index(verdict(outcome)), not outcome.passed and sought.accepts(outcome)
+    def rank(outcome: Outcome) -> tuple[int, bool]:
+        return list(Verdict).index(verdict(outcome)), not bug.accepts(outcome)
 
-    history = replace(empty, trials={r: [max(runs, key=weight)] for r, runs in trials.items()})
-    bad = {release for stretch in history.bug_groups for release in stretch}
-    return history, [Run(c, outcome, verdict(outcome, c.release in bad)) for c, outcome in found]
-
-
-def _is_like_the_reference(history: History, outcome: Outcome) -> bool:
-    sought, reference = history.sought, history.reference
-    if reference is None or sought.kind(outcome) is not history.kinds[reference]:
-        return False
-    if sought.is_strict:
-        return sought.accepts(outcome)
-    return outcome.signature == history.outcomes[reference].signature
+    if len(trials) == len(outcomes):
+        return history, [JudgedCell(c, o, history.verdicts[c.release]) for c, o in outcomes.items()]
+    history = replace(history, trials={r: [min(runs, key=rank)] for r, runs in trials.items()})
+    return history, [
+        JudgedCell(cell, outcome, verdict(outcome, cell.release in history.reproduced))
+        for cell, outcome in outcomes.items()
+    ]
 
 
-def _like_the_hint(sheet: Sheet, hint: Version, reported: str) -> re.Pattern[str]:
-    """For a lane without the hinted release, where any failure might otherwise pass for the bug.
+def _pattern_from_other_device(file: ResultsFile, hint: Version, bug: Bug) -> re.Pattern[str]:
+    """Without the hinted release, any failure might otherwise pass for the bug.
 
-    It takes the reported error, and whatever fails as the hinted release did in another lane.
+    The pattern takes the reported error, and whatever fails as the hinted release did elsewhere.
     """
-    own = [cell for cell in sheet.cells if not cell.workaround]
-    hinted = {cell.outcome.signature for cell in own if cell.release == hint}
-    texts = {cell.outcome.text for cell in own if cell.outcome.signature in hinted} | {reported}
-    return re.compile("|".join(map(re.escape, sorted(filter(None, texts)))) or "(?!)")
+    cells = [cell for cell in file.cells if not cell.workaround]
+    hinted = [cell.outcome for cell in cells if cell.release == hint]
+    texts = {bug.reported}
+    for outcome in (cell.outcome for cell in cells):
+        if any(bug.same_failure(outcome, reference) for reference in hinted):
+            texts.add(outcome.text)
+    matches_nothing = "(?!)"
+    return re.compile("|".join(map(re.escape, sorted(texts - {""}))) or matches_nothing)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A changed verdict. For a new cell, `was_on` is the release before it."""
+
+    news: str
+    repro: str
+    lane: str  # one of DEVICES
+    torch: Version
+    verdict: Verdict
+    was: Verdict
+    was_on: Version
+
+
+_NEWS = {
+    (Verdict.PASSED, Verdict.REPRODUCED): "newly broken",
+    (Verdict.REPRODUCED, Verdict.PASSED): "newly fixed",
+}
+
+
+def changes(before: Table, after: Table) -> Iterator[Change]:
+    previous = {
+        (row.name, device): results.history.verdicts
+        for row in before.rows
+        for device, results in row.devices.items()
+    }
+    for row in after.rows:
+        for device, results in row.devices.items():
+            old = previous.get((row.name, device), {})
+            new = results.history.verdicts
+            for release, verdict in new.items():
+                was_on = release if release in old else results.history.neighbour(release, OLDER)
+                if was_on is None:
+                    continue
+                was = old.get(release) or new.get(was_on)
+                if was and was is not verdict:
+                    news = _NEWS.get((was, verdict), "changed")
+                    yield Change(news, row.name, device, release, verdict, was, was_on)

@@ -6,83 +6,88 @@ from urllib.parse import quote
 
 from harness.core.errors import InputError
 from harness.core.verdict import Verdict
-from harness.results.changes import Change
-from harness.results.table import GPU, Row, Table
-from harness.site.words import KINDS, VERDICTS, WORKAROUND_VERDICTS, of_variant
+from harness.results.table import Change, Row, Table
 
-_START, _END = "<!-- table: written by torch-repro publish -->", "<!-- end of table -->"
+KINDS = {
+    "bug": "PyTorch bug",
+    "limitation": "PyTorch limitation",
+    "change": "Deliberate change",
+    "mistake": "Mistake in the calling code",
+    "control": "Control",
+    None: "",
+}
+VERDICTS = {
+    Verdict.REPRODUCED: "reproduces",
+    Verdict.PASSED: "passes",
+    Verdict.OTHER_FAILURE: "fails in another way",
+    Verdict.CANNOT_RUN: "cannot run",
+    None: "not run",
+}
+WORKAROUND_VERDICTS = {
+    Verdict.PASSED: "works on",
+    Verdict.REPRODUCED: "fails on",
+    Verdict.CANNOT_RUN: "cannot run on",
+}
+_START = "<!-- table: written by torch-repro publish -->"
+_END = "<!-- end of table -->"
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")  # markup, links and emoji
 
 
-def text(words: object) -> str:
-    """Words that stay words, in a table's cell too."""
-    one_line = " ".join(str(words).split())
-    return re.sub(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", one_line)
+def escape(text: object) -> str:
+    """Text that stays text, in a table's cell too."""
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(str(text).split()))
+
+
+def describe_variant(ranges: dict[Verdict, str]) -> str:
+    return "; ".join(f"{VERDICTS[verdict]} on {releases}" for verdict, releases in ranges.items())
 
 
 def short_table(table: Table) -> str:
     """A line for each repro. Its links are to repros/, which the site and the project both have."""
-    return grid(
-        ["Repro", "What it is", "On the CPU", "On a GPU"],
-        (
-            [
-                f"[{text(row.title)}](repros/{quote(row.name)}.py)",
-                KINDS[row.about.kind],
-                *(text(strip.summary) for strip in row.strips.values()),
-            ]
-            for row in table.rows
-        ),
-    )
+    rows = []
+    for row in table.rows:
+        link = f"[{escape(row.title)}](repros/{quote(row.name)}.py)"
+        summaries = [escape(results.summary) for results in row.devices.values()]
+        rows.append([link, KINDS[row.about.kind], *summaries])
+    return grid(["Repro", "What it is", "On the CPU", "On a GPU"], rows)
 
 
 def full_page(table: Table) -> str:
     parts = ["# PyTorch compatibility table", short_table(table)]
     for row in table.rows:
-        parts += [f"## {text(row.title)}", *_details(row)]
+        parts += [f"## {escape(row.title)}", *_details(row)]
     return "\n\n".join(parts) + "\n"
 
 
 def _details(row: Row) -> Iterator[str]:
-    about = row.about
-    for label, words in (
-        ("Source", about.source),
-        ("Cause", about.cause),
-        ("Workaround", about.workaround),
-    ):
-        if words:
-            yield f"**{label}:** {text(words)}"
-    facts = [
-        f"- {lane}: the workaround {phrase} {where}."
-        for lane, strip in row.strips.items()
-        for verdict, phrase in WORKAROUND_VERDICTS.items()
-        if (where := strip.workaround_spans(verdict))
-    ]
-    errors = [
-        [lane, where, text(error)]
-        for lane, strip in row.strips.items()
-        for error, where in strip.wordings(Verdict.REPRODUCED).items()
-    ]
-    if facts:
-        yield "\n".join(facts)
+    for key in ("source", "cause", "workaround"):
+        if text := getattr(row.about, key):
+            yield f"**{key.capitalize()}:** {escape(text)}"
+    workarounds = []
+    errors = []
+    for device, results in row.devices.items():
+        for verdict, phrase in WORKAROUND_VERDICTS.items():
+            if releases := results.workaround_ranges(verdict):
+                workarounds.append(f"- {device}: the workaround {phrase} {releases}.")
+        for error, releases in results.wordings(Verdict.REPRODUCED).items():
+            errors.append([device, releases, escape(error)])
+    if workarounds:
+        yield "\n".join(workarounds)
     if errors:
         yield grid(["Device", "Releases", "Error"], errors)
-    if variants := row.strips[GPU].variants:
-        lines = "\n".join(f"- {lane}: {of_variant(where)}" for lane, where in variants.items())
+    if variants := row.devices["CUDA"].variants:
+        lines = "\n".join(f"- {name}: {describe_variant(own)}" for name, own in variants.items())
         yield f"<details><summary>By CUDA variant</summary>\n\n{lines}\n\n</details>"
 
 
 def changes_page(changes: Sequence[Change]) -> str:
+    sections: dict[str, list[list[str]]] = {"newly broken": [], "newly fixed": [], "changed": []}
+    for change in changes:
+        now = f"{VERDICTS[change.verdict]} on {change.torch}"
+        before = f"{VERDICTS[change.was]} on {change.was_on}"
+        sections[change.news].append([escape(change.repro), change.lane, now, before])
     parts = []
-    for news in ("newly broken", "newly fixed", "changed"):
-        rows = [
-            [
-                text(c.repro),
-                c.lane,
-                f"{VERDICTS[c.verdict]} on {c.torch}",
-                f"{VERDICTS[c.was]} on {c.was_on}",
-            ]
-            for c in changes
-            if c.news == news
-        ]
+    for news, rows in sections.items():
         if rows:
             parts += [f"## {news.capitalize()}", grid(["Repro", "Device", "Now", "Before"], rows)]
     return "\n\n".join(parts) or "No verdict changed."

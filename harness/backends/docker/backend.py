@@ -21,10 +21,10 @@ from harness.backends.supervisor import Supervised, loader_variables, tuning_var
 from harness.core.cuda import Gpu, variant_of
 from harness.core.errors import InputError
 from harness.core.repro import Needs
+from harness.files import fingerprint, scan
 from harness.packages.builds import Wish
 from harness.packages.files import is_part_of_torch
 from harness.packages.supply import Supply
-from harness.store.files import fingerprint, survey
 
 DEFAULT_BASE_IMAGE = "debian:bookworm-slim"
 
@@ -84,12 +84,11 @@ class DockerBackend:
     def prepare(self, recipe: Recipe) -> Iterator[Supervised]:
         cache = self._supply.cache
         entry = f"image-{recipe.name.partition(':')[2]}-{fingerprint(self._engine.id)[:6]}"
-        with cache.reserve([entry]):
-            folder = cache.ensure(
-                entry,
-                lambda folder: self._make(folder, recipe),
-                is_intact=lambda _: bool(self._engine.inspect(recipe.name)),
-            )
+        with cache.use(
+            entry,
+            lambda folder: self._make(folder, recipe),
+            is_intact=lambda _: bool(self._engine.inspect(recipe.name)),
+        ) as folder:
             yield self._environment(recipe).ready(folder, on_gpu=bool(self.gpu))
 
     def _make(self, folder: Path, recipe: Recipe) -> int:
@@ -121,7 +120,7 @@ class DockerBackend:
 
             supply.progress.status("sending the files to the engine")
             stack.enter_context(
-                supply.cache.room(sum(survey(package).size for package in packages))
+                supply.cache.make_room(sum(scan(package).size for package in packages))
             )
             label = stack.enter_context(building(supply.cache, self._engine.id))
             members.append(("Dockerfile", self._filled_in(recipe, label)))

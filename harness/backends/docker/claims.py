@@ -14,10 +14,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.cache import Cache
 from harness.core.errors import UnavailableError
-from harness.store.cache import Cache
-from harness.store.files import fingerprint
-from harness.store.records import Records
+from harness.files import Records, fingerprint
 
 if TYPE_CHECKING:
     from harness.backends.docker.engine import Engine
@@ -44,7 +43,7 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
     A cache's builds share the claim, so none loses its newest layer to the clean-up of another.
     """
     label = fingerprint(socket.gethostname(), str(cache.root))[:12]
-    with cache.shared_scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
+    with cache.scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
         Claim(engine, layers=label).write(folder)
         (unfinished := folder / f"{uuid.uuid4().hex}.build").touch()
         try:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.files import fingerprint
 from harness.packages.files import Target
 from harness.packages.supply import Supply
-from harness.store.files import fingerprint
 
 SPECS = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
 """A later g++ may need a newer libstdc++ than the base image has. Inductor hashes with openssl."""
@@ -20,5 +20,5 @@ def compiler_for_image(supply: Supply, target: Target) -> Iterator[Path]:
         supply.progress.status("fetching a C++ compiler")
         supply.conda.install(SPECS, folder / "conda", target, "/opt/compiler")
 
-    with supply.cache.reserve([name := f"compiler-{fingerprint(SPECS, target.machine)[:12]}"]):
-        yield supply.cache.ensure(name, fetch) / "conda"
+    with supply.cache.use(f"compiler-{fingerprint(SPECS, target.machine)[:12]}", fetch) as folder:
+        yield folder / "conda"

@@ -14,10 +14,10 @@ from harness.backends.docker.archive import Member, tar, tree
 from harness.backends.docker.claims import Claim
 from harness.backends.docker.engine import Engine, engine_errors
 from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
+from harness.cache import Cache
 from harness.core.cuda import Gpu, read_gpu
-from harness.core.errors import PassingError, UnavailableError
-from harness.core.work import on_cancel
-from harness.store.cache import Cache
+from harness.core.errors import TransientError, UnavailableError
+from harness.core.threads import on_cancel
 
 PYTHON = "/opt/venv/bin/python"
 MODELS = "/models"
@@ -93,7 +93,7 @@ class Containers:
             with on_cancel(lambda: api.kill(name)):
                 api.wait(name, timeout=int(seconds))
         except (requests.ReadTimeout, requests.ConnectionError):
-            raise PassingError("The container stopped answering.") from None
+            raise TransientError("The container stopped answering.") from None
         printed: bytes = api.logs(name)
         if not printed and api.inspect_container(name)["State"]["OOMKilled"]:
             raise UnavailableError("The container was killed for memory.", "Raise --memory.")

@@ -12,7 +12,7 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from packaging.version import Version
 
 from harness.core.errors import ReproError, UnavailableError
-from harness.core.work import check_cancelled, on_cancel, turn
+from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
 from harness.packages.files import Target
 from harness.packages.sources import redact
 
@@ -120,7 +120,7 @@ class Engine:
             if response.request.path_url.partition("?")[0].endswith("/build"):
                 responses.append(response)
 
-        with turn(self._building):
+        with cancellable_lock(self._building):
             self.api.hooks["response"].append(catch)
             try:
                 with on_cancel(lambda: responses[0].raw.shutdown()):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.backends.docker.pins import Extra
 from harness.core.errors import InputError, UnavailableError
-from harness.core.words import last_line
+from harness.core.text import last_line
 from harness.packages.sources import redact
 
 BUILD_TOOLS = ("pip", "wheel")

@@ -1,4 +1,4 @@
-"""Large things on disk, within a cap: unpacked wheels, Pythons, and environments made of them."""
+"""What is kept on disk: small records, and within a cap, wheels, Pythons and environments."""
 
 import atexit
 import errno
@@ -7,59 +7,55 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 import platformdirs
+from msgspec.structs import replace
 
 from harness.core.errors import InputError, ReproError
-from harness.core.sizes import format_size, parse_size
-from harness.store.files import Survey, locked, survey
-from harness.store.records import Records
+from harness.core.text import format_size, parse_size
+from harness.files import Records, locked, scan
 
 T = TypeVar("T")
 
-Release = Callable[[Path], bool]
+OnDelete = Callable[[Path], bool]
 """Frees what an entry's folder stands for elsewhere, such as an image. False if it cannot now."""
 
-DEFAULT_CAP = "20GB"
+_DEFAULT_CAP = "20GB"
 _SPARE_DISK = 200_000_000
 
 
-@dataclass(frozen=True)
-class Entry:
-    """The receipt of a finished folder. It is written last, so without it the folder is debris."""
+class Entry(msgspec.Struct, frozen=True):
+    """The receipt of a folder. It is written last, so a folder without one is unfinished."""
 
     name: str
     size: int
-    links_to: tuple[str, ...] = ()
-    """The entries that it is made of. Their bytes are freed only when it has gone too."""
-    seal: str = ""
-    elsewhere: int = 0
-    """The part of its size that lies outside its folder."""
-
-
-def _measured(entry: Entry, found: Survey) -> Entry:
-    size = (found.unshared if entry.links_to else found.size) + entry.elsewhere
-    return replace(entry, size=size, seal=found.seal)
+    links_to: tuple[str, ...] = ()  # the entries that it is made of
+    checksum: str = msgspec.field(default="", name="seal")
+    size_elsewhere: int = msgspec.field(default=0, name="elsewhere")
 
 
 class Cache:
-    def __init__(self, location: Path, cap: int, release: Release = lambda _: True) -> None:
+    """An entry's users hold a shared lock on it, and its maker a second, exclusive one."""
+
+    def __init__(self, location: Path, cap: int, on_delete: OnDelete = lambda _: True) -> None:
         # Everything lies in a folder of our own, so `location` may hold other people's files.
         self.root = location.absolute() / "torch-repro-v1"
         self.models = self.root / "models"
-        self.cap, self._release = cap, release
+        self.cap = cap
+        self._on_delete = on_delete
         self._receipts = Records(self.root / "receipts", Entry)
 
     @classmethod
-    def from_environment(cls, release: Release = lambda _: True) -> "Cache":
+    def from_environment(cls, on_delete: OnDelete = lambda _: True) -> "Cache":
         location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
-        cap = os.environ.get("TORCH_REPRO_CACHE_SIZE") or DEFAULT_CAP
-        cache = cls(Path(location).expanduser(), parse_size(cap, "TORCH_REPRO_CACHE_SIZE"), release)
+        size = os.environ.get("TORCH_REPRO_CACHE_SIZE") or _DEFAULT_CAP
+        cap = parse_size(size, "TORCH_REPRO_CACHE_SIZE")
+        cache = cls(Path(location).expanduser(), cap, on_delete)
         try:
             cache.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -85,55 +81,52 @@ class Cache:
                 yield
             finally:
                 for name in names:
+                    now = time.time_ns()  # the kernel's own clock for files is too coarse
                     with suppress(FileNotFoundError):
-                        os.utime(self._folder(name), ns=(time.time_ns(),) * 2)
+                        os.utime(self._folder(name), ns=(now, now))
 
-    def ensure(
+    @contextmanager
+    def use(
         self,
         name: str,
         make: Callable[[Path], int | None],
         links_to: Sequence[str] = (),
         is_intact: Callable[[Path], bool] = lambda _: True,
-        sealed: bool = True,
-    ) -> Path:
-        """The folder of a reserved entry. One process makes it, if it is absent or has changed.
+    ) -> Iterator[Path]:
+        """Reserve an entry and yield its folder. One process makes it, if it is absent or changed.
 
         `make` fills the folder, and returns the size of whatever it keeps elsewhere.
-        Looking for changes takes a tenth of a second, and is left out unless `sealed`.
         """
         folder = self._folder(name)
-        with locked(self._lock(name, "make")):
-            if not (self.has(name) and is_intact(folder) and (not sealed or self._check(name))):
-                self._delete(name)
-                folder.mkdir(parents=True, exist_ok=True)
-                try:
-                    elsewhere = make(folder) or 0
-                except BaseException:
+        with self.reserve([name, *links_to]):
+            with locked(self._lock(name, "make")):
+                entry = self._receipts.get(name)
+                if not (entry and folder.is_dir() and is_intact(folder) and self._verify(entry)):
                     self._delete(name)
-                    raise
-                entry = Entry(name, 0, tuple(links_to), elsewhere=elsewhere)
-                self._receipts.put(name, _measured(entry, survey(folder)))
-        return folder
+                    folder.mkdir(parents=True, exist_ok=True)
+                    try:
+                        size_elsewhere = make(folder) or 0
+                    except BaseException:
+                        self._delete(name)
+                        raise
+                    self._verify(Entry(name, 0, tuple(links_to), size_elsewhere=size_elsewhere))
+            yield folder
 
-    def _check(self, name: str) -> bool:
-        """Whether an entry is as it was made. Its size is renewed, since bytecode accrues."""
-        if not (entry := self._receipts.get(name)):
+    def _verify(self, entry: Entry) -> bool:
+        """If an entry is new or unchanged, bring its receipt up to date: bytecode accrues."""
+        found = scan(self._folder(entry.name))
+        if entry.checksum and entry.checksum != found.checksum:
             return False
-        found = survey(self._folder(name), quick=True)
-        if entry.seal not in ("", found.seal):
-            return False
-        if (renewed := _measured(entry, found)).size > entry.size or not entry.seal:
-            renewed = replace(renewed, size=max(renewed.size, entry.size))
-            self._receipts.put(name, renewed)
+        size = entry.size_elsewhere + (found.unshared_size if entry.links_to else found.size)
+        renewed = replace(entry, size=max(size, entry.size), checksum=found.checksum)
+        if renewed != entry:
+            self._receipts.put(entry.name, renewed)
         return True
 
-    def scratch(self, prefix: str = "scratch") -> AbstractContextManager[Path]:
-        """A temporary folder on the cache's disk. After a kill, the next trim clears it."""
-        return self.shared_scratch(f"{prefix}-{uuid.uuid4().hex}")
-
     @contextmanager
-    def shared_scratch(self, name: str) -> Iterator[Path]:
-        """A temporary folder that lasts until the last of its users leaves."""
+    def scratch(self, name: str | None = None) -> Iterator[Path]:
+        """A folder that lasts until its last user leaves, or after a kill until the next trim."""
+        name = name or f"scratch-{uuid.uuid4().hex}"
         try:
             with self.reserve([name]):
                 self._folder(name).mkdir(parents=True, exist_ok=True)
@@ -153,25 +146,22 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """The finished entries, least recently used first."""
-        found = []
-        for folder in (self.root / "entries").glob("*"):
+        last_used = {}
+        for name in sorted(self.names()):
             with suppress(FileNotFoundError):
-                if entry := self._receipts.get(folder.name):
-                    found.append((folder.stat().st_mtime_ns, entry.name, entry))
-        return [entry for *_, entry in sorted(found)]
-
-    def records_size(self) -> int:
-        return survey(self.root / "records").size
+                if entry := self._receipts.get(name):
+                    last_used[entry] = self._folder(name).stat().st_mtime_ns
+        return sorted(last_used, key=lambda entry: last_used[entry])
 
     def size(self) -> int:
-        return sum(entry.size for entry in self.entries()) + self.records_size()
+        return sum(entry.size for entry in self.entries()) + scan(self.root / "records").size
 
     @contextmanager
-    def room(self, needed: int) -> Iterator[None]:
+    def make_room(self, needed: int) -> Iterator[None]:
         """Evict until `needed` more bytes fit under the cap and on the disk, and hold that room."""
-        with self.scratch(f"room-{needed}"):
+        with self.scratch(f"room-{needed}-{uuid.uuid4().hex}"):
             if needed:
-                self._make_room(needed)
+                self._evict_for(needed)
             try:
                 yield
             except OSError as error:
@@ -179,39 +169,38 @@ class Cache:
                     raise self._too_full(needed) from None
                 raise
 
-    def _make_room(self, needed: int) -> None:
-        self._clear_debris()
+    def _evict_for(self, needed: int) -> None:
+        self._clear_unfinished()
         promised = sum(int(name.split("-")[1]) for name in self.names() if name.startswith("room-"))
         self.trim(self.cap - promised)
-        if (short := promised + _SPARE_DISK - shutil.disk_usage(self.root).free) > 0:
-            self.trim(self.size() - short)
+        shortfall = promised + _SPARE_DISK - shutil.disk_usage(self.root).free
+        if shortfall > 0:
+            self.trim(self.size() - shortfall)
         if shutil.disk_usage(self.root).free < needed:
             raise self._too_full(needed)
 
     def _too_full(self, needed: int) -> ReproError:
         free = shutil.disk_usage(self.root).free
-        wanted = (
-            f"About {format_size(needed)}"
-            if needed > free
-            else f"More than the {format_size(needed)} expected"
-        )
+        size = format_size(needed)
+        amount = f"About {size}" if needed > free else f"More than the {size} expected"
         return ReproError(
-            f"{wanted} is needed in {self.root.parent}, and {format_size(free)} is free.",
+            f"{amount} is needed in {self.root.parent}, and {format_size(free)} is free.",
             "Free some space, or set TORCH_REPRO_CACHE to a folder on a larger disk.",
         )
 
     def trim(self, limit: int) -> None:
-        """Clear debris, then evict the least recently used down to `limit`, but nothing in use.
+        """Evict the least recently used down to `limit`, but nothing in use.
 
-        What cannot be released, such as an image on another engine, stays and is not counted.
+        What cannot be deleted, such as an image on another engine, stays and is not counted.
         """
-        self._clear_debris()
+        self._clear_unfinished()
         entries = self.entries()
         remaining = {entry.name: entry.size for entry in entries}
-        limit -= self.records_size()
+        limit = max(0, limit - scan(self.root / "records").size)
         for entry in entries:
-            if sum(remaining.values()) <= max(limit, 0):
+            if sum(remaining.values()) <= limit:
                 break
+            # Its bytes are freed only when whatever links to it has gone too.
             users = [other.name for other in entries if entry.name in other.links_to]
             for name in [*users, entry.name]:
                 if name in remaining:
@@ -224,15 +213,15 @@ class Cache:
         shutil.rmtree(self.models, ignore_errors=True)
         shutil.rmtree(self.root / "records", ignore_errors=True)
 
-    def _clear_debris(self) -> None:
+    def _clear_unfinished(self) -> None:
         for name in self.names():
             if not self.has(name):
-                self._evict(name, only_debris=True)
+                self._evict(name, only_unfinished=True)
 
-    def _evict(self, name: str, *, only_debris: bool = False) -> bool:
+    def _evict(self, name: str, *, only_unfinished: bool = False) -> bool:
         """False if the entry is wanted."""
-        with locked(self._lock(name, "use"), wait=False) as idle:
-            if not idle or (only_debris and self.has(name)):
+        with locked(self._lock(name, "use"), wait=False) as is_idle:
+            if not is_idle or (only_unfinished and self.has(name)):
                 return False
             if self._delete(name):
                 self._lock(name, "make").unlink(missing_ok=True)
@@ -240,7 +229,7 @@ class Cache:
             return True
 
     def _delete(self, name: str) -> bool:
-        if not self._release(self._folder(name)):
+        if not self._on_delete(self._folder(name)):
             return False
         self._receipts.remove(name)
         shutil.rmtree(self._folder(name), ignore_errors=True)

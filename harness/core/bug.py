@@ -1,0 +1,154 @@
+"""What is looked for, and the only place that says whether two failures are the same."""
+
+import re
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+
+from harness.core.declared import DeclaredInputs
+from harness.core.header import About
+from harness.core.outcome import Ending, Outcome, normalise
+from harness.core.verdict import Kind, Verdict, kind_of
+
+_SIMILAR_ENOUGH = 0.8
+_WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n)+?)  \S.*$", re.MULTILINE)
+_TRUNCATED = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Bug:
+    """`pattern`, `output` and `hang` are the kinds of signature. A bug has one at most."""
+
+    pattern: re.Pattern[str] | None = None
+    output: re.Pattern[str] | None = None
+    hang: bool = False
+    reported: str = ""  # an error that picks the reference failure, whose rewordings count too
+    repeat: int = 1
+    stand_in: bool = False  # the CPU stands in for CUDA, and so BFloat16 for Half
+    declared: DeclaredInputs = field(default_factory=DeclaredInputs, repr=False)
+
+    @classmethod
+    def from_header(cls, about: About) -> "Bug":
+        return cls(
+            pattern=re.compile(about.expect) if about.expect else None,
+            output=re.compile(about.expect_output, re.MULTILINE) if about.expect_output else None,
+            hang=about.expect_hang,
+            reported=about.error.strip(),
+            repeat=about.repeat,
+            stand_in=about.stand_in,
+        )
+
+    @property
+    def has_signature(self) -> bool:
+        return bool(self.pattern or self.output or self.hang)
+
+    def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
+        """The outcome of one test or of all, with an expected hang or output as its ending."""
+        test = test or _deciding_test(outcome)
+        if test:
+            outcome = outcome.for_test(test)
+        if self.hang and outcome.ending is Ending.TIMED_OUT:
+            return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
+        if self.output and self.kind(outcome) in (Kind.PASSED, Kind.FAILED):
+            return self._read_output(outcome, self.output)
+        return outcome
+
+    def kind(self, outcome: Outcome) -> Kind:
+        return kind_of(outcome, self.pattern)
+
+    def accepts(self, outcome: Outcome) -> bool:
+        """Whether an outcome is a failure that could be the one that the user means."""
+        if not self.kind(outcome).is_failure or outcome.ending is Ending.SKIPPED:
+            return False
+        if self.output or self.hang:
+            return outcome.ending in (Ending.PRINTED, Ending.HUNG)
+        if self.pattern:
+            return any(self.pattern.search(text) for text in self._texts(outcome))
+        return not self.reported or self.is_reported(outcome) or self._resembles_report(outcome)
+
+    def matches(self, outcome: Outcome, reference: Outcome) -> bool:
+        """Whether an outcome shows this bug, given the failure that defines it."""
+        if self.has_signature:
+            return self.accepts(outcome)
+        return self.same_failure(outcome, reference)
+
+    def same_failure(self, one: Outcome, other: Outcome) -> bool:
+        """In any wording: one exception type from one place, or one signal."""
+        return self.kind(one) is self.kind(other) and _origin(one) == _origin(other)
+
+    def judge(self, outcome: Outcome) -> Verdict:
+        """The verdict with no other release to compare."""
+        kind = self.kind(outcome)
+        if kind is Kind.FAILED and self.accepts(outcome):
+            return Verdict.REPRODUCED
+        return kind.default_verdict
+
+    def is_reported(self, outcome: Outcome) -> bool:
+        if not self.reported:
+            return False
+        reported = normalise(" ".join(self.reported.split())).rstrip(".")
+        return any(reported in normalise(" ".join(text.split())) for text in self._texts(outcome))
+
+    def _resembles_report(self, outcome: Outcome) -> bool:
+        """Reports come from other systems and devices, and are often cut short."""
+        reported_type, *reported_words = self.reported.split()
+        for line in outcome.headline.removeprefix(f"{outcome.test}: ").split(" … "):
+            own_type, _, message = line.partition(" ")
+            ours = message.split()[: len(reported_words)]
+            theirs = reported_words[: len(ours)]
+            if (
+                ours
+                and _unqualified(own_type) == _unqualified(reported_type)
+                and _operators(ours) == _operators(theirs)
+                and SequenceMatcher(None, theirs, ours, autojunk=False).ratio() >= _SIMILAR_ENOUGH
+            ):
+                return True
+        return False
+
+    def _read_output(self, outcome: Outcome, pattern: re.Pattern[str]) -> Outcome:
+        # Tracebacks and warnings quote the script, which may hold the words that it would print.
+        stderr = outcome.stderr
+        if outcome.ending is Ending.RAISED:
+            stderr = stderr.rpartition("Traceback (most recent call last)")[0]
+        for stream in (outcome.stdout, _WARNING_WITH_SOURCE.sub(r"\1", stderr)):
+            text = self.declared.reveal(stream)
+            if text and (match := pattern.search(text)):
+                line_start = text.rfind("\n", 0, match.start()) + 1
+                line = self.declared.redact(text[line_start:].partition("\n")[0])
+                return replace(outcome, ending=Ending.PRINTED, name="printed", message=line)
+        if outcome.passed and _TRUNCATED.search(outcome.stdout + outcome.stderr):
+            message = "it printed more than is kept"
+            step = "Make the script print less."
+            return replace(outcome, ending=Ending.OVERFLOWED, message=message, next_step=step)
+        return outcome
+
+    def _texts(self, outcome: Outcome) -> list[str]:
+        """Outcomes are stored without the user's secrets, and are matched with them."""
+        texts = [self.declared.reveal(outcome.text)]
+        if self.stand_in:
+            texts.append(texts[0].replace("BFloat16", "Half").replace("bfloat16", "float16"))
+        if outcome.test:
+            texts.append(outcome.test)
+        return texts
+
+
+def _deciding_test(run: Outcome) -> str | None:
+    """The test that speaks for a pytest run. None if some test passed and the rest skipped."""
+    failed = [name for name, test in run.tests.items() if kind_of(test) is Kind.FAILED]
+    stopped = [name for name, t in run.tests.items() if not t.passed and t.name != "skipped"]
+    candidates = failed + stopped
+    if not any(test.passed for test in run.tests.values()):
+        candidates += run.tests
+    return candidates[0] if candidates else None
+
+
+def _origin(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:
+    return _unqualified(outcome.name) or outcome.text, outcome.statements, outcome.test
+
+
+def _unqualified(exception_type: str) -> str:
+    return exception_type.rpartition(".")[2]
+
+
+def _operators(words: list[str]) -> list[str]:
+    """torch puts a kernel's name in double quotes."""
+    return [word for word in words if word.startswith('"')]

@@ -1,0 +1,125 @@
+"""Work on other threads, which stops when it is no longer wanted.
+
+concurrent.futures gives the futures and the waiting. Its executor will not do: it cannot cancel a
+task that has started, and it holds up the exit for a thread that waits on a silent server.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Generic, Self, TypeVar
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+_CLEANUP_SECONDS = 5
+_cancel_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancel", default=())
+"""Those of the current task, and of the tasks that started it."""
+
+
+class Cancelled(BaseException):
+    """Ctrl-C, for a thread."""
+
+
+def check_cancelled() -> None:
+    """Whatever waits or loops for long calls this now and then."""
+    if any(event.is_set() for event in _cancel_events.get()):
+        raise Cancelled
+
+
+@contextmanager
+def on_cancel(interrupt: Callable[[], object]) -> Iterator[None]:
+    """For a block that cannot check by itself. `interrupt` must make it end."""
+    events = _cancel_events.get()
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(_POLL_SECONDS):
+            if any(event.is_set() for event in events):
+                with suppress(Exception):  # the block may be ending by itself
+                    interrupt()
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        check_cancelled()
+
+
+def cancellable_sleep(seconds: float = _POLL_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        check_cancelled()
+        time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def cancellable_lock(lock: threading.Lock) -> Iterator[None]:
+    while not lock.acquire(timeout=_POLL_SECONDS):
+        check_cancelled()
+    try:
+        check_cancelled()
+        yield
+    finally:
+        lock.release()
+
+
+class TaskGroup(Generic[K, T]):
+    """Tasks that run at once, each under a key. Leaving the `with` block cancels the rest."""
+
+    def __init__(self) -> None:
+        self.running: dict[K, Future[T]] = {}
+        self._events: dict[Future[T], threading.Event] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel_all_but(())
+        wait(self._events, _CLEANUP_SECONDS)
+
+    def start(self, key: K, task: Callable[[], T]) -> None:
+        future = self.running[key] = Future()
+        event = self._events[future] = threading.Event()
+
+        def run() -> None:
+            _cancel_events.set((*_cancel_events.get(), event))
+            try:
+                future.set_result(task())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+
+    def cancel_all_but(self, wanted: Collection[K]) -> None:
+        for key in self.running.keys() - wanted:
+            self._events[self.running.pop(key)].set()
+
+    def next_result(self) -> tuple[K, T]:
+        """Wait for a task to end. If it raised, so does this."""
+        while not wait(self.running.values(), _POLL_SECONDS, FIRST_COMPLETED).done:
+            check_cancelled()
+        key = next(key for key, future in self.running.items() if future.done())
+        return key, self.running.pop(key).result()
+
+
+def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict[K, T]:
+    """Each key's result, in the keys' order. The first error cancels the rest."""
+    keys = list(dict.fromkeys(keys))
+    results = []
+    with TaskGroup[K, T]() as group:
+        for key in keys:
+            if len(group.running) == workers:
+                results.append(group.next_result())
+            group.start(key, partial(task, key))
+        while group.running:
+            results.append(group.next_result())
+    by_key = dict(results)
+    return {key: by_key[key] for key in keys}
