@@ -8,8 +8,7 @@ import pytest
 
 from harness.core.errors import InputError
 from harness.core.header import split_header
-from harness.intake.facts import reported_error
-from harness.intake.release import reported_release
+from harness.intake.facts import reported_error, reported_release
 from harness.intake.report import Origin, read_report
 
 PASTES = Path(__file__).parent / "data" / "pastes"
@@ -123,7 +122,7 @@ FORMS = {
     "pycon": fence(typed(">>> ", "... ", f"...\n{TRACE}>>> exit()\n"), "pycon"),
     "prompts throughout": typed(">>> ", ">>> ", TRACE),
     "no second prompt": typed(">>> ", "", f"\n{TRACE}"),
-    "a slip": ">>> torhc\nNameError: name 'torhc' is not defined\n" + typed(">>> ", "... ", TRACE),
+    "a typo": ">>> torhc\nNameError: name 'torhc' is not defined\n" + typed(">>> ", "... ", TRACE),
     "IPython": typed("\nIn [1]: ", "   ...: ", f"   ...:\n{IPYTHON_TRACE}\nIn [2]:\n"),
     "Jupyter": f"In [1]:\n{CODE}{IPYTHON_TRACE}",
     "output marked >>>": f"{CODE}>>> RuntimeError: op is broken\n",

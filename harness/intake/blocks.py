@@ -1,4 +1,4 @@
-"""Finding the blocks of code in a report, and making one script of them."""
+"""Choosing the blocks of code in a report, and joining them into one script."""
 
 import ast
 import re
@@ -8,219 +8,306 @@ from contextlib import suppress
 from itertools import combinations, islice
 
 from harness.core.errors import InputError
-from harness.intake import prose
+from harness.intake import names, prose
 from harness.intake.facts import ERROR_LINE
-from harness.intake.imports import USUAL
-from harness.intake.markdown import MOST_BLOCKS, Kind, Piece, pieces
-from harness.intake.names import unbound_names, undefined_names, used_names
-from harness.intake.repair import repaired, straightened
-from harness.intake.syntax import Block, Definition, parse, refusal
-from harness.intake.text import MOST_CODE, clipped, refuse_excess
-from harness.intake.transcript import PROMPT, sessions
+from harness.intake.interactive import PROMPT, read_transcript
+from harness.intake.prose import Section
+from harness.intake.syntax import Block, Definition, repair, straighten, syntax_error, try_parse
+from harness.intake.text import MAX_BLOCKS, MAX_CODE, MAX_STATEMENTS, check_limit, excerpt
 
-MOST_STATEMENTS = 1000
-_LONG = 5000
-"""Beyond this many characters, what does not start as code does is not worth parsing."""
+_MAX_DOUBTFUL_CODE = 5000
+"""An unlabelled block of more characters is parsed only if it looks like code."""
 
-_INLINE_SCRIPT = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
-_READINGS = re.compile(r"(?m)^(?:\w++ ?= ?-?\d[^(\n]*+\n)++")
-_VERSION_ONLY = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
-_MENTION = re.compile(r"(?<![\w.])(?:[\w.]++\((?!s\))(?:[^()]|\([^()]*+\))*+\))++|`[^`(]++`")
-_FAILS = re.compile(r"(?i)fail|rais|crash|throw|error|segf|<-")
-_WORKS = re.compile(r"(?i)(?!.*(\d\.\d|\bbut\b|\bnot\b|n't)).*\b(works|workaround|fixes)\b")
+_PYTHON_DASH_C = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
+_NUMBER_ASSIGNMENTS = re.compile(r"(?m)^(?:\w++ ?= ?-?\d[^(\n]*+\n)++")  # lines like "loss = 0.3"
+_VERSION_CHECK_LINE = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
+_CONTINUES_CODE = re.compile(r"[\s)\]}]|\S+ [-+*/@=]|(else|return|print)\b")
+# Output that parses: "x = tensor(1)", "Linear(bias=True)" or "python = 3.8"
+_PARSABLE_OUTPUT = re.compile(
+    r"(\w+ = )?(tensor|array)\(|[A-Z]\w*\(.*=|(?i:(py)?torch\w*|python|cud\w+|numpy) = \d+\."
+)
+# A call such as x.f(g(1)), or anything else in backticks
+_INLINE_CODE = re.compile(r"(?<![\w.])(?:[\w.]++\((?!s\))(?:[^()]|\([^()]*+\))*+\))++|`[^`(]++`")
+_SAYS_IT_FAILS = re.compile(r"(?i)fail|rais|crash|throw|error|segf|<-")
+_SAYS_IT_WORKS = re.compile(r"(?i)(?!.*(\d\.\d|\bbut\b|\bnot\b|n't)).*\b(works|workaround|fixes)\b")
 
 
-def script_in(text: str, name: str, is_python: bool, changes: list[str]) -> str:
-    """The report's code. `is_python` says that text outside fences was meant as code."""
-    parts = [piece for piece in pieces(text) if piece.text.strip()]
-    if is_whole := is_python and [piece.kind for piece in parts] == [Kind.PROSE]:
-        parts = [Piece(Kind.PYTHON, text, 1)]
-    lines = [line for piece in parts for line in [*_text(piece).split("\n"), "", "."]]
-    plain = prose.without_tracebacks(lines)  # the "." ends one at the end of its piece
-    statements = (x for x in plain if prose.is_statement(x) and not prose.is_sentence(x))
-    count = len([*islice(statements, MOST_STATEMENTS + 1)]) + len(PROMPT.findall(text))
-    refuse_excess(count, MOST_STATEMENTS, "statements")
+def extract_script(text: str, name: str, changes: list[str]) -> str:
+    sections = [section for section in prose.split_sections(text) if section.text.strip()]
+    is_python_file = name.endswith(".py") and [section.kind for section in sections] == ["prose"]
+    if is_python_file:
+        sections = [Section("python", text, 1)]
+    lines = []
+    for section in sections:
+        lines += _blank_logs(section).split("\n")
+        lines += ["", "."]  # these end any traceback, so that it stays within its section
+    outside_tracebacks = prose.blank_tracebacks(lines)
+    statement_count = len(PROMPT.findall(text))
+    for line in outside_tracebacks:
+        if prose.is_statement(line) and not prose.is_sentence(line):
+            statement_count += 1
+        check_limit(statement_count, MAX_STATEMENTS, "statements")
 
     found: list[Block] = []
-    for piece in parts:
-        found += (own := list(_blocks(piece, name, is_whole, changes)))
-        refuse_excess(len(found), MOST_BLOCKS, "blocks")
-        refuse_excess(sum(len(block.code) for block in found))
-        if not own and piece.kind is not Kind.PROSE:
-            changes.append(f"Left out the block `{clipped(piece.text)}`.")
-    blocks = _without_rivals([b for b in _code_among(found) if not _is_repeat(b, found)], name)
-    changes += [f"Left out the block `{clipped(b.code)}`." for b in found if b not in blocks]
+    for section in sections:
+        in_section = _find_blocks(section, name, is_python_file, changes)
+        found += in_section
+        check_limit(len(found), MAX_BLOCKS, "blocks")
+        check_limit(sum(len(block.code) for block in found))
+        if not in_section and section.kind != "prose":
+            changes.append(f"Left out the block `{excerpt(section.text)}`.")
+    blocks = [block for block in _drop_output(found) if not _is_duplicate(block, found)]
+    blocks = _keep_one_script(blocks, name)
+    changes += [f"Left out the block `{excerpt(b.code)}`." for b in found if b not in blocks]
     code = "\n\n".join(block.code.strip("\n") for block in blocks)
 
-    # A traceback that starts in the script shows that the failing line is there.
-    frames = {line.strip() for line, kept in zip(lines, plain, strict=True) if not kept}
-    if not any("(" in line for line in frames.intersection(code.split("\n"))):
-        rest = [*plain, *sorted(x for x in frames if "`" in x and not ERROR_LINE.match(x))]
-        _refuse_lost_step(rest, found, {n for block in blocks for n in _bound(block)}, name)
-    if blocks and not is_whole:
-        starts = ", ".join(str(block.line) for block in blocks)
-        changes.insert(0, f"Took the code that starts on line{'s' * (len(blocks) > 1)} {starts}.")
+    # A traceback that quotes a call in the script shows that the failing line is there.
+    blanked = {x.strip() for x, kept in zip(lines, outside_tracebacks, strict=True) if not kept}
+    if not any("(" in line and line in blanked for line in code.split("\n")):
+        remarks = sorted(line for line in blanked if "`" in line and not ERROR_LINE.match(line))
+        _refuse_missing_step([*outside_tracebacks, *remarks], found, _defined_names(*blocks), name)
+    if blocks and not is_python_file:
+        noun = "line" if len(blocks) == 1 else "lines"
+        numbers = ", ".join(str(block.line) for block in blocks)
+        changes.insert(0, f"Took the code that starts on {noun} {numbers}.")
     return code
 
 
-def _blocks(piece: Piece, name: str, is_whole: bool, changes: list[str]) -> Iterator[Block]:
-    text, line, kind = _text(piece), piece.line, piece.kind
-    fenced = kind in (Kind.PYTHON, Kind.UNLABELLED)
-    meant = prose.has_import(text) or (fenced and prose.starts_like_code(text))
-    fits = fenced and len(text) < (MOST_CODE if meant or kind is Kind.PYTHON else _LONG)
-    whole = repaired(text, line, changes) if fits else None
-    if isinstance(whole, Block) and (whole.tree.body or "# /// script" in text):
-        yield whole
-    elif PROMPT.search(text):
-        yield from sessions(text, line, name, changes)
-    elif inline := list(_inline_scripts(piece, changes)):
-        yield from inline
-    elif kind is Kind.PYTHON and meant and fits:
-        yield _before_output(piece, name, is_whole, changes)
-    elif kind is Kind.PROSE or meant:
-        yield from prose.scan(text, line, name, changes)
+def _find_blocks(
+    section: Section, name: str, is_python_file: bool, changes: list[str]
+) -> list[Block]:
+    text = _blank_logs(section)
+    may_be_python = section.kind in ("python", "unlabelled")
+    looks_like_code = prose.has_import(text) or (may_be_python and prose.starts_like_code(text))
+    limit = MAX_CODE if looks_like_code or section.kind == "python" else _MAX_DOUBTFUL_CODE
+    if may_be_python and len(text) < limit:
+        block = repair(text, section.line, changes)
+        if isinstance(block, Block) and (block.tree.body or "# /// script" in text):
+            return [block]
+    if PROMPT.search(text):
+        return list(read_transcript(text, section.line, name, changes))
+    scripts = list(_command_line_scripts(section, changes))
+    if scripts:
+        return scripts
+    if section.kind == "python" and looks_like_code and len(text) < limit:
+        return [_code_before_output(section, name, is_python_file, changes)]
+    if section.kind == "prose" or looks_like_code:
+        return list(prose.find_code(text, section.line, name, changes))
+    return []
 
 
-def _text(piece: Piece) -> str:
+def _blank_logs(section: Section) -> str:
     """Hundreds of lines like `loss = 0.3` are a log, although they parse."""
 
-    def blanked(log: re.Match[str]) -> str:
-        return log[0] if (count := log[0].count("\n")) < 200 else "\n" * count
+    def blank(match: re.Match[str]) -> str:
+        count = match[0].count("\n")
+        return match[0] if count < 200 else "\n" * count
 
-    return piece.text if piece.kind is Kind.PYTHON else _READINGS.sub(blanked, piece.text)
-
-
-def _inline_scripts(piece: Piece, changes: list[str]) -> Iterator[Block]:
-    if " -c " in piece.text and not prose.has_import(_INLINE_SCRIPT.sub("", piece.text)):
-        for match in islice(_INLINE_SCRIPT.finditer(piece.text), MOST_BLOCKS):
-            line = piece.line + piece.text.count("\n", 0, match.start())
-            with suppress(ValueError):
-                block = repaired(shlex.split(match[1])[0], line, changes)
-                if isinstance(block, Block) and not _only_asks_version(block):
-                    yield block
+    if section.kind == "python":
+        return section.text
+    return _NUMBER_ASSIGNMENTS.sub(blank, section.text)
 
 
-def _before_output(piece: Piece, name: str, is_whole: bool, changes: list[str]) -> Block:
-    """A block of Python may end in its output. In a file, only a traceback is taken for that."""
-    lines = prose.without_tracebacks(piece.text.split("\n"))
-    if (text := "\n".join(lines)) != piece.text:
-        changes.append(f"Left out the traceback in the code that starts on line {piece.line}.")
-    if isinstance(error := repaired(text, piece.line, changes), Block):
-        return error
-    cut = (error.lineno or 1) - 1
-    found, rest = repaired("\n".join(lines[:cut]), piece.line, changes), lines[cut:] or [" "]
-    goes_on = re.match(r"[\s)\]}]|\S+ [-+*/@=]|(else|return|print)\b", rest[0])
-    if is_whole or goes_on or isinstance(found, SyntaxError) or any(map(prose.is_statement, rest)):
-        raise refusal(error, name, piece.line)
-    changes.append(f"Took `{clipped(rest[0])}` and what follows it for output.")
-    return found
+def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[Block]:
+    """The code given to `python -c`, unless the section has other code."""
+    if " -c " not in section.text or prose.has_import(_PYTHON_DASH_C.sub("", section.text)):
+        return
+    for match in islice(_PYTHON_DASH_C.finditer(section.text), MAX_BLOCKS):
+        line = section.line + section.text.count("\n", 0, match.start())
+        with suppress(ValueError):
+            block = repair(shlex.split(match[1])[0], line, changes)
+            if isinstance(block, Block) and not _is_version_check(block):
+                yield block
 
 
-def _code_among(blocks: list[Block]) -> Iterator[Block]:
-    """What looks like output, or like a quoted function's inside, counts if it uses the rest."""
-    sure = [b for b in blocks if prose.is_code(b) and not _is_quote(b)]
-    own = {name for block in sure for name in _bound(block)}
-    imported = {a.asname or a.name for b in sure for a in _outer(b) if isinstance(a, ast.alias)}
+def _code_before_output(
+    section: Section, name: str, is_python_file: bool, changes: list[str]
+) -> Block:
+    """A block of Python may end in its output. A file may end only in a traceback."""
+    lines = prose.blank_tracebacks(section.text.split("\n"))
+    text = "\n".join(lines)
+    if text != section.text:
+        changes.append(f"Left out the traceback in the code that starts on line {section.line}.")
+    whole = repair(text, section.line, changes)
+    if isinstance(whole, Block):
+        return whole
+    cut = (whole.lineno or 1) - 1
+    code = repair("\n".join(lines[:cut]), section.line, changes)
+    rest = lines[cut:]
+    is_output = (
+        rest and not _CONTINUES_CODE.match(rest[0]) and not any(map(prose.is_statement, rest))
+    )
+    if is_python_file or not is_output or isinstance(code, SyntaxError):
+        raise syntax_error(whole, name, section.line)
+    changes.append(f"Took `{excerpt(rest[0])}` and what follows it for output.")
+    return code
+
+
+def _drop_output(blocks: list[Block]) -> Iterator[Block]:
+    """Keep what looks like output, or like part of a function, only if it uses the other blocks."""
+    certain = [block for block in blocks if _is_code(block) and not _is_function_body(block)]
+    defined = _defined_names(*certain)
+    aliases = [node for node in _top_level_nodes(*certain) if isinstance(node, ast.alias)]
+    imported = {alias.asname or alias.name for alias in aliases}
     for block in blocks:
-        used = used_names(block.tree)
-        can_run = used and unbound_names(block.tree) <= {*imported, *USUAL}
-        # `tensor([1.])` is output, even where a variable has that name.
-        counts = (
-            used & imported - {"torch"} if prose.is_printed(block.code) else used & own or can_run
-        )
-        if block in sure or counts or (not sure and _is_quote(block)):
+        used = names.used_names(block.tree)
+        if block in certain or (not certain and _is_function_body(block)):
             yield block
+        elif prose.is_printed_value(block.code):
+            # `tensor([1.])` is output even if a variable has that name, but not if an import has.
+            if used & (imported - {"torch"}):
+                yield block
+        elif used:
+            missing = names.unbound_names(block.tree).difference(imported, names.COMMON_IMPORTS)
+            if used & defined or not missing:
+                yield block
 
 
-def _is_quote(block: Block) -> bool:
-    return any(isinstance(n, ast.Return) or getattr(n, "id", "") == "self" for n in _outer(block))
+def _is_code(block: Block) -> bool:
+    """Whether a block must be code. Printed values and lists of versions often parse too."""
+    lines = block.code.split("\n")
+    for statement in block.tree.body:
+        line = lines[statement.lineno - 1]
+        if prose.is_printed_value(line) or (_PARSABLE_OUTPUT.match(line) and ")." not in line):
+            continue
+        match statement:
+            case ast.AnnAssign(value=None):
+                continue
+            case ast.Expr() | ast.Return(value=None):
+                if not any(isinstance(node, ast.Call) for node in ast.walk(statement)):
+                    continue
+        return True
+    return "# /// script" in block.code
 
 
-def _is_repeat(block: Block, blocks: list[Block]) -> bool:
-    """Whether it only quotes another block. A line that is run once more afterwards does not."""
-    own = _lines(block)
-    for other in blocks:
-        if other is not block and all(line in other.code for line in own) and own <= _lines(other):
-            same, later = own == _lines(other), other.line < block.line
-            again = not prose.has_import(block.code) and f"\n{block.code.strip()}" in other.code
-            if not again if later else not same:
+def _is_function_body(block: Block) -> bool:
+    for node in _top_level_nodes(block):
+        match node:
+            case ast.Return() | ast.Name("self"):
                 return True
     return False
 
 
-def _lines(block: Block) -> set[str]:
-    return {line.strip() for line in block.code.split("\n")} - {""}
+def _is_duplicate(block: Block, blocks: list[Block]) -> bool:
+    """Whether a block only quotes another. A later block that runs a line again does not."""
+    lines = _distinct_lines(block)
+    for other in blocks:
+        if other is block or not all(line in other.code for line in lines):
+            continue
+        if other.line < block.line:
+            runs_again = (
+                not prose.has_import(block.code) and f"\n{block.code.strip()}" in other.code
+            )
+            if not runs_again and lines <= _distinct_lines(other):
+                return True
+        elif lines < _distinct_lines(other):
+            return True
+    return False
 
 
-def _only_asks_version(block: Block) -> bool:
-    return all(_VERSION_ONLY.match(part) for part in re.split(r"[;\n]", block.code))
+def _distinct_lines(block: Block) -> set[str]:
+    return {line.strip() for line in block.code.split("\n") if line.strip()}
 
 
-def _without_rivals(blocks: list[Block], name: str) -> list[Block]:
-    """Rivals define the same function, or share no variable and yet start or set things alike.
+def _is_version_check(block: Block) -> bool:
+    return all(_VERSION_CHECK_LINE.match(part) for part in re.split(r"[;\n]", block.code))
 
-    One that has nothing to do with torch is a comparison, and is left out.
+
+def _keep_one_script(blocks: list[Block], name: str) -> list[Block]:
+    """Refuse two scripts, unless the second does not use torch and is only a comparison.
+
+    Two blocks are different scripts if they define the same function. So are two that do not use
+    each other's names, if both import torch or both set the same name.
     """
-    real = [block for block in blocks if not _only_asks_version(block)]
-    bound = [_bound(block) for block in real]
-    groups = [{number} for number in range(len(real))]
-    for number, block in enumerate(real if real[1:] else []):
-        for wanted in undefined_names(block.tree):
-            if givers := [other for other in range(len(real)) if wanted in bound[other]]:
-                giver = max((other for other in givers if other < number), default=givers[0])
-                merged = groups[number] | groups[giver]
-                groups = [merged if index in merged else g for index, g in enumerate(groups)]
-
-    on_torch = [bool(re.search(r"torch|\b(nn|F)\.", block.code)) for block in real]
-    starts = [bool(re.search(r"(?m)^(import|from) torch\b", block.code)) for block in real]
-    defined = [{s.name for s in block.tree.body if isinstance(s, Definition)} for block in real]
-    for one, other in combinations(range(len(real)), 2):
-        alike = bound[one] & bound[other] or (starts[one] and starts[other])
-        alike = alike and one not in groups[other]
-        if alike and on_torch[one] and not any(on_torch[number] for number in groups[other]):
-            blocks = [b for b in blocks if b not in [real[n] for n in groups[other]]]
-        elif alike or defined[one] & defined[other]:
+    scripts = [block for block in blocks if not _is_version_check(block)]
+    defined = {block: _defined_names(block) for block in scripts}
+    groups = _group_by_dependency(defined)
+    uses_torch = {block for block in scripts if re.search(r"torch|\b(nn|F)\.", block.code)}
+    imports_torch = {b for b in scripts if re.search(r"(?m)^(import|from) torch\b", b.code)}
+    comparisons = set()
+    for first, second in combinations(scripts, 2):
+        are_alike = defined[first] & defined[second] or imports_torch >= {first, second}
+        are_separate = are_alike and first not in groups[second]
+        if are_separate and first in uses_torch and uses_torch.isdisjoint(groups[second]):
+            comparisons |= groups[second]
+        elif are_separate or _functions_and_classes(first) & _functions_and_classes(second):
             raise InputError(
-                f"{name} holds two different scripts, on lines {real[one].line} and "
-                f"{real[other].line}.",
+                f"{name} holds two different scripts, on lines {first.line} and {second.line}.",
                 "Keep the one that shows the bug, or put both in one block.",
             )
-    return blocks
+    return [block for block in blocks if block not in comparisons]
 
 
-def _refuse_lost_step(lines: list[str], blocks: list[Block], own: set[str], name: str) -> None:
+def _group_by_dependency(defined: dict[Block, set[str]]) -> dict[Block, set[Block]]:
+    """Map each block to all the blocks that it is linked to by the names that they use."""
+    blocks = list(defined)
+    groups = {block: {block} for block in blocks}
+    for index, block in enumerate(blocks):
+        search_order = [*reversed(blocks[:index]), *blocks[index:]]
+        for name in names.undefined_names(block.tree):
+            source = next((other for other in search_order if name in defined[other]), None)
+            if source:
+                merged = groups[block] | groups[source]
+                groups.update(dict.fromkeys(merged, merged))
+    return groups
+
+
+def _refuse_missing_step(
+    lines: list[str], blocks: list[Block], variables: set[str], name: str
+) -> None:
     """The line that fails may be in a sentence, or in anything else that was left out."""
-    code = re.sub(r"\s", "", straightened("\n".join(block.code for block in blocks)))
-    marked = (x[:500] for x in lines if ("(" in x or "`" in x) and not x.endswith(";"))
-    near = (x for x in dict.fromkeys(marked) if not own.isdisjoint(re.findall(r"\w+", x)))
-    for line in islice(near, 2 * MOST_STATEMENTS):
-        if PROMPT.match(line) or prose.is_printed(line):
+    code = re.sub(r"\s", "", straighten("\n".join(block.code for block in blocks)))
+    with_code = (line[:500] for line in lines if re.search("[(`]", line) and not line.endswith(";"))
+    relevant = (x for x in dict.fromkeys(with_code) if variables & set(re.findall(r"\w+", x)))
+    for line in islice(relevant, 2 * MAX_STATEMENTS):
+        if PROMPT.match(line) or prose.is_printed_value(line):
             continue
-        fails = _FAILS.search(line)
-        for mention in _MENTION.findall(straightened(line)):
-            step = re.sub(r"\s|`", "", mention)
-            is_there = step in code or f"{step[:-1]}," in code or step.isidentifier()
-            tree = None if is_there or prose.is_printed(step) else parse(mention.strip("`"))
-            if not isinstance(tree, ast.Module):
+        for mention in _INLINE_CODE.findall(straighten(line)):
+            step = mention.strip("`")
+            if not _is_missing_step(step, line, code):
                 continue
-            is_new = any(f"{called}(" not in code for called in re.findall(r"(\w+)\(", step))
-            is_lost = (fails and not step.endswith("()")) or is_new
-            if is_lost and (fails or not _WORKS.match(line)) and own & used_names(tree):
+            tree = try_parse(step)
+            if isinstance(tree, ast.Module) and variables & names.used_names(tree):
                 raise InputError(
-                    f"{name} has `{clipped(mention.strip('`'))}`, but no block of code holds it.",
+                    f"{name} has `{excerpt(step)}`, but no block of code holds it.",
                     "Add that line to the code if it shows the bug, and otherwise take it out.",
                 )
 
 
-def _bound(block: Block) -> set[str]:
-    stored = (n for n in _outer(block) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    defined = {node.name for node in _outer(block) if isinstance(node, Definition)}
-    return {name.id for name in stored} - {"_"} | defined
+def _is_missing_step(step: str, line: str, code: str) -> bool:
+    """Whether `line` mentions a step that the code lacks. `code` comes without whitespace."""
+    step = re.sub(r"[\s`]", "", step)
+    with_more_arguments = f"{step[:-1]},"
+    if step in code or with_more_arguments in code:
+        return False
+    if step.isidentifier() or prose.is_printed_value(step):
+        return False
+    calls_something_new = any(call not in code for call in re.findall(r"\w+\(", step))
+    if _SAYS_IT_FAILS.search(line):
+        return calls_something_new or not step.endswith("()")
+    return calls_something_new and not _SAYS_IT_WORKS.match(line)
 
 
-def _outer(block: Block) -> Iterator[ast.AST]:
-    """The nodes that lie within no definition."""
-    pending = list[ast.AST](block.tree.body)
-    while pending:
-        yield (node := pending.pop())
-        pending += [] if isinstance(node, Definition) else ast.iter_child_nodes(node)
+def _defined_names(*blocks: Block) -> set[str]:
+    """The variables, functions and classes that the blocks define at the top level."""
+    defined = set()
+    for node in _top_level_nodes(*blocks):
+        if isinstance(node, Definition):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id != "_":
+            defined.add(node.id)
+    return defined
+
+
+def _functions_and_classes(block: Block) -> set[str]:
+    return {node.name for node in block.tree.body if isinstance(node, Definition)}
+
+
+def _top_level_nodes(*blocks: Block) -> Iterator[ast.AST]:
+    """The nodes that are not inside a function or a class."""
+    stack: list[ast.AST] = [block.tree for block in blocks]
+    while stack:
+        node = stack.pop()
+        yield node
+        if not isinstance(node, Definition):
+            stack += ast.iter_child_nodes(node)

@@ -1,4 +1,4 @@
-"""Where a script hard-codes CUDA, and its stand-in for the CPU."""
+"""Detecting that a script hard-codes CUDA, and rewriting it for the CPU."""
 
 import ast
 import re
@@ -7,164 +7,208 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.core.errors import InputError
-from harness.intake.syntax import Definition, Editor, dotted
-from harness.intake.text import clipped
+from harness.intake.syntax import Definition, Editor, dotted_name
+from harness.intake.text import excerpt
 
-_DEVICE = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")
+# As ast.unparse writes them: 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n
+_DEVICE_STRING = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")
 _AUTOCAST = re.compile(r"torch\.cuda\.amp\.(autocast_mode\.)?autocast")
 _TENSOR_TYPE = re.compile(r"torch\.cuda\.(\w+Tensor)")
-_NO_EFFECT = re.compile(r"torch\.cuda\.(synchronize|set_device)")
+_NO_EFFECT_ON_CPU = re.compile(r"torch\.cuda\.(synchronize|set_device)")
+# Everything in torch.cuda, except what is known to work without a GPU
 _NEEDS_GPU = re.compile(
     r"torch\.cuda\.(?!is_|device_count|empty_cache|(manual_)?seed|amp|\w*Error|(max_)?memory_[ar])"
 )
-_BRANCHES = ast.If | ast.IfExp | ast.While | ast.BoolOp | ast.Try | ast.Match | ast.Lambda
-_SHIELDS = re.compile(r"(?i)fake|raises|suppress")
+_BRANCH = ast.If | ast.IfExp | ast.While | ast.BoolOp | ast.Try | ast.Match | ast.Lambda
+_TOLERATES_NO_GPU = re.compile(r"(?i)fake|raises|suppress")  # the names of context managers
 
 
-class _Place(NamedTuple):
+class _Visit(NamedTuple):
     node: ast.AST
     parent: ast.AST
     name: str
     """The node's full dotted name, whatever it was imported as."""
-    certain: bool
-    """It always runs, and a missing GPU would stop the script there."""
+    always_runs: bool
+    """Every run gets here, and a missing GPU would stop the script."""
 
     def calls_gpu(self) -> bool:
         return isinstance(self.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(self.name))
 
+    def enables_cuda_autocast(self) -> bool:
+        if not self.name.endswith("autocast") or not isinstance(self.parent, ast.Call):
+            return False
+        call = self.name + ast.unparse(self.parent)
+        return "cuda" in call and not re.search("enabled=(?!True)|False", call)
 
-def hard_codes_cuda(tree: ast.Module, autocast_counts: bool = True) -> bool:
+
+def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
     """Whether a script is sure to use CUDA. What this misses fails when it runs."""
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    stores = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
-    variables, devices = set(), []
-    for place in (place for place in _places(tree) if place.certain):
-        match place.node:
-            case ast.Assign([ast.Name(name)], value) if stores[name] == 1 and _is_gpu(value):
-                variables.add(name)
-            case ast.keyword("device" | "map_location", device) | ast.Call(
-                ast.Attribute(attr="to" | "to_empty" | "set_default_device"), [device, *_]
-            ):
+    assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+    gpu_variables = set()
+    devices = []
+    for visit in _walk(tree):
+        if not visit.always_runs:
+            continue
+        match visit.node:
+            case ast.Assign([ast.Name(name)], value) if assignments[name] == 1 and _is_gpu(value):
+                gpu_variables.add(name)
+            case ast.keyword("device" | "map_location", device):
                 devices.append(device)
-            case ast.Assert(ast.Call(asked)) if dotted(asked).endswith("cuda.is_available"):
+            case ast.Call(
+                ast.Attribute(attr="to" | "to_empty" | "set_default_device"), [first, *_]
+            ):
+                devices.append(first)
+            case ast.Assert(ast.Call(func)) if dotted_name(func).endswith("cuda.is_available"):
                 return True
             case ast.Call(ast.Attribute(attr="cuda")):
                 return True
-        casts = (
-            autocast_counts
-            and place.name.endswith("autocast")
-            and isinstance(place.parent, ast.Call)
-        )
-        cast = place.name + ast.unparse(place.parent) if casts else ""
-        if place.calls_gpu() or ("cuda" in cast and not re.search("enabled=(?!True)|False", cast)):
+        if visit.calls_gpu() or (count_autocast and visit.enables_cuda_autocast()):
             return True
-    return any(_is_gpu(device) or dotted(device) in variables for device in devices)
+    return any(_is_gpu(device) or dotted_name(device) in gpu_variables for device in devices)
 
 
-def on_cpu(source: str, tree: ast.Module, changes: list[str], notes: list[str]) -> str:
-    """Apply the mappings. CUDA that has none is an error if it always runs, and else a note."""
-    editor, forced = Editor(source), hard_codes_cuda(tree)
-    for place in _places(tree):
-        node, word = place.node, getattr(place.node, "attr", "")
-        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "cuda":
-            editor.replace(node, "cpu()", start=editor.span(node.func)[1] - len("cuda"))
-            changes.append("Mapped `.cuda()` to `.cpu()`.")
-        elif isinstance(node, ast.expr) and (mapping := _mapping(node, place, editor, forced)):
-            editor.replace(*mapping)
-            changes.append(f"Mapped `{clipped(editor.text(mapping[0]))}` to `{mapping[1]}`.")
-        elif place.calls_gpu() and place.certain:
+def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]) -> str:
+    """Rewrite the code. CUDA with no CPU counterpart is an error if it always runs, else a note."""
+    editor = Editor(code)
+    is_hard_coded = hard_codes_cuda(tree)
+    for visit in _walk(tree):
+        node = visit.node
+        replacement = _cpu_replacement(visit, editor, is_hard_coded)
+        reads_is_cuda = isinstance(node, ast.Attribute) and node.attr == "is_cuda"
+        match node:
+            case ast.Call(ast.Attribute(attr="cuda") as method):
+                _, method_end = editor.span(method)
+                _, call_end = editor.span(node)
+                editor.replace_span(method_end - len("cuda"), call_end, "cpu()")
+                changes.append("Mapped `.cuda()` to `.cpu()`.")
+            case ast.Call(function) if dotted_name(function).endswith("autocast"):
+                _map_autocast_dtype(node, editor, changes, notes)
+        if replacement:
+            target, text = replacement
+            editor.replace(target, text)
+            changes.append(f"Mapped `{excerpt(editor.text(target))}` to `{text}`.")
+        elif visit.calls_gpu() and visit.always_runs:
             raise InputError(
-                f"--cuda-as-cpu has no CPU counterpart for {place.name}.",
+                f"--cuda-as-cpu has no CPU counterpart for {visit.name}.",
                 "Take that out of the script, or run it on a GPU without the flag.",
             )
-        elif place.calls_gpu() or word == "is_cuda" or "cuda.amp.custom_" in place.name:
-            notes.append(f"`{place.name or '.is_cuda'}` has no CPU counterpart, and stays.")
-        if isinstance(node, ast.Call) and dotted(node.func).endswith("autocast"):
-            _to_bfloat16(node, editor, changes, notes)
+        elif visit.calls_gpu() or reads_is_cuda or "cuda.amp.custom_" in visit.name:
+            notes.append(f"`{visit.name or '.is_cuda'}` has no CPU counterpart, and stays.")
     return editor.result()
 
 
-def _mapping(
-    node: ast.expr, place: _Place, editor: Editor, forced: bool
+def _cpu_replacement(
+    visit: _Visit, editor: Editor, is_hard_coded: bool
 ) -> tuple[ast.expr, str] | None:
-    match place.parent, node:
-        case ast.Call(called) as call, _ if called is node and _NO_EFFECT.fullmatch(place.name):
-            return call, "None"
-        case ast.Call() as call, _ if forced and place.name == "torch.cuda.is_available":
-            return call, "True"
-        case ast.keyword("device") | ast.Call(ast.Attribute(attr="to"), [_]), ast.Constant(int(n)):
-            return None if isinstance(n, bool) else (node, '"cpu"')
-        case _, ast.Constant(str(text)) if _TENSOR_TYPE.fullmatch(text):
+    """The node to replace, which is the visited one or the call around it, and its new text."""
+    node, parent, name, _ = visit
+    if not isinstance(node, ast.expr):
+        return None
+    if isinstance(parent, ast.Call):
+        if parent.func is node and _NO_EFFECT_ON_CPU.fullmatch(name):
+            return parent, "None"
+        if is_hard_coded and name == "torch.cuda.is_available":
+            return parent, "True"
+    match node:
+        case ast.Constant(value) if type(value) is int and _takes_device(parent):
+            return node, '"cpu"'
+        case ast.Constant(str(value)) if _TENSOR_TYPE.fullmatch(value):
             return node, editor.text(node).replace(".cuda", "")
-        case _, ast.Call(ast.Attribute(attr="device") as function, arguments):
-            return (node, f'{dotted(function)}("cpu")') if arguments[1:] and _is_gpu(node) else None
-    if _AUTOCAST.fullmatch(place.name):
+        case ast.Call(ast.Attribute(attr="device") as function, arguments):
+            # A single argument is replaced when it is visited itself.
+            if len(arguments) > 1 and _is_gpu(node):
+                return node, f'{dotted_name(function)}("cpu")'
+            return None
+    if _AUTOCAST.fullmatch(name):
         return node, "torch.cpu.amp.autocast"
-    if _TENSOR_TYPE.fullmatch(place.name):
-        return node, place.name.replace(".cuda", "")
-    if _is_gpu(node) and not _is_mere_word(place):
+    if _TENSOR_TYPE.fullmatch(name):
+        return node, name.replace(".cuda", "")
+    if _is_gpu(node) and not _is_only_text(node, parent):
         return node, "'cpu'" if editor.text(node).endswith("'") else '"cpu"'
     return None
 
 
-def _to_bfloat16(call: ast.Call, editor: Editor, changes: list[str], notes: list[str]) -> None:
+def _map_autocast_dtype(
+    call: ast.Call, editor: Editor, changes: list[str], notes: list[str]
+) -> None:
     """Most releases turn CPU autocast off, with only a warning, when it is asked for float16."""
-    given = [word.value for word in call.keywords if word.arg in ("dtype", "fast_dtype")]
-    for value in [*call.args[1:2], *given]:
-        if (name := dotted(value)).endswith((".float16", ".half")):
-            editor.replace(value, name.rpartition(".")[0] + ".bfloat16")
+    dtypes = call.args[1:2]
+    dtypes += [keyword.value for keyword in call.keywords if keyword.arg in ("dtype", "fast_dtype")]
+    for dtype in dtypes:
+        name = dotted_name(dtype)
+        if name.endswith((".float16", ".half")):
+            editor.replace(dtype, name.rpartition(".")[0] + ".bfloat16")
             changes.append(f"Mapped autocast's `{name}` to `torch.bfloat16`.")
-        elif not name.endswith(".bfloat16") and not isinstance(value, ast.Constant):
+        elif not name.endswith(".bfloat16") and not isinstance(dtype, ast.Constant):
             notes.append(
-                f"Autocast's dtype is `{clipped(editor.text(value))}`. Unless that is bfloat16, "
+                f"Autocast's dtype is `{excerpt(editor.text(dtype))}`. Unless that is bfloat16, "
                 "older releases turn CPU autocast off."
             )
 
 
 def _is_gpu(node: ast.AST) -> bool:
     match node:
-        case ast.Call(ast.Attribute(attr="device"), [named, *_]):
-            return _is_gpu(named)
+        case ast.Call(ast.Attribute(attr="device"), [first, *_]):
+            return _is_gpu(first)
         case ast.Constant() | ast.JoinedStr() | ast.BinOp(ast.Constant()):
-            return bool(_DEVICE.fullmatch(ast.unparse(node)))
+            return bool(_DEVICE_STRING.fullmatch(ast.unparse(node)))
         case ast.Call(ast.Attribute(ast.Constant("cuda:{}" | "cuda:{0}"), "format")):
             return True
     return False
 
 
-def _is_mere_word(place: _Place) -> bool:
-    match place.parent:
+def _takes_device(node: ast.AST) -> bool:
+    match node:
+        case ast.keyword("device") | ast.Call(ast.Attribute(attr="to"), [_]):
+            return True
+    return False
+
+
+def _is_only_text(node: ast.AST, parent: ast.AST) -> bool:
+    """Whether a string like "cuda" is printed or used as a key, rather than as a device."""
+    match parent:
         case ast.Call(function):
-            return bool(re.search(r"(print|attr|info|debug|write)$", dotted(function)))
+            return dotted_name(function).endswith(("print", "attr", "info", "debug", "write"))
         case ast.Dict(keys):
-            return place.node in keys
-    return isinstance(place.parent, ast.Expr | ast.Subscript | ast.JoinedStr)
+            return node in keys
+    return isinstance(parent, ast.Expr | ast.Subscript | ast.JoinedStr)
 
 
-def _places(tree: ast.Module) -> Iterator[_Place]:
-    """Every node. A definition waits until something that always runs has named it."""
-    aliases, named = dict[str, str](), {"__init__", "forward"}
-    pending: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, True)]
-    waiting: dict[str, list[ast.AST]] = {}
-    while pending or waiting:
-        pending = pending or [(node, tree, False) for node in waiting.popitem()[1]]
-        node, parent, certain = pending.pop()
-        if certain and isinstance(node, Definition) and node.name not in named:
-            waiting.setdefault(node.name, []).append(node)
+def _walk(tree: ast.Module) -> Iterator[_Visit]:
+    """Visit every node. A definition always runs only if code that always runs refers to it."""
+    imports: dict[str, str] = {}
+    referenced = {"__init__", "forward"}
+    deferred: dict[str, list[ast.AST]] = {}
+    stack: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, True)]
+    while stack or deferred:
+        if not stack:
+            _, unreferenced = deferred.popitem()
+            stack = [(definition, tree, False) for definition in unreferenced]
+        node, parent, always_runs = stack.pop()
+        if always_runs and isinstance(node, Definition) and node.name not in referenced:
+            deferred.setdefault(node.name, []).append(node)
             continue
-        if certain:
-            named.add(word := getattr(node, "id", getattr(node, "attr", "")))
-            pending += [(definition, tree, True) for definition in waiting.pop(word, [])]
         match node:
+            case ast.Name(name) | ast.Attribute(attr=name) if always_runs:
+                referenced.add(name)
+                stack += [(definition, tree, True) for definition in deferred.pop(name, [])]
             case ast.alias(name, alias):
-                module = f"{parent.module}." if isinstance(parent, ast.ImportFrom) else ""
-                aliases[alias or name] = module + name
-            case ast.With(items):
-                certain &= not any(_SHIELDS.search(ast.unparse(item)) for item in items)
-        first, dot, rest = ("" if isinstance(parent, ast.Attribute) else dotted(node)).partition(
-            "."
-        )
-        yield _Place(node, parent, aliases.get(first, first) + dot + rest, certain)
-        is_main = dotted(getattr(getattr(node, "test", node), "left", node)) == "__name__"
-        certain &= is_main or not isinstance(node, _BRANCHES)
-        pending += [(child, node, certain) for child in reversed([*ast.iter_child_nodes(node)])]
+                prefix = f"{parent.module}." if isinstance(parent, ast.ImportFrom) else ""
+                imports[alias or name] = prefix + name
+            case ast.With(items) if any(_TOLERATES_NO_GPU.search(ast.unparse(i)) for i in items):
+                always_runs = False
+        written = "" if isinstance(parent, ast.Attribute) else dotted_name(node)
+        first, dot, rest = written.partition(".")
+        yield _Visit(node, parent, imports.get(first, first) + dot + rest, always_runs)
+        if isinstance(node, _BRANCH) and not _is_main_guard(node):
+            always_runs = False
+        children = list(ast.iter_child_nodes(node))
+        stack += [(child, node, always_runs) for child in reversed(children)]
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    match getattr(node, "test", None):
+        case ast.Compare(ast.Name("__name__")):
+            return True
+    return False

@@ -1,19 +1,26 @@
-"""From the bytes of a report to a script, with all that was learnt and changed on the way."""
+"""From the bytes of a report to a script with a header, and a list of what was changed."""
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from harness.core.errors import InputError
-from harness.core.header import About, parse_header
-from harness.intake import cuda, imports, names
-from harness.intake.heading import lists_cpu, with_header
-from harness.intake.syntax import parse, parsed, refusal
-from harness.intake.text import MOST_CODE, decode, refuse_excess
+from harness.core.header import About, Header, parse_header, split_header
+from harness.intake import cuda, facts, names
+from harness.intake.blocks import extract_script
+from harness.intake.interactive import read_notebook
+from harness.intake.prose import strip_html_comments
+from harness.intake.syntax import Import, parse, syntax_error, try_parse
+from harness.intake.text import MAX_CODE, check_limit, decode
+
+# "# coding: latin-1" on the first or second line
+_CODING_COMMENT = re.compile(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,9 @@ class Origin:
 @dataclass(frozen=True)
 class Report:
     script: str
-    """With a header, if there is anything to say in one."""
+    """The code, under a header if there is anything to put in one."""
     is_script: bool
-    """It came as Python, as opposed to text that held some."""
+    """The input was Python, as opposed to text that held some."""
     about: About
     changes: tuple[str, ...]
     notes: tuple[str, ...]
@@ -46,47 +53,40 @@ class Report:
 def read_report(
     data: bytes, origin: Origin, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
 ) -> Report:
-    changes, notes, name = list[str](), list[str](), origin.name
-    text = decode(data, name, changes)
-    tree = None if _is_notebook(text, name) else parse(text)
-    if is_script := isinstance(tree, ast.Module):
-        code, told = text, About()
-    elif isinstance(tree, SyntaxError) and name.endswith(".py") and len(text) > MOST_CODE:
-        raise refusal(tree, name)
-    else:
-        code, told = _extract(text, origin, changes)
-        refuse_excess(len(code))
-        tree = parsed(code, f"The code of {name}")
-    assert isinstance(tree, ast.Module)
-    _refuse_empty(tree, name, is_script or bool(told.error))
+    name = origin.name
+    changes: list[str] = []
+    notes: list[str] = []
+    code = decode(data, name, changes)
+    tree = _parse_as_script(code, name)
+    is_script = tree is not None
+    reported = About()
+    if tree is None:
+        code, reported = _extract(code, origin, changes)
+        tree = parse(code, f"The code of {name}")
+    _refuse_empty(tree, name, imports_suffice=is_script or bool(reported.error))
     header = parse_header(code, name)
-    own, keys = header.tool.torch_repro, ("title", "source", "error", "seen_on")
-    about = replace(own, **{key: getattr(own, key) or getattr(told, key) for key in keys})
-    supplies = imports.Supplies([*requirements, *header.dependencies], origin.folder)
+    about = _fill_in(header.tool.torch_repro, reported)
+    available = names.AvailableModules([*requirements, *header.dependencies], origin.folder)
 
-    if cuda_as_cpu and (mapped := cuda.on_cpu(code, tree, changes, notes)) != code:
-        code, about = mapped, replace(about, devices=("cpu",), stand_in=True)
-        tree = parsed(code, f"The stand-in for {name}")
-    uses_cuda = False
-    if len(code) <= MOST_CODE or not is_script:
-        code, tree = _completed(code, tree, name, is_script, changes)
-        lean = imports.without_unused(code, tree, supplies, about.error, is_script, changes)
-        code, tree = lean, tree if lean == code else parsed(lean, name)
-        uses_cuda = "cuda" in code and not lists_cpu(code) and cuda.hard_codes_cuda(tree)
-    if (
-        uses_cuda
-        and "is_available" in code
-        and not cuda.hard_codes_cuda(tree, autocast_counts=False)
-    ):
-        uses_cuda = False
-        notes.append("CUDA autocast does nothing on the CPU. Without a GPU, add --cuda-as-cpu.")
-    modules = imports.needed_modules(tree)
-    packages = imports.packages_for(modules, supplies, notes)
+    if cuda_as_cpu:
+        mapped = cuda.map_to_cpu(code, tree, changes, notes)
+        if mapped != code:
+            code = mapped
+            tree = parse(code, f"The stand-in for {name}")
+            about = replace(about, devices=("cpu",), stand_in=True)
+    needs_cuda = False
+    if len(code) <= MAX_CODE or not is_script:
+        code = _complete(code, tree, name, is_script, changes)
+        tree = parse(code, name)
+        code = names.drop_unused_imports(code, tree, available, about.error, is_script, changes)
+        tree = parse(code, name)
+        needs_cuda = _needs_cuda(code, tree, notes)
+    modules = names.required_modules(tree)
+    packages = names.packages_for(modules, available, notes)
 
     if changes:
-        # The copy is UTF-8, whatever the original declared.
-        code = re.sub(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", code)
-        if packages or about != own:
+        code = _CODING_COMMENT.sub(r"\1utf-8", code)  # the changed copy is saved as UTF-8
+        if packages or about != header.tool.torch_repro:
             header = replace(header, dependencies=(*header.dependencies, *packages))
             code = with_header(code, header, about)
     return Report(
@@ -96,62 +96,132 @@ def read_report(
         changes=tuple(dict.fromkeys(changes)),
         notes=tuple(dict.fromkeys(notes)),
         requirements=tuple(packages),
-        beside=tuple(path for module in modules for path in supplies.beside(module)),
-        needs_cuda=uses_cuda,
+        beside=tuple(path for module in modules for path in available.local_files(module)),
+        needs_cuda=needs_cuda,
     )
 
 
+def _parse_as_script(text: str, name: str) -> ast.Module | None:
+    """The syntax tree if the whole text is Python, or None if the code must be extracted."""
+    if _is_notebook(text, name):
+        return None
+    tree = try_parse(text)
+    if isinstance(tree, ast.Module):
+        return tree
+    if name.endswith(".py") and len(text) > MAX_CODE:
+        raise syntax_error(tree, name)
+    return None
+
+
 def _is_notebook(text: str, name: str) -> bool:
-    is_json = re.match(r'\s*\{\s*"', text) and ('"cells"' in text or '"nbformat"' in text)
-    return bool(is_json) or name.lower().endswith(".ipynb")
+    if name.lower().endswith(".ipynb"):
+        return True
+    return bool(re.match(r'\s*\{\s*"', text)) and ('"cells"' in text or '"nbformat"' in text)
 
 
 def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]:
-    # A plain script does without these, and without the libraries that they import.
-    from harness.intake.blocks import script_in
-    from harness.intake.facts import COLOURS, reported_error, title_of
-    from harness.intake.markdown import without_comments
-    from harness.intake.notebook import read_notebook
-    from harness.intake.release import reported_release
-
+    """The code in a report, and what the report says about the bug."""
     if _is_notebook(text, origin.name):
-        code, words = read_notebook(text, origin.name, changes)
+        code, text = read_notebook(text, origin.name, changes)
     else:
-        if (plain := COLOURS.sub("", text)) != text:
+        text, colour_codes = facts.COLOUR_CODE.subn("", text)
+        if colour_codes:
             changes.append("Removed a terminal's colour codes.")
-        text = plain
-        code = script_in(text, origin.name, origin.name.endswith(".py"), changes)
-        words = without_comments(text)
-    title = origin.title or title_of(words)
-    error = reported_error(words) or reported_error(title)
-    seen_on = reported_release(f"{words}\n{origin.title}", error)
-    about = About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
-    return code.strip("\n") + "\n", about
+        code = extract_script(text, origin.name, changes)
+        text = strip_html_comments(text)
+    code = code.strip("\n") + "\n"
+    check_limit(len(code))
+    title = origin.title or facts.reported_title(text)
+    error = facts.reported_error(text) or facts.reported_error(title)
+    seen_on = facts.reported_release(f"{text}\n{origin.title}", error)
+    return code, About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
+
+
+def _fill_in(about: About, reported: About) -> About:
+    """The script's own header outranks the text around it."""
+    return replace(
+        about,
+        title=about.title or reported.title,
+        source=about.source or reported.source,
+        error=about.error or reported.error,
+        seen_on=about.seen_on or reported.seen_on,
+    )
 
 
 def _refuse_empty(tree: ast.Module, name: str, imports_suffice: bool) -> None:
-    def is_inert(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            return not imports_suffice
-        value = statement.value if isinstance(statement, ast.Expr | ast.AnnAssign) else statement
-        return value is None or isinstance(value, ast.Constant | ast.Dict | ast.Name)
-
-    if all(map(is_inert, tree.body)):
-        raise InputError(
-            f"{name} holds no code{' but imports' * (not imports_suffice and bool(tree.body))}.",
-            "Give a script that fails while the bug lasts, or a report that has one in a block.",
-        )
+    has_imports = any(isinstance(statement, Import) for statement in tree.body)
+    if any(map(_has_effect, tree.body)) or (has_imports and imports_suffice):
+        return
+    missing = "no code but imports" if tree.body and not imports_suffice else "no code"
+    raise InputError(
+        f"{name} holds {missing}.",
+        "Give a script that fails while the bug lasts, or a report that has one in a block.",
+    )
 
 
-def _completed(
-    code: str, tree: ast.Module, name: str, is_script: bool, changes: list[str]
-) -> tuple[str, ast.Module]:
-    """Add the usual imports, and refuse code that would still prove nothing."""
+def _has_effect(statement: ast.stmt) -> bool:
+    """False for an import, and for text that merely parses, such as `RuntimeError: broken`."""
+    if isinstance(statement, ast.Expr | ast.AnnAssign):
+        return not isinstance(statement.value, ast.Constant | ast.Dict | ast.Name | None)
+    return not isinstance(statement, Import)
+
+
+def _complete(code: str, tree: ast.Module, name: str, is_script: bool, changes: list[str]) -> str:
+    """Add the common imports that are missing, and refuse code that would still prove nothing."""
     undefined = sorted(names.unbound_names(tree)) if is_script else names.undefined_names(tree)
-    given = {*imports.USUAL, *["_"] * ("sys.displayhook" in code)}
-    names.refuse_gaps(tree, [word for word in undefined if word not in given], name, is_script)
-    names.refuse_idle(code, tree, name, is_script)
-    if usual := imports.USUAL.keys() & undefined:
-        code = imports.with_missing(code, tree, usual, changes)
-        return code, parsed(code, name)
-    return code, tree
+    if "_" in undefined and "sys.displayhook" in code:
+        undefined.remove("_")  # the hook sets it
+    importable = [word for word in undefined if word in names.COMMON_IMPORTS]
+    unknown = [word for word in undefined if word not in names.COMMON_IMPORTS]
+    names.refuse_undefined(tree, unknown, name, is_script)
+    if not is_script:
+        names.refuse_placeholder(tree, name)
+    names.refuse_uncalled(code, tree, name, is_script)
+    return names.add_imports(code, tree, importable, changes) if importable else code
+
+
+def _needs_cuda(code: str, tree: ast.Module, notes: list[str]) -> bool:
+    if "cuda" not in code or _header_lists_cpu(code) or not cuda.hard_codes_cuda(tree):
+        return False
+    if "is_available" in code and not cuda.hard_codes_cuda(tree, count_autocast=False):
+        notes.append("CUDA autocast does nothing on the CPU. Without a GPU, add --cuda-as-cpu.")
+        return False
+    return True
+
+
+def _header_lists_cpu(source: str) -> bool:
+    """Whether the header names the CPU itself. A parsed header lists it by default too."""
+    header, _ = split_header(source)
+    return bool(re.search(r"(?m)^# *devices *=[^\]]*cpu", header))
+
+
+def with_header(source: str, header: Header, about: About) -> str:
+    """The script under a new header, in place of the one that it may have."""
+    old, code = split_header(source)
+    if (edit := about.workaround_edit) and edit.old not in code:
+        about = msgspec.structs.replace(about, workaround_edit=None)
+    lines = list(_keys(header, Header(tool=header.tool)))
+    if table := list(_keys(about, About(devices=()) if _header_lists_cpu(old) else About())):
+        lines += ["[tool.torch-repro]", *table]
+    if not lines:
+        return source
+    above = old.partition("# /// script")[0]
+    return above + "".join(f"# {line}\n" for line in ["/// script", *lines, "///"]) + code
+
+
+def _keys(values: msgspec.Struct, defaults: msgspec.Struct) -> Iterator[str]:
+    usual = msgspec.to_builtins(defaults)
+    for key, value in msgspec.to_builtins(values).items():
+        if value != usual[key]:
+            yield f"{key} = {_toml(value)}"
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, int):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return f"[{', '.join(map(_toml, value))}]"
+    text = re.sub(r'["\\]', r"\\\g<0>", value)
+    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text) + '"'

@@ -1,4 +1,4 @@
-"""From bytes to text, however an editor or a shell saved them."""
+"""The size limits of a report, and turning its bytes into text."""
 
 import codecs
 import re
@@ -9,9 +9,12 @@ from harness.core.errors import InputError
 from harness.core.text import shorten
 
 LIMIT = 2_000_000
-"""The most bytes in a report. Readers take one more than this, and no further."""
-MOST_CODE = 50_000
-"""The most characters of code in a report. A longer script is taken without the checks."""
+"""The most bytes in a report. Callers read one byte more, to learn whether it is too large."""
+MAX_CODE = 50_000
+"""The most characters of code in a report. A longer script is accepted without the checks."""
+MAX_LINES = 100_000
+MAX_BLOCKS = 200
+MAX_STATEMENTS = 1000
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -29,10 +32,10 @@ def refuse_large(size: int, name: str) -> None:
         )
 
 
-def refuse_excess(count: int, most: int = MOST_CODE, what: str = "characters of code") -> None:
-    if count > most:
+def check_limit(count: int, limit: int = MAX_CODE, unit: str = "characters of code") -> None:
+    if count > limit:
         raise InputError(
-            f"The report holds more than {most:,} {what}, which is the limit.",
+            f"The report holds more than {limit:,} {unit}, which is the limit.",
             "Keep only what shows the bug, or give the code as a script of its own.",
         )
 
@@ -48,16 +51,17 @@ def decode(data: bytes, name: str, changes: list[str]) -> str:
         encoding = "UTF-8" if is_utf8 else "Windows-1252"
     changes.append(f"Read the text as {encoding}.")
     text = data.decode(encoding, "replace").removeprefix("\ufeff")
-    return _checked(plain_line_ends(text), name)
+    return _checked(normalize_newlines(text), name)
 
 
-def plain_line_ends(text: str) -> str:
+def normalize_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def clipped(text: str, width: int = 70) -> str:
-    """The start of some code, to name it in a message."""
-    return shorten(text.strip().partition("\n")[0], width)
+def excerpt(text: str) -> str:
+    """The start of some code, for use in a message."""
+    first_line = text.strip().partition("\n")[0]
+    return shorten(first_line, 70)
 
 
 def _wide_encoding(data: bytes) -> str | None:

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from harness.core.errors import InputError
 from harness.core.header import parse_header
 from harness.core.repro import RESERVED_MODULES, Repro, load_repro
-from harness.intake.heading import with_header
-from harness.intake.report import Origin, Report, read_report
+from harness.intake.report import Origin, Report, read_report, with_header
 from harness.intake.text import LIMIT
 
 
