@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.core.errors import InputError
-from harness.core.header import split_header
+from harness.core.header import parse_header, split_header
 from harness.intake.facts import reported_error, reported_release
 from harness.intake.report import Origin, read_report
 
@@ -88,6 +88,13 @@ def test_pastes_name_their_release_and_error(name, encoding):
     assert "Linear(4, 3).half()" in report.script
     assert "weight_norm(" in "".join(lines_of(report))
     assert not report.requirements
+
+
+def test_any_title_stays_inside_the_header():
+    title = "".join(map(chr, range(256))) + '\u2028\n# ///\n"""😀'
+    report = read_report(fence(CODE).encode(), Origin("report.md", title=title))
+    assert split_header(report.script)[1] == CODE
+    assert parse_header(report.script, "report.md").tool.torch_repro.title == title
 
 
 FORMS = {

@@ -2,12 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomlkit
 from msgspec.structs import replace
 
 from harness.core.errors import InputError
@@ -196,32 +197,24 @@ def _header_lists_cpu(source: str) -> bool:
 
 
 def with_header(source: str, header: Header, about: About) -> str:
-    """The script under a new header, in place of the one that it may have."""
-    old, code = split_header(source)
-    if (edit := about.workaround_edit) and edit.old not in code:
-        about = msgspec.structs.replace(about, workaround_edit=None)
-    lines = list(_keys(header, Header(tool=header.tool)))
-    if table := list(_keys(about, About(devices=()) if _header_lists_cpu(old) else About())):
-        lines += ["[tool.torch-repro]", *table]
-    if not lines:
+    """Put the script under a new PEP 723 header, in place of the one that it may have."""
+    old_header, code = split_header(source)
+    if about.workaround_edit and about.workaround_edit.old not in code:
+        about = replace(about, workaround_edit=None)
+    document = _non_default_fields(header, Header(tool=header.tool))
+    defaults = About(devices=()) if _header_lists_cpu(source) else About()
+    table = _non_default_fields(about, defaults)
+    if table:
+        document["tool"] = {"torch-repro": table}
+    if not document:
         return source
-    above = old.partition("# /// script")[0]
-    return above + "".join(f"# {line}\n" for line in ["/// script", *lines, "///"]) + code
+    # Not splitlines(), which would also split at a U+2028 inside a string.
+    toml = [line for line in tomlkit.dumps(document).split("\n") if line]
+    above = old_header.partition("# /// script")[0]
+    return above + "".join(f"# {line}\n" for line in ["/// script", *toml, "///"]) + code
 
 
-def _keys(values: msgspec.Struct, defaults: msgspec.Struct) -> Iterator[str]:
-    usual = msgspec.to_builtins(defaults)
-    for key, value in msgspec.to_builtins(values).items():
-        if value != usual[key]:
-            yield f"{key} = {_toml(value)}"
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, int):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return f"[{', '.join(map(_toml, value))}]"
-    text = re.sub(r'["\\]', r"\\\g<0>", value)
-    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text) + '"'
+def _non_default_fields(struct: msgspec.Struct, defaults: msgspec.Struct) -> dict[str, Any]:
+    default_fields = msgspec.to_builtins(defaults)
+    fields = msgspec.to_builtins(struct)
+    return {key: value for key, value in fields.items() if value != default_fields[key]}
