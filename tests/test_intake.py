@@ -90,6 +90,27 @@ def test_pastes_name_their_release_and_error(name, encoding):
     assert not report.requirements
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("f='é'", "utf-8"),
+        ("print('😀')", "utf-8-sig"),
+        ("print('\x1b[31m\x01\x07\x1b[0m')", "utf-8"),
+        ("print(dict(encoding='cp1252'), 'é')", "utf-8"),
+        ("# coding: latin-1\nprint('Ã©')", "latin-1"),
+        ("# coding: gbk\nprint('中文')", "gbk"),
+    ],
+)
+def test_what_python_can_decode_is_unchanged(text, encoding):
+    report = read(text.encode(encoding), "bug.py")
+    assert (report.script, report.changes) == (text, ())
+
+
+def test_mixed_encodings_are_refused():
+    with pytest.raises(InputError, match="encoding is mixed"):
+        read(f"{CODE}print('é')\n".encode() + "# café\n".encode("cp1252"))
+
+
 def test_any_title_stays_inside_the_header():
     title = "".join(map(chr, range(256))) + '\u2028\n# ///\n"""😀'
     report = read_report(fence(CODE).encode(), Origin("report.md", title=title))

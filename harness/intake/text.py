@@ -1,9 +1,10 @@
 """The size limits of a report, and turning its bytes into text."""
 
-import codecs
 import re
 from contextlib import suppress
 from importlib.util import decode_source
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from harness.core.errors import InputError
 from harness.core.text import shorten
@@ -16,11 +17,13 @@ MAX_LINES = 100_000
 MAX_BLOCKS = 200
 MAX_STATEMENTS = 1000
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_16": "UTF-16",
+    "utf_16_le": "UTF-16-LE",
+    "utf_16_be": "UTF-16-BE",
+    "utf_32": "UTF-32",
+    "cp1252": "Windows-1252",
 }
 
 
@@ -41,17 +44,28 @@ def check_limit(count: int, limit: int = MAX_CODE, unit: str = "characters of co
 
 
 def decode(data: bytes, name: str, changes: list[str]) -> str:
-    """The text with plain line ends. Only what Python could not have read counts as a change."""
+    """Return the text. It counts as a change only if Python could not have read the bytes."""
     refuse_large(len(data), name)
-    if not (encoding := _wide_encoding(data)):
-        with suppress(SyntaxError, UnicodeError, LookupError):
-            return _checked(decode_source(data), name)
-        # A stray byte in UTF-8 text does not make the rest of it another encoding.
-        is_utf8 = re.search(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}", data)
-        encoding = "UTF-8" if is_utf8 else "Windows-1252"
-    changes.append(f"Read the text as {encoding}.")
-    text = data.decode(encoding, "replace").removeprefix("\ufeff")
-    return _checked(normalize_newlines(text), name)
+    with suppress(SyntaxError, UnicodeError, LookupError):
+        source = decode_source(data)
+        if "\0" not in source:
+            return source
+    match = from_bytes(data, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False).best()
+    if match is None or _is_garbled(match):
+        raise InputError(
+            f"{name} is not text: it holds a zero byte, or its encoding is mixed or unknown.",
+            "Give a script, a notebook, or the report as plain text or Markdown, saved as UTF-8.",
+        )
+    changes.append(f"Read the text as {_ENCODINGS[match.encoding]}.")
+    return normalize_newlines(str(match).removeprefix("\ufeff"))
+
+
+def _is_garbled(match: CharsetMatch) -> bool:
+    """Whether the guess is wrong: it has no Latin word, or it reads UTF-8 as Windows-1252."""
+    text = str(match)
+    if "\0" in text or not re.search("[a-z]{2}", text):
+        return True
+    return match.encoding == "cp1252" and not match.raw.decode("utf-8", "ignore").isascii()
 
 
 def normalize_newlines(text: str) -> str:
@@ -62,21 +76,3 @@ def excerpt(text: str) -> str:
     """The start of some code, for use in a message."""
     first_line = text.strip().partition("\n")[0]
     return shorten(first_line, 70)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    if marked := next((name for mark, name in _MARKS.items() if data.startswith(mark)), None):
-        return marked
-    even, odd = data[0:200:2], data[1:200:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0):
-        return "UTF-16-LE"
-    return "UTF-16-BE" if even.count(0) > len(even) / 2 > odd.count(0) else None
-
-
-def _checked(text: str, name: str) -> str:
-    if "\0" in text:
-        raise InputError(
-            f"{name} is not text: it holds a zero byte.",
-            "Give a script, a notebook, or the report as plain text or Markdown.",
-        )
-    return text
