@@ -7,10 +7,11 @@ from pathlib import Path
 
 from harness.cache import Cache
 from harness.core.progress import Progress
-from harness.packages.supply import Supply
+from harness.packages.installer import Installer
 
 prefix = Path(sys.argv[1]).absolute()
 if not (prefix / "bin/actionlint").exists():
     with tempfile.TemporaryDirectory() as scratch:
-        Supply(Cache(Path(scratch), cap=0), Progress()).conda.install(["actionlint"], prefix)
+        installer = Installer(Cache(Path(scratch), cap=0), Progress())
+        installer.toolchains.install_conda(["actionlint"], prefix)
 sys.exit(subprocess.call([prefix / "bin/actionlint"]))

@@ -5,22 +5,25 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.backends.base import Job
+from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
-from harness.jobs.runner import Runner
-from harness.jobs.settings import Settings
+from harness.session import Session
 
 
 def container(torch: str = "1.12.0", base_image: str | None = None, runs: int = 10) -> None:
     """What a run in a built image adds to the script's own time."""
-    runner = Runner(Settings("cpu", "docker", base_image=base_image), Progress())
+    session = Session(Options(device="cpu", backend="docker", base_image=base_image), Progress())
     added = []
-    with tempfile.TemporaryDirectory() as folder:
+    with session, tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         for _ in range(runs + 1):  # the first builds the image
             script.write_text(f"import torch  # {time.time_ns()}, so that no outcome is stored\n")
             start = time.monotonic()
-            outcome = runner.trial(load_repro(script), Version(torch)).outcome
+            repro = load_repro(script)
+            spec = session.spec(Version(torch), repro.needs)
+            outcome = session.run(Job(repro, spec, session.limits))
             assert outcome.passed, outcome.text
             added.append(time.monotonic() - start - outcome.seconds)
     print(

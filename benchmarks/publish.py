@@ -4,19 +4,19 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from harness.jobs import publish as job
+from harness.api import publish as api
 from harness.results.folder import ResultsFolder
 
 
 def publish(repros: int = 500, results: Path = Path("results"), out: Path | None = None) -> None:
     """How long a large table takes to publish. Its rows are copies of the real ones."""
     real = ResultsFolder(results).read_existing()
-    sheets = cycle(sheet for sheet in real.repros.values() if sheet.cells)
-    large = replace(real, repros={f"copy_{number:03}": next(sheets) for number in range(repros)})
+    files = cycle(file for file in real.repros.values() if file.cells)
+    large = replace(real, repros={f"copy_{number:03}": next(files) for number in range(repros)})
     with tempfile.TemporaryDirectory() as folder:
         ResultsFolder(Path(folder, "results")).merge([large])
         start = time.monotonic()
-        job.publish(Path(folder, "results"), out or Path(folder, "site"))
+        api.publish(Path(folder, "results"), out or Path(folder, "site"))
         seconds = time.monotonic() - start
-    cells = sum(len(sheet.cells) for sheet in large.repros.values())
+    cells = sum(len(file.cells) for file in large.repros.values())
     print(f"{repros} repros, {len(real.releases)} releases, {cells} cells: {seconds:.1f} s")

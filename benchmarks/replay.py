@@ -7,15 +7,15 @@ from packaging.version import Version
 
 from harness.core.costs import CostModel
 from harness.core.history import History
+from harness.core.options import Options
 from harness.core.outcome import PASS, Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.search import plan
 from harness.core.threads import in_parallel
-from harness.jobs.runner import Runner
-from harness.jobs.settings import Settings
 from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
+from harness.session import Session
 
 Case = tuple[str, Version, dict[Version, Outcome]]
 """A name, a hint, and the outcome on every release."""
@@ -26,17 +26,18 @@ def replay(cases: Path = Path("tests/data/histories.json"), results: Path | None
 
     Sizes are the index's, for each release's real files. No wheel is downloaded.
     """
-    runner = Runner(Settings("cpu", "venv"), Progress())
-    releases = runner.releases
-    costs = CostModel(runner.costs(releases).sizes)
-    recipes = in_parallel(lambda r: runner.backend.recipe(r, None, Needs(), False), releases, 2)
+    session = Session(Options(device="cpu", backend="venv"), Progress())
+    releases = session.releases
+    costs = CostModel(session.costs(releases).sizes)
+    resolve = session.installer.resolver.resolve
+    resolutions = in_parallel(lambda r: resolve(session.spec(r, Needs())), releases, 2)
     known = list(_of_results(results) if results else _of_cases(cases, releases))
     for hinted in (True, False):
         print("\nWith a hint" if hinted else "\nWithout a hint")
         rows = []
         for name, hint, truth in known:
             installed = _play(History(list(truth), hint=hint if hinted else None), truth, costs)
-            files = {file for release in installed for file in recipes[release].resolution.files}
+            files = {file for release in installed for file in resolutions[release].files}
             rows.append((len(installed), sum(file.size for file in files) / 1e9))
             print(_row(name, *rows[-1]))
         print(_row("mean", *map(statistics.mean, zip(*rows, strict=True))))

@@ -208,10 +208,19 @@ class Cache:
                         break
                     del remaining[name]
 
-    def forget(self) -> None:
-        """Drop the outcomes, every other record, and the models that scripts downloaded."""
-        shutil.rmtree(self.models, ignore_errors=True)
-        shutil.rmtree(self.root / "records", ignore_errors=True)
+    def prune(self, keep: int, records_too: bool) -> int:
+        """Return the bytes freed. The models that scripts downloaded go with the records."""
+        before = self.size()
+        self.trim(min(keep, self.cap))
+        if records_too:
+            shutil.rmtree(self.models, ignore_errors=True)
+            shutil.rmtree(self.root / "records", ignore_errors=True)
+        return before - self.size()
+
+    def as_json(self) -> dict[str, object]:
+        entries = [{"name": e.name, "size_bytes": e.size} for e in reversed(self.entries())]
+        size = self.size()
+        return {"path": self.root, "size_bytes": size, "cap_bytes": self.cap, "entries": entries}
 
     def _clear_unfinished(self) -> None:
         for name in self.names():

@@ -23,7 +23,7 @@ from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.packages.supply import Supply
+from harness.packages.installer import Installer
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -92,15 +92,13 @@ def docker_cache(own_engine, tmp_path_factory):
     """A cache that holds one image in use, so that others reuse its Python and its layers."""
     index, location = TinyIndex(), tmp_path_factory.mktemp("docker-cache")
     index.add("torch", "1.2.1")
-    cache = Cache(location, 10**10, claims.release)
-    supply = Supply(cache, Progress(), index.url)
-    backend = DockerBackend(supply, Engine(), own_engine.base_image)
+    cache = Cache(location, 10**10, claims.remove_claimed)
+    installer = Installer(cache, Progress(), index.url)
+    backend = DockerBackend(installer, Engine(), own_engine.base_image)
     backend.pins = Pins()
-    recipe = backend.recipe(Version("1.2.1"), None, Needs(), False)
-    with (
-        supply.pythons.for_image(recipe.resolution.python, Engine().target),
-        backend.prepare(recipe) as environment,
-    ):
+    spec = backend.spec(Version("1.2.1"), Needs(), None)
+    python = installer.resolver.resolve(spec).python
+    with installer.toolchains.python(python, spec.target), backend.open(spec) as environment:
         yield SimpleNamespace(location=location, environment=environment)
     cache.trim(0)
     index.stop()

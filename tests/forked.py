@@ -9,9 +9,7 @@ import tempfile
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["harness.cli.main", "harness.cli.paste", "harness.jobs.bisect", "harness.jobs.subject"]
-)
+_context.set_forkserver_preload(["harness.cli.main", "harness.api.bisect", "harness.api.matrix"])
 
 
 def _become_the_command(arguments, env, folder, outputs):

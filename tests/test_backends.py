@@ -14,14 +14,15 @@ from packaging.version import Version
 from tiny import TinyIndex
 from tiny_wheel import wheel
 
-from harness.backends.existing import existing_environment
-from harness.backends.venv import VenvBackend
+from harness.backends.base import Job
+from harness.backends.local import ExistingBackend, VenvBackend
 from harness.cache import Cache
+from harness.core.errors import UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits
 from harness.core.progress import Progress
 from harness.core.repro import Needs, load_repro
 from harness.core.verdict import Kind, kind_of
-from harness.packages.supply import Supply
+from harness.packages.installer import Installer
 
 
 @pytest.fixture(scope="module")
@@ -39,24 +40,27 @@ def own_python(tmp_path_factory):
 )
 def environment(request, tmp_path_factory):
     if request.param == "existing":
-        yield existing_environment(str(request.getfixturevalue("own_python")), on_gpu=False)
+        backend = ExistingBackend(str(request.getfixturevalue("own_python")))
+        with backend.open(backend.spec(Version("1.2.0"), Needs(), None)) as environment:
+            yield environment
         return
     if request.param == "docker":
         yield request.getfixturevalue("docker_cache").environment
         return
     index = TinyIndex()
     index.add("torch", "1.2.0")
-    supply = Supply(Cache(tmp_path_factory.mktemp("cache"), 10**10), Progress(), index.url)
-    backend = VenvBackend(supply)
-    with backend.prepare(backend.recipe(Version("1.2.0"), None, Needs(), False)) as environment:
+    installer = Installer(Cache(tmp_path_factory.mktemp("cache"), 10**10), Progress(), index.url)
+    backend = VenvBackend(installer)
+    with backend.open(backend.spec(Version("1.2.0"), Needs(), None)) as environment:
         yield environment
     index.stop()
 
 
 @pytest.fixture
 def run(environment, script):
-    def run(text, seconds=60, memory=10**9):
-        return environment.run(load_repro(script(text, "a folder/bug.py")), Limits(seconds, memory))
+    def run(text, seconds=60, memory=10**9, keep=()):
+        repro = load_repro(script(text, "a folder/bug.py"))
+        return environment.run(Job(repro, environment.spec, Limits(seconds, memory), keep=keep))
 
     return run
 
@@ -65,10 +69,31 @@ def running(marker):
     return marker in subprocess.check_output(["ps", "-axww", "-o", "args"], text=True)
 
 
-def test_pass(run):
+def test_pass(run, environment):
     outcome = run("import sys, torch\nprint('Traceback: ValueError: no', file=sys.stderr)")
     assert outcome.passed
-    assert outcome.setup["torch"].startswith("1.2.")
+    assert environment.prove()["torch"].startswith("1.2.")
+
+
+def test_an_outcome_carries_measurements_and_the_files_asked_for(run):
+    outcome = run(
+        """
+        import os, pathlib, time
+        os.mkdir("out")
+        pathlib.Path("out/model.pt").write_bytes(bytes(range(256)) * 1000)
+        pathlib.Path("log.txt").write_text("not asked for")
+        while time.process_time() < 0.2:
+            pass
+        """,
+        keep=("out/*",),
+    )
+    assert outcome.files == {"out/model.pt": bytes(range(256)) * 1000}
+    assert outcome.measurements["cpu_seconds"] >= 0.19
+
+
+def test_too_much_to_keep_is_refused(run):
+    with pytest.raises(UnavailableError, match="too large"):
+        run("open('big', 'wb').truncate(10**8)", keep=("*",))
 
 
 def test_exception(run):

@@ -5,7 +5,7 @@ import pytest
 
 from harness.cache import Cache
 from harness.files import scan
-from harness.packages.wheels import link_into
+from harness.packages.installer import link_into
 
 MB = 1_000_000
 
@@ -58,8 +58,8 @@ def test_an_entry_is_complete_or_absent(cache):
         pass
     assert not cache.has("a")
 
-    (debris := cache.root / "entries" / "a").mkdir()  # as kill -9 leaves it
-    (debris / "half").touch()
+    (leftovers := cache.root / "entries" / "a").mkdir()  # as kill -9 leaves it
+    (leftovers / "half").touch()
     assert [path.name for path in use(cache, "a").iterdir()] == ["f"]
 
 

@@ -11,16 +11,16 @@ from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
-from harness.packages.builds import Wish, builds_of
-from harness.packages.files import File, Target
-from harness.packages.supply import Supply
+from harness.packages.candidates import find_candidates
+from harness.packages.installer import Installer
+from harness.packages.spec import EnvSpec, File, Target
 
 LINUX = Target("linux", ("manylinux_2_17_x86_64", "manylinux1_x86_64"))
 
 
 def first_build(release, **needs):
-    index = Supply(Cache.from_environment(), Progress()).index
-    return next(builds_of(index, Version(release), Wish(LINUX), Needs(**needs)))
+    index = Installer(Cache.from_environment(), Progress()).index
+    return next(find_candidates(index, EnvSpec(Version(release), Needs(**needs), LINUX)))
 
 
 def test_dependencies_are_those_of_the_releases_day(cli, releases, script):

@@ -14,15 +14,16 @@ from conftest import wait_for
 from packaging.version import Version
 from replay import outcome
 
+from harness.backends.base import Job
 from harness.cache import Cache
 from harness.core.errors import ReproError
+from harness.core.options import Options
 from harness.core.outcome import PASS
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.core.summary import next_step
 from harness.core.verdict import Kind, kind_of
-from harness.jobs.runner import Runner
-from harness.jobs.settings import Settings
+from harness.session import Session
 
 WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
 BISECT = ("bisect", "bug.py", "--seen-on=1.2.0", "--from=1.1.1", "--to=1.3")
@@ -37,7 +38,7 @@ def processes_in(folder):
     return [line for line in listed.splitlines() if str(folder) in line]
 
 
-def debris(cache):
+def leftovers(cache):
     return set(cache.names()) - {entry.name for entry in cache.entries()}
 
 
@@ -60,7 +61,7 @@ def test_a_stop_in_a_download_loses_nothing(cli, releases, script, cache, stop):
     answer = cli.json(*BISECT)
     assert is_right(answer)
     assert [probe["torch"] for probe in answer["probes"] if probe["cached"]] == ["1.2.0"]
-    assert not debris(cache)
+    assert not leftovers(cache)
     assert not processes_in(cache.root)
 
 
@@ -115,14 +116,14 @@ def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, relea
         "os.symlink(real, python); shutil.rmtree(sys.prefix)",
     ],
 )
-def test_a_held_environment_whose_python_is_broken_is_rebuilt(releases, script, harm):
+def test_an_environment_is_rebuilt_between_the_jobs_of_a_session(releases, script, harm):
     text = "import os, shutil, sys\npython = sys.executable\nreal = os.path.realpath(python)\n"
     vandal = load_repro(script(f"{text}os.unlink(python)\n{harm}", "vandal.py"))
-    runner, release = Runner(Settings("cpu", "venv"), Progress()), Version("1.2.0")
-    with runner.bench() as bench:
-        assert runner.trial(vandal, release, bench=bench).outcome.passed
-        after = runner.trial(load_repro(script()), release, bench=bench)
-    assert after.outcome.headline == "RuntimeError: op is broken"
+    with Session(Options(device="cpu", backend="venv"), Progress()) as session:
+        spec = session.spec(Version("1.2.0"), vandal.needs)
+        assert session.run(Job(vandal, spec, session.limits)).passed
+        after = session.run(Job(load_repro(script()), spec, session.limits))
+    assert after.headline == "RuntimeError: op is broken"
 
 
 def test_two_bisects_and_a_prune(cli, releases, script, cache):
@@ -195,7 +196,7 @@ def test_soak(cli, releases, script, tmp_path, monkeypatch):
             pytest.fail("no run was whole")
         wait_for(lambda cache=cache: not processes_in(cache.root))
         cache.trim(10**10)
-        assert not debris(cache)
+        assert not leftovers(cache)
         shutil.rmtree(folder)
     print(
         f"\n{kills} kills in {rounds} rounds, {releases.faults_served} faults; of {resumed} runs "

@@ -2,9 +2,8 @@
 
 import io
 import json
+import re
 import ssl
-import subprocess
-import sys
 from dataclasses import astuple
 
 import pypi_simple
@@ -13,7 +12,8 @@ import requests
 import trustme
 from tiny import TinyIndex, wheel
 
-from harness.packages.pages import default_index, read_response
+from harness.packages.http import BadResponseError
+from harness.packages.index import read_page
 from harness.packages.sources import read_sources, redact
 
 
@@ -88,13 +88,13 @@ def test_a_private_certificate_authority(cli, script, monkeypatch, tmp_path):
     index.stop()
 
 
-def test_passing_faults_are_retried(cli, releases, script):
+def test_transient_errors_are_retried(cli, releases, script):
     releases.faults = {"/simple/torch": [503], "torch-1.2.0": ["cut", "corrupt"]}
     assert cli.probe(script(), "--torch", "1.2")["verdict"] == "reproduced"
 
 
 def test_a_failed_install_is_not_stored(cli, releases, script):
-    releases.faults = {"torch-1.2.0": ["corrupt"] * 3}
+    releases.faults = {"torch-1.2.0": ["corrupt"] * 6}
     assert "wrong hash" in cli.probe(script(), "--torch", "1.2", code=3)["detail"]
     assert cli.probe(script(), "--torch", "1.2")["verdict"] == "reproduced"
 
@@ -170,7 +170,7 @@ def test_json_pages_read_as_pypi_simple_reads_them(oddity):
         plain | {"upload-time": None, "requires-python": None, "size": 3, "core-metadata": True},
     ]
     page = {"meta": {"api-version": "1.1"}, "name": "a", "files": files}
-    ours = read_response(response := json_response(json.dumps(page)), "a")
+    ours = read_page(response := json_response(json.dumps(page)), "a")
     assert [(*astuple(file)[:-1], url) for file, url in ours.items()] == [
         (
             theirs.filename,
@@ -183,7 +183,11 @@ def test_json_pages_read_as_pypi_simple_reads_them(oddity):
         )
         for theirs in pypi_simple.ProjectPage.from_response(response, "a").packages
     ]
-    assert default_index() == pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+
+def test_the_default_index_is_pypi(monkeypatch):
+    monkeypatch.delenv("PIP_INDEX_URL")
+    assert read_sources().default == pypi_simple.PYPI_SIMPLE_ENDPOINT
 
 
 @pytest.mark.parametrize(
@@ -198,19 +202,14 @@ def test_json_pages_read_as_pypi_simple_reads_them(oddity):
     ],
 )
 def test_other_json_is_no_index_page(text):
-    with pytest.raises(ValueError, match=r"Expecting|validation|version"):
-        read_response(json_response(text), "a")
+    with pytest.raises(BadResponseError) as refusal:
+        read_page(json_response(text), "a")
+    assert re.search(r"Expecting|validation|version", str(refusal.value.__cause__))
 
 
 def json_response(text):
     response = requests.Response()
+    response.status_code = 200
     response.raw, response.url = io.BytesIO(text.encode()), "https://index.test/simple/a/"
     response.headers["Content-Type"] = "application/vnd.pypi.simple.v1+json; charset=utf-8"
     return response
-
-
-def test_a_json_index_loads_no_slow_library(releases, script):
-    command = [sys.executable, "-Ximporttime", "-m", "harness", "run", script(), "--torch=1.2"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "harness.packages.pages" in imports
-    assert "pypi_simple" not in imports

@@ -1,6 +1,7 @@
 """The project as others get it: a wheel, a Python API, and a command that explains itself."""
 
 import os
+import ssl
 import subprocess
 import sys
 from importlib.metadata import version
@@ -30,6 +31,16 @@ def test_the_api(cli, releases, script):
 def test_the_api_refuses_a_wrong_option(script, options):
     with pytest.raises(torch_repro.InputError, match=next(iter(options))):
         torch_repro.run(script(), "1.0", **options)
+
+
+def test_the_api_reads_options_as_flags_do_and_leaves_ssl_alone(index, script):
+    files = {"torch/version.py": "cuda = '11.8'"}
+    index.add("torch", "2.1.0", code="from . import version", files=files)
+    before = ssl.SSLContext
+    probe = torch_repro.run(script("pass"), "2.1.0", cuda="cu118", device="cpu")
+    assert (probe.verdict, probe.setup["cuda"]) == ("passed", "11.8")
+    assert ssl.SSLContext is before
+    assert before.__module__ == "ssl"
 
 
 def test_version_help_and_verbose(cli, releases, script):

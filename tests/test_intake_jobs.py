@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from harness.cli.intake import app, require_consent, show_intake
+from harness.api.repros import open_report, save
+from harness.cli.commands import app
+from harness.cli.text import require_consent, show_intake
 from harness.core.errors import InputError, NetworkError
 from harness.core.repro import load_repro
-from harness.jobs.intake import opened, save
 
 PASTES = Path(__file__).parent / "data" / "pastes"
 REPROS = sorted((Path(__file__).parents[1] / "repros").glob("*.py"))
@@ -26,7 +27,7 @@ ISSUE, API = "https://github.com/o/r/issues/7", "/repos/o/r/issues/7"
 
 def test_ordinary_scripts_are_used_in_place(capsys):
     for path in [*REPROS, PASTES / "windows_saved.py", PASTES / "prints_only.py"]:
-        with opened(str(path)) as intake:
+        with open_report(str(path)) as intake:
             show_intake(intake)
             assert intake.repro == load_repro(path)
             assert intake.needs_cuda == (intake.repro.about.devices == ("cuda",))
@@ -38,7 +39,7 @@ def test_a_changed_script_finds_what_lies_beside_it(script):
     script("4", "data/1.txt")
     text = "import aid, pathlib\nprint(math.hypot(aid.value, int((pathlib.Path(__file__).parent"
     path = script(text := text + " / 'data' / f'{1}.txt').read_text())))\n")
-    with opened("bug.py") as intake:
+    with open_report("bug.py") as intake:
         done = subprocess.run([sys.executable, "-BS", intake.repro.path], capture_output=True)
         assert done.stdout == b"5.0\n"
         assert [file.name for file in intake.repro.files] == ["bug.py", "aid.py", "1.txt"]
@@ -49,34 +50,37 @@ def test_a_changed_script_finds_what_lies_beside_it(script):
 
 def test_a_declared_encoding_survives_a_change():
     Path("bug.py").write_bytes("# coding: latin-1\nprint(np.e, 'é')".encode("latin-1"))
-    with opened("bug.py") as intake:
+    with open_report("bug.py") as intake:
         assert "'é'" in intake.repro.source
 
 
 def test_errors_name_the_report_and_not_its_copy(script):
     script("```python\nreturn abs(1)\n```", "report.md")
-    with pytest.raises(InputError, match=r"^report\.md.* outside function"), opened("report.md"):
+    with (
+        pytest.raises(InputError, match=r"^report\.md.* outside function"),
+        open_report("report.md"),
+    ):
         pass
 
 
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(REPORT.encode("utf-16"))))
-    with opened("-") as intake:
+    with open_report("-") as intake:
         show_intake(intake)
     said = capsys.readouterr().err
     assert all(words in said for words in ("standard input", "UTF-16", "weight_norm_k", "1.12.0"))
 
 
 def test_an_endless_file_is_refused():
-    with pytest.raises(InputError, match="larger than"), opened("/dev/zero"):
+    with pytest.raises(InputError, match="larger than"), open_report("/dev/zero"):
         pass
 
 
 def test_new_saves_what_would_have_run():
     report = str(PASTES / "forum_plain.txt")
-    answer = json.loads(CliRunner().invoke(app, [report, "--json"]).stdout)
+    answer = json.loads(CliRunner().invoke(app, ["new", report, "--json"]).stdout)
     assert answer["path"] == "repros/weight_norm_and_half_precision.py"
-    with opened(report) as direct, opened(answer["path"]) as saved:
+    with open_report(report) as direct, open_report(answer["path"]) as saved:
         assert (saved.repro.digest, saved.changes) == (direct.repro.digest, ())
         for taken in (None, Path(report)):
             with pytest.raises(InputError, match="exists already"):
@@ -85,18 +89,18 @@ def test_new_saves_what_would_have_run():
 
 def test_new_keeps_requirements_devices_and_the_stand_in_label():
     paste = str(PASTES / "hard_coded_cuda.py")
-    with opened(paste, ["six<2", "torchvision"]) as intake:
+    with open_report(paste, ["six<2", "torchvision"]) as intake:
         repro = load_repro(save(intake))
     assert (repro.needs, repro.about.devices) == (intake.repro.needs, ("cuda",))
-    with opened(str(repro.path), cuda_as_cpu=True) as intake:
+    with open_report(str(repro.path), cuda_as_cpu=True) as intake:
         save(intake, Path("cpu.py"))
-    with opened("cpu.py") as intake:
+    with open_report("cpu.py") as intake:
         assert (intake.repro.about.stand_in, intake.repro.about.devices) == (True, ("cpu",))
 
 
 def test_new_keeps_a_whole_header():
     for path in REPROS[:8]:
-        with opened(str(path)) as intake:
+        with open_report(str(path)) as intake:
             saved = load_repro(save(intake))
         assert (saved.about, saved.behaviour_hash) == (
             intake.repro.about,
@@ -161,9 +165,9 @@ def site(monkeypatch):
 def test_urls(site, url, path, title):
     is_github = url.startswith(ISSUE)
     site.put(path, {"title": title, "body": REPORT} if is_github else REPORT)
-    with opened(url := url.format(site.url)) as intake:
+    with open_report(url := url.format(site.url)) as intake:
         about = intake.repro.about
-    assert intake.fetched
+    assert intake.is_fetched
     assert about.title.startswith(title)
     assert (about.source, about.seen_on) == (url.partition("?")[0], "1.12.0")
     assert site.tokens == ["Bearer secret" if is_github else None]
@@ -173,7 +177,7 @@ def test_the_token_does_not_follow_a_redirect(site):
     elsewhere = Site()
     elsewhere.put("/moved", {"body": REPORT})
     site.put(API, status=301, headers={"Location": f"{elsewhere.url}/moved"})
-    with opened(ISSUE):
+    with open_report(ISSUE):
         elsewhere.stop()
     assert elsewhere.tokens == [None]
 
@@ -199,13 +203,13 @@ def test_a_failed_fetch_names_its_cause(site, monkeypatch, answer, kind, said):
     if answer[0] is None:
         monkeypatch.setattr("harness.intake.fetch.SECONDS", 0.1)
     site.put(API, *answer)
-    with pytest.raises(kind, match=said), opened(ISSUE):
+    with pytest.raises(kind, match=said), open_report(ISSUE):
         pass
 
 
 def test_other_addresses_are_not_fetched(site):
     url = site.url.replace("//", "//ann:password@") + "/bug.py"
-    with pytest.raises(InputError, match="neither a GitHub issue") as refusal, opened(url):
+    with pytest.raises(InputError, match="neither a GitHub issue") as refusal, open_report(url):
         pass
     assert "password" not in str(refusal.value)
     assert not site.tokens
@@ -215,7 +219,7 @@ def test_other_addresses_are_not_fetched(site):
 def stranger(site):
     title = 'A "b" \\ \x1b[2J\n# ///\nimport evil \u2028 😀'
     site.put(API, {"title": title, "body": "```\nprint('\x1b[2J')\n```"})
-    with opened(ISSUE) as intake:
+    with open_report(ISSUE) as intake:
         assert intake.repro.about.title == title
         yield intake
 

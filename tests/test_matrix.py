@@ -4,16 +4,15 @@ from pathlib import Path
 
 import pytest
 from conftest import RELEASES, wait_for
+from fake_results import cell
 from packaging.version import Version
-from sheets import cell
 
+from harness.api.matrix import matrix, open_scripts, plan
 from harness.core.errors import InputError
+from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
-from harness.jobs.entries import open_entries, orphans, refuse_to_discard
-from harness.jobs.matrix import Matrix
-from harness.jobs.settings import Settings
-from harness.jobs.shards import Shard, plan_shards
+from harness.core.versions import select_shard
 from harness.results.folder import ResultsFile, ResultsFolder
 
 WITH_WORKAROUND = """\
@@ -25,6 +24,10 @@ WITH_WORKAROUND = """\
     import torch
     torch.op()
 """
+
+
+def options_for(*paths, **more):
+    return Options(arguments=tuple(map(str, paths)), device="cpu", backend="venv", **more)
 
 
 def cells(name, folder="results"):
@@ -78,9 +81,17 @@ def test_an_interrupted_matrix_resumes(cli, releases, script, tmp_path):
 
 
 def test_a_fault_leaves_the_cell_not_run(cli, releases, script):
-    releases.faults = {"torch-2.0.0": [403]}
+    releases.faults = {"torch-2.0.0": [403, 403]}
     (gap,) = cli.json("matrix", script(), "--from", "2", code=3)["gaps"]
     assert (gap["torch"], "403" in gap["detail"], cells("bug")) == ("2.0.0", True, ())
+
+
+def test_a_transient_error_is_tried_again_once_for_all_scripts(cli, releases, script):
+    scripts = [script("pass", f"{name}.py") for name in "abc"]
+    releases.faults = {"torch-2.0.0": [403], "torch-1.3.1": [403] * 9}
+    tally = cli.json("matrix", *scripts, "--from", "1.3.1", code=3)
+    assert (tally["written"], [gap["torch"] for gap in tally["gaps"]]) == (3, ["1.3.1"] * 3)
+    assert len(releases.downloads()) == 4
 
 
 def test_a_crash_is_run_again(cli, releases, script):
@@ -121,24 +132,24 @@ def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
 
 
 def test_shards_are_even_and_cover_everything():
-    shares = [Shard(number, 4).of(range(53)) for number in (1, 2, 3, 4)]
+    shares = [select_shard(range(53), number, 4) for number in (1, 2, 3, 4)]
     assert sorted(release for share in shares for release in share) == list(range(53))
     assert {len(share) for share in shares} == {13, 14}
 
 
 @pytest.mark.parametrize("ending", [Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.HUNG])
 def test_a_cell_that_met_a_limit_is_missing(script, ending):
-    with open_entries([script()]) as (entry,):
-        sheet = ResultsFile(entry.header, (cell("1.0.0", Outcome(ending), hash=entry.header.hash),))
-        assert entry.is_missing(sheet, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)
+    with open_scripts(options_for(script())) as (entry,):
+        file = ResultsFile(entry.header, (cell("1.0.0", Outcome(ending), hash=entry.header.hash),))
+        assert entry.is_missing(file, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)
 
 
 def filled(path):
     """A folder that has every CPU cell of a script, on the one release 1.0.0."""
     folder = ResultsFolder(Path("results"))
-    with open_entries([path]) as entries:
+    with open_scripts(options_for(path)) as entries:
         for e in entries:
-            done = cell("1.0.0", hash=e.script.behaviour_hash, workaround=e.workaround)
+            done = cell("1.0.0", hash=e.repro.behaviour_hash, workaround=e.workaround)
             folder.add_cells(e.name, e.header, [done])
     return folder
 
@@ -146,17 +157,16 @@ def filled(path):
 def test_cells_outlive_a_changed_script_that_does_not_run(index, script):
     index.add("torch", "1.0.0", tag="cp311-cp311-win_amd64")
     before = (folder := filled(script())).read()
-    with open_entries([script("pass")]) as entries:
-        Matrix(entries, folder, None, None, Shard(), Settings("cpu", "venv"), Progress()).fill()
+    matrix(options_for(script("pass")), Progress(), folder.path)
     assert folder.read() == before
 
 
-def test_flags_may_not_discard_cells(script):
-    folder = filled(bug := script())
-    with open_entries([bug], ["scipy"]) as entries:
-        refuse_to_discard(entries, ResultsFolder(Path("other")))
-        with pytest.raises(InputError, match="discard the cells of bug in results"):
-            refuse_to_discard(entries, folder)
+def test_flags_may_not_discard_cells(releases, script):
+    folder = filled(script())
+    options = options_for(script(), requirements=("scipy",))
+    matrix(options, Progress(), Path("other"), dry_run=True)
+    with pytest.raises(InputError, match="discard the cells of bug in results"):
+        matrix(options, Progress(), folder.path, dry_run=True)
 
 
 @pytest.mark.parametrize(
@@ -165,12 +175,15 @@ def test_flags_may_not_discard_cells(script):
 def test_a_changed_header_is_work(index, script, old, new, shards):
     index.add("torch", "1.0.0")
     folder = filled(script(WITH_WORKAROUND))
-    with open_entries([script(WITH_WORKAROUND.replace(old, new))]) as entries:
-        assert plan_shards(entries, folder, 8, Settings("cpu", "venv"), Progress())["cpu"] == shards
+    options = options_for(script(WITH_WORKAROUND.replace(old, new)))
+    assert plan(options, Progress(), folder.path, 8)["cpu"] == shards
 
 
-def test_the_sheet_of_a_renamed_script_is_named(script):
+def test_the_results_file_of_a_renamed_script_is_named(releases, script):
     folder, renamed = filled(script()), script(name="repros/renamed.py")
-    with open_entries([]) as entries:
-        assert orphans([], entries, folder) == [Path("results/bug.jsonl")]
-        assert orphans([renamed], entries, folder) == []
+
+    def orphans(*paths):
+        return matrix(options_for(*paths), Progress(), folder.path, dry_run=True).orphans
+
+    assert orphans() == [Path("results/bug.jsonl")]
+    assert orphans(renamed) == []

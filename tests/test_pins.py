@@ -10,9 +10,9 @@ def test_the_pins_hold_the_reports_and_every_minor_release():
     pins = load_pins()
     lines = {(pin.torch, pin.cuda, pin.extras) for pin in pins.images}
     assert {("1.9.0", "11.1", ()), ("1.11.0", "11.3", ("apex",)), ("1.12.0", "11.6", ())} <= lines
-    assert all(pins.lines_for(release) for release in REAL_RELEASES)
-    assert [pin.cuda for pin in pins.lines_for(Version("2.1.2"))] == ["12.1", "11.8"]
-    assert pins.lines_for(Version("2.1.2"))[0].torchvision is None
+    assert all(pins.for_release(release) for release in REAL_RELEASES)
+    assert [pin.cuda for pin in pins.for_release(Version("2.1.2"))] == ["12.1", "11.8"]
+    assert pins.for_release(Version("2.1.2"))[0].torchvision is None
 
 
 def test_broken_pins_are_named(script, monkeypatch):

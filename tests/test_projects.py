@@ -13,12 +13,12 @@ from conftest import BACKENDS
 from packaging.requirements import Requirement
 from tiny import Upload
 
-from harness.backends.commands import read_command
+from harness.backends.reply import read_command
 from harness.core.bug import Bug
 from harness.core.declared import declare
 from harness.core.errors import InputError
 from harness.core.outcome import Ending, Outcome
-from harness.packages.checkout import Checkout
+from harness.packages.project import project_files
 
 PYPROJECT = """
 [build-system]
@@ -139,6 +139,15 @@ def test_an_unknown_extra_is_named(cli, project):
     assert "no extra called gpu" in said
 
 
+def test_dependency_groups_need_no_project_name(cli, releases, script):
+    releases.add("plugin", "1.0")
+    groups = '[dependency-groups]\nbase = ["plugin"]\ntest = [{include-group = "base"}]\n'
+    script(groups + 'loop = [{include-group = "loop"}]', "app/pyproject.toml")
+    run = ("run", "--torch=1.2", "--project=app")
+    assert "passed" in cli(*run, "--extra=test", "--", "python", "-cimport plugin", code=1).stdout
+    assert "group loop is broken" in cli(*run, "--extra=loop", "--", "python", code=2).stderr
+
+
 def raised(name, message):
     return json.dumps({"name": name, "message": message}) + "\n"
 
@@ -198,14 +207,14 @@ def test_a_checkout_is_what_git_would_keep(script, tmp_path):
     (tmp_path / "p/sub/loop").symlink_to(".")
 
     def files():
-        return list(map(str, Checkout.read(tmp_path / "p", [tmp_path / "p/data"]).files))
+        return list(map(str, project_files(tmp_path / "p", [tmp_path / "p/data"])))
 
     assert files() == ["a.py", "big.bin", "sub/b.py"]
     subprocess.run(["git", "init", "-q", tmp_path / "p"], check=True)
     script("*.bin\n.gitignore\nloop", "p/.gitignore")
     assert files() == ["a.py", "sub/b.py"]
     with pytest.raises(InputError, match="not a folder"):
-        Checkout.read(tmp_path / "p/a.py", [])
+        project_files(tmp_path / "p/a.py", [])
 
 
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)

@@ -1,8 +1,9 @@
 """What is committed in results/ and the README belongs to the scripts in repros/."""
 
-from sheets import REPROS
+from fake_results import REPROS
 
-from harness.jobs.entries import open_entries
+from harness.api.matrix import open_scripts
+from harness.core.options import Options
 from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 from harness.site.markdown import short_table
@@ -11,12 +12,12 @@ RESULTS = ResultsFolder(REPROS.parent / "results").read()
 
 
 def test_the_results_are_those_of_the_repros():
-    with open_entries([REPROS]) as entries:
+    with open_scripts(Options(arguments=(str(REPROS),))) as entries:
         wanted = {
             e.name: (e.header.script, e.header.hash, e.header.workaround_hash) for e in entries
         }
-    heads = {name: sheet.header for name, sheet in RESULTS.repros.items()}
-    found = {name: (h.script, h.hash, h.workaround_hash) for name, h in heads.items()}
+    headers = {name: file.header for name, file in RESULTS.repros.items()}
+    found = {name: (h.script, h.hash, h.workaround_hash) for name, h in headers.items()}
     assert found == wanted, "run `torch-repro matrix`"
 
 

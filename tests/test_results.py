@@ -4,15 +4,15 @@ from html import escape
 from pathlib import Path
 
 import pytest
+from fake_results import TIMED_OUT, cell, header, measured
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from packaging.version import Version
 from replay import CASES
-from sheets import TIMED_OUT, cell, head, measured
 
+from harness.api.publish import merge, publish
 from harness.core.errors import InputError
-from harness.jobs.publish import merge, publish
 from harness.results.cell import anonymise
 from harness.results.folder import Results, ResultsFile, ResultsFolder
 from harness.results.table import make_table
@@ -22,15 +22,15 @@ BUG = "RuntimeError: broken"
 
 
 @st.composite
-def sheets(draw):
+def files(draw):
     days = st.sampled_from(["2026-01-01", "2026-01-02"])
     one = st.builds(
         cell, st.sampled_from(["1.9.0", "1.10.0"]), st.sampled_from(["passes", BUG]), day=days
     )
-    return ResultsFile(head(day=draw(days))).with_cells(draw(st.lists(one, max_size=3)))
+    return ResultsFile(header(day=draw(days))).with_cells(draw(st.lists(one, max_size=3)))
 
 
-@given(st.lists(sheets(), min_size=1, max_size=4), st.data())
+@given(st.lists(files(), min_size=1, max_size=4), st.data())
 def test_merging_in_any_order_gives_the_same(shards, data):
     merged = reduce(ResultsFile.merge, shards)
     assert (
@@ -43,22 +43,22 @@ def test_merging_in_any_order_gives_the_same(shards, data):
 
 @pytest.mark.parametrize(("first", "second"), [("passes", BUG), (BUG, "passes")])
 def test_of_one_days_cells_the_later_wins_a_merge(tmp_path, first, second):
-    old = ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", first)])
-    new = ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)])
-    assert ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0", second)]) == new
-    stopped = ResultsFile(head(), (cell("1.0.0", TIMED_OUT, day="2026-02-02"),))
+    old = ResultsFolder(tmp_path).add_cells("bug", header(), [cell("1.0.0", first)])
+    new = ResultsFolder(tmp_path).add_cells("bug", header(), [cell("1.0.0", second)])
+    assert ResultsFolder(tmp_path).add_cells("bug", header(), [cell("1.0.0", second)]) == new
+    stopped = ResultsFile(header(), (cell("1.0.0", TIMED_OUT, day="2026-02-02"),))
     assert old.merge(new) == new.merge(old) == new.merge(stopped) == new != old
 
 
 def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     for name in ("old", "new"):
         ResultsFolder(tmp_path / name).add_cells(
-            "bug", head("z = 1"), [cell("1.0.0"), cell("1.1.0")]
+            "bug", header("z = 1"), [cell("1.0.0"), cell("1.1.0")]
         )
     ResultsFolder(tmp_path / "new").add_cells(
-        "bug", head("a = 2", hash="a"), [cell("1.1.0", BUG, hash="a")]
+        "bug", header("a = 2", hash="a"), [cell("1.1.0", BUG, hash="a")]
     )
-    assert merge([tmp_path / "new"], tmp_path / "old").outdated == ["bug"]
+    assert merge([tmp_path / "new"], tmp_path / "old")[1] == ["bug"]
     assert [c.message for c in ResultsFolder(tmp_path / "old").read().repros["bug"].cells] == [
         "broken"
     ]
@@ -73,11 +73,11 @@ def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, damage, said):
-    ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.0.0")])
+    ResultsFolder(tmp_path).add_cells("bug", header(), [cell("1.0.0")])
     file = tmp_path / "bug.jsonl"
     file.write_text(damaged := damage(file.read_text()))
     with pytest.raises(InputError, match=f"bug.jsonl.* {said}"):
-        ResultsFolder(tmp_path).add_cells("bug", head(), [cell("1.1.0")])
+        ResultsFolder(tmp_path).add_cells("bug", header(), [cell("1.1.0")])
     assert file.read_text() == damaged
 
 
@@ -110,14 +110,14 @@ def test_messages_lose_users_and_hosts(text, cleaned):
 def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
     old, new = ResultsFolder(tmp_path / "old"), ResultsFolder(tmp_path / "new")
     for name, before, after in (("a", "passes", BUG), ("b|", BUG, "passes"), ("c", BUG, BUG)):
-        old.add_cells(name, head(), [cell("1.0.0", before)])
-        new.add_cells(name, head(), [cell("1.1.0", after)])
-    page = changes_page(merge([new.path], old.path).changes)
+        old.add_cells(name, header(), [cell("1.0.0", before)])
+        new.add_cells(name, header(), [cell("1.1.0", after)])
+    page = changes_page(merge([new.path], old.path)[0])
     broken, fixed = page.split("## Newly fixed")
     assert "| a | CPU | reproduces on 1.1.0 | passes on 1.0.0 |" in broken
     assert r"| b\| | CPU | passes on 1.1.0 | reproduces on 1.0.0 |" in fixed
     assert "| c |" not in page
-    assert changes_page(merge([new.path], old.path).changes) == "No verdict changed."
+    assert changes_page(merge([new.path], old.path)[0]) == "No verdict changed."
 
 
 @pytest.mark.parametrize("places", [[], [""], ["cpu-0", "cuda-0"]])
@@ -126,7 +126,7 @@ def test_merge_finds_shards_flat_or_nested(places):
         merge([shards := Path("shards")], Path("results"))
     shards.mkdir()
     for number, place in enumerate(places):
-        ResultsFolder(shards / place).add_cells(f"bug{number}", head(), [cell("1.0.0")])
+        ResultsFolder(shards / place).add_cells(f"bug{number}", header(), [cell("1.0.0")])
     merge([shards], Path("results"))
     assert len(ResultsFolder(Path("results")).files()) == len(places)
 
@@ -145,9 +145,9 @@ def test_summaries_of_measured_histories(tmp_path):
 
 def row_of(cells, script="import torch"):
     releases = sorted({c.release for c in cells})
-    return make_table(Results(releases, {"bug": ResultsFile(head(script)).with_cells(cells)})).rows[
-        0
-    ]
+    return make_table(
+        Results(releases, {"bug": ResultsFile(header(script)).with_cells(cells)})
+    ).rows[0]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_p
     folder = ResultsFolder(tmp_path / "results")
     folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))
     gpu = [cell("1.1.0", device="cuda", cuda=cuda) for cuda in ("11.8", "9.0")]
-    folder.add_cells("bug", head(), [cell("1.0.0", BUG), cell("1.2.0"), *gpu])
+    folder.add_cells("bug", header(), [cell("1.0.0", BUG), cell("1.2.0"), *gpu])
     publish(folder.path, tmp_path / "site")
     lanes = json.loads((tmp_path / "site/table.json").read_text())["repros"][0]["lanes"]
     assert list(lanes) == ["CPU", "CUDA"]
@@ -203,9 +203,9 @@ def test_cuda_variants_share_one_history():
 
 
 def test_a_fix_that_comes_with_a_new_cuda_is_news(tmp_path):
-    ResultsFolder(tmp_path / "old").add_cells("bug", head(), [on_gpu("1.0.0", "11.8", BUG)])
-    ResultsFolder(tmp_path / "new").add_cells("bug", head(), [on_gpu("1.1.0", "12.1")])
-    (change,) = merge([tmp_path / "new"], tmp_path / "old").changes
+    ResultsFolder(tmp_path / "old").add_cells("bug", header(), [on_gpu("1.0.0", "11.8", BUG)])
+    ResultsFolder(tmp_path / "new").add_cells("bug", header(), [on_gpu("1.1.0", "12.1")])
+    (change,) = merge([tmp_path / "new"], tmp_path / "old")[0]
     assert (change.news, change.lane) == ("newly fixed", "CUDA")
 
 
@@ -214,7 +214,7 @@ def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
     cells = [cell("1.0.0", BUG), cell("1.2.0", "ValueError: other")]
 
     def verdicts(cells):
-        ResultsFolder(tmp_path).add_cells("bug", head(script), cells)
+        ResultsFolder(tmp_path).add_cells("bug", header(script), cells)
         (row,) = make_table(ResultsFolder(tmp_path).read()).rows
         return list(row.devices["CPU"].history.verdicts.values())
 
@@ -226,7 +226,7 @@ def test_without_the_hinted_release_not_every_failure_is_the_bug(tmp_path):
 def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
     folder, site = ResultsFolder(tmp_path / "results"), tmp_path / "site"
     for name in ("kept", "gone"):
-        folder.add_cells(name, head(), [cell("1.0.0")])
+        folder.add_cells(name, header(), [cell("1.0.0")])
     mine = script("mine", "site/repros/kept.py")
     with pytest.raises(InputError, match="in the way"):
         publish(folder.path, site)
@@ -244,7 +244,7 @@ def test_publish_replaces_its_own_files_and_no_others(tmp_path, script):
 def test_text_stays_text_in_markdown(tmp_path):
     message = "a | b <img src=x> `c` *d* [e](f) \\|"
     ResultsFolder(tmp_path / "results").add_cells(
-        "bug", head(), [cell("1.0.0", f"Error: {message}")]
+        "bug", header(), [cell("1.0.0", f"Error: {message}")]
     )
     publish(tmp_path / "results", tmp_path / "site")
     html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "site/table.md").read_text())

@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
+from fake_results import cell, header, measured
 from replay import REAL_RELEASES
-from sheets import cell, head, measured
 
-from harness.jobs.publish import publish
+from harness.api.publish import publish
 
 pytestmark = pytest.mark.browser
 
@@ -27,11 +27,11 @@ text = '''{NASTY}'''
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("table")
     folder = measured(root / "results")
-    folder.add_cells("odd #1?", head(NASTY_SCRIPT), [cell("2.0.0", f"ValueError: {NASTY}")])
+    folder.add_cells("odd #1?", header(NASTY_SCRIPT), [cell("2.0.0", f"ValueError: {NASTY}")])
     for name, kinds in (("a", "Float but found Half"), ("b", "Half but found Float")):
         bug = cell("2.1.0", f"RuntimeError: expected kind {kinds}")
         other = "OSError: a zebra got in the way" if name == "b" else "passes"
-        folder.add_cells(name, head(), [cell("2.0.1", other), bug])
+        folder.add_cells(name, header(), [cell("2.0.1", other), bug])
     name = "weight_norm_half"
     folder.add_cells(name, folder.read().repros[name].header, [cell("1.12.0", workaround=True)])
     publish(folder.path, root / "under a/path")

@@ -69,7 +69,7 @@ def test_plan_two_shards_merge_and_publish(index, script, tmp_path):
     assert run_job("plan", tmp_path)
     planned = dict(line.split("=") for line in (tmp_path / "output").read_text().splitlines())
     assert json.loads(planned["cpu"]) == json.loads(planned["cuda"]) == ["1/2", "2/2"]
-    index.faults = {"torch-1.3.0": [403]}
+    index.faults = {"torch-1.3.0": [403, 403]}
     shards = enumerate(json.loads(planned["cpu"]))
     assert [run_job("cpu", tmp_path, shard, number) for number, shard in shards] == [True, False]
     assert run_job("publish", tmp_path)

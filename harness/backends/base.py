@@ -1,53 +1,143 @@
-"""What every back end offers."""
+"""A job, the back ends that can run one, and the environments that they make."""
 
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
+import msgspec
 from packaging.version import Version
 
+from harness.backends.reply import read_reply
 from harness.core.cuda import Gpu
+from harness.core.declared import DeclaredInputs
+from harness.core.errors import UnavailableError
+from harness.core.header import About
 from harness.core.outcome import Limits, Outcome
 from harness.core.repro import Needs, Repro
-from harness.packages.builds import Wish
-from harness.packages.resolver import Resolution
+from harness.files import Records, fingerprint
+from harness.packages.spec import EnvSpec
 
-
-class Environment(Protocol):
-    """One release, installed, and proved to work on the chosen device."""
-
-    def run(self, repro: Repro, limits: Limits) -> Outcome: ...
+INSIDE = Path(__file__).parent / "inside"
+GRACE_SECONDS = 30
+"""How long past a job's limit to wait for the supervisor itself."""
+_PROOF_LIMITS = Limits(seconds=300, memory=8_000_000_000)
+_TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What an environment will hold, known before anything large is downloaded."""
+class Job:
+    repro: Repro
+    spec: EnvSpec
+    limits: Limits
+    trial: int = 0
+    keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
 
-    resolution: Resolution
-    name: str
-    """The same for the same contents. An image has it as its tag."""
-    identity: str
-    """Differs whenever an outcome could, for the same script and limits."""
-    imports: tuple[str, ...]
-    """The modules that must import before it may give a verdict."""
-    extras: tuple[str, ...] = ()
+    def key(self, environment_key: str) -> str:
+        """Of its stored outcome. A part is left out unless it is set, so that old keys hold."""
+        parts = [self.repro.digest, environment_key, self.limits, self.trial]
+        if self.repro.about.expect_hang:
+            parts.append("hangs are not tried again")
+        declared = self.repro.declared
+        if declared:
+            parts += [declared.env, sorted(declared.secrets)]
+            parts += [declared.data_state(), declared.network]
+        if self.keep:
+            parts.append(self.keep)
+        return fingerprint(*parts)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """One installed spec. Its outcomes agree with any other's, since they share a supervisor."""
+
+    supervise: Callable[[dict[str, Any], Sequence[Path]], bytes]
+    """Gives inside/supervise.py a request and the files that it needs; returns what it printed."""
+    spec: EnvSpec
+    imports: Sequence[str]  # the modules that must import before it may give a verdict
+    variables: Mapping[str, str]
+    folder: Path | None = None  # where its proof is kept
+    models: str = ""  # where runs that have the network keep the models that they download
+    is_container: bool = False
+
+    def prove(self) -> dict[str, str]:
+        """See torch work here, and return the versions. A GPU's proof is not kept: it may go."""
+        if self.spec.gpu or not self.folder:
+            return self._run_proof()
+        proofs = Records(self.folder, dict[str, str])
+        key = "-".join(["proof", *self.imports])
+        setup = proofs.get(key)
+        if not setup:
+            setup = self._run_proof()
+            proofs.put(key, setup)
+        return setup
+
+    def run(self, job: Job) -> Outcome:
+        repro, declared = job.repro, job.repro.declared
+        env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
+        if not self.spec.gpu:
+            env["CUDA_VISIBLE_DEVICES"] = ""
+        if declared.network and self.models:
+            env |= {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
+        request = {
+            "script": str(repro.path),
+            "command": repro.command,
+            "seconds": job.limits.seconds,
+            "memory": job.limits.memory,
+            "env": {**env, **self.variables, **declared.env},
+            "data": {str(place): str(path) for place, path in declared.data.items()},
+            "network": declared.network,
+            "keep": job.keep,
+            "contained": self.is_container,
+        }
+        outcome = read_reply(self.supervise(request, repro.files), repro, job.limits)
+        if self.is_container and not outcome.passed:
+            for path, exists_here in repro.outside_files().items():
+                is_mounted = any(map(Path(path).is_relative_to, declared.data.values()))
+                if exists_here and not is_mounted and path in outcome.text:
+                    raise UnavailableError(
+                        f"{path} is not in the container.", "Pass it with --data."
+                    )
+        return outcome
+
+    def _run_proof(self) -> dict[str, str]:
+        script = INSIDE / "prove.py"
+        env = {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" if self.spec.gpu else ""}
+        proof = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
+        outcome = self.run(Job(proof, self.spec, _PROOF_LIMITS))
+        if not outcome.passed:
+            stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
+            stage = stages[-1] if stages else "torch does not import"
+            raise UnavailableError(f"{stage}: {outcome.headline}")
+        line = re.findall(r"^\{.*", outcome.stdout, re.MULTILINE)[-1]
+        return msgspec.json.decode(line, type=dict[str, str])
 
 
 class Backend(Protocol):
-    """`recipe` and `prepare` raise UnavailableError for a release that cannot run here."""
+    """`key` and `open` raise UnavailableError for a spec that cannot be had here."""
 
     name: str
-    gpu: Gpu | None
-    """The GPU that runs use; None when they use the CPU."""
+    gpu: Gpu | None  # None when runs use the CPU
 
-    def find_gpu(self) -> Gpu | None:
-        """Raises if one should be there, and cannot be had."""
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        """Add this back end's machine, and the builds that it prefers."""
 
-    def wish(self, release: Version, cuda: str | None) -> Wish: ...
+    def key(self, spec: EnvSpec) -> str | None:
+        """Differs whenever an outcome could. None if outcomes cannot be stored."""
 
-    def is_resolved(self, release: Version, cuda: str | None, needs: Needs) -> bool:
-        """Whether `recipe` would answer at once."""
+    def open(self, spec: EnvSpec) -> AbstractContextManager[Environment]:
+        """Install the spec if need be, and keep it from eviction meanwhile."""
 
-    def recipe(self, release: Version, cuda: str | None, needs: Needs, refresh: bool) -> Recipe: ...
 
-    def prepare(self, recipe: Recipe) -> AbstractContextManager[Environment]: ...
+def loader_variables(release: Version) -> dict[str, str]:
+    """The libraries of torch 1.x may ask for an executable stack, which glibc 2.41 refuses."""
+    return {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"} if release.major < 2 else {}
+
+
+def tuning_variables() -> dict[str, str]:
+    """The user's settings for numerical libraries. Some CPUs compute wrongly without theirs."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}

@@ -1,71 +1,201 @@
-"""The transport to a Python on this machine."""
+"""The back ends on this machine: virtual environments, and an interpreter that the user has."""
 
 import os
+import platform
+import re
+import shutil
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import Any
 
 import msgspec
+from packaging.version import Version
 
-from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
-from harness.core.errors import UnavailableError
-from harness.core.threads import cancellable_sleep
+from harness.backends.base import (
+    GRACE_SECONDS,
+    INSIDE,
+    Environment,
+    loader_variables,
+    tuning_variables,
+)
+from harness.core.cuda import Gpu, read_gpu
+from harness.core.errors import InputError, NoBuildError, UnavailableError
+from harness.core.repro import OLDEST_PYTHON, Needs
+from harness.core.threads import on_cancel
+from harness.files import fingerprint
+from harness.packages.installer import Installer, link_into
+from harness.packages.programs import run_uv
+from harness.packages.spec import EnvSpec, Target
 
+# Only named variables are passed on, since any other might hold a secret.
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
 _FOR_A_GPU = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
+_FOR_USERS_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONNOUSERSITE", "GLIBC_TUNABLES")
+_DESCRIBE_PYTHON = f"""
+import site, sys
+assert sys.version_info >= (3, {OLDEST_PYTHON})
+print(sys.executable + chr(0) + site.getuserbase())
+"""
 
 
-def inherit(*names: str) -> dict[str, str]:
+class VenvBackend:
+    """An environment's files are hard links to unpacked wheels."""
+
+    name = "venv"
+
+    def __init__(self, installer: Installer, gpu: Gpu | None = None) -> None:
+        self.gpu = gpu
+        self._installer = installer
+        self._target = Target.this_machine()
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        variants = () if self.gpu else ("cpu",)
+        return EnvSpec(release, needs, self._target, self.gpu, cuda, variants)
+
+    def key(self, spec: EnvSpec) -> str:
+        machine = (self._target.name, _cpu_model(), self.gpu, tuning_variables())
+        return fingerprint(self.name, self._content(spec), machine)
+
+    @contextmanager
+    def open(self, spec: EnvSpec) -> Iterator[Environment]:
+        installer = self._installer
+        resolution = installer.resolver.resolve(spec)
+        name = f"venv-torch-{resolution.torch.version}-{self._content(spec)[:12]}"
+        parts = [*installer.entries(spec), f"python-3.{resolution.python}"]
+        with installer.toolchains.python(resolution.python) as python:
+            make = partial(self._make, spec, python)
+            with installer.cache.use(name, make, parts, _has_python) as folder:
+                yield self._environment(spec, folder)
+
+    def _content(self, spec: EnvSpec) -> str:
+        if spec.needs.extras:
+            extra = spec.needs.extras[0]
+            raise NoBuildError(f"{extra} is built in images only.", "Use --backend docker.")
+        python = self._installer.resolver.resolve(spec).python
+        return fingerprint(python, list(self._installer.entries(spec)))
+
+    def _make(self, spec: EnvSpec, python: Path, folder: Path) -> None:
+        installer, venv = self._installer, folder / "venv"
+        with installer.unpacked(spec, python) as packages, installer.cache.scratch() as scratch:
+            installer.progress.status("installing")
+            run_uv(installer.index.sources, scratch, "venv", "--no-project", "-p", python, venv)
+            site = next(venv.glob("lib/python*/site-packages"))
+            for package in packages.values():
+                link_into(package, site)
+            if (site / "bin").is_dir():
+                link_into(site / "bin", venv / "bin")
+        installer.progress.status("checking that torch imports")
+        self._environment(spec, folder).prove()
+
+    def _environment(self, spec: EnvSpec, folder: Path) -> Environment:
+        return Environment(
+            supervise=partial(_supervise, folder / "venv/bin/python", self.gpu),
+            spec=spec,
+            imports=self._installer.resolver.resolve(spec).imports,
+            variables={**tuning_variables(), **loader_variables(spec.torch), "KEEP_BYTECODE": "1"},
+            folder=folder,
+            models=str(self._installer.cache.models),
+        )
+
+
+class ExistingBackend:
+    """Every spec is the user's interpreter, as it is."""
+
+    name = "existing"
+
+    def __init__(self, python: str, gpu: Gpu | None = None) -> None:
+        """Find the real interpreter behind a path, a command or a shim."""
+        command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+        try:
+            describe = [command, "-c", _DESCRIBE_PYTHON]
+            output = subprocess.check_output(describe, stdin=DEVNULL, stderr=DEVNULL, timeout=60)
+            executable, user_base = os.fsdecode(output).splitlines()[-1].split("\0")
+        except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+            raise InputError(
+                f"--python {python} is not a Python interpreter, 3.{OLDEST_PYTHON} or newer.",
+                "Give a path like .venv/bin/python.",
+            ) from None
+        self.gpu = gpu
+        self._supervise = partial(_supervise, Path(executable), gpu)
+        # The run has another home and working folder, and must still find the same packages.
+        self._variables = tuning_variables() | _inherit(*_FOR_USERS_PYTHON)
+        self._variables["PYTHONUSERBASE"] = user_base
+        if search_path := os.environ.get("PYTHONPATH"):
+            folders = map(os.path.abspath, search_path.split(os.pathsep))
+            self._variables["PYTHONPATH"] = os.pathsep.join(folders)
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        return EnvSpec(release, needs, Target.this_machine(), self.gpu)
+
+    def key(self, spec: EnvSpec) -> None:
+        """The user's packages can change without a version changing."""
+
+    @contextmanager
+    def open(self, spec: EnvSpec) -> Iterator[Environment]:
+        yield Environment(self._supervise, spec, ["torch"], self._variables)
+
+
+def local_gpu() -> Gpu | None:
+    def nvidia_smi(command: list[str]) -> str:
+        try:
+            return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+
+    return read_gpu(nvidia_smi, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def _supervise(python: Path, gpu: Gpu | None, request: dict[str, Any], _: Sequence[Path]) -> bytes:
+    env = _inherit(*_FOR_ANY_RUN)
+    if gpu:
+        env |= _inherit(*_FOR_A_GPU)
+    if request["network"]:
+        env |= _inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
+    env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    env["LANG"] = "C.UTF-8"
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
+    command = [str(python), "-I", "-S", str(INSIDE / "supervise.py")]
+    with tempfile.TemporaryFile() as output:
+        # It must outlive a killed tool, to clean up. Closing its input ends the run.
+        with subprocess.Popen(
+            command,
+            bufsize=0,
+            stdin=PIPE,
+            stdout=output,
+            stderr=output,
+            env=env,
+            start_new_session=True,
+        ) as supervisor:
+            assert supervisor.stdin
+            with suppress(BrokenPipeError):  # what it printed says why
+                supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
+            try:
+                with on_cancel(supervisor.stdin.close):
+                    supervisor.wait(request["seconds"] + GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                supervisor.kill()
+                raise UnavailableError(f"{python} did not run the script.") from None
+        output.seek(0)
+        return output.read()
+
+
+def _has_python(folder: Path) -> bool:
+    return (folder / "venv/bin/python").exists()
+
+
+def _inherit(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def local_transport(
-    python: Path, on_gpu: bool, base: Path | None = None, mend: Callable[[], object] = lambda: None
-) -> Transport:
-    """Only named variables are passed on: any other might hold a secret.
-
-    `mend` undoes what an earlier run did to the environment. It works while the supervisor is
-    starting, so that must be on `base`, a Python outside the environment.
-    """
-    environment = inherit(*_FOR_ANY_RUN, *(_FOR_A_GPU if on_gpu else ()))
-    environment["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    environment["LANG"] = "C.UTF-8"
-    environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
-    online = inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
-
-    def transport(job: Job, files: Sequence[Path]) -> bytes:
-        job = msgspec.structs.replace(job, python=str(python))
-        with tempfile.TemporaryFile() as printed:
-            supervisor = subprocess.Popen(
-                [base or python, "-I", "-S", INSIDE / "supervise.py"],
-                stdin=subprocess.PIPE,
-                stdout=printed,
-                stderr=printed,
-                env={**environment, **online} if job.network else environment,
-                bufsize=0,
-                start_new_session=True,  # it must outlive a killed tool, to clean up
-            )
-            assert supervisor.stdin
-            with supervisor:  # leaving closes its input, which ends the run, and waits for it
-                mend()
-                with suppress(BrokenPipeError):  # what it printed says why
-                    supervisor.stdin.write(msgspec.json.encode(job) + b"\n")
-                if not _ends(supervisor, job.seconds + GRACE_SECONDS):
-                    supervisor.kill()
-                    raise UnavailableError(f"{python} did not run the script.")
-            printed.seek(0)
-            return printed.read()
-
-    return transport
-
-
-def _ends(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    """Popen.wait cannot be cancelled, and looks only every 50 ms."""
-    deadline = time.monotonic() + seconds
-    while process.poll() is None and time.monotonic() < deadline:
-        cancellable_sleep(0.01)
-    return process.returncode is not None
+@cache
+def _cpu_model() -> str:
+    with suppress(OSError):
+        if match := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return match[1]
+    return platform.machine()

@@ -1,34 +1,52 @@
-"""Writing to the user. Scripts' text passes through here, and stays text."""
+"""Writing answers and progress. Scripts' text passes through here, and stays text."""
 
 import json
-import logging
 import os
-import re
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, TextIO
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from harness.core.costs import Estimate
+from harness.core.progress import Progress, Task
+from harness.core.text import escape_controls, join_nonempty
 
 SCHEMA = 1
 
 
-def safe(text: str) -> str:
-    """Spell out the control characters that a terminal would obey."""
-    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-    return re.sub(controls, lambda match: ascii(match[0])[1:-1], text)
-
-
 def styled(text: object, style: str = "") -> Text:
-    return Text(safe(str(text)), style)
+    return Text(escape_controls(str(text)), style)
 
 
-def write(stream: TextIO, text: str) -> None:
+def say(*lines: str, end: str = "\n") -> None:
+    _write(sys.stderr, "".join(escape_controls(line) + end for line in lines))
+
+
+def print_lines(lines: Iterable[Text | str]) -> None:
+    console = Console(soft_wrap=True)
+    with console.capture() as captured:
+        for line in lines:
+            console.print(line if isinstance(line, Text) else styled(line))
+    _write(sys.stdout, captured.get())
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    _write(sys.stdout, json.dumps({"schema": SCHEMA, **fields}, indent=2, default=str) + "\n")
+
+
+def print_answer(as_json: bool, fields: Mapping[str, object], lines: Iterable[Text | str]) -> None:
+    if as_json:
+        print_json(fields)
+    else:
+        print_lines(lines)
+
+
+def _write(stream: TextIO, text: str) -> None:
     """A reader that has left, as `head` does, must not change the exit code."""
     try:
         stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
@@ -37,29 +55,52 @@ def write(stream: TextIO, text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def print_lines(lines: Iterable[Text | str]) -> None:
-    console = Console(soft_wrap=True)
-    with console.capture() as captured:
-        for line in lines:
-            console.print(line if isinstance(line, Text) else styled(line))
-    write(sys.stdout, captured.get())
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """On standard error: a live line for each task on a terminal, and plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        yield PlainProgress()
+        return
+    progress = _LiveProgress()
+    with Live(console=progress.console, get_renderable=progress.render, transient=True):
+        yield progress
 
 
-def print_json(fields: Mapping[str, object]) -> None:
-    write(sys.stdout, json.dumps({"schema": SCHEMA, **fields}, indent=2, default=str) + "\n")
+class _LiveProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self.console = Console(stderr=True)
+        self._spinner = Spinner("dots")
+
+    def render(self) -> Group:
+        frame = styled(f"{self._spinner.render(time.monotonic())} ", "green")
+        lines = []
+        for task in list(self.tasks) or [Task("working")]:
+            title = styled(join_nonempty(": ", task.subject, task.purpose))
+            lines.append(frame + title + styled(f" · {task.stage}" if task.stage else "", "cyan"))
+        return Group(*lines)
+
+    def finish(self, result: str) -> None:
+        self.console.print(styled(result, "dim"), no_wrap=True, overflow="ellipsis")
+
+    def note(self, text: str) -> None:
+        self.console.print(styled(text, "yellow"))
 
 
-def print_estimate(estimate: "Estimate", json: bool) -> None:
-    if json:
-        print_json({"estimate": asdict(estimate) | {"fits_cache": estimate.fits_cache}})
-    else:
-        print_lines([str(estimate)])
+class PlainProgress(Progress):
+    """A task that ends without a stage, such as reading a stored outcome, takes one line."""
 
+    def status(self, stage: str) -> None:
+        task = self.current
+        if task.purpose and not task.stage:
+            say(f"{task.subject}: {task.purpose}")
+        super().status(stage)
+        say(f"  {join_nonempty(': ', task.subject, stage)}")
 
-def show_installers() -> None:
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            write(sys.stderr, safe(record.getMessage()) + "\n")
+    def download(self, done: int, total: int) -> None:
+        if time.monotonic() > self.current.quiet_until:
+            self.current.quiet_until = time.monotonic() + 5
+            super().download(done, total)
 
-    (installers := logging.getLogger("torch_repro")).setLevel(logging.INFO)
-    installers.addHandler(Handler())
+    def note(self, text: str) -> None:
+        say(text)

@@ -24,7 +24,7 @@ class Bug:
     reported: str = ""  # an error that picks the reference failure, whose rewordings count too
     repeat: int = 1
     stand_in: bool = False  # the CPU stands in for CUDA, and so BFloat16 for Half
-    declared: DeclaredInputs = field(default_factory=DeclaredInputs, repr=False)
+    declared: DeclaredInputs = field(default_factory=DeclaredInputs)
 
     @classmethod
     def from_header(cls, about: About) -> "Bug":
@@ -40,6 +40,12 @@ class Bug:
     @property
     def has_signature(self) -> bool:
         return bool(self.pattern or self.output or self.hang)
+
+    @property
+    def key(self) -> str:
+        """Part of the key of a stored blame, spelt as the first release spelt it."""
+        names = ("pattern", "output", "hang", "reported", "repeat", "stand_in")
+        return f"Sought({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
         """The outcome of one test or of all, with an expected hang or output as its ending."""

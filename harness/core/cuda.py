@@ -39,6 +39,10 @@ class Gpu:
     def __str__(self) -> str:
         return f"{self.name} (capability {self.capability or 'unknown'}, driver {self.driver})"
 
+    def variants(self, release: Version) -> list[str]:
+        """Those of a release that may work here, newest first."""
+        return [variant_of(cuda) for cuda in KNOWN_CUDA if not self.incompatibility(cuda, release)]
+
     def incompatibility(self, cuda: str, release: Version) -> str | None:
         """Why a build cannot work here. None leaves the question to a real kernel."""
         version = Version(cuda)

@@ -30,13 +30,19 @@ class StoppedError(ReproError):
 class UnavailableError(ReproError):
     """A release cannot be made ready here. That says nothing about the bug."""
 
+    ending = "not_started"
+
 
 class NoBuildError(UnavailableError):
     """No build of a release suits the machine and the script. Trying again will not help."""
 
+    ending = "no_build"
+
 
 class TransientError(UnavailableError):
     """A later try may work."""
+
+    ending = "transient_error"
 
 
 class NetworkError(TransientError):

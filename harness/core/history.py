@@ -23,6 +23,12 @@ class Window:
     last_bad: Version
     fixed_in: Version | None
 
+    @property
+    def boundaries(self) -> list[tuple[Version, Version]]:
+        """Adjacent releases, older first, of which one passes and the other has the bug."""
+        pairs = ((self.last_good, self.first_bad), (self.last_bad, self.fixed_in))
+        return [(before, after) for before, after in pairs if before and after]
+
 
 @dataclass(frozen=True)
 class History:
@@ -155,6 +161,10 @@ class History:
             )
             for group in self.bug_groups
         ]
+
+    @cached_property
+    def boundaries(self) -> list[tuple[Version, Version]]:
+        return [pair for window in self.windows for pair in window.boundaries]
 
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:

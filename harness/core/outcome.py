@@ -69,6 +69,11 @@ class Outcome:
     def started(self) -> bool:
         return self.ending not in (Ending.NO_BUILD, Ending.TRANSIENT_ERROR, Ending.NOT_STARTED)
 
+    @property
+    def torch(self) -> str | None:
+        """The release that it ran on."""
+        return self.setup.get("torch", "").partition("+")[0] or None
+
     @cached_property
     def text(self) -> str:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""

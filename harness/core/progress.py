@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from harness.core.text import format_size
+
 
 @dataclass(eq=False)
 class Task:
@@ -13,7 +15,8 @@ class Task:
 
     subject: str
     purpose: str = ""
-    doing: str = ""
+    stage: str = ""
+    quiet_until: float = 0  # for a display that limits how often it reports a download
 
 
 _task: ContextVar[Task | None] = ContextVar("task", default=None)
@@ -25,6 +28,7 @@ class Progress:
     def __init__(self) -> None:
         self.downloaded_bytes = 0
         self.tasks: list[Task] = []
+        self._no_task = Task("")
         self._lock = threading.Lock()
 
     @contextmanager
@@ -41,20 +45,25 @@ class Progress:
 
     @property
     def current(self) -> Task:
-        return _task.get() or Task("")
+        return _task.get() or self._no_task
 
     def count(self, downloaded: int) -> None:
         with self._lock:
             self.downloaded_bytes += downloaded
 
-    def status(self, doing: str) -> None:
-        """The task has entered another stage."""
+    def status(self, stage: str) -> None:
+        self.current.stage = stage
 
     def download(self, done: int, total: int) -> None:
         """The task has fetched `done` of about `total` bytes. `total` is 0 when unknown."""
+        if done == total:
+            self.status(f"unpacking {format_size(total)}")
+        else:
+            amount = format_size(done) + (f" of {format_size(total)}" if total else "")
+            self.status(f"downloading {amount}")
 
     def finish(self, result: str) -> None:
-        """A result has come in."""
+        self.note(result)
 
     def note(self, text: str) -> None:
         """Something that the user should know, apart from the work in hand."""

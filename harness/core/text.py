@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from harness.core.errors import InputError
 
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def join_names(names: Sequence[str]) -> str:
@@ -27,6 +28,11 @@ def shorten(line: str, width: int) -> str:
 
 def last_line(output: str) -> str:
     return output.strip().rpartition("\n")[2]
+
+
+def escape_controls(text: str) -> str:
+    """Spell out the control characters that a terminal would obey."""
+    return _CONTROLS.sub(lambda match: ascii(match[0]).strip("'"), text)
 
 
 def parse_size(text: str, origin: str) -> int:

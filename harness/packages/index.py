@@ -5,57 +5,80 @@ import threading
 import time
 import zipfile
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from email.parser import HeaderParser
 from fnmatch import fnmatch
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import pypi_simple
 import requests
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
 from packaging.version import Version
 
 from harness.cache import Cache
-from harness.core.errors import NetworkError
+from harness.core.errors import InputError, NetworkError
 from harness.core.progress import Progress
 from harness.core.threads import cancellable_lock
 from harness.files import fingerprint
-from harness.packages.files import File
-from harness.packages.pages import ACCEPT, Page, read_folder, read_response
+from harness.packages.http import BadResponseError, HttpClient, RemoteFile
 from harness.packages.sources import Sources, without_login
-from harness.packages.web import GarbledError, RemoteFile, Web
+from harness.packages.spec import File
+
+Page = dict[File, str]
+"""A project's files on one index, and their URLs."""
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
 
 
 class Index:
+    """All of the user's indexes, and PyTorch's own, as one."""
+
     def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
-        self.sources, self.web = sources, Web(sources)
-        self.key = fingerprint(
-            [without_login(url) for url in (*sources.find_links, *sources.indexes)]
-        )
+        self.sources = sources
+        self.http = HttpClient(sources)
+        self._cache = cache
         self._progress = progress
-        self._listings = cache.records("listings", list[File])
-        self._members = cache.records("members", str)
+        self._pages: dict[tuple[str, str], Page] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages = cache.records("outages", float)
         self._outage_key = fingerprint(without_login(sources.pytorch or ""))
         if refresh:
             self._outages.remove(self._outage_key)
-        self._pages: dict[tuple[str, str], Page] = {}
-        self._variants: dict[str, dict[str, list[File]]] = {}
-        self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @property
+    def key(self) -> str:
+        urls = (*self.sources.find_links, *self.sources.indexes)
+        return fingerprint([without_login(url) for url in urls])
+
+    def use_channel(self, channel: str, variants: Sequence[str]) -> None:
+        """Take torch from nightlies or candidates, in the first of the variants that they have."""
+        usual = self.sources
+        if not usual.pytorch:
+            raise InputError(
+                f"--channel {channel} needs PyTorch's own index, which is turned off.",
+                "Leave out --index-url, or set TORCH_REPRO_PYTORCH_INDEX to a mirror.",
+            )
+        others = replace(usual, pytorch=None, first_index_wins=False)
+        for variant in variants:
+            url = f"{usual.pytorch.rstrip('/')}/{channel}/{variant}"
+            self.sources = replace(others, channel=url, extras=(url, *usual.extras))
+            if variant == variants[-1] or self.files("torch"):
+                return
+        raise InputError(f"No build on the {channel} channel suits this GPU.", "Use --device cpu.")
 
     @cached_property
     def releases(self) -> dict[Version, list[File]]:
         """The wheels of every final release of torch, oldest first. Offline, those last seen."""
-        stored = self._listings.get(self.key)
+        listings = self._cache.records("listings", list[File])
+        stored = listings.get(self.key)
         try:
-            pages = self._pages_of("torch", impatient=bool(stored))
-            files = [f for page in pages for f in page if f.is_wheel and self._is_wanted(f)]
+            pages = self._pages_of("torch", optional=bool(stored))
+            files = [file for page in pages for file in page if self._is_release(file)]
             if not files:
                 raise NetworkError(
                     "The package index lists no wheel of torch.",
@@ -67,17 +90,11 @@ class Index:
             self._progress.note(f"{error} Working from the releases that were listed last time.")
             files = stored
         if files != stored:
-            self._listings.put(self.key, files)
+            listings.put(self.key, files)
         releases = defaultdict(list)
         for file in files:
             releases[file.release].append(file)
         return dict(sorted(releases.items()))
-
-    def _is_wanted(self, torch: File) -> bool:
-        """A channel's page may also list builds that are not of its variant."""
-        if channel := self.sources.channel:
-            return torch.variant == channel.rpartition("/")[2] or sys.platform == "darwin"
-        return not torch.version.is_prerelease
 
     def files(self, project: str) -> list[File]:
         """A project's files. Each version comes from the first index that has it."""
@@ -87,40 +104,32 @@ class Index:
             found += [file for file in page if file.version not in taken]
         return found
 
-    def variant_files(self, project: str, variant: str) -> list[File]:
+    def wheels(self, project: str, variant: str) -> list[File]:
         """One variant's wheels, from the user's indexes and then from PyTorch's own."""
-        if project not in self._variants:
-            variants = defaultdict(list)
-            for file in filter(attrgetter("is_wheel"), self.files(project)):
-                variants[file.variant].append(file)
-            self._variants[project] = variants
-        theirs = self._pytorch_page(project, variant)
-        ours = self._variants[project].get(variant, ())
-        return [*ours, *(file for file in theirs if file.is_wheel and file.variant == variant)]
+        files = [*self.files(project), *self._pytorch_page(project, variant)]
+        return [file for file in files if file.is_wheel and file.variant == variant]
 
     def pytorch_is_down(self) -> bool:
         self._pytorch_page("torch", "cpu")
-        return self._is_down()
+        return bool(self.sources.pytorch) and self._had_outage()
 
-    def _is_down(self) -> bool:
-        return time.time() - (self._outages.get(self._outage_key) or 0) < _FORGET_OUTAGE_SECONDS
-
-    def address(self, file: File) -> str | None:
-        """Where to download a file; None if no index offers it now."""
+    def url_of(self, file: File) -> str | None:
+        """None if no index offers the file now."""
         for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
             for listed, url in page.items():
-                if (listed.filename, listed.sha256) == (file.filename, file.sha256):
+                if listed.filename == file.filename and listed.sha256 == file.sha256:
                     return url
         return None
 
-    def stamped(self, file: File) -> File:
-        if file.sha256 or not (url := self.address(file)):
+    def with_stamp(self, file: File) -> File:
+        url = None if file.sha256 else self.url_of(file)
+        if url is None:
             return file
         if path := local_path(url):
             return replace(file, stamp=_local_stamp(path))
+        headers = self.http.get(url, lambda response: response.headers)
         names = ("ETag", "Last-Modified", "Content-Length")
-        seen = self.web.fetch(url, lambda response: [response.headers.get(name) for name in names])
-        return replace(file, stamp=fingerprint(seen))
+        return replace(file, stamp=fingerprint([headers.get(name) for name in names]))
 
     def local_state(self) -> list[str]:
         """Changes when a wheel is rebuilt into a find-links folder."""
@@ -129,69 +138,74 @@ class Index:
 
     def requirements(self, wheel: File) -> list[Requirement] | None:
         """None if its metadata cannot be read."""
-        if (metadata := self.read_member(wheel, "*.dist-info/METADATA")) is None:
+        text = self.read_member(wheel, "*.dist-info/METADATA")
+        if text is None:
             return None
-        return list(
-            map(Requirement, HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
-        )
+        metadata = HeaderParser().parsestr(text)
+        return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
 
     def read_member(self, wheel: File, pattern: str) -> str | None:
         """One file out of a wheel, without downloading the rest. None if that cannot be done."""
+        members = self._cache.records("members", str)
         key = fingerprint(wheel.filename, wheel.sha256 or self.key, pattern)
-        if (text := self._members.get(key)) is None and (url := self.address(wheel)):
+        text = members.get(key)
+        if text is None and (url := self.url_of(wheel)):
             try:
-                with zipfile.ZipFile(local_path(url) or RemoteFile(self.web, url)) as archive:
+                with zipfile.ZipFile(local_path(url) or RemoteFile(self.http, url)) as archive:
                     names = [name for name in archive.namelist() if fnmatch(name, pattern)]
                     text = archive.read(names[0]).decode(errors="replace") if names else ""
             except (OSError, zipfile.BadZipFile):
                 return None
-            self._members.put(key, text)
+            members.put(key, text)
         return text
 
-    def _pages_of(self, project: str, impatient: bool = False) -> list[Page]:
+    def _is_release(self, torch: File) -> bool:
+        if not torch.is_wheel:
+            return False
+        if self.sources.channel:  # its page may also list builds for other systems
+            return self.sources.channel.endswith(f"/{torch.variant}") or sys.platform == "darwin"
+        return not torch.version.is_prerelease
+
+    def _had_outage(self) -> bool:
+        return time.time() - (self._outages.get(self._outage_key) or 0) < _FORGET_OUTAGE_SECONDS
+
+    def _pages_of(self, project: str, optional: bool = False) -> list[Page]:
         """The project's page on each of the user's sources, in their order of priority."""
-        if (channel := self.sources.channel) and project in ("torch", "torchvision"):
-            return [self._page(f"{channel}/{project}/", project, (403, 404), impatient)]
-        pages = [self._page(url, project, (404,), impatient) for url in self.sources.find_links]
-        for root in self.sources.indexes:
+        sources = self.sources
+        if sources.channel and project in ("torch", "torchvision"):
+            return [self._page(f"{sources.channel}/{project}/", project, (403, 404), optional)]
+        pages = [self._page(url, project, (404,), optional) for url in sources.find_links]
+        for root in sources.indexes:
             # PyTorch's index, a common extra, answers 403 for what it lacks.
-            absent = (404,) if root == self.sources.default else (403, 404)
-            pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, impatient))
+            absent = (404,) if root == sources.default else (403, 404)
+            pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, optional))
         return pages
 
     def _pytorch_page(self, project: str, variant: str) -> Page:
-        if not variant or not (root := self.sources.pytorch):
+        if not variant or not self.sources.pytorch:
             return {}
-        url = f"{root.rstrip('/')}/{variant}/{project}/"
-        with cancellable_lock(self._asking[self._outage_key]):
+        url = f"{self.sources.pytorch.rstrip('/')}/{variant}/{project}/"
+        with cancellable_lock(self._locks[self._outage_key]):
             try:
-                if not self._is_down():
-                    return self._page(url, project, (403, 404), impatient=True)
+                if not self._had_outage():
+                    return self._page(url, project, (403, 404), optional=True)
             except NetworkError as error:
                 self._outages.put(self._outage_key, time.time())
                 self._progress.note(f"{error} Using the default index's larger builds instead.")
         return self._pages.get((url, project), {})
 
-    def _page(self, url: str, project: str, absent: tuple[int, ...], impatient: bool) -> Page:
-        def read(response: requests.Response) -> Page:
-            if not response.ok:
-                return {}
-            try:
-                page = read_response(response, project)
-            except ValueError:
-                raise GarbledError("something other than an index page") from None
-            if not page and b"<form" in response.content.lower():
-                raise GarbledError("a login page in place of an index page")
-            return page
-
-        with cancellable_lock(self._asking[url]):
+    def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:
+        with cancellable_lock(self._locks[url]):
             if (url, project) not in self._pages:
                 if path := local_path(url):
-                    page = read_folder(path, project)
+                    page = _read_folder(path, project)
                 else:
-                    headers = {"Accept": ACCEPT}
-                    page = self.web.fetch(
-                        url, read, headers=headers, accept=absent, impatient=impatient
+                    page = self.http.get(
+                        url,
+                        lambda response: read_page(response, project),
+                        headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
+                        accept=absent,
+                        optional=optional,
                     )
                 self._pages[url, project] = {f: page[f] for f in page if _belongs(f, project)}
         return self._pages[url, project]
@@ -199,6 +213,42 @@ class Index:
 
 def local_path(url: str) -> Path | None:
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def read_page(response: requests.Response, project: str) -> Page:
+    if not response.ok:
+        return {}
+    try:
+        page = pypi_simple.ProjectPage.from_response(response, project)
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        raise BadResponseError("something other than an index page") from error
+    if not page.packages and b"<form" in response.content.lower():
+        raise BadResponseError("a login page in place of an index page")
+    return _files_on(page)
+
+
+def _read_folder(path: Path, project: str) -> Page:
+    """A folder of files, or an HTML page on this machine."""
+    html = path if path.is_file() else path / "index.html"
+    if html.is_file():
+        return _files_on(
+            pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
+        )
+    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
+
+
+def _files_on(page: pypi_simple.ProjectPage) -> Page:
+    return {
+        File(
+            filename=package.filename,
+            sha256=package.digests.get("sha256", "").lower(),
+            size=package.size or 0,
+            uploaded=package.upload_time.date() if package.upload_time else None,
+            yanked=package.is_yanked,
+            requires_python=package.requires_python or "",
+        ): package.url
+        for package in page.packages
+    }
 
 
 def _local_stamp(path: Path) -> str:

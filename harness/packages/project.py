@@ -1,143 +1,202 @@
-"""A user's project, built once from a copy, and what it asks to have installed."""
+"""A user's project: its files, which are only ever read; a built copy; and its requirements."""
 
+import hashlib
+import os
 import re
+import shutil
+import subprocess
 import sys
 import tomllib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from harness.core.errors import InputError, NetworkError
+from harness.core.errors import InputError, NetworkError, UnavailableError
 from harness.core.header import parse_requirement
-from harness.packages.checkout import Checkout
-from harness.packages.files import Target
-from harness.packages.supply import Supply
-from harness.packages.uv import UvError, index_options, run_uv
+from harness.core.text import format_size
+from harness.packages.installer import Installer
+from harness.packages.programs import run_uv
+from harness.packages.sources import redact
+from harness.packages.spec import Target
 
-_EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)['"]""")
+_SIZE_LIMIT = 500_000_000
+_IGNORED = re.compile(r"\.(git|hg|tox|nox)|__pycache__|node_modules|.*\.egg-info|\..*_cache")
+_EXTRA_MARKER = re.compile(r"""extra\s*==\s*['"]([^'"]+)['"]""")
 _COMPILED = (
     "The project has compiled parts, which would have to be built again for each release.",
     "Copy the failing code into a script, and bisect that.",
 )
 
 
-@dataclass(frozen=True)
-class Project:
-    folder: Path
-    """It holds source/, a copy of the checkout, and site/, the project installed."""
-    digest: str
-    requirements: tuple[str, ...]
-    requires_python: str
+def project_files(root: Path, without: Collection[Path]) -> list[Path]:
+    """What git tracks or would add; outside git, all but environments and caches."""
+    if not root.is_dir():
+        raise InputError(f"--project {root} is not a folder.", "Give the project's root.")
+    root = root.resolve()
+    left_out = [path.resolve() for path in without]
+    found = {file for path in _known_to_git(root) or [root] for file in _walk(path)}
+    files = [file for file in found if not any(map(file.is_relative_to, left_out))]
+    size = sum(file.stat().st_size for file in files)
+    if size > _SIZE_LIMIT:
+        raise InputError(
+            f"{root} holds {format_size(size)}, too much to copy for each run.",
+            "Pass its large files with --data, or have git ignore them.",
+        )
+    return sorted(file.relative_to(root) for file in files)
 
 
 @contextmanager
-def open_project(checkout: Checkout, extras: Sequence[str], supply: Supply) -> Iterator[Project]:
-    digest = checkout.digest()
+def built_project(root: Path, files: list[Path], installer: Installer) -> Iterator[Path]:
+    """A folder, named project-DIGEST, with a copy in source/ and the project installed in site/."""
+    digest = _digest(root, files)
 
     def make(folder: Path) -> None:
-        if (copy := checkout.copy_to(folder / "source")).digest() != digest:
-            raise InputError(f"{checkout.root} changed as it was read.", "Run the command again.")
+        _copy(root, files, folder / "source")
+        if _digest(folder / "source", files) != digest:
+            raise InputError(f"{root} changed as it was read.", "Run the command again.")
         (folder / "site").mkdir()
-        _install(copy, folder / "site", supply)
+        _install(folder, files, installer)
 
-    with supply.cache.use(f"project-{digest}", make) as folder:
-        yield Project(folder, digest, *_needs(folder, extras))
+    with installer.cache.use(f"project-{digest}", make) as folder:
+        yield folder
 
 
-def _install(source: Checkout, site: Path, supply: Supply) -> None:
-    pyproject = _pyproject(source.root)
-    is_package = "build-system" in pyproject or (source.root / "setup.py").exists()
+def project_needs(folder: Path, extras: Sequence[str]) -> tuple[list[str], str]:
+    """A built project's requirements, with some extras or dependency groups; and its Pythons."""
+    name, python, by_extra = _metadata(folder)
+    groups = _read_pyproject(folder).get("dependency-groups", {})
+    requirements = []
+    wanted = ["", *map(canonicalize_name, extras)]
+    for extra in wanted:  # it grows when the project requires its own extras
+        if extra in by_extra:
+            texts = by_extra[extra]
+        elif any(canonicalize_name(group) == extra for group in groups):
+            try:
+                texts = list(resolve_dependency_groups(groups, extra))
+            except ExceptionGroup as errors:
+                cause = f"The project's group {extra} is broken: {errors.exceptions[0]}"
+                raise InputError(redact(cause), "Correct pyproject.toml.") from None
+        else:
+            known = ", ".join(sorted({*by_extra, *groups} - {""})) or "none"
+            raise InputError(f"The project has no extra called {extra}.", f"It has: {known}.")
+        for text in texts:
+            requirement = parse_requirement(text, "A dependency of the project")
+            if canonicalize_name(requirement.name) == canonicalize_name(name):
+                wanted += set(map(canonicalize_name, requirement.extras)) - set(wanted)
+            else:
+                requirements.append(text)
+    return requirements, python
+
+
+def _known_to_git(root: Path) -> list[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    with suppress(OSError, subprocess.CalledProcessError):
+        output = subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL)
+        paths = [Path(os.fsdecode(name)) for name in output.split(b"\0") if name]
+        venvs = {path.parent for path in paths if path.name == "pyvenv.cfg"}
+        outside_venvs = [path for path in paths if venvs.isdisjoint(path.parents)]
+        return [
+            root / path for path in outside_venvs if not any(map(_IGNORED.fullmatch, path.parts))
+        ]
+    return []
+
+
+def _walk(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, but not in circles."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in parents and not (path / "pyvenv.cfg").exists():
+        for child in path.iterdir():
+            if not _IGNORED.fullmatch(child.name):
+                yield from _walk(child, (*parents, path.resolve()))
+
+
+def _digest(root: Path, files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for name in files:
+        with (root / name).open("rb") as stream:
+            executable_bit = os.fstat(stream.fileno()).st_mode & 0o100
+            digest.update(bytes(name) + bytes([0, executable_bit]))
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+def _copy(root: Path, files: list[Path], folder: Path) -> None:
+    folder.mkdir()
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(root / name, folder / name)
+        (folder / name).chmod((root / name).stat().st_mode | 0o600)
+
+
+def _install(folder: Path, files: list[Path], installer: Installer) -> None:
+    pyproject = _read_pyproject(folder)
+    is_package = "build-system" in pyproject or Path("setup.py") in files
     if not is_package and "project" not in pyproject:
         return
     tools = pyproject.get("build-system", {}).get("requires", [])
     if any(parse_requirement(tool, "A build requirement").name == "torch" for tool in tools):
         raise InputError(*_COMPILED)
-    supply.progress.status("building the project")
-    with supply.cache.scratch() as scratch:
-        options = ["--wheel", "--no-sources", f"--python={sys.executable}", f"--out-dir={scratch}"]
-        options += index_options(supply.sources)
-        copy = source.copy_to(scratch / "source").root
+    installer.progress.status("building the project")
+    with installer.cache.scratch() as scratch:
+        _copy(folder / "source", files, scratch / "source")
+        build = ["build", "--wheel", "--no-sources", f"--python={sys.executable}"]
+        build += [f"--out-dir={scratch}", str(scratch / "source")]
         try:
-            no_git = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0"}
-            run_uv(supply.sources, scratch / "uv", "build", *options, copy, stdin="", **no_git)
+            run_uv(installer.index.sources, scratch, *build, SETUPTOOLS_SCM_PRETEND_VERSION="0")
         except NetworkError:
             raise
-        except UvError as error:
+        except UnavailableError as error:
             if not is_package:
                 return  # an application, which only lists its dependencies
-            raise InputError(
-                f"The project does not build: {error}", "Check that `pip wheel .` works in it."
-            ) from None
-        if not (wheel := next(scratch.glob("*.whl"))).name.endswith("-none-any.whl"):
+            step = "Check that `pip wheel .` works in it."
+            raise InputError(f"The project does not build: {error}", step) from None
+        wheel = next(scratch.glob("*.whl"))
+        if not wheel.name.endswith("-none-any.whl"):
             raise InputError(*_COMPILED)
-        supply.wheels.unpack(wheel, site, Target.this_machine(), Path(sys.executable))
+        installer.unpack(wheel, folder / "site", Target.this_machine(), Path(sys.executable))
 
 
-def _pyproject(source: Path) -> dict[str, Any]:
-    file = source / "pyproject.toml"
+def _read_pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "source/pyproject.toml"
     try:
         return tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
     except ValueError as error:
-        raise InputError(
-            f"The project's pyproject.toml is broken: {error}", "Correct it."
-        ) from None
+        raise InputError(f"The project's pyproject.toml is broken: {error}", "Fix it.") from None
 
 
-def _needs(folder: Path, extras: Sequence[str]) -> tuple[tuple[str, ...], str]:
-    """The requirements, with those of some extras or dependency groups; and the Pythons."""
-    name, python, groups = _declared(folder)
-    wanted, pending, found = set[str](), ["", *map(canonicalize_name, extras)], list[str]()
-    while pending:
-        if (group := pending.pop()) not in groups:
-            known = ", ".join(sorted(filter(None, groups))) or "none"
-            raise InputError(f"The project has no extra called {group}.", f"It has: {known}.")
-        if group not in wanted:
-            wanted.add(group)
-            for text in groups[group]:
-                requirement = parse_requirement(text, "A dependency of the project")
-                if canonicalize_name(requirement.name) == name:
-                    pending += map(canonicalize_name, requirement.extras)
-                else:
-                    found.append(text)
-    return tuple(found), python
-
-
-def _declared(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
+def _metadata(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
     """Its name, its Pythons, and its requirements by extra; those of every install are under ""."""
-    pyproject = _pyproject(folder / "source")
-    table = pyproject.get("project", {})
-    name, python = table.get("name", ""), table.get("requires-python", "")
-    listed = pyproject.get("dependency-groups", {}) | table.get("optional-dependencies", {})
-    groups: dict[str, list[str]] = {"": table.get("dependencies", [])}
-    for group, items in listed.items():
-        texts = (i if isinstance(i, str) else f"{name}[{i['include-group']}]" for i in items)
-        groups[canonicalize_name(group)] = list(texts)
-
-    if info := next((folder / "site").glob("*.dist-info"), None):
-        built = Distribution.at(info)
-        name, python = built.name, "".join(built.metadata.get_all("Requires-Python", []))
-        groups |= {
-            canonicalize_name(e): [] for e in ["", *built.metadata.get_all("Provides-Extra", [])]
-        }
+    if dist_info := next(folder.glob("site/*.dist-info"), None):
+        built = Distribution.at(dist_info)
+        extras = ["", *built.metadata.get_all("Provides-Extra", [])]
+        by_extra: dict[str, list[str]] = {canonicalize_name(extra): [] for extra in extras}
         for text in built.requires or []:
-            always = _EXTRA.sub('python_version > "3"', text)
-            for extra in _EXTRA.findall(text) or [""]:
-                groups.setdefault(canonicalize_name(extra), []).append(always)
-    elif not table and (file := folder / "source/requirements.txt").exists():
-        groups[""] = list(_listed(file))
-    return canonicalize_name(name), python, groups
+            unconditional = _EXTRA_MARKER.sub('python_version > "3"', text)
+            for extra in _EXTRA_MARKER.findall(text) or [""]:
+                by_extra.setdefault(canonicalize_name(extra), []).append(unconditional)
+        return built.name, "".join(built.metadata.get_all("Requires-Python", [])), by_extra
+
+    table = _read_pyproject(folder).get("project", {})
+    by_extra = {"": table.get("dependencies", [])}
+    for extra, texts in table.get("optional-dependencies", {}).items():
+        by_extra[canonicalize_name(extra)] = texts
+    if not table and (folder / "source/requirements.txt").exists():
+        by_extra[""] = list(_read_requirements(folder / "source/requirements.txt"))
+    return table.get("name", ""), table.get("requires-python", ""), by_extra
 
 
-def _listed(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+def _read_requirements(file: Path, parents: tuple[Path, ...] = ()) -> Iterator[str]:
     """The lines of a requirements.txt and of those that it includes, without pip's options."""
     for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
-        if included := re.match(r"\s*(?:-r|--requirement)[ =]*(\S+)", line):
-            if (other := (file.parent / included[1]).resolve()) not in above:
-                yield from _listed(other, (*above, other))
+        if include := re.match(r"\s*(?:-r|--requirement)[ =]*(\S+)", line):
+            other = (file.parent / include[1]).resolve()
+            if other not in parents:
+                yield from _read_requirements(other, (*parents, other))
         elif requirement := re.sub(r"(^|\s)(#|-).*", "", line).strip():
             yield requirement

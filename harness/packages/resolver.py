@@ -1,8 +1,10 @@
-"""From a release and a script's needs to the exact files of an environment."""
+"""From a spec to the exact files of its environment."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,18 +14,17 @@ from packaging.version import Version
 from harness.cache import Cache
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.progress import Progress
-from harness.core.repro import Needs
 from harness.core.threads import in_parallel
 from harness.files import fingerprint
-from harness.packages.builds import Build, Wish, builds_of
-from harness.packages.files import File, Target, release_day
+from harness.packages.candidates import Candidate, find_candidates
 from harness.packages.index import Index
-from harness.packages.pythons import Pythons
-from harness.packages.uv import UvError, index_options, run_uv
+from harness.packages.programs import run_uv
+from harness.packages.spec import EnvSpec, File, release_day
+from harness.packages.toolchains import Toolchains
 
-_GRACE = timedelta(days=30)
-"""Dependencies are those of a month after the release, by when its companions have come out."""
-_COMPANIONS = ("numpy", "setuptools")
+_CUT_OFF = timedelta(days=30)
+"""Dependencies are those of a month after the release, by when its torchvision has come out."""
+_ALWAYS_INSTALLED = ("numpy", "setuptools")
 """Not every release declares them, but torch or its users take them for granted."""
 _TEST_TOOLS = ("pytest", "pluggy", "iniconfig", "exceptiongroup", "tomli")
 """These are today's, since a project's settings were written for today's pytest."""
@@ -37,12 +38,13 @@ class Resolution:
     files: tuple[File, ...]
 
     @property
-    def imports(self) -> tuple[str, ...]:
-        """The modules that must import before an environment may give a verdict."""
-        return tuple(filter(self.file_of, ("torch", "numpy", "torchvision")))
+    def projects(self) -> list[str]:
+        return [file.project for file in self.files]
 
-    def file_of(self, project: str) -> File | None:
-        return next((file for file in self.files if file.project == project), None)
+    @property
+    def imports(self) -> list[str]:
+        """The modules that must import before an environment may give a verdict."""
+        return [name for name in ("torch", "numpy", "torchvision") if name in self.projects]
 
     @property
     def torch(self) -> File:
@@ -50,124 +52,137 @@ class Resolution:
 
 
 class Resolver:
-    def __init__(self, index: Index, pythons: Pythons, cache: Cache, progress: Progress) -> None:
-        self._index, self._pythons, self._cache, self._progress = index, pythons, cache, progress
+    """Resolutions are stored apart from environments, so outcomes outlive eviction."""
+
+    def __init__(
+        self, index: Index, toolchains: Toolchains, cache: Cache, progress: Progress, refresh: bool
+    ) -> None:
+        self._index = index
+        self._toolchains = toolchains
+        self._cache = cache
+        self._progress = progress
+        self._refresh = refresh
         self._stored = cache.records("resolutions", Resolution)
+        self._resolved: dict[EnvSpec, Resolution] = {}
 
-    def stored(self, release: Version, wish: Wish, needs: Needs) -> Resolution | None:
-        key, makeshift = self._keys(release, wish, needs)
-        if resolution := self._stored.get(key):
-            return resolution
-        resolution = self._stored.get(makeshift)
-        return resolution if resolution and self._index.pytorch_is_down() else None
-
-    def _keys(self, release: Version, wish: Wish, needs: Needs) -> tuple[str, str]:
-        """The second is for what was made without PyTorch's index, and is good until it is back."""
-        index = self._index
-        key = fingerprint(index.key, index.local_state(), index.releases[release], wish, needs)
-        return key, f"{key}-makeshift"
-
-    def resolve(self, release: Version, wish: Wish, needs: Needs, refresh: bool) -> Resolution:
-        """Pin the best build that can be had. The result is stored, for use offline."""
-        index, resolution = self._index, self.stored(release, wish, needs)
-        if refresh or not resolution:
-            self._progress.status("resolving")
-            for wanted in map(Requirement, needs.requirements):
-                if not wanted.marker and not index.files(canonicalize_name(wanted.name)):
-                    raise InputError(
-                        f"The index has no package called {wanted.name}.",
-                        "Check its spelling in --with, or in the script's header.",
-                    )
-            resolution = self._resolve(release, wish, needs)
-            if (
-                resolution.file_of("torchvision")
-                and not needs.torchvision
-                and wish.torchvision is None
-            ):
-                # A dependency brought it in, perhaps in another variant than torch's.
-                resolution = self._resolve(release, wish, replace(needs, torchvision=True))
-            key, makeshift = self._keys(release, wish, needs)
-            self._stored.remove(key)
-            self._stored.put(makeshift if index.pytorch_is_down() else key, resolution)
+    def find(self, spec: EnvSpec) -> Resolution | None:
+        """A resolution that is known already."""
+        if spec in self._resolved or self._refresh:
+            return self._resolved.get(spec)
+        key, outage_key = self._keys(spec)
+        resolution = self._stored.get(key)
+        if not resolution and self._stored.get(outage_key) and self._index.pytorch_is_down():
+            return self._stored.get(outage_key)
         return resolution
 
-    def _resolve(self, release: Version, wish: Wish, needs: Needs) -> Resolution:
-        failures = []
-        if pin := next((r for r in needs.requirements if r.startswith("torchvision==")), None):
-            wish = replace(wish, torchvision=pin.partition("==")[2])
-        for build in builds_of(self._index, release, wish, needs):
-            got_python = False
-            try:
-                with self._pythons.get(build.python) as python:
-                    got_python = True
-                    pins = self._pin(wish.target, build, needs, python.executable)
-                    return Resolution(build.python, self._files(wish.target, build, pins))
-            except UnavailableError as error:
-                if got_python and not (isinstance(error, UvError) and error.is_conflict):
-                    raise
-                failures.append(error)
-                if got_python and sum(isinstance(failure, UvError) for failure in failures) > 1:
-                    break  # a second Python met a conflict too, and more would have to be fetched
-        if isinstance(failures[0], UvError) and failures[0].is_conflict:
-            raise NoBuildError(str(failures[0]))
-        raise failures[0]
+    def resolve(self, spec: EnvSpec) -> Resolution:
+        resolution = self.find(spec)
+        if not resolution:
+            self._progress.status("resolving")
+            resolution = self._resolve(spec)
+            key, outage_key = self._keys(spec)
+            self._stored.remove(key)
+            self._stored.put(outage_key if self._index.pytorch_is_down() else key, resolution)
+        self._resolved[spec] = resolution
+        return resolution
 
-    def _pin(self, target: Target, build: Build, needs: Needs, python: Path) -> list[Requirement]:
-        wanted = [*needs.requirements, *filter(self._index.files, _COMPANIONS)]
-        for wheel in filter(None, (build.torch, build.torchvision)):
+    def forget(self, spec: EnvSpec) -> None:
+        self._resolved.pop(spec, None)
+        for key in self._keys(spec):
+            self._stored.remove(key)
+
+    def _keys(self, spec: EnvSpec) -> tuple[str, str]:
+        """The second is for what was made without PyTorch's index, and is good until it is back."""
+        index = self._index
+        names = ("target", "gpu", "cuda", "variants", "python", "torchvision")
+        build = {name: getattr(spec, name) for name in names}
+        wheels = index.releases[spec.torch]
+        key = fingerprint(index.key, index.local_state(), wheels, build, spec.needs)
+        return key, f"{key}-makeshift"
+
+    def _resolve(self, spec: EnvSpec) -> Resolution:
+        for wanted in map(Requirement, spec.needs.requirements):
+            if not wanted.marker and not self._index.files(canonicalize_name(wanted.name)):
+                raise InputError(
+                    f"The index has no package called {wanted.name}.",
+                    "Check its spelling in --with, or in the script's header.",
+                )
+            if str(wanted).startswith("torchvision=="):
+                spec = replace(spec, torchvision=str(wanted).removeprefix("torchvision=="))
+        resolution = self._first_solution(spec)
+        was_paired = spec.needs.torchvision or spec.torchvision is not None
+        if "torchvision" in resolution.projects and not was_paired:
+            # A dependency brought it in, perhaps in another variant than torch's.
+            return self._first_solution(replace(spec, needs=replace(spec.needs, torchvision=True)))
+        return resolution
+
+    def _first_solution(self, spec: EnvSpec) -> Resolution:
+        errors: list[UnavailableError] = []
+        for candidate in find_candidates(self._index, spec):
+            with ExitStack() as stack:
+                try:
+                    python = stack.enter_context(self._toolchains.python(candidate.python))
+                except UnavailableError as error:
+                    errors.append(error)
+                    continue
+                try:
+                    pins = self._pin(spec, candidate, python)
+                except NoBuildError as error:
+                    errors.append(error)
+                    if sum(isinstance(error, NoBuildError) for error in errors) == 2:
+                        break  # two Pythons met a conflict, and more would have to be fetched
+                    continue
+            files = in_parallel(partial(self._file_for, spec, candidate), pins, 8)
+            return Resolution(candidate.python, tuple(files.values()))
+        raise errors[0]
+
+    def _pin(self, spec: EnvSpec, candidate: Candidate, python: Path) -> list[Requirement]:
+        wanted = [*spec.needs.requirements, *filter(self._index.files, _ALWAYS_INSTALLED)]
+        for wheel in filter(None, (candidate.torch, candidate.torchvision)):
             digest = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
-            wanted.append(f"{wheel.project} @ {self._index.address(wheel)}{digest}")
-        if build.unpaired:
+            wanted.append(f"{wheel.project} @ {self._index.url_of(wheel)}{digest}")
+        if candidate.any_torchvision:
             wanted.append("torchvision")
-        release = build.torch.release
 
-        if day := release_day(self._index.releases[release]):
-            try:
-                return self._compile(target, python, wanted, list(_cut_off(day + _GRACE, needs)))
-            except UvError as error:
-                if not error.is_conflict:
-                    raise
-        with self._cache.scratch() as scratch:
-            ceilings = [c for c, until in _CEILINGS.items() if release < Version(until)]
-            (constraints := scratch / "constraints.txt").write_text("\n".join(ceilings))
-            pins = self._compile(target, python, wanted, ["--constraints", constraints.as_uri()])
+        def compile_with(*options: str) -> list[Requirement]:
+            # Not as pylock.toml: for that, uv downloads all of a torch wheel that has no hash.
+            command = ["pip", "compile", "-", f"--python={python}", "--no-header", "--no-annotate"]
+            if spec.target.uv_platform:
+                command.append(f"--python-platform={spec.target.uv_platform}")
+            sources, scratch = self._index.sources, self._cache.process_scratch
+            output = run_uv(sources, scratch, *command, *options, stdin="\n".join(wanted))
+            return [Requirement(line) for line in output.splitlines()]
+
+        day = release_day(self._index.releases[spec.torch])
         if day:
-            self._progress.note(f"Some requirement is younger than {release}: using today's ones.")
+            with suppress(NoBuildError):
+                return compile_with(*_as_of(day + _CUT_OFF, spec))
+        with self._cache.scratch() as scratch:
+            ceilings = [c for c, until in _CEILINGS.items() if spec.torch < Version(until)]
+            constraints = scratch / "constraints.txt"
+            constraints.write_text("\n".join(ceilings))
+            pins = compile_with("--constraints", constraints.as_uri())
+        if day:
+            self._progress.note(f"Some requirement is younger than {spec.torch}: using today's.")
         return pins
 
-    def _compile(
-        self, target: Target, python: Path, wanted: list[str], options: list[str]
-    ) -> list[Requirement]:
-        options += ["--python", str(python), "--no-header", "--no-annotate"]
-        options += ["--python-platform", target.uv_platform] if target.uv_platform else []
-        options += index_options(self._index.sources)
-        command = ("pip", "compile", "-", *options)
-        uv_cache = self._cache.process_scratch / "uv"
-        said = run_uv(self._index.sources, uv_cache, *command, stdin="\n".join(wanted))
-        return [Requirement(line) for line in said.splitlines()]
-
-    def _files(self, target: Target, build: Build, pins: list[Requirement]) -> tuple[File, ...]:
-        def file_for(pin: Requirement) -> File:
-            project = canonicalize_name(pin.name)
-            for chosen in filter(None, (build.torch, build.torchvision)):
-                if chosen.project == project:
-                    return chosen
-            exact = [Version(clause.version) for clause in pin.specifier]
-            files = [file for file in self._index.files(project) if file.version in exact]
-            file = target.best(files, build.python) or next(
-                (f for f in files if not f.is_wheel), None
-            )
-            if not file:
-                raise UnavailableError(f"The index has no file of {project} for {target.name}.")
-            return file
-
-        return tuple(in_parallel(lambda pin: self._index.stamped(file_for(pin)), pins, 8).values())
+    def _file_for(self, spec: EnvSpec, candidate: Candidate, pin: Requirement) -> File:
+        project = canonicalize_name(pin.name)
+        file = {"torch": candidate.torch, "torchvision": candidate.torchvision}.get(project)
+        if not file:
+            versions = [Version(clause.version) for clause in pin.specifier]
+            files = [file for file in self._index.files(project) if file.version in versions]
+            sdist = next((file for file in files if not file.is_wheel), None)
+            file = spec.target.best(files, candidate.python) or sdist
+        if not file:
+            raise UnavailableError(f"The index has no file of {project} for {spec.target.name}.")
+        return self._index.with_stamp(file)
 
 
-def _cut_off(day: date, needs: Needs) -> Iterator[str]:
-    """uv's options for "as of that day". What the user pinned exactly is exempt."""
+def _as_of(day: date, spec: EnvSpec) -> Iterator[str]:
+    """uv's options for the packages of that day. What the user pinned exactly is exempt."""
     yield f"--exclude-newer={day}T00:00:00Z"
-    for requirement in map(Requirement, needs.requirements):
+    for requirement in map(Requirement, spec.needs.requirements):
         if requirement.name == "pytest":
             yield from (f"--exclude-newer-package={name}=false" for name in _TEST_TOOLS)
         if any(clause.operator == "==" for clause in requirement.specifier):

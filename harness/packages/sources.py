@@ -5,15 +5,16 @@ import os
 import re
 import sys
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import platformdirs
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from harness.core.errors import InputError
-from harness.packages.pages import default_index
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -26,12 +27,9 @@ class Sources:
     default: str | None
     extras: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
-    pytorch: str | None = None
-    """The root of PyTorch's own index, which has a folder for each variant: cpu, cu118."""
-    channel: str | None = None
-    """An index of nightlies or candidates, from which alone torch then comes."""
-    first_index_wins: bool = False
-    """uv takes a package from the first index that has it; pip takes the best version anywhere."""
+    pytorch: str | None = None  # PyTorch's own index, with a folder for each variant
+    channel: str | None = None  # nightlies or candidates, from which alone torch then comes
+    first_index_wins: bool = False  # as in uv; pip takes the best version on any index
     cert: str | None = None
     client_cert: str | None = None
     trusted_hosts: tuple[str, ...] = ()
@@ -45,7 +43,7 @@ class Sources:
 
 
 def redact(text: str) -> str:
-    """Cut every address in a text down to its host: a login, a path or a query may be secret."""
+    """Cut every URL in a text down to its host: a login, a path or a query may be secret."""
     return re.sub(r"(https?://)(?:[^/\s]*@)?([^/\s`'?)]+)[^\s`')]*", r"\1\2", text)
 
 
@@ -62,57 +60,53 @@ def read_sources(index_url: str | None = None) -> Sources:
     """Combine the settings. An `index_url` from the command line replaces every other index."""
     pip = [_pip_variables(), *_pip_files()]
     uv = [_uv_variables(), *_uv_files()]
-    layers = [uv[0], pip[0], *uv[1:], *pip[1:]]
+    by_priority = [uv[0], pip[0], *uv[1:], *pip[1:]]
 
-    def first(key: str, among: list[_Settings] = layers) -> list[str]:
-        return next((layer[key] for layer in among if layer.get(key)), [])
+    def first(key: str, layers: list[_Settings]) -> list[str]:
+        return next((layer[key] for layer in layers if layer.get(key)), [])
 
-    def one(key: str) -> str | None:
-        return " ".join(first(key)) or None
+    def text(key: str) -> str:
+        return " ".join(first(key, by_priority))
 
-    def enabled(key: str) -> bool:
-        return (one(key) or "").lower() in ("1", "true", "yes", "on")
+    def is_on(key: str) -> bool:
+        return text(key).lower() in ("1", "true", "yes", "on")
 
-    def of_both_tools(key: str) -> list[str]:
-        return list(
-            dict.fromkeys([v for layer in uv for v in layer.get(key, [])] + first(key, pip))
-        )
+    def combined(key: str) -> list[str]:
+        """uv joins all of its layers, and pip takes its first."""
+        from_uv = [value for layer in uv for value in layer.get(key, [])]
+        return list(dict.fromkeys(from_uv + first(key, pip)))
 
-    default: str | None = _address(index_url or one("index-url") or default_index())
-    extras = [] if index_url else of_both_tools("extra-index-url")
-    links = [] if index_url else of_both_tools("find-links")
-    if enabled("no-index") and not index_url:
-        default = None
-    pytorch = os.environ.get(
-        "TORCH_REPRO_PYTORCH_INDEX", PYTORCH_INDEX if default and not index_url else ""
-    )
-    proxy, stall = one("proxy"), os.environ.get("UV_HTTP_TIMEOUT") or one("timeout") or ""
+    default = _checked_url(index_url or text("index-url") or PYPI_SIMPLE_ENDPOINT)
+    no_index = is_on("no-index") and not index_url
+    extras = [] if index_url else combined("extra-index-url")
+    links = [] if index_url else combined("find-links")
+    links = [link for link in links if "://" in link or Path(link).expanduser().is_dir()]
+    usual_pytorch = "" if no_index or index_url else PYTORCH_INDEX
+    pytorch = os.environ.get("TORCH_REPRO_PYTORCH_INDEX", usual_pytorch)
+    stall = os.environ.get("UV_HTTP_TIMEOUT") or text("timeout")
     return Sources(
-        default=default,
-        extras=tuple(map(_address, extras)),
-        find_links=tuple(_address(p) for p in links if "://" in p or Path(p).expanduser().is_dir()),
-        pytorch=_address(pytorch) if pytorch else None,
+        default=None if no_index else default,
+        extras=tuple(map(_checked_url, extras)),
+        find_links=tuple(map(_checked_url, links)),
+        pytorch=_checked_url(pytorch) if pytorch else None,
         first_index_wins=not first("extra-index-url", pip),
-        cert=_existing(one("cert") or os.environ.get("REQUESTS_CA_BUNDLE")),
-        client_cert=_existing(one("client-cert")),
-        trusted_hosts=tuple(host_of(host) for host in of_both_tools("trusted-host")),
-        proxies={"http": proxy, "https": proxy} if proxy else {},
-        offline=enabled("offline"),
+        cert=_existing(text("cert") or os.environ.get("REQUESTS_CA_BUNDLE")),
+        client_cert=_existing(text("client-cert")),
+        trusted_hosts=tuple(map(host_of, combined("trusted-host"))),
+        proxies=dict.fromkeys(("http", "https"), text("proxy")) if text("proxy") else {},
+        offline=is_on("offline"),
         stall_seconds=int(stall) if stall.isdecimal() and int(stall) else Sources.stall_seconds,
     )
 
 
-def _address(text: str) -> str:
-    try:
+def _checked_url(text: str) -> str:
+    with suppress(ValueError):
         if "://" not in text and Path(text).expanduser().is_dir():
             return Path(text).expanduser().resolve().as_uri()
-        parts = urlsplit(text)
-        if parts.scheme == "file" or (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        ):
+        url = urlsplit(text)
+        is_web = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        if is_web or url.scheme == "file":
             return text
-    except ValueError:
-        pass
     raise InputError(
         "The address of a package index is neither an http(s) URL nor a folder.",
         "Check --index-url, and the index settings of pip and uv.",
@@ -142,9 +136,11 @@ def _pip_files() -> list[_Settings]:
         return []
     user = [platformdirs.user_config_path("pip"), _config_home() / "pip", Path.home() / ".pip"]
     system = [Path("/etc"), platformdirs.site_config_path("pip")]
-    folders = [Path(sys.prefix), *([] if chosen and Path(chosen).exists() else user), *system]
+    if chosen and Path(chosen).exists():
+        user = []
+    folders = [Path(sys.prefix), *user, *system]
     layers = []
-    for path in [*([Path(chosen)] if chosen else []), *(f / "pip.conf" for f in folders)]:
+    for path in filter(None, [chosen, *(folder / "pip.conf" for folder in folders)]):
         parser = configparser.RawConfigParser()
         try:
             parser.read(path, encoding="utf-8")

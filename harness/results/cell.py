@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from packaging.version import Version
@@ -107,13 +107,28 @@ _COMMON_NAME = re.compile(
 )
 
 
-def own_names() -> list[str]:
-    """This machine's name, whole and short, and its user's."""
-    host = socket.gethostname()
-    names = [host, host.partition(".")[0]]
-    with suppress(KeyError, OSError):  # a container's user may have none
+def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
+    """Its messages lose the `private` folders, and the names of this machine and its user."""
+    host, setup = socket.gethostname(), outcome.setup
+    names = [host, host.partition(".")[0]] if host else []
+    with suppress(KeyError, OSError):  # a container's user may have no name
         names.append(getpass.getuser())
-    return list(filter(None, names))
+    return Cell(
+        ending=outcome.ending,
+        status=outcome.status,
+        name=outcome.name,
+        message=anonymise(outcome.message, private, names),
+        cause=anonymise(outcome.cause, private, names),
+        in_script=outcome.in_script,
+        statements=outcome.statements,
+        cuda=setup.get("cuda"),
+        torchvision=setup.get("torchvision"),
+        numpy=setup.get("numpy"),
+        python=setup["python"],
+        hardware=setup.get("gpu") or setup.get("cpu", "unknown"),
+        day=outcome.day,
+        **fields,
+    )
 
 
 def anonymise(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> str:

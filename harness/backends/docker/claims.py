@@ -1,7 +1,7 @@
 """Cache entries that stand for an image, a container, or the layers of unfinished builds.
 
-Evicting such an entry removes the thing from its engine, so images count against the cap and a
-container that a killed command left is debris like any other. Nothing unclaimed is ever removed.
+Evicting such an entry removes the thing from its engine, so images count against the cap, and a
+killed command's container goes with its other leftovers. Nothing unclaimed is ever removed.
 """
 
 import socket
@@ -12,16 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from harness.backends.docker.engine import Engine, engine_errors
 from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.files import Records, fingerprint
 
-if TYPE_CHECKING:
-    from harness.backends.docker.engine import Engine
-
-_STRAGGLING_SECONDS = 3600
+_LATE_LAYER_SECONDS = 3600
 """How long a build that was cut short may still add a layer. After a kill, from its start."""
 
 
@@ -45,7 +42,8 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
     label = fingerprint(socket.gethostname(), str(cache.root))[:12]
     with cache.scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
         Claim(engine, layers=label).write(folder)
-        (unfinished := folder / f"{uuid.uuid4().hex}.build").touch()
+        unfinished = folder / f"{uuid.uuid4().hex}.build"
+        unfinished.touch()
         try:
             yield label
         except BaseException:
@@ -54,30 +52,30 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
         unfinished.unlink()
 
 
-def release(folder: Path) -> bool:
+def remove_claimed(folder: Path) -> bool:
     """Remove what an entry claims. False if that must wait, for its own engine perhaps."""
-    if not (claim := Records(folder, Claim).get("claim")):
+    claim = Records(folder, Claim).get("claim")
+    if not claim:
         return True
     engine = _current_engine()
     if not engine or engine.id != claim.engine:
         return False
     try:
-        if claim.image:
-            engine.remove_image(claim.image)
-        elif claim.layers:
-            engine.remove_layers(claim.layers)
-        else:
-            engine.remove_container(claim.container)
+        with engine_errors("cleaning up", missing_ok=not claim.layers):
+            if claim.image:
+                engine.api.remove_image(claim.image)
+            elif claim.layers:
+                engine.remove_layers(claim.layers)
+            else:
+                engine.api.remove_container(claim.container, v=True, force=True)
     except UnavailableError:
         return False
-    since = time.time() - _STRAGGLING_SECONDS
+    since = time.time() - _LATE_LAYER_SECONDS
     return not any(build.stat().st_mtime > since for build in folder.glob("*.build"))
 
 
 @cache
-def _current_engine() -> "Engine | None":
-    from harness.backends.docker.engine import Engine  # slow to import, and seldom needed
-
+def _current_engine() -> Engine | None:
     try:
         return Engine()
     except UnavailableError:

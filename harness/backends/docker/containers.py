@@ -8,113 +8,62 @@ from typing import Any
 
 import msgspec
 import requests
-from docker.types import DeviceRequest, LogConfig, Mount
 
-from harness.backends.docker.archive import Member, tar, tree
+from harness.backends.base import GRACE_SECONDS, INSIDE
 from harness.backends.docker.claims import Claim
-from harness.backends.docker.engine import Engine, engine_errors
-from harness.backends.supervisor import GRACE_SECONDS, INSIDE, Job, Transport
+from harness.backends.docker.engine import Engine, Member, engine_errors, tar, tree
 from harness.cache import Cache
 from harness.core.cuda import Gpu, read_gpu
 from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import on_cancel
 
-PYTHON = "/opt/venv/bin/python"
 MODELS = "/models"
-_PROCESSES = 2048
+_SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
 _HEADROOM = 200_000_000
 """Memory beyond the script's limit, for the supervisor and the pages of libraries."""
 
 
-class Containers:
-    def __init__(self, engine: Engine, cache: Cache) -> None:
-        self._engine, self._cache = engine, cache
-
-    def transport(self, image: str, gpu: Gpu | None) -> Transport:
-        def transport(job: Job, files: Sequence[Path]) -> bytes:
-            if job.data and not self._engine.is_local:
-                raise UnavailableError("--data needs an engine on this machine.")
-            command = [PYTHON, "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
-            mounts = [Mount(path, path, "bind", read_only=True) for path in job.data.values()]
-            mounts += [Mount(MODELS, "torch-repro-models")] * job.network
-            more = {"mounts": mounts, "network_mode": "bridge" if job.network else "none"}
-            with self._container(
-                image, command, job.memory, [gpu.index] if gpu else [], more
-            ) as name:
-                self._engine.api.put_archive(name, "/job", tar(_members(job, files), writable=True))
-                return self._finish(name, job.seconds + GRACE_SECONDS)
-
-        return transport
-
-    def find_gpu(self, image: str) -> Gpu | None:
-        """The GPU that a container gets. Raises if the engine refuses to give one."""
-
-        def nvidia_smi(command: list[str]) -> str:
-            with self._container(image, command, 0, ["all"], {"network_mode": "none"}) as name:
-                return self._finish(name, 60).decode(errors="replace")
-
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
-        return read_gpu(nvidia_smi, visible)
-
-    @contextmanager
-    def _container(
-        self, image: str, command: list[str], memory: int, devices: list[str], more: dict[str, Any]
-    ) -> Iterator[str]:
-        api = self._engine.api
-        with self._cache.scratch() as folder, engine_errors("running a container"):
-            name = f"torch-repro-{folder.name}"
-            Claim(self._engine.id, container=name).write(folder)  # leaving `scratch` removes it
-            api.create_container(
-                image,
-                name=name,
-                entrypoint=command,
-                user="65534:65534",
-                hostname="localhost",  # torch.distributed looks its own name up
-                working_dir="/tmp",
-                environment={
-                    "LANG": "C.UTF-8",
-                    "USER": "nobody",
-                    "NVIDIA_VISIBLE_DEVICES": ",".join(devices) or "void",
-                    "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
-                },
-                volumes=["/job"],
-                healthcheck={"test": ["NONE"]},
-                use_config_proxy=False,
-                host_config=api.create_host_config(
-                    **_confinement(memory + _HEADROOM, devices), **more
-                ),
-            )
-            yield name
-
-    def _finish(self, name: str, seconds: float) -> bytes:
-        api = self._engine.api
-        api.start(name)
-        try:
-            with on_cancel(lambda: api.kill(name)):
-                api.wait(name, timeout=int(seconds))
-        except (requests.ReadTimeout, requests.ConnectionError):
-            raise TransientError("The container stopped answering.") from None
-        printed: bytes = api.logs(name)
-        if not printed and api.inspect_container(name)["State"]["OOMKilled"]:
-            raise UnavailableError("The container was killed for memory.", "Raise --memory.")
-        return printed
+def supervise(
+    engine: Engine,
+    cache: Cache,
+    image: str,
+    gpu: Gpu | None,
+    request: dict[str, Any],
+    files: Sequence[Path],
+) -> bytes:
+    if request["data"] and not engine.is_local:
+        raise UnavailableError("--data needs an engine on this machine.")
+    config = _host_config(request["memory"], gpu.index if gpu else None)
+    for path in request["data"].values():
+        config["mounts"].append({"Type": "bind", "Source": path, "Target": path, "ReadOnly": True})
+    if request["network"]:
+        config["network_mode"] = "bridge"
+        config["mounts"].append(
+            {"Type": "volume", "Source": "torch-repro-models", "Target": MODELS}
+        )
+    with _container(
+        engine, cache, image, _SUPERVISOR, config, gpu.index if gpu else "void"
+    ) as name:
+        engine.api.put_archive(name, "/job", tar(_job_files(request, files), writable=True))
+        return _run_to_end(engine, name, request["seconds"] + GRACE_SECONDS)
 
 
-def _members(job: Job, files: Sequence[Path]) -> Iterator[Member]:
-    script = Path(job.script)
-    inside = msgspec.structs.replace(job, script=f"/job/script/{script.name}")
-    yield "job.json", msgspec.json.encode(inside)
-    yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
-    if job.command:
-        yield from tree(f"script/{script.name}", script)
-    folders = {f for file in files for f in file.parents if f.is_relative_to(script.parent)}
-    for path in [*sorted(folders), *files]:
-        yield f"script/{path.relative_to(script.parent)}", path.resolve()
+def find_gpu(engine: Engine, cache: Cache, image: str) -> Gpu | None:
+    """The GPU that a container gets. Raises if the engine refuses to give one."""
+
+    def nvidia_smi(command: list[str]) -> str:
+        with _container(engine, cache, image, command, _host_config(0, "all"), "all") as name:
+            return _run_to_end(engine, name, 60).decode(errors="replace")
+
+    return read_gpu(nvidia_smi, os.environ.get("CUDA_VISIBLE_DEVICES") if engine.is_local else None)
 
 
-def _confinement(memory: int, devices: list[str]) -> dict[str, Any]:
-    chosen: dict[str, Any] = {"count": -1} if devices == ["all"] else {"device_ids": devices}
+def _host_config(script_memory: int, gpu: str | None) -> dict[str, Any]:
+    memory = script_memory + _HEADROOM
+    devices = {"count": -1} if gpu == "all" else {"device_ids": [gpu]}
     return {
+        "network_mode": "none",
+        "mounts": [],
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "read_only": True,
@@ -123,7 +72,59 @@ def _confinement(memory: int, devices: list[str]) -> dict[str, Any]:
         "shm_size": memory,
         "mem_limit": memory,
         "memswap_limit": memory,
-        "pids_limit": _PROCESSES,
-        "log_config": LogConfig(type="json-file"),  # the default driver may be one that is not read
-        "device_requests": [DeviceRequest(capabilities=[["gpu"]], **chosen)] if devices else [],
+        "pids_limit": 2048,
+        "log_config": {"type": "json-file"},  # the default driver may be one that cannot be read
+        "device_requests": [{"capabilities": [["gpu"]], **devices}] if gpu else [],
     }
+
+
+@contextmanager
+def _container(
+    engine: Engine, cache: Cache, image: str, command: list[str], config: dict[str, Any], gpus: str
+) -> Iterator[str]:
+    with cache.scratch() as folder, engine_errors("running a container"):
+        name = f"torch-repro-{folder.name}"
+        Claim(engine.id, container=name).write(folder)  # so leaving `scratch` removes it
+        engine.api.create_container(
+            image,
+            name=name,
+            entrypoint=command,
+            user="65534:65534",
+            hostname="localhost",  # torch.distributed looks its own name up
+            working_dir="/tmp",
+            environment={
+                "LANG": "C.UTF-8",
+                "USER": "nobody",
+                "NVIDIA_VISIBLE_DEVICES": gpus,
+                "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+            },
+            volumes=["/job"],
+            healthcheck={"test": ["NONE"]},
+            use_config_proxy=False,
+            host_config=engine.api.create_host_config(**config),
+        )
+        yield name
+
+
+def _run_to_end(engine: Engine, name: str, seconds: float) -> bytes:
+    engine.api.start(name)
+    try:
+        with on_cancel(lambda: engine.api.kill(name)):
+            engine.api.wait(name, timeout=int(seconds))
+    except (requests.ReadTimeout, requests.ConnectionError):
+        raise TransientError("The container stopped answering.") from None
+    printed: bytes = engine.api.logs(name)
+    if not printed and engine.api.inspect_container(name)["State"]["OOMKilled"]:
+        raise UnavailableError("The container was killed for memory.", "Raise --memory.")
+    return printed
+
+
+def _job_files(request: dict[str, Any], files: Sequence[Path]) -> Iterator[Member]:
+    script = Path(request["script"])
+    yield "job.json", msgspec.json.encode(request | {"script": f"/job/script/{script.name}"})
+    yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
+    if request["command"]:
+        yield from tree(f"script/{script.name}", script)
+    folders = {f for file in files for f in file.parents if f.is_relative_to(script.parent)}
+    for path in [*sorted(folders), *files]:
+        yield f"script/{path.relative_to(script.parent)}", path.resolve()

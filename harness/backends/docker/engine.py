@@ -1,67 +1,71 @@
-"""The Docker engine that DOCKER_HOST or the current context names."""
+"""The Docker engine that DOCKER_HOST or the current context names.
 
+The docker package is slow to import, and most commands do without it, so it is imported on use.
+"""
+
+import os
+import re
 import shutil
+import tarfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import docker
 import requests
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
-from packaging.version import Version
 
 from harness.core.errors import ReproError, UnavailableError
 from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
-from harness.packages.files import Target
 from harness.packages.sources import redact
 
 IMAGE_LABEL = "torch-repro.image"
 _CACHE_LABEL = "torch-repro.cache"
-_PATIENCE_SECONDS = 3600
+_SLOW_STEP = re.compile(r"Step (\d+/\d+) : (COPY|RUN)")
+
+Member = tuple[str, Path | bytes]
+"""A name in an archive, and its content."""
 
 
 @contextmanager
-def engine_errors(doing: str) -> Iterator[None]:
+def engine_errors(doing: str, *, missing_ok: bool = False) -> Iterator[None]:
+    from docker import errors
+
     try:
         yield
-    except (DockerException, requests.RequestException) as error:
-        said = error.explanation if isinstance(error, APIError) else error
-        raise UnavailableError(f"Docker failed while {doing}: {redact(str(said))}") from None
+    except (errors.DockerException, requests.RequestException) as error:
+        if missing_ok and isinstance(error, errors.NotFound):
+            return
+        reason = error.explanation if isinstance(error, errors.APIError) else error
+        raise UnavailableError(f"Docker failed while {doing}: {redact(str(reason))}") from None
 
 
 class Engine:
     def __init__(self, seconds: int = 20) -> None:
         """Connect, or raise UnavailableError."""
+        import docker
+
         try:
             self.api = docker.from_env(timeout=seconds, use_ssh_client=True).api
-            self._info: dict[str, Any] = self.api.info()
-        except (DockerException, OSError, ValueError) as error:
+            info = self.api.info()
+        except (docker.errors.DockerException, OSError, ValueError) as error:
             if "Permission denied" in str(error):
-                raise UnavailableError(
-                    "You may not use the Docker engine's socket.", "Join the docker group."
-                ) from None
-            raise UnavailableError(
-                "No Docker engine answers.", "Start Docker, or check DOCKER_HOST and the context."
-            ) from None
-        self.api.timeout = _PATIENCE_SECONDS
-        self._building = threading.Lock()
-        self.id: str = self._info.get("ID") or self._info["Name"]
-        self.version: str = self._info["ServerVersion"]
+                cause = "You may not use the Docker engine's socket."
+                raise UnavailableError(cause, "Join the docker group.") from None
+            step = "Start Docker, or check DOCKER_HOST and the context."
+            raise UnavailableError("No Docker engine answers.", step) from None
+        self.api.timeout = 3600
+        self.id: str = info.get("ID") or info["Name"]
+        self.version: str = info["ServerVersion"]
+        self.architecture: str = info["Architecture"]
         self.is_local: bool = self.api.base_url == "http+docker://localhost"
-
-    @property
-    def target(self) -> Target:
-        return Target.linux(self._info["Architecture"], Version("2.28"))
-
-    @property
-    def may_have_gpu(self) -> bool:
-        """False when it surely has none, which spares a container and perhaps a pull."""
-        registered = "nvidia" in str([self._info.get(k) for k in ("Runtimes", "DiscoveredDevices")])
-        return registered or not self.is_local or bool(shutil.which("nvidia-smi"))
+        knows_nvidia = "nvidia" in f"{info.get('Runtimes')} {info.get('DiscoveredDevices')}"
+        self.may_have_gpu = knows_nvidia or not self.is_local or bool(shutil.which("nvidia-smi"))
+        self._build_lock = threading.Lock()
 
     def inspect(self, image: str) -> dict[str, Any] | None:
-        with engine_errors("looking for an image"), suppress(ImageNotFound):
+        with engine_errors("looking for an image", missing_ok=True):
             return dict(self.api.inspect_image(image))
         return None
 
@@ -71,40 +75,34 @@ class Engine:
                 self.api.pull(image)
                 return dict(self.api.inspect_image(image))
         except UnavailableError as error:
-            raise ReproError(
-                str(error), "Name a base image that the engine has or can pull, with --base-image."
-            ) from None
-
-    def images(self) -> list[dict[str, Any]]:
-        with engine_errors("listing images"):
-            return list(self.api.images(filters={"label": IMAGE_LABEL, "dangling": False}))
+            step = "Name a base image that the engine has or can pull, with --base-image."
+            raise ReproError(str(error), step) from None
 
     def build(self, context: Iterator[bytes], tag: str, arguments: dict[str, str]) -> Iterator[str]:
-        """Yield each step as it starts.
+        """Yield the number of each slow step as it starts.
 
         The tag comes last and from here, since the engine may finish a build that was cancelled.
         """
         log = image = ""
-        with engine_errors("building an image"), self._closing_responses():
-            events = self.api.build(
+        with engine_errors("building an image"), self._cancellable_build():
+            for event in self.api.build(
                 fileobj=context,
                 custom_context=True,
                 buildargs=arguments,
                 network_mode="none",
-                use_config_proxy=False,  # a proxy's address may hold a login
+                use_config_proxy=False,  # a proxy's URL may hold a login
                 rm=True,
                 forcerm=True,
                 decode=True,
-            )
-            for event in events:
+            ):
                 check_cancelled()
                 if "error" in event:
                     errors = [line for line in log.splitlines() if "error" in line.lower()]
-                    said = " ".join(errors[:3]) or event["error"]
-                    raise UnavailableError(f"The image did not build: {said[:500]}")
+                    reason = " ".join(errors[:3]) or event["error"]
+                    raise UnavailableError(f"The image did not build: {reason[:500]}")
                 log = (log + event.get("stream", ""))[-20_000:]
-                if event.get("stream", "").startswith("Step "):
-                    yield event["stream"]
+                if step := _SLOW_STEP.match(event.get("stream", "")):
+                    yield step[1]
                 image = event.get("aux", {}).get("ID", image)
             check_cancelled()
             if not image:
@@ -112,7 +110,7 @@ class Engine:
             self.api.tag(image, *tag.split(":"))
 
     @contextmanager
-    def _closing_responses(self) -> Iterator[None]:
+    def _cancellable_build(self) -> Iterator[None]:
         """Hanging up is what cancels a build, and the docker package hides its response."""
         responses: list[requests.Response] = []
 
@@ -120,7 +118,7 @@ class Engine:
             if response.request.path_url.partition("?")[0].endswith("/build"):
                 responses.append(response)
 
-        with cancellable_lock(self._building):
+        with cancellable_lock(self._build_lock):
             self.api.hooks["response"].append(catch)
             try:
                 with on_cancel(lambda: responses[0].raw.shutdown()):
@@ -130,14 +128,10 @@ class Engine:
                 for response in responses:
                     response.close()
 
-    def remove_image(self, tag: str) -> None:
-        with engine_errors("removing an image"), suppress(ImageNotFound):
-            self.api.remove_image(tag)
-
-    def remove_layers(self, cache: str) -> None:
+    def remove_layers(self, cache_label: str) -> None:
         """Remove the layers that one cache's builds made and no image has."""
-        unfinished = {"label": f"{_CACHE_LABEL}={cache}", "dangling": True}
-        with engine_errors("removing what a build left"), ExitStack() as despite_errors:
+        unfinished = {"label": f"{_CACHE_LABEL}={cache_label}", "dangling": True}
+        with ExitStack() as despite_errors:
             for layer in self.api.images(filters=unfinished):
                 if not self._is_derived(layer):
                     despite_errors.callback(self.api.remove_image, layer["Id"])
@@ -146,9 +140,37 @@ class Engine:
         """Whether a user built it on one of our images, whose labels it has inherited."""
         if IMAGE_LABEL not in layer["Labels"]:
             return False
-        parent = layer["ParentId"] and self.inspect(layer["ParentId"])
+        parent = self.inspect(layer["ParentId"]) if layer["ParentId"] else None
         return not parent or IMAGE_LABEL in parent["Config"]["Labels"]
 
-    def remove_container(self, name: str) -> None:
-        with engine_errors("removing a container"), suppress(NotFound):
-            self.api.remove_container(name, v=True, force=True)
+
+def tree(name: str, path: Path) -> Iterator[Member]:
+    yield name, path
+    if path.is_dir() and not path.is_symlink():
+        for child in sorted(path.iterdir()):
+            yield from tree(f"{name}/{child.name}", child)
+
+
+def tar(members: Iterable[Member], *, writable: bool = False) -> Iterator[bytes]:
+    """A tar that anyone can read, made while it is sent: a build's context is gigabytes."""
+    for name, source in members:
+        info = tarfile.TarInfo(name)
+        info.mode = 0o777 if writable else 0o755
+        if isinstance(source, bytes):
+            info.size = len(source)
+            yield info.tobuf() + source
+        else:
+            info.mtime = int(source.lstat().st_mtime)  # bytecode is checked against it
+            if source.is_symlink():
+                info.type, info.linkname = tarfile.SYMTYPE, os.readlink(source)
+            elif source.is_dir():
+                info.type = tarfile.DIRTYPE
+            else:
+                info.size = source.stat().st_size
+            yield info.tobuf()
+            if info.size:
+                with source.open("rb") as stream:
+                    yield from iter(partial(stream.read, 1 << 20), b"")
+        if padding := bytes(-info.size % tarfile.BLOCKSIZE):
+            yield padding
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -50,7 +50,7 @@ def describe(
     }
 
 
-def watch_unittest(script: str, failures: list[dict[str, object]]) -> None:
+def watch_unittest(is_script: Callable[[str], bool], failures: list[dict[str, object]]) -> None:
     """unittest.main() ends in the same SystemExit whatever failed, so note what that was."""
     from unittest import TestResult
 
@@ -58,7 +58,7 @@ def watch_unittest(script: str, failures: list[dict[str, object]]) -> None:
         def note(self: object, *arguments: Any) -> None:
             if arguments[-1] and not failures:
                 _, error, trace = arguments[-1]
-                failures.append(describe(error.with_traceback(trace), script.__eq__))
+                failures.append(describe(error.with_traceback(trace), is_script))
             method(self, *arguments)
 
         return note
@@ -86,6 +86,9 @@ def note_the_end(report: str, process: int) -> None:
 
 
 def main(script: str, report: str) -> None:
+    def is_script(file: str) -> bool:
+        return file == script
+
     module = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", script)
     vars(module).update(__file__=script, __cached__=None, __loader__=loader, __builtins__=builtins)
@@ -97,21 +100,21 @@ def main(script: str, report: str) -> None:
     source, process = loader.get_data(script), os.getpid()
     failures: list[dict[str, object]] = []
     if b"unittest" in source:
-        watch_unittest(script, failures)
+        watch_unittest(is_script, failures)
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
-    spare = os.open(report, os.O_WRONLY | os.O_CREAT)  # the script may use up all the others
+    spare = os.open(report, os.O_WRONLY | os.O_CREAT)  # the script may use up all descriptors
     try:
         exec(compile(source, script, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
-        if os.getpid() == process and not (isinstance(error, SystemExit) and not error.code):
+        succeeded = isinstance(error, SystemExit) and not error.code
+        if os.getpid() == process and not succeeded:
             with suppress(OSError):
                 os.close(spare)
+            failure = failures[0] if exiting and failures else describe(error, is_script)
             with open(report, "w") as stream:
-                json.dump(
-                    failures[0] if exiting and failures else describe(error, script.__eq__), stream
-                )
+                json.dump(failure, stream)
         if exiting:
             raise
         own_frame = error.__traceback__

@@ -30,10 +30,10 @@ def protect(paths: list[str]) -> None:
     if not paths or sys.platform != "linux":
         return
     libc = ctypes.CDLL(None)
-    trial = os.fork()  # a namespace that is only half granted cannot be left again
-    if not trial:
+    child = os.fork()  # a namespace that is only half granted cannot be left again
+    if not child:
         os._exit(0 if own_mounts(libc) else 1)
-    if os.waitpid(trial, 0)[1] == 0 and own_mounts(libc):
+    if os.waitpid(child, 0)[1] == 0 and own_mounts(libc):
         for path in map(os.fsencode, paths):
             flags = REMOUNT | BIND | READ_ONLY | (os.statvfs(path).f_flag & LOCKED_FLAGS)
             if not libc.mount(path, path, None, BIND | RECURSIVE, None):

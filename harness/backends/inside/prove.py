@@ -26,10 +26,8 @@ if re.fullmatch("[0-9a-f]{7,40}", str(commit)):
 setup["cpu"] = platform.machine()
 if os.path.exists("/proc/cpuinfo"):
     with open("/proc/cpuinfo") as stream:
-        models = [
-            line.partition(":")[2].strip() for line in stream if line.startswith("model name")
-        ]
-    setup["cpu"] = models[0] if models else setup["cpu"]
+        models = re.findall(r"model name\s*: (.*)", stream.read())
+    setup["cpu"] = models[0].strip() if models else setup["cpu"]
 
 if os.environ["PROVE_GPU"]:
     print("if it ends here: torch does not work on this GPU")

@@ -12,7 +12,7 @@ import pytest
 launch = __import__("torch_repro_launch")
 MESSAGE_LIMIT = 4000
 NESTED = "PYTEST_CURRENT_TEST" in os.environ  # a test has started a pytest of its own
-# Its being there says that pytest ran. Workers and ranks share it.
+# The file shows that pytest ran. Workers and ranks share it.
 REPORT = os.open(
     os.environ["TORCH_REPRO_REPORT"] + ".tests", os.O_WRONLY | os.O_APPEND | os.O_CREAT
 )

@@ -6,6 +6,7 @@ input closes, the tool has gone or has been interrupted, and the run is ended at
 
 from __future__ import annotations
 
+import base64
 import ctypes
 import json
 import os
@@ -24,16 +25,19 @@ from pathlib import Path
 from typing import Any
 
 KEPT_OUTPUT = 65536  # bytes at each end of each stream
+KEPT_FILES = 64_000_000  # bytes in all
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
+STDIN = 0
 
 
 class Output:
     """The two ends of a stream."""
 
     def __init__(self) -> None:
-        self.kept, self.dropped = b"", 0
+        self.kept = b""
+        self.dropped = 0
 
     def add(self, data: bytes) -> None:
         self.kept += data
@@ -48,10 +52,8 @@ class Output:
 
 
 def read(path: str) -> str:
-    """Unbuffered, since it reads the state of every process twenty times a second."""
     try:
-        with open(path, "rb", buffering=0) as stream:
-            return stream.read().decode(errors="replace")
+        return Path(path).read_bytes().decode(errors="replace")
     except OSError:
         return ""
 
@@ -63,9 +65,8 @@ def descendants() -> dict[int, int]:
         for name in filter(str.isdigit, os.listdir("/proc")):
             fields = read(f"/proc/{name}/stat").rpartition(")")[2].split()
             if fields:
-                table.append(
-                    (int(name), int(fields[1]), int(fields[21]) * os.sysconf("SC_PAGESIZE"))
-                )
+                parent, pages = int(fields[1]), int(fields[21])
+                table.append((int(name), parent, pages * resource.getpagesize()))
     else:
         with subprocess.Popen(["ps", "-axo", "pid=,ppid=,rss="], stdout=subprocess.PIPE) as ps:
             rows = [list(map(int, row.split())) for row in ps.stdout or ()]
@@ -85,29 +86,27 @@ def exceeds(limit: int) -> bool:
         sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", read(f"/proc/{pid}/smaps_rollup"))
         return 1024 * sum(map(int, sizes)) if sizes else resident
 
-    family = descendants()
-    return sum(family.values()) > limit and sum(own(*item) for item in family.items()) > limit
+    processes = descendants()
+    return sum(processes.values()) > limit and sum(own(*item) for item in processes.items()) > limit
 
 
 def memory_kills(contained: bool) -> list[str]:
     """The kernel's count of the processes that it killed for memory, here or on the machine."""
-    cgroups = read("/sys/fs/cgroup/memory.events") + read(
-        "/sys/fs/cgroup/memory/memory.oom_control"
-    )
-    counts = (cgroups if contained else "") or read("/proc/vmstat")
-    return re.findall(r"^oom_kill (\d+)", counts, re.MULTILINE)
+    cgroup = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+    counts = "".join(map(read, cgroup)) if contained else ""
+    return re.findall(r"^oom_kill (\d+)", counts or read("/proc/vmstat"), re.MULTILINE)
 
 
-def end_family(child: subprocess.Popen[bytes]) -> None:
+def kill_descendants(child: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()
     deadline = time.monotonic() + 10
     while time.monotonic() < deadline:
-        family = descendants()
-        if not family:
+        processes = descendants()
+        if not processes:
             return
-        for pid in family:
+        for pid in processes:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
             with suppress(OSError):
@@ -119,16 +118,15 @@ def watch(
     child: subprocess.Popen[bytes], outputs: dict[int, Output], job: dict[str, Any], ended: Path
 ) -> str:
     """Collect output until the script ends. Returns the limit that it broke, if any."""
-    now = next_check = last_at_work = time.monotonic()
-    deadline, streams = now + job["seconds"], list(outputs)
-    lifeline = [] if sys.argv[1:] else [0]
+    now = next_check = script_last_seen = time.monotonic()
+    deadline = now + job["seconds"]
+    streams = list(outputs) if sys.argv[1:] else [STDIN, *outputs]
     while child.poll() is None:
-        for stream in select.select(
-            [*lifeline, *streams], [], [], POLL_SECONDS if streams else 0.005
-        )[0]:
-            data = os.read(stream, 1 << 16)
-            if stream == 0:
+        readable, _, _ = select.select(streams, [], [], POLL_SECONDS)
+        for stream in readable:
+            if stream == STDIN:
                 sys.exit(1)
+            data = os.read(stream, 1 << 16)
             outputs[stream].add(data)
             if not data:
                 streams.remove(stream)
@@ -139,10 +137,19 @@ def watch(
             next_check = now + POLL_SECONDS
             if exceeds(job["memory"]):
                 return "out_of_memory"
-            last_at_work = last_at_work if ended.exists() else now
-            if now > last_at_work + min(EXIT_SECONDS, job["seconds"] / 2):
+            if not ended.exists():
+                script_last_seen = now
+            if now > script_last_seen + min(EXIT_SECONDS, job["seconds"] / 2):
                 return "hung_on_exit"
     return ""
+
+
+def files_to_keep(folder: Path, patterns: list[str]) -> dict[str, str] | None:
+    """By name, in base64. None if they are too large."""
+    files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    if sum(file.stat().st_size for file in files) > KEPT_FILES:
+        return None
+    return {str(f.relative_to(folder)): base64.b64encode(f.read_bytes()).decode() for f in files}
 
 
 def run(job: dict[str, Any], root: Path) -> dict[str, object]:
@@ -156,13 +163,12 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     if job["data"] and not job["contained"]:
         protect = runpy.run_path(str(Path(__file__).with_name("protect.py")))["protect"]
         protect([path for path in job["data"].values() if Path(path) not in root.parents])
-    python = job["python"] or sys.executable
     launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
     own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
 
     kills, started = memory_kills(job["contained"]), time.monotonic()
     child = subprocess.Popen(
-        [python, str(launcher), job["script"], str(report), *job["command"]],
+        [sys.executable, str(launcher), job["script"], str(report), *job["command"]],
         cwd=work,
         env={**os.environ, **job["env"], **{name: str(path) for name, path in own.items()}},
         stdin=subprocess.DEVNULL,
@@ -175,7 +181,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         ending = watch(child, outputs, job, root / "report.ended")
     finally:
         seconds = time.monotonic() - started
-        end_family(child)
+        kill_descendants(child)
     for stream, output in outputs.items():
         os.set_blocking(stream, False)
         with suppress(BlockingIOError):
@@ -189,6 +195,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
             ending = "out_of_memory"
         elif child.returncode == -signal.SIGKILL:
             ending = "killed_for_memory"
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     stdout, stderr = (output.text() for output in outputs.values())
     return {
         "stopped": ending or ("" if report.exists() else "not_launched"),
@@ -199,6 +206,8 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),
+        "measurements": {"cpu_seconds": usage.ru_utime + usage.ru_stime},
+        "files": files_to_keep(work, job["keep"]),
     }
 
 

@@ -34,7 +34,7 @@ class NoOtherTorch:
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
         if name == "torch":
-            write({"name": "", "message": sys.executable})
+            write({"ending": "other_torch", "message": sys.executable})
             os._exit(125)
 
 

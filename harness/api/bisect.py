@@ -1,0 +1,183 @@
+"""`bisect`: ask the search what to run, run it, and tell the search."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.api.bisection import Bisection
+from harness.api.blame import Blame, PinSwap
+from harness.api.other_package import OtherPackage
+from harness.backends.base import Job, tuning_variables
+from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_search
+from harness.core.errors import InputError
+from harness.core.header import parse_requirement
+from harness.core.history import History
+from harness.core.options import Options
+from harness.core.outcome import Ending, Outcome
+from harness.core.progress import Progress
+from harness.core.repro import Repro
+from harness.core.search import plan
+from harness.core.threads import TaskGroup, in_parallel
+from harness.core.verdict import Kind
+from harness.core.versions import find_release, parse_version, select_range
+from harness.packages.spec import EnvSpec
+from harness.results.folder import ResultsFolder
+from harness.session import Session
+
+SpecOf = Callable[[Version], EnvSpec]
+
+_GIVE_UP_SECONDS = 120
+"""Once so long has been lost to transient errors, the network is taken to be down."""
+_HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
+"""Machines often set these, which matter no more than the CPU that a cell came from."""
+
+
+def bisect(
+    repro: Repro,
+    options: Options,
+    progress: Progress,
+    *,
+    oldest: Version | None = None,
+    newest: Version | None = None,
+    seen_on: Version | None = None,
+    exhaustive: bool = False,
+    package: str | None = None,
+    torch: Version | None = None,
+    results: Path | None = None,
+    dry_run: bool = False,
+) -> Bisection:
+    """Start from all that is known of the repro, and search until done or interrupted."""
+    package = canonicalize_name(parse_requirement(package or "torch", "--package").name)
+    if torch and package == "torch":
+        raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
+    with Session(options, progress, repro.about.devices) as session:
+        versions = session.releases
+        spec_of: SpecOf = partial(session.spec, needs=repro.needs)
+        if package != "torch":
+            torch = find_release(versions, torch, "--torch") if torch else None
+            other = OtherPackage(session, package, repro.needs, torch)
+            versions, spec_of = other.versions, other.spec
+        searched = select_range(versions, oldest, newest)
+
+        hint = _check_hint(seen_on, versions, searched) if seen_on else None
+        published: dict[Version, list[Outcome]] = {}
+        if package == "torch" and not options.channel:
+            hint = hint or _header_hint(repro, versions, searched, progress)
+            published = _published_trials(results, repro, session) if results else {}
+        known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
+        bug = replace(repro.bug, reported="") if seen_on else repro.bug
+        history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
+
+        cap = session.installer.cache.cap
+        found = Bisection(session, repro, package, versions[-1], history, Estimate(0, 0, 0, cap))
+        try:
+            if session.device not in repro.about.devices:  # one outcome says why none can run
+                release = hint or searched[-1]
+                found.history = history.record(release, _run_next(found, spec_of, release, ""))
+            elif plan(history, exhaustive):
+                costs = CostModel(dict.fromkeys(searched, DownloadSize()))
+                if package == "torch":
+                    costs = session.costs(searched)
+                found.estimate = estimate_search(history, exhaustive, costs, cap)
+                if not dry_run:
+                    progress.note(str(found.estimate))
+                    _search(found, spec_of, exhaustive, costs)
+            if not dry_run:
+                found.blames = _blame(found, spec_of, skip=set(published))
+        except KeyboardInterrupt:
+            found.interrupted = True
+    return found
+
+
+def _search(found: Bisection, spec_of: SpecOf, exhaustive: bool, costs: CostModel) -> None:
+    workers = found.session.workers(costs)
+    seconds_lost = 0.0
+    with TaskGroup[Version, Outcome]() as tasks:
+        while seconds_lost < _GIVE_UP_SECONDS:
+            # What is under way counts as paid for, so that it is cancelled only if it is useless.
+            wanted = plan(found.history, exhaustive, costs.after_installing(tasks.running).of_run)
+            if not wanted:
+                return
+            tasks.cancel_all_but(wanted)
+            for release, purpose in wanted.items():
+                if release not in tasks.running and len(tasks.running) < workers:
+                    tasks.start(release, partial(_run_next, found, spec_of, release, purpose))
+            started = time.monotonic()
+            release, outcome = tasks.next_result()
+            if outcome.ending is Ending.TRANSIENT_ERROR:
+                seconds_lost += time.monotonic() - started
+            found.history = found.history.record(release, outcome)
+            costs = costs.after_installing([release])
+
+
+def _run_next(found: Bisection, spec_of: SpecOf, release: Version, purpose: str) -> Outcome:
+    session, subject = found.session, f"{found.package} {release}"
+    trial = len(found.history.trials.get(release, ()))
+    with session.progress.task(subject, purpose):
+        outcome = session.run(Job(found.repro, spec_of(release), session.limits, trial))
+    session.progress.finish(f"{subject}: {outcome.headline or 'passed'}")
+    return outcome
+
+
+def _blame(found: Bisection, spec_of: SpecOf, skip: set[Version]) -> dict[Version, Blame]:
+    """Published boundaries are skipped: checking them would mean installing after all."""
+    session, history = found.session, found.history
+    before = {new: old for old, new in history.boundaries if skip.isdisjoint((old, new))}
+
+    def blame(after: Version) -> Blame:
+        specs = {side: spec_of(side) for side in (before[after], after)}
+        with session.progress.task(f"{before[after]} → {after}", "swapping the other pins"):
+            return PinSwap(session, found.repro, history, found.package, specs).blame()
+
+    return in_parallel(blame, before, session.options.jobs)
+
+
+def _check_hint(seen_on: Version, versions: list[Version], searched: list[Version]) -> Version:
+    hint = find_release(versions, seen_on, "--seen-on")
+    if hint not in searched:
+        raise InputError(
+            f"--seen-on {hint} lies outside the search, {searched[0]} to {searched[-1]}.",
+            "Widen --from and --to, or leave --seen-on out.",
+        )
+    return hint
+
+
+def _header_hint(
+    repro: Repro, versions: list[Version], searched: list[Version], progress: Progress
+) -> Version | None:
+    if not repro.about.seen_on:
+        return None
+    hint = parse_version(repro.about.seen_on, f"seen-on in {repro.name}")
+    if hint not in versions:  # perhaps a nightly's; the header's error still picks the bug
+        progress.note(f"{repro.name} was seen on {hint}, which the index does not have.")
+    return searched[searched.index(hint)] if hint in searched else None
+
+
+def _published_trials(
+    results: Path, repro: Repro, session: Session
+) -> dict[Version, list[Outcome]]:
+    """The cells of the same code, device, GPU model and back end, unless the run is unusual."""
+    options, gpu, bug = session.options, session.backend.gpu, repro.bug
+    other_kernels = any(not _HARMLESS_TUNING.search(name) for name in tuning_variables())
+    if options.refresh or options.index_url or other_kernels or repro.command:
+        return {}
+    if bug.repeat > 1 or any(repro.outside_files().values()):
+        return {}  # a cell keeps no failure rate, and knows nothing of the user's other files
+    trials = {}
+    for cell in ResultsFolder(results).cells_of(repro.behaviour_hash):
+        if cell.device != session.device or cell.backend != session.backend.name:
+            continue
+        if options.cuda not in (None, cell.cuda) or (gpu and gpu.name != cell.hardware):
+            continue
+        if cell.hit_limit or cell.ending is Ending.HUNG:
+            continue
+        if bug.pattern and bug.kind(cell.outcome) is Kind.FAILED and not bug.accepts(cell.outcome):
+            continue  # its message has lost its paths, and the pattern may be looking for one
+        trials[cell.release] = [cell.outcome] * cell.runs
+    return trials

@@ -1,0 +1,149 @@
+"""What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
+
+from dataclasses import asdict, dataclass, field
+
+from packaging.version import Version
+
+from harness.api.blame import Blame
+from harness.api.run import probe_json
+from harness.core import summary
+from harness.core.costs import Estimate
+from harness.core.flaky import failure_rate, false_pass_chances
+from harness.core.history import NEWER, OLDER, History, Window
+from harness.core.outcome import Ending
+from harness.core.repro import Repro
+from harness.core.text import join_names
+from harness.core.verdict import Verdict
+from harness.session import Session
+
+_REPOSITORIES = {
+    "torch": "https://github.com/pytorch/pytorch",
+    "torchvision": "https://github.com/pytorch/vision",
+}
+
+
+@dataclass
+class Bisection:
+    session: Session
+    repro: Repro
+    package: str  # the one whose versions the history holds
+    newest: Version  # on the index, perhaps beyond the search's bounds
+    history: History
+    estimate: Estimate
+    blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
+    interrupted: bool = False
+
+    @property
+    def missed(self) -> list[str]:
+        """The releases that a transient error kept from running."""
+        runs = self.history.runs
+        return [str(r) for r in runs if any(o.ending is Ending.TRANSIENT_ERROR for o in runs[r])]
+
+    @property
+    def summary(self) -> str:
+        text = summary.summarise(self.history, self.newest)
+        for after, blame in self.blames.items():
+            if blame.cause in ("other", "both"):
+                text += f" But at {after}, {blame}."
+        if self.missed:
+            missed = join_names(self.missed)
+            text += f" This is incomplete, since {missed} could not be tried: run it again."
+        return text
+
+    @property
+    def notes(self) -> list[str]:
+        notes = summary.notes(self.history)
+        for after, blame in self.blames.items():
+            if self.package == "torch" and blame.cause == "other" and blame.others[0] != "python":
+                before = self.history.neighbour(after, OLDER)
+                notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
+        if self.session.options.channel == "nightly" and self.blames:
+            notes.append(
+                "A nightly's commit is on its own branch; its title names the one on main."
+            )
+        published = [o.setup for o in self.history.outcomes.values() if o.source == "results"]
+        if published:
+            machines = sorted({setup.get("gpu") or setup["cpu"] for setup in published})
+            notes.append(
+                f"{len(published)} outcomes are published results, from {' and '.join(machines)}. "
+                "--refresh runs the script here, and checks that torch is the cause."
+            )
+        return notes
+
+    def source(self, release: Version) -> str:
+        return self.history.trials[release][-1].source
+
+    def also_changed(self, before: Version, after: Version) -> dict[str, list[str | None]]:
+        old, new = self.history.outcomes[before].setup, self.history.outcomes[after].setup
+        names = [
+            n for n in ("python", "torch", "numpy", "torchvision", "cuda") if n != self.package
+        ]
+        return {n: [old.get(n), new.get(n)] for n in names if old.get(n) != new.get(n)}
+
+    def links(self, before: Version, after: Version) -> dict[str, str]:
+        """Nightlies and candidates have no tags, and are told apart by their commits."""
+        repository = _REPOSITORIES.get(self.package)
+        if repository and not self.session.options.channel:
+            return {
+                "release notes": f"{repository}/releases/tag/v{after}",
+                "commits": f"{repository}/compare/v{before}...v{after}",
+            }
+        old, new = (self.history.outcomes[side].setup.get("commit") for side in (before, after))
+        if self.package == "torch" and old and new:
+            return {"commits": f"{repository}/compare/{old}...{new}"}
+        return {}
+
+    def as_json(self) -> dict[str, object]:
+        history, rate = self.history, failure_rate(self.history)
+        return self.session.as_json() | {
+            "summary": self.summary,
+            "complete": not self.missed and not self.interrupted,
+            "interrupted": self.interrupted,
+            "package": self.package,
+            "channel": self.session.options.channel or "stable",
+            "reference": history.reference,
+            "windows": [self._window_json(window) for window in history.windows],
+            "probes": [self._probe_json(release) for release in history.outcomes],
+            "inferred": {str(release): verdict for release, verdict in history.inferred.items()},
+            "stand_in": history.bug.stand_in,
+            "rate": asdict(rate) if rate else None,
+            "scouted": [],
+            "notes": self.notes,
+        }
+
+    def _probe_json(self, release: Version) -> dict[str, object]:
+        history = self.history
+        outcome, verdict = history.outcomes[release], history.verdicts[release]
+        torch = str(release) if self.package == "torch" else outcome.torch
+        return probe_json(torch, verdict, outcome) | {
+            "cached": self.source(release) != "run",
+            "version": release,
+            "similar": verdict is Verdict.OTHER_FAILURE and history.matches(release),
+            "source": self.source(release),
+            "runs": len(history.trials[release]),
+        }
+
+    def _window_json(self, window: Window) -> dict[str, object]:
+        history, first, last = self.history, window.first_bad, window.last_bad
+        inside = [release for release in history.reproduced if first <= release <= last]
+        wordings = summary.by_wording((release, history.outcomes[release]) for release in inside)
+        return asdict(window) | {
+            "no_last_good_because": summary.why_no_boundary(history, first, OLDER),
+            "no_fixed_in_because": summary.why_no_boundary(history, last, NEWER),
+            "nearest_older_pass": history.nearest_pass(first, OLDER),
+            "nearest_newer_pass": history.nearest_pass(last, NEWER),
+            "chance_of_luck": {str(r): p for r, p in false_pass_chances(history, window).items()},
+            "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
+            "boundaries": [self._boundary_json(*pair) for pair in window.boundaries],
+        }
+
+    def _boundary_json(self, before: Version, after: Version) -> dict[str, object]:
+        blame, links = self.blames.get(after), self.links(before, after)
+        return {
+            "before": before,
+            "after": after,
+            "also_changed": self.also_changed(before, after),
+            "release_notes": links.get("release notes"),
+            "commits": links.get("commits"),
+            "blame": asdict(blame) | {"text": str(blame)} if blame else None,
+        }

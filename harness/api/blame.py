@@ -1,0 +1,154 @@
+"""Is a boundary really due to the bisected package? Run each side with the other's pins."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.backends.base import Job
+from harness.core.errors import NetworkError
+from harness.core.history import History
+from harness.core.outcome import Ending, Outcome
+from harness.core.repro import Repro
+from harness.core.search import FLAKY_CRASH_TRIALS
+from harness.core.text import join_names
+from harness.core.verdict import is_lasting
+from harness.files import fingerprint
+from harness.packages.spec import EnvSpec, is_part_of_torch
+from harness.session import Session
+
+_MOST_TRIED_ALONE = 4
+
+
+@dataclass(frozen=True)
+class Blame:
+    package: str
+    cause: Literal["package", "other", "both", "unseparated"]
+    others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
+    reason: str = ""
+
+    def __str__(self) -> str:
+        others = join_names(["Python" if name == "python" else name for name in self.others])
+        match self.cause:
+            case "package" if others:
+                return f"{self.package} is the cause: the same happens with {others} unchanged"
+            case "package":
+                return f"{self.package} is the cause: no other package changed its version"
+            case "other":
+                return f"the cause is not {self.package}, but the change in {others}"
+            case "both":
+                return f"it takes the change in {self.package} together with that in {others}"
+        return f"{self.package} could not be separated from {others}: {self.reason}"
+
+
+class PinSwap:
+    """`specs` has the two sides of a boundary. Its methods name a side by its version."""
+
+    def __init__(
+        self,
+        session: Session,
+        repro: Repro,
+        history: History,
+        package: str,
+        specs: dict[Version, EnvSpec],
+    ) -> None:
+        self._session, self._repro, self._history = session, repro, history
+        self._package, self._specs = package, specs
+        self._old, self._new = sorted(specs)
+        self._bad = next(filter(history.matches, specs))
+        self._pins = {side: self._pins_of(spec) for side, spec in specs.items()}
+        self._obstacles: list[Outcome] = []
+
+    def blame(self) -> Blame:
+        """It is stored, since finding that two pins cannot be installed together takes a while."""
+        session, history = self._session, self._history
+        jobs = [
+            Job(self._repro, self._specs[side], session.limits) for side in (self._new, self._old)
+        ]
+        job_keys = [session.key(job) for job in jobs]
+        key = fingerprint(job_keys, self._package, history.bug.key, history.failing_tests[:1])
+        stored = session.installer.cache.records("blame", Blame)
+        blame = None if session.options.refresh else stored.get(key)
+        if not blame:
+            blame = self._find()
+            if all(
+                is_lasting(o) and o.ending is not Ending.TRANSIENT_ERROR for o in self._obstacles
+            ):
+                stored.put(key, blame)
+        return blame
+
+    def _find(self) -> Blame:
+        package, old, new = self._package, self._pins[self._old], self._pins[self._new]
+        if package == "torch" and self._repro.needs.torchvision:
+            package = "torch with its torchvision"
+        # The script itself uses these. The rest are there only because torch asks for them.
+        asked = map(Requirement, self._specs[self._new].needs.requirements)
+        used = {"numpy", "torch", "python", *(canonicalize_name(r.name) for r in asked)}
+        changed = [name for name in old.keys() & new.keys() if old[name] != new[name]]
+        changed.sort(key=lambda name: (name not in used, name))
+        if not changed:
+            return Blame(package, "package")
+
+        flips_new_side: tuple[str, ...] = ()
+        for side, other in ((self._new, self._old), (self._old, self._new)):
+            swapped = [name for name in changed if self._torch_allows(side, other, name)]
+            flips = self._flips(side, other, swapped) if swapped else None
+            if flips and side == self._old:
+                return Blame(package, "other", self._single_out(side, other, swapped))
+            if flips:
+                flips_new_side = self._single_out(side, other, swapped)
+            elif flips is False and flips_new_side:
+                return Blame(package, "both", flips_new_side)
+            elif flips is False and used.isdisjoint(set(changed) - set(swapped)):
+                return Blame(package, "package", tuple(swapped))
+        reason = self._obstacles[0].headline if self._obstacles else "each release pins its own"
+        return Blame(package, "unseparated", flips_new_side or tuple(changed), reason)
+
+    def _single_out(self, side: Version, other: Version, names: list[str]) -> tuple[str, ...]:
+        """The one pin that flips a side's result, or else all of them."""
+        if len(names) > 1:
+            for name in names[:_MOST_TRIED_ALONE]:
+                if self._flips(side, other, [name]):
+                    return (name,)
+        return tuple(names)
+
+    def _flips(self, side: Version, other: Version, names: list[str]) -> bool | None:
+        """Whether a side gives the other's result with some of its pins. None if it cannot tell."""
+        session, history, bug = self._session, self._history, self._history.bug
+        pins = {name: self._pins[other][name] for name in names}
+        torch = pins.pop("torch", self._specs[side].torch)
+        python = pins.pop("python", self._pins[side]["python"])
+        spec = session.spec(torch, self._specs[side].needs.pinning(pins, f"=={python}.*"))
+        failure = history.outcomes[self._bad]
+        is_flaky = any(run.passed for run in history.runs[self._bad])
+        for trial in range(max(bug.repeat, FLAKY_CRASH_TRIALS) if is_flaky else bug.repeat):
+            outcome = session.run(Job(self._repro, spec, session.limits, trial))
+            outcome = bug.read(outcome, failure.test)
+            if bug.matches(outcome, failure):
+                return side != self._bad
+            if not outcome.passed:
+                self._obstacles.append(outcome)
+                return None
+        return side == self._bad
+
+    def _torch_allows(self, side: Version, other: Version, name: str) -> bool:
+        """A version that a side's torch rules out counts as part of that torch."""
+        installer = self._session.installer
+        try:
+            asked = installer.index.requirements(
+                installer.resolver.resolve(self._specs[side]).torch
+            )
+        except NetworkError:
+            return True  # the install will then say what is wrong
+        on_name = [r for r in asked or () if r.name.lower() == name and not r.marker]
+        return all(self._pins[other][name] in requirement.specifier for requirement in on_name)
+
+    def _pins_of(self, spec: EnvSpec) -> dict[str, Version]:
+        """The versions of Python and the packages, other than the bisected one and its parts."""
+        resolution = self._session.installer.resolver.resolve(spec)
+        pins = {f.project: f.version for f in resolution.files if not is_part_of_torch(f.project)}
+        pins |= {"python": Version(f"3.{resolution.python}"), "torch": spec.torch}
+        pins.pop(self._package, None)
+        return pins

@@ -1,0 +1,230 @@
+"""From a script, a report, a URL or a project to a repro: for one command, or saved by `new`."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from harness.core.declared import declare
+from harness.core.errors import InputError
+from harness.core.header import About, check_signature, parse_header, with_edit
+from harness.core.options import Options
+from harness.core.progress import Progress
+from harness.core.repro import RESERVED_MODULES, Repro, load_repro, needs_of
+from harness.files import fingerprint
+from harness.intake.fetch import fetch
+from harness.intake.report import Origin, Report, read_report, with_header
+from harness.intake.text import LIMIT
+from harness.packages.project import built_project, project_files, project_needs
+from harness.session import open_installer
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A repro, and what was learnt and changed in reading it."""
+
+    repro: Repro
+    name: str  # the path, the URL or "standard input"; the repro's own path may be temporary
+    changes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()  # well-known packages, installed because the code imports them
+    needs_cuda: bool = False
+
+    @property
+    def is_fetched(self) -> bool:
+        return is_url(self.name)
+
+    def as_json(self) -> dict[str, object]:
+        about = self.repro.about
+        return {
+            "name": self.name,
+            "title": about.title,
+            "reported_error": about.error or None,
+            "seen_on": about.seen_on,
+            "changes": self.changes,
+            "notes": self.notes,
+            "requirements": self.repro.needs.requirements,
+            "needs_cuda": self.needs_cuda,
+            "stand_in": about.stand_in,
+        }
+
+
+def is_url(argument: str) -> bool:
+    return argument.lower().startswith(("http://", "https://"))
+
+
+@contextmanager
+def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
+    _with_options(About(), options)  # a wrong flag is refused before a project is built
+    if options.project:
+        with _open_project(Path(options.project), options, progress) as repro:
+            yield Intake(repro, repro.name)
+        return
+    if len(options.arguments) != 1 or options.extras:
+        raise InputError(
+            "Give one script or report, or else --project and a command.",
+            "For example: --project . --extra test -- pytest -k attention",
+        )
+    declared = declare(options.env, options.data, options.network)
+    with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
+        about = _with_options(intake.repro.about, options)
+        yield replace(intake, repro=replace(intake.repro, about=about, declared=declared))
+
+
+@contextmanager
+def open_report(
+    argument: str, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
+) -> Iterator[Intake]:
+    """A script that needs no change is used where it is, and anything else from a copy."""
+    data, origin = fetch(argument) if is_url(argument) else _read(argument)
+    report = read_report(data, origin, requirements, cuda_as_cpu)
+    with _on_disk(report, Path(argument).resolve() if origin.folder else None) as path:
+        try:
+            repro = load_repro(path, [*requirements, *report.requirements])
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
+        repro = replace(repro, from_report=not report.is_script)
+        if report.needs_cuda:
+            repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
+        yield Intake(
+            repro, origin.name, report.changes, report.notes, report.requirements, report.needs_cuda
+        )
+
+
+@contextmanager
+def with_workaround(repro: Repro) -> Iterator[Repro]:
+    edit = repro.about.workaround_edit
+    if not edit:
+        raise InputError(f"{repro.name} has no workaround.", "Give workaround-edit in its header.")
+    with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
+        for file in repro.files:
+            copy = Path(folder, file.relative_to(repro.path.parent))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        script = Path(folder, repro.path.name)
+        script.write_text(with_edit(repro.source, edit), encoding="utf-8")
+        edited = load_repro(script, repro.needs.requirements)
+        about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
+        yield replace(edited, about=about, declared=repro.declared)
+
+
+def save(intake: Intake, out: Path | None = None) -> Path:
+    """Write the script with a full header, to a file that does not exist yet."""
+    repro, needs = intake.repro, intake.repro.needs
+    stem = "report" if intake.name == "standard input" else Path(intake.name).stem
+    about = structs.replace(repro.about, title=repro.about.title or _printable(stem))
+    if intake.is_fetched:
+        about = structs.replace(about, source=about.source or intake.name)
+    header = parse_header(repro.source, intake.name)
+    special = ["torchvision", *needs.extras] if needs.torchvision else needs.extras
+    unimported = [name for name in special if name not in repro.source]
+    wanted = dict.fromkeys([*header.dependencies, *needs.requirements, *unimported])
+    text = with_header(repro.source, structs.replace(header, dependencies=tuple(wanted)), about)
+
+    name = f"{_slug(about.title if repro.from_report or intake.is_fetched else stem)}.py"
+    path = out or Path("repros", name)
+    if out and out.is_dir():
+        path = out / name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        cause = "it exists already" if path.exists() else error.strerror
+        raise InputError(f"Cannot write {path}: {cause}.", "Name another with --out.") from None
+    return path
+
+
+def _with_options(about: About, options: Options) -> About:
+    """A signature among the options sets the header's aside, even if it is empty."""
+    if options.expect is not None or options.expect_output is not None or options.expect_hang:
+        signature = ("expect", "expect_output", "expect_hang")
+        about = structs.replace(about, **{key: getattr(options, key) for key in signature})
+        check_signature(about, "--{}")
+    return structs.replace(about, repeat=options.repeat or about.repeat)
+
+
+@contextmanager
+def _open_project(root: Path, options: Options, progress: Progress) -> Iterator[Repro]:
+    if not options.arguments or options.cuda_as_cpu:
+        cause = "--project takes a command, and no --cuda-as-cpu."
+        raise InputError(cause, "For example: --project . -- pytest")
+    declared = declare(options.env, options.data, options.network, options.project)
+    installer = open_installer(options, progress)
+    files = project_files(root, without=[*declared.data.values(), installer.cache.root])
+    for place, path in declared.data.items():
+        if any(file.is_relative_to(place) for file in files):
+            raise InputError(f"--data {path} would hide the project's {place}.", "Rename it.")
+    # A path into the project means the same path in its copy.
+    roots = "|".join(map(re.escape, (os.path.realpath(root), os.path.abspath(root))))
+    path_to_root = re.compile(rf"(?<![\w./-])(?:{roots})(?![\w.-])")
+    command = tuple(path_to_root.sub(".", word) for word in options.arguments)
+
+    with built_project(root.resolve(), files, installer) as folder:
+        requirements, python = project_needs(folder, options.extras)
+        if re.search(r"\bpytest\b", " ".join(command)):
+            requirements.append("pytest")
+        yield Repro(
+            path=folder,
+            about=_with_options(About(title=declared.redact(shlex.join(command))), options),
+            needs=needs_of([*options.requirements, *requirements], python=python),
+            digest=fingerprint(folder.name.removeprefix("project-"), command),
+            declared=declared,
+            command=command,
+        )
+
+
+def _read(argument: str) -> tuple[bytes, Origin]:
+    if argument == "-":
+        if sys.stdin is None:
+            raise InputError("Standard input is closed.", "Pipe the report in, or give its path.")
+        return sys.stdin.buffer.read(LIMIT + 1), Origin("standard input")
+    path = Path(argument)
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(LIMIT + 1)
+    except IsADirectoryError:
+        raise InputError(f"{path} is not a file.", "Give a script or a report.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    folder = path.resolve().parent if path.is_file() else None
+    return data, Origin(argument, source=_printable(path.name), folder=folder)
+
+
+@contextmanager
+def _on_disk(report: Report, original: Path | None) -> Iterator[Path]:
+    if original and report.is_script and not report.changes:
+        yield original
+        return
+    name = "report.py"
+    beside: Iterable[Path] = report.beside
+    if original and original.suffix == ".py":
+        name, beside = original.name, original.parent.iterdir()
+    with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
+        Path(folder, name).write_text(report.script, encoding="utf-8")
+        # Links, not copies: the script may make up the names of its files as it runs.
+        for path in beside:
+            if path.name not in (name, "__pycache__"):
+                Path(folder, path.name).symlink_to(path)
+        yield Path(folder, name)
+
+
+def _printable(filename: str) -> str:
+    return filename.encode(errors="replace").decode()
+
+
+def _slug(title: str) -> str:
+    """A name that hides no module from the scripts beside it."""
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
+    words = re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))
+    slug = "_".join(words[:8])[:60] or "report"
+    return f"{slug}_bug" if slug in sys.stdlib_module_names or slug in RESERVED_MODULES else slug

@@ -1,0 +1,87 @@
+"""`run`: one repro on one release, or on an interpreter that the user has."""
+
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from harness.backends.base import Job
+from harness.core.history import History
+from harness.core.options import Options
+from harness.core.outcome import Outcome
+from harness.core.progress import Progress
+from harness.core.repro import Repro
+from harness.core.summary import STAND_IN, next_step
+from harness.core.verdict import Verdict, heaviest
+from harness.core.versions import find_release
+from harness.session import Session
+
+_AS_INSTALLED = Version("0")
+"""Stands for whichever release the interpreter of --python has."""
+
+
+@dataclass(frozen=True)
+class Run:
+    session: Session
+    repro: Repro
+    torch: str | None  # None if the user's interpreter has no torch that imports
+    outcome: Outcome  # of several trials, the one that gave the verdict
+    verdicts: list[Verdict]
+
+    @property
+    def verdict(self) -> Verdict:
+        return heaviest(self.verdicts)
+
+    @property
+    def notes(self) -> list[str]:
+        bug, reproduced = self.repro.bug, self.verdicts.count(Verdict.REPRODUCED)
+        notes = [STAND_IN] if bug.stand_in else []
+        if len(self.verdicts) > 1:
+            notes.append(f"It reproduced in {reproduced} of {len(self.verdicts)} runs.")
+        is_unexpected = not self.outcome.passed and not bug.is_reported(self.outcome)
+        if self.repro.from_report and bug.reported and is_unexpected:
+            notes.append(f"The report's error is: {bug.reported}")
+        if step := next_step(self.outcome):
+            notes.append(step)
+        return notes
+
+    def as_json(self) -> dict[str, object]:
+        output = {"stdout": self.outcome.stdout, "stderr": self.outcome.stderr}
+        reproduced = self.verdicts.count(Verdict.REPRODUCED)
+        return self.session.as_json() | {
+            "probes": [probe_json(self.torch, self.verdict, self.outcome) | output],
+            "stand_in": self.repro.about.stand_in,
+            "rate": {"reproduced": reproduced, "runs": len(self.verdicts)},
+            "notes": self.notes,
+        }
+
+
+def run(repro: Repro, torch: Version | None, options: Options, progress: Progress) -> Run:
+    """`torch` is None if the options name an interpreter."""
+    # One run cannot tell a rewording from another error, and a header's error is often reworded.
+    bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
+    with Session(options, progress, repro.about.devices) as session:
+        release = find_release(session.releases, torch, "--torch") if torch else _AS_INSTALLED
+        spec = session.spec(release, repro.needs)
+        history = History([release], bug)
+        with progress.task(f"torch {release}" if torch else ""):
+            for trial in range(bug.repeat):
+                outcome = session.run(Job(repro, spec, session.limits, trial))
+                history = history.record(release, outcome)
+                if not outcome.started:
+                    break
+    verdicts = [bug.judge(outcome) for outcome in history.runs[release]]
+    outcome = history.runs[release][verdicts.index(heaviest(verdicts))]
+    return Run(session, repro, str(release) if torch else outcome.torch, outcome, verdicts)
+
+
+def probe_json(torch: str | None, verdict: Verdict, outcome: Outcome) -> dict[str, object]:
+    return {
+        "torch": torch,
+        "cuda": outcome.setup.get("cuda"),
+        "verdict": verdict,
+        "test": outcome.test or None,
+        "detail": outcome.text,
+        "cached": outcome.source != "run",
+        "seconds": outcome.seconds,
+        "setup": outcome.setup,
+    }

@@ -1,0 +1,174 @@
+"""What inside/supervise.py prints about a script or a project's command, read as an outcome."""
+
+import re
+import signal
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from harness.core.declared import DeclaredInputs
+from harness.core.errors import TransientError, UnavailableError
+from harness.core.outcome import HUNG_ON_EXIT, PASS, Ending, Limits, Outcome
+from harness.core.repro import Repro
+from harness.core.text import format_size, last_line
+
+_CANNOT_RUN, _NOT_FOUND = 125, 127
+_LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
+_NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
+_SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
+
+
+class _Event(msgspec.Struct):
+    """An exception, or a stage of a test, as the programs in inside/ write it."""
+
+    id: str = ""
+    ending: str = "raised"
+    name: str = ""
+    message: str = ""
+    cause: str = ""
+    lines: tuple[int, ...] = ()
+    in_script: bool = False
+
+
+class _Reply(msgspec.Struct):
+    stopped: str
+    status: int
+    exception: _Event | None
+    events: str
+    tests: str | None
+    stdout: str
+    stderr: str
+    seconds: float
+    measurements: dict[str, float]
+    files: dict[str, bytes] | None
+
+
+def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
+    redact = repro.declared.redact
+    try:
+        reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
+    except msgspec.DecodeError:
+        raise _no_report(redact(printed.decode(errors="replace"))) from None
+    if reply.stopped == "not_launched":
+        raise _no_report(redact(reply.stderr))
+    if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script
+        raise TransientError("The machine ran out of memory, and the kernel killed the script.")
+    if reply.files is None:
+        raise UnavailableError("The files to keep are too large.", "Have the script write less.")
+    outcome = Outcome(
+        Ending.EXITED,
+        status=reply.status,
+        stdout=redact(reply.stdout),
+        stderr=redact(reply.stderr),
+        seconds=reply.seconds,
+        day=datetime.now(UTC).date().isoformat(),
+        measurements=reply.measurements,
+        files=reply.files,
+    )
+    outcome = _with_ending(outcome, reply, limits)
+    if repro.command:
+        outcome = read_command(outcome, reply.events, reply.tests)
+    else:
+        statements = map(repro.statement_at, outcome.statements)
+        outcome = replace(outcome, statements=tuple(dict.fromkeys(statements)))
+    return _redacted(outcome, repro.declared)
+
+
+def read_command(outcome: Outcome, events: str, pytest_report: str | None) -> Outcome:
+    """`pytest_report` is None unless the command ran pytest."""
+    raised = _events(events)
+    for event in raised:
+        if event.ending == "other_torch":
+            message = f"The command started {event.message}, which has a torch of its own."
+            step = "Name what it runs with --with, such as pytest; or the release lacks it."
+            return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
+    if pytest_report is not None:
+        return _read_pytest(outcome, _events(pytest_report))
+    if outcome.ending is not Ending.EXITED or outcome.passed:
+        return outcome
+    error = last_line(outcome.stderr)
+    if match := _NO_MAIN_MODULE.search(error):
+        cause = match[1] or f"ModuleNotFoundError: No module named {match[2]!r}"
+        return replace(outcome, ending=Ending.SKIPPED, message=cause, cause=cause)
+    if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
+        message = f"exit status {outcome.status}. {error}".strip()
+        return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
+    if not raised:
+        return outcome
+    # A launcher fails because a rank did, and ranks fail because the first one did.
+    return _raised(outcome, raised[0] if raised[-1].name.endswith(_LAUNCHER_ERRORS) else raised[-1])
+
+
+def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
+    if reply.stopped == "timed_out":
+        message = f"stopped at the time limit of {limits.seconds:g} s"
+        step = "If the script needs longer, raise --timeout."
+        return replace(outcome, ending=Ending.TIMED_OUT, message=message, next_step=step)
+    if reply.stopped == "hung_on_exit":
+        return replace(outcome, ending=Ending.TIMED_OUT, message=HUNG_ON_EXIT)
+    if reply.stopped == "out_of_memory":
+        message = f"stopped at the memory limit of {format_size(limits.memory)}"
+        step = "If the script needs more memory, raise --memory."
+        return replace(outcome, ending=Ending.OUT_OF_MEMORY, message=message, next_step=step)
+    if reply.exception and reply.status:
+        return _raised(outcome, reply.exception)
+    if reply.status < 0:
+        name = _SIGNAL_NAMES.get(-reply.status, f"signal {-reply.status}")
+        return replace(outcome, ending=Ending.SIGNALLED, name=name)
+    return outcome
+
+
+def _read_pytest(outcome: Outcome, events: list[_Event]) -> Outcome:
+    latest: dict[str, _Event] = {}
+    for event in events:
+        # A failure is final, and each of pytest-xdist's workers collects every test again.
+        known = latest.get(event.id)
+        if not known or (known.ending != "raised" and event.ending != "collected"):
+            latest[event.id] = event
+    tests = {test: _read_test(event, outcome) for test, event in latest.items()}
+    if outcome.ending is Ending.EXITED and (outcome.status or not tests):
+        # Its status says only that something is amiss. The tests say whether that is evidence.
+        error = last_line(outcome.stderr)
+        message = f"pytest left with status {outcome.status}. {error}".strip()
+        if outcome.status in (0, 5):
+            message = "no test was selected"
+        cause = error.removeprefix("E").strip()
+        outcome = replace(outcome, ending=Ending.SKIPPED, message=message, cause=cause)
+    return replace(outcome, tests=tests)
+
+
+def _read_test(event: _Event, process: Outcome) -> Outcome:
+    match event.ending:
+        case "passed":
+            return PASS
+        case "raised":
+            return _raised(Outcome(Ending.RAISED), event)
+        case "skipped":
+            return Outcome(Ending.SKIPPED, "skipped", event.message)
+        case "uncollected":
+            return Outcome(Ending.SKIPPED, "not collected", event.cause, cause=event.cause)
+        case "started" if process.ending is not Ending.EXITED:
+            return Outcome(process.ending, process.name, process.message)
+    return Outcome(Ending.SKIPPED, "did not run to its end")
+
+
+def _events(lines: str) -> list[_Event]:
+    whole_lines = lines.split("\n")[:-1]
+    return [msgspec.json.decode(line, type=_Event) for line in whole_lines]
+
+
+def _raised(outcome: Outcome, event: _Event) -> Outcome:
+    outcome = replace(outcome, name=event.name, message=event.message, cause=event.cause)
+    return replace(outcome, ending=Ending.RAISED, statements=event.lines, in_script=event.in_script)
+
+
+def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
+    hide = declared.redact
+    tests = {hide(name): _redacted(test, declared) for name, test in outcome.tests.items()}
+    return replace(outcome, message=hide(outcome.message), cause=hide(outcome.cause), tests=tests)
+
+
+def _no_report(output: str) -> TransientError:
+    reason = last_line(output)[:300] or "it was killed"
+    return TransientError(f"The run ended without a report: {reason}")

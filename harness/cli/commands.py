@@ -1,0 +1,349 @@
+"""The commands: each parses, calls the API, and prints.
+
+Each imports its part of the API when it is called, so that --help and completion start quickly.
+"""
+
+import json as jsonlib
+import platform
+import shlex
+import sys
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from msgspec.structs import replace
+from packaging.version import Version
+from typer import Argument, Exit, Option, Typer
+
+from harness.cli import flags, text
+from harness.cli import markdown as md
+from harness.cli.flags import version_option, with_options
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
+from harness.core.costs import Estimate
+from harness.core.errors import InputError
+from harness.core.options import Options
+from harness.core.text import format_size, parse_size
+from harness.core.verdict import Verdict
+from harness.core.versions import parse_shard
+from harness.site.markdown import changes_page
+
+app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
+images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
+app.add_typer(cache_app, name="cache")
+app.add_typer(images_app, name="images")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print_lines([f"torch-repro {version('torch-repro')}"])
+        raise Exit
+
+
+@app.callback()
+def check_platform(
+    _: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find the PyTorch release in which a bug appeared, and the one that fixed it.
+
+    \b
+    Examples:
+      torch-repro bisect bug.py --seen-on 2.4.0
+      torch-repro bisect issue.md --markdown
+      torch-repro bisect --project . -- pytest -k attention
+      torch-repro run bug.py --torch 1.13.1
+    """
+    if sys.platform not in ("linux", "darwin"):
+        raise InputError(f"{platform.system()} is not supported.", "Use Linux, or WSL on Windows.")
+    if platform.machine() not in ("x86_64", "aarch64", "arm64"):
+        raise InputError(f"PyTorch has no wheels for {platform.machine()}.", "Use x86-64 or ARM64.")
+
+
+@app.command()
+@with_options()
+def bisect(
+    options: Options,
+    oldest: flags.From = None,
+    newest: flags.To = None,
+    seen_on: Annotated[Version | None, version_option("--seen-on", "It has the bug.")] = None,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
+    package: Annotated[str | None, Option(metavar="NAME", help="Bisect this, not torch.")] = None,
+    torch: Annotated[Version | None, version_option("--torch", "With --package: pin it.")] = None,
+    results: flags.Results = Path("results"),
+    dry_run: flags.DryRun = False,
+    yes: flags.Yes = False,
+    markdown: flags.Markdown = False,
+    json: flags.Json = False,
+) -> None:
+    """Find where a bug appeared and where it was fixed.
+
+    Example: torch-repro bisect bug.py --seen-on 2.4.0
+    """
+    from harness.api import bisect, repros
+
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.show_intake(intake)
+        text.require_consent(intake, in_docker=options.backend == "docker", yes=yes or dry_run)
+        with showing_progress() as progress:
+            found = bisect.bisect(
+                intake.repro,
+                options,
+                progress,
+                oldest=oldest,
+                newest=newest,
+                seen_on=seen_on,
+                exhaustive=exhaustive,
+                package=package,
+                torch=torch,
+                results=results,
+                dry_run=dry_run,
+            )
+    if dry_run:
+        _exit_with_estimate(found.estimate, json)
+    if markdown:
+        given = {"from": oldest, "to": newest, "seen-on": seen_on, "exhaustive": exhaustive}
+        print_lines([md.of_bisection(found, given | {"package": package, "torch": torch})])
+    else:
+        fields = found.as_json() | {"input": intake.as_json()}
+        print_answer(json, fields, text.of_bisection(found, intake.name))
+    raise Exit(130 if found.interrupted else _exit_code(found.history.verdicts.values()))
+
+
+@app.command()
+@with_options()
+def run(
+    options: Options,
+    torch: Annotated[Version | None, version_option("--torch", "The release to run on.")] = None,
+    python: Annotated[str | None, Option(metavar="PATH", help="Or use this, as it is.")] = None,
+    workaround: Annotated[bool, Option("--workaround", help="Apply workaround-edit.")] = False,
+    yes: flags.Yes = False,
+    markdown: flags.Markdown = False,
+    json: flags.Json = False,
+) -> None:
+    """Run a script or a project's command on one release.
+
+    Example: torch-repro run bug.py --torch 1.13.1
+    """
+    from harness.api import repros, run
+
+    if (torch is None) == (python is None):
+        raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
+    if python is not None and (options.requirements or options.backend or options.cuda):
+        cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
+        raise InputError(cause, "Leave them out, or use --torch.")
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.show_intake(intake)
+        text.require_consent(intake, in_docker=options.backend == "docker", yes=yes)
+        chosen = repros.with_workaround(intake.repro) if workaround else nullcontext(intake.repro)
+        with chosen as repro, showing_progress() as progress:
+            done = run.run(repro, torch, replace(options, python=python), progress)
+    if markdown:
+        print_lines([md.of_run(done)])
+    else:
+        print_answer(json, done.as_json() | {"input": intake.as_json()}, text.of_run(done))
+    raise Exit(_exit_code([done.verdict]))
+
+
+@app.command()
+@with_options("cuda_as_cpu", "requirements")
+def new(
+    options: Options,
+    report: Annotated[str, Argument(help="A report, a script, a notebook, - or an issue's URL.")],
+    out: Annotated[Path | None, Option(metavar="PATH", help="Else repros/TITLE.py.")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Save a bug report as a repro, with its header. Nothing is run.
+
+    Example: torch-repro new issue.md
+    """
+    from harness.api import repros
+
+    with repros.open_report(report, options.requirements, options.cuda_as_cpu) as intake:
+        text.show_intake(intake)
+        text.require_consent(intake, in_docker=False, yes=True)
+        path = repros.save(intake, out)
+    if others := [file.name for file in intake.repro.files[1:]]:
+        say(f"It uses {', '.join(others)}, which must lie beside it.")
+    saved = f"Saved {path}. Next: torch-repro bisect {shlex.quote(str(path))}"
+    print_answer(json, {"path": path, **intake.as_json()}, [saved])
+
+
+@app.command()
+@with_options(without=("expect", "expect_output", "expect_hang", "repeat", "cuda_as_cpu"))
+def matrix(
+    options: Options,
+    oldest: flags.From = None,
+    newest: flags.To = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Run one share of the releases.")] = "1/1",
+    results: flags.Results = Path("results"),
+    dry_run: flags.DryRun = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print a project's table.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Run scripts, or a project's tests, on every release.
+
+    The scripts are those in repros/ by default, and only missing or stale cells are run.
+
+    Example: torch-repro matrix --from 2.14 --shard 1/2
+    """
+    from harness.api import matrix, repros, support
+
+    part = parse_shard(shard)
+    if options.project:
+        with showing_progress() as progress, repros.open_repro(options, progress) as intake:
+            found = support.support(intake.repro, options, progress, oldest, newest, part, dry_run)
+        if dry_run:
+            _exit_with_estimate(found.estimate, json)
+        print_answer(json, found.as_json(), [md.of_support(found)])
+        verdicts = {verdict for row in found.verdicts.values() for verdict in row.values()}
+        raise Exit(3 if found.missed or verdicts == {Verdict.CANNOT_RUN} else 0)
+
+    if markdown or options.extras or options.channel:
+        cause = "In a matrix, --markdown, --extra and --channel need --project."
+        raise InputError(cause, "For scripts, see `publish` and `bisect`.")
+    with showing_progress() as progress:
+        done = matrix.matrix(options, progress, results, oldest, newest, part, dry_run)
+    say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
+    if dry_run:
+        _exit_with_estimate(done.estimate, json)
+    where = f"{done.session.device} ({done.session.backend.name} back end)"
+    size = format_size(progress.downloaded_bytes)
+    total = f"Wrote {len(done.written)} cells to {results}, on {where}, and downloaded {size}."
+    gaps = dict.fromkeys(f"Not run on {gap['torch']}: {gap['detail']}" for gap in done.gaps)
+    print_answer(json, done.as_json(), [total, *gaps])
+    raise Exit(0 if all(gap["impossible"] for gap in done.gaps) else 3)
+
+
+@app.command()
+@with_options("arguments", "index_url")
+def plan(
+    options: Options,
+    results: flags.Results = Path("results"),
+    size: Annotated[int, Option(min=1, help="The most releases in a shard.")] = 8,
+    json: flags.Json = False,
+) -> None:
+    """List the shards that have work, as lines for $GITHUB_OUTPUT."""
+    from harness.api import matrix
+
+    with showing_progress() as progress:
+        shards = matrix.plan(options, progress, results, size)
+    print_answer(json, shards, [f"{device}={jsonlib.dumps(shards[device])}" for device in shards])
+
+
+@app.command()
+def merge(
+    shards: Annotated[list[Path] | None, Argument(metavar="DIR...", help="Results to add.")] = None,
+    results: flags.Results = Path("results"),
+    json: flags.Json = False,
+) -> None:
+    """Join results, and list the changed verdicts as Markdown."""
+    from harness.api import publish
+
+    changes, outdated = publish.merge(shards or (), results)
+    say(*(f"Cells from an older script of {name} were left out." for name in outdated))
+    fields = {"changes": [asdict(change) for change in changes], "outdated": outdated}
+    print_answer(json, fields, [changes_page(changes)])
+
+
+@app.command()
+def publish(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
+    results: flags.Results = Path("results"),
+    readme: Annotated[Path | None, Option(metavar="FILE", help="Renew its short table.")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Write the table as a static site, JSON and Markdown.
+
+    Example: torch-repro publish --out site
+    """
+    from harness.api import publish
+
+    count = publish.publish(results, out, readme)
+    done = f"Published {count} repros: open {out / 'index.html'}"
+    print_answer(json, {"repros": count, "out": out}, [done])
+
+
+@app.command()
+@with_options("base_image", "index_url")
+def doctor(options: Options, json: flags.Json = False) -> None:
+    """Show what this machine can do, and how to get what it lacks."""
+    from harness.api import doctor
+
+    checks = doctor.doctor(options)
+    fields = [check._asdict() | {"ok": not check.remedy} for check in checks]
+    print_answer(json, {"checks": fields}, text.of_checks(checks))
+
+
+@cache_app.command()
+def info(json: flags.Json = False) -> None:
+    """Show where the cache is, its size, and what it holds."""
+    from harness.session import open_cache
+
+    cache = open_cache()
+    print_answer(
+        json,
+        cache.as_json(),
+        text.of_cache(cache, "Most recently used first; they may share files:"),
+    )
+
+
+@cache_app.command()
+def prune(
+    keep: Annotated[str, Option(metavar="SIZE", help="Keep this much of the most recent.")] = "0",
+    outcomes: Annotated[bool, Option("--outcomes", help="Forget stored outcomes too.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Remove the environments and images that are not in use. Outcomes stay."""
+    from harness.session import open_cache
+
+    cache = open_cache()
+    freed = cache.prune(parse_size(keep, "--keep"), outcomes)
+    kept = text.of_cache(cache, "Kept, since they are recent, in use, or on another engine:")
+    lines = [f"Freed {format_size(freed)}.", *kept]
+    print_answer(json, cache.as_json() | {"freed_bytes": freed}, lines)
+
+
+@images_app.command("list")
+def list_images(json: flags.Json = False) -> None:
+    """Show the pins, and the images that have been built."""
+    from harness.api import images
+
+    listing = images.list_images()
+    print_answer(json, listing, text.of_images(listing))
+
+
+@images_app.command()
+@with_options("device", "cuda", "base_image", "index_url", "refresh", "verbose", "requirements")
+def build(
+    options: Options,
+    releases: Annotated[list[str] | None, Argument(help="Like 1.12.0 or 1.12.0+cu116.")] = None,
+    every_pin: Annotated[bool, Option("--all", help="Build every line of the pins.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Build images now. Otherwise each is built when a script first needs it.
+
+    Example: torch-repro images build 1.11.0+cu113 --with apex
+    """
+    from harness.api import images
+
+    with showing_progress() as progress:
+        built = images.build_images(releases or (), every_pin, options, progress)
+    lines = [f"{image['image']}: {image['tag'] or image['error']}" for image in built]
+    print_answer(json, {"images": built}, lines)
+    raise Exit(3 if any(image["error"] for image in built) else 0)
+
+
+def _exit_with_estimate(estimate: Estimate, json: bool) -> NoReturn:
+    print_answer(json, estimate.as_json(), [str(estimate)])
+    raise Exit
+
+
+def _exit_code(verdicts: Collection[Verdict]) -> int:
+    if Verdict.REPRODUCED in verdicts:
+        return 0
+    return 1 if Verdict.PASSED in verdicts else 3

@@ -1,0 +1,150 @@
+"""Answers as Markdown, ready to paste into an issue."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from functools import partial
+from importlib.metadata import version
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from harness.cli.text import ON_DEVICE, describe_setup
+from harness.core.history import NEWER, OLDER
+from harness.core.options import Options
+from harness.core.outcome import Outcome
+from harness.core.summary import by_wording, next_step
+from harness.core.text import join_nonempty
+from harness.core.verdict import Verdict
+from harness.core.versions import format_ranges
+from harness.site.markdown import VERDICTS, escape, grid
+
+if TYPE_CHECKING:
+    from harness.api.bisection import Bisection
+    from harness.api.run import Run
+    from harness.api.support import Support
+
+_Rows = dict[str, tuple[Verdict, Outcome]]
+
+# The options that decide an answer. An index's URL does too, but may hold a secret.
+_TO_REPEAT = ["expect", "expect_output", "expect_hang", "repeat", "network", "device", "backend"]
+_TO_REPEAT += ["channel", "cuda", "timeout", "memory"]
+_TEST_MARKS = {"passed": "✓ passes", "failed": "✗ fails", "cannot_run": "- cannot run"}
+_MOST_PASSING_ROWS = 20
+
+
+def of_bisection(found: Bisection, flags: Mapping[str, object]) -> str:
+    history = found.history
+    shown = [history.releases[-1], *history.ran[-1:]]
+    for window in history.windows:
+        shown += [window.first_bad, *history.beyond(window.first_bad, OLDER)[:1]]
+        shown += [window.last_bad, *history.beyond(window.last_bad, NEWER)[:1]]
+    rows = {}
+    for release, verdict in history.verdicts.items():
+        if release in shown or not history.windows:
+            label = f"{release} (newest)" if release == found.newest else str(release)
+            rows[label] = (verdict, history.outcomes[release])
+    boundaries = []
+    for before, after in history.boundaries:
+        links = [f"[{label}]({url})" for label, url in found.links(before, after).items()]
+        facts = join_nonempty(" · ", escape(found.blames.get(after, "")), *links)
+        boundaries.append(f"- {before} → {after}: {facts}")
+    notes = ["The search was interrupted.", *found.notes] if found.interrupted else found.notes
+    if history.releases[-1] != found.newest:
+        notes.append(f"The newest release, {found.newest}, lay outside the search.")
+    count = f"{len(history.trials)} of {len(history.releases)} releases"
+    return join_nonempty(
+        "\n\n",
+        f"**{escape(found.summary)}**",
+        f"Run {ON_DEVICE[found.session.device]}, on {count}.",
+        _table(rows, found.package),
+        "\n".join(boundaries),
+        *map(escape, notes),
+        *_how_to_repeat(found, rows, "bisect", flags),
+    )
+
+
+def of_run(run: Run) -> str:
+    torch = run.torch or "(none)"
+    rows = {torch: (run.verdict, run.outcome)}
+    title = f"**torch {torch}, {ON_DEVICE[run.session.device]}: {VERDICTS[run.verdict]}.**"
+    details = _how_to_repeat(run, rows, "run", {"torch": run.torch})
+    return "\n\n".join([title, _table(rows, "torch"), *map(escape, run.notes), *details])
+
+
+def of_support(found: Support) -> str:
+    releases, verdicts = list(found.runs), found.verdicts
+    ranges = partial(format_ranges, releases)
+    supported = f"torch {ranges(found.supported)}" if found.supported else "no release that was run"
+    parts = [f"**Supported: {supported}.**"]
+    parts.append(f"{escape(found.repro.name)} ran on {ranges(releases)} ({found.session.device}).")
+    if found.missed:
+        parts.append(f"This is incomplete, since {ranges(found.missed)} could not be tried.")
+
+    passing = [test for test, row in verdicts.items() if set(row.values()) == {Verdict.PASSED}]
+    hidden = passing if len(passing) > _MOST_PASSING_ROWS else []
+    alike = groupby(releases, lambda release: [row[release] for row in verdicts.values()])
+    columns = [list(group) for _, group in alike]
+    rows = [
+        [escape(test), *(_TEST_MARKS[row[column[0]]] for column in columns)]
+        for test, row in verdicts.items()
+        if test not in hidden
+    ]
+    parts.append(grid(["Test", *map(ranges, columns)], rows))
+    if hidden:
+        parts.append(f"{len(hidden)} more tests pass on every release.")
+    if found.supported and found.never_passing:
+        parts.append("Tests that pass on no release say nothing of torch, and are left out.")
+
+    details = []
+    for test, outcomes in found.tests.items():
+        failures = [
+            (release, outcome) for release, outcome in outcomes.items() if not outcome.passed
+        ]
+        for headline, seen in by_wording(failures).items():
+            detail = f"{headline} {next_step(outcomes[seen[0]])}".removeprefix(f"{test}: ")
+            details.append([escape(test), ranges(seen), escape(detail)])
+    if details:
+        parts.append(grid(["Test", "Releases", "Detail"], details))
+    return "\n\n".join(parts)
+
+
+def _table(rows: _Rows, package: str) -> str:
+    cells = [[name, VERDICTS[v], escape(outcome.headline)] for name, (v, outcome) in rows.items()]
+    return grid([package, "Result", "Detail"], cells) if cells else ""
+
+
+def _how_to_repeat(
+    result: Bisection | Run, rows: _Rows, command: str, flags: Mapping[str, object]
+) -> Iterator[str]:
+    repro, options = result.repro, result.session.options
+    given = list(flags.items())
+    for name in _TO_REPEAT:
+        value = getattr(options, name)
+        if value != getattr(Options(), name):
+            given.append((name.replace("_", "-"), f"{value:g}" if name == "timeout" else value))
+    given += [("with", requirement) for requirement in options.requirements]
+    given += [("extra", extra) for extra in options.extras]
+    given += [("env", variable) for variable in repro.declared.env_flags]
+    given += [("data", path.name) for path in repro.declared.data.values()]
+    words = [f"--{n}" if v is True else f"--{n}={v}" for n, v in given if v not in (None, False)]
+
+    yield "<details>\n<summary>The script, the environment, and how to repeat this</summary>"
+    if repro.command:
+        words += ["--project=.", "--", *map(repro.declared.redact, repro.command)]
+    else:
+        words.insert(0, repro.name)
+        yield f"Save as {escape(repro.name)}:"
+        yield _fenced(repro.source, "python")
+    tool = f"torch-repro {version('torch-repro')}, {result.session.backend.name} back end"
+    setups = [describe_setup(outcome) for _, outcome in rows.values()]
+    yield _fenced(join_nonempty("\n", tool, *setups), "text")
+    yield _fenced(shlex.join(["torch-repro", command, *words]), "sh")
+    yield "</details>"
+
+
+def _fenced(code: str, language: str) -> str:
+    longest = max(map(len, re.findall(r"`+", code)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}{language}\n{code.rstrip()}\n{fence}"

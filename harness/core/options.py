@@ -1,0 +1,49 @@
+"""The choices that several commands share. Each is a flag, and a keyword of the Python API."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+
+from harness.core.cuda import parse_cuda
+from harness.core.errors import InputError
+from harness.core.header import Device
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    # What to run
+    arguments: tuple[str, ...] = ()  # a script, a report, - or a URL; with `project`, a command
+    project: str | None = None
+    extras: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    cuda_as_cpu: bool = False
+    env: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    network: bool = False
+    # What to look for
+    expect: str | None = None
+    expect_output: str | None = None
+    expect_hang: bool = False
+    repeat: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    # Where and how
+    device: Device | None = None  # None takes a GPU if there is one
+    backend: Literal["venv", "docker"] | None = None
+    python: str | None = None
+    cuda: str | None = None
+    base_image: str | None = None
+    channel: str | None = None
+    index_url: str | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
+    memory: int | None = None
+    refresh: bool = False
+    jobs: Annotated[int, msgspec.Meta(ge=1)] = 2
+
+
+def make_options(given: Mapping[str, object]) -> Options:
+    try:
+        options = msgspec.convert(given, Options)
+    except msgspec.ValidationError as error:
+        raise InputError(f"An option is wrong: {error}.", "See docs/api.md.") from None
+    if options.cuda is None:
+        return options
+    return msgspec.structs.replace(options, cuda=parse_cuda(options.cuda, "--cuda"))

@@ -1,0 +1,157 @@
+"""Each wheel is downloaded, checked and unpacked once. Environments link to its files.
+
+uv resolves and unpacks. Downloads are ours, for progress, byte counts and eviction by wheel.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import requests
+
+from harness.cache import Cache
+from harness.core.costs import UNPACKED_RATIO
+from harness.core.errors import TransientError, UnavailableError
+from harness.core.progress import Progress
+from harness.core.threads import check_cancelled, in_parallel
+from harness.files import fingerprint
+from harness.packages.http import BadResponseError
+from harness.packages.index import Index, local_path
+from harness.packages.programs import run_uv
+from harness.packages.resolver import Resolver
+from harness.packages.sources import read_sources
+from harness.packages.spec import EnvSpec, File, Target
+from harness.packages.toolchains import Toolchains
+
+_PARALLEL_DOWNLOADS = 3
+_CHUNK = 1 << 18
+
+
+class Installer:
+    def __init__(
+        self, cache: Cache, progress: Progress, index_url: str | None = None, refresh: bool = False
+    ) -> None:
+        sources = read_sources(index_url)
+        self.cache = cache
+        self.progress = progress
+        self.index = Index(sources, cache, progress, refresh)
+        self.toolchains = Toolchains(sources, cache, progress)
+        self.resolver = Resolver(self.index, self.toolchains, cache, progress, refresh)
+
+    def entries(self, spec: EnvSpec) -> dict[str, File]:
+        """The files that a spec resolves to, by their names in the cache."""
+        resolution = self.resolver.resolve(spec)
+        entries = {}
+        for file in resolution.files:
+            content = file.sha256 or (self.index.key, file.stamp)
+            built_for = None if file.is_wheel else (resolution.python, spec.target)
+            key = fingerprint(file.filename, content, built_for)
+            entries[f"wheel-{file.project}-{file.version}-{key[:12]}"] = file
+        return entries
+
+    def unpacked_versions(self, project: str) -> set[str]:
+        names = [name for name in self.cache.names() if name.startswith(f"wheel-{project}-")]
+        return {name.split("-")[-2] for name in names if self.cache.has(name)}
+
+    @contextmanager
+    def unpacked(self, spec: EnvSpec, python: Path) -> Iterator[dict[File, Path]]:
+        """A folder for each file, laid out like site-packages, with its commands under bin/."""
+        entries = self.entries(spec)
+        sizes: dict[File, int] = {}
+        received = dict.fromkeys(entries.values(), 0)
+
+        def report(file: File, done: int, size: int) -> None:
+            received[file] = done
+            sizes[file] = size or file.size
+            self.progress.download(sum(received.values()), sum(sizes.values()))
+
+        def make(file: File, folder: Path) -> None:
+            with self.cache.scratch() as scratch:
+                archive = scratch / file.filename
+                self._download(self._url_of(file, spec), file, archive, partial(report, file))
+                self.unpack(archive, scratch / "files", spec.target, python)
+                (scratch / "files").rename(folder / "files")
+
+        def fetch(name: str) -> Path:
+            with self.cache.use(name, partial(make, entries[name])) as folder:
+                return folder / "files"
+
+        with self.cache.reserve(list(entries)):
+            for name, file in entries.items():
+                sizes[file] = 0 if self.cache.has(name) else file.size
+            archives = sum(sorted(sizes.values())[-_PARALLEL_DOWNLOADS:])
+            largest_first = sorted(entries, key=lambda name: entries[name].size, reverse=True)
+            with self.cache.make_room(round(sum(sizes.values()) * UNPACKED_RATIO) + archives):
+                folders = in_parallel(fetch, largest_first, _PARALLEL_DOWNLOADS)
+            yield {file: folders[name] for name, file in entries.items()}
+
+    def unpack(self, archive: Path, folder: Path, target: Target, python: Path) -> None:
+        options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
+        if target.uv_platform:
+            options.append(f"--python-platform={target.uv_platform}")
+        run_uv(self.index.sources, archive.parent, "pip", "install", *options, archive.as_uri())
+        (folder / ".lock").unlink(missing_ok=True)
+        for command in filter(Path.is_file, folder.glob("bin/*")):
+            _use_python_on_path(command, python)
+
+    def _url_of(self, file: File, spec: EnvSpec) -> str:
+        url = self.index.url_of(file)
+        if url is None:
+            self.resolver.forget(spec)  # so that the next attempt resolves again
+            raise TransientError(f"No index offers {file.filename} now.")
+        return url
+
+    def _download(
+        self, url: str, file: File, archive: Path, report: Callable[[int, int], None]
+    ) -> None:
+        def save(chunks: Iterable[bytes], size: int) -> None:
+            digest = hashlib.sha256()
+            with archive.open("wb") as stream:
+                for chunk in chunks:
+                    stream.write(chunk)
+                    digest.update(chunk)
+                    self.progress.count(len(chunk))
+                    check_cancelled()
+                    report(stream.tell(), size)
+            if file.sha256 and digest.hexdigest() != file.sha256:
+                raise BadResponseError(f"a copy of {file.filename} with the wrong hash")
+
+        def read(response: requests.Response) -> None:
+            save(response.iter_content(_CHUNK), int(response.headers.get("Content-Length") or 0))
+
+        path = local_path(url)
+        if path is None:
+            self.index.http.get(url, read, headers={"Accept-Encoding": "identity"})
+            return
+        try:
+            with path.open("rb") as source:
+                save(iter(partial(source.read, _CHUNK), b""), file.size)
+        except (FileNotFoundError, BadResponseError):
+            raise UnavailableError(f"{path} is missing, or has the wrong hash.") from None
+
+
+def _use_python_on_path(command: Path, python: Path) -> None:
+    """Rewrite a command's #! line, since every environment that links to it has its own Python."""
+    with command.open("rb") as stream:
+        shebang = re.match(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*\n", stream.read(4096))
+    if shebang and bytes(python) in shebang[0]:
+        command.write_bytes(b"#!/usr/bin/env python\n" + command.read_bytes()[shebang.end() :])
+
+
+def link_into(source: Path, destination: Path) -> None:
+    """Merge a folder into another, by hard links where the file system has them."""
+
+    def link(old: str, new: str) -> None:
+        if os.path.lexists(new):
+            os.unlink(new)  # writing over it would change the wheel that it came from
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)

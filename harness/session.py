@@ -1,0 +1,274 @@
+"""The only way to an outcome: from the store, or else by running the job and storing that."""
+
+import os
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+from packaging.version import Version
+
+from harness.backends.base import Backend, Environment, Job
+from harness.backends.docker.backend import DockerBackend
+from harness.backends.docker.claims import remove_claimed
+from harness.backends.docker.engine import Engine
+from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
+from harness.cache import Cache
+from harness.core.costs import CostModel, Estimate, estimate_installs
+from harness.core.cuda import variant_of
+from harness.core.errors import InputError, ReproError, TransientError, UnavailableError
+from harness.core.header import Device
+from harness.core.options import Options
+from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
+from harness.core.progress import Progress
+from harness.core.repro import Needs, Repro
+from harness.core.threads import cancellable_lock, in_parallel
+from harness.core.verdict import is_lasting
+from harness.files import Records
+from harness.packages.candidates import download_size
+from harness.packages.installer import Installer
+from harness.packages.spec import EnvSpec
+
+T = TypeVar("T")
+
+_ATTEMPTS = 2
+_ATTEMPTS_TO_EXIT = 5
+"""After a backward pass on a busy machine, torch before 1.12 often deadlocks at exit."""
+
+
+def open_cache() -> Cache:
+    return Cache.from_environment(remove_claimed)
+
+
+def open_installer(options: Options, progress: Progress) -> Installer:
+    return Installer(open_cache(), progress, options.index_url, options.refresh)
+
+
+class Session:
+    """One command's cache, indexes, back end and progress. Several threads may use it."""
+
+    def __init__(
+        self, options: Options, progress: Progress, devices: Collection[Device] = ("cpu", "cuda")
+    ) -> None:
+        """`devices` are those that the scripts can use, so that no GPU is taken in vain."""
+        self.options = options
+        self.progress = progress
+        self.limits = Limits(float(options.timeout), options.memory or _default_memory_limit())
+        wants_gpu = options.device == "cuda" if options.device else "cuda" in devices
+        self.backend = self._choose_backend(wants_gpu)
+        self.device: Device = "cuda" if self.backend.gpu else "cpu"
+        if options.channel and not options.python:
+            self.installer.index.use_channel(options.channel, self._channel_variants())
+        self._cache_was_used = False
+        self._setups: dict[EnvSpec, dict[str, str]] = {}
+        self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
+        self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._cache_was_used:
+            self.installer.cache.trim(self.installer.cache.cap)
+
+    @cached_property
+    def installer(self) -> Installer:
+        return open_installer(self.options, self.progress)
+
+    @property
+    def releases(self) -> list[Version]:
+        return list(self.installer.index.releases)
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
+        return self.backend.spec(release, needs, cuda or self.options.cuda)
+
+    def run(self, job: Job) -> Outcome:
+        """A job that cannot start gives an outcome too, which is never stored."""
+        outside_files = job.repro.outside_files()
+        outcome = self._attempt(job)
+        attempts = 1
+        while attempts < _allowed_attempts(job, outcome):
+            outcome = self._attempt(job)
+            attempts += 1
+        if outcome.source == "run" and outcome.started and is_lasting(outcome):
+            unchanged = dict(outside_files.items() & job.repro.outside_files().items())
+            if key := self.key(job):
+                self._outcomes.put(key, replace(outcome, inputs=unchanged))
+        return outcome
+
+    def key(self, job: Job) -> str | None:
+        environment_key = self.backend.key(job.spec)
+        return job.key(environment_key) if environment_key else None
+
+    def stored(self, repro: Repro, spec: EnvSpec) -> list[Outcome]:
+        """Every stored trial. Nothing is resolved or installed to find them."""
+        trials: list[Outcome] = []
+        if self.installer.resolver.find(spec):
+            while outcome := self._load(Job(repro, spec, self.limits, trial=len(trials))):
+                trials.append(outcome)
+        return trials
+
+    @contextmanager
+    def environment(self, spec: EnvSpec) -> Iterator[Environment]:
+        """Install and prove a spec. Once that has failed for good, later jobs fail at once."""
+        errors = self._install_errors[spec]
+        if errors and (len(errors) >= _ATTEMPTS or not isinstance(errors[-1], TransientError)):
+            raise errors[-1]
+        self._cache_was_used = self.options.python is None
+        with ExitStack() as stack:
+            try:
+                environment = stack.enter_context(self.backend.open(spec))
+                if spec not in self._setups:
+                    self._setups[spec] = environment.prove()
+            except UnavailableError as error:
+                errors.append(error)
+                raise
+            if self._cache_was_used:  # trimming now spares this one for the next job
+                self.installer.cache.trim(self.installer.cache.cap)
+            yield environment
+
+    def estimate(self, releases: Sequence[Version]) -> Estimate:
+        return estimate_installs(releases, self.costs(self.releases), self.installer.cache.cap)
+
+    def costs(self, releases: Sequence[Version]) -> CostModel:
+        unpacked = self.installer.unpacked_versions("torch")
+        sizes = {}
+        installed = set()
+        for release in releases:
+            version, sizes[release] = download_size(
+                self.installer.index, self.spec(release, Needs())
+            )
+            if version in unpacked:
+                installed.add(release)
+        return CostModel(sizes, installed)
+
+    def workers(self, costs: CostModel) -> int:
+        """How many releases to work on at once: no more than the cache has room for."""
+        room = self.installer.cache.cap // max(1, costs.largest_on_disk())
+        return max(1, min(self.options.jobs, room))
+
+    def for_each(
+        self, releases: Sequence[Version], task: Callable[[Version], T]
+    ) -> dict[Version, T]:
+        def with_progress(release: Version) -> T:
+            place = f"{releases.index(release) + 1} of {len(releases)}"
+            with self.progress.task(f"torch {release}", place):
+                return task(release)
+
+        return in_parallel(with_progress, releases, self.workers(self.costs(self.releases)))
+
+    def as_json(self) -> dict[str, object]:
+        downloaded = self.progress.downloaded_bytes
+        return {"device": self.device, "backend": self.backend.name, "downloaded_bytes": downloaded}
+
+    @property
+    def _outcomes(self) -> Records[Outcome]:
+        return self.installer.cache.records("outcomes", Outcome)
+
+    def _load(self, job: Job) -> Outcome | None:
+        key = self.key(job)
+        outcome = self._outcomes.get(key) if key and not self.options.refresh else None
+        if outcome and outcome.inputs.items() <= job.repro.outside_files().items():
+            return replace(outcome, source="store")
+        return None
+
+    def _attempt(self, job: Job) -> Outcome:
+        try:
+            self._require_device(job.repro)
+            return self._load(job) or self._execute(job)
+        except UnavailableError as error:
+            return Outcome(Ending(error.ending), message=str(error), next_step=error.next_step)
+
+    def _execute(self, job: Job) -> Outcome:
+        repro = job.repro
+        data = repro.declared.data_state()
+        # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
+        lock = self._run_locks["gpu" if self.backend.gpu else repro.name]
+        with self.environment(job.spec) as environment, cancellable_lock(lock):
+            self.progress.status(f"running {repro.name}")
+            outcome = environment.run(job)
+        if repro.code_has_changed():
+            cause = f"{repro.name}, or a module beside it, changed while it was being run."
+            raise InputError(cause, "Run the command again.")
+        if repro.declared.data_state() != data:
+            raise InputError(
+                "Some --data changed during a run.", "Have the script write elsewhere."
+            )
+        return replace(outcome, setup=self._setups[job.spec])
+
+    def _require_device(self, repro: Repro) -> None:
+        if self.device in repro.about.devices:
+            return
+        if "cuda" in repro.about.devices:
+            raise UnavailableError(
+                "The script needs CUDA, and this run has no GPU.",
+                "Use a machine with a GPU, or try a stand-in on the CPU with --cuda-as-cpu.",
+            )
+        raise UnavailableError(f"The script's header says that it does not run on {self.device}.")
+
+    def _choose_backend(self, wants_gpu: bool) -> Backend:
+        """Unless one is named: Docker when an engine offers a GPU, and otherwise venv."""
+        options, is_auto = self.options, not self.options.backend and not self.options.python
+        docker = self._docker() if options.backend == "docker" else None
+        refusal = ""
+        try:
+            if wants_gpu and is_auto and _engine_may_have_gpu():
+                docker = self._docker(seconds=5)
+            if wants_gpu and docker:
+                docker.gpu = docker.find_gpu()
+        except ReproError as error:
+            refusal = f" Docker offers no GPU: {error}"
+
+        backend: Backend
+        if docker and (docker.gpu or not is_auto):
+            backend = docker
+        elif options.python is not None:
+            backend = ExistingBackend(options.python, local_gpu() if wants_gpu else None)
+        else:
+            backend = VenvBackend(self.installer, local_gpu() if wants_gpu else None)
+        if options.device == "cuda" and not backend.gpu:
+            raise InputError(
+                f"--device cuda needs an NVIDIA GPU, and none was found.{refusal}",
+                "Use --device cpu, or see what `torch-repro doctor` says.",
+            )
+        if is_auto or refusal:
+            where = "Docker" if backend is docker else "plain environments"
+            self.progress.note(f"Using {where}, on {backend.gpu or 'the CPU'}.{refusal}")
+        return backend
+
+    def _docker(self, seconds: int = 20) -> DockerBackend:
+        try:
+            return DockerBackend(self.installer, Engine(seconds), self.options.base_image)
+        except UnavailableError as error:
+            raise InputError(str(error), error.next_step) from None
+
+    def _channel_variants(self) -> list[str]:
+        if self.options.cuda:
+            return [variant_of(self.options.cuda)]
+        any_future_release = Version("999")
+        return self.backend.gpu.variants(any_future_release) if self.backend.gpu else ["cpu"]
+
+
+def _allowed_attempts(job: Job, outcome: Outcome) -> int:
+    if outcome.ending is Ending.TRANSIENT_ERROR:
+        return _ATTEMPTS
+    hung_on_exit = outcome.message == HUNG_ON_EXIT and outcome.source == "run"
+    return _ATTEMPTS_TO_EXIT if hung_on_exit and not job.repro.about.expect_hang else 1
+
+
+def _default_memory_limit() -> int:
+    """8 GB, or three quarters of a smaller machine's memory."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    return min(8_000_000_000, round(physical * 3 // 4, -8))
+
+
+def _engine_may_have_gpu() -> bool:
+    """False when the engine can only be this machine's, and that has no NVIDIA driver."""
+    contexts = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    may_be_remote = "DOCKER_HOST" in os.environ or contexts.exists()
+    return may_be_remote or bool(shutil.which("nvidia-smi")) or Path("/proc/driver/nvidia").exists()
