@@ -15,8 +15,7 @@ from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Job
 from harness.backends.docker.backend import DockerBackend
-from harness.backends.docker.claims import remove_claimed
-from harness.backends.docker.engine import Engine
+from harness.backends.docker.engine import Engine, remove_claimed
 from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
@@ -29,6 +28,7 @@ from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_lasting
+from harness.core.versions import select_range
 from harness.files import Records
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
@@ -83,6 +83,13 @@ class Session:
     @property
     def releases(self) -> list[Version]:
         return list(self.installer.index.releases)
+
+    @property
+    def selected_releases(self) -> list[Version]:
+        """A shard has every Nth release, so that sizes even out and a new one moves no other."""
+        number, count = self.options.shard
+        releases = select_range(self.releases, self.options.oldest, self.options.newest)
+        return releases[number - 1 :: count]
 
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
         return self.backend.spec(release, needs, cuda or self.options.cuda)
@@ -140,9 +147,8 @@ class Session:
         sizes = {}
         installed = set()
         for release in releases:
-            version, sizes[release] = download_size(
-                self.installer.index, self.spec(release, Needs())
-            )
+            spec = self.spec(release, Needs())
+            version, sizes[release] = download_size(self.installer.index, spec)
             if version in unpacked:
                 installed.add(release)
         return CostModel(sizes, installed)
@@ -196,9 +202,7 @@ class Session:
             cause = f"{repro.name}, or a module beside it, changed while it was being run."
             raise InputError(cause, "Run the command again.")
         if repro.declared.data_state() != data:
-            raise InputError(
-                "Some --data changed during a run.", "Have the script write elsewhere."
-            )
+            raise InputError("Some --data changed during a run.", "Write to another place.")
         return replace(outcome, setup=self._setups[job.spec])
 
     def _require_device(self, repro: Repro) -> None:

@@ -15,9 +15,8 @@ from own_engine import OwnEngine
 from packaging.version import Version
 from tiny import TinyIndex
 
-from harness.backends.docker import claims
 from harness.backends.docker.backend import DockerBackend
-from harness.backends.docker.engine import Engine
+from harness.backends.docker.engine import Engine, remove_claimed
 from harness.backends.docker.pins import Pins
 from harness.cache import Cache
 from harness.core.errors import UnavailableError
@@ -92,7 +91,7 @@ def docker_cache(own_engine, tmp_path_factory):
     """A cache that holds one image in use, so that others reuse its Python and its layers."""
     index, location = TinyIndex(), tmp_path_factory.mktemp("docker-cache")
     index.add("torch", "1.2.1")
-    cache = Cache(location, 10**10, claims.remove_claimed)
+    cache = Cache(location, 10**10, remove_claimed)
     installer = Installer(cache, Progress(), index.url)
     backend = DockerBackend(installer, Engine(), own_engine.base_image)
     backend.pins = Pins()

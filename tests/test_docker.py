@@ -19,8 +19,7 @@ from packaging.version import Version
 from tiny_wheel import wheel
 
 from harness.backends.docker.backend import DockerBackend
-from harness.backends.docker.claims import building
-from harness.backends.docker.engine import Engine
+from harness.backends.docker.engine import Engine, building
 from harness.core.cuda import Gpu
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress

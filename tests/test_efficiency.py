@@ -18,9 +18,9 @@ from harness.core.threads import TaskGroup, cancellable_sleep, in_parallel, on_c
 from harness.session import open_installer
 
 
-def search(path, hint, options=None, **question):
-    options = Options(device="cpu", backend="venv", **options or {})
-    return bisect(load_repro(path), options, Progress(), seen_on=Version(hint), **question)
+def search(path, hint, results=None, **more):
+    options = Options(device="cpu", backend="venv", seen_on=Version(hint), **more)
+    return bisect(load_repro(path), options, Progress(), results)
 
 
 def sources(found):
@@ -52,7 +52,7 @@ def test_published_cells_stand_for_runs(cli, releases, script, tmp_path, monkeyp
         (script(), {"refresh": True}),
         (script(), {"index_url": releases.url}),
     ]:
-        assert "results" not in sources(search(path, "1.3.0", options, **bounds))
+        assert "results" not in sources(search(path, "1.3.0", **options, **bounds))
 
 
 @pytest.mark.parametrize("command", ["bisect", "matrix"])
@@ -87,7 +87,7 @@ def test_runs_of_one_script_take_turns(releases, script, tmp_path):
         time.sleep(0.1)
         os.rmdir({str(tmp_path / "mine")!r})
     """)
-    found = search(jealous, "1.0.0", {"jobs": 4}, newest=Version("1.2"), exhaustive=True)
+    found = search(jealous, "1.0.0", jobs=4, newest=Version("1.2"), exhaustive=True)
     assert len(found.history.passes) == 4
 
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from harness.api.repros import open_report, save
 from harness.cli.commands import app
-from harness.cli.text import require_consent, show_intake
+from harness.cli.text import confirm
 from harness.core.errors import InputError, NetworkError
 from harness.core.repro import load_repro
 
@@ -28,9 +28,9 @@ ISSUE, API = "https://github.com/o/r/issues/7", "/repos/o/r/issues/7"
 def test_ordinary_scripts_are_used_in_place(capsys):
     for path in [*REPROS, PASTES / "windows_saved.py", PASTES / "prints_only.py"]:
         with open_report(str(path)) as intake:
-            show_intake(intake)
+            confirm(intake)
             assert intake.repro == load_repro(path)
-            assert intake.needs_cuda == (intake.repro.about.devices == ("cuda",))
+            assert intake.report.needs_cuda == (intake.repro.about.devices == ("cuda",))
     assert capsys.readouterr().err == ""
 
 
@@ -66,7 +66,7 @@ def test_errors_name_the_report_and_not_its_copy(script):
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(REPORT.encode("utf-16"))))
     with open_report("-") as intake:
-        show_intake(intake)
+        confirm(intake)
     said = capsys.readouterr().err
     assert all(words in said for words in ("standard input", "UTF-16", "weight_norm_k", "1.12.0"))
 
@@ -81,7 +81,7 @@ def test_new_saves_what_would_have_run():
     answer = json.loads(CliRunner().invoke(app, ["new", report, "--json"]).stdout)
     assert answer["path"] == "repros/weight_norm_and_half_precision.py"
     with open_report(report) as direct, open_report(answer["path"]) as saved:
-        assert (saved.repro.digest, saved.changes) == (direct.repro.digest, ())
+        assert (saved.repro.digest, saved.report.changes) == (direct.repro.digest, ())
         for taken in (None, Path(report)):
             with pytest.raises(InputError, match="exists already"):
                 save(direct, taken)
@@ -225,10 +225,10 @@ def stranger(site):
 
 
 def test_fetched_code_is_shown_and_needs_docker_or_a_yes(stranger, capsys):
-    require_consent(stranger, in_docker=True, yes=False)
-    require_consent(stranger, in_docker=False, yes=True)
+    confirm(stranger, in_docker=True, yes=False)
+    confirm(stranger, in_docker=False, yes=True)
     with pytest.raises(InputError, match="only after a yes"):
-        require_consent(stranger, in_docker=False, yes=False)
+        confirm(stranger, in_docker=False, yes=False)
     shown = capsys.readouterr().err
     assert shown.count(r"print('\x1b[2J')") == 3
     assert "\x1b" not in shown
@@ -240,8 +240,8 @@ def test_a_terminal_is_asked(stranger, monkeypatch):
         monkeypatch.setattr("sys.stdin", stdin)
         monkeypatch.setattr("sys.stderr", stderr)
         os.write(keyboard, b"y\n\n")
-        require_consent(stranger, in_docker=False, yes=False)
+        confirm(stranger, in_docker=False, yes=False)
         with pytest.raises(InputError, match="was not run"):
-            require_consent(stranger, in_docker=False, yes=False)
+            confirm(stranger, in_docker=False, yes=False)
         monkeypatch.undo()
     os.close(keyboard)

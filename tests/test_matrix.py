@@ -12,8 +12,8 @@ from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
-from harness.core.versions import select_shard
 from harness.results.folder import ResultsFile, ResultsFolder
+from harness.session import Session
 
 WITH_WORKAROUND = """\
     # /// script
@@ -131,9 +131,12 @@ def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
     assert "too new for driver" in tally["gaps"][-1]["detail"]
 
 
-def test_shards_are_even_and_cover_everything():
-    shares = [select_shard(range(53), number, 4) for number in (1, 2, 3, 4)]
-    assert sorted(release for share in shares for release in share) == list(range(53))
+def test_shards_are_even_and_cover_everything(index):
+    for minor in range(53):
+        index.add("torch", f"1.{minor}")
+    sessions = [Session(options_for(shard=(number, 4)), Progress()) for number in (1, 2, 3, 4)]
+    shares = [session.selected_releases for session in sessions]
+    assert sorted(release.minor for share in shares for release in share) == list(range(53))
     assert {len(share) for share in shares} == {13, 14}
 
 
@@ -141,7 +144,9 @@ def test_shards_are_even_and_cover_everything():
 def test_a_cell_that_met_a_limit_is_missing(script, ending):
     with open_scripts(options_for(script())) as (entry,):
         file = ResultsFile(entry.header, (cell("1.0.0", Outcome(ending), hash=entry.header.hash),))
-        assert entry.is_missing(file, Version("1.0.0"), "cpu", None) is (ending != Ending.HUNG)
+        assert entry.is_missing({"bug": file}, Version("1.0.0"), "cpu", None) is (
+            ending != Ending.HUNG
+        )
 
 
 def filled(path):
@@ -163,10 +168,10 @@ def test_cells_outlive_a_changed_script_that_does_not_run(index, script):
 
 def test_flags_may_not_discard_cells(releases, script):
     folder = filled(script())
-    options = options_for(script(), requirements=("scipy",))
-    matrix(options, Progress(), Path("other"), dry_run=True)
+    options = options_for(script(), requirements=("scipy",), dry_run=True)
+    matrix(options, Progress(), Path("other"))
     with pytest.raises(InputError, match="discard the cells of bug in results"):
-        matrix(options, Progress(), folder.path, dry_run=True)
+        matrix(options, Progress(), folder.path)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +188,7 @@ def test_the_results_file_of_a_renamed_script_is_named(releases, script):
     folder, renamed = filled(script()), script(name="repros/renamed.py")
 
     def orphans(*paths):
-        return matrix(options_for(*paths), Progress(), folder.path, dry_run=True).orphans
+        return matrix(options_for(*paths, dry_run=True), Progress(), folder.path).orphans
 
     assert orphans() == [Path("results/bug.jsonl")]
     assert orphans(renamed) == []

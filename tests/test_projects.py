@@ -180,15 +180,17 @@ RANKS = raised("ValueError", "a") + raised("OSError", "peer left") + raised("Chi
 )
 def test_what_a_command_means(status, said, report, verdict, text):
     events, stderr = (said, "") if said.startswith("{") else ("", said)
+    if report is not None:
+        events += line("", "pytest_started") + report
     process = Outcome(Ending.EXITED, status=status, stderr=stderr)
-    outcome = Bug().read(read_command(process, events, report))
+    outcome = Bug().read(read_command(process, events))
     assert Bug().judge(outcome) == verdict
     assert re.search(text, outcome.text)
 
 
 def test_a_crash_belongs_to_the_test_that_was_running():
-    report = line("a", "passed") + line("b", "started")
-    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), "", report)
+    report = line("", "pytest_started") + line("a", "passed") + line("b", "started")
+    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), report)
     assert Bug().read(run).headline == "b: SIGSEGV"
     assert Bug().read(run, "a").passed
 

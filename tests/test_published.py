@@ -5,8 +5,8 @@ from fake_results import REPROS
 from harness.api.matrix import open_scripts
 from harness.core.options import Options
 from harness.results.folder import ResultsFolder
+from harness.results.markdown import short_table
 from harness.results.table import make_table
-from harness.site.markdown import short_table
 
 RESULTS = ResultsFolder(REPROS.parent / "results").read()
 

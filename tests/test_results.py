@@ -15,8 +15,8 @@ from harness.api.publish import merge, publish
 from harness.core.errors import InputError
 from harness.results.cell import anonymise
 from harness.results.folder import Results, ResultsFile, ResultsFolder
+from harness.results.markdown import changes_page
 from harness.results.table import make_table
-from harness.site.markdown import changes_page
 
 BUG = "RuntimeError: broken"
 

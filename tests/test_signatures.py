@@ -11,7 +11,6 @@ from packaging.version import Version
 from replay import REAL_RELEASES, outcome, search, windows
 
 from harness.core.bug import Bug
-from harness.core.flaky import failure_rate, false_pass_chances
 from harness.core.outcome import PASS, Ending, Outcome
 from harness.core.summary import notes
 from harness.core.verdict import Verdict
@@ -76,8 +75,9 @@ def test_the_stated_chance_of_luck_is_honest(repeat):
         truth = dict.fromkeys(releases, PASS) | flaky
         history = search(truth, dice.choice(bad), bug=Bug(repeat=repeat))
         for window in history.windows:
-            rates.append((rate := failure_rate(history)).reproduced / rate.runs)
-            for release, chance in false_pass_chances(history, window).items():
+            failures, runs = history.failure_rate
+            rates.append(failures / runs)
+            for release, chance in history.false_pass_chances(window).items():
                 assert len(history.trials[release]) == repeat
                 stated.append(chance)
                 lucky.append(release in bad)

@@ -68,20 +68,13 @@ def bisect(
     **options: Unpack[_Keywords],
 ) -> Answer:
     """Find the releases that have the bug of a script or report; with `command`, of a project."""
-    checked, progress = _check(path, options), Progress()
+    given = {"seen_on": seen_on, "oldest": oldest, "newest": newest, "torch": torch}
+    versions = {name: parse_if_given(text, name) for name, text in given.items()}
+    search = {"exhaustive": bool(exhaustive), "package": package or "torch"}
+    checked = _check(path, options, **search, **versions)
+    progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
-        found = _bisect.bisect(
-            intake.repro,
-            checked,
-            progress,
-            oldest=parse_if_given(oldest, "oldest"),
-            newest=parse_if_given(newest, "newest"),
-            seen_on=parse_if_given(seen_on, "seen_on"),
-            exhaustive=exhaustive,
-            package=package,
-            torch=parse_if_given(torch, "torch"),
-            results=Path(results) if results else None,
-        )
+        found = _bisect.bisect(intake.repro, checked, progress, Path(results) if results else None)
     if found.interrupted:
         raise KeyboardInterrupt
     return _convert(found.as_json(), Answer)
@@ -89,9 +82,10 @@ def bisect(
 
 def run(path: _AnyPath, torch: str, **options: Unpack[_Keywords]) -> Probe:
     """Run a script or report on one release; with `command`, a project."""
-    checked, progress = _check(path, options), Progress()
+    checked = _check(path, options, torch=parse_version(torch, "torch"))
+    progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
-        done = _run.run(intake.repro, parse_version(torch, "torch"), checked, progress)
+        done = _run.run(intake.repro, checked, progress)
     return _convert(done.as_json()["probes"], list[Probe])[0]
 
 
@@ -112,7 +106,7 @@ def read_results(folder: _AnyPath = "results") -> list[Row]:
     ]
 
 
-def _check(path: _AnyPath, keywords: _Keywords) -> Options:
+def _check(path: _AnyPath, keywords: _Keywords, **more: object) -> Options:
     if unknown := keywords.keys() - _Keywords.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if is_url(os.fspath(path)):
@@ -124,7 +118,7 @@ def _check(path: _AnyPath, keywords: _Keywords) -> Options:
     given["data"] = [os.fspath(data) for data in keywords.get("data", ())]
     if "command" in keywords:
         given |= {"project": os.fspath(path), "arguments": keywords["command"]}
-    return make_options(given)
+    return make_options(given | more)
 
 
 def _convert(value: object, kind: type[_T]) -> _T:

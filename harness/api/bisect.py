@@ -38,65 +38,53 @@ _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
 """Machines often set these, which matter no more than the CPU that a cell came from."""
 
 
-def bisect(
-    repro: Repro,
-    options: Options,
-    progress: Progress,
-    *,
-    oldest: Version | None = None,
-    newest: Version | None = None,
-    seen_on: Version | None = None,
-    exhaustive: bool = False,
-    package: str | None = None,
-    torch: Version | None = None,
-    results: Path | None = None,
-    dry_run: bool = False,
-) -> Bisection:
+def bisect(repro: Repro, options: Options, progress: Progress, results: Path | None) -> Bisection:
     """Start from all that is known of the repro, and search until done or interrupted."""
-    package = canonicalize_name(parse_requirement(package or "torch", "--package").name)
-    if torch and package == "torch":
+    package = canonicalize_name(parse_requirement(options.package, "--package").name)
+    if options.torch and package == "torch":
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
     with Session(options, progress, repro.about.devices) as session:
         versions = session.releases
         spec_of: SpecOf = partial(session.spec, needs=repro.needs)
         if package != "torch":
-            torch = find_release(versions, torch, "--torch") if torch else None
-            other = OtherPackage(session, package, repro.needs, torch)
+            other = OtherPackage(session, package, repro.needs)
             versions, spec_of = other.versions, other.spec
-        searched = select_range(versions, oldest, newest)
+        searched = select_range(versions, options.oldest, options.newest)
 
-        hint = _check_hint(seen_on, versions, searched) if seen_on else None
+        hint = _check_hint(options.seen_on, versions, searched) if options.seen_on else None
         published: dict[Version, list[Outcome]] = {}
         if package == "torch" and not options.channel:
             hint = hint or _header_hint(repro, versions, searched, progress)
             published = _published_trials(results, repro, session) if results else {}
         known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
-        bug = replace(repro.bug, reported="") if seen_on else repro.bug
+        bug = replace(repro.bug, reported="") if options.seen_on else repro.bug
         history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
 
-        cap = session.installer.cache.cap
-        found = Bisection(session, repro, package, versions[-1], history, Estimate(0, 0, 0, cap))
+        nothing = Estimate(0, 0, 0, session.installer.cache.cap)
+        found = Bisection(session, repro, package, versions[-1], history, nothing)
         try:
             if session.device not in repro.about.devices:  # one outcome says why none can run
                 release = hint or searched[-1]
                 found.history = history.record(release, _run_next(found, spec_of, release, ""))
-            elif plan(history, exhaustive):
-                costs = CostModel(dict.fromkeys(searched, DownloadSize()))
-                if package == "torch":
-                    costs = session.costs(searched)
-                found.estimate = estimate_search(history, exhaustive, costs, cap)
-                if not dry_run:
-                    progress.note(str(found.estimate))
-                    _search(found, spec_of, exhaustive, costs)
-            if not dry_run:
+            elif plan(history, options.exhaustive):
+                _search(found, spec_of)
+            if not options.dry_run:
                 found.blames = _blame(found, spec_of, skip=set(published))
         except KeyboardInterrupt:
             found.interrupted = True
     return found
 
 
-def _search(found: Bisection, spec_of: SpecOf, exhaustive: bool, costs: CostModel) -> None:
-    workers = found.session.workers(costs)
+def _search(found: Bisection, spec_of: SpecOf) -> None:
+    session, exhaustive = found.session, found.session.options.exhaustive
+    costs = CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
+    if found.package == "torch":
+        costs = session.costs(found.history.releases)
+    found.estimate = estimate_search(found.history, exhaustive, costs, session.installer.cache.cap)
+    if session.options.dry_run:
+        return
+    session.progress.note(str(found.estimate))
+    workers = session.workers(costs)
     seconds_lost = 0.0
     with TaskGroup[Version, Outcome]() as tasks:
         while seconds_lost < _GIVE_UP_SECONDS:

@@ -8,7 +8,6 @@ from harness.api.blame import Blame
 from harness.api.run import probe_json
 from harness.core import summary
 from harness.core.costs import Estimate
-from harness.core.flaky import failure_rate, false_pass_chances
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Ending
 from harness.core.repro import Repro
@@ -16,10 +15,7 @@ from harness.core.text import join_names
 from harness.core.verdict import Verdict
 from harness.session import Session
 
-_REPOSITORIES = {
-    "torch": "https://github.com/pytorch/pytorch",
-    "torchvision": "https://github.com/pytorch/vision",
-}
+_REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
 @dataclass
@@ -58,9 +54,7 @@ class Bisection:
                 before = self.history.neighbour(after, OLDER)
                 notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
         if self.session.options.channel == "nightly" and self.blames:
-            notes.append(
-                "A nightly's commit is on its own branch; its title names the one on main."
-            )
+            notes.append("A nightly's commit is on its own branch; its title names main's.")
         published = [o.setup for o in self.history.outcomes.values() if o.source == "results"]
         if published:
             machines = sorted({setup.get("gpu") or setup["cpu"] for setup in published})
@@ -75,15 +69,14 @@ class Bisection:
 
     def also_changed(self, before: Version, after: Version) -> dict[str, list[str | None]]:
         old, new = self.history.outcomes[before].setup, self.history.outcomes[after].setup
-        names = [
-            n for n in ("python", "torch", "numpy", "torchvision", "cuda") if n != self.package
-        ]
-        return {n: [old.get(n), new.get(n)] for n in names if old.get(n) != new.get(n)}
+        names = ["python", "torch", "numpy", "torchvision", "cuda"]
+        changed = [name for name in names if old.get(name) != new.get(name)]
+        return {name: [old.get(name), new.get(name)] for name in changed if name != self.package}
 
     def links(self, before: Version, after: Version) -> dict[str, str]:
         """Nightlies and candidates have no tags, and are told apart by their commits."""
-        repository = _REPOSITORIES.get(self.package)
-        if repository and not self.session.options.channel:
+        repository = f"https://github.com/{_REPOSITORIES.get(self.package)}"
+        if self.package in _REPOSITORIES and not self.session.options.channel:
             return {
                 "release notes": f"{repository}/releases/tag/v{after}",
                 "commits": f"{repository}/compare/v{before}...v{after}",
@@ -94,7 +87,7 @@ class Bisection:
         return {}
 
     def as_json(self) -> dict[str, object]:
-        history, rate = self.history, failure_rate(self.history)
+        history, rate = self.history, self.history.failure_rate
         return self.session.as_json() | {
             "summary": self.summary,
             "complete": not self.missed and not self.interrupted,
@@ -106,7 +99,7 @@ class Bisection:
             "probes": [self._probe_json(release) for release in history.outcomes],
             "inferred": {str(release): verdict for release, verdict in history.inferred.items()},
             "stand_in": history.bug.stand_in,
-            "rate": asdict(rate) if rate else None,
+            "rate": {"reproduced": rate[0], "runs": rate[1]} if rate else None,
             "scouted": [],
             "notes": self.notes,
         }
@@ -132,7 +125,7 @@ class Bisection:
             "no_fixed_in_because": summary.why_no_boundary(history, last, NEWER),
             "nearest_older_pass": history.nearest_pass(first, OLDER),
             "nearest_newer_pass": history.nearest_pass(last, NEWER),
-            "chance_of_luck": {str(r): p for r, p in false_pass_chances(history, window).items()},
+            "chance_of_luck": {str(r): p for r, p in history.false_pass_chances(window).items()},
             "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
             "boundaries": [self._boundary_json(*pair) for pair in window.boundaries],
         }

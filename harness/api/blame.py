@@ -64,18 +64,14 @@ class PinSwap:
     def blame(self) -> Blame:
         """It is stored, since finding that two pins cannot be installed together takes a while."""
         session, history = self._session, self._history
-        jobs = [
-            Job(self._repro, self._specs[side], session.limits) for side in (self._new, self._old)
-        ]
-        job_keys = [session.key(job) for job in jobs]
+        specs = [self._specs[self._new], self._specs[self._old]]
+        job_keys = [session.key(Job(self._repro, spec, session.limits)) for spec in specs]
         key = fingerprint(job_keys, self._package, history.bug.key, history.failing_tests[:1])
         stored = session.installer.cache.records("blame", Blame)
         blame = None if session.options.refresh else stored.get(key)
         if not blame:
             blame = self._find()
-            if all(
-                is_lasting(o) and o.ending is not Ending.TRANSIENT_ERROR for o in self._obstacles
-            ):
+            if not any(map(_may_go_away, self._obstacles)):
                 stored.put(key, blame)
         return blame
 
@@ -136,10 +132,9 @@ class PinSwap:
     def _torch_allows(self, side: Version, other: Version, name: str) -> bool:
         """A version that a side's torch rules out counts as part of that torch."""
         installer = self._session.installer
+        torch = installer.resolver.resolve(self._specs[side]).torch
         try:
-            asked = installer.index.requirements(
-                installer.resolver.resolve(self._specs[side]).torch
-            )
+            asked = installer.index.requirements(torch)
         except NetworkError:
             return True  # the install will then say what is wrong
         on_name = [r for r in asked or () if r.name.lower() == name and not r.marker]
@@ -152,3 +147,7 @@ class PinSwap:
         pins |= {"python": Version(f"3.{resolution.python}"), "torch": spec.torch}
         pins.pop(self._package, None)
         return pins
+
+
+def _may_go_away(obstacle: Outcome) -> bool:
+    return obstacle.ending is Ending.TRANSIENT_ERROR or not is_lasting(obstacle)

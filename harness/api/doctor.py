@@ -94,9 +94,8 @@ def _compiler() -> Check:
 
 def _disk(cache: Cache) -> Check:
     free, used = shutil.disk_usage(cache.root).free, cache.size()
-    found = (
-        f"{format_size(free)} free; the cache has {format_size(used)} of {format_size(cache.cap)}"
-    )
+    in_cache = f"{format_size(used)} of {format_size(cache.cap)}"
+    found = f"{format_size(free)} free; the cache has {in_cache}"
     need = f"A release can take {format_size(_ONE_RELEASE)}."
     if free + used < _ONE_RELEASE:
         return Check("Disk", found, f"{need} Set TORCH_REPRO_CACHE to a larger disk.")

@@ -52,9 +52,7 @@ def build_images(
     with Session(structs.replace(options, backend="docker"), progress) as session:
         specs = []
         for name, cuda, extras in wanted:
-            release = find_release(
-                session.releases, parse_version(name, "The release"), "The release"
-            )
+            release = find_release(session.releases, parse_version(name, "RELEASE"), "RELEASE")
             specs.append(session.spec(release, needs_of([*options.requirements, *extras]), cuda))
         return [_build(session, spec) for spec in specs]
 

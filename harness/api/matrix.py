@@ -27,10 +27,11 @@ from harness.core.search import CRASH_TRIALS
 from harness.core.summary import next_step
 from harness.core.text import join_names
 from harness.core.verdict import is_lasting
-from harness.core.versions import select_range, select_shard
 from harness.results.cell import make_cell
 from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
 from harness.session import Session, open_installer
+
+Files = dict[str, ResultsFile]
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,10 @@ class Script:
     repro: Repro
     workaround: bool = False
 
-    def is_missing(
-        self, file: ResultsFile | None, release: Version, device: Device, cuda: str | None
-    ) -> bool:
+    def is_missing(self, files: Files, release: Version, device: Device, cuda: str | None) -> bool:
         """With no `cuda`, a cell of any build will do. One that hit a limit will not."""
         wanted = (release, device, self.workaround, self.repro.behaviour_hash)
-        for cell in file.cells if file else ():
+        for cell in files[self.name].cells if self.name in files else ():
             is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
             if is_same and cuda in (None, cell.cuda) and not cell.hit_limit:
                 return False
@@ -71,7 +70,7 @@ class Matrix:
 
     session: Session
     folder: ResultsFolder
-    files: dict[str, ResultsFile]
+    files: Files
     estimate: Estimate
     orphans: list[Path]  # results files that have no script
     written: list[Version] = field(default_factory=list)  # the release of each new cell
@@ -82,15 +81,7 @@ class Matrix:
         return self.session.as_json() | {"written": len(self.written), "gaps": self.gaps}
 
 
-def matrix(
-    options: Options,
-    progress: Progress,
-    results: Path,
-    oldest: Version | None = None,
-    newest: Version | None = None,
-    shard: tuple[int, int] = (1, 1),
-    dry_run: bool = False,
-) -> Matrix:
+def matrix(options: Options, progress: Progress, results: Path) -> Matrix:
     """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
     folder = ResultsFolder(results)
     with ExitStack() as stack:
@@ -100,17 +91,17 @@ def matrix(
             _refuse_to_discard(scripts, files, results)
         devices = {device for script in scripts for device in script.repro.about.devices}
         session = stack.enter_context(Session(options, progress, devices))
-        releases = select_shard(select_range(session.releases, oldest, newest), *shard)
+        releases = session.selected_releases
 
         known = {} if options.refresh else files
-        wanted = [r for r in releases if _missing(scripts, known, r, session.device, options.cuda)]
+        wanted = _with_work(scripts, known, releases, session.device, options.cuda)
         estimate = session.estimate(wanted)
         orphans = []
         if all(Path(argument).is_dir() for argument in options.arguments):
             names = {script.name for script in scripts}
             orphans = [path for path in folder.files() if path.stem not in names]
         state = Matrix(session, folder, files, estimate, orphans)
-        if dry_run:
+        if options.dry_run:
             return state
 
         progress.note(str(estimate))
@@ -131,11 +122,11 @@ def plan(options: Options, progress: Progress, results: Path, size: int) -> dict
         count = math.ceil(len(releases) / size)
         planned: dict[str, list[str]] = {"cpu": [], "cuda": []}
         for number in range(1, count + 1):
-            shard = select_shard(releases, number, count)
-            if any(_missing(scripts, files, release, "cpu", None) for release in shard):
+            shard = releases[number - 1 :: count]
+            if _with_work(scripts, files, shard, "cpu", None):
                 planned["cpu"].append(f"{number}/{count}")
             builds = [(r, cuda) for r in shard for cuda in [*pins.cuda_for(r), None]]
-            if any(_missing(scripts, files, release, "cuda", cuda) for release, cuda in builds):
+            if any(_with_work(scripts, files, [r], "cuda", cuda) for r, cuda in builds):
                 planned["cuda"].append(f"{number}/{count}")
     if not planned["cpu"] and any(s.has_new_header(files.get(s.name)) for s in scripts):
         planned["cpu"] = [f"1/{count}"]  # any shard writes every header
@@ -174,7 +165,7 @@ def open_scripts(options: Options) -> Iterator[list[Script]]:
         yield scripts
 
 
-def _refuse_to_discard(scripts: list[Script], files: dict[str, ResultsFile], results: Path) -> None:
+def _refuse_to_discard(scripts: list[Script], files: Files, results: Path) -> None:
     """For flags that change every hash, although no script has changed."""
     names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
     if names:
@@ -185,35 +176,29 @@ def _refuse_to_discard(scripts: list[Script], files: dict[str, ResultsFile], res
         )
 
 
-def _missing(
-    scripts: Sequence[Script],
-    files: dict[str, ResultsFile],
-    release: Version,
-    device: Device,
-    cuda: str | None,
-) -> list[Script]:
-    return [s for s in scripts if s.is_missing(files.get(s.name), release, device, cuda)]
+def _with_work(
+    scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
+) -> list[Version]:
+    return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]
 
 
 def _fill_release(state: Matrix, scripts: list[Script], release: Version) -> None:
-    """On a GPU, each pinned variant; then what none of those could run, on any build that fits."""
+    """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""
     session, options = state.session, state.session.options
     pinned = load_pins().cuda_for(release) if session.backend.gpu and not options.cuda else []
-    filled = []
-    for cuda in pinned:
-        for script in _missing(
-            scripts, {} if options.refresh else state.files, release, "cuda", cuda
-        ):
-            if _fill_cell(state, script, release, cuda):
-                filled.append(script)
-    rest = [script for script in scripts if script not in filled]
-    known = {} if options.refresh and not pinned else state.files
-    for script in _missing(rest, known, release, session.device, options.cuda):
-        _fill_cell(state, script, release, options.cuda)
+    variants: Sequence[str | None] = pinned or [options.cuda]
+    for cuda in variants:
+        files = {} if options.refresh else state.files
+        for script in scripts:
+            if script.is_missing(files, release, session.device, cuda):
+                _fill_cell(state, script, release, cuda)
+    for script in scripts if pinned else ():
+        if script.is_missing(state.files, release, "cuda", None):
+            _fill_cell(state, script, release, None)
     session.progress.finish(f"torch {release}: {state.written.count(release)} new cells")
 
 
-def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None) -> bool:
+def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None) -> None:
     session, repro = state.session, script.repro
     spec = session.spec(release, repro.needs, cuda)
     history = History([release], repro.bug)
@@ -226,7 +211,7 @@ def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None
             detail = f"{outcome.headline} {next_step(outcome)}".strip()
             gap = {"repro": script.name, "torch": release, "detail": detail}
             state.gaps.append(gap | {"impossible": outcome.ending is Ending.NO_BUILD})
-            return False
+            return
         runs += 1
         history = history.record(release, outcome)
         outcome = history.outcomes[release]
@@ -235,17 +220,9 @@ def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None
             wanted = max(wanted, CRASH_TRIALS)
 
     private = [repro.path.parent, session.installer.cache.root, Path.home()]
-    cell = make_cell(
-        outcome,
-        private,
-        torch=str(release),
-        device=session.device,
-        workaround=script.workaround,
-        runs=runs,
-        hash=repro.behaviour_hash,
-        backend=session.backend.name,
-    )
+    where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
+    what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}
+    cell = make_cell(outcome, private, **where, **what)
     with state.lock:
         state.files[script.name] = state.folder.add_cells(script.name, script.header, [cell])
         state.written.append(release)
-    return True

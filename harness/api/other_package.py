@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from harness.core.errors import InputError
 from harness.core.repro import OLDEST_PYTHON, Needs
+from harness.core.versions import find_release
 from harness.packages.spec import EnvSpec, File, allows, release_day
 from harness.session import Session
 
@@ -14,9 +15,10 @@ _SAME_WEEK = timedelta(days=7)
 
 
 class OtherPackage:
-    def __init__(self, session: Session, name: str, needs: Needs, torch: Version | None) -> None:
-        """Without `torch`, each version gets the torch of its day."""
-        self._session, self._name, self._needs, self._torch = session, name, needs, torch
+    def __init__(self, session: Session, name: str, needs: Needs) -> None:
+        self._session, self._name, self._needs = session, name, needs
+        torch = session.options.torch
+        self._torch = find_release(session.releases, torch, "--torch") if torch else None
         self._index = session.installer.index
         self._target = session.spec(session.releases[-1], Needs()).target
         self._wheels: dict[Version, list[File]] = defaultdict(list)

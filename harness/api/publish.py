@@ -5,10 +5,10 @@ from pathlib import Path
 
 from harness.core.errors import InputError
 from harness.files import write_atomically
+from harness.results import markdown
 from harness.results.folder import ResultsFolder
+from harness.results.site import site_files
 from harness.results.table import Change, changes, make_table
-from harness.site import markdown
-from harness.site.pages import site_files
 
 _MANIFEST = ".torch-repro-files"
 

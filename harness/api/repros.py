@@ -3,12 +3,11 @@
 import os
 import re
 import shlex
-import shutil
 import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -34,10 +33,7 @@ class Intake:
 
     repro: Repro
     name: str  # the path, the URL or "standard input"; the repro's own path may be temporary
-    changes: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    added: tuple[str, ...] = ()  # well-known packages, installed because the code imports them
-    needs_cuda: bool = False
+    report: Report
 
     @property
     def is_fetched(self) -> bool:
@@ -50,10 +46,10 @@ class Intake:
             "title": about.title,
             "reported_error": about.error or None,
             "seen_on": about.seen_on,
-            "changes": self.changes,
-            "notes": self.notes,
+            "changes": self.report.changes,
+            "notes": self.report.notes,
             "requirements": self.repro.needs.requirements,
-            "needs_cuda": self.needs_cuda,
+            "needs_cuda": self.report.needs_cuda,
             "stand_in": about.stand_in,
         }
 
@@ -67,7 +63,7 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
     _with_options(About(), options)  # a wrong flag is refused before a project is built
     if options.project:
         with _open_project(Path(options.project), options, progress) as repro:
-            yield Intake(repro, repro.name)
+            yield Intake(repro, repro.name, Report())
         return
     if len(options.arguments) != 1 or options.extras:
         raise InputError(
@@ -95,9 +91,7 @@ def open_report(
         repro = replace(repro, from_report=not report.is_script)
         if report.needs_cuda:
             repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
-        yield Intake(
-            repro, origin.name, report.changes, report.notes, report.requirements, report.needs_cuda
-        )
+        yield Intake(repro, origin.name, report)
 
 
 @contextmanager
@@ -105,13 +99,8 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
     edit = repro.about.workaround_edit
     if not edit:
         raise InputError(f"{repro.name} has no workaround.", "Give workaround-edit in its header.")
-    with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
-        for file in repro.files:
-            copy = Path(folder, file.relative_to(repro.path.parent))
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-        script = Path(folder, repro.path.name)
-        script.write_text(with_edit(repro.source, edit), encoding="utf-8")
+    text = with_edit(repro.source, edit)
+    with _temporary_script(repro.path.name, text, repro.path.parent.iterdir()) as script:
         edited = load_repro(script, repro.needs.requirements)
         about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
         yield replace(edited, about=about, declared=repro.declared)
@@ -200,17 +189,18 @@ def _read(argument: str) -> tuple[bytes, Origin]:
     return data, Origin(argument, source=_printable(path.name), folder=folder)
 
 
-@contextmanager
-def _on_disk(report: Report, original: Path | None) -> Iterator[Path]:
+def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Path]:
     if original and report.is_script and not report.changes:
-        yield original
-        return
-    name = "report.py"
-    beside: Iterable[Path] = report.beside
+        return nullcontext(original)
     if original and original.suffix == ".py":
-        name, beside = original.name, original.parent.iterdir()
+        return _temporary_script(original.name, report.script, original.parent.iterdir())
+    return _temporary_script("report.py", report.script, report.beside)
+
+
+@contextmanager
+def _temporary_script(name: str, text: str, beside: Iterable[Path]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
-        Path(folder, name).write_text(report.script, encoding="utf-8")
+        Path(folder, name).write_text(text, encoding="utf-8")
         # Links, not copies: the script may make up the names of its files as it runs.
         for path in beside:
             if path.name not in (name, "__pycache__"):

@@ -1,9 +1,11 @@
 """`run`: one repro on one release, or on an interpreter that the user has."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from harness.api.repros import with_workaround
 from harness.backends.base import Job
 from harness.core.history import History
 from harness.core.options import Options
@@ -55,11 +57,14 @@ class Run:
         }
 
 
-def run(repro: Repro, torch: Version | None, options: Options, progress: Progress) -> Run:
-    """`torch` is None if the options name an interpreter."""
-    # One run cannot tell a rewording from another error, and a header's error is often reworded.
-    bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
-    with Session(options, progress, repro.about.devices) as session:
+def run(repro: Repro, options: Options, progress: Progress) -> Run:
+    torch = options.torch  # None if the options name an interpreter
+    with ExitStack() as stack:
+        if options.workaround:
+            repro = stack.enter_context(with_workaround(repro))
+        # One run cannot tell a rewording from another error, and a header's is often reworded.
+        bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
+        session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else _AS_INSTALLED
         spec = session.spec(release, repro.needs)
         history = History([release], bug)

@@ -13,7 +13,6 @@ from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.verdict import Verdict
-from harness.core.versions import select_range, select_shard
 from harness.session import Session
 
 
@@ -80,25 +79,17 @@ class Support:
         }
 
 
-def support(
-    repro: Repro,
-    options: Options,
-    progress: Progress,
-    oldest: Version | None = None,
-    newest: Version | None = None,
-    shard: tuple[int, int] = (1, 1),
-    dry_run: bool = False,
-) -> Support:
+def support(repro: Repro, options: Options, progress: Progress) -> Support:
     def run_on(release: Version) -> Outcome:
         outcome = session.run(Job(repro, session.spec(release, repro.needs), session.limits))
         progress.finish(f"torch {release}: {Bug().read(outcome).headline or 'passed'}")
         return outcome
 
     with Session(options, progress) as session:
-        releases = select_shard(select_range(session.releases, oldest, newest), *shard)
+        releases = session.selected_releases
         wanted = [r for r in releases if not session.stored(repro, session.spec(r, repro.needs))]
         estimate = session.estimate(wanted)
-        if dry_run:
+        if options.dry_run:
             return Support(session, repro, estimate, {})
         progress.note(str(estimate))
         return Support(session, repro, estimate, session.for_each(releases, run_on))

@@ -81,6 +81,9 @@ class Environment:
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
         if not self.spec.gpu:
             env["CUDA_VISIBLE_DEVICES"] = ""
+        if self.folder and self.spec.torch.major < 2:
+            # Its libraries may ask for an executable stack, which glibc 2.41 refuses.
+            env["GLIBC_TUNABLES"] = "glibc.rtld.execstack=2"
         if declared.network and self.models:
             env |= {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
         request = {
@@ -99,9 +102,7 @@ class Environment:
             for path, exists_here in repro.outside_files().items():
                 is_mounted = any(map(Path(path).is_relative_to, declared.data.values()))
                 if exists_here and not is_mounted and path in outcome.text:
-                    raise UnavailableError(
-                        f"{path} is not in the container.", "Pass it with --data."
-                    )
+                    raise UnavailableError(f"{path} is not in the container.", "Give --data.")
         return outcome
 
     def _run_proof(self) -> dict[str, str]:
@@ -131,11 +132,6 @@ class Backend(Protocol):
 
     def open(self, spec: EnvSpec) -> AbstractContextManager[Environment]:
         """Install the spec if need be, and keep it from eviction meanwhile."""
-
-
-def loader_variables(release: Version) -> dict[str, str]:
-    """The libraries of torch 1.x may ask for an executable stack, which glibc 2.41 refuses."""
-    return {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"} if release.major < 2 else {}
 
 
 def tuning_variables() -> dict[str, str]:

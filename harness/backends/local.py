@@ -16,13 +16,7 @@ from typing import Any
 import msgspec
 from packaging.version import Version
 
-from harness.backends.base import (
-    GRACE_SECONDS,
-    INSIDE,
-    Environment,
-    loader_variables,
-    tuning_variables,
-)
+from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
 from harness.core.cuda import Gpu, read_gpu
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.repro import OLDEST_PYTHON, Needs
@@ -98,7 +92,7 @@ class VenvBackend:
             supervise=partial(_supervise, folder / "venv/bin/python", self.gpu),
             spec=spec,
             imports=self._installer.resolver.resolve(spec).imports,
-            variables={**tuning_variables(), **loader_variables(spec.torch), "KEEP_BYTECODE": "1"},
+            variables={**tuning_variables(), "KEEP_BYTECODE": "1"},
             folder=folder,
             models=str(self._installer.cache.models),
         )

@@ -34,9 +34,7 @@ class _Event(msgspec.Struct):
 class _Reply(msgspec.Struct):
     stopped: str
     status: int
-    exception: _Event | None
     events: str
-    tests: str | None
     stdout: str
     stderr: str
     seconds: float
@@ -68,23 +66,23 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
     )
     outcome = _with_ending(outcome, reply, limits)
     if repro.command:
-        outcome = read_command(outcome, reply.events, reply.tests)
-    else:
+        outcome = read_command(outcome, reply.events)
+    elif reply.events.endswith("\n") and reply.status and not reply.stopped:
+        outcome = _raised(outcome, _events(reply.events)[-1])
         statements = map(repro.statement_at, outcome.statements)
         outcome = replace(outcome, statements=tuple(dict.fromkeys(statements)))
     return _redacted(outcome, repro.declared)
 
 
-def read_command(outcome: Outcome, events: str, pytest_report: str | None) -> Outcome:
-    """`pytest_report` is None unless the command ran pytest."""
-    raised = _events(events)
-    for event in raised:
+def read_command(outcome: Outcome, report: str) -> Outcome:
+    events = _events(report)
+    for event in events:
         if event.ending == "other_torch":
             message = f"The command started {event.message}, which has a torch of its own."
             step = "Name what it runs with --with, such as pytest; or the release lacks it."
             return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
-    if pytest_report is not None:
-        return _read_pytest(outcome, _events(pytest_report))
+    if any(event.ending == "pytest_started" for event in events):
+        return _read_pytest(outcome, [event for event in events if event.id])
     if outcome.ending is not Ending.EXITED or outcome.passed:
         return outcome
     error = last_line(outcome.stderr)
@@ -94,10 +92,10 @@ def read_command(outcome: Outcome, events: str, pytest_report: str | None) -> Ou
     if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
         message = f"exit status {outcome.status}. {error}".strip()
         return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
-    if not raised:
+    if not events:
         return outcome
     # A launcher fails because a rank did, and ranks fail because the first one did.
-    return _raised(outcome, raised[0] if raised[-1].name.endswith(_LAUNCHER_ERRORS) else raised[-1])
+    return _raised(outcome, events[0] if events[-1].name.endswith(_LAUNCHER_ERRORS) else events[-1])
 
 
 def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
@@ -111,8 +109,6 @@ def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
         message = f"stopped at the memory limit of {format_size(limits.memory)}"
         step = "If the script needs more memory, raise --memory."
         return replace(outcome, ending=Ending.OUT_OF_MEMORY, message=message, next_step=step)
-    if reply.exception and reply.status:
-        return _raised(outcome, reply.exception)
     if reply.status < 0:
         name = _SIGNAL_NAMES.get(-reply.status, f"signal {-reply.status}")
         return replace(outcome, ending=Ending.SIGNALLED, name=name)

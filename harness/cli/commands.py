@@ -8,27 +8,25 @@ import platform
 import shlex
 import sys
 from collections.abc import Collection
-from contextlib import nullcontext
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
-from msgspec.structs import replace
-from packaging.version import Version
 from typer import Argument, Exit, Option, Typer
 
 from harness.cli import flags, text
 from harness.cli import markdown as md
-from harness.cli.flags import version_option, with_options
+from harness.cli.flags import Json, Markdown, Results, Yes, with_options
 from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
 from harness.core.costs import Estimate
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.text import format_size, parse_size
 from harness.core.verdict import Verdict
-from harness.core.versions import parse_shard
-from harness.site.markdown import changes_page
+from harness.results.markdown import changes_page
+
+_RESULTS = Path("results")
 
 app = Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
@@ -65,20 +63,13 @@ def check_platform(
 
 
 @app.command()
-@with_options()
+@with_options(*flags.BISECT, *flags.RANGE, *flags.BUG, *flags.RUN)
 def bisect(
     options: Options,
-    oldest: flags.From = None,
-    newest: flags.To = None,
-    seen_on: Annotated[Version | None, version_option("--seen-on", "It has the bug.")] = None,
-    exhaustive: Annotated[bool, Option("--exhaustive", help="Run every release.")] = False,
-    package: Annotated[str | None, Option(metavar="NAME", help="Bisect this, not torch.")] = None,
-    torch: Annotated[Version | None, version_option("--torch", "With --package: pin it.")] = None,
-    results: flags.Results = Path("results"),
-    dry_run: flags.DryRun = False,
-    yes: flags.Yes = False,
-    markdown: flags.Markdown = False,
-    json: flags.Json = False,
+    results: Results = _RESULTS,
+    yes: Yes = False,
+    markdown: Markdown = False,
+    json: Json = False,
 ) -> None:
     """Find where a bug appeared and where it was fixed.
 
@@ -87,27 +78,12 @@ def bisect(
     from harness.api import bisect, repros
 
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.show_intake(intake)
-        text.require_consent(intake, in_docker=options.backend == "docker", yes=yes or dry_run)
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
         with showing_progress() as progress:
-            found = bisect.bisect(
-                intake.repro,
-                options,
-                progress,
-                oldest=oldest,
-                newest=newest,
-                seen_on=seen_on,
-                exhaustive=exhaustive,
-                package=package,
-                torch=torch,
-                results=results,
-                dry_run=dry_run,
-            )
-    if dry_run:
-        _exit_with_estimate(found.estimate, json)
+            found = bisect.bisect(intake.repro, options, progress, results)
+    _exit_if_dry_run(options, found.estimate, json)
     if markdown:
-        given = {"from": oldest, "to": newest, "seen-on": seen_on, "exhaustive": exhaustive}
-        print_lines([md.of_bisection(found, given | {"package": package, "torch": torch})])
+        print_lines([md.of_bisection(found)])
     else:
         fields = found.as_json() | {"input": intake.as_json()}
         print_answer(json, fields, text.of_bisection(found, intake.name))
@@ -115,33 +91,23 @@ def bisect(
 
 
 @app.command()
-@with_options()
-def run(
-    options: Options,
-    torch: Annotated[Version | None, version_option("--torch", "The release to run on.")] = None,
-    python: Annotated[str | None, Option(metavar="PATH", help="Or use this, as it is.")] = None,
-    workaround: Annotated[bool, Option("--workaround", help="Apply workaround-edit.")] = False,
-    yes: flags.Yes = False,
-    markdown: flags.Markdown = False,
-    json: flags.Json = False,
-) -> None:
+@with_options("torch", "python", "workaround", *flags.BUG, *flags.RUN)
+def run(options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False) -> None:
     """Run a script or a project's command on one release.
 
     Example: torch-repro run bug.py --torch 1.13.1
     """
     from harness.api import repros, run
 
-    if (torch is None) == (python is None):
+    if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
-    if python is not None and (options.requirements or options.backend or options.cuda):
+    if options.python is not None and (options.requirements or options.backend or options.cuda):
         cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
         raise InputError(cause, "Leave them out, or use --torch.")
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.show_intake(intake)
-        text.require_consent(intake, in_docker=options.backend == "docker", yes=yes)
-        chosen = repros.with_workaround(intake.repro) if workaround else nullcontext(intake.repro)
-        with chosen as repro, showing_progress() as progress:
-            done = run.run(repro, torch, replace(options, python=python), progress)
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        with showing_progress() as progress:
+            done = run.run(intake.repro, options, progress)
     if markdown:
         print_lines([md.of_run(done)])
     else:
@@ -155,7 +121,7 @@ def new(
     options: Options,
     report: Annotated[str, Argument(help="A report, a script, a notebook, - or an issue's URL.")],
     out: Annotated[Path | None, Option(metavar="PATH", help="Else repros/TITLE.py.")] = None,
-    json: flags.Json = False,
+    json: Json = False,
 ) -> None:
     """Save a bug report as a repro, with its header. Nothing is run.
 
@@ -164,8 +130,7 @@ def new(
     from harness.api import repros
 
     with repros.open_report(report, options.requirements, options.cuda_as_cpu) as intake:
-        text.show_intake(intake)
-        text.require_consent(intake, in_docker=False, yes=True)
+        text.confirm(intake, yes=True)
         path = repros.save(intake, out)
     if others := [file.name for file in intake.repro.files[1:]]:
         say(f"It uses {', '.join(others)}, which must lie beside it.")
@@ -174,16 +139,9 @@ def new(
 
 
 @app.command()
-@with_options(without=("expect", "expect_output", "expect_hang", "repeat", "cuda_as_cpu"))
+@with_options(*flags.RANGE, "shard", *flags.RUN)
 def matrix(
-    options: Options,
-    oldest: flags.From = None,
-    newest: flags.To = None,
-    shard: Annotated[str, Option(metavar="I/N", help="Run one share of the releases.")] = "1/1",
-    results: flags.Results = Path("results"),
-    dry_run: flags.DryRun = False,
-    markdown: Annotated[bool, Option("--markdown", help="Print a project's table.")] = False,
-    json: flags.Json = False,
+    options: Options, results: Results = _RESULTS, markdown: Markdown = False, json: Json = False
 ) -> None:
     """Run scripts, or a project's tests, on every release.
 
@@ -193,12 +151,10 @@ def matrix(
     """
     from harness.api import matrix, repros, support
 
-    part = parse_shard(shard)
     if options.project:
         with showing_progress() as progress, repros.open_repro(options, progress) as intake:
-            found = support.support(intake.repro, options, progress, oldest, newest, part, dry_run)
-        if dry_run:
-            _exit_with_estimate(found.estimate, json)
+            found = support.support(intake.repro, options, progress)
+        _exit_if_dry_run(options, found.estimate, json)
         print_answer(json, found.as_json(), [md.of_support(found)])
         verdicts = {verdict for row in found.verdicts.values() for verdict in row.values()}
         raise Exit(3 if found.missed or verdicts == {Verdict.CANNOT_RUN} else 0)
@@ -207,10 +163,9 @@ def matrix(
         cause = "In a matrix, --markdown, --extra and --channel need --project."
         raise InputError(cause, "For scripts, see `publish` and `bisect`.")
     with showing_progress() as progress:
-        done = matrix.matrix(options, progress, results, oldest, newest, part, dry_run)
+        done = matrix.matrix(options, progress, results)
     say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
-    if dry_run:
-        _exit_with_estimate(done.estimate, json)
+    _exit_if_dry_run(options, done.estimate, json)
     where = f"{done.session.device} ({done.session.backend.name} back end)"
     size = format_size(progress.downloaded_bytes)
     total = f"Wrote {len(done.written)} cells to {results}, on {where}, and downloaded {size}."
@@ -223,9 +178,9 @@ def matrix(
 @with_options("arguments", "index_url")
 def plan(
     options: Options,
-    results: flags.Results = Path("results"),
+    results: Results = _RESULTS,
     size: Annotated[int, Option(min=1, help="The most releases in a shard.")] = 8,
-    json: flags.Json = False,
+    json: Json = False,
 ) -> None:
     """List the shards that have work, as lines for $GITHUB_OUTPUT."""
     from harness.api import matrix
@@ -238,8 +193,8 @@ def plan(
 @app.command()
 def merge(
     shards: Annotated[list[Path] | None, Argument(metavar="DIR...", help="Results to add.")] = None,
-    results: flags.Results = Path("results"),
-    json: flags.Json = False,
+    results: Results = _RESULTS,
+    json: Json = False,
 ) -> None:
     """Join results, and list the changed verdicts as Markdown."""
     from harness.api import publish
@@ -253,9 +208,9 @@ def merge(
 @app.command()
 def publish(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
-    results: flags.Results = Path("results"),
+    results: Results = _RESULTS,
     readme: Annotated[Path | None, Option(metavar="FILE", help="Renew its short table.")] = None,
-    json: flags.Json = False,
+    json: Json = False,
 ) -> None:
     """Write the table as a static site, JSON and Markdown.
 
@@ -270,7 +225,7 @@ def publish(
 
 @app.command()
 @with_options("base_image", "index_url")
-def doctor(options: Options, json: flags.Json = False) -> None:
+def doctor(options: Options, json: Json = False) -> None:
     """Show what this machine can do, and how to get what it lacks."""
     from harness.api import doctor
 
@@ -280,23 +235,20 @@ def doctor(options: Options, json: flags.Json = False) -> None:
 
 
 @cache_app.command()
-def info(json: flags.Json = False) -> None:
+def info(json: Json = False) -> None:
     """Show where the cache is, its size, and what it holds."""
     from harness.session import open_cache
 
     cache = open_cache()
-    print_answer(
-        json,
-        cache.as_json(),
-        text.of_cache(cache, "Most recently used first; they may share files:"),
-    )
+    lines = text.of_cache(cache, "Most recently used first; they may share files:")
+    print_answer(json, cache.as_json(), lines)
 
 
 @cache_app.command()
 def prune(
     keep: Annotated[str, Option(metavar="SIZE", help="Keep this much of the most recent.")] = "0",
     outcomes: Annotated[bool, Option("--outcomes", help="Forget stored outcomes too.")] = False,
-    json: flags.Json = False,
+    json: Json = False,
 ) -> None:
     """Remove the environments and images that are not in use. Outcomes stay."""
     from harness.session import open_cache
@@ -309,7 +261,7 @@ def prune(
 
 
 @images_app.command("list")
-def list_images(json: flags.Json = False) -> None:
+def list_images(json: Json = False) -> None:
     """Show the pins, and the images that have been built."""
     from harness.api import images
 
@@ -318,12 +270,12 @@ def list_images(json: flags.Json = False) -> None:
 
 
 @images_app.command()
-@with_options("device", "cuda", "base_image", "index_url", "refresh", "verbose", "requirements")
+@with_options(*flags.INSTALL, "requirements")
 def build(
     options: Options,
     releases: Annotated[list[str] | None, Argument(help="Like 1.12.0 or 1.12.0+cu116.")] = None,
     every_pin: Annotated[bool, Option("--all", help="Build every line of the pins.")] = False,
-    json: flags.Json = False,
+    json: Json = False,
 ) -> None:
     """Build images now. Otherwise each is built when a script first needs it.
 
@@ -338,9 +290,11 @@ def build(
     raise Exit(3 if any(image["error"] for image in built) else 0)
 
 
-def _exit_with_estimate(estimate: Estimate, json: bool) -> NoReturn:
-    print_answer(json, estimate.as_json(), [str(estimate)])
-    raise Exit
+def _exit_if_dry_run(options: Options, estimate: Estimate, json: bool) -> None:
+    if options.dry_run:
+        fields = asdict(estimate) | {"fits_cache": estimate.fits_cache}
+        print_answer(json, {"estimate": fields}, [str(estimate)])
+        raise Exit
 
 
 def _exit_code(verdicts: Collection[Verdict]) -> int:

@@ -1,13 +1,13 @@
 """The flags that several commands share."""
 
-import inspect
 import logging
+import re
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from packaging.version import Version
 from typer import Argument, Option
 
 from harness.core.errors import InputError, StoppedError
@@ -16,17 +16,9 @@ from harness.core.options import make_options
 from harness.core.text import parse_size
 from harness.core.versions import parse_version
 
-
-def version_option(flag: str, text: str) -> Any:
-    return Option(flag, metavar="V", help=text, parser=partial(parse_version, origin=flag))
-
-
-From = Annotated[Version | None, version_option("--from", "The oldest to try; 1.12 covers 1.12.x.")]
-To = Annotated[Version | None, version_option("--to", "The newest release to try.")]
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be downloaded, and stop.")]
 Yes = Annotated[bool, Option("--yes", help="Run code from a URL outside Docker without asking.")]
-Markdown = Annotated[bool, Option("--markdown", help="Print the answer ready for an issue.")]
+Markdown = Annotated[bool, Option("--markdown", help="Print the answer as Markdown.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -43,53 +35,78 @@ def _parse_memory(text: str) -> int:
     return size
 
 
-def _flag(name: str, kind: Any, metavar: str | None, text: str, **more: Any) -> Any:
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard is {text!r}.", "Write I/N with I from 1 to N, like 2/4.")
+    return int(match[1]), int(match[2])
+
+
+def _flag(name: str, metavar: str | None, text: str, kind: Any = str, **more: Any) -> Any:
     return Annotated[kind | None, Option(name, metavar=metavar, help=text, **more)]
 
 
-_ARGUMENTS = (
-    "A script, a report, a notebook, - or an issue's URL; or, after --project DIR --, a command."
-)
+def _switch(name: str, text: str) -> Any:
+    return _flag(name, None, text, bool)
+
+
+def _release(name: str, text: str) -> Any:
+    return _flag(name, "V", text, parser=partial(parse_version, origin=name))
+
+
+_KEYWORD = Parameter.KEYWORD_ONLY
+_ARGUMENTS = "A script, a report, a notebook, - or a URL; or, after --project DIR --, a command."
+_Device = Literal["auto", "cpu", "cuda"]
+_Backend = Literal["auto", "venv", "docker"]
+_Channel = Literal["stable", "nightly", "test"]
+_MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
 
 # By their names in Options. One that is left out is None here, and gets its default there.
 _FLAGS = {
+    "torch": _release("--torch", "The release to run on; in a bisect, with --package."),
+    "python": _flag("--python", "PATH", "An interpreter with torch, used as it is."),
+    "workaround": _switch("--workaround", "Apply the header's workaround-edit first."),
+    "oldest": _release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
+    "newest": _release("--to", "The newest release to try."),
+    "seen_on": _release("--seen-on", "A release that has the bug."),
+    "exhaustive": _switch("--exhaustive", "Run every release."),
+    "package": _flag("--package", "NAME", "Bisect this package's versions, not torch's."),
+    "shard": _flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
+    "dry_run": _switch("--dry-run", "Say what would be downloaded, and stop."),
+    "expect": _flag("--expect", "REGEX", "A failure whose 'Type: message' matches."),
+    "expect_output": _flag("--expect-output", "REGEX", "Printed text or a warning that matches."),
+    "expect_hang": _switch("--expect-hang", "A run that reaches --timeout."),
+    "repeat": _flag("--repeat", "N", "How many runs must pass.", int, min=1, max=MOST_REPEATS),
+    "cuda_as_cpu": _switch("--cuda-as-cpu", "Map hard-coded CUDA to the CPU, as a stand-in."),
     "arguments": Annotated[list[str] | None, Argument(metavar="SCRIPT", help=_ARGUMENTS)],
-    "expect": _flag("--expect", str, "REGEX", "A failure whose 'Type: message' matches."),
-    "expect_output": _flag("--expect-output", str, "REGEX", "Printed text that matches."),
-    "expect_hang": _flag("--expect-hang", bool, None, "A run that reaches --timeout."),
-    "repeat": _flag("--repeat", int, "N", "A pass needs N runs.", min=1, max=MOST_REPEATS),
-    "cuda_as_cpu": _flag("--cuda-as-cpu", bool, None, "Map hard-coded CUDA to the CPU."),
-    "requirements": _flag("--with", list[str], "REQUIREMENT", "Install this too."),
-    "project": _flag("--project", str, "DIR", "Install this project, and run a command in it."),
-    "extras": _flag("--extra", list[str], "NAME", "An extra of the project."),
-    "env": _flag("--env", list[str], "NAME[=VALUE]", "Set or pass on a variable."),
-    "data": _flag("--data", list[str], "PATH", "A file or folder to read."),
-    "network": _flag("--network", bool, None, "Allow downloads, into one model cache."),
-    "device": _flag("--device", Literal["auto", "cpu", "cuda"], None, "auto takes any GPU."),
-    "backend": _flag(
-        "--backend", Literal["auto", "venv", "docker"], None, "auto takes Docker if it has a GPU."
-    ),
-    "cuda": _flag("--cuda", str, "X.Y", "Use the builds for this CUDA version only."),
-    "base_image": _flag("--base-image", str, "NAME", "What images are built on."),
-    "timeout": _flag("--timeout", float, "SECONDS", "For one run: 300.", parser=_parse_timeout),
-    "memory": _flag("--memory", int, "SIZE", "The limit of one run: 8GB.", parser=_parse_memory),
-    "index_url": _flag("--index-url", str, "URL", "Take every package from this index."),
-    "channel": _flag(
-        "--channel",
-        Literal["stable", "nightly", "test"],
-        None,
-        "PyTorch's releases, nightlies or candidates.",
-    ),
-    "refresh": _flag("--refresh", bool, None, "Do again what is stored."),
-    "jobs": _flag("--jobs", int, "N", "How many releases to work on at once: 2.", min=1),
-    "verbose": _flag("--verbose", bool, None, "Show the installers' own output."),
+    "requirements": _flag("--with", "REQUIREMENT", "Install this too.", list[str]),
+    "project": _flag("--project", "DIR", "Install this project, and run a command in it."),
+    "extras": _flag("--extra", "NAME", "An extra of the project.", list[str]),
+    "env": _flag("--env", "NAME[=VALUE]", "Set or pass on a variable.", list[str]),
+    "data": _flag("--data", "PATH", "A file or folder to read.", list[str]),
+    "network": _switch("--network", "Allow downloads, into one model cache."),
+    "device": _flag("--device", None, "auto, the default, takes a GPU if there is one.", _Device),
+    "backend": _flag("--backend", None, "auto, the default, takes Docker for a GPU.", _Backend),
+    "cuda": _flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
+    "base_image": _flag("--base-image", "NAME", "What images are built on."),
+    "timeout": _flag("--timeout", "SECONDS", "The limit of one run: 300.", parser=_parse_timeout),
+    "memory": _flag("--memory", "SIZE", "The limit of one run: 8GB.", parser=_parse_memory),
+    "index_url": _flag("--index-url", "URL", "Take every package from this index."),
+    "channel": _flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
+    "refresh": _switch("--refresh", "Do again what is stored."),
+    "jobs": _flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
+    "verbose": _switch("--verbose", "Show the installers' own output."),
 }
-_MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
+BISECT = ["seen_on", "exhaustive", "package", "torch"]
+RANGE = ["oldest", "newest", "dry_run"]
+BUG = ["expect", "expect_output", "expect_hang", "repeat", "cuda_as_cpu"]
+_REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
+INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "verbose"]
+RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
 
 
-def with_options(*only: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:
-    """Give a command the shared flags. It gets them as Options, in its first parameter."""
-    names = [name for name in only or _FLAGS if name not in without]
+def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these flags. It gets them as Options, in its first parameter."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def wrapper(**values: Any) -> None:
@@ -105,14 +122,11 @@ def with_options(*only: str, without: tuple[str, ...] = ()) -> Callable[[Any], A
             except KeyboardInterrupt:
                 raise StoppedError("Interrupted.", "The same command resumes.") from None
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        _, *own = inspect.signature(command).parameters.values()
-        parameters = [parameter.replace(kind=keyword) for parameter in own]
-        parameters += [
-            inspect.Parameter(n, keyword, default=None, annotation=_FLAGS[n]) for n in names
-        ]
+        _, *own = signature(command).parameters.values()
+        parameters = [parameter.replace(kind=_KEYWORD) for parameter in own]
+        parameters += [Parameter(n, _KEYWORD, default=None, annotation=_FLAGS[n]) for n in names]
         update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
-        vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+        vars(wrapper)["__signature__"] = Signature(parameters)
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
 

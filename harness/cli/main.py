@@ -20,9 +20,7 @@ def main() -> None:
     except Exception as error:
         # Left to Python, this would exit with 1, which means "the script passed".
         traceback.print_exc()
-        _fail(
-            ReproError(f"torch-repro itself failed: {type(error).__name__}.", "Please report this.")
-        )
+        _fail(ReproError(f"torch-repro itself failed: {type(error).__name__}.", "Report this."))
 
 
 def _fail(error: ReproError) -> NoReturn:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from itertools import groupby
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from harness.cli.text import ON_DEVICE, describe_setup
 from harness.core.history import NEWER, OLDER
@@ -18,7 +20,7 @@ from harness.core.summary import by_wording, next_step
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
-from harness.site.markdown import VERDICTS, escape, grid
+from harness.results.markdown import VERDICTS, escape, grid
 
 if TYPE_CHECKING:
     from harness.api.bisection import Bisection
@@ -28,13 +30,16 @@ if TYPE_CHECKING:
 _Rows = dict[str, tuple[Verdict, Outcome]]
 
 # The options that decide an answer. An index's URL does too, but may hold a secret.
-_TO_REPEAT = ["expect", "expect_output", "expect_hang", "repeat", "network", "device", "backend"]
-_TO_REPEAT += ["channel", "cuda", "timeout", "memory"]
+_TO_REPEAT = (
+    "oldest newest seen_on exhaustive package torch expect expect_output expect_hang "
+    "repeat network device backend channel cuda timeout memory requirements extras"
+)
+_FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
 _TEST_MARKS = {"passed": "✓ passes", "failed": "✗ fails", "cannot_run": "- cannot run"}
 _MOST_PASSING_ROWS = 20
 
 
-def of_bisection(found: Bisection, flags: Mapping[str, object]) -> str:
+def of_bisection(found: Bisection) -> str:
     history = found.history
     shown = [history.releases[-1], *history.ran[-1:]]
     for window in history.windows:
@@ -61,7 +66,7 @@ def of_bisection(found: Bisection, flags: Mapping[str, object]) -> str:
         _table(rows, found.package),
         "\n".join(boundaries),
         *map(escape, notes),
-        *_how_to_repeat(found, rows, "bisect", flags),
+        *_how_to_repeat(found, rows, "bisect", found.session.options),
     )
 
 
@@ -69,7 +74,7 @@ def of_run(run: Run) -> str:
     torch = run.torch or "(none)"
     rows = {torch: (run.verdict, run.outcome)}
     title = f"**torch {torch}, {ON_DEVICE[run.session.device]}: {VERDICTS[run.verdict]}.**"
-    details = _how_to_repeat(run, rows, "run", {"torch": run.torch})
+    details = _how_to_repeat(run, rows, "run", replace(run.session.options, torch=run.torch))
     return "\n\n".join([title, _table(rows, "torch"), *map(escape, run.notes), *details])
 
 
@@ -99,9 +104,7 @@ def of_support(found: Support) -> str:
 
     details = []
     for test, outcomes in found.tests.items():
-        failures = [
-            (release, outcome) for release, outcome in outcomes.items() if not outcome.passed
-        ]
+        failures = [(release, run) for release, run in outcomes.items() if not run.passed]
         for headline, seen in by_wording(failures).items():
             detail = f"{headline} {next_step(outcomes[seen[0]])}".removeprefix(f"{test}: ")
             details.append([escape(test), ranges(seen), escape(detail)])
@@ -116,20 +119,12 @@ def _table(rows: _Rows, package: str) -> str:
 
 
 def _how_to_repeat(
-    result: Bisection | Run, rows: _Rows, command: str, flags: Mapping[str, object]
+    result: Bisection | Run, rows: _Rows, command: str, options: Options
 ) -> Iterator[str]:
-    repro, options = result.repro, result.session.options
-    given = list(flags.items())
-    for name in _TO_REPEAT:
-        value = getattr(options, name)
-        if value != getattr(Options(), name):
-            given.append((name.replace("_", "-"), f"{value:g}" if name == "timeout" else value))
-    given += [("with", requirement) for requirement in options.requirements]
-    given += [("extra", extra) for extra in options.extras]
-    given += [("env", variable) for variable in repro.declared.env_flags]
-    given += [("data", path.name) for path in repro.declared.data.values()]
-    words = [f"--{n}" if v is True else f"--{n}={v}" for n, v in given if v not in (None, False)]
-
+    repro = result.repro
+    words = list(_flags(options))
+    words += [f"--env={variable}" for variable in repro.declared.env_flags]
+    words += [f"--data={path.name}" for path in repro.declared.data.values()]
     yield "<details>\n<summary>The script, the environment, and how to repeat this</summary>"
     if repro.command:
         words += ["--project=.", "--", *map(repro.declared.redact, repro.command)]
@@ -142,6 +137,18 @@ def _how_to_repeat(
     yield _fenced(join_nonempty("\n", tool, *setups), "text")
     yield _fenced(shlex.join(["torch-repro", command, *words]), "sh")
     yield "</details>"
+
+
+def _flags(options: Options) -> Iterator[str]:
+    for name in _TO_REPEAT.split():
+        value = getattr(options, name)
+        flag = "--" + _FLAG_NAMES.get(name, name).replace("_", "-")
+        if isinstance(value, tuple):
+            yield from (f"{flag}={item}" for item in value)
+        elif value is True:
+            yield flag
+        elif value != getattr(Options(), name):
+            yield f"{flag}={value:g}" if name == "timeout" else f"{flag}={value}"
 
 
 def _fenced(code: str, language: str) -> str:

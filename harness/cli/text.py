@@ -40,28 +40,24 @@ _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _SOURCES = {"run": "", "store": " (stored)", "results": " (published)"}
 
 
-def show_intake(intake: Intake) -> None:
-    """Say what was changed and learnt. For an ordinary script, that is nothing."""
-    about = intake.repro.about
-    if intake.changes:
-        say(f"Changes to a copy of {intake.name}:", *(f"  {change}" for change in intake.changes))
-    if intake.added:
-        say(f"Also needs: {', '.join(intake.added)}")
+def confirm(intake: Intake, *, in_docker: bool = False, yes: bool = False) -> None:
+    """Say what was changed and learnt, show fetched code, and return only if it may run."""
+    about, report = intake.repro.about, intake.report
+    if report.changes:
+        say(f"Changes to a copy of {intake.name}:", *(f"  {change}" for change in report.changes))
+    if report.requirements:
+        say(f"Also needs: {', '.join(report.requirements)}")
     if intake.repro.from_report:
         say(f"Reported error: {about.error or 'none found'}")
         say(f"Reported release: {about.seen_on or 'none found'}")
-    say(*intake.notes)
-
-
-def require_consent(intake: Intake, *, in_docker: bool, yes: bool) -> None:
-    """Show fetched code, and return only if it may run."""
+    say(*report.notes)
     if not intake.is_fetched:
         return
     lines = enumerate(intake.repro.source.rstrip("\n").split("\n"), 1)
     say(f"The code from {intake.name}:", *(f"{number:4} | {line}" for number, line in lines))
     # Packages are installed outside the container, and building one runs its code.
     dependencies = parse_header(intake.repro.source, intake.name).dependencies
-    if yes or (in_docker and set(dependencies) <= set(intake.added)):
+    if yes or (in_docker and set(dependencies) <= set(report.requirements)):
         return
     step = "Read it, then add --yes; or use --backend docker."
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -211,11 +207,7 @@ def _boundary(found: Bisection, before: Version, after: Version) -> Lines:
         f"{_NAMES.get(name, name)} {old or 'none'} → {new or 'none'}"
         for name, (old, new) in found.also_changed(before, after).items()
     )
-    facts = {
-        "also changed": changes,
-        "blame": found.blames.get(after),
-        **found.links(before, after),
-    }
+    facts = {"also changed": changes, "blame": found.blames.get(after)} | found.links(before, after)
     yield ""
     yield styled(f"{before} → {after}", "bold")
     yield from (f"  {label:<15}{fact}" for label, fact in facts.items() if fact)

@@ -1,7 +1,7 @@
 """What releases cost to install, and about how much a command will download."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -71,9 +71,6 @@ class Estimate:
     @property
     def fits_cache(self) -> bool:
         return self.disk_bytes <= self.cap_bytes
-
-    def as_json(self) -> dict[str, object]:
-        return {"estimate": asdict(self) | {"fits_cache": self.fits_cache}}
 
     def __str__(self) -> str:
         if not self.releases:

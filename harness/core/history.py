@@ -1,5 +1,6 @@
 """What the runs so far say about one bug: a verdict for each release, and the bug's windows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from harness.core.outcome import Outcome
 from harness.core.verdict import Kind, Verdict, is_missing_outside_torch
 
 OLDER, NEWER = -1, +1
+_ONE_WINDOW_ODDS = 20
+"""How much more often a bug goes on than it is fixed and comes back."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +188,45 @@ class History:
         if too_old:
             inferred |= dict.fromkeys(self.beyond(too_old[-1], OLDER), Verdict.CANNOT_RUN)
         return {r: inferred[r] for r in sorted(inferred) if r not in self.trials}
+
+    @cached_property
+    def failure_rate(self) -> tuple[int, int] | None:
+        """Failures and runs on the bad releases. None if nothing suggests that the bug is flaky."""
+        runs = [run for release in self.reproduced for run in self.runs[release]]
+        passes = sum(run.passed for run in runs)
+        if not runs or (not passes and self.bug.repeat == 1):
+            return None
+        if self.bug.has_signature:
+            failures = sum(self.bug.accepts(run) for run in runs)
+        else:
+            failures = sum(self.bug.kind(run).is_failure for run in runs)
+        return failures, failures + passes
+
+    def false_pass_chances(self, window: Window) -> dict[Version, float]:
+        """For the pass at each end of a flaky window, the chance that the bug is there too."""
+        chances = {}
+        for passing, direction in ((window.last_good, OLDER), (window.fixed_in, NEWER)):
+            if passing and self.failure_rate:
+                chances[passing] = self._false_pass_chance(passing, direction, *self.failure_rate)
+        return chances
+
+    def _false_pass_chance(self, start: Version, direction: int, failures: int, runs: int) -> float:
+        """The window might end at any release further out, each as likely as the next."""
+
+        def chance_of(passes: int) -> float:
+            """That so many runs of a bad release all pass, over every rate that fits the runs."""
+            return math.prod((runs - failures + 1 + i) / (runs + 2 + i) for i in range(passes))
+
+        odds = 0.0
+        passes = 0
+        for release in (start, *self.beyond(start, direction)):
+            if release in self.kinds and self.kinds[release].is_failure:
+                if self.matches(release):
+                    odds += _ONE_WINDOW_ODDS * chance_of(passes)
+                break
+            passes += sum(run.passed for run in self.runs.get(release, ()))
+            odds += chance_of(passes)
+        return odds / (1 + odds)
 
     @cached_property
     def _indexes(self) -> dict[Version, int]:

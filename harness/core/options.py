@@ -1,9 +1,10 @@
-"""The choices that several commands share. Each is a flag, and a keyword of the Python API."""
+"""What a command is asked to do. Each option is a flag, and most are keywords of the API."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import msgspec
+from packaging.version import Version
 
 from harness.core.cuda import parse_cuda
 from harness.core.errors import InputError
@@ -17,6 +18,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     extras: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     cuda_as_cpu: bool = False
+    workaround: bool = False
     env: tuple[str, ...] = ()
     data: tuple[str, ...] = ()
     network: bool = False
@@ -25,6 +27,14 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     expect_output: str | None = None
     expect_hang: bool = False
     repeat: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    # Which releases
+    torch: Version | None = None
+    oldest: Version | None = None
+    newest: Version | None = None
+    seen_on: Version | None = None
+    package: str = "torch"
+    exhaustive: bool = False
+    shard: tuple[int, int] = (1, 1)
     # Where and how
     device: Device | None = None  # None takes a GPU if there is one
     backend: Literal["venv", "docker"] | None = None
@@ -35,6 +45,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     index_url: str | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
+    dry_run: bool = False
     refresh: bool = False
     jobs: Annotated[int, msgspec.Meta(ge=1)] = 2
 

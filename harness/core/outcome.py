@@ -9,6 +9,8 @@ from typing import Literal
 from harness.core.text import join_nonempty, shorten
 
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
+ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script")
+"""The fields of an outcome that say how it ended."""
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
 _PATH_OR_NUMBER = re.compile(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?")
@@ -102,16 +104,7 @@ class Outcome:
         parents = (name for name in self.tests if test.startswith((f"{name}::", f"{name}/")))
         recorded = test if test in self.tests else next(parents, None)
         own = self.tests[recorded] if recorded else Outcome(Ending.SKIPPED, "did not run")
-        return replace(
-            self,
-            test=test,
-            ending=own.ending,
-            status=own.status,
-            name=own.name,
-            message=own.message,
-            cause=own.cause,
-            in_script=own.in_script,
-        )
+        return replace(self, test=test, **{name: getattr(own, name) for name in ENDING_FIELDS})
 
 
 PASS = Outcome(Ending.EXITED, status=0)

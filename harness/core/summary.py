@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
-from harness.core.flaky import failure_rate, false_pass_chances
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
 from harness.core.text import join_names
@@ -162,13 +161,13 @@ def _about_the_report(history: History) -> Iterator[str]:
 
 
 def _about_flakiness(history: History) -> Iterator[str]:
-    rate = failure_rate(history)
-    if rate is None:
+    if not history.failure_rate:
         return
-    share = f"{rate.reproduced} of {rate.runs} runs ({rate.reproduced / rate.runs:.0%})"
+    failures, total = history.failure_rate
+    share = f"{failures} of {total} runs ({failures / total:.0%})"
     yield f"On the releases that have it, the bug showed in {share}."
     for window in history.windows:
-        for release, chance in false_pass_chances(history, window).items():
+        for release, chance in history.false_pass_chances(window).items():
             percent = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
             runs = len(history.trials[release])
             note = f"{release} passed {runs} runs; the chance that this was luck is {percent}."

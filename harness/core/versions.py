@@ -1,6 +1,5 @@
 """Release numbers, as users type them."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -40,18 +39,6 @@ def select_range(
     if first > last:
         raise InputError(f"--from {low} is after --to {high}.", "Swap them.")
     return [release for release in releases if first <= release <= last]
-
-
-def parse_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"--shard is {text!r}.", "Write I/N with I from 1 to N, like 2/4.")
-    return int(match[1]), int(match[2])
-
-
-def select_shard(releases: Sequence[Version], number: int, count: int) -> Sequence[Version]:
-    """Every Nth release, so that sizes even out and a new release moves no other."""
-    return releases[number - 1 :: count]
 
 
 def format_ranges(releases: Sequence[Version], chosen: Iterable[Version]) -> str:

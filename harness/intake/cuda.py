@@ -26,10 +26,8 @@ _TOLERATES_NO_GPU = re.compile(r"(?i)fake|raises|suppress")  # the names of cont
 class _Visit(NamedTuple):
     node: ast.AST
     parent: ast.AST
-    name: str
-    """The node's full dotted name, whatever it was imported as."""
-    always_runs: bool
-    """Every run gets here, and a missing GPU would stop the script."""
+    name: str  # the node's full dotted name, whatever it was imported as
+    always_runs: bool  # every run gets here, and a missing GPU would stop the script
 
     def calls_gpu(self) -> bool:
         return isinstance(self.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(self.name))

@@ -31,24 +31,18 @@ class Origin:
     name: str
     source: str = ""
     title: str = ""
-    folder: Path | None = None
-    """Where the modules beside it are."""
+    folder: Path | None = None  # where the modules beside it are
 
 
-@dataclass(frozen=True)
-class Report:
-    script: str
-    """The code, under a header if there is anything to put in one."""
-    is_script: bool
-    """The input was Python, as opposed to text that held some."""
-    about: About
-    changes: tuple[str, ...]
-    notes: tuple[str, ...]
-    requirements: tuple[str, ...]
-    """The well-known packages that it imports, and that nobody has asked for."""
-    beside: tuple[Path, ...]
-    """The modules and packages in its folder that it imports."""
-    needs_cuda: bool
+class Report(msgspec.Struct, frozen=True):
+    script: str = ""  # the code, under a header if there is anything to put in one
+    is_script: bool = True  # the input was Python, as opposed to text that held some
+    about: About = About()
+    changes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()  # well-known packages that it imports unasked
+    beside: tuple[Path, ...] = ()  # the modules and packages in its folder that it imports
+    needs_cuda: bool = False
 
 
 def read_report(

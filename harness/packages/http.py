@@ -74,9 +74,7 @@ class HttpClient:
         """
         host = host_of(url)
         if self._sources.offline or host in self._unreachable:
-            raise NetworkError(
-                self._unreachable.get(host, "uv is set to work offline."), _NEXT_STEP
-            )
+            raise NetworkError(self._unreachable.get(host, "uv is set to be offline."), _NEXT_STEP)
         delays = [] if optional else list(_BACKOFF_SECONDS)
         while True:
             retry_after = 0.0

@@ -231,9 +231,8 @@ def _read_folder(path: Path, project: str) -> Page:
     """A folder of files, or an HTML page on this machine."""
     html = path if path.is_file() else path / "index.html"
     if html.is_file():
-        return _files_on(
-            pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
-        )
+        page = pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
+        return _files_on(page)
     return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
 
 

@@ -99,10 +99,8 @@ def _known_to_git(root: Path) -> list[Path]:
         output = subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL)
         paths = [Path(os.fsdecode(name)) for name in output.split(b"\0") if name]
         venvs = {path.parent for path in paths if path.name == "pyvenv.cfg"}
-        outside_venvs = [path for path in paths if venvs.isdisjoint(path.parents)]
-        return [
-            root / path for path in outside_venvs if not any(map(_IGNORED.fullmatch, path.parts))
-        ]
+        kept = [path for path in paths if not any(map(_IGNORED.fullmatch, path.parts))]
+        return [root / path for path in kept if venvs.isdisjoint(path.parents)]
     return []
 
 

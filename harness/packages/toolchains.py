@@ -22,6 +22,7 @@ from harness.packages.spec import Target
 COMPILER = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
 """A later g++ may need a newer libstdc++ than a base image has. Inductor hashes with openssl."""
 
+_ONE_SHORT_TRY = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
 # The first records the channel's URL, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
 # A Python that was built without these libraries would fail in ways that look like bugs.
@@ -63,7 +64,7 @@ class Toolchains:
     ) -> None:
         """With `image`, the packages are made to work at `place` there, not here."""
         if self._sources.offline:
-            raise NetworkError("uv is set to work offline.")
+            raise NetworkError("uv is set to be offline.")
         with self._cache.scratch() as scratch:
             request = {
                 "channel": os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge",
@@ -90,14 +91,11 @@ class Toolchains:
         self._progress.status(f"fetching Python 3.{minor}")
         with self._cache.scratch() as scratch, suppress(UnavailableError):
             install = ("python", "install", request, "--no-bin", f"--install-dir={folder}")
-            run_uv(
-                self._sources, scratch, *install, UV_HTTP_RETRIES="0", UV_HTTP_CONNECT_TIMEOUT="3"
-            )
+            run_uv(self._sources, scratch, *install, **_ONE_SHORT_TRY)
             return
         try:
-            self.install_conda(
-                [f"python 3.{minor}.* *_cp*"], folder / "conda", image, "/opt/python"
-            )
+            cpython = f"python 3.{minor}.* *_cp*"
+            self.install_conda([cpython], folder / "conda", image, "/opt/python")
         except NetworkError as error:
             step = "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
             step += "." if image else f", or put python3.{minor} on PATH."

@@ -1,1 +1,1 @@
-"""The compatibility table as data: its files, and what their cells add up to."""
+"""The compatibility table: its files, their verdicts, and the site made of them."""

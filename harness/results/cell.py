@@ -13,7 +13,7 @@ import msgspec
 from packaging.version import Version
 
 from harness.core.header import Device
-from harness.core.outcome import Ending, Outcome
+from harness.core.outcome import ENDING_FIELDS, Ending, Outcome
 
 _parse_release = cache(Version)
 
@@ -65,18 +65,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         names = ("python", "torch", "numpy", "torchvision", "cuda")
         setup = {name: getattr(self, name) for name in names if getattr(self, name)}
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
-        return Outcome(
-            ending=self.ending,
-            name=self.name,
-            message=self.message,
-            statements=self.statements,
-            status=self.status,
-            cause=self.cause,
-            in_script=self.in_script,
-            setup=setup,
-            day=self.day,
-            source="results",
-        )
+        ending = {name: getattr(self, name) for name in (*ENDING_FIELDS, "statements")}
+        return Outcome(**ending, setup=setup, day=self.day, source="results")
 
 
 _ADDRESS = re.compile(

@@ -105,9 +105,7 @@ class ResultsFolder:
     def read_existing(self) -> Results:
         results = self.read()
         if not results.repros:
-            raise InputError(
-                f"{self.path} holds no results.", "Check the path, or make them with `matrix`."
-            )
+            raise InputError(f"{self.path} holds no results.", "Check the path, or run `matrix`.")
         return results
 
     def read_shards(self) -> list[Results]:

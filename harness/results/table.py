@@ -149,8 +149,6 @@ def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, li
     def rank(outcome: Outcome) -> tuple[int, bool]:
         return list(Verdict).index(verdict(outcome)), not bug.accepts(outcome)
 
-    if len(trials) == len(outcomes):
-        return history, [JudgedCell(c, o, history.verdicts[c.release]) for c, o in outcomes.items()]
     history = replace(history, trials={r: [min(runs, key=rank)] for r, runs in trials.items()})
     return history, [
         JudgedCell(cell, outcome, verdict(outcome, cell.release in history.reproduced))
@@ -193,14 +191,10 @@ _NEWS = {
 
 
 def changes(before: Table, after: Table) -> Iterator[Change]:
-    previous = {
-        (row.name, device): results.history.verdicts
-        for row in before.rows
-        for device, results in row.devices.items()
-    }
+    rows = {row.name: row for row in before.rows}
     for row in after.rows:
         for device, results in row.devices.items():
-            old = previous.get((row.name, device), {})
+            old = rows[row.name].devices[device].history.verdicts if row.name in rows else {}
             new = results.history.verdicts
             for release, verdict in new.items():
                 was_on = release if release in old else results.history.neighbour(release, OLDER)

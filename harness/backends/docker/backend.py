@@ -10,10 +10,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from harness.backends.base import Environment, loader_variables, tuning_variables
+from harness.backends.base import Environment, tuning_variables
 from harness.backends.docker import containers
-from harness.backends.docker.claims import Claim, building
-from harness.backends.docker.engine import Engine, Member, tar, tree
+from harness.backends.docker.engine import Claim, Engine, Member, building, tar, tree
 from harness.backends.docker.pins import images_folder, load_pins
 from harness.core.cuda import Gpu, variant_of
 from harness.core.repro import Needs
@@ -82,7 +81,7 @@ class DockerBackend:
                 supervise=partial(containers.supervise, engine, cache, tag, self.gpu),
                 spec=spec,
                 imports=[*imports, *spec.needs.extras],
-                variables=self._tuning | loader_variables(spec.torch),
+                variables=self._tuning,
                 folder=folder,
                 models=containers.MODELS,
                 is_container=True,

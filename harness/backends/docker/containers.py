@@ -10,14 +10,14 @@ import msgspec
 import requests
 
 from harness.backends.base import GRACE_SECONDS, INSIDE
-from harness.backends.docker.claims import Claim
-from harness.backends.docker.engine import Engine, Member, engine_errors, tar, tree
+from harness.backends.docker.engine import Claim, Engine, Member, engine_errors, tar, tree
 from harness.cache import Cache
 from harness.core.cuda import Gpu, read_gpu
 from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import on_cancel
 
 MODELS = "/models"
+_MODELS_VOLUME = {"Type": "volume", "Source": "torch-repro-models", "Target": MODELS}
 _SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
 _HEADROOM = 200_000_000
 """Memory beyond the script's limit, for the supervisor and the pages of libraries."""
@@ -38,9 +38,7 @@ def supervise(
         config["mounts"].append({"Type": "bind", "Source": path, "Target": path, "ReadOnly": True})
     if request["network"]:
         config["network_mode"] = "bridge"
-        config["mounts"].append(
-            {"Type": "volume", "Source": "torch-repro-models", "Target": MODELS}
-        )
+        config["mounts"].append(_MODELS_VOLUME)
     with _container(
         engine, cache, image, _SUPERVISOR, config, gpu.index if gpu else "void"
     ) as name:

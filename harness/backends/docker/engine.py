@@ -1,4 +1,4 @@
-"""The Docker engine that DOCKER_HOST or the current context names.
+"""The Docker engine that DOCKER_HOST or the current context names, and what we keep on it.
 
 The docker package is slow to import, and most commands do without it, so it is imported on use.
 """
@@ -6,23 +6,31 @@ The docker package is slow to import, and most commands do without it, so it is 
 import os
 import re
 import shutil
+import socket
 import tarfile
 import threading
+import time
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import requests
 
+from harness.cache import Cache
 from harness.core.errors import ReproError, UnavailableError
 from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
+from harness.files import Records, fingerprint
 from harness.packages.sources import redact
 
 IMAGE_LABEL = "torch-repro.image"
 _CACHE_LABEL = "torch-repro.cache"
 _SLOW_STEP = re.compile(r"Step (\d+/\d+) : (COPY|RUN)")
+_LATE_LAYER_SECONDS = 3600
+"""How long a build that was cut short may still add a layer. After a kill, from its start."""
 
 Member = tuple[str, Path | bytes]
 """A name in an archive, and its content."""
@@ -142,6 +150,72 @@ class Engine:
             return False
         parent = self.inspect(layer["ParentId"]) if layer["ParentId"] else None
         return not parent or IMAGE_LABEL in parent["Config"]["Labels"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Ties an image, a container or unfinished layers to a cache entry, whose eviction removes it.
+
+    So images count against the cap, and a killed command's container goes with its other
+    leftovers. Nothing unclaimed is ever removed.
+    """
+
+    engine: str
+    image: str = ""
+    container: str = ""
+    layers: str = ""
+
+    def write(self, folder: Path) -> None:
+        Records(folder, Claim).put("claim", self)
+
+
+@contextmanager
+def building(cache: Cache, engine: str) -> Iterator[str]:
+    """Claim a build's layers, and yield the label that they must carry.
+
+    A cache's builds share the claim, so none loses its newest layer to the clean-up of another.
+    """
+    label = fingerprint(socket.gethostname(), str(cache.root))[:12]
+    with cache.scratch(f"layers-{fingerprint(engine, label)[:12]}") as folder:
+        Claim(engine, layers=label).write(folder)
+        unfinished = folder / f"{uuid.uuid4().hex}.build"
+        unfinished.touch()
+        try:
+            yield label
+        except BaseException:
+            unfinished.touch()
+            raise
+        unfinished.unlink()
+
+
+def remove_claimed(folder: Path) -> bool:
+    """Remove what an entry claims. False if that must wait, for its own engine perhaps."""
+    claim = Records(folder, Claim).get("claim")
+    if not claim:
+        return True
+    engine = _current_engine()
+    if not engine or engine.id != claim.engine:
+        return False
+    try:
+        with engine_errors("cleaning up", missing_ok=not claim.layers):
+            if claim.image:
+                engine.api.remove_image(claim.image)
+            elif claim.layers:
+                engine.remove_layers(claim.layers)
+            else:
+                engine.api.remove_container(claim.container, v=True, force=True)
+    except UnavailableError:
+        return False
+    since = time.time() - _LATE_LAYER_SECONDS
+    return not any(build.stat().st_mtime > since for build in folder.glob("*.build"))
+
+
+@cache
+def _current_engine() -> Engine | None:
+    try:
+        return Engine()
+    except UnavailableError:
+        return None
 
 
 def tree(name: str, path: Path) -> Iterator[Member]:

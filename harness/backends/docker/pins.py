@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from subprocess import PIPE
 from typing import Annotated
 
 import msgspec
@@ -66,9 +67,7 @@ class Extra(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         try:
             for step in (["init"], fetch, ["checkout", self.commit]):
                 git = ["git", "-C", str(folder), *step]
-                subprocess.run(
-                    git, env=env, capture_output=True, text=True, check=True, timeout=600
-                )
+                subprocess.check_output(git, env=env, stderr=PIPE, text=True, timeout=600)
         except (OSError, subprocess.SubprocessError) as error:
             reason = last_line(str(getattr(error, "stderr", None) or error))
             raise UnavailableError(
@@ -84,9 +83,8 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def for_release(self, release: Version) -> list[Pin]:
         """A release's own pins, or else its minor's, without their torchvision."""
-        same_minor = [
-            pin for pin in self.images if minor_of(Version(pin.torch)) == minor_of(release)
-        ]
+        minor = minor_of(release)
+        same_minor = [pin for pin in self.images if minor_of(Version(pin.torch)) == minor]
         own = [pin for pin in same_minor if Version(pin.torch) == release]
         return own or [replace(pin, torchvision=None) for pin in same_minor]
 
@@ -95,9 +93,7 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def extra(self, name: str) -> Extra:
         if name not in self.extras:
-            raise InputError(
-                f"The pins give no source for {name}.", f"Add [extras.{name}] to them."
-            )
+            raise InputError(f"The pins give no source for {name}.", f"Add [extras.{name}].")
         return self.extras[name]
 
 

@@ -20,6 +20,13 @@ from typing import Any
 MESSAGE_LIMIT = 50_000
 
 
+def write_event(report: str, event: dict[str, object]) -> None:
+    """Add a line of JSON to the report, which a command's processes all share."""
+    descriptor = os.open(report, os.O_WRONLY | os.O_APPEND)  # tests may have mocked open()
+    os.write(descriptor, json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
+    os.close(descriptor)
+
+
 def text_of(error: BaseException, limit: int) -> tuple[str, str]:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
@@ -112,9 +119,7 @@ def main(script: str, report: str) -> None:
         if os.getpid() == process and not succeeded:
             with suppress(OSError):
                 os.close(spare)
-            failure = failures[0] if exiting and failures else describe(error, is_script)
-            with open(report, "w") as stream:
-                json.dump(failure, stream)
+            write_event(report, failures[0] if exiting and failures else describe(error, is_script))
         if exiting:
             raise
         own_frame = error.__traceback__

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Generator
 from typing import Any
@@ -12,16 +11,13 @@ import pytest
 launch = __import__("torch_repro_launch")
 MESSAGE_LIMIT = 4000
 NESTED = "PYTEST_CURRENT_TEST" in os.environ  # a test has started a pytest of its own
-# The file shows that pytest ran. Workers and ranks share it.
-REPORT = os.open(
-    os.environ["TORCH_REPRO_REPORT"] + ".tests", os.O_WRONLY | os.O_APPEND | os.O_CREAT
-)
+REPORT = os.environ["TORCH_REPRO_REPORT"]
+launch.write_event(REPORT, {"ending": "pytest_started"})
 
 
 def write(test: str, ending: str, more: dict[str, object] | None = None) -> None:
-    line = json.dumps({"id": test, "ending": ending, **(more or {})}, ensure_ascii=False)
     if not NESTED:
-        os.write(REPORT, line.encode(errors="replace") + b"\n")
+        launch.write_event(REPORT, {"id": test, "ending": ending, **(more or {})})
 
 
 def pytest_collectreport(report: Any) -> None:

@@ -12,7 +12,6 @@ import json
 import os
 import re
 import resource
-import runpy
 import select
 import shutil
 import signal
@@ -30,6 +29,9 @@ POLL_SECONDS = 0.05
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 STDIN = 0
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 32, 4096, 16384, 1 << 18
+LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec must be repeated
 
 
 class Output:
@@ -144,6 +146,35 @@ def watch(
     return ""
 
 
+def own_mounts(libc: ctypes.CDLL) -> bool:
+    user, group = os.geteuid(), os.getegid()
+    if libc.unshare(NEW_MOUNTS):
+        if libc.unshare(NEW_MOUNTS | NEW_USERS):
+            return False
+        try:
+            Path("/proc/self/setgroups").write_text("deny")
+            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+        except OSError:
+            return False
+    return not libc.mount(None, b"/", None, RECURSIVE | PRIVATE, None)
+
+
+def protect(paths: list[str]) -> None:
+    """Make paths read-only for this process and its children, on a Linux that allows it."""
+    if not paths or sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    child = os.fork()  # a namespace that is only half granted cannot be left again
+    if not child:
+        os._exit(0 if own_mounts(libc) else 1)
+    if os.waitpid(child, 0)[1] == 0 and own_mounts(libc):
+        for path in map(os.fsencode, paths):
+            flags = REMOUNT | BIND | READ_ONLY | (os.statvfs(path).f_flag & LOCKED_FLAGS)
+            if not libc.mount(path, path, None, BIND | RECURSIVE, None):
+                libc.mount(None, path, None, flags, None)
+
+
 def files_to_keep(folder: Path, patterns: list[str]) -> dict[str, str] | None:
     """By name, in base64. None if they are too large."""
     files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
@@ -160,8 +191,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     for name, path in job["data"].items():
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).symlink_to(path)
-    if job["data"] and not job["contained"]:
-        protect = runpy.run_path(str(Path(__file__).with_name("protect.py")))["protect"]
+    if not job["contained"]:
         protect([path for path in job["data"].values() if Path(path) not in root.parents])
     launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
     own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
@@ -187,9 +217,6 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         with suppress(BlockingIOError):
             output.add(os.read(stream, 1 << 20))
 
-    exception = None
-    with suppress(ValueError):
-        exception = json.loads(read(str(report)))
     if not ending and child.returncode and memory_kills(job["contained"]) != kills:
         if job["contained"]:
             ending = "out_of_memory"
@@ -200,9 +227,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
     return {
         "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.returncode,
-        "exception": exception,
-        "events": read(f"{report}.events"),
-        "tests": read(f"{report}.tests") if os.path.exists(f"{report}.tests") else None,
+        "events": read(str(report)),
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),

@@ -98,9 +98,7 @@ def with_table(document: str, table: Table, name: str) -> str:
     before, _, rest = document.partition(_START)
     _, found, after = rest.partition(_END)
     if not found:
-        raise InputError(
-            f"{name} has no place for the table.", f"Add the lines {_START} and {_END}"
-        )
+        raise InputError(f"{name} has no place for the table.", f"Add {_START} and {_END}")
     return f"{before}{_START}\n{short_table(table)}\n{_END}{after}"
 
 

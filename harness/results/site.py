@@ -7,17 +7,17 @@ from pathlib import Path
 
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from harness.core.header import split_header, with_edit
 from harness.core.verdict import Verdict
+from harness.results import markdown
 from harness.results.cell import Cell
 from harness.results.folder import SCHEMA
 from harness.results.table import DEVICES, DeviceResults, JudgedCell, Row, Table
-from harness.site import markdown
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PAGES = {"CPU": "index.html", "CUDA": "cuda.html"}
@@ -34,8 +34,7 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
         auto_reload=False,
     )
     jinja.globals |= {"table": table, "words": markdown, "Verdict": Verdict, "pages": _PAGES}
-    jinja.globals |= {"marks": _marks, "commands": _commands}
-    jinja.globals |= {"coloured": _coloured, "edit_of": _edit_of}
+    jinja.globals |= {"commands": _commands, "coloured": _coloured, "edit_of": _edit_of}
     for device in DEVICES:
         cells = [judged.cell for row in table.rows for judged in row.devices[device].cells]
         page = jinja.get_template("grid.html").render(device=device, cells=cells)
@@ -71,21 +70,6 @@ def _as_json(table: Table) -> bytes:
         repros.append({"name": row.name, **about, "script": row.script, "lanes": devices})
     content = {"schema": SCHEMA, "releases": table.releases, "repros": repros}
     return msgspec.json.encode(content, enc_hook=str)
-
-
-def _marks(results: DeviceResults, page: str) -> Markup:
-    """A mark for each release, linked to its run. A template would take seconds over so many."""
-    marks = []
-    for release in results.history.releases:
-        verdict = results.history.verdicts.get(release)
-        label = f"{release}: {markdown.VERDICTS[verdict]}"
-        if verdict:
-            target = f"{escape(page)}#{results.device}-{release}"
-            link = f'href="{target}" aria-label="{label}" tabindex="-1"'
-            marks.append(f'<a class="cell {verdict}" title="{label}" {link}></a>')
-        else:
-            marks.append(f'<i class="cell not_run" title="{label}"></i>')
-    return Markup(f'<div class="marks">{"".join(marks)}</div>')
 
 
 def _commands(row: Row, results: DeviceResults, cell: Cell) -> str:

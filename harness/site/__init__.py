@@ -1,1 +1,0 @@
-"""The compatibility table as people see it: pages, JSON and Markdown."""
