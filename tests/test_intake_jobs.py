@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from harness.api.repros import open_report, save
 from harness.cli.commands import app
 from harness.cli.text import confirm
-from harness.core.errors import InputError, NetworkError
+from harness.core.errors import InputError, TransientError
 from harness.core.repro import load_repro
 
 PASTES = Path(__file__).parent / "data" / "pastes"
@@ -185,17 +185,17 @@ def test_the_token_does_not_follow_a_redirect(site):
 @pytest.mark.parametrize(
     ("answer", "kind", "said"),
     [
-        (("", 403, {"X-RateLimit-Remaining": "0"}), NetworkError, "rate limit"),
-        (("", 429, {"Retry-After": "30"}), NetworkError, "rate limit"),
+        (("", 403, {"X-RateLimit-Remaining": "0"}), TransientError, "rate limit"),
+        (("", 429, {"Retry-After": "30"}), TransientError, "rate limit"),
         (("", 401), InputError, "refused access"),
         (("", 404), InputError, "does not exist"),
-        (("", 502), NetworkError, "answered 502"),
+        (("", 502), TransientError, "answered 502"),
         (({"body": None},), InputError, "has no text"),
-        (({"message": "hello"},), NetworkError, "other than an issue"),
-        (("<!DOCTYPE html><p>Log in",), NetworkError, "a web page"),
-        (("{", 200, {"Content-Length": "99"}), NetworkError, "connection broke"),
+        (({"message": "hello"},), TransientError, "other than an issue"),
+        (("<!DOCTYPE html><p>Log in",), TransientError, "a web page"),
+        (("{", 200, {"Content-Length": "99"}), TransientError, "connection broke"),
         ((" " * 2_100_000,), InputError, "larger than"),
-        ((None,), NetworkError, "did not answer within"),
+        ((None,), TransientError, "did not answer within"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

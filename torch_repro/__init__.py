@@ -18,7 +18,7 @@ from harness.core.errors import InputError, ReproError, explaining_disk_errors
 from harness.core.options import Options, make_options
 from harness.core.progress import Progress
 from harness.core.verdict import Verdict
-from harness.core.versions import parse_if_given, parse_version
+from harness.core.versions import parse_version
 from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 from torch_repro._values import Answer, Probe, Row, Window
@@ -69,7 +69,7 @@ def bisect(
 ) -> Answer:
     """Find the releases that have the bug of a script or report; with `command`, of a project."""
     given = {"seen_on": seen_on, "oldest": oldest, "newest": newest, "torch": torch}
-    versions = {name: parse_if_given(text, name) for name, text in given.items()}
+    versions = {name: parse_version(text, name) for name, text in given.items() if text is not None}
     search = {"exhaustive": bool(exhaustive), "package": package or "torch"}
     checked = _check(path, options, **search, **versions)
     progress = Progress()

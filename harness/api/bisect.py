@@ -2,8 +2,10 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +14,6 @@ from packaging.version import Version
 
 from harness.api.bisection import Bisection
 from harness.api.blame import Blame, PinSwap
-from harness.api.other_package import OtherPackage
 from harness.backends.base import Job, tuning_variables
 from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_search
 from harness.core.errors import InputError
@@ -21,17 +22,18 @@ from harness.core.history import History
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Repro
+from harness.core.repro import OLDEST_PYTHON, Needs, Repro
 from harness.core.search import plan
 from harness.core.threads import TaskGroup, in_parallel
 from harness.core.verdict import Kind
 from harness.core.versions import find_release, parse_version, select_range
-from harness.packages.spec import EnvSpec
+from harness.packages.spec import EnvSpec, File, allows, release_day
 from harness.results.folder import ResultsFolder
 from harness.session import Session
 
 SpecOf = Callable[[Version], EnvSpec]
 
+_SAME_WEEK = timedelta(days=7)
 _GIVE_UP_SECONDS = 120
 """Once so long has been lost to transient errors, the network is taken to be down."""
 _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
@@ -47,7 +49,7 @@ def bisect(repro: Repro, options: Options, progress: Progress, results: Path | N
         versions = session.releases
         spec_of: SpecOf = partial(session.spec, needs=repro.needs)
         if package != "torch":
-            other = OtherPackage(session, package, repro.needs)
+            other = _OtherPackage(session, package, repro.needs)
             versions, spec_of = other.versions, other.spec
         searched = select_range(versions, options.oldest, options.newest)
 
@@ -169,3 +171,49 @@ def _published_trials(
             continue  # its message has lost its paths, and the pattern may be looking for one
         trials[cell.release] = [cell.outcome] * cell.runs
     return trials
+
+
+class _OtherPackage:
+    """For --package: the versions of a package other than torch, and the spec of each."""
+
+    def __init__(self, session: Session, name: str, needs: Needs) -> None:
+        self._session, self._name, self._needs = session, name, needs
+        torch = session.options.torch
+        self._torch = find_release(session.releases, torch, "--torch") if torch else None
+        self._index = session.installer.index
+        self._target = session.spec(session.releases[-1], Needs()).target
+        self._wheels: dict[Version, list[File]] = defaultdict(list)
+        for file in self._index.files(name):
+            if file.is_wheel and not file.yanked and not file.version.is_prerelease:
+                self._wheels[Version(file.version.public)].append(file)
+        self.versions = sorted(filter(self._pythons, self._wheels))
+        if not self.versions:
+            cause = f"The index has no wheel of {name} for this machine."
+            raise InputError(cause, "Check --package's spelling.")
+
+    def spec(self, version: Version) -> EnvSpec:
+        usable = self._pythons(version)
+        gaps = (f"!=3.{minor}.*" for minor in range(usable[0], usable[-1]) if minor not in usable)
+        pythons = ",".join([f">=3.{usable[0]}", f"<3.{usable[-1] + 1}", *gaps])
+        needs = self._needs.pinning({self._name: version}, pythons)
+        return self._session.spec(self._torch or self._torch_of_its_day(version), needs)
+
+    def _pythons(self, version: Version) -> list[int]:
+        minors = range(OLDEST_PYTHON, 20)
+        wheels = {minor: self._target.best(self._wheels[version], minor) for minor in minors}
+        return [minor for minor, w in wheels.items() if w and allows(w.requires_python, minor)]
+
+    def _torch_of_its_day(self, version: Version) -> Version:
+        """For torch's own libraries, among the releases that they accept."""
+        wheels, releases = self._wheels[version], self._index.releases
+        accepted = list(releases)
+        if self._name.startswith("torch"):
+            wheel = next(filter(self._target.accepts, wheels))
+            for wanted in self._index.requirements(wheel) or ():
+                if wanted.name == "torch":
+                    accepted = list(wanted.specifier.filter(accepted)) or accepted
+        day = release_day(wheels)
+        if not day:
+            return accepted[-1]
+        out = [r for r in accepted if (release_day(releases[r]) or day) <= day + _SAME_WEEK]
+        return out[-1] if out else accepted[0]

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.backends.base import Job
-from harness.core.errors import NetworkError
+from harness.core.errors import TransientError
 from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
 from harness.core.repro import Repro
@@ -135,7 +135,7 @@ class PinSwap:
         torch = installer.resolver.resolve(self._specs[side]).torch
         try:
             asked = installer.index.requirements(torch)
-        except NetworkError:
+        except TransientError:
             return True  # the install will then say what is wrong
         on_name = [r for r in asked or () if r.name.lower() == name and not r.marker]
         return all(self._pins[other][name] in requirement.specifier for requirement in on_name)

@@ -12,7 +12,7 @@ from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
 from harness.backends.local import VenvBackend, local_gpu
 from harness.cache import Cache
-from harness.core.errors import NetworkError, ReproError, UnavailableError
+from harness.core.errors import ReproError, TransientError, UnavailableError
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import Needs
@@ -60,7 +60,7 @@ def _indexes(index: Index) -> Iterator[Check]:
     try:
         index.files("torch")  # the releases alone would fall back to the stored ones
         releases = list(index.releases)
-    except NetworkError as error:
+    except TransientError as error:
         yield Check("Package index", str(error), error.next_step)
         return
     yield Check("Package index", f"{len(releases)} releases, {releases[0]} to {releases[-1]}")

@@ -40,13 +40,9 @@ class NoBuildError(UnavailableError):
 
 
 class TransientError(UnavailableError):
-    """A later try may work."""
+    """A later try may work: an index did not answer, say."""
 
     ending = "transient_error"
-
-
-class NetworkError(TransientError):
-    """An index did not give what was asked of it."""
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What the runs so far say about one bug: a verdict for each release, and the bug's windows."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -45,12 +46,12 @@ class History:
         return replace(self, trials={**self.trials, release: runs})
 
     def between(self, one: Version, other: Version) -> Sequence[Version]:
-        low, high = sorted((self._indexes[one], self._indexes[other]))
+        low, high = sorted(bisect_left(self.releases, release) for release in (one, other))
         return self.releases[low + 1 : high]
 
     def beyond(self, release: Version, direction: int) -> Sequence[Version]:
         """The releases that are OLDER or NEWER, the nearest first."""
-        return self.releases[self._indexes[release] :: direction][1:]
+        return self.releases[bisect_left(self.releases, release) :: direction][1:]
 
     def neighbour(self, release: Version, direction: int) -> Version | None:
         return next(iter(self.beyond(release, direction)), None)
@@ -227,10 +228,6 @@ class History:
             passes += sum(run.passed for run in self.runs.get(release, ()))
             odds += chance_of(passes)
         return odds / (1 + odds)
-
-    @cached_property
-    def _indexes(self) -> dict[Version, int]:
-        return {release: index for index, release in enumerate(self.releases)}
 
     def _tests_failing_on(self, release: Version) -> list[str]:
         runs = self.trials.get(release, ())

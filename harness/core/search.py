@@ -41,7 +41,7 @@ _LIKELY = 0.7
 def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -> Plan:
     """The runs that are wanted now; none when the search is over.
 
-    CostModel only choose among runs. Whatever they are, each boundary is run on both sides.
+    Costs only choose among runs. Whatever they are, each boundary is run on both sides.
     """
     if history.hint and history.hint not in history.trials:
         return _and_newest(history, {history.hint: "checking the hint"})

@@ -19,10 +19,6 @@ def parse_version(text: str, origin: str) -> Version:
         ) from None
 
 
-def parse_if_given(text: str | None, origin: str) -> Version | None:
-    return None if text is None else parse_version(text, origin)
-
-
 def find_release(releases: Sequence[Version], wanted: Version, origin: str) -> Version:
     """The release that `wanted` names; 1.12 is 1.12.0, as it is for pip."""
     if wanted not in releases:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import requests
 
-from harness.core.errors import InputError, NetworkError
+from harness.core.errors import InputError, TransientError
 from harness.core.threads import TaskGroup
 from harness.intake.report import Origin
 from harness.intake.text import LIMIT, refuse_large
@@ -62,7 +62,7 @@ def _get_issue(url: str, name: str) -> tuple[bytes, str]:
         issue = msgspec.json.decode(_get(url, headers, name, is_github=True), type=_Issue)
     except (msgspec.DecodeError, UnicodeError):
         cause = f"{host_of(url)} sent something other than an issue."
-        raise NetworkError(cause, f"Try again, or {_SAVE}") from None
+        raise TransientError(cause, f"Try again, or {_SAVE}") from None
     return (issue.body or "").encode(), issue.title
 
 
@@ -75,10 +75,10 @@ def _get(url: str, headers: dict[str, str], name: str, is_github: bool) -> bytes
         group.start(url, lambda: http.get(url, read, headers=headers, accept=refusals))
         try:
             if not wait(group.running.values(), SECONDS).done:
-                raise NetworkError(f"{host_of(url)} did not answer within {SECONDS:g} seconds.")
+                raise TransientError(f"{host_of(url)} did not answer within {SECONDS:g} seconds.")
             return group.next_result()[1]
-        except NetworkError as error:
-            raise NetworkError(str(error), f"Try again later, or {_SAVE}") from None
+        except TransientError as error:
+            raise TransientError(str(error), f"Try again later, or {_SAVE}") from None
 
 
 def _read(response: requests.Response, name: str, is_github: bool) -> bytes:
@@ -86,7 +86,7 @@ def _read(response: requests.Response, name: str, is_github: bool) -> bytes:
     is_throttled = headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in headers
     if status == 429 or (status == 403 and is_throttled):
         hint = " Setting GITHUB_TOKEN raises it." if is_github else ""
-        raise NetworkError(f"The rate limit of {host} has been reached.{hint}")
+        raise TransientError(f"The rate limit of {host} has been reached.{hint}")
     if status in (404, 410):
         raise InputError(f"{name} does not exist, or is private.", f"Check it, or {_SAVE}")
     if status in (401, 403):
@@ -97,5 +97,5 @@ def _read(response: requests.Response, name: str, is_github: bool) -> bytes:
         data += chunk
         refuse_large(len(data), name)
     if re.match(rb"(?i)\s*<(!doctype html|html)", data[:200]):
-        raise NetworkError(f"{host} sent a web page in place of the report, perhaps a login.")
+        raise TransientError(f"{host} sent a web page in place of the report, perhaps a login.")
     return data

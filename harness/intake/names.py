@@ -181,17 +181,16 @@ class AvailableModules:
         self._requested = {canonicalize_name(requirement.name) for requirement in parsed}
         self._folder = folder
 
-    def includes(self, module: str) -> bool:
+    def may_include(self, module: str) -> bool:
         if module in sys.stdlib_module_names or module in _PROVIDED or self.local_files(module):
             return True
         package = PACKAGES.get(module, module)
         spellings = (module, package, package.removesuffix("-headless"))
-        return any(canonicalize_name(name) in self._requested for name in spellings)
-
-    def may_include(self, module: str) -> bool:
-        """A requested package that is not well known may hold a module of any name."""
+        if any(canonicalize_name(name) in self._requested for name in spellings):
+            return True
+        # A requested package that is not well known may hold a module of any name.
         unknown = self._requested - {*PACKAGES.values(), *_PROVIDED}
-        return self.includes(module) or (bool(unknown) and module not in PACKAGES)
+        return bool(unknown) and module not in PACKAGES
 
     def local_files(self, module: str) -> list[Path]:
         if not self._folder:

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from harness.core.costs import DownloadSize
 from harness.core.cuda import cuda_of, variant_of
-from harness.core.errors import NetworkError, NoBuildError
+from harness.core.errors import NoBuildError, TransientError
 from harness.core.repro import OLDEST_PYTHON
 from harness.core.text import join_nonempty
 from harness.packages.index import Index
@@ -53,7 +53,7 @@ def download_size(index: Index, spec: EnvSpec) -> tuple[str, DownloadSize]:
     """The version that would probably be installed, and its size, from the index's pages alone."""
     usual = [file for file in index.releases[spec.torch] if spec.target.accepts(file)]
     preferred: list[File] = []
-    with suppress(NetworkError):
+    with suppress(TransientError):
         for variant in [variant_of(spec.cuda)] if spec.cuda else spec.variants:
             wheels = [file for file in index.wheels("torch", variant) if file.release == spec.torch]
             preferred = list(filter(spec.target.accepts, wheels))

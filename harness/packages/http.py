@@ -11,7 +11,7 @@ import requests
 import truststore
 import urllib3
 
-from harness.core.errors import NetworkError
+from harness.core.errors import TransientError
 from harness.core.threads import cancellable_sleep, on_cancel
 from harness.packages.sources import Sources, host_of
 
@@ -74,7 +74,9 @@ class HttpClient:
         """
         host = host_of(url)
         if self._sources.offline or host in self._unreachable:
-            raise NetworkError(self._unreachable.get(host, "uv is set to be offline."), _NEXT_STEP)
+            raise TransientError(
+                self._unreachable.get(host, "uv is set to be offline."), _NEXT_STEP
+            )
         delays = [] if optional else list(_BACKOFF_SECONDS)
         while True:
             retry_after = 0.0
@@ -86,7 +88,7 @@ class HttpClient:
                         return read(response)
                 problem = f"{host} answered {response.status_code} {response.reason}."
                 if response.status_code not in _TRANSIENT_STATUSES:
-                    raise NetworkError(problem, _NEXT_STEP)
+                    raise TransientError(problem, _NEXT_STEP)
                 with suppress(urllib3.exceptions.InvalidHeader):
                     retry_after = urllib3.Retry().get_retry_after(response.raw) or 0
             except BadResponseError as error:
@@ -96,7 +98,7 @@ class HttpClient:
             if not delays:
                 if not connected and not optional:
                     self._unreachable[host] = problem
-                raise NetworkError(problem, _NEXT_STEP)
+                raise TransientError(problem, _NEXT_STEP)
             cancellable_sleep(max(delays.pop(0), min(retry_after, _LONGEST_RETRY_AFTER)))
 
     def _send(self, url: str, headers: dict[str, str] | None, optional: bool) -> requests.Response:

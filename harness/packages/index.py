@@ -21,7 +21,7 @@ from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
 from packaging.version import Version
 
 from harness.cache import Cache
-from harness.core.errors import InputError, NetworkError
+from harness.core.errors import InputError, TransientError
 from harness.core.progress import Progress
 from harness.core.threads import cancellable_lock
 from harness.files import fingerprint
@@ -80,11 +80,11 @@ class Index:
             pages = self._pages_of("torch", optional=bool(stored))
             files = [file for page in pages for file in page if self._is_release(file)]
             if not files:
-                raise NetworkError(
+                raise TransientError(
                     "The package index lists no wheel of torch.",
                     "Check --index-url and your pip settings; an index's URL ends like /simple.",
                 )
-        except NetworkError as error:
+        except TransientError as error:
             if not stored:
                 raise
             self._progress.note(f"{error} Working from the releases that were listed last time.")
@@ -189,7 +189,7 @@ class Index:
             try:
                 if not self._had_outage():
                     return self._page(url, project, (403, 404), optional=True)
-            except NetworkError as error:
+            except TransientError as error:
                 self._outages.put(self._outage_key, time.time())
                 self._progress.note(f"{error} Using the default index's larger builds instead.")
         return self._pages.get((url, project), {})

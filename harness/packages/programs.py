@@ -15,7 +15,7 @@ from subprocess import PIPE
 
 from uv import find_uv_bin
 
-from harness.core.errors import NetworkError, NoBuildError, UnavailableError
+from harness.core.errors import NoBuildError, TransientError, UnavailableError
 from harness.core.text import escape_controls
 from harness.core.threads import on_cancel
 from harness.packages.sources import Sources, redact
@@ -73,7 +73,7 @@ def run_uv(
     text = " ".join(re.sub(r"[^\x20-\x7e]+|\berror:", " ", done.stderr).split())
     message = f"uv: {text[:1000]}" if text else f"uv: exit status {done.returncode}"
     if _UV_NETWORK_ERROR.search(text):
-        raise NetworkError(message)
+        raise TransientError(message)
     raise NoBuildError(message) if "No solution found" in text else UnavailableError(message)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from harness.core.errors import InputError, NetworkError, UnavailableError
+from harness.core.errors import InputError, TransientError, UnavailableError
 from harness.core.header import parse_requirement
 from harness.core.text import format_size
 from harness.packages.installer import Installer
@@ -147,7 +147,7 @@ def _install(folder: Path, files: list[Path], installer: Installer) -> None:
         build += [f"--out-dir={scratch}", str(scratch / "source")]
         try:
             run_uv(installer.index.sources, scratch, *build, SETUPTOOLS_SCM_PRETEND_VERSION="0")
-        except NetworkError:
+        except TransientError:
             raise
         except UnavailableError as error:
             if not is_package:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from harness.cache import Cache
-from harness.core.errors import NetworkError, UnavailableError
+from harness.core.errors import TransientError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.text import last_line
 from harness.files import fingerprint
@@ -38,7 +38,7 @@ class Toolchains:
         self._sources = sources
         self._cache = cache
         self._progress = progress
-        self._failures: dict[str, NetworkError] = {}  # every release would ask again
+        self._failures: dict[str, TransientError] = {}  # every release would ask again
 
     @contextmanager
     def python(self, minor: int, image: Target | None = None) -> Iterator[Path]:
@@ -64,7 +64,7 @@ class Toolchains:
     ) -> None:
         """With `image`, the packages are made to work at `place` there, not here."""
         if self._sources.offline:
-            raise NetworkError("uv is set to be offline.")
+            raise TransientError("uv is set to be offline.")
         with self._cache.scratch() as scratch:
             request = {
                 "channel": os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge",
@@ -79,7 +79,7 @@ class Toolchains:
             program = Path(__file__).with_name("conda_install.py")  # a process can be cancelled
             done = run_program([sys.executable, "-P", program], json.dumps(request), os.environ)
         if done.returncode:
-            raise NetworkError(last_line(done.stderr) or "it was killed")
+            raise TransientError(last_line(done.stderr) or "it was killed")
         self._progress.count(int(done.stdout))
         for folder in _UNWANTED:
             shutil.rmtree(prefix / folder, ignore_errors=True)
@@ -96,11 +96,11 @@ class Toolchains:
         try:
             cpython = f"python 3.{minor}.* *_cp*"
             self.install_conda([cpython], folder / "conda", image, "/opt/python")
-        except NetworkError as error:
+        except TransientError as error:
             step = "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
             step += "." if image else f", or put python3.{minor} on PATH."
             cause = f"Neither uv nor conda-forge gave Python 3.{minor}: {error}"
-            self._failures[request] = NetworkError(cause, step)
+            self._failures[request] = TransientError(cause, step)
             raise self._failures[request] from None
 
 

@@ -14,7 +14,7 @@ from harness.core.history import OLDER, History
 from harness.core.outcome import Outcome
 from harness.core.summary import by_wording, summarise_briefly
 from harness.core.verdict import Verdict, heaviest
-from harness.core.versions import format_ranges, parse_if_given
+from harness.core.versions import format_ranges, parse_version
 from harness.results.cell import Cell
 from harness.results.folder import Results, ResultsFile
 
@@ -122,7 +122,7 @@ def _on_device(
     device: str, file: ResultsFile, about: About, releases: list[Version]
 ) -> DeviceResults:
     bug = Bug.from_header(about)
-    hint = parse_if_given(about.seen_on, "seen-on")
+    hint = parse_version(about.seen_on, "seen-on") if about.seen_on else None
     cells = [cell for cell in file.cells if cell.device == device.lower()]
     outcomes = {cell: bug.read(cell.outcome) for cell in cells if not cell.workaround}
     if outcomes and hint and not bug.has_signature and all(c.release != hint for c in outcomes):

@@ -12,9 +12,10 @@ from packaging.version import Version
 
 from harness.backends.base import Environment, tuning_variables
 from harness.backends.docker import containers
-from harness.backends.docker.engine import Claim, Engine, Member, building, tar, tree
+from harness.backends.docker.engine import Claim, Engine, Member, building, engine_errors, tar, tree
 from harness.backends.docker.pins import images_folder, load_pins
 from harness.core.cuda import Gpu, variant_of
+from harness.core.errors import ReproError, UnavailableError
 from harness.core.repro import Needs
 from harness.files import fingerprint, scan
 from harness.packages.installer import Installer
@@ -41,7 +42,8 @@ class DockerBackend:
         return containers.find_gpu(self._engine, self._installer.cache, self._base["Id"])
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
-        tools = {tool for name in needs.extras for tool in self.pins.extra(name).build_requires}
+        extras = [self.pins.extra(name) for name in needs.extras]
+        tools = {tool for extra in extras for tool in ("pip", "wheel", *extra.requires)}
         missing = sorted(tools.difference(needs.requirements))
         needs = replace(needs, requirements=(*needs.requirements, *missing))
         target = Target.linux(self._engine.architecture, Version("2.28"))
@@ -132,4 +134,10 @@ class DockerBackend:
         if found := self._engine.inspect(self.base_name):
             return found
         self._installer.progress.status(f"pulling {self.base_name}")
-        return self._engine.pull(self.base_name)
+        try:
+            with engine_errors(f"pulling {self.base_name}"):
+                self._engine.api.pull(self.base_name)
+                return dict(self._engine.api.inspect_image(self.base_name))
+        except UnavailableError as error:
+            step = "Name a base image that the engine has or can pull, with --base-image."
+            raise ReproError(str(error), step) from None

@@ -21,7 +21,7 @@ from typing import Any
 import requests
 
 from harness.cache import Cache
-from harness.core.errors import ReproError, UnavailableError
+from harness.core.errors import UnavailableError
 from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
 from harness.files import Records, fingerprint
 from harness.packages.sources import redact
@@ -76,15 +76,6 @@ class Engine:
         with engine_errors("looking for an image", missing_ok=True):
             return dict(self.api.inspect_image(image))
         return None
-
-    def pull(self, image: str) -> dict[str, Any]:
-        try:
-            with engine_errors(f"pulling {image}"):
-                self.api.pull(image)
-                return dict(self.api.inspect_image(image))
-        except UnavailableError as error:
-            step = "Name a base image that the engine has or can pull, with --base-image."
-            raise ReproError(str(error), step) from None
 
     def build(self, context: Iterator[bytes], tag: str, arguments: dict[str, str]) -> Iterator[str]:
         """Yield the number of each slow step as it starts.

@@ -37,10 +37,6 @@ class Extra(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     path: str = ""
     requires: tuple[str, ...] = ()
 
-    @property
-    def build_requires(self) -> tuple[str, ...]:
-        return "pip", "wheel", *self.requires
-
     def identity(self, name: str) -> str:
         """The commit, or a hash of the folder's files."""
         if not self.path:
