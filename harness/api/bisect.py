@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.api.bisection import Bisection
-from harness.api.blame import Blame, PinSwap
+from harness.api.blame import find_blames
 from harness.backends.base import Job, tuning_variables
 from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_search
 from harness.core.errors import InputError
@@ -24,14 +24,12 @@ from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import OLDEST_PYTHON, Needs, Repro
 from harness.core.search import plan
-from harness.core.threads import TaskGroup, in_parallel
+from harness.core.threads import TaskGroup
 from harness.core.verdict import Kind
 from harness.core.versions import find_release, parse_version, select_range
 from harness.packages.spec import EnvSpec, File, allows, release_day
 from harness.results.folder import ResultsFolder
 from harness.session import Session
-
-SpecOf = Callable[[Version], EnvSpec]
 
 _SAME_WEEK = timedelta(days=7)
 _GIVE_UP_SECONDS = 120
@@ -47,7 +45,7 @@ def bisect(repro: Repro, options: Options, progress: Progress, results: Path | N
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
     with Session(options, progress, repro.about.devices) as session:
         versions = session.releases
-        spec_of: SpecOf = partial(session.spec, needs=repro.needs)
+        spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
         if package != "torch":
             other = _OtherPackage(session, package, repro.needs)
             versions, spec_of = other.versions, other.spec
@@ -63,21 +61,21 @@ def bisect(repro: Repro, options: Options, progress: Progress, results: Path | N
         history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
-        found = Bisection(session, repro, package, versions[-1], history, nothing)
+        found = Bisection(session, repro, package, spec_of, versions[-1], history, nothing)
         try:
             if session.device not in repro.about.devices:  # one outcome says why none can run
                 release = hint or searched[-1]
-                found.history = history.record(release, _run_next(found, spec_of, release, ""))
+                found.history = history.record(release, _run_next(found, release, ""))
             elif plan(history, options.exhaustive):
-                _search(found, spec_of)
+                _search(found)
             if not options.dry_run:
-                found.blames = _blame(found, spec_of, skip=set(published))
+                found.blames = find_blames(found, skip=set(published))
         except KeyboardInterrupt:
             found.interrupted = True
     return found
 
 
-def _search(found: Bisection, spec_of: SpecOf) -> None:
+def _search(found: Bisection) -> None:
     session, exhaustive = found.session, found.session.options.exhaustive
     costs = CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
     if found.package == "torch":
@@ -97,7 +95,7 @@ def _search(found: Bisection, spec_of: SpecOf) -> None:
             tasks.cancel_all_but(wanted)
             for release, purpose in wanted.items():
                 if release not in tasks.running and len(tasks.running) < workers:
-                    tasks.start(release, partial(_run_next, found, spec_of, release, purpose))
+                    tasks.start(release, partial(_run_next, found, release, purpose))
             started = time.monotonic()
             release, outcome = tasks.next_result()
             if outcome.ending is Ending.TRANSIENT_ERROR:
@@ -106,26 +104,13 @@ def _search(found: Bisection, spec_of: SpecOf) -> None:
             costs = costs.after_installing([release])
 
 
-def _run_next(found: Bisection, spec_of: SpecOf, release: Version, purpose: str) -> Outcome:
+def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
     session, subject = found.session, f"{found.package} {release}"
     trial = len(found.history.trials.get(release, ()))
     with session.progress.task(subject, purpose):
-        outcome = session.run(Job(found.repro, spec_of(release), session.limits, trial))
+        outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
     session.progress.finish(f"{subject}: {outcome.headline or 'passed'}")
     return outcome
-
-
-def _blame(found: Bisection, spec_of: SpecOf, skip: set[Version]) -> dict[Version, Blame]:
-    """Published boundaries are skipped: checking them would mean installing after all."""
-    session, history = found.session, found.history
-    before = {new: old for old, new in history.boundaries if skip.isdisjoint((old, new))}
-
-    def blame(after: Version) -> Blame:
-        specs = {side: spec_of(side) for side in (before[after], after)}
-        with session.progress.task(f"{before[after]} → {after}", "swapping the other pins"):
-            return PinSwap(session, found.repro, history, found.package, specs).blame()
-
-    return in_parallel(blame, before, session.options.jobs)
 
 
 def _check_hint(seen_on: Version, versions: list[Version], searched: list[Version]) -> Version:

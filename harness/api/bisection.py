@@ -1,10 +1,11 @@
 """What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from typing import Literal
 
 from packaging.version import Version
 
-from harness.api.blame import Blame
 from harness.api.run import probe_json
 from harness.core import summary
 from harness.core.costs import Estimate
@@ -13,9 +14,31 @@ from harness.core.outcome import Ending
 from harness.core.repro import Repro
 from harness.core.text import join_names
 from harness.core.verdict import Verdict
+from harness.packages.spec import EnvSpec
 from harness.session import Session
 
 _REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
+
+
+@dataclass(frozen=True)
+class Blame:
+    package: str
+    cause: Literal["package", "other", "both", "unseparated"]
+    others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
+    reason: str = ""
+
+    def __str__(self) -> str:
+        others = join_names(["Python" if name == "python" else name for name in self.others])
+        match self.cause:
+            case "package" if others:
+                return f"{self.package} is the cause: the same happens with {others} unchanged"
+            case "package":
+                return f"{self.package} is the cause: no other package changed its version"
+            case "other":
+                return f"the cause is not {self.package}, but the change in {others}"
+            case "both":
+                return f"it takes the change in {self.package} together with that in {others}"
+        return f"{self.package} could not be separated from {others}: {self.reason}"
 
 
 @dataclass
@@ -23,6 +46,7 @@ class Bisection:
     session: Session
     repro: Repro
     package: str  # the one whose versions the history holds
+    spec_of: Callable[[Version], EnvSpec]  # for a version of that package
     newest: Version  # on the index, perhaps beyond the search's bounds
     history: History
     estimate: Estimate

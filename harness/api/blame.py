@@ -1,64 +1,42 @@
 """Is a boundary really due to the bisected package? Run each side with the other's pins."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness.api.bisection import Bisection, Blame
 from harness.backends.base import Job
 from harness.core.errors import TransientError
-from harness.core.history import History
 from harness.core.outcome import Ending, Outcome
-from harness.core.repro import Repro
 from harness.core.search import FLAKY_CRASH_TRIALS
-from harness.core.text import join_names
+from harness.core.threads import in_parallel
 from harness.core.verdict import is_lasting
 from harness.files import fingerprint
 from harness.packages.spec import EnvSpec, is_part_of_torch
-from harness.session import Session
 
 _MOST_TRIED_ALONE = 4
 
 
-@dataclass(frozen=True)
-class Blame:
-    package: str
-    cause: Literal["package", "other", "both", "unseparated"]
-    others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
-    reason: str = ""
+def find_blames(found: Bisection, skip: set[Version]) -> dict[Version, Blame]:
+    """Published boundaries are skipped: checking them would mean installing after all."""
+    before = {new: old for old, new in found.history.boundaries if skip.isdisjoint((old, new))}
 
-    def __str__(self) -> str:
-        others = join_names(["Python" if name == "python" else name for name in self.others])
-        match self.cause:
-            case "package" if others:
-                return f"{self.package} is the cause: the same happens with {others} unchanged"
-            case "package":
-                return f"{self.package} is the cause: no other package changed its version"
-            case "other":
-                return f"the cause is not {self.package}, but the change in {others}"
-            case "both":
-                return f"it takes the change in {self.package} together with that in {others}"
-        return f"{self.package} could not be separated from {others}: {self.reason}"
+    def blame(after: Version) -> Blame:
+        with found.session.progress.task(f"{before[after]} → {after}", "swapping the other pins"):
+            return _PinSwap(found, before[after], after).blame()
+
+    return in_parallel(blame, before, found.session.options.jobs)
 
 
-class PinSwap:
-    """`specs` has the two sides of a boundary. Its methods name a side by its version."""
+class _PinSwap:
+    """Its methods name a side of the boundary by its version."""
 
-    def __init__(
-        self,
-        session: Session,
-        repro: Repro,
-        history: History,
-        package: str,
-        specs: dict[Version, EnvSpec],
-    ) -> None:
-        self._session, self._repro, self._history = session, repro, history
-        self._package, self._specs = package, specs
-        self._old, self._new = sorted(specs)
-        self._bad = next(filter(history.matches, specs))
-        self._pins = {side: self._pins_of(spec) for side, spec in specs.items()}
+    def __init__(self, found: Bisection, old: Version, new: Version) -> None:
+        self._session, self._repro, self._history = found.session, found.repro, found.history
+        self._package, self._old, self._new = found.package, old, new
+        self._specs = {side: found.spec_of(side) for side in (old, new)}
+        self._bad = old if found.history.matches(old) else new
+        self._pins = {side: self._pins_of(spec) for side, spec in self._specs.items()}
         self._obstacles: list[Outcome] = []
 
     def blame(self) -> Blame:
