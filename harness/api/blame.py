@@ -7,7 +7,7 @@ from packaging.version import Version
 from harness.api.bisection import Bisection, Blame
 from harness.backends.base import Job
 from harness.core.errors import TransientError
-from harness.core.outcome import Ending, Outcome
+from harness.core.outcome import Outcome
 from harness.core.search import FLAKY_CRASH_TRIALS
 from harness.core.threads import in_parallel
 from harness.core.verdict import is_lasting
@@ -49,7 +49,7 @@ class _PinSwap:
         blame = None if session.options.refresh else stored.get(key)
         if not blame:
             blame = self._find()
-            if not any(map(_may_go_away, self._obstacles)):
+            if all(map(is_lasting, self._obstacles)):
                 stored.put(key, blame)
         return blame
 
@@ -125,7 +125,3 @@ class _PinSwap:
         pins |= {"python": Version(f"3.{resolution.python}"), "torch": spec.torch}
         pins.pop(self._package, None)
         return pins
-
-
-def _may_go_away(obstacle: Outcome) -> bool:
-    return obstacle.ending is Ending.TRANSIENT_ERROR or not is_lasting(obstacle)

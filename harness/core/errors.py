@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,6 +44,16 @@ class TransientError(UnavailableError):
     """A later try may work: an index did not answer, say."""
 
     ending = "transient_error"
+
+
+def syntax_error(error: SyntaxError, name: str, first_line: int = 1) -> InputError:
+    line = first_line + (error.lineno or 1) - 1
+    # A line number inside the message counts from the start of the block, so it is cut off.
+    cause = error.msg.partition(" on line ")[0].rstrip("?")
+    return InputError(
+        f"{name}, line {line} has a syntax error: {cause}.",
+        f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
+    )
 
 
 @contextmanager

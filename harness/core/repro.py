@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 
 from harness.core.bug import Bug
 from harness.core.declared import DeclaredInputs
-from harness.core.errors import InputError
+from harness.core.errors import InputError, syntax_error
 from harness.core.header import About, parse_header, parse_requirement, split_header
 from harness.core.text import join_nonempty
 
@@ -194,12 +194,10 @@ def _parse(source: str, path: Path) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             compile(source, path, "exec", dont_inherit=True)  # finds more than the parser does
             return ast.parse(source)
-    except (SyntaxError, ValueError) as error:
-        line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-        raise InputError(
-            f"{path}{line} has a syntax error: {error.args[0]}.",
-            f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
-        ) from None
+    except SyntaxError as error:
+        raise syntax_error(error, str(path)) from None
+    except ValueError as error:  # a zero byte, before Python 3.11.4
+        raise syntax_error(SyntaxError(str(error)), str(path)) from None
 
 
 def _python_for_syntax(files: Iterable[Path]) -> str:

@@ -128,6 +128,8 @@ def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
 
 def is_lasting(outcome: Outcome) -> bool:
     """False if the script lacked something that the machine may have next time."""
+    if outcome.ending is Ending.TRANSIENT_ERROR:
+        return False
     known_errors = _MACHINE_ERRORS | _SETUP_ERRORS
     return not any(_look_up(own, known_errors) for own in [outcome, *outcome.tests.values()])
 

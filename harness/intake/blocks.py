@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations, islice
 
-from harness.core.errors import InputError
+from harness.core.errors import InputError, syntax_error
 from harness.intake import names, prose
 from harness.intake.facts import ERROR_LINE
 from harness.intake.interactive import PROMPT, read_transcript
 from harness.intake.prose import Section
-from harness.intake.syntax import Block, Definition, repair, straighten, syntax_error, try_parse
+from harness.intake.syntax import Block, Definition, repair, straighten, try_parse
 from harness.intake.text import MAX_BLOCKS, MAX_CODE, MAX_STATEMENTS, check_limit, excerpt
 
 _MAX_DOUBTFUL_CODE = 5000

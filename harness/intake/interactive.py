@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from harness.core.errors import InputError
+from harness.core.errors import InputError, syntax_error
 from harness.intake.facts import ERROR_LINE, is_typo, reported_error
 from harness.intake.prose import blank_tracebacks, find_code, is_printed_value
-from harness.intake.syntax import Block, Editor, dotted_name, parse, repair, syntax_error
+from harness.intake.syntax import Block, Editor, dotted_name, parse, repair
 from harness.intake.text import check_limit, excerpt, normalize_newlines
 
 PROMPT = re.compile(r"^[ \t\xa0]*+(?:>>>|In ?\[[\d *]*\]:)[ \xa0]?(?=.*\S)", re.M)

@@ -9,8 +9,9 @@ from typing import Literal
 
 from markdown_it import MarkdownIt
 
+from harness.core.errors import syntax_error
 from harness.intake.facts import ERROR_LINE
-from harness.intake.syntax import Block, expand_indent, is_command, repair, straighten, syntax_error
+from harness.intake.syntax import Block, expand_indent, is_command, repair, straighten
 from harness.intake.text import MAX_BLOCKS, MAX_LINES, check_limit, excerpt
 
 _MAX_CONTINUATIONS = 60

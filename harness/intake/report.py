@@ -11,13 +11,13 @@ import msgspec
 import tomlkit
 from msgspec.structs import replace
 
-from harness.core.errors import InputError
+from harness.core.errors import InputError, syntax_error
 from harness.core.header import About, Header, parse_header, split_header
 from harness.intake import cuda, facts, names
 from harness.intake.blocks import extract_script
 from harness.intake.interactive import read_notebook
 from harness.intake.prose import strip_html_comments
-from harness.intake.syntax import Import, parse, syntax_error, try_parse
+from harness.intake.syntax import Import, parse, try_parse
 from harness.intake.text import MAX_CODE, check_limit, decode
 
 # "# coding: latin-1" on the first or second line

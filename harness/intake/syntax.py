@@ -4,14 +4,13 @@ import ast
 import html
 import json
 import re
-import sys
 import textwrap
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
-from harness.core.errors import InputError
+from harness.core.errors import syntax_error
 from harness.intake.text import check_limit, excerpt
 
 Node = ast.expr | ast.stmt
@@ -85,16 +84,6 @@ def parse(code: str, name: str) -> ast.Module:
     if isinstance(tree, SyntaxError):
         raise syntax_error(tree, name)
     return tree
-
-
-def syntax_error(error: SyntaxError, name: str, first_line: int = 1) -> InputError:
-    line = first_line + (error.lineno or 1) - 1
-    # A line number inside the message counts from the start of the block, so it is cut off.
-    cause = error.msg.partition(" on line ")[0].rstrip("?")
-    return InputError(
-        f"{name}, line {line} has a syntax error: {cause}.",
-        f"Correct it, so that Python 3.{sys.version_info.minor} can read it.",
-    )
 
 
 def dotted_name(node: ast.AST) -> str:

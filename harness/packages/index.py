@@ -41,8 +41,8 @@ class Index:
     def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
         self.sources = sources
         self.http = HttpClient(sources)
-        self._cache = cache
-        self._progress = progress
+        self.cache = cache
+        self.progress = progress
         self._pages: dict[tuple[str, str], Page] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages = cache.records("outages", float)
@@ -74,7 +74,7 @@ class Index:
     @cached_property
     def releases(self) -> dict[Version, list[File]]:
         """The wheels of every final release of torch, oldest first. Offline, those last seen."""
-        listings = self._cache.records("listings", list[File])
+        listings = self.cache.records("listings", list[File])
         stored = listings.get(self.key)
         try:
             pages = self._pages_of("torch", optional=bool(stored))
@@ -87,7 +87,7 @@ class Index:
         except TransientError as error:
             if not stored:
                 raise
-            self._progress.note(f"{error} Working from the releases that were listed last time.")
+            self.progress.note(f"{error} Working from the releases that were listed last time.")
             files = stored
         if files != stored:
             listings.put(self.key, files)
@@ -146,7 +146,7 @@ class Index:
 
     def read_member(self, wheel: File, pattern: str) -> str | None:
         """One file out of a wheel, without downloading the rest. None if that cannot be done."""
-        members = self._cache.records("members", str)
+        members = self.cache.records("members", str)
         key = fingerprint(wheel.filename, wheel.sha256 or self.key, pattern)
         text = members.get(key)
         if text is None and (url := self.url_of(wheel)):
@@ -191,7 +191,7 @@ class Index:
                     return self._page(url, project, (403, 404), optional=True)
             except TransientError as error:
                 self._outages.put(self._outage_key, time.time())
-                self._progress.note(f"{error} Using the default index's larger builds instead.")
+                self.progress.note(f"{error} Using the default index's larger builds instead.")
         return self._pages.get((url, project), {})
 
     def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:

@@ -41,7 +41,7 @@ class Installer:
         self.progress = progress
         self.index = Index(sources, cache, progress, refresh)
         self.toolchains = Toolchains(sources, cache, progress)
-        self.resolver = Resolver(self.index, self.toolchains, cache, progress, refresh)
+        self.resolver = Resolver(self.index, self.toolchains, refresh)
 
     def entries(self, spec: EnvSpec) -> dict[str, File]:
         """The files that a spec resolves to, by their names in the cache."""

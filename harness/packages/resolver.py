@@ -11,9 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness.cache import Cache
 from harness.core.errors import InputError, NoBuildError, UnavailableError
-from harness.core.progress import Progress
 from harness.core.threads import in_parallel
 from harness.files import fingerprint
 from harness.packages.candidates import Candidate, find_candidates
@@ -54,15 +52,11 @@ class Resolution:
 class Resolver:
     """Resolutions are stored apart from environments, so outcomes outlive eviction."""
 
-    def __init__(
-        self, index: Index, toolchains: Toolchains, cache: Cache, progress: Progress, refresh: bool
-    ) -> None:
+    def __init__(self, index: Index, toolchains: Toolchains, refresh: bool) -> None:
         self._index = index
         self._toolchains = toolchains
-        self._cache = cache
-        self._progress = progress
         self._refresh = refresh
-        self._stored = cache.records("resolutions", Resolution)
+        self._stored = index.cache.records("resolutions", Resolution)
         self._resolved: dict[EnvSpec, Resolution] = {}
 
     def find(self, spec: EnvSpec) -> Resolution | None:
@@ -78,7 +72,7 @@ class Resolver:
     def resolve(self, spec: EnvSpec) -> Resolution:
         resolution = self.find(spec)
         if not resolution:
-            self._progress.status("resolving")
+            self._index.progress.status("resolving")
             resolution = self._resolve(spec)
             key, outage_key = self._keys(spec)
             self._stored.remove(key)
@@ -149,7 +143,7 @@ class Resolver:
             command = ["pip", "compile", "-", f"--python={python}", "--no-header", "--no-annotate"]
             if spec.target.uv_platform:
                 command.append(f"--python-platform={spec.target.uv_platform}")
-            sources, scratch = self._index.sources, self._cache.process_scratch
+            sources, scratch = self._index.sources, self._index.cache.process_scratch
             output = run_uv(sources, scratch, *command, *options, stdin="\n".join(wanted))
             return [Requirement(line) for line in output.splitlines()]
 
@@ -157,13 +151,15 @@ class Resolver:
         if day:
             with suppress(NoBuildError):
                 return compile_with(*_as_of(day + _CUT_OFF, spec))
-        with self._cache.scratch() as scratch:
+        with self._index.cache.scratch() as scratch:
             ceilings = [c for c, until in _CEILINGS.items() if spec.torch < Version(until)]
             constraints = scratch / "constraints.txt"
             constraints.write_text("\n".join(ceilings))
             pins = compile_with("--constraints", constraints.as_uri())
         if day:
-            self._progress.note(f"Some requirement is younger than {spec.torch}: using today's.")
+            self._index.progress.note(
+                f"Some requirement is younger than {spec.torch}: using today's."
+            )
         return pins
 
     def _file_for(self, spec: EnvSpec, candidate: Candidate, pin: Requirement) -> File:

@@ -15,6 +15,7 @@ from packaging.version import Version
 from harness.core.header import Device
 from harness.core.outcome import ENDING_FIELDS, Ending, Outcome
 
+_KEPT_FIELDS = (*ENDING_FIELDS, "statements")
 _parse_release = cache(Version)
 
 
@@ -65,7 +66,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         names = ("python", "torch", "numpy", "torchvision", "cuda")
         setup = {name: getattr(self, name) for name in names if getattr(self, name)}
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
-        ending = {name: getattr(self, name) for name in (*ENDING_FIELDS, "statements")}
+        ending = {name: getattr(self, name) for name in _KEPT_FIELDS}
         return Outcome(**ending, setup=setup, day=self.day, source="results")
 
 
@@ -103,14 +104,10 @@ def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
     names = [host, host.partition(".")[0]] if host else []
     with suppress(KeyError, OSError):  # a container's user may have no name
         names.append(getpass.getuser())
+    fields |= {name: getattr(outcome, name) for name in _KEPT_FIELDS}
+    for name in ("message", "cause"):
+        fields[name] = anonymise(fields[name], private, names)
     return Cell(
-        ending=outcome.ending,
-        status=outcome.status,
-        name=outcome.name,
-        message=anonymise(outcome.message, private, names),
-        cause=anonymise(outcome.cause, private, names),
-        in_script=outcome.in_script,
-        statements=outcome.statements,
         cuda=setup.get("cuda"),
         torchvision=setup.get("torchvision"),
         numpy=setup.get("numpy"),

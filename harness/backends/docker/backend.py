@@ -1,26 +1,34 @@
-"""From a spec to its image."""
+"""The Docker back end: a spec is an image, and a job runs in a locked-down container of it.
+
+Files go in through the engine's API, so the engine may be far away.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from packaging.version import Version
 
-from harness.backends.base import Environment, tuning_variables
-from harness.backends.docker import containers
+from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
 from harness.backends.docker.engine import Claim, Engine, Member, building, engine_errors, tar, tree
 from harness.backends.docker.pins import images_folder, load_pins
-from harness.core.cuda import Gpu, variant_of
+from harness.core.cuda import Gpu, read_gpu, variant_of
 from harness.core.errors import ReproError, UnavailableError
 from harness.core.repro import Needs
 from harness.files import fingerprint, scan
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec, Target, is_part_of_torch
 from harness.packages.toolchains import COMPILER
+
+_MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"}
+_SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
+_HEADROOM = 200_000_000
+"""Memory beyond the script's limit, for the supervisor and the pages of libraries."""
 
 
 class DockerBackend:
@@ -37,9 +45,13 @@ class DockerBackend:
 
     def find_gpu(self) -> Gpu | None:
         """Raises if the engine should have one, and refuses it."""
-        if not self._engine.may_have_gpu:
-            return None
-        return containers.find_gpu(self._engine, self._installer.cache, self._base["Id"])
+
+        def nvidia_smi(command: list[str]) -> str:
+            with self._container(self._base["Id"], command, _host_config(0, "all"), "all") as name:
+                return self._engine.run_to_end(name, 60).decode(errors="replace")
+
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
+        return read_gpu(nvidia_smi, visible) if self._engine.may_have_gpu else None
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
         extras = [self.pins.extra(name) for name in needs.extras]
@@ -80,14 +92,57 @@ class DockerBackend:
         name = f"image-{tag.partition(':')[2]}-{fingerprint(engine.id)[:6]}"
         with cache.use(name, make, is_intact=lambda _: bool(engine.inspect(tag))) as folder:
             yield Environment(
-                supervise=partial(containers.supervise, engine, cache, tag, self.gpu),
+                supervise=partial(self._supervise, tag),
                 spec=spec,
                 imports=[*imports, *spec.needs.extras],
                 variables=self._tuning,
                 folder=folder,
-                models=containers.MODELS,
+                models=_MODELS["Target"],
                 is_container=True,
             )
+
+    def _supervise(self, image: str, request: dict[str, Any], files: Sequence[Path]) -> bytes:
+        engine, gpu = self._engine, self.gpu.index if self.gpu else None
+        if request["data"] and not engine.is_local:
+            raise UnavailableError("--data needs an engine on this machine.")
+        config = _host_config(request["memory"], gpu)
+        mounts = config["mounts"]
+        for path in request["data"].values():
+            mounts.append({"Type": "bind", "Source": path, "Target": path, "ReadOnly": True})
+        if request["network"]:
+            config["network_mode"] = "bridge"
+            mounts.append(_MODELS)
+        with self._container(image, _SUPERVISOR, config, gpu or "void") as name:
+            engine.api.put_archive(name, "/job", tar(_job_files(request, files), writable=True))
+            return engine.run_to_end(name, request["seconds"] + GRACE_SECONDS)
+
+    @contextmanager
+    def _container(
+        self, image: str, command: list[str], config: dict[str, Any], gpus: str
+    ) -> Iterator[str]:
+        engine, cache = self._engine, self._installer.cache
+        with cache.scratch() as folder, engine_errors("running a container"):
+            name = f"torch-repro-{folder.name}"
+            Claim(engine.id, container=name).write(folder)  # so leaving `scratch` removes it
+            engine.api.create_container(
+                image,
+                name=name,
+                entrypoint=command,
+                user="65534:65534",
+                hostname="localhost",  # torch.distributed looks its own name up
+                working_dir="/tmp",
+                environment={
+                    "LANG": "C.UTF-8",
+                    "USER": "nobody",
+                    "NVIDIA_VISIBLE_DEVICES": gpus,
+                    "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+                },
+                volumes=["/job"],
+                healthcheck={"test": ["NONE"]},
+                use_config_proxy=False,
+                host_config=engine.api.create_host_config(**config),
+            )
+            yield name
 
     def _content(self, spec: EnvSpec) -> str:
         python = self._installer.resolver.resolve(spec).python
@@ -141,3 +196,34 @@ class DockerBackend:
         except UnavailableError as error:
             step = "Name a base image that the engine has or can pull, with --base-image."
             raise ReproError(str(error), step) from None
+
+
+def _host_config(script_memory: int, gpu: str | None) -> dict[str, Any]:
+    memory = script_memory + _HEADROOM
+    devices = {"count": -1} if gpu == "all" else {"device_ids": [gpu]}
+    return {
+        "network_mode": "none",
+        "mounts": [],
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "read_only": True,
+        "init": True,
+        "tmpfs": {"/tmp": f"exec,mode=1777,size={memory}"},
+        "shm_size": memory,
+        "mem_limit": memory,
+        "memswap_limit": memory,
+        "pids_limit": 2048,
+        "log_config": {"type": "json-file"},  # the default driver may be one that cannot be read
+        "device_requests": [{"capabilities": [["gpu"]], **devices}] if gpu else [],
+    }
+
+
+def _job_files(request: dict[str, Any], files: Sequence[Path]) -> Iterator[Member]:
+    script = Path(request["script"])
+    yield "job.json", msgspec.json.encode(request | {"script": f"/job/script/{script.name}"})
+    yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
+    if request["command"]:
+        yield from tree(f"script/{script.name}", script)
+    folders = {f for file in files for f in file.parents if f.is_relative_to(script.parent)}
+    for path in [*sorted(folders), *files]:
+        yield f"script/{path.relative_to(script.parent)}", path.resolve()

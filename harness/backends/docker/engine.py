@@ -21,7 +21,7 @@ from typing import Any
 import requests
 
 from harness.cache import Cache
-from harness.core.errors import UnavailableError
+from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
 from harness.files import Records, fingerprint
 from harness.packages.sources import redact
@@ -126,6 +126,19 @@ class Engine:
                 self.api.hooks["response"].remove(catch)
                 for response in responses:
                     response.close()
+
+    def run_to_end(self, name: str, seconds: float) -> bytes:
+        """Start a container, and return what it printed."""
+        self.api.start(name)
+        try:
+            with on_cancel(lambda: self.api.kill(name)):
+                self.api.wait(name, timeout=int(seconds))
+        except (requests.ReadTimeout, requests.ConnectionError):
+            raise TransientError("The container stopped answering.") from None
+        printed: bytes = self.api.logs(name)
+        if not printed and self.api.inspect_container(name)["State"]["OOMKilled"]:
+            raise UnavailableError("The container was killed for memory.", "Raise --memory.")
+        return printed
 
     def remove_layers(self, cache_label: str) -> None:
         """Remove the layers that one cache's builds made and no image has."""
