@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import platformdirs
 from msgspec.structs import replace
 
-from harness.core.errors import InputError, ReproError
-from harness.core.text import format_size, parse_size
+from harness.core.errors import ReproError
+from harness.core.text import format_size
 from harness.files import Records, locked, scan
 
 T = TypeVar("T")
@@ -25,7 +24,6 @@ T = TypeVar("T")
 OnDelete = Callable[[Path], bool]
 """Frees what an entry's folder stands for elsewhere, such as an image. False if it cannot now."""
 
-_DEFAULT_CAP = "20GB"
 _SPARE_DISK = 200_000_000
 
 
@@ -49,21 +47,6 @@ class Cache:
         self.cap = cap
         self._on_delete = on_delete
         self._receipts = Records(self.root / "receipts", Entry)
-
-    @classmethod
-    def from_environment(cls, on_delete: OnDelete = lambda _: True) -> "Cache":
-        location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
-        size = os.environ.get("TORCH_REPRO_CACHE_SIZE") or _DEFAULT_CAP
-        cap = parse_size(size, "TORCH_REPRO_CACHE_SIZE")
-        cache = cls(Path(location).expanduser(), cap, on_delete)
-        try:
-            cache.root.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep the cache in {location}: {error.strerror}.",
-                "Set TORCH_REPRO_CACHE to a folder that you can write to.",
-            ) from None
-        return cache
 
     def records(self, table: str, kind: type[T]) -> Records[T]:
         return Records(self.root / "records" / table, kind)

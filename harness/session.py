@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
+import platformdirs
 from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Job
@@ -26,6 +27,7 @@ from harness.core.options import Options
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
+from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_lasting
 from harness.core.versions import select_range
@@ -42,7 +44,17 @@ _ATTEMPTS_TO_EXIT = 5
 
 
 def open_cache() -> Cache:
-    return Cache.from_environment(remove_claimed)
+    location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
+    cap = parse_size(os.environ.get("TORCH_REPRO_CACHE_SIZE") or "20GB", "TORCH_REPRO_CACHE_SIZE")
+    cache = Cache(Path(location).expanduser(), cap, remove_claimed)
+    try:
+        cache.root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the cache in {location}: {error.strerror}.",
+            "Set TORCH_REPRO_CACHE to a folder that you can write to.",
+        ) from None
+    return cache
 
 
 def open_installer(options: Options, progress: Progress) -> Installer:

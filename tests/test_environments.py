@@ -7,19 +7,19 @@ import pytest
 from packaging import tags
 from packaging.version import Version
 
-from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.packages.candidates import find_candidates
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec, File, Target
+from harness.session import open_cache
 
 LINUX = Target("linux", ("manylinux_2_17_x86_64", "manylinux1_x86_64"))
 
 
 def first_build(release, **needs):
-    index = Installer(Cache.from_environment(), Progress()).index
+    index = Installer(open_cache(), Progress()).index
     return next(find_candidates(index, EnvSpec(Version(release), Needs(**needs), LINUX)))
 
 

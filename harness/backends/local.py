@@ -26,6 +26,7 @@ from harness.packages.installer import Installer, link_into
 from harness.packages.programs import run_uv
 from harness.packages.spec import EnvSpec, Target
 
+_PYTHON = "venv/bin/python"
 # Only named variables are passed on, since any other might hold a secret.
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 _FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
@@ -64,7 +65,7 @@ class VenvBackend:
         parts = [*installer.entries(spec), f"python-3.{resolution.python}"]
         with installer.toolchains.python(resolution.python) as python:
             make = partial(self._make, spec, python)
-            with installer.cache.use(name, make, parts, _has_python) as folder:
+            with installer.cache.use(name, make, parts, lambda f: (f / _PYTHON).exists()) as folder:
                 yield self._environment(spec, folder)
 
     def _content(self, spec: EnvSpec) -> str:
@@ -89,7 +90,7 @@ class VenvBackend:
 
     def _environment(self, spec: EnvSpec, folder: Path) -> Environment:
         return Environment(
-            supervise=partial(_supervise, folder / "venv/bin/python", self.gpu),
+            supervise=partial(_supervise, folder / _PYTHON, self.gpu),
             spec=spec,
             imports=self._installer.resolver.resolve(spec).imports,
             variables={**tuning_variables(), "KEEP_BYTECODE": "1"},
@@ -177,10 +178,6 @@ def _supervise(python: Path, gpu: Gpu | None, request: dict[str, Any], _: Sequen
                 raise UnavailableError(f"{python} did not run the script.") from None
         output.seek(0)
         return output.read()
-
-
-def _has_python(folder: Path) -> bool:
-    return (folder / "venv/bin/python").exists()
 
 
 def _inherit(*names: str) -> dict[str, str]:

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from harness.core.errors import InputError, StoppedError
+from harness.cli.terminal import fail
+from harness.core.errors import InputError
 from harness.core.header import MOST_REPEATS
 from harness.core.options import make_options
 from harness.core.text import parse_size
@@ -120,7 +121,7 @@ def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., N
             try:
                 command(make_options(given), **values)
             except KeyboardInterrupt:
-                raise StoppedError("Interrupted.", "The same command resumes.") from None
+                fail("Interrupted.", "The same command resumes.", 130)
 
         _, *own = signature(command).parameters.values()
         parameters = [parameter.replace(kind=_KEYWORD) for parameter in own]

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -44,6 +44,13 @@ def print_answer(as_json: bool, fields: Mapping[str, object], lines: Iterable[Te
         print_json(fields)
     else:
         print_lines(lines)
+
+
+def fail(cause: str, next_step: str, exit_code: int) -> NoReturn:
+    say(f"error: {cause}\n{next_step}".strip())
+    if "--json" in sys.argv:
+        print_json({"error": cause, "next_step": next_step})
+    sys.exit(exit_code)
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -22,12 +22,6 @@ class InputError(ReproError):
     exit_code = 2
 
 
-class StoppedError(ReproError):
-    """The user interrupted the command."""
-
-    exit_code = 130
-
-
 class UnavailableError(ReproError):
     """A release cannot be made ready here. That says nothing about the bug."""
 

@@ -128,7 +128,9 @@ def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
     path = path.resolve()
     _refuse_shadowing(path.parent)
     files, imports = _follow_imports(path, tree)
-    python = join_nonempty(",", header.requires_python, _python_for_syntax(_code(files)))
+    oldest = max(map(_oldest_python, _code(files)))
+    for_syntax = f">=3.{oldest}" if oldest > OLDEST_PYTHON else ""
+    python = join_nonempty(",", header.requires_python, for_syntax)
     return Repro(
         path=path,
         about=header.tool.torch_repro,
@@ -198,12 +200,6 @@ def _parse(source: str, path: Path) -> ast.Module:
         raise syntax_error(error, str(path)) from None
     except ValueError as error:  # a zero byte, before Python 3.11.4
         raise syntax_error(SyntaxError(str(error)), str(path)) from None
-
-
-def _python_for_syntax(files: Iterable[Path]) -> str:
-    """A specifier for the Pythons that can parse every file; empty when all can."""
-    oldest = max(map(_oldest_python, files))
-    return f">=3.{oldest}" if oldest > OLDEST_PYTHON else ""
 
 
 def _oldest_python(file: Path) -> int:

@@ -51,8 +51,9 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
     if exhaustive:
         untried = [r for r in reversed(history.releases) if r not in history.trials]
         return dict.fromkeys(untried, "running every release") or _repeats(history)
-    if _is_hopeless(history):
-        return {}
+    newest = history.outcomes.get(history.releases[-1])
+    if newest and remedy(newest) and not history.ran and not history.suspects:
+        return {}  # it failed for a reason that every other release would share
     if older := _possible_older_pass(history):
         return _and_newest(history, {older: "looking for an older release that passes"})
     if history.reference:
@@ -64,14 +65,6 @@ def _and_newest(history: History, runs: Plan) -> Plan:
     if history.releases[-1] not in history.trials:
         runs.setdefault(history.releases[-1], _NEWEST)
     return runs
-
-
-def _is_hopeless(history: History) -> bool:
-    """Whether the newest release failed for a reason that every other would share."""
-    newest = history.outcomes.get(history.releases[-1])
-    if newest is None or history.ran or history.suspects:
-        return False
-    return bool(remedy(newest))
 
 
 def _possible_older_pass(history: History) -> Version | None:

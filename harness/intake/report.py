@@ -109,9 +109,8 @@ def _parse_as_script(text: str, name: str) -> ast.Module | None:
 
 
 def _is_notebook(text: str, name: str) -> bool:
-    if name.lower().endswith(".ipynb"):
-        return True
-    return bool(re.match(r'\s*\{\s*"', text)) and ('"cells"' in text or '"nbformat"' in text)
+    has_its_keys = '"cells"' in text or '"nbformat"' in text
+    return name.lower().endswith(".ipynb") or (has_its_keys and bool(re.match(r'\s*\{\s*"', text)))
 
 
 def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]:

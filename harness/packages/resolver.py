@@ -36,13 +36,10 @@ class Resolution:
     files: tuple[File, ...]
 
     @property
-    def projects(self) -> list[str]:
-        return [file.project for file in self.files]
-
-    @property
     def imports(self) -> list[str]:
         """The modules that must import before an environment may give a verdict."""
-        return [name for name in ("torch", "numpy", "torchvision") if name in self.projects]
+        projects = {file.project for file in self.files}
+        return [name for name in ("torch", "numpy", "torchvision") if name in projects]
 
     @property
     def torch(self) -> File:
@@ -105,7 +102,7 @@ class Resolver:
                 spec = replace(spec, torchvision=str(wanted).removeprefix("torchvision=="))
         resolution = self._first_solution(spec)
         was_paired = spec.needs.torchvision or spec.torchvision is not None
-        if "torchvision" in resolution.projects and not was_paired:
+        if "torchvision" in resolution.imports and not was_paired:
             # A dependency brought it in, perhaps in another variant than torch's.
             return self._first_solution(replace(spec, needs=replace(spec.needs, torchvision=True)))
         return resolution

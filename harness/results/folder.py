@@ -55,10 +55,6 @@ class ResultsFile:
         by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.header.is_current(cell)}
         return ResultsFile(self.header, tuple(by_key[key] for key in sorted(by_key)))
 
-    def with_revised(self, cells: Iterable[Cell]) -> "ResultsFile":
-        old = {cell.key: cell for cell in self.cells}
-        return self.with_cells(_revise(old.get(cell.key, cell), cell) for cell in cells)
-
     def with_header(self, header: FileHeader) -> "ResultsFile":
         if replace(header, day=self.header.day, revision=self.header.revision) == self.header:
             return self
@@ -134,7 +130,8 @@ class ResultsFolder:
         with locked_folder(self.path):
             path = self.path / f"{name}.jsonl"
             file = _read_file(path).with_header(header) if path.exists() else ResultsFile(header)
-            file = file.with_revised(cells)
+            old = {cell.key: cell for cell in file.cells}
+            file = file.with_cells(_revise(old.get(cell.key, cell), cell) for cell in cells)
             self._write_file(name, file)
         return file
 

@@ -56,15 +56,11 @@ class DeviceResults:
             for variant, own in found.items()
         }
 
-    @cached_property
-    def workaround_verdicts(self) -> dict[Version, Verdict]:
-        verdicts: dict[Version, Verdict] = {}
-        for cell, _, verdict in self.workaround_cells:
-            verdicts[cell.release] = heaviest([verdict, verdicts.get(cell.release, verdict)])
-        return verdicts
-
     def workaround_ranges(self, verdict: Verdict) -> str:
-        return self._ranges(r for r, found in self.workaround_verdicts.items() if found is verdict)
+        verdicts: dict[Version, list[Verdict]] = {}
+        for judged in self.workaround_cells:
+            verdicts.setdefault(judged.cell.release, []).append(judged.verdict)
+        return self._ranges(r for r in verdicts if heaviest(verdicts[r]) is verdict)
 
     def wordings(self, verdict: Verdict) -> dict[str, str]:
         """Each error that got a verdict, and its releases as ranges."""
