@@ -48,11 +48,11 @@ def test_what_cannot_be_held_still_is_not_separated(cli, index, script):
 
 
 @pytest.mark.parametrize(
-    ("held", "torches"), [(["--torch=1.1.0"], {"1.1.0"}), ([], {"1.2.0", "1.3.1"})]
+    ("pinned", "torches"), [(["--torch=1.1.0"], {"1.1.0"}), ([], {"1.2.0", "1.3.1"})]
 )
-def test_another_package(cli, numpys, script, held, torches):
+def test_another_package(cli, numpys, script, pinned, torches):
     bounds = ("--from=1.23", "--to=1.24")
-    answer = cli.json("bisect", script(USES_FLOAT), "--package=numpy", *bounds, *held)
+    answer = cli.json("bisect", script(USES_FLOAT), "--package=numpy", *bounds, *pinned)
     assert (answer["windows"][0]["last_good"], answer["windows"][0]["first_bad"]) == (
         "1.23.0",
         "1.24.0",

@@ -35,7 +35,7 @@ def cells(name, folder="results"):
 
 
 def test_only_missing_and_stale_cells_run(cli, releases, script, monkeypatch):
-    monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "1")  # so that nothing but care spares a download
+    monkeypatch.setenv("TORCH_REPRO_CACHE_SIZE", "1")  # so that whatever is not in use is evicted
     bug = script(WITH_WORKAROUND, "repros/bug.py")
     script("raise OSError(__file__)", "repros/path.py")
     matrix = ("matrix", "--from", "1.1.1", "--to", "1.2")
@@ -121,13 +121,13 @@ def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
             "torch", version, code=PRETEND_KERNEL, files={"torch/version.py": f"cuda = '{cuda}'"}
         )
     tally = json.loads(cli("matrix", script("pass"), "--backend", "venv", "--json").stdout)
-    lanes = [(c.variant, c.torch, c.hardware) for c in cells("bug")]
-    assert [lane[:2] for lane in lanes] == [
+    builds = [(c.variant, c.torch, c.hardware) for c in cells("bug")]
+    assert [build[:2] for build in builds] == [
         ("CUDA 11.8", "2.1.0"),
         ("CUDA 12.1", "2.1.0"),
         ("CUDA 12.4", "2.2.0"),
     ]
-    assert {lane[2] for lane in lanes} == {"Pretend GPU"}
+    assert {build[2] for build in builds} == {"Pretend GPU"}
     assert "too new for driver" in tally["gaps"][-1]["detail"]
 
 

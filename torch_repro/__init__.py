@@ -15,7 +15,7 @@ from harness.api import bisect as _bisect
 from harness.api import run as _run
 from harness.api.repros import is_url, open_repro
 from harness.core.errors import InputError, ReproError, explaining_disk_errors
-from harness.core.options import Options, make_options
+from harness.core.options import BackendName, Options, make_options
 from harness.core.progress import Progress
 from harness.core.verdict import Verdict
 from harness.core.versions import parse_version
@@ -45,7 +45,7 @@ class _Keywords(TypedDict, total=False):
     data: Sequence[_AnyPath]
     network: bool
     device: Literal["cpu", "cuda"]
-    backend: Literal["venv", "docker"]
+    backend: BackendName
     channel: Literal["nightly", "test"]
     cuda: str
     timeout: float

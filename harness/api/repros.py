@@ -15,7 +15,7 @@ from msgspec import structs
 
 from harness.core.declared import declare
 from harness.core.errors import InputError
-from harness.core.header import About, check_signature, parse_header, with_edit
+from harness.core.header import SIGNATURES, About, check_signature, parse_header, with_edit
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import RESERVED_MODULES, Repro, load_repro, needs_of
@@ -135,9 +135,9 @@ def save(intake: Intake, out: Path | None = None) -> Path:
 
 def _with_options(about: About, options: Options) -> About:
     """A signature among the options sets the header's aside, even if it is empty."""
-    if options.expect is not None or options.expect_output is not None or options.expect_hang:
-        signature = ("expect", "expect_output", "expect_hang")
-        about = structs.replace(about, **{key: getattr(options, key) for key in signature})
+    signature = {key: getattr(options, key) for key in SIGNATURES}
+    if any(value not in (None, False) for value in signature.values()):
+        about = structs.replace(about, **signature)
         check_signature(about, "--{}")
     return structs.replace(about, repeat=options.repeat or about.repeat)
 

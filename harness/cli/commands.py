@@ -209,7 +209,7 @@ def merge(
 def publish(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
     results: Results = _RESULTS,
-    readme: Annotated[Path | None, Option(metavar="FILE", help="Renew its short table.")] = None,
+    readme: Annotated[Path | None, Option(metavar="FILE", help="Update its short table.")] = None,
     json: Json = False,
 ) -> None:
     """Write the table as a static site, JSON and Markdown.

@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 from harness.cli.terminal import fail
 from harness.core.errors import InputError
-from harness.core.header import MOST_REPEATS
-from harness.core.options import make_options
+from harness.core.header import MOST_REPEATS, SIGNATURES
+from harness.core.options import BackendName, make_options
 from harness.core.text import parse_size
 from harness.core.versions import parse_version
 
@@ -58,7 +58,7 @@ def _release(name: str, text: str) -> Any:
 _KEYWORD = Parameter.KEYWORD_ONLY
 _ARGUMENTS = "A script, a report, a notebook, - or a URL; or, after --project DIR --, a command."
 _Device = Literal["auto", "cpu", "cuda"]
-_Backend = Literal["auto", "venv", "docker"]
+_Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
 _MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
 
@@ -100,7 +100,7 @@ _FLAGS = {
 }
 BISECT = ["seen_on", "exhaustive", "package", "torch"]
 RANGE = ["oldest", "newest", "dry_run"]
-BUG = ["expect", "expect_output", "expect_hang", "repeat", "cuda_as_cpu"]
+BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
 INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "verbose"]
 RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]

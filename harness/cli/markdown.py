@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from harness.cli.text import ON_DEVICE, describe_setup
+from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
 from harness.core.outcome import Outcome
@@ -31,7 +32,7 @@ _Rows = dict[str, tuple[Verdict, Outcome]]
 
 # The options that decide an answer. An index's URL does too, but may hold a secret.
 _TO_REPEAT = (
-    "oldest newest seen_on exhaustive package torch expect expect_output expect_hang "
+    f"oldest newest seen_on exhaustive package torch {' '.join(SIGNATURES)} "
     "repeat network device backend channel cuda timeout memory requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}

@@ -13,6 +13,8 @@ from harness.core.versions import parse_version
 
 Device = Literal["cpu", "cuda"]
 MOST_REPEATS = 1000
+SIGNATURES = ("expect", "expect_output", "expect_hang")
+"""The ways to say what the bug looks like. Each is a field of About, and of Options."""
 
 
 class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -77,12 +79,8 @@ def parse_header(source: str, name: str) -> Header:
 
 def check_signature(about: About, origin: str) -> None:
     """`origin` says where a key was given, with {} for the key."""
-    signatures = {
-        "expect": about.expect,
-        "expect-output": about.expect_output,
-        "expect-hang": about.expect_hang,
-    }
-    where = {key: origin.replace("{}", key, 1) for key, value in signatures.items() if value}
+    given = [key.replace("_", "-") for key in SIGNATURES if getattr(about, key)]
+    where = {key: origin.replace("{}", key, 1) for key in given}
     if len(where) > 1:
         raise InputError(f"{' and '.join(where.values())} name two bugs.", "Choose one.")
     if about.expect:

@@ -10,6 +10,8 @@ from harness.core.cuda import parse_cuda
 from harness.core.errors import InputError
 from harness.core.header import Device
 
+BackendName = Literal["venv", "docker"]
+
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     # What to run
@@ -37,7 +39,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] = (1, 1)
     # Where and how
     device: Device | None = None  # None takes a GPU if there is one
-    backend: Literal["venv", "docker"] | None = None
+    backend: BackendName | None = None
     python: str | None = None
     cuda: str | None = None
     base_image: str | None = None

@@ -112,7 +112,7 @@ def next_step(outcome: Outcome) -> str:
     if outcome.text.endswith("SIGILL"):
         return "This CPU may lack an instruction that the build uses. If not, pass --expect SIGILL."
     if outcome.passed and re.search(r"^Exception in thread ", outcome.stderr, re.MULTILINE):
-        return "A thread raised, which does not fail a script. To seek that, use --expect-output."
+        return "A thread raised, which does not fail a script. To look for it, use --expect-output."
     return outcome.next_step or remedy(outcome)
 
 
