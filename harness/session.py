@@ -5,11 +5,11 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import platformdirs
 from packaging.version import Version
@@ -29,7 +29,7 @@ from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
 from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
-from harness.core.verdict import is_lasting
+from harness.core.verdict import is_cacheable
 from harness.core.versions import select_range
 from harness.files import Records
 from harness.packages.candidates import download_size
@@ -61,7 +61,7 @@ def open_installer(options: Options, progress: Progress) -> Installer:
     return Installer(open_cache(), progress, options.index_url, options.refresh)
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """One command's cache, indexes, back end and progress. Several threads may use it."""
 
     def __init__(
@@ -80,9 +80,6 @@ class Session:
         self._setups: dict[EnvSpec, dict[str, str]] = {}
         self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
         self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._cache_was_used:
@@ -114,7 +111,7 @@ class Session:
         while attempts < _allowed_attempts(job, outcome):
             outcome = self._attempt(job)
             attempts += 1
-        if outcome.source == "run" and outcome.started and is_lasting(outcome):
+        if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
             if key := self.key(job):
                 self._outcomes.put(key, replace(outcome, inputs=unchanged))
@@ -134,7 +131,7 @@ class Session:
 
     @contextmanager
     def environment(self, spec: EnvSpec) -> Iterator[Environment]:
-        """Install and prove a spec. Once that has failed for good, later jobs fail at once."""
+        """Install and check a spec. Once that has failed for good, later jobs fail at once."""
         errors = self._install_errors[spec]
         if errors and (len(errors) >= _ATTEMPTS or not isinstance(errors[-1], TransientError)):
             raise errors[-1]
@@ -142,8 +139,8 @@ class Session:
         with ExitStack() as stack:
             try:
                 environment = stack.enter_context(self.backend.open(spec))
-                if spec not in self._setups:
-                    self._setups[spec] = environment.prove()
+                if spec.gpu or spec not in self._setups:
+                    self._setups[spec] = environment.smoke_test()
             except UnavailableError as error:
                 errors.append(error)
                 raise

@@ -39,6 +39,15 @@ compute_cap, compute_mode, driver_version, name, index
 7.0, Default, 570.86.15, NVIDIA TITAN V, 0
 8.9, Default, 570.86.15, NVIDIA RTX 5880 Ada Generation, 1
 """
+PRETEND_KERNEL = """
+from . import version
+class ones:
+    def __init__(self, *_, **__): pass
+    __add__ = sum = lambda self, *_: self
+    item = lambda self: 4
+class cuda:
+    get_device_name = lambda _: "Pretend GPU"
+"""
 
 
 def wait_for(condition, seconds=60):

@@ -72,7 +72,7 @@ def running(marker):
 def test_pass(run, environment):
     outcome = run("import sys, torch\nprint('Traceback: ValueError: no', file=sys.stderr)")
     assert outcome.passed
-    assert environment.prove()["torch"].startswith("1.2.")
+    assert environment.smoke_test()["torch"].startswith("1.2.")
 
 
 def test_an_outcome_carries_measurements_and_the_files_asked_for(run):

@@ -65,6 +65,17 @@ def test_a_stop_in_a_download_loses_nothing(cli, releases, script, cache, stop):
     assert not processes_in(cache.root)
 
 
+def test_an_interrupted_dry_run_gives_no_estimate(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    releases.held["/whl/"] = sizes = threading.Event()
+    process = cli.start("bisect", script(), "--dry-run", "--device=cpu")
+    wait_for(lambda: any("/whl/" in path for path, _ in releases.requests))
+    process.terminate()
+    stdout, _ = process.communicate()
+    sizes.set()
+    assert (process.returncode, stdout) == (130, "")
+
+
 def test_a_release_that_cannot_be_fetched_is_not_passed_over_in_silence(cli, releases, script):
     script()
     releases.faults["torch-1.3.1"] = [403, 403]

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from conftest import TWO_GPUS
+from conftest import PRETEND_KERNEL, TWO_GPUS
 from packaging.version import Version
 
 from harness.core.cuda import Gpu, read_gpu
@@ -123,3 +123,14 @@ def test_what_is_not_there_is_a_clear_error(cli, releases, script, monkeypatch):
     assert "needs an NVIDIA GPU, and none was found. Docker offers no GPU: No Docker engine" in said
     assert "No Docker engine" in cli("bisect", script(), "--backend", "docker", code=2).stderr
     assert "images only" in cli.probe(script("import apex"), "--torch", "2.0", code=3)["detail"]
+
+
+@pytest.mark.usefixtures("ada")
+def test_a_gpu_that_vanishes_between_runs_gives_no_more_passes(cli, index, script, tmp_path):
+    gone = tmp_path / "gone"
+    code = f"{PRETEND_KERNEL}\nimport os\nif os.path.exists({str(gone)!r}): del ones"
+    index.add("torch", "2.2.0", code=code, files={"torch/version.py": "cuda = '12.4'"})
+    unplug = script(f"open({str(gone)!r}, 'w')")
+    done = cli("run", unplug, "--torch=2.2", "--repeat=3", "--json", code=1)
+    assert json.loads(done.stdout)["rate"]["runs"] == 2
+    assert len(list(open_cache().root.glob("records/outcomes/*"))) == 1

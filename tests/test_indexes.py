@@ -53,6 +53,23 @@ def test_a_stored_choice_of_a_withdrawn_wheel_is_made_again(cli, releases, scrip
     assert cli.probe(script(), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0"
 
 
+def test_outcomes_outlive_a_withdrawn_package(cli, releases, script):
+    releases.add("dep", "1.0", "2019-01-01")
+    options = ("--torch=1.2", "--with=dep")
+    cli.probe(script(), *options)
+    cli("cache", "prune")
+    releases.uploads.pop()
+    assert "no package called dep" in cli("run", script("pass", "new.py"), *options, code=2).stderr
+    assert cli.probe(script(), *options)["cached"]
+
+
+def test_a_conflict_is_found_once_for_all_scripts(cli, releases, script):
+    releases.add("dep", "1.0", "2019-01-01", requires=["absent"])
+    scripts = [script(name=name) for name in ("one.py", "two.py")]
+    done = cli("matrix", *scripts, "--with=dep", "--from=1.2", "--to=1.2", "--device=cpu")
+    assert done.stderr.count("resolving") == 1
+
+
 def test_credentials_are_used_and_never_shown_or_stored(cli, releases, script, tmp_path):
     releases.login = "ada:hunter2"
     releases.add("numpy", "1.0")

@@ -48,6 +48,10 @@ RuntimeError: op is broken
 """
 
 
+def about(report):
+    return parse_header(report.script, "report").tool.torch_repro
+
+
 def read(text, name="report.md", **more):
     return read_report(text if isinstance(text, bytes) else text.encode(), Origin(name), **more)
 
@@ -83,8 +87,8 @@ def test_pastes_name_their_release_and_error(name, encoding):
     text = (PASTES / name).read_text(encoding="utf-8")
     report = read(text.replace("\n", "\r\n").encode(encoding), name)
     assert report.script == read(text, name).script
-    assert report.about.seen_on == "1.12.0"
-    assert report.about.error == ("" if name == "notebook.ipynb" else ERROR)
+    assert about(report).seen_on == "1.12.0"
+    assert about(report).error == ("" if name == "notebook.ipynb" else ERROR)
     assert "Linear(4, 3).half()" in report.script
     assert "weight_norm(" in "".join(lines_of(report))
     assert not report.requirements
@@ -185,7 +189,7 @@ python = 3.8
 def test_every_form_gives_the_same_script(form):
     report = read(FORMS[form])
     assert [line.expandtabs(4) for line in lines_of(report)] == CODE.splitlines()
-    assert report.about.error == "RuntimeError: op is broken"
+    assert about(report).error == "RuntimeError: op is broken"
     assert report.changes
 
 
@@ -415,8 +419,8 @@ def test_what_is_left_out_is_named(text, change):
 
 def test_a_header_in_the_code_outranks_the_words_around_it():
     header = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.3.0"\n# ///\n'
-    about = read(f"On torch 1.2:\n{fence(header + CODE, 'python')}{TRACE}").about
-    assert (about.seen_on, about.error) == ("1.3.0", "RuntimeError: op is broken")
+    found = about(read(f"On torch 1.2:\n{fence(header + CODE, 'python')}{TRACE}"))
+    assert (found.seen_on, found.error) == ("1.3.0", "RuntimeError: op is broken")
 
 
 CHAIN = "During handling of the above exception, another exception occurred:"
@@ -504,4 +508,4 @@ def test_the_release_is_that_of_the_session_that_failed():
 
     for sessions in ([("1.1.0", "1"), ("1.2.0", TRACE)], [("1.2.0", TRACE), ("1.1.0", "1")]):
         text = "".join(fence(session(*one)) for one in sessions)
-        assert read(text).about.seen_on == "1.2.0"
+        assert about(read(text)).seen_on == "1.2.0"

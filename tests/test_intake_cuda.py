@@ -3,12 +3,16 @@ from pathlib import Path
 import pytest
 
 from harness.core.errors import InputError
-from harness.core.header import split_header
+from harness.core.header import parse_header, split_header
 from harness.intake.report import Origin, read_report
 
 PASTE = Path(__file__).parent / "data" / "pastes" / "hard_coded_cuda.py"
 START = "import torch\nx = torch.ones(1)\n"
 PICKED = "device = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
+
+
+def about(report):
+    return parse_header(report.script, "report").tool.torch_repro
 
 
 def read(text, flag=True):
@@ -77,7 +81,7 @@ def test_needs_cuda(text, needs):
 def test_mappings_keep_everything_else(text, mapped):
     report = read(text)
     assert split_header(report.script)[1] == f"{START}{mapped}"
-    assert (report.about.stand_in, report.needs_cuda, report.about.devices) == (
+    assert (about(report).stand_in, report.needs_cuda, about(report).devices) == (
         True,
         False,
         ("cpu",),
@@ -87,7 +91,7 @@ def test_mappings_keep_everything_else(text, mapped):
 
 def test_the_paste():
     plain = read_report(PASTE.read_bytes(), Origin(PASTE.name))
-    assert (plain.needs_cuda, plain.about.stand_in, plain.changes) == (True, False, ())
+    assert (plain.needs_cuda, about(plain).stand_in, plain.changes) == (True, False, ())
     mapped = read_report(PASTE.read_bytes(), Origin(PASTE.name), cuda_as_cpu=True)
     expected = plain.script.replace('"cuda"', '"cpu"').replace('"cuda:0"', '"cpu"')
     assert expected.replace("cuda.amp.autocast", "cpu.amp.autocast") in mapped.script
@@ -102,7 +106,7 @@ def test_a_header_that_lists_the_cpu_wins_and_survives_a_change():
 
 def test_a_script_without_cuda_is_no_stand_in():
     report = read("x.sum()")
-    assert (report.about.stand_in, report.changes) == (False, ())
+    assert (about(report).stand_in, report.changes) == (False, ())
 
 
 def test_cuda_without_a_mapping_is_never_passed_over():

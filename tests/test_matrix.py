@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from conftest import RELEASES, wait_for
+from conftest import PRETEND_KERNEL, RELEASES, wait_for
 from fake_results import cell
 from packaging.version import Version
 
@@ -97,17 +97,6 @@ def test_a_transient_error_is_tried_again_once_for_all_scripts(cli, releases, sc
 def test_a_crash_is_run_again(cli, releases, script):
     cli.json("matrix", script("import os; os.abort()"), "--from", "2")
     assert [(c.name, c.runs) for c in cells("bug")] == [("SIGABRT", 3)]
-
-
-PRETEND_KERNEL = """
-from . import version
-class ones:
-    def __init__(self, *_, **__): pass
-    __add__ = sum = lambda self, *_: self
-    item = lambda self: 4
-class cuda:
-    get_device_name = lambda _: "Pretend GPU"
-"""
 
 
 def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):

@@ -94,9 +94,8 @@ def test_each_test_has_its_own_history(cli, project):
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 def test_a_command_runs_the_installed_project_until_it_changes(cli, project, script, backend):
     def probe(command, code):
-        return answer(cli, "run", "--torch=1.2.0", *backend, command=command, code=code)["probes"][
-            0
-        ]
+        found = answer(cli, "run", "--torch=1.2.0", *backend, command=command, code=code)
+        return found["probes"][0]
 
     assert probe("go", 0)["detail"] == "RuntimeError: op is broken"
     assert probe("pytest -k skipped", 3)["verdict"] == "cannot_run"
@@ -113,6 +112,20 @@ def test_a_command_cannot_reach_the_checkout_or_another_torch(cli, project, scri
     assert not (project / "new").exists()
     (probe,) = answer(cli, *run, command="sh other.sh", code=3)["probes"]
     assert (probe["stdout"], "a torch of its own" in probe["detail"]) == ("x", True)
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ("monkeypatch.setattr(os, 'open', None); torch.op()", "RuntimeError: op is broken"),
+        ("setrlimit(RLIMIT_NOFILE, (128, 128)); [os.dup(0) for _ in range(128)]", "[Errno 24]"),
+    ],
+)
+def test_a_test_that_cannot_open_files_is_still_reported(cli, project, script, body, error):
+    imports = "import os, torch\nfrom resource import *"
+    script(f"{imports}\ndef test_it(monkeypatch): {body}", "lib/test_lib.py")
+    (probe,) = answer(cli, "run", "--torch=1.2.0", command="pytest")["probes"]
+    assert error in probe["detail"]
 
 
 def test_no_support_is_claimed_past_a_fault(cli, project, releases):

@@ -60,7 +60,7 @@ def test_a_separate_window_in_other_words_is_only_similar():
     assert history.verdicts[Version("1.5.1")] is Verdict.OTHER_FAILURE
 
 
-def test_a_pattern_has_signature_about_a_rewording():
+def test_a_pattern_is_strict_about_a_rewording():
     history = search(truth_of("autocast_encoder_eval"), pattern=re.compile("expected scalar"))
     assert windows(history) == [("1.11.0", "1.12.0", "2.1.2", None)]
 

@@ -40,7 +40,7 @@ _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
 
 def bisect(repro: Repro, options: Options, progress: Progress, results: Path | None) -> Bisection:
     """Start from all that is known of the repro, and search until done or interrupted."""
-    package = canonicalize_name(parse_requirement(options.package, "--package").name)
+    package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
     if options.torch and package == "torch":
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
     with Session(options, progress, repro.about.devices) as session:
@@ -71,6 +71,8 @@ def bisect(repro: Repro, options: Options, progress: Progress, results: Path | N
             if not options.dry_run:
                 found.blames = find_blames(found, skip=set(published))
         except KeyboardInterrupt:
+            if options.dry_run:
+                raise
             found.interrupted = True
     return found
 

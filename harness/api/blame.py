@@ -10,7 +10,7 @@ from harness.core.errors import TransientError
 from harness.core.outcome import Outcome
 from harness.core.search import FLAKY_CRASH_TRIALS
 from harness.core.threads import in_parallel
-from harness.core.verdict import is_lasting
+from harness.core.verdict import is_cacheable
 from harness.files import fingerprint
 from harness.packages.spec import EnvSpec, is_part_of_torch
 
@@ -49,7 +49,7 @@ class _PinSwap:
         blame = None if session.options.refresh else stored.get(key)
         if not blame:
             blame = self._find()
-            if all(map(is_lasting, self._obstacles)):
+            if all(map(is_cacheable, self._obstacles)):
                 stored.put(key, blame)
         return blame
 

@@ -26,7 +26,7 @@ from harness.core.repro import Repro, load_repro
 from harness.core.search import CRASH_TRIALS
 from harness.core.summary import next_step
 from harness.core.text import join_names
-from harness.core.verdict import is_lasting
+from harness.core.verdict import is_cacheable
 from harness.results.cell import make_cell
 from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
 from harness.session import Session, open_installer
@@ -207,7 +207,7 @@ def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None
     runs, wanted = 0, 1
     while runs < wanted:
         outcome = session.run(Job(repro, spec, session.limits, trial=runs))
-        if not outcome.started or not is_lasting(outcome):
+        if not outcome.started or not is_cacheable(outcome):
             detail = f"{outcome.headline} {next_step(outcome)}".strip()
             gap = {"repro": script.name, "torch": release, "detail": detail}
             state.gaps.append(gap | {"impossible": outcome.ending is Ending.NO_BUILD})

@@ -61,7 +61,7 @@ def is_url(argument: str) -> bool:
 @contextmanager
 def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
     _with_options(About(), options)  # a wrong flag is refused before a project is built
-    if options.project:
+    if options.project is not None:
         with _open_project(Path(options.project), options, progress) as repro:
             yield Intake(repro, repro.name, Report())
         return

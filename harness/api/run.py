@@ -13,7 +13,7 @@ from harness.core.outcome import Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.summary import STAND_IN, next_step
-from harness.core.verdict import Verdict, heaviest
+from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import find_release
 from harness.session import Session
 
@@ -31,7 +31,7 @@ class Run:
 
     @property
     def verdict(self) -> Verdict:
-        return heaviest(self.verdicts)
+        return overall_verdict(self.verdicts)
 
     @property
     def notes(self) -> list[str]:
@@ -62,7 +62,7 @@ def run(repro: Repro, options: Options, progress: Progress) -> Run:
     with ExitStack() as stack:
         if options.workaround:
             repro = stack.enter_context(with_workaround(repro))
-        # One run cannot tell a rewording from another error, and a header's is often reworded.
+        # A header's `error` is ignored: its wording varies by release, and only one is run here.
         bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
         session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else _AS_INSTALLED
@@ -75,7 +75,7 @@ def run(repro: Repro, options: Options, progress: Progress) -> Run:
                 if not outcome.started:
                     break
     verdicts = [bug.judge(outcome) for outcome in history.runs[release]]
-    outcome = history.runs[release][verdicts.index(heaviest(verdicts))]
+    outcome = history.runs[release][verdicts.index(overall_verdict(verdicts))]
     return Run(session, repro, str(release) if torch else outcome.torch, outcome, verdicts)
 
 

@@ -24,7 +24,7 @@ from harness.packages.spec import EnvSpec
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
 """How long past a job's limit to wait for the supervisor itself."""
-_PROOF_LIMITS = Limits(seconds=300, memory=8_000_000_000)
+_SMOKE_TEST_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 
 
@@ -37,7 +37,7 @@ class Job:
     keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
 
     def key(self, environment_key: str) -> str:
-        """Of its stored outcome. A part is left out unless it is set, so that old keys hold."""
+        """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
         parts = [self.repro.digest, environment_key, self.limits, self.trial]
         if self.repro.about.expect_hang:
             parts.append("hangs are not tried again")
@@ -59,20 +59,20 @@ class Environment:
     spec: EnvSpec
     imports: Sequence[str]  # the modules that must import before it may give a verdict
     variables: Mapping[str, str]
-    folder: Path | None = None  # where its proof is kept
+    folder: Path | None = None  # where the result of its smoke test is kept
     models: str = ""  # where runs that have the network keep the models that they download
     is_container: bool = False
 
-    def prove(self) -> dict[str, str]:
-        """See torch work here, and return the versions. A GPU's proof is not kept: it may go."""
+    def smoke_test(self) -> dict[str, str]:
+        """See torch work here, and return the versions. Not cached for a GPU, which can vanish."""
         if self.spec.gpu or not self.folder:
-            return self._run_proof()
-        proofs = Records(self.folder, dict[str, str])
+            return self._run_smoke_test()
+        passed = Records(self.folder, dict[str, str])
         key = "-".join(["proof", *self.imports])
-        setup = proofs.get(key)
+        setup = passed.get(key)
         if not setup:
-            setup = self._run_proof()
-            proofs.put(key, setup)
+            setup = self._run_smoke_test()
+            passed.put(key, setup)
         return setup
 
     def run(self, job: Job) -> Outcome:
@@ -105,11 +105,11 @@ class Environment:
                     raise UnavailableError(f"{path} is not in the container.", "Give --data.")
         return outcome
 
-    def _run_proof(self) -> dict[str, str]:
-        script = INSIDE / "prove.py"
-        env = {"PROVE_IMPORTS": " ".join(self.imports), "PROVE_GPU": "1" if self.spec.gpu else ""}
-        proof = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
-        outcome = self.run(Job(proof, self.spec, _PROOF_LIMITS))
+    def _run_smoke_test(self) -> dict[str, str]:
+        script = INSIDE / "smoke_test.py"
+        env = {"CHECK_IMPORTS": " ".join(self.imports), "CHECK_GPU": "1" if self.spec.gpu else ""}
+        repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
+        outcome = self.run(Job(repro, self.spec, _SMOKE_TEST_LIMITS))
         if not outcome.passed:
             stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
             stage = stages[-1] if stages else "torch does not import"

@@ -86,7 +86,7 @@ class VenvBackend:
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         installer.progress.status("checking that torch imports")
-        self._environment(spec, folder).prove()
+        self._environment(spec, folder).smoke_test()
 
     def _environment(self, spec: EnvSpec, folder: Path) -> Environment:
         return Environment(

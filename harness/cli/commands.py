@@ -151,7 +151,7 @@ def matrix(
     """
     from harness.api import matrix, repros, support
 
-    if options.project:
+    if options.project is not None:
         with showing_progress() as progress, repros.open_repro(options, progress) as intake:
             found = support.support(intake.repro, options, progress)
         _exit_if_dry_run(options, found.estimate, json)

@@ -86,7 +86,7 @@ def _place_data(data: Iterable[str], project: str | None) -> dict[Path, Path]:
         if not path.exists():
             raise InputError(f"--data {path} does not exist.", "Check the path.")
         place = Path(path.name)
-        if project and path.parent.resolve().is_relative_to(Path(project).resolve()):
+        if project is not None and path.parent.resolve().is_relative_to(Path(project).resolve()):
             place = path.parent.resolve().relative_to(Path(project).resolve()) / path.name
         if placed.setdefault(place, path) != path:
             raise InputError(f"Two --data are called {place}.", "Give a folder that holds both.")

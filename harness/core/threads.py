@@ -8,10 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -71,15 +71,12 @@ def cancellable_lock(lock: threading.Lock) -> Iterator[None]:
         lock.release()
 
 
-class TaskGroup(Generic[K, T]):
+class TaskGroup(AbstractContextManager["TaskGroup[K, T]"], Generic[K, T]):
     """Tasks that run at once, each under a key. Leaving the `with` block cancels the rest."""
 
     def __init__(self) -> None:
         self.running: dict[K, Future[T]] = {}
         self._events: dict[Future[T], threading.Event] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel_all_but(())
@@ -113,13 +110,12 @@ class TaskGroup(Generic[K, T]):
 def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict[K, T]:
     """Each key's result, in the keys' order. The first error cancels the rest."""
     keys = list(dict.fromkeys(keys))
-    results = []
+    results: dict[K, T] = {}
     with TaskGroup[K, T]() as group:
         for key in keys:
             if len(group.running) == workers:
-                results.append(group.next_result())
+                results.update([group.next_result()])
             group.start(key, partial(task, key))
         while group.running:
-            results.append(group.next_result())
-    by_key = dict(results)
-    return {key: by_key[key] for key in keys}
+            results.update([group.next_result()])
+    return {key: results[key] for key in keys}

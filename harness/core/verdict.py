@@ -103,7 +103,7 @@ _SETUP_ERRORS = {
 _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
 
 
-def heaviest(verdicts: Iterable[Verdict]) -> Verdict:
+def overall_verdict(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=list(Verdict).index)
 
 
@@ -126,8 +126,8 @@ def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
     return Kind.FAILED
 
 
-def is_lasting(outcome: Outcome) -> bool:
-    """False if the script lacked something that the machine may have next time."""
+def is_cacheable(outcome: Outcome) -> bool:
+    """False if the run lacked something that the machine may have next time."""
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return False
     known_errors = _MACHINE_ERRORS | _SETUP_ERRORS

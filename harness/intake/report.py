@@ -37,7 +37,6 @@ class Origin:
 class Report(msgspec.Struct, frozen=True):
     script: str = ""  # the code, under a header if there is anything to put in one
     is_script: bool = True  # the input was Python, as opposed to text that held some
-    about: About = About()
     changes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()  # well-known packages that it imports unasked
@@ -87,7 +86,6 @@ def read_report(
     return Report(
         script=code,
         is_script=is_script,
-        about=about,
         changes=tuple(dict.fromkeys(changes)),
         notes=tuple(dict.fromkeys(notes)),
         requirements=tuple(packages),

@@ -54,7 +54,8 @@ class Resolver:
         self._toolchains = toolchains
         self._refresh = refresh
         self._stored = index.cache.records("resolutions", Resolution)
-        self._resolved: dict[EnvSpec, Resolution] = {}
+        self._resolved: dict[EnvSpec, Resolution | None] = {}  # None if the stored one is no good
+        self._conflicts: dict[EnvSpec, NoBuildError] = {}
 
     def find(self, spec: EnvSpec) -> Resolution | None:
         """A resolution that is known already."""
@@ -67,10 +68,16 @@ class Resolver:
         return resolution
 
     def resolve(self, spec: EnvSpec) -> Resolution:
+        if spec in self._conflicts:
+            raise self._conflicts[spec]
         resolution = self.find(spec)
         if not resolution:
             self._index.progress.status("resolving")
-            resolution = self._resolve(spec)
+            try:
+                resolution = self._resolve(spec)
+            except NoBuildError as error:
+                self._conflicts[spec] = error
+                raise
             key, outage_key = self._keys(spec)
             self._stored.remove(key)
             self._stored.put(outage_key if self._index.pytorch_is_down() else key, resolution)
@@ -78,9 +85,8 @@ class Resolver:
         return resolution
 
     def forget(self, spec: EnvSpec) -> None:
-        self._resolved.pop(spec, None)
-        for key in self._keys(spec):
-            self._stored.remove(key)
+        """The stored one stays until another is found, since it leads to stored outcomes."""
+        self._resolved[spec] = None
 
     def _keys(self, spec: EnvSpec) -> tuple[str, str]:
         """The second is for what was made without PyTorch's index, and is good until it is back."""

@@ -13,7 +13,7 @@ from harness.core.header import About, parse_header
 from harness.core.history import OLDER, History
 from harness.core.outcome import Outcome
 from harness.core.summary import by_wording, summarise_briefly
-from harness.core.verdict import Verdict, heaviest
+from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import format_ranges, parse_version
 from harness.results.cell import Cell
 from harness.results.folder import Results, ResultsFile
@@ -60,7 +60,7 @@ class DeviceResults:
         verdicts: dict[Version, list[Verdict]] = {}
         for judged in self.workaround_cells:
             verdicts.setdefault(judged.cell.release, []).append(judged.verdict)
-        return self._ranges(r for r in verdicts if heaviest(verdicts[r]) is verdict)
+        return self._ranges(r for r in verdicts if overall_verdict(verdicts[r]) is verdict)
 
     def wordings(self, verdict: Verdict) -> dict[str, str]:
         """Each error that got a verdict, and its releases as ranges."""
@@ -129,7 +129,7 @@ def _on_device(
 
 
 def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, list[JudgedCell]]:
-    """The bug is picked among all variants. Then the heaviest verdict speaks for each release."""
+    """The bug is picked among all variants. Then each release gets their overall verdict."""
     bug = history.bug
     trials: dict[Version, list[Outcome]] = {}
     for cell, outcome in outcomes.items():

@@ -20,11 +20,13 @@ from typing import Any
 MESSAGE_LIMIT = 50_000
 
 
-def write_event(report: str, event: dict[str, object]) -> None:
-    """Add a line of JSON to the report, which a command's processes all share."""
-    descriptor = os.open(report, os.O_WRONLY | os.O_APPEND)  # tests may have mocked open()
-    os.write(descriptor, json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
-    os.close(descriptor)
+def open_report(path: str) -> int:
+    """A command's processes all add to it. Not with open(), which a test may have mocked."""
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def write_event(report: int, event: dict[str, object]) -> None:
+    os.write(report, json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
 
 
 def text_of(error: BaseException, limit: int) -> tuple[str, str]:
@@ -75,11 +77,11 @@ def watch_unittest(is_script: Callable[[str], bool], failures: list[dict[str, ob
 
 
 def keep_bytecode() -> None:
-    """Write it for the environment's modules, so that later runs start sooner, and no others."""
+    """Write it for the environment and the standard library, so that later runs start sooner."""
     write = SourceFileLoader.set_data
 
     def set_data(self: SourceFileLoader, path: str, *rest: Any, **named: Any) -> None:
-        if path.startswith(sys.prefix + os.sep):
+        if path.startswith((sys.prefix + os.sep, os.path.dirname(os.__file__) + os.sep)):
             write(self, path, *rest, **named)
 
     SourceFileLoader.set_data = set_data  # type: ignore[method-assign]
@@ -110,7 +112,7 @@ def main(script: str, report: str) -> None:
         watch_unittest(is_script, failures)
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
-    spare = os.open(report, os.O_WRONLY | os.O_CREAT)  # the script may use up all descriptors
+    spare = open_report(report)  # the script may use up all descriptors
     try:
         exec(compile(source, script, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
@@ -119,7 +121,8 @@ def main(script: str, report: str) -> None:
         if os.getpid() == process and not succeeded:
             with suppress(OSError):
                 os.close(spare)
-            write_event(report, failures[0] if exiting and failures else describe(error, is_script))
+            event = failures[0] if exiting and failures else describe(error, is_script)
+            write_event(open_report(report), event)
         if exiting:
             raise
         own_frame = error.__traceback__

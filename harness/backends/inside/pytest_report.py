@@ -11,7 +11,7 @@ import pytest
 launch = __import__("torch_repro_launch")
 MESSAGE_LIMIT = 4000
 NESTED = "PYTEST_CURRENT_TEST" in os.environ  # a test has started a pytest of its own
-REPORT = os.environ["TORCH_REPRO_REPORT"]
+REPORT = launch.open_report(os.environ["TORCH_REPRO_REPORT"])  # before a test can prevent that
 launch.write_event(REPORT, {"ending": "pytest_started"})
 
 

@@ -20,7 +20,8 @@ def note_exception(kind: Any, error: BaseException, trace: Any) -> None:
     def is_own(file: str) -> bool:
         return not file.startswith("<") and os.path.realpath(file).startswith(RUN_FOLDER)
 
-    launch.write_event(REPORT, launch.describe(error.with_traceback(trace), is_own))
+    event = launch.describe(error.with_traceback(trace), is_own)
+    launch.write_event(launch.open_report(REPORT), event)
     usual_hook(kind, error, trace)
 
 
@@ -28,7 +29,8 @@ class NoOtherTorch:
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
         if name == "torch":
-            launch.write_event(REPORT, {"ending": "other_torch", "message": sys.executable})
+            event = {"ending": "other_torch", "message": sys.executable}
+            launch.write_event(launch.open_report(REPORT), event)
             os._exit(125)
 
 

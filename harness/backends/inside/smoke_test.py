@@ -10,7 +10,7 @@ import platform
 import re
 
 setup = {"python": platform.python_version()}
-for name in os.environ["PROVE_IMPORTS"].split():
+for name in os.environ["CHECK_IMPORTS"].split():
     print(f"if it ends here: {name} does not import")
     setup[name] = str(getattr(importlib.import_module(name), "__version__", "unknown"))
 
@@ -29,7 +29,7 @@ if os.path.exists("/proc/cpuinfo"):
         models = re.findall(r"model name\s*: (.*)", stream.read())
     setup["cpu"] = models[0].strip() if models else setup["cpu"]
 
-if os.environ["PROVE_GPU"]:
+if os.environ["CHECK_GPU"]:
     print("if it ends here: torch does not work on this GPU")
     # is_available() is true even for a GPU that the build has no kernels for.
     total = (torch.ones(2, device="cuda") + 1).sum().item()
