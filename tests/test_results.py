@@ -13,7 +13,6 @@ from replay import CASES
 
 from harness.api.publish import merge, publish
 from harness.core.errors import InputError
-from harness.core.verdict import Verdict
 from harness.results.cell import anonymise
 from harness.results.folder import Results, ResultsFile, ResultsFolder
 from harness.results.markdown import changes_page
@@ -199,8 +198,7 @@ def test_cuda_variants_share_one_history():
     assert results.summary == "1.1 to 1.2; fixed in 1.3"
     assert results.variants["CUDA 9.2"] == {"passed": "1.0", "other_failure": "1.1"}
     assert results.variants["CUDA 10.0"] == {"reproduced": "1.1"}
-    workaround = {verdict: results.workaround_ranges(verdict) for verdict in Verdict}
-    assert workaround == dict.fromkeys(Verdict, "") | {"reproduced": "1.2"}
+    assert results.workaround_ranges == {"reproduced": "1.2"}
     assert (row.errors, row.other_errors) == ([BUG, reworded], [other, "stopped"])
 
 

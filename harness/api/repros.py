@@ -19,6 +19,7 @@ from harness.core.header import SIGNATURES, About, check_signature, parse_header
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import RESERVED_MODULES, Repro, load_repro, needs_of
+from harness.core.text import escape_controls
 from harness.files import fingerprint
 from harness.intake.fetch import fetch
 from harness.intake.report import Origin, Report, read_report, with_header
@@ -110,7 +111,7 @@ def save(intake: Intake, out: Path | None = None) -> Path:
     """Write the script with a full header, to a file that does not exist yet."""
     repro, needs = intake.repro, intake.repro.needs
     stem = "report" if intake.name == "standard input" else Path(intake.name).stem
-    about = structs.replace(repro.about, title=repro.about.title or _printable(stem))
+    about = structs.replace(repro.about, title=repro.about.title or escape_controls(stem))
     if intake.is_fetched:
         about = structs.replace(about, source=about.source or intake.name)
     header = parse_header(repro.source, intake.name)
@@ -186,7 +187,7 @@ def _read(argument: str) -> tuple[bytes, Origin]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     folder = path.resolve().parent if path.is_file() else None
-    return data, Origin(argument, source=_printable(path.name), folder=folder)
+    return data, Origin(argument, source=escape_controls(path.name), folder=folder)
 
 
 def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Path]:
@@ -206,10 +207,6 @@ def _temporary_script(name: str, text: str, beside: Iterable[Path]) -> Iterator[
             if path.name not in (name, "__pycache__"):
                 Path(folder, path.name).symlink_to(path)
         yield Path(folder, name)
-
-
-def _printable(filename: str) -> str:
-    return filename.encode(errors="replace").decode()
 
 
 def _slug(title: str) -> str:

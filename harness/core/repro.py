@@ -122,7 +122,8 @@ def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
     """Read a script, and refuse it if no release could make sense of it."""
     source = _read(path)
     tree = _parse(source, path)
-    if all(map(_is_literal, tree.body)):
+    values = [node.value if isinstance(node, ast.Expr) else node for node in tree.body]
+    if all(isinstance(value, ast.Constant | ast.Dict) for value in values):
         raise InputError(f"{path} holds no code.", "Give a script that fails while the bug lasts.")
     header = parse_header(source, path.name)
     path = path.resolve()
@@ -154,10 +155,6 @@ def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = 
             requirements.add(name if name == "torchaudio" else str(requirement))
     extras = tuple(name for name in EXTRAS if name in names)
     return Needs(tuple(sorted(requirements)), "torchvision" in names, python, extras)
-
-
-def _is_literal(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant | ast.Dict)
 
 
 def _strings(tree: ast.Module) -> set[str]:

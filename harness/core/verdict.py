@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
+from functools import lru_cache
 
 from harness.core.outcome import Ending, Outcome
 
@@ -100,6 +101,7 @@ _SETUP_ERRORS = {
     r"^(urllib\.error|requests\.exceptions)\.": "A download in the script failed. Try again.",
     r"^[\w.]*MemoryError|DefaultCPUAllocator: can't allocate": "Make the script need less memory.",
 }
+_KNOWN_ERRORS = _MACHINE_ERRORS | _SETUP_ERRORS
 _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
 
 
@@ -130,8 +132,7 @@ def is_cacheable(outcome: Outcome) -> bool:
     """False if the run lacked something that the machine may have next time."""
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return False
-    known_errors = _MACHINE_ERRORS | _SETUP_ERRORS
-    return not any(_look_up(own, known_errors) for own in [outcome, *outcome.tests.values()])
+    return not any(_look_up(own, _KNOWN_ERRORS) for own in [outcome, *outcome.tests.values()])
 
 
 def remedy(outcome: Outcome) -> str:
@@ -146,7 +147,7 @@ def remedy(outcome: Outcome) -> str:
             return f"Name the package that provides {name} with --with, or in the script's header."
     if _is_undefined_name(outcome):
         return "Define that name in the script, or import it."
-    return _look_up(outcome, _MACHINE_ERRORS | _SETUP_ERRORS)
+    return _look_up(outcome, _KNOWN_ERRORS)
 
 
 def is_missing_outside_torch(outcome: Outcome) -> bool:
@@ -168,8 +169,10 @@ def _is_undefined_name(outcome: Outcome) -> bool:
 
 
 def _look_up(outcome: Outcome, remedies: dict[str, str]) -> str:
-    if outcome.ending is Ending.RAISED:
-        for error, advice in remedies.items():
-            if re.search(error, outcome.text) or re.search(error, outcome.cause):
-                return advice
-    return ""
+    found = _errors_in(outcome.text, outcome.cause) if outcome.ending is Ending.RAISED else []
+    return next((remedies[error] for error in found if error in remedies), "")
+
+
+@lru_cache(maxsize=1024)  # a table has the same few errors in thousands of cells
+def _errors_in(text: str, cause: str) -> list[str]:
+    return [error for error in _KNOWN_ERRORS if re.search(error, text) or re.search(error, cause)]

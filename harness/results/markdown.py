@@ -67,7 +67,7 @@ def _details(row: Row) -> Iterator[str]:
     errors = []
     for device, results in row.devices.items():
         for verdict, phrase in WORKAROUND_VERDICTS.items():
-            if releases := results.workaround_ranges(verdict):
+            if releases := results.workaround_ranges.get(verdict):
                 workarounds.append(f"- {device}: the workaround {phrase} {releases}.")
         for error, releases in results.wordings(Verdict.REPRODUCED).items():
             errors.append([device, releases, escape(error)])

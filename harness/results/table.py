@@ -1,7 +1,7 @@
 """Results with their verdicts, which are computed by the rules that a bisect uses."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -47,29 +47,30 @@ class DeviceResults:
     @cached_property
     def variants(self) -> dict[str, dict[Verdict, str]]:
         """For each CUDA variant, the releases that got each verdict, as ranges."""
-        found: dict[str, dict[Verdict, list[Version]]] = {}
+        found: dict[str, dict[Version, Verdict]] = {}
         for cell, _, verdict in self.cells:
             if cell.device == "cuda":
-                found.setdefault(cell.variant, {}).setdefault(verdict, []).append(cell.release)
-        return {
-            variant: {verdict: self._ranges(releases) for verdict, releases in own.items()}
-            for variant, own in found.items()
-        }
+                found.setdefault(cell.variant, {})[cell.release] = verdict
+        return {variant: self._ranges(verdicts) for variant, verdicts in found.items()}
 
-    def workaround_ranges(self, verdict: Verdict) -> str:
-        verdicts: dict[Version, list[Verdict]] = {}
-        for judged in self.workaround_cells:
-            verdicts.setdefault(judged.cell.release, []).append(judged.verdict)
-        return self._ranges(r for r in verdicts if overall_verdict(verdicts[r]) is verdict)
+    @cached_property
+    def workaround_ranges(self) -> dict[Verdict, str]:
+        verdicts: dict[Version, Verdict] = {}
+        for cell, _, verdict in self.workaround_cells:
+            verdicts[cell.release] = overall_verdict([verdict, verdicts.get(cell.release, verdict)])
+        return self._ranges(verdicts)
 
     def wordings(self, verdict: Verdict) -> dict[str, str]:
         """Each error that got a verdict, and its releases as ranges."""
         found = [(own.cell.release, own.outcome) for own in self.cells if own.verdict is verdict]
         groups = by_wording(sorted(found, key=lambda pair: pair[0]))
-        return {error: self._ranges(releases) for error, releases in groups.items()}
+        return {error: format_ranges(self.history.releases, seen) for error, seen in groups.items()}
 
-    def _ranges(self, releases: Iterable[Version]) -> str:
-        return format_ranges(self.history.releases, releases)
+    def _ranges(self, verdicts: dict[Version, Verdict]) -> dict[Verdict, str]:
+        groups: dict[Verdict, list[Version]] = {}
+        for release, verdict in verdicts.items():
+            groups.setdefault(verdict, []).append(release)
+        return {key: format_ranges(self.history.releases, group) for key, group in groups.items()}
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,8 @@ def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, li
     for cell, outcome in outcomes.items():
         trials.setdefault(cell.release, []).append(outcome)
     history = replace(history, trials=trials)
+    if len(trials) == len(outcomes):  # no release has several variants
+        return history, [JudgedCell(c, outcomes[c], history.verdicts[c.release]) for c in outcomes]
     reference = history.outcomes[history.reference] if history.reference else None
 
     def verdict(outcome: Outcome, may_be_the_bug: bool = True) -> Verdict:
