@@ -60,6 +60,12 @@ def page(browser, site):
     assert trouble == []
 
 
+def follow(page, link):
+    """A click returns before the next page's scripts have run."""
+    with page.expect_navigation():
+        page.click(link)
+
+
 def shown(page):
     return page.locator("article:not([hidden]) h2").all_text_contents()
 
@@ -97,7 +103,7 @@ def test_the_query_and_release_outlive_a_change_of_device(page):
     page.fill("#search", "kind Half")
     page.select_option("#release", "2.0.1")
     assert page.inner_text("#status").endswith("1 more fails there in another way.")
-    page.click("nav >> text=CUDA")
+    follow(page, "nav >> text=CUDA")
     assert (page.input_value("#search"), page.input_value("#release")) == ("kind Half", "2.0.1")
 
 
@@ -113,7 +119,7 @@ def test_choosing_a_release_shows_what_is_broken_in_it(page):
 
 
 def test_a_cell_leads_to_its_run_on_the_repros_page(page):
-    page.click("article:has-text('weight_norm fails') [aria-label='1.12.0: reproduces']")
+    follow(page, "article:has-text('weight_norm fails') [aria-label='1.12.0: reproduces']")
     text = page.inner_text("body")
     for part in (
         "1.12.0; fixed in 1.12.1",
@@ -130,7 +136,7 @@ def test_a_cell_leads_to_its_run_on_the_repros_page(page):
 def test_html_in_a_message_stays_text(page):
     page.fill("#search", NASTY)
     assert shown(page) == ["<b>Odd</b> | one"]
-    page.click("article:not([hidden]) a.cell")
+    follow(page, "article:not([hidden]) a.cell")
     assert page.inner_text("#reproduced code") == f"ValueError: {NASTY}"
     assert NASTY in page.inner_text("#script pre")
     assert "run 'repros/odd #1?.py' --torch" in page.inner_text(".command")
@@ -138,7 +144,7 @@ def test_html_in_a_message_stays_text(page):
 
 
 def test_what_never_ran_on_a_gpu_says_so(page):
-    page.click("nav >> text=CUDA")
+    follow(page, "nav >> text=CUDA")
     assert "Nothing has been run on a GPU" in page.inner_text("#status")
     assert page.locator("article .cell:not(.not_run)").count() == 0
 
