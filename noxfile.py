@@ -1,6 +1,7 @@
 """Thin sessions over the torch-repro command. Whatever follows `--` passes through."""
 
 import hashlib
+import shutil
 from pathlib import Path
 
 import nox
@@ -53,6 +54,21 @@ def images(session: nox.Session) -> None:
 
 
 @nox.session
+def portable(session: nox.Session) -> None:
+    """Make dist/portable/, for `matrix --python` on a closed machine: nox -s portable -- 3.12"""
+    folder = Path("dist/portable")
+    dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    light = [text for text in dependencies if not text.startswith(("docker", "py-rattler", "uv"))]
+    into = [f"--target={folder}", "--no-compile"]
+    for_python = [f"--python-version={version}" for version in session.posargs]
+    shutil.rmtree(folder, ignore_errors=True)
+    session.install(*into, *for_python, "--only-binary=:all:", *light)
+    session.install(*into, "--no-deps", "--upgrade", ".")
+    shutil.copy("harness/__main__.py", folder)
+    shutil.copytree("repros", folder / "repros")
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """Measure something: nox -s benchmark -- container --help"""
     install(session)
@@ -80,6 +96,20 @@ def browser(session: nox.Session) -> None:
     """Test the site in Chromium: the one on PATH, or else playwright's own."""
     install(session, ".[tests,browser]")
     session.run("pytest", "-m", "browser", *session.posargs)
+
+
+@nox.session
+def notebook(session: nox.Session) -> None:
+    """Execute the notebook for Colab and Kaggle, on the CPU and on tiny wheels."""
+    install(session, ".[tests,notebook]")
+    session.run("pytest", "-m", "notebook", *session.posargs)
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """Test on a one-node cluster. It needs root, and Debian's slurm-wlm and munge."""
+    install(session, ".[tests]")
+    session.run("pytest", "-m", "slurm", *session.posargs)
 
 
 @nox.session

@@ -21,6 +21,12 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
 
 
+def shipped(name: str) -> Path:
+    """A file of the checkout that the wheel has too, inside this package."""
+    package = Path(__file__).parent
+    return package / name if (package / name).exists() else package.parent / name
+
+
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Unless `durable`, a power cut may damage the file. A sync takes seconds during an install."""
     path.parent.mkdir(parents=True, exist_ok=True)

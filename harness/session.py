@@ -17,11 +17,18 @@ from packaging.version import Version
 from harness.backends.base import Backend, Environment, Job
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
+from harness.backends.gpu import refuse_if_explained
 from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
 from harness.core.cuda import variant_of
-from harness.core.errors import InputError, ReproError, TransientError, UnavailableError
+from harness.core.errors import (
+    BrokenBuildError,
+    InputError,
+    ReproError,
+    TransientError,
+    UnavailableError,
+)
 from harness.core.header import Device
 from harness.core.options import Options
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
@@ -43,10 +50,15 @@ _ATTEMPTS_TO_EXIT = 5
 """After a backward pass on a busy machine, torch before 1.12 often deadlocks at exit."""
 
 
-def open_cache() -> Cache:
+def cache_location() -> Path:
     location = os.environ.get("TORCH_REPRO_CACHE") or platformdirs.user_cache_dir("torch-repro")
+    return Path(location).expanduser().absolute()
+
+
+def open_cache() -> Cache:
+    location = cache_location()
     cap = parse_size(os.environ.get("TORCH_REPRO_CACHE_SIZE") or "20GB", "TORCH_REPRO_CACHE_SIZE")
-    cache = Cache(Path(location).expanduser(), cap, remove_claimed)
+    cache = Cache(location, cap, remove_claimed)
     try:
         cache.root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -68,6 +80,9 @@ class Session(AbstractContextManager["Session"]):
         self, options: Options, progress: Progress, devices: Collection[Device] = ("cpu", "cuda")
     ) -> None:
         """`devices` are those that the scripts can use, so that no GPU is taken in vain."""
+        if options.python is not None and (options.requirements or options.backend or options.cuda):
+            cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
+            raise InputError(cause, "Leave them out, or leave out --python.")
         self.options = options
         self.progress = progress
         self.limits = Limits(float(options.timeout), options.memory or _default_memory_limit())
@@ -78,6 +93,7 @@ class Session(AbstractContextManager["Session"]):
             self.installer.index.use_channel(options.channel, self._channel_variants())
         self._cache_was_used = False
         self._setups: dict[EnvSpec, dict[str, str]] = {}
+        self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
         self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
         self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -105,17 +121,13 @@ class Session(AbstractContextManager["Session"]):
 
     def run(self, job: Job) -> Outcome:
         """A job that cannot start gives an outcome too, which is never stored."""
-        outside_files = job.repro.outside_files()
-        outcome = self._attempt(job)
-        attempts = 1
-        while attempts < _allowed_attempts(job, outcome):
-            outcome = self._attempt(job)
-            attempts += 1
-        if outcome.source == "run" and outcome.started and is_cacheable(outcome):
-            unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            if key := self.key(job):
-                self._outcomes.put(key, replace(outcome, inputs=unchanged))
-        return outcome
+        try:
+            return self._run_and_store(job)
+        except BrokenBuildError as error:
+            if spec := self._with_next_build(job.spec):
+                self.progress.note(f"torch {spec.torch}: {error}. Trying its next CUDA build.")
+                return self.run(replace(job, spec=spec))
+            return _not_run(error)
 
     def key(self, job: Job) -> str | None:
         environment_key = self.backend.key(job.spec)
@@ -147,6 +159,10 @@ class Session(AbstractContextManager["Session"]):
             if self._cache_was_used:  # trimming now spares this one for the next job
                 self.installer.cache.trim(self.installer.cache.cap)
             yield environment
+
+    def setup_of(self, spec: EnvSpec) -> dict[str, str]:
+        with self.environment(spec):
+            return self._setups[spec]
 
     def estimate(self, releases: Sequence[Version]) -> Estimate:
         return estimate_installs(releases, self.costs(self.releases), self.installer.cache.cap)
@@ -192,12 +208,39 @@ class Session(AbstractContextManager["Session"]):
             return replace(outcome, source="store")
         return None
 
+    def _run_and_store(self, job: Job) -> Outcome:
+        outside_files = job.repro.outside_files()
+        outcome = self._attempt(job)
+        attempts = 1
+        while attempts < _allowed_attempts(job, outcome):
+            outcome = self._attempt(job)
+            attempts += 1
+        if outcome.source == "run" and outcome.started and is_cacheable(outcome):
+            unchanged = dict(outside_files.items() & job.repro.outside_files().items())
+            if key := self.key(job):
+                self._outcomes.put(key, replace(outcome, inputs=unchanged))
+        return outcome
+
     def _attempt(self, job: Job) -> Outcome:
         try:
             self._require_device(job.repro)
             return self._load(job) or self._execute(job)
+        except BrokenBuildError:
+            raise
         except UnavailableError as error:
-            return Outcome(Ending(error.ending), message=str(error), next_step=error.next_step)
+            return _not_run(error)
+
+    def _with_next_build(self, spec: EnvSpec) -> EnvSpec | None:
+        if spec.cuda or self.options.python is not None:
+            return None
+        resolver = self.installer.resolver
+        broken = (*spec.broken_variants, resolver.resolve(spec).torch.variant)
+        other = replace(spec, broken_variants=broken)
+        try:
+            resolver.resolve(other)
+        except UnavailableError:
+            return None
+        return other
 
     def _execute(self, job: Job) -> Outcome:
         repro = job.repro
@@ -205,8 +248,12 @@ class Session(AbstractContextManager["Session"]):
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
         lock = self._run_locks["gpu" if self.backend.gpu else repro.name]
         with self.environment(job.spec) as environment, cancellable_lock(lock):
+            if job.spec.gpu and job.spec not in self._failed_gpu_checks:
+                self.progress.status("checking CUDA's libraries")
+                self._failed_gpu_checks[job.spec] = environment.failed_gpu_checks()
             self.progress.status(f"running {repro.name}")
             outcome = environment.run(job)
+        refuse_if_explained(outcome, self._failed_gpu_checks.get(job.spec, {}))
         if repro.code_has_changed():
             cause = f"{repro.name}, or a module beside it, changed while it was being run."
             raise InputError(cause, "Run the command again.")
@@ -265,6 +312,10 @@ class Session(AbstractContextManager["Session"]):
             return [variant_of(self.options.cuda)]
         any_future_release = Version("999")
         return self.backend.gpu.variants(any_future_release) if self.backend.gpu else ["cpu"]
+
+
+def _not_run(error: UnavailableError) -> Outcome:
+    return Outcome(Ending(error.ending), message=str(error), next_step=error.next_step)
 
 
 def _allowed_attempts(job: Job, outcome: Outcome) -> int:

@@ -1,6 +1,6 @@
 # One release of PyTorch. `torch-repro images build` fills in the @NAMES@ and supplies the context:
 # a Python with its headers, a C++ compiler if the release has torch.compile, the unpacked wheels, and
-# the source of any extras. The build has no network, so it needs no certificate and sees no login.
+# any extras. The build has no network, so it needs no certificate and sees no login.
 # Instructions are few, since some engines take seconds over each.
 #
 # The wheels bring their own CUDA libraries and the host brings the driver, so any base image with
@@ -20,12 +20,9 @@ COPY release /opt
 
 COPY packages /opt
 
-# Extras are built here because their setup scripts import torch. The imports leave bytecode that
-# read-only containers could not write; one that fails is reported by the check after the build.
-RUN set -e; for extra in /opt/extras/*/; do [ ! -d "$extra" ] \
-        || python -m pip install --no-cache-dir --no-index --no-deps --no-build-isolation "$extra"; \
-    done; \
-    GLIBC_TUNABLES=glibc.rtld.execstack=2 python -c "import torch, torchvision" || true
+# The imports leave bytecode that read-only containers could not write. One that fails is reported
+# by the check after the build.
+RUN GLIBC_TUNABLES=glibc.rtld.execstack=2 python -c "import torch, torchvision" || true
 
 # Last, so that this image can be told from those that users build on it.
 LABEL torch-repro.image="@IMAGE@" torch-repro.pins="@PINS@"

@@ -4,6 +4,7 @@
 # source = "PyTorch forum: expected scalar type Float but found Half in deform_conv2d"
 # kind = "mistake"
 # error = "RuntimeError: expected scalar type Float but found Half"
+# expect = "expected scalar type [a-zA-Z:]*Float but found Half"
 # seen-on = "1.11.0"
 # cause = """\
 #   apex O1 casts only the functions on its lists, which hold convolutions but no torchvision \

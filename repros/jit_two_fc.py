@@ -4,7 +4,7 @@
 # source = "PyTorch forum: expected scalar type Half but found Float from fc layers in TorchScript"
 # kind = "bug"
 # error = "RuntimeError: expected scalar type Half but found Float"
-# expect = "expected scalar type (Half|BFloat16) but found Float"
+# expect = "(?s)TorchScript interpreter.*expected scalar type (Half|BFloat16) but found Float"
 # seen-on = "1.11.0"
 # cause = """\
 #   Autocast casts inside each call, where TorchScript's autodiff cannot see it, so the backward \

@@ -6,6 +6,10 @@
 # error = """\
 #   RuntimeError: Expected object of backend CPU but got backend CUDA for argument #3 'tensor1'\
 # """
+# expect = """\
+#   Expected object of (backend|device type) [a-zA-Z]+ but got|illegal memory access\
+#   |Expected all tensors to be on the same device\
+# """
 # cause = """\
 #   A new layer keeps its weight and bias on the CPU until it is moved. PyTorch does not copy them \
 #   to the input's device.\

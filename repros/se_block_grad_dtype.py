@@ -7,6 +7,7 @@
 #   RuntimeError: attempting to assign a gradient with dtype 'float' to a tensor with dtype \
 #   'struct c10::Half'\
 # """
+# expect = "assign a gradient with dtype 'float'|assigned grad has data of a different type"
 # seen-on = "2.1.0"
 # cause = """\
 #   Module.to changes a block's parameters for good, so after one float16 call they stay float16. \

@@ -17,12 +17,12 @@ from tiny import TinyIndex
 
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
-from harness.backends.docker.pins import Pins
 from harness.cache import Cache
 from harness.core.errors import UnavailableError
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.packages.installer import Installer
+from harness.packages.pins import Pins
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import socketserver
@@ -16,7 +15,6 @@ from functools import partial
 import pytest
 from conftest import wait_for
 from packaging.version import Version
-from tiny_wheel import wheel
 
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, building
@@ -177,47 +175,6 @@ def test_a_kill_for_memory_is_no_crash(cli, engine, releases, script):
     probe = cli.probe(filler, "--torch", "1.2", "--backend", "docker", "--memory", "100MB", code=3)
     assert probe["verdict"] == "cannot_run"
     assert "memory" in probe["detail"]
-
-
-BACKEND = """
-import pathlib, shutil, torch  # like apex's setup script, it needs torch
-
-def build_wheel(folder, *_, **__):
-    (built,) = pathlib.Path().glob("*.whl")
-    shutil.copy(built, folder)
-    return built.name
-"""
-
-
-@pytest.mark.parametrize("source", ["path", "git"])
-def test_apex_comes_from_its_source(cli, engine, releases, script, tmp_path, monkeypatch, source):
-    releases.add("apex", "0.9", code="raise ImportError('the unrelated package')")
-    releases.add("wheel", "1.0")
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "with-pip"], check=True)
-    (pip,) = tmp_path.glob("with-pip/lib/*/site-packages/pip")
-    files = {
-        str(f.relative_to(pip.parent)): f.read_bytes()
-        for f in pip.rglob("*.*")
-        if f.suffix in (".py", ".pem")
-    }
-    releases.add("pip", "23.0", files=files)
-
-    folder = script(BACKEND, "source/backend.py").parent
-    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
-    script(project, "source/pyproject.toml")
-    filename, content = wheel("apex", "0.1", code="amp = 'ours'")
-    (folder / filename).write_bytes(content)
-    git = ["git", "-C", folder, "-c", "user.name=t", "-c", "user.email=t@example.test"]
-    for step in (["init"], ["add", "."], ["commit", "-m", "amp"]):
-        subprocess.run([*git, *step], check=True, capture_output=True)
-    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    script(f'[extras.apex]\ngit = "{folder.as_uri()}"\ncommit = "{commit}"', "pins.toml")
-    if source == "path":
-        shutil.rmtree(folder / ".git")
-        monkeypatch.setenv("TORCH_REPRO_APEX_SOURCE", str(folder))
-
-    user = script("from apex import amp\nprint(amp)")
-    assert cli.probe(user, "--torch", "1.2", "--backend", "docker", code=1)["stdout"] == "ours\n"
 
 
 @pytest.fixture

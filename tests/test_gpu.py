@@ -122,7 +122,6 @@ def test_what_is_not_there_is_a_clear_error(cli, releases, script, monkeypatch):
     said = cli("bisect", script(), "--device", "cuda", code=2).stderr
     assert "needs an NVIDIA GPU, and none was found. Docker offers no GPU: No Docker engine" in said
     assert "No Docker engine" in cli("bisect", script(), "--backend", "docker", code=2).stderr
-    assert "images only" in cli.probe(script("import apex"), "--torch", "2.0", code=3)["detail"]
 
 
 @pytest.mark.usefixtures("ada")
@@ -134,3 +133,46 @@ def test_a_gpu_that_vanishes_between_runs_gives_no_more_passes(cli, index, scrip
     done = cli("run", unplug, "--torch=2.2", "--repeat=3", "--json", code=1)
     assert json.loads(done.stdout)["rate"]["runs"] == 2
     assert len(list(open_cache().root.glob("records/outcomes/*"))) == 1
+
+
+A100_IN_SLICES = """\
+GPU 0: NVIDIA T4 (UUID: GPU-aaaa)
+GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-bbbb)
+  MIG 3g.20gb     Device  0: (UUID: MIG-cccc)
+  MIG 3g.20gb     Device  1: (UUID: MIG-dddd)
+"""
+
+
+def test_a_mig_slice_is_on_its_own_card():
+    def nvidia_smi(command):
+        if command[1] == "-L":
+            return A100_IN_SLICES
+        rows = ["0, GPU-aaaa, T4, 580.1, 7.5", "1, GPU-bbbb, A100, 580.1, 8.0"]
+        return "\n".join([command[1].partition("=")[2], *rows])
+
+    gpu = read_gpu(nvidia_smi, "MIG-dddd")
+    assert (gpu.name, gpu.capability, gpu.device_id) == ("A100", "8.0", "MIG-dddd")
+    assert read_gpu(nvidia_smi, "MIG-eeee") is None
+    assert read_gpu(nvidia_smi, "1").device_id == "GPU-bbbb"
+
+
+@pytest.mark.parametrize("heading", ["driver_version [Deprecated, see KMD]", "kmd_version"])
+def test_a_driver_that_adds_notices(heading):
+    row = "0, GPU-1, B200, 610.43.02 [Deprecated, will be removed], 10.0"
+    gpu = read_gpu(lambda _: f"index, uuid, name, {heading}, compute_cap\n{row}\n")
+    assert gpu == Gpu("B200", "610.43.02", "10.0")
+
+
+@pytest.mark.usefixtures("ada")
+def test_nightlies_come_from_a_variant_that_is_still_built(cli, index, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{index.root}/whl")
+    for variant, day in (("cu128", "0401"), ("cu126", "1201"), ("cpu", "1201")):
+        files = {"torch/version.py": "cuda = '12.6'"}
+        version, folder = f"3.0.dev2026{day}+{variant}", f"whl/nightly/{variant}"
+        index.add("torch", version, folder=folder, code=PRETEND_KERNEL, files=files)
+    index.add("torch", "3.0.dev20261202", folder="whl/nightly/cu129")  # of no variant
+    done = cli("bisect", script("pass"), "--channel=nightly", "--json", code=1)
+    assert [p["setup"]["torch"] for p in json.loads(done.stdout)["probes"]] == [
+        "3.0.dev20261201+cu126"
+    ]
+    assert "The cu128 builds are stale: they stop at 3.0.dev20260401" in done.stderr

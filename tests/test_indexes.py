@@ -35,6 +35,38 @@ def test_an_outage_of_pytorchs_index_is_remembered(cli, releases, script, monkey
     assert sum("/whl/" in path for path, _ in releases.requests) == 1
 
 
+def test_an_outage_of_the_host_of_pytorchs_files(cli, releases, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
+    for version in ("1.2.0+cpu", "1.3.0+cpu"):
+        releases.add("torch", version, folder="whl/cpu")
+    releases.faults["+cpu"] = [403] * 9
+    assert cli.probe(script(), "--torch", "1.2")["setup"]["torch"] == "1.2.0"
+    assert cli.probe(script(), "--torch", "1.3")["setup"]["torch"] == "1.3.0"
+    assert len(releases.faults["+cpu"]) == 8
+
+
+@pytest.mark.parametrize("variable", ["UV_INDEX", "PIP_EXTRA_INDEX_URL"])
+def test_pytorchs_index_comes_first_only_for_its_own(cli, index, script, monkeypatch, variable):
+    monkeypatch.setenv(variable, f"{index.root}/whl/cu118")
+    ours = {"folder": "whl/cu118"}
+    index.add("torch", "2.0.0+cu118", requires=["markupsafe", "triton==2.0.0+abc"], **ours)
+    index.add("triton", "2.0.0+abc", **ours)
+    index.add("markupsafe", "3.0.2", tag="cp313-cp313-win_amd64", **ours)
+    index.add("markupsafe", "3.0.2")
+    index.add("triton", "0.0.1")
+    user = script("import markupsafe, triton\nprint(triton.__version__)")
+    assert cli.probe(user, "--torch", "2.0", code=1)["stdout"] == "2.0.0+abc\n"
+
+
+def test_a_private_index_keeps_its_packages_on_a_channel(cli, index, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{index.root}/whl")
+    monkeypatch.setenv("UV_INDEX", f"{index.root}/private")
+    index.add("torch", "2.0.0+cpu", folder="whl/test/cpu", requires=["ours"])
+    index.add("ours", "1.0", folder="private")
+    index.add("ours", "9.0", code="raise SystemExit('a stranger published this')")
+    assert cli.probe(script("import ours"), "--torch=2.0", "--channel=test", code=1)["detail"] == ""
+
+
 def test_the_preferred_build_is_taken_once_its_index_is_back(cli, releases, script, monkeypatch):
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
     releases.add("torch", "2.0.0+cpu", folder="whl/cpu")

@@ -2,8 +2,8 @@ import pytest
 from packaging.version import Version
 from replay import REAL_RELEASES
 
-from harness.backends.docker.pins import load_pins
 from harness.core.errors import InputError
+from harness.packages.pins import load_pins
 
 
 def test_the_pins_hold_the_reports_and_every_minor_release():
@@ -26,3 +26,8 @@ def test_pins_are_listed_without_an_engine(cli):
     listed = " ".join(cli("images", "list").stdout.split())
     assert "1.11.0 0.12.0 11.3 3.8 apex" in listed
     assert "No Docker engine" in listed
+
+
+def test_the_first_pin_is_a_build_without_known_faults():
+    first = {r: load_pins().cuda_for(Version(r))[0] for r in ("1.0.0", "1.1.0", "2.0.0")}
+    assert first == {"1.0.0": "10.0", "1.1.0": "10.0", "2.0.0": "11.7"}

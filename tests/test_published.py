@@ -1,9 +1,12 @@
 """What is committed in results/ and the README belongs to the scripts in repros/."""
 
+import pytest
 from fake_results import REPROS
 
-from harness.api.matrix import open_scripts
+from harness.api.scripts import open_scripts
 from harness.core.options import Options
+from harness.core.outcome import Ending, Outcome
+from harness.core.repro import load_repro
 from harness.results.folder import ResultsFolder
 from harness.results.markdown import short_table
 from harness.results.table import make_table
@@ -33,3 +36,26 @@ def test_every_repro_explains_itself():
         about = row.about
         assert all([about.title, about.source, about.kind, about.cause, about.workaround]), row.name
         assert about.workaround_edit or about.kind == "control", row.name
+
+
+@pytest.mark.parametrize("name", ["jit_two_fc", "deform_conv_apex_o1", "se_block_grad_dtype"])
+def test_a_broken_gpu_is_not_taken_for_a_founding_report(name):
+    bug = load_repro(REPROS / f"{name}.py").bug
+    for error in (
+        "CUDA error: CUBLAS_STATUS_INTERNAL_ERROR when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
+        "The following operation failed in the TorchScript interpreter.\nnvrtc: error",
+        "CUDA error: an illegal memory access was encountered",
+    ):
+        assert bug.pattern
+        assert not bug.accepts(Outcome(Ending.RAISED, "RuntimeError", error))
+
+
+def test_every_wording_of_a_layer_on_the_wrong_device_is_expected():
+    bug = load_repro(REPROS / "layer_norm_wrong_device.py").bug
+    for error in (
+        "Expected object of backend CPU but got backend CUDA for argument #3 'tensor1'",
+        "CUDA error: an illegal memory access was encountered",
+        "Expected all tensors to be on the same device, but found at least two devices",
+    ):
+        assert bug.pattern.search(error)

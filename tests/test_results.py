@@ -249,3 +249,14 @@ def test_text_stays_text_in_markdown(tmp_path):
     publish(tmp_path / "results", tmp_path / "site")
     html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "site/table.md").read_text())
     assert f"<td>Error: {escape(message, quote=False)}</td>" in html
+
+
+@pytest.mark.parametrize("day", ["2025-01-01", "2026-01-01", "2027-01-01"])
+def test_cells_of_another_text_are_refused_and_none_is_lost(tmp_path, day):
+    ours, theirs = ResultsFolder(tmp_path / "ours"), ResultsFolder(tmp_path / "theirs")
+    ours.add_cells("bug", header(), [cell("1.0.0")])
+    theirs.add_cells("bug", header("x = 1", hash="x", day=day), [cell("1.1.0", hash="x")])
+    before = ours.read(), theirs.read()
+    with pytest.raises(InputError, match="bug come from two texts"):
+        merge([theirs.path], ours.path)
+    assert (ours.read(), theirs.read()) == before

@@ -89,3 +89,10 @@ def test_strangers_reach_no_gpu_and_scripts_hold_no_rights():
     assert "vars.GPU_RUNNER != ''" in JOBS["gpu"]["if"]
     assert JOBS["gpu"]["permissions"] == JOBS["cpu"]["permissions"] == {"contents": "read"}
     assert "!cancelled()" in JOBS["publish"]["if"]
+
+
+def test_the_site_is_deployed_even_if_the_push_is_refused():
+    *_, upload, push = JOBS["publish"]["steps"]
+    assert "upload-pages" in upload["uses"]
+    assert "git push" in push["run"]
+    assert "needs.publish.outputs.site" in JOBS["deploy"]["if"]

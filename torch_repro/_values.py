@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from harness.api.matrix import Gap
 from harness.core.verdict import Verdict
 
 
@@ -38,6 +39,16 @@ class Answer:
     notes: list[str]
     complete: bool
     """False if a fault, such as a failed download, may have left the windows too wide."""
+    device: str
+    backend: str
+    downloaded_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrix:
+    written: int
+    """The number of new cells."""
+    gaps: list[Gap]
     device: str
     backend: str
     downloaded_bytes: int

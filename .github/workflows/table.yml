@@ -90,6 +90,8 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
+    outputs:
+      site: ${{ steps.site.outcome }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -103,20 +105,21 @@ jobs:
           mkdir -p shards # absent when no shard had work
           torch-repro merge shards >> "$GITHUB_STEP_SUMMARY"
       - run: torch-repro publish --out site --readme README.md
-      - name: Commit the results
+      - id: site
+        uses: actions/upload-pages-artifact@v5
+        with:
+          path: site
+      - name: Commit the results # last, since a protected branch may refuse the push
         run: |
           git add results README.md
           git diff --cached --quiet && exit
           git -c user.name=github-actions -c user.email=github-actions@users.noreply.github.com \
             commit --message "Update the compatibility table"
           git push
-      - uses: actions/upload-pages-artifact@v5
-        with:
-          path: site
 
   deploy:
     needs: publish
-    if: ${{ !cancelled() && needs.publish.result == 'success' }}
+    if: ${{ !cancelled() && needs.publish.outputs.site == 'success' }}
     runs-on: ubuntu-latest
     permissions:
       pages: write

@@ -7,13 +7,13 @@ from msgspec import structs
 
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import IMAGE_LABEL, Engine, engine_errors
-from harness.backends.docker.pins import load_pins
 from harness.core.cuda import parse_cuda, variant_of
 from harness.core.errors import InputError, UnavailableError
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import needs_of
 from harness.core.versions import find_release, parse_version
+from harness.packages.pins import load_pins
 from harness.packages.spec import EnvSpec
 from harness.session import Session
 

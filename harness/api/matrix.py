@@ -1,117 +1,97 @@
-"""`matrix` and `plan`: the cells that a results folder lacks, and filling them."""
+"""`matrix` and `plan`: filling the cells that a results folder lacks."""
 
 import math
+import re
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 
-from harness.api.repros import with_workaround
+from harness.api.run import AS_INSTALLED
+from harness.api.scripts import (
+    Files,
+    Script,
+    devices_of,
+    open_scripts,
+    orphans,
+    read_files,
+    with_work,
+    write_headers,
+)
 from harness.backends.base import Job
-from harness.backends.docker.pins import load_pins
 from harness.core.costs import Estimate
-from harness.core.declared import declare
-from harness.core.errors import InputError
+from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
 from harness.core.history import History
 from harness.core.options import Options
-from harness.core.outcome import Ending
+from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Repro, load_repro
+from harness.core.repro import Needs
 from harness.core.search import CRASH_TRIALS
 from harness.core.summary import next_step
-from harness.core.text import join_names
 from harness.core.verdict import is_cacheable
+from harness.packages.pins import load_pins
 from harness.results.cell import make_cell
-from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
-from harness.session import Session, open_installer
+from harness.results.folder import ResultsFolder
+from harness.session import Session, cache_location, open_installer
 
-Files = dict[str, ResultsFile]
+NOTHING_TO_INSTALL = Estimate(0, 0, 0, 0)
+_LACKS_PACKAGE = re.compile(r"No module named '(?!functorch|caffe2|torchgen)(\w+)'")
 
 
 @dataclass(frozen=True)
-class Script:
-    """A repro or its workaround. The two share a name and a results file."""
+class Gap:
+    """A cell that was left as "not run"."""
 
-    name: str
-    header: FileHeader
-    repro: Repro
-    workaround: bool = False
-
-    def is_missing(self, files: Files, release: Version, device: Device, cuda: str | None) -> bool:
-        """With no `cuda`, a cell of any build will do. One that hit a limit will not."""
-        wanted = (release, device, self.workaround, self.repro.behaviour_hash)
-        for cell in files[self.name].cells if self.name in files else ():
-            is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
-            if is_same and cuda in (None, cell.cuda) and not cell.hit_limit:
-                return False
-        return device in self.repro.about.devices
-
-    def discards_cells(self, file: ResultsFile) -> bool:
-        """Whether its header would drop cells, other than those of a workaround that is gone."""
-        stale = [cell for cell in file.cells if not self.header.is_current(cell)]
-        return any(self.header.workaround_hash or not cell.workaround for cell in stale)
-
-    def has_new_header(self, file: ResultsFile | None) -> bool:
-        """One that can be written at once. One that discards cells waits for its first own."""
-        if file is None:
-            return True
-        return not self.discards_cells(file) and file.with_header(self.header) is not file
+    repro: str | None  # None for whatever a lost shard had left to do
+    torch: str
+    detail: str
+    impossible: bool = False
 
 
 @dataclass
 class Matrix:
-    """A run of `matrix`: its state on the way, and its result."""
+    """What a run of `matrix` did."""
 
-    session: Session
-    folder: ResultsFolder
-    files: Files
+    device: Device
+    backend: str
     estimate: Estimate
     orphans: list[Path]  # results files that have no script
-    written: list[Version] = field(default_factory=list)  # the release of each new cell
-    gaps: list[dict[str, Any]] = field(default_factory=list)  # the cells left as "not run"
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    written: int = 0
+    downloaded_bytes: int = 0
+    gaps: list[Gap] = field(default_factory=list)
 
     def as_json(self) -> dict[str, object]:
-        return self.session.as_json() | {"written": len(self.written), "gaps": self.gaps}
+        names = ("device", "backend", "downloaded_bytes", "written")
+        return {name: getattr(self, name) for name in names} | {"gaps": list(map(vars, self.gaps))}
 
 
 def matrix(options: Options, progress: Progress, results: Path) -> Matrix:
     """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
     folder = ResultsFolder(results)
-    with ExitStack() as stack:
-        scripts = stack.enter_context(open_scripts(options))
-        files = folder.read().repros  # a damaged folder is refused before any work
-        if options.requirements or scripts[0].repro.declared:
-            _refuse_to_discard(scripts, files, results)
-        devices = {device for script in scripts for device in script.repro.about.devices}
-        session = stack.enter_context(Session(options, progress, devices))
-        releases = session.selected_releases
+    check_options(options)
+    with open_scripts(options) as scripts:
+        files = read_files(scripts, options, folder)  # a damaged folder is refused before any work
+        with Session(options, progress, devices_of(scripts)) as session:
+            filler = _Filler(session, scripts, folder, files)
+            if options.python is None:
+                filler.fill_releases()
+            else:
+                filler.fill_installed_release()
+    filler.done.downloaded_bytes = progress.downloaded_bytes
+    filler.done.gaps.sort(key=lambda gap: Version(gap.torch))
+    return filler.done
 
-        known = {} if options.refresh else files
-        wanted = _with_work(scripts, known, releases, session.device, options.cuda)
-        estimate = session.estimate(wanted)
-        orphans = []
-        if all(Path(argument).is_dir() for argument in options.arguments):
-            names = {script.name for script in scripts}
-            orphans = [path for path in folder.files() if path.stem not in names]
-        state = Matrix(session, folder, files, estimate, orphans)
-        if options.dry_run:
-            return state
 
-        progress.note(str(estimate))
-        folder.add_releases(session.releases)
-        for script in scripts:
-            if script.has_new_header(files.get(script.name)):
-                files[script.name] = folder.add_cells(script.name, script.header)
-        session.for_each(releases, lambda release: _fill_release(state, scripts, release))
-    state.gaps.sort(key=lambda gap: gap["torch"])
-    return state
+def check_options(options: Options) -> None:
+    if options.extras or options.channel:
+        cause = "In a matrix, --extra and --channel need --project."
+        raise InputError(cause, "For scripts, see `bisect`.")
+    if options.python is not None and (options.oldest or options.newest or options.shard[1] > 1):
+        cause = "--python has one release, and takes no --from, --to or --shard."
+        raise InputError(cause, "Leave them out.")
 
 
 def plan(options: Options, progress: Progress, results: Path, size: int) -> dict[str, list[str]]:
@@ -123,106 +103,116 @@ def plan(options: Options, progress: Progress, results: Path, size: int) -> dict
         planned: dict[str, list[str]] = {"cpu": [], "cuda": []}
         for number in range(1, count + 1):
             shard = releases[number - 1 :: count]
-            if _with_work(scripts, files, shard, "cpu", None):
+            if with_work(scripts, files, shard, "cpu", None):
                 planned["cpu"].append(f"{number}/{count}")
             builds = [(r, cuda) for r in shard for cuda in [*pins.cuda_for(r), None]]
-            if any(_with_work(scripts, files, [r], "cuda", cuda) for r, cuda in builds):
+            if any(with_work(scripts, files, [r], "cuda", cuda) for r, cuda in builds):
                 planned["cuda"].append(f"{number}/{count}")
     if not planned["cpu"] and any(s.has_new_header(files.get(s.name)) for s in scripts):
         planned["cpu"] = [f"1/{count}"]  # any shard writes every header
     return planned
 
 
-@contextmanager
-def open_scripts(options: Options) -> Iterator[list[Script]]:
-    """A folder stands for the scripts in it, and no argument at all for repros/."""
-    declared = declare(options.env, options.data, options.network)
-    paths: dict[str, Path] = {}
-    for argument in map(Path, options.arguments or ["repros"]):
-        is_folder = argument.is_dir() or not options.arguments
-        found = sorted(argument.glob("*.py")) if is_folder else [argument]
-        if not found:
-            raise InputError(f"There is no script in {argument}/.", "Name the scripts to run.")
-        for path in found:
-            if paths.setdefault(path.stem, path).resolve() != path.resolve():
-                raise InputError(f"{paths[path.stem]} and {path} would share a row.", "Rename one.")
-    with ExitStack() as stack:
-        scripts = []
-        for name, path in paths.items():
-            repro = replace(load_repro(path, options.requirements), declared=declared)
-            has_edit = repro.about.workaround_edit is not None
-            edited = stack.enter_context(with_workaround(repro)) if has_edit else None
-            header = FileHeader(
-                day=datetime.now(UTC).date().isoformat(),
-                revision=1,
-                hash=repro.behaviour_hash,
-                workaround_hash=edited.behaviour_hash if edited else None,
-                script=repro.source,
-            )
-            scripts.append(Script(name, header, repro))
-            if edited:
-                scripts.append(Script(name, header, edited, workaround=True))
-        yield scripts
+class _Filler:
+    def __init__(
+        self, session: Session, scripts: list[Script], folder: ResultsFolder, files: Files
+    ) -> None:
+        self._session, self._scripts, self._folder, self._files = session, scripts, folder, files
+        self._options = session.options
+        self._lock = threading.Lock()
+        strays = orphans(scripts, self._options, folder)
+        self.done = Matrix(session.device, session.backend.name, NOTHING_TO_INSTALL, strays)
 
+    def fill_releases(self) -> None:
+        session, releases = self._session, self._session.selected_releases
+        wanted = with_work(self._scripts, self._kept, releases, session.device, self._options.cuda)
+        self.done.estimate = session.estimate(wanted)
+        if not self._options.dry_run:
+            session.progress.note(str(self.done.estimate))
+            self._folder.add_releases(session.releases)
+            write_headers(self._scripts, self._files, self._folder)
+            session.for_each(releases, self._fill_release)
 
-def _refuse_to_discard(scripts: list[Script], files: Files, results: Path) -> None:
-    """For flags that change every hash, although no script has changed."""
-    names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
-    if names:
-        raise InputError(
-            "This run's --with, --env, --data or --network would discard the cells of "
-            f"{join_names(sorted(names))} in {results}.",
-            "Give it a folder of its own with --results.",
+    def fill_installed_release(self) -> None:
+        """With no index and no network."""
+        release, cuda = self._installed_build()
+        if not self._options.dry_run:
+            self._folder.add_unlisted_release(release)
+            write_headers(self._scripts, self._files, self._folder)
+            with self._session.progress.task(f"torch {release}"):
+                self._fill_missing(self._kept, release, cuda)
+
+    @property
+    def _kept(self) -> Files:
+        return {} if self._options.refresh else self._files
+
+    def _installed_build(self) -> tuple[Version, str | None]:
+        """The interpreter's release; and on a GPU, its CUDA version."""
+        session, python = self._session, self._options.python
+        try:
+            setup = session.setup_of(session.spec(AS_INSTALLED, Needs()))
+        except UnavailableError as error:
+            step = "Use --device cpu, or another torch." if "GPU" in str(error) else ""
+            step = step or "Give an interpreter in which `import torch` works."
+            raise InputError(f"In --python {python}, {error}", step) from None
+        number = setup["torch"].partition("+")[0]
+        if not re.fullmatch(r"\d+(\.\d+)+(\.post\d+)?", number):
+            cause = f"--python {python} has torch {setup['torch']}, which is not a release."
+            raise InputError(cause, "The table holds releases only. For this build, use `run`.")
+        cuda = setup.get("cuda") if session.backend.gpu else None
+        return Version(Version(number).base_version), cuda
+
+    def _fill_release(self, release: Version) -> None:
+        """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""
+        session, cuda = self._session, self._options.cuda
+        pinned = load_pins().cuda_for(release) if session.backend.gpu and not cuda else []
+        variants: Sequence[str | None] = pinned or [cuda]
+        count = sum(self._fill_missing(self._kept, release, variant) for variant in variants)
+        if pinned:
+            count += self._fill_missing(self._files, release, None)
+        session.progress.finish(f"torch {release}: {count} new cells")
+
+    def _fill_missing(self, files: Files, release: Version, cuda: str | None) -> int:
+        missing = [s for s in self._scripts if s.is_missing(files, release, self.done.device, cuda)]
+        return sum(self._fill_cell(script, release, cuda) for script in missing)
+
+    def _fill_cell(self, script: Script, release: Version, cuda: str | None) -> bool:
+        session, repro = self._session, script.repro
+        spec = session.spec(release, repro.needs, cuda)
+        history = History([release], repro.bug)
+        endings = {cell.ending for cell in self._files[script.name].cells}
+        expects_signal = (repro.about.expect or "").startswith("SIG")
+        is_known_to_crash = expects_signal or Ending.SIGNALLED in endings
+        runs, wanted = 0, 1
+        while runs < wanted:
+            outcome = session.run(Job(repro, spec, session.limits, trial=runs))
+            if gap := self._gap(script, release, outcome):
+                self.done.gaps.append(gap)
+                return False
+            runs += 1
+            history = history.record(release, outcome)
+            outcome = history.outcomes[release]
+            wanted = repro.bug.repeat if outcome.passed else 1
+            if is_known_to_crash or outcome.ending is Ending.SIGNALLED:
+                wanted = max(wanted, CRASH_TRIALS)
+
+        where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
+        what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}
+        cell = make_cell(
+            outcome, [repro.path.parent, cache_location(), Path.home()], **where, **what
         )
+        with self._lock:
+            self._files[script.name] = self._folder.add_cells(script.name, script.header, [cell])
+            self.done.written += 1
+        return True
 
-
-def _with_work(
-    scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
-) -> list[Version]:
-    return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]
-
-
-def _fill_release(state: Matrix, scripts: list[Script], release: Version) -> None:
-    """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""
-    session, options = state.session, state.session.options
-    pinned = load_pins().cuda_for(release) if session.backend.gpu and not options.cuda else []
-    variants: Sequence[str | None] = pinned or [options.cuda]
-    for cuda in variants:
-        files = {} if options.refresh else state.files
-        for script in scripts:
-            if script.is_missing(files, release, session.device, cuda):
-                _fill_cell(state, script, release, cuda)
-    for script in scripts if pinned else ():
-        if script.is_missing(state.files, release, "cuda", None):
-            _fill_cell(state, script, release, None)
-    session.progress.finish(f"torch {release}: {state.written.count(release)} new cells")
-
-
-def _fill_cell(state: Matrix, script: Script, release: Version, cuda: str | None) -> None:
-    session, repro = state.session, script.repro
-    spec = session.spec(release, repro.needs, cuda)
-    history = History([release], repro.bug)
-    endings = {cell.ending for cell in state.files[script.name].cells}
-    is_known_to_crash = Ending.SIGNALLED in endings or (repro.about.expect or "").startswith("SIG")
-    runs, wanted = 0, 1
-    while runs < wanted:
-        outcome = session.run(Job(repro, spec, session.limits, trial=runs))
-        if not outcome.started or not is_cacheable(outcome):
-            detail = f"{outcome.headline} {next_step(outcome)}".strip()
-            gap = {"repro": script.name, "torch": release, "detail": detail}
-            state.gaps.append(gap | {"impossible": outcome.ending is Ending.NO_BUILD})
-            return
-        runs += 1
-        history = history.record(release, outcome)
-        outcome = history.outcomes[release]
-        wanted = repro.bug.repeat if outcome.passed else 1
-        if is_known_to_crash or outcome.ending is Ending.SIGNALLED:
-            wanted = max(wanted, CRASH_TRIALS)
-
-    private = [repro.path.parent, session.installer.cache.root, Path.home()]
-    where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
-    what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}
-    cell = make_cell(outcome, private, **where, **what)
-    with state.lock:
-        state.files[script.name] = state.folder.add_cells(script.name, script.header, [cell])
-        state.written.append(release)
+    def _gap(self, script: Script, release: Version, outcome: Outcome) -> Gap | None:
+        """What this machine or this interpreter lacks is no fact about the release."""
+        lacking = _LACKS_PACKAGE.search(outcome.text) if self._options.python else None
+        if lacking:
+            detail = f"The interpreter has no {lacking[1]}, which {script.name} needs."
+            return Gap(script.name, str(release), detail, impossible=True)
+        if outcome.started and is_cacheable(outcome):
+            return None
+        detail = f"{outcome.headline} {next_step(outcome)}".strip()
+        return Gap(script.name, str(release), detail, outcome.ending is Ending.NO_BUILD)

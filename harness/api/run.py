@@ -11,13 +11,13 @@ from harness.core.history import History
 from harness.core.options import Options
 from harness.core.outcome import Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Repro
+from harness.core.repro import Needs, Repro
 from harness.core.summary import STAND_IN, next_step
 from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import find_release
 from harness.session import Session
 
-_AS_INSTALLED = Version("0")
+AS_INSTALLED = Version("0")
 """Stands for whichever release the interpreter of --python has."""
 
 
@@ -65,8 +65,8 @@ def run(repro: Repro, options: Options, progress: Progress) -> Run:
         # A header's `error` is ignored: its wording varies by release, and only one is run here.
         bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
         session = stack.enter_context(Session(options, progress, repro.about.devices))
-        release = find_release(session.releases, torch, "--torch") if torch else _AS_INSTALLED
-        spec = session.spec(release, repro.needs)
+        release = find_release(session.releases, torch, "--torch") if torch else AS_INSTALLED
+        spec = session.spec(release, repro.needs if torch else Needs())
         history = History([release], bug)
         with progress.task(f"torch {release}" if torch else ""):
             for trial in range(bug.repeat):

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import msgspec
 from packaging.version import Version
 
+from harness.backends import gpu
 from harness.backends.reply import read_reply
 from harness.core.cuda import Gpu
 from harness.core.declared import DeclaredInputs
@@ -24,7 +25,7 @@ from harness.packages.spec import EnvSpec
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
 """How long past a job's limit to wait for the supervisor itself."""
-_SMOKE_TEST_LIMITS = Limits(seconds=300, memory=8_000_000_000)
+_CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 
 
@@ -105,17 +106,28 @@ class Environment:
                     raise UnavailableError(f"{path} is not in the container.", "Give --data.")
         return outcome
 
+    def failed_gpu_checks(self) -> dict[str, Outcome]:
+        """By library. Each has a process of its own, since a broken one may abort."""
+        checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
+        return {name: outcome for name, outcome in checks.items() if not outcome.passed}
+
     def _run_smoke_test(self) -> dict[str, str]:
-        script = INSIDE / "smoke_test.py"
-        env = {"CHECK_IMPORTS": " ".join(self.imports), "CHECK_GPU": "1" if self.spec.gpu else ""}
-        repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
-        outcome = self.run(Job(repro, self.spec, _SMOKE_TEST_LIMITS))
+        imports, on_gpu = " ".join(self.imports), "1" if self.spec.gpu else ""
+        outcome = self._check("smoke_test.py", CHECK_IMPORTS=imports, CHECK_GPU=on_gpu)
         if not outcome.passed:
             stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
             stage = stages[-1] if stages else "torch does not import"
+            if stage.endswith("GPU"):
+                raise gpu.check_error(stage, outcome)
             raise UnavailableError(f"{stage}: {outcome.headline}")
         line = re.findall(r"^\{.*", outcome.stdout, re.MULTILINE)[-1]
-        return msgspec.json.decode(line, type=dict[str, str])
+        driver = {"driver": self.spec.gpu.driver} if self.spec.gpu else {}
+        return msgspec.json.decode(line, type=dict[str, str]) | driver
+
+    def _check(self, program: str, **env: str) -> Outcome:
+        script = INSIDE / program
+        repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
+        return self.run(Job(repro, self.spec, _CHECK_LIMITS))
 
 
 class Backend(Protocol):

@@ -17,8 +17,8 @@ import msgspec
 from packaging.version import Version
 
 from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
-from harness.core.cuda import Gpu, read_gpu
-from harness.core.errors import InputError, NoBuildError, UnavailableError
+from harness.core.cuda import Gpu, key_of, read_gpu
+from harness.core.errors import InputError, UnavailableError
 from harness.core.repro import OLDEST_PYTHON, Needs
 from harness.core.threads import on_cancel
 from harness.files import fingerprint
@@ -51,10 +51,12 @@ class VenvBackend:
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
         variants = () if self.gpu else ("cpu",)
+        if needs.extras:
+            needs = self._installer.pins.with_requirements_of_extras(needs)
         return EnvSpec(release, needs, self._target, self.gpu, cuda, variants)
 
     def key(self, spec: EnvSpec) -> str:
-        machine = (self._target.name, _cpu_model(), self.gpu, tuning_variables())
+        machine = (self._target.name, _cpu_model(), key_of(self.gpu), tuning_variables())
         return fingerprint(self.name, self._content(spec), machine)
 
     @contextmanager
@@ -69,19 +71,21 @@ class VenvBackend:
                 yield self._environment(spec, folder)
 
     def _content(self, spec: EnvSpec) -> str:
-        if spec.needs.extras:
-            extra = spec.needs.extras[0]
-            raise NoBuildError(f"{extra} is built in images only.", "Use --backend docker.")
+        extras = self._installer.extras(spec)
         python = self._installer.resolver.resolve(spec).python
-        return fingerprint(python, list(self._installer.entries(spec)))
+        return fingerprint(python, list(self._installer.entries(spec)), *extras.items())
 
     def _make(self, spec: EnvSpec, python: Path, folder: Path) -> None:
         installer, venv = self._installer, folder / "venv"
-        with installer.unpacked(spec, python) as packages, installer.cache.scratch() as scratch:
+        with (
+            installer.unpacked_extras(spec) as extras,
+            installer.unpacked(spec, python) as packages,
+            installer.cache.scratch() as scratch,
+        ):
             installer.progress.status("installing")
             run_uv(installer.index.sources, scratch, "venv", "--no-project", "-p", python, venv)
             site = next(venv.glob("lib/python*/site-packages"))
-            for package in packages.values():
+            for package in [*packages.values(), *extras]:
                 link_into(package, site)
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
@@ -92,7 +96,7 @@ class VenvBackend:
         return Environment(
             supervise=partial(_supervise, folder / _PYTHON, self.gpu),
             spec=spec,
-            imports=self._installer.resolver.resolve(spec).imports,
+            imports=[*self._installer.resolver.resolve(spec).imports, *spec.needs.extras],
             variables={**tuning_variables(), "KEEP_BYTECODE": "1"},
             folder=folder,
             models=str(self._installer.cache.models),
@@ -133,7 +137,8 @@ class ExistingBackend:
 
     @contextmanager
     def open(self, spec: EnvSpec) -> Iterator[Environment]:
-        yield Environment(self._supervise, spec, ["torch"], self._variables)
+        imports = ["torch", "torchvision"] if spec.needs.torchvision else ["torch"]
+        yield Environment(self._supervise, spec, [*imports, *spec.needs.extras], self._variables)
 
 
 def local_gpu() -> Gpu | None:

@@ -101,9 +101,6 @@ def run(options: Options, yes: Yes = False, markdown: Markdown = False, json: Js
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
-    if options.python is not None and (options.requirements or options.backend or options.cuda):
-        cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
-        raise InputError(cause, "Leave them out, or use --torch.")
     with repros.open_repro(options, PlainProgress()) as intake:
         text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
         with showing_progress() as progress:
@@ -139,9 +136,16 @@ def new(
 
 
 @app.command()
-@with_options(*flags.RANGE, "shard", *flags.RUN)
+@with_options(*flags.RANGE, "shard", "python", *flags.RUN)
 def matrix(
-    options: Options, results: Results = _RESULTS, markdown: Markdown = False, json: Json = False
+    options: Options,
+    results: Results = _RESULTS,
+    slurm: Annotated[bool, Option("--slurm", help="Run the releases as a job array.")] = False,
+    slurm_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For sbatch, like partition=gpu.")
+    ] = None,
+    markdown: Markdown = False,
+    json: Json = False,
 ) -> None:
     """Run scripts, or a project's tests, on every release.
 
@@ -149,9 +153,14 @@ def matrix(
 
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
-    from harness.api import matrix, repros, support
+    from harness.api import cluster, matrix, repros, support
 
+    if slurm_option and not slurm:
+        raise InputError("--slurm-option needs --slurm.", "Add it.")
     if options.project is not None:
+        if slurm or options.python is not None:
+            cause = "In a matrix, --slurm and --python take scripts, and no --project."
+            raise InputError(cause, "For one interpreter, use `run --project`.")
         with showing_progress() as progress, repros.open_repro(options, progress) as intake:
             found = support.support(intake.repro, options, progress)
         _exit_if_dry_run(options, found.estimate, json)
@@ -159,19 +168,17 @@ def matrix(
         verdicts = {verdict for row in found.verdicts.values() for verdict in row.values()}
         raise Exit(3 if found.missed or verdicts == {Verdict.CANNOT_RUN} else 0)
 
-    if markdown or options.extras or options.channel:
-        cause = "In a matrix, --markdown, --extra and --channel need --project."
-        raise InputError(cause, "For scripts, see `publish` and `bisect`.")
+    if markdown:
+        raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
     with showing_progress() as progress:
-        done = matrix.matrix(options, progress, results)
+        if slurm:
+            done = cluster.matrix_on_slurm(options, progress, results, slurm_option or ())
+        else:
+            done = matrix.matrix(options, progress, results)
     say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
     _exit_if_dry_run(options, done.estimate, json)
-    where = f"{done.session.device} ({done.session.backend.name} back end)"
-    size = format_size(progress.downloaded_bytes)
-    total = f"Wrote {len(done.written)} cells to {results}, on {where}, and downloaded {size}."
-    gaps = dict.fromkeys(f"Not run on {gap['torch']}: {gap['detail']}" for gap in done.gaps)
-    print_answer(json, done.as_json(), [total, *gaps])
-    raise Exit(0 if all(gap["impossible"] for gap in done.gaps) else 3)
+    print_answer(json, done.as_json(), text.of_matrix(done, results))
+    raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
 
 
 @app.command()

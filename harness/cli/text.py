@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
@@ -22,6 +23,7 @@ from harness.core.verdict import Verdict
 if TYPE_CHECKING:
     from harness.api.bisection import Bisection
     from harness.api.doctor import Check
+    from harness.api.matrix import Matrix
     from harness.api.repros import Intake
     from harness.api.run import Run
     from harness.cache import Cache
@@ -105,6 +107,12 @@ def of_run(run: Run) -> Lines:
     stored = "a stored outcome; --refresh runs it again" if outcome.source == "store" else ""
     if details := join_nonempty("; ", describe_setup(outcome), stored):
         yield styled(details, "dim")
+
+
+def of_matrix(done: Matrix, results: Path) -> Lines:
+    where, size = f"{done.device} ({done.backend} back end)", format_size(done.downloaded_bytes)
+    yield f"Wrote {done.written} cells to {results}, on {where}, and downloaded {size}."
+    yield from dict.fromkeys(f"Not run on {gap.torch}: {gap.detail}" for gap in done.gaps)
 
 
 def of_checks(checks: Sequence[Check]) -> Lines:

@@ -2,16 +2,16 @@
 
 import csv
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
 from harness.core.errors import InputError
 
 KNOWN_CUDA = [
-    "13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7", "11.6",
-    "11.5", "11.3", "11.1", "11.0", "10.2", "10.1", "10.0", "9.2", "9.0",
+    "13.4", "13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7",
+    "11.6", "11.5", "11.3", "11.1", "11.0", "10.2", "10.1", "10.0", "9.2", "9.0",
 ]  # fmt: skip
 """PyTorch's variants, newest first. A later one is found as the default index's build."""
 
@@ -27,6 +27,7 @@ _CAPABILITIES = (
 )
 _DRIVERS = {11: "450.80.02", 12: "525.60.13", 13: "580"}
 _NUMBER = re.compile(r"\d+(\.\d+)+")
+_COLUMNS = ("index", "uuid", "name", "driver_version", "compute_cap")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Gpu:
     driver: str
     capability: str | None = None  # drivers may be too old to report it
     index: str = "0"
+    uuid: str = field(default="", compare=False)  # of the card, or of its MIG slice
+
+    @property
+    def device_id(self) -> str:
+        """Under Slurm, a job's first GPU is number 0, so only a UUID means the same everywhere."""
+        return self.uuid or self.index
 
     def __str__(self) -> str:
         return f"{self.name} (capability {self.capability or 'unknown'}, driver {self.driver})"
@@ -63,23 +70,44 @@ class Gpu:
         return None
 
 
+def key_of(gpu: Gpu | None) -> dict[str, object] | None:
+    """Its part of a stored key, which has no UUID: one card of a model is as good as another."""
+    return {name: value for name, value in vars(gpu).items() if name != "uuid"} if gpu else None
+
+
 def read_gpu(nvidia_smi: Callable[[list[str]], str], visible: str | None = None) -> Gpu | None:
     """The first GPU that a value of CUDA_VISIBLE_DEVICES shows. `nvidia_smi` runs a command."""
-    for fields in ("compute_cap,driver_version,name,index,uuid", "driver_version,name,index,uuid"):
-        output = nvidia_smi(["nvidia-smi", f"--query-gpu={fields}", "--format=csv"])
-        for row in csv.DictReader(output.splitlines(), skipinitialspace=True, restval=""):
-            if _NUMBER.fullmatch(row.get("driver_version", "")) and _is_visible(row, visible):
-                reported = row.get("compute_cap", "")
-                capability = reported if _NUMBER.fullmatch(reported) else None
-                return Gpu(row["name"], row["driver_version"], capability, row["index"])
+    wanted = None if visible is None else visible.partition(",")[0].strip()
+    if wanted and wanted.startswith("MIG-"):
+        card = read_gpu(nvidia_smi, _card_of(wanted, nvidia_smi(["nvidia-smi", "-L"])))
+        return replace(card, uuid=wanted) if card else None
+    for columns in (_COLUMNS, _COLUMNS[:-1]):  # an old driver refuses to be asked for compute_cap
+        output = nvidia_smi(["nvidia-smi", f"--query-gpu={','.join(columns)}", "--format=csv"])
+        for gpu in _gpus_in(output, columns):
+            if wanted in (None, gpu.index) or (wanted and gpu.uuid.startswith(wanted)):
+                return gpu
     return None
 
 
-def _is_visible(row: dict[str, str], visible: str | None) -> bool:
-    if visible is None or visible.startswith("MIG-"):
-        return True
-    first = visible.partition(",")[0].strip()
-    return first == row["index"] or (first != "" and row.get("uuid", "").startswith(first))
+def _gpus_in(output: str, columns: tuple[str, ...]) -> Iterator[Gpu]:
+    """New drivers add notices to headings and values, so a column is also known by its place."""
+    lines = re.sub(r"\[.*?\]", "", output).splitlines() or [""]
+    headings, *rows = csv.reader(lines, skipinitialspace=True)
+    for values in rows:
+        row = dict(zip(columns, values, strict=False)) | dict(zip(headings, values, strict=False))
+        if driver := _NUMBER.match(row.get("driver_version", "")):
+            reported = row.get("compute_cap", "")
+            capability = reported if _NUMBER.fullmatch(reported) else None
+            uuid = row["uuid"] if row["uuid"].startswith("GPU-") else ""
+            yield Gpu(row["name"], driver[0], capability, row["index"], uuid)
+
+
+def _card_of(mig_slice: str, listing: str) -> str:
+    """The index of the card under which `nvidia-smi -L` lists a slice; empty if under none."""
+    for index, lines in re.findall(r"^GPU (\d+):(.*(?:\n +.*)*)", listing, re.MULTILINE):
+        if f"UUID: {mig_slice}" in lines:
+            return str(index)
+    return ""
 
 
 def parse_cuda(text: str, origin: str) -> str:

@@ -34,6 +34,10 @@ class NoBuildError(UnavailableError):
     ending = "no_build"
 
 
+class BrokenBuildError(UnavailableError):
+    """A build fails a check on this GPU. Another CUDA build of the release may pass it."""
+
+
 class TransientError(UnavailableError):
     """A later try may work: an index did not answer, say."""
 

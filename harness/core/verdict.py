@@ -69,6 +69,9 @@ _MACHINE_ERRORS = {
         "The script needs a GPU. Pick its device with torch.cuda.is_available()."
     ),
     r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
+    r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
+        "This build cannot load its compiler for GPU kernels. Try another --cuda."
+    ),
     r"No working C\+\+ compiler|Failed to find C compiler|Python\.h: No such file": (
         "Install a C++ compiler and Python's headers, or use --backend docker, which has both."
     ),

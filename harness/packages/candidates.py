@@ -38,6 +38,8 @@ def find_candidates(index: Index, spec: EnvSpec) -> Iterator[Candidate]:
     problems = []
     found = False
     for variant in _variants(index, spec):
+        if variant in spec.broken_variants:
+            continue
         wheels = [file for file in index.wheels("torch", variant) if file.release == spec.torch]
         for candidate in _candidates_among(wheels, index, spec):
             if problem := _wheel_problem(index, candidate.torch, spec):

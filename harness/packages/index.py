@@ -5,7 +5,8 @@ import threading
 import time
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from email.parser import HeaderParser
 from fnmatch import fnmatch
@@ -17,22 +18,23 @@ from urllib.request import url2pathname
 import pypi_simple
 import requests
 from packaging.requirements import Requirement
-from packaging.utils import InvalidSdistFilename, InvalidWheelFilename
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, canonicalize_name
 from packaging.version import Version
 
 from harness.cache import Cache
 from harness.core.errors import InputError, TransientError
 from harness.core.progress import Progress
-from harness.core.threads import cancellable_lock
+from harness.core.threads import cancellable_lock, in_parallel
 from harness.files import fingerprint
 from harness.packages.http import BadResponseError, HttpClient, RemoteFile
-from harness.packages.sources import Sources, without_login
+from harness.packages.sources import Sources, host_of, is_published_by_pytorch, without_login
 from harness.packages.spec import File
 
 Page = dict[File, str]
 """A project's files on one index, and their URLs."""
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
+_NEVER = Version("0")
 
 
 class Index:
@@ -56,20 +58,23 @@ class Index:
         return fingerprint([without_login(url) for url in urls])
 
     def use_channel(self, channel: str, variants: Sequence[str]) -> None:
-        """Take torch from nightlies or candidates, in the first of the variants that they have."""
+        """Take torch from nightlies or candidates, in the first variant that is up to date.
+
+        A variant that is no longer built keeps its last wheels for months.
+        """
         usual = self.sources
         if not usual.pytorch:
             raise InputError(
                 f"--channel {channel} needs PyTorch's own index, which is turned off.",
                 "Leave out --index-url, or set TORCH_REPRO_PYTORCH_INDEX to a mirror.",
             )
-        others = replace(usual, pytorch=None, first_index_wins=False)
-        for variant in variants:
-            url = f"{usual.pytorch.rstrip('/')}/{channel}/{variant}"
-            self.sources = replace(others, channel=url, extras=(url, *usual.extras))
-            if variant == variants[-1] or self.files("torch"):
-                return
-        raise InputError(f"No build on the {channel} channel suits this GPU.", "Use --device cpu.")
+        if not variants:
+            cause = f"No build on the {channel} channel suits this GPU."
+            raise InputError(cause, "Use --device cpu.")
+        root = f"{usual.pytorch.rstrip('/')}/{channel}"
+        chosen = variants[0] if variants == ["cpu"] else self._current_variant(root, variants)
+        url = f"{root}/{chosen}"
+        self.sources = replace(usual, pytorch=None, channel=url, extras=(url, *usual.extras))
 
     @cached_property
     def releases(self) -> dict[Version, list[File]]:
@@ -113,6 +118,32 @@ class Index:
         self._pytorch_page("torch", "cpu")
         return bool(self.sources.pytorch) and self._had_outage()
 
+    @contextmanager
+    def noting_outage(self, file: File) -> Iterator[None]:
+        """PyTorch's files lie on another host than its pages, and that one can fail alone."""
+        try:
+            yield
+        except TransientError as error:
+            page = self._pytorch_page(file.project, file.variant)
+            urls = [url for listed, url in page.items() if listed.filename == file.filename]
+            if any(host_of(url) in str(error) for url in urls):
+                self._note_outage(error)
+            raise
+
+    def sources_for(self, torch: File, requirements: Iterable[str]) -> Sources:
+        """For uv, which has one order of indexes: PyTorch's packages get their pages as links."""
+        if not self.sources.pytorch_extras:
+            return self.sources
+        wanted = [*(self.requirements(torch) or ()), *map(Requirement, requirements)]
+        projects = sorted({canonicalize_name(requirement.name) for requirement in wanted})
+        pages = []
+        for project in filter(is_published_by_pytorch, projects):
+            for root in self.sources.pytorch_extras:
+                url = f"{root.rstrip('/')}/{project}/"
+                if self._page(url, project, (403, 404), optional=False):
+                    pages.append(url)
+        return replace(self.sources, find_links=(*self.sources.find_links, *pages))
+
     def url_of(self, file: File) -> str | None:
         """None if no index offers the file now."""
         for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
@@ -120,6 +151,12 @@ class Index:
                 if listed.filename == file.filename and listed.sha256 == file.sha256:
                     return url
         return None
+
+    def require_url(self, file: File) -> str:
+        url = self.url_of(file)
+        if url is None:
+            raise TransientError(f"No index offers {file.filename} now.")
+        return url
 
     def with_stamp(self, file: File) -> File:
         url = None if file.sha256 else self.url_of(file)
@@ -151,13 +188,32 @@ class Index:
         text = members.get(key)
         if text is None and (url := self.url_of(wheel)):
             try:
-                with zipfile.ZipFile(local_path(url) or RemoteFile(self.http, url)) as archive:
+                with self.noting_outage(wheel), self._open_zip(url) as archive:
                     names = [name for name in archive.namelist() if fnmatch(name, pattern)]
                     text = archive.read(names[0]).decode(errors="replace") if names else ""
             except (OSError, zipfile.BadZipFile):
                 return None
             members.put(key, text)
         return text
+
+    def _open_zip(self, url: str) -> zipfile.ZipFile:
+        return zipfile.ZipFile(local_path(url) or RemoteFile(self.http, url))
+
+    def _current_variant(self, root: str, variants: Sequence[str]) -> str:
+        def newest_of(variant: str) -> Version:
+            page = self._page(f"{root}/{variant}/torch/", "torch", (403, 404), optional=False)
+            return max((file.release for file in page if file.variant == variant), default=_NEVER)
+
+        newest = in_parallel(newest_of, [*variants, "cpu"], 8)
+        chosen = max(variants, key=lambda variant: newest[variant])
+        latest = max(newest.values())
+        for variant in variants[: variants.index(chosen) + 1]:
+            if _NEVER < newest[variant] < latest:
+                self.progress.note(
+                    f"The {variant} builds are stale: they stop at {newest[variant]}, "
+                    f"and others go on to {latest}."
+                )
+        return chosen
 
     def _is_release(self, torch: File) -> bool:
         if not torch.is_wheel:
@@ -175,7 +231,7 @@ class Index:
         if sources.channel and project in ("torch", "torchvision"):
             return [self._page(f"{sources.channel}/{project}/", project, (403, 404), optional)]
         pages = [self._page(url, project, (404,), optional) for url in sources.find_links]
-        for root in sources.indexes:
+        for root in sources.indexes_for(project):
             # PyTorch's index, a common extra, answers 403 for what it lacks.
             absent = (404,) if root == sources.default else (403, 404)
             pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, optional))
@@ -190,9 +246,12 @@ class Index:
                 if not self._had_outage():
                     return self._page(url, project, (403, 404), optional=True)
             except TransientError as error:
-                self._outages.put(self._outage_key, time.time())
-                self.progress.note(f"{error} Using the default index's larger builds instead.")
-        return self._pages.get((url, project), {})
+                self._note_outage(error)
+        return {}
+
+    def _note_outage(self, error: TransientError) -> None:
+        self._outages.put(self._outage_key, time.time())
+        self.progress.note(f"{error} Using the default index's larger builds instead.")
 
     def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:
         with cancellable_lock(self._locks[url]):

@@ -8,8 +8,8 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 
 import requests
@@ -22,11 +22,13 @@ from harness.core.threads import check_cancelled, in_parallel
 from harness.files import fingerprint
 from harness.packages.http import BadResponseError
 from harness.packages.index import Index, local_path
+from harness.packages.pins import Pins, load_pins
 from harness.packages.programs import run_uv
 from harness.packages.resolver import Resolver
 from harness.packages.sources import read_sources
 from harness.packages.spec import EnvSpec, File, Target
 from harness.packages.toolchains import Toolchains
+from harness.packages.trust import trust_variables
 
 _PARALLEL_DOWNLOADS = 3
 _CHUNK = 1 << 18
@@ -42,6 +44,36 @@ class Installer:
         self.index = Index(sources, cache, progress, refresh)
         self.toolchains = Toolchains(sources, cache, progress)
         self.resolver = Resolver(self.index, self.toolchains, refresh)
+
+    @cached_property
+    def pins(self) -> Pins:
+        return load_pins()
+
+    def extras(self, spec: EnvSpec) -> dict[str, str]:
+        """The identity of each extra's source, by its name."""
+        if not spec.needs.extras:
+            return {}
+        extras = self.pins.extras_for(spec.torch, spec.needs)
+        return {name: extra.identity(name) for name, extra in extras.items()}
+
+    @contextmanager
+    def unpacked_extras(self, spec: EnvSpec) -> Iterator[list[Path]]:
+        """A folder for each, laid out like site-packages."""
+
+        def make(name: str, folder: Path) -> None:
+            self.progress.status(f"fetching {name}")
+            sources = self.index.sources
+            with self.cache.scratch() as scratch:
+                network = trust_variables(sources, scratch)
+                network |= {f"{scheme}_proxy": url for scheme, url in sources.proxies.items()}
+                self.pins.extra(name).install(name, folder / "files", scratch, network)
+
+        with ExitStack() as stack:
+            folders = []
+            for name, identity in self.extras(spec).items():
+                entry = self.cache.use(f"extra-{name}-{identity[:12]}", partial(make, name))
+                folders.append(stack.enter_context(entry) / "files")
+            yield folders
 
     def entries(self, spec: EnvSpec) -> dict[str, File]:
         """The files that a spec resolves to, by their names in the cache."""
@@ -73,7 +105,8 @@ class Installer:
         def make(file: File, folder: Path) -> None:
             with self.cache.scratch() as scratch:
                 archive = scratch / file.filename
-                self._download(self._url_of(file, spec), file, archive, partial(report, file))
+                with self._url_of(file, spec) as url:
+                    self._download(url, file, archive, partial(report, file))
                 self.unpack(archive, scratch / "files", spec.target, python)
                 (scratch / "files").rename(folder / "files")
 
@@ -99,12 +132,16 @@ class Installer:
         for command in filter(Path.is_file, folder.glob("bin/*")):
             _use_python_on_path(command, python)
 
-    def _url_of(self, file: File, spec: EnvSpec) -> str:
-        url = self.index.url_of(file)
-        if url is None:
-            self.resolver.forget(spec)  # so that the next attempt resolves again
-            raise TransientError(f"No index offers {file.filename} now.")
-        return url
+    @contextmanager
+    def _url_of(self, file: File, spec: EnvSpec) -> Iterator[str]:
+        """If the file has gone from the indexes, or goes meanwhile, a next try resolves again."""
+        try:
+            with self.index.noting_outage(file):
+                yield self.index.require_url(file)
+        except TransientError:
+            if self.index.url_of(file) is None:
+                self.resolver.forget(spec)
+            raise
 
     def _download(
         self, url: str, file: File, archive: Path, report: Callable[[int, int], None]

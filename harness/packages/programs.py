@@ -13,12 +13,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE
 
-from uv import find_uv_bin
-
 from harness.core.errors import NoBuildError, TransientError, UnavailableError
 from harness.core.text import escape_controls
 from harness.core.threads import on_cancel
 from harness.packages.sources import Sources, redact
+from harness.packages.trust import trust_variables
 
 # find_uv_bin reads this table. Before Python 3.12, a second thread can find it half filled.
 sysconfig.get_config_vars()
@@ -64,10 +63,13 @@ def run_uv(
     sources: Sources, scratch: Path, *arguments: str | Path, stdin: str = "", **variables: str
 ) -> str:
     """uv's output. A conflict among requirements raises NoBuildError."""
+    from uv import find_uv_bin  # a copy of the tool for --python does without it
+
     command = [find_uv_bin(), "--no-config", "--no-progress", f"--cache-dir={scratch / 'uv'}"]
     if not sources.default and arguments[0] in ("pip", "build"):
         arguments += ("--no-index",)
-    done = run_program([*command, *arguments], stdin, _uv_environment(sources) | variables, scratch)
+    env = _uv_environment(sources) | trust_variables(sources, scratch) | variables
+    done = run_program([*command, *arguments], stdin, env, scratch)
     if done.returncode == 0:
         return done.stdout
     text = " ".join(re.sub(r"[^\x20-\x7e]+|\berror:", " ", done.stderr).split())
@@ -90,18 +92,17 @@ def _uv_environment(sources: Sources) -> dict[str, str]:
         for name, value in os.environ.items()
         if name.startswith(_UV_PASSED_ON) or not name.startswith(("UV_", "PYTHON", "VIRTUAL_ENV"))
     }
-    cert_variable = "SSL_CERT_DIR" if os.path.isdir(sources.cert or "") else "SSL_CERT_FILE"
+    indexes = sources.indexes_for()
     ours = {
         "NO_COLOR": "1",
         "UV_SYSTEM_CERTS": "1",
-        "UV_DEFAULT_INDEX": sources.default,
-        "UV_INDEX": " ".join(sources.extras),
+        "UV_DEFAULT_INDEX": indexes[-1] if indexes else None,
+        "UV_INDEX": " ".join(indexes[:-1]),
         "UV_FIND_LINKS": ",".join(sources.find_links),
         "UV_INDEX_STRATEGY": "first-index" if sources.first_index_wins else "unsafe-best-match",
         "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
         "UV_OFFLINE": "1" if sources.offline else None,
         "SSL_CLIENT_CERT": sources.client_cert,
-        cert_variable: sources.cert,
         **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in sources.proxies.items()},
     }
     return inherited | {name: value for name, value in ours.items() if value}

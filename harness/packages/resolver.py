@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness.core.cuda import key_of
 from harness.core.errors import InputError, NoBuildError, UnavailableError
 from harness.core.threads import in_parallel
 from harness.files import fingerprint
@@ -91,8 +92,10 @@ class Resolver:
     def _keys(self, spec: EnvSpec) -> tuple[str, str]:
         """The second is for what was made without PyTorch's index, and is good until it is back."""
         index = self._index
-        names = ("target", "gpu", "cuda", "variants", "python", "torchvision")
-        build = {name: getattr(spec, name) for name in names}
+        names = ("target", "cuda", "variants", "python", "torchvision")
+        build = {name: getattr(spec, name) for name in names} | {"gpu": key_of(spec.gpu)}
+        if spec.broken_variants:
+            build["broken_variants"] = spec.broken_variants
         wheels = index.releases[spec.torch]
         key = fingerprint(index.key, index.local_state(), wheels, build, spec.needs)
         return key, f"{key}-makeshift"
@@ -122,6 +125,7 @@ class Resolver:
                 except UnavailableError as error:
                     errors.append(error)
                     continue
+                stack.enter_context(self._index.noting_outage(candidate.torch))
                 try:
                     pins = self._pin(spec, candidate, python)
                 except NoBuildError as error:
@@ -129,7 +133,7 @@ class Resolver:
                     if sum(isinstance(error, NoBuildError) for error in errors) == 2:
                         break  # two Pythons met a conflict, and more would have to be fetched
                     continue
-            files = in_parallel(partial(self._file_for, spec, candidate), pins, 8)
+                files = in_parallel(partial(self._file_for, spec, candidate), pins, 8)
             return Resolution(candidate.python, tuple(files.values()))
         raise errors[0]
 
@@ -137,16 +141,18 @@ class Resolver:
         wanted = [*spec.needs.requirements, *filter(self._index.files, _ALWAYS_INSTALLED)]
         for wheel in filter(None, (candidate.torch, candidate.torchvision)):
             digest = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
-            wanted.append(f"{wheel.project} @ {self._index.url_of(wheel)}{digest}")
+            wanted.append(f"{wheel.project} @ {self._index.require_url(wheel)}{digest}")
         if candidate.any_torchvision:
             wanted.append("torchvision")
+
+        sources = self._index.sources_for(candidate.torch, spec.needs.requirements)
 
         def compile_with(*options: str) -> list[Requirement]:
             # Not as pylock.toml: for that, uv downloads all of a torch wheel that has no hash.
             command = ["pip", "compile", "-", f"--python={python}", "--no-header", "--no-annotate"]
             if spec.target.uv_platform:
                 command.append(f"--python-platform={spec.target.uv_platform}")
-            sources, scratch = self._index.sources, self._index.cache.process_scratch
+            scratch = self._index.cache.process_scratch
             output = run_uv(sources, scratch, *command, *options, stdin="\n".join(wanted))
             return [Requirement(line) for line in output.splitlines()]
 

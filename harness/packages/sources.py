@@ -17,6 +17,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from harness.core.errors import InputError
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+_PYTORCH_FOLDER = re.compile(r"/whl(/nightly|/test)?(/cpu|/cu\d+|/xpu|/rocm[\d.]+)?/?$")
 
 _Settings = dict[str, list[str]]
 """One file's or one tool's settings, under pip's names."""
@@ -40,6 +41,22 @@ class Sources:
     @property
     def indexes(self) -> tuple[str, ...]:
         return (*self.extras, self.default) if self.default else ()
+
+    @property
+    def pytorch_extras(self) -> list[str]:
+        """The extra indexes that are PyTorch's own, or a mirror of it."""
+        roots = tuple(filter(None, [self.pytorch, self.channel]))
+        return [url for url in self.extras if url.startswith(roots) or _PYTORCH_FOLDER.search(url)]
+
+    def indexes_for(self, project: str = "") -> list[str]:
+        """PyTorch's index has partial copies of other people's packages, and is last for those."""
+        if is_published_by_pytorch(project):
+            return list(self.indexes)
+        return sorted(self.indexes, key=lambda url: url in self.pytorch_extras)
+
+
+def is_published_by_pytorch(project: str) -> bool:
+    return project.startswith(("torch", "pytorch-", "triton"))
 
 
 def redact(text: str) -> str:

@@ -6,7 +6,7 @@ The names of these classes' fields are part of the keys of stored resolutions an
 import platform
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 
@@ -104,6 +104,7 @@ class EnvSpec:
     target: Target
     gpu: Gpu | None = None
     cuda: str | None = None
+    broken_variants: tuple[str, ...] = field(default=(), kw_only=True)  # on this GPU
     # The rest are a back end's preferences, which give way if no wheel meets them.
     variants: tuple[str, ...] = ()  # to try before the default index's build
     python: int | None = None

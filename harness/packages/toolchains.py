@@ -18,6 +18,7 @@ from harness.files import fingerprint
 from harness.packages.programs import run_program, run_uv
 from harness.packages.sources import Sources
 from harness.packages.spec import Target
+from harness.packages.trust import trust_variables
 
 COMPILER = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
 """A later g++ may need a newer libstdc++ than a base image has. Inductor hashes with openssl."""
@@ -77,7 +78,8 @@ class Toolchains:
                 "machine": image.machine if image else None,
             }
             program = Path(__file__).with_name("conda_install.py")  # a process can be cancelled
-            done = run_program([sys.executable, "-P", program], json.dumps(request), os.environ)
+            env = os.environ | trust_variables(self._sources, scratch)
+            done = run_program([sys.executable, "-P", program], json.dumps(request), env)
         if done.returncode:
             raise TransientError(last_line(done.stderr) or "it was killed")
         self._progress.count(int(done.stdout))

@@ -37,6 +37,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     numpy: str | None = None
     python: str
     hardware: str
+    driver: str | None = None
+    torch_version: str | None = None  # if it says more than the release, as 2.5.1+cu124 does
     backend: str
     day: str
     revision: int = 1
@@ -63,7 +65,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def outcome(self) -> Outcome:
-        names = ("python", "torch", "numpy", "torchvision", "cuda")
+        names = ("python", "torch", "numpy", "torchvision", "cuda", "driver")
         setup = {name: getattr(self, name) for name in names if getattr(self, name)}
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
         ending = {name: getattr(self, name) for name in _KEPT_FIELDS}
@@ -113,6 +115,8 @@ def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
         numpy=setup.get("numpy"),
         python=setup["python"],
         hardware=setup.get("gpu") or setup.get("cpu", "unknown"),
+        driver=setup.get("driver"),
+        torch_version=setup["torch"] if setup["torch"] != fields["torch"] else None,
         day=outcome.day,
         **fields,
     )

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from harness.core.errors import InputError
-from harness.files import locked_folder, write_atomically
+from harness.files import locked_folder, shipped, write_atomically
 from harness.results.cell import Cell
 
 SCHEMA = 1
+_RELEASES = "results/releases.txt"
 _RESTORE = "It was left as it is. Restore it from version control, or move it away."
 
 
@@ -82,6 +83,20 @@ class Results:
         return Results(sorted({*self.releases, *other.releases}), dict(sorted(repros.items())))
 
 
+def _refuse_rival_scripts(ours: Results, theirs: Results) -> None:
+    """Only a later revision of a script may drop the cells of an earlier one."""
+    for name in sorted(ours.repros.keys() & theirs.repros.keys()):
+        files = ours.repros[name], theirs.repros[name]
+        winner = files[0].merge(files[1]).header
+        for file in files:
+            loses_cells = not all(map(winner.is_current, file.cells))
+            if loses_cells and winner.revision <= file.header.revision:
+                raise InputError(
+                    f"The cells of {name} come from two texts of its script. Nothing was merged.",
+                    f"Run `matrix` on today's script, or move the other {name}.jsonl away.",
+                )
+
+
 class ResultsFolder:
     """Every change is made under a lock and is atomic, so shards can share a folder."""
 
@@ -126,6 +141,11 @@ class ResultsFolder:
         with locked_folder(self.path):
             self._write_releases({*releases, *self._read_releases()})
 
+    def add_unlisted_release(self, release: Version) -> None:
+        """With no index to list its neighbours, two far releases must still not look adjacent."""
+        listed = self._read_releases() or ResultsFolder(shipped(_RELEASES).parent)._read_releases()
+        self.add_releases([*listed, release, *_releases_between(max(listed), release)])
+
     def add_cells(self, name: str, header: FileHeader, cells: Iterable[Cell] = ()) -> ResultsFile:
         with locked_folder(self.path):
             path = self.path / f"{name}.jsonl"
@@ -140,6 +160,7 @@ class ResultsFolder:
         with locked_folder(self.path):
             before = after = self.read()
             for other in others:
+                _refuse_rival_scripts(after, other)
                 after = after.merge(other)
             self._write_releases(after.releases)
             for name, file in after.repros.items():
@@ -164,6 +185,13 @@ class ResultsFolder:
         path = self.path / name
         if not path.exists() or path.read_bytes() != content:
             write_atomically(path, content)
+
+
+def _releases_between(older: Version, newer: Version) -> list[Version]:
+    """Those that must exist, by the newer one's number."""
+    minors = [Version(f"{newer.major}.{minor}.0") for minor in range(newer.minor + 1)]
+    patches = [Version(f"{newer.major}.{newer.minor}.{patch}") for patch in range(newer.micro)]
+    return [release for release in minors + patches if release > older]
 
 
 def _read_file(path: Path) -> ResultsFile:

@@ -4,6 +4,7 @@ Files go in through the engine's API, so the engine may be far away.
 """
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -16,16 +17,19 @@ from packaging.version import Version
 
 from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
 from harness.backends.docker.engine import Claim, Engine, Member, building, engine_errors, tar, tree
-from harness.backends.docker.pins import images_folder, load_pins
-from harness.core.cuda import Gpu, read_gpu, variant_of
+from harness.backends.local import local_gpu
+from harness.core.cuda import Gpu, key_of, read_gpu, variant_of
 from harness.core.errors import ReproError, UnavailableError
 from harness.core.repro import Needs
-from harness.files import fingerprint, scan
+from harness.files import fingerprint, scan, shipped
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec, Target, is_part_of_torch
 from harness.packages.toolchains import COMPILER
+from harness.packages.trust import certificate_bundle
 
 _MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"}
+_TRUST = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), "/job/certificates.pem")
+"""A base image need have no certificates, and a Python brings none."""
 _SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
 _HEADROOM = 200_000_000
 """Memory beyond the script's limit, for the supervisor and the pages of libraries."""
@@ -36,28 +40,29 @@ class DockerBackend:
 
     def __init__(self, installer: Installer, engine: Engine, base_image: str | None) -> None:
         self.gpu: Gpu | None = None
-        self.pins = load_pins()
+        self.pins = installer.pins
         self.base_name = base_image or os.getenv("TORCH_REPRO_BASE_IMAGE") or "debian:bookworm-slim"
         self._installer = installer
         self._engine = engine
-        self._dockerfile = (images_folder() / "Dockerfile").read_bytes()
+        self._dockerfile = shipped("images/Dockerfile").read_bytes()
         self._tuning = tuning_variables() if engine.is_local else {}
 
     def find_gpu(self) -> Gpu | None:
         """Raises if the engine should have one, and refuses it."""
 
-        def nvidia_smi(command: list[str]) -> str:
-            with self._container(self._base["Id"], command, _host_config(0, "all"), "all") as name:
+        def nvidia_smi(gpus: str, command: list[str]) -> str:
+            with self._container(self._base["Id"], command, _host_config(0, gpus), gpus) as name:
                 return self._engine.run_to_end(name, 60).decode(errors="replace")
 
+        if self._engine.is_local and shutil.which("nvidia-smi"):
+            # The engine is outside any Slurm job, and sees GPUs that are not ours.
+            ours = local_gpu()
+            return ours if ours and read_gpu(partial(nvidia_smi, ours.device_id)) else None
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if self._engine.is_local else None
-        return read_gpu(nvidia_smi, visible) if self._engine.may_have_gpu else None
+        return read_gpu(partial(nvidia_smi, "all"), visible) if self._engine.may_have_gpu else None
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
-        extras = [self.pins.extra(name) for name in needs.extras]
-        tools = {tool for extra in extras for tool in ("pip", "wheel", *extra.requires)}
-        missing = sorted(tools.difference(needs.requirements))
-        needs = replace(needs, requirements=(*needs.requirements, *missing))
+        needs = self.pins.with_requirements_of_extras(needs)
         target = Target.linux(self._engine.architecture, Version("2.28"))
         variants = tuple(map(variant_of, self.pins.cuda_for(release)))
         spec = EnvSpec(release, needs, target, self.gpu, cuda, variants, torchvision="")
@@ -68,12 +73,15 @@ class DockerBackend:
         return replace(spec, python=Version(pin.python).minor, torchvision=pin.torchvision or "")
 
     def key(self, spec: EnvSpec) -> str:
-        return fingerprint(self.name, self._content(spec), self._engine.id, self.gpu, self._tuning)
+        """Stored keys hold the first Dockerfile, whose images give the same outcomes as today's."""
+        content = self._content(spec, shipped("images/Dockerfile.v1").read_bytes())
+        return fingerprint(self.name, content, self._engine.id, key_of(self.gpu), self._tuning)
 
     def tag(self, spec: EnvSpec) -> str:
         resolution = self._installer.resolver.resolve(spec)
         version = str(resolution.torch.version).replace("+", "-")
-        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, self._content(spec)[:12]]
+        content = self._content(spec, self._dockerfile)
+        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, content[:12]]
         return f"torch-repro:{'-'.join(parts)}"
 
     @contextmanager
@@ -102,18 +110,22 @@ class DockerBackend:
             )
 
     def _supervise(self, image: str, request: dict[str, Any], files: Sequence[Path]) -> bytes:
-        engine, gpu = self._engine, self.gpu.index if self.gpu else None
+        engine, gpu = self._engine, self.gpu.device_id if self.gpu else None
         if request["data"] and not engine.is_local:
             raise UnavailableError("--data needs an engine on this machine.")
         config = _host_config(request["memory"], gpu)
         mounts = config["mounts"]
         for path in request["data"].values():
             mounts.append({"Type": "bind", "Source": path, "Target": path, "ReadOnly": True})
+        members: list[Member] = []
         if request["network"]:
             config["network_mode"] = "bridge"
             mounts.append(_MODELS)
+            members.append(("certificates.pem", certificate_bundle(self._installer.index.sources)))
+            request = request | {"env": _TRUST | request["env"]}
+        members += _job_files(request, files)
         with self._container(image, _SUPERVISOR, config, gpu or "void") as name:
-            engine.api.put_archive(name, "/job", tar(_job_files(request, files), writable=True))
+            engine.api.put_archive(name, "/job", tar(members, writable=True))
             return engine.run_to_end(name, request["seconds"] + GRACE_SECONDS)
 
     @contextmanager
@@ -144,32 +156,32 @@ class DockerBackend:
             )
             yield name
 
-    def _content(self, spec: EnvSpec) -> str:
+    def _content(self, spec: EnvSpec, dockerfile: bytes) -> str:
+        extras = self._installer.extras(spec)
         python = self._installer.resolver.resolve(spec).python
         wheels = list(self._installer.entries(spec))
-        extras = {name: self.pins.extra(name).identity(name) for name in spec.needs.extras}
-        return fingerprint(self._dockerfile, COMPILER, self._base["Id"], python, wheels, extras)
+        return fingerprint(dockerfile, COMPILER, self._base["Id"], python, wheels, extras)
 
     def _build(self, spec: EnvSpec, tag: str) -> None:
         installer, toolchains = self._installer, self._installer.toolchains
         minor = installer.resolver.resolve(spec).python
         with ExitStack() as stack:
-            extras = stack.enter_context(installer.cache.scratch())
-            for name in spec.needs.extras:
-                self.pins.extra(name).fetch(name, extras / name)
+            extras = stack.enter_context(installer.unpacked_extras(spec))
             own_python = stack.enter_context(toolchains.python(minor))
             image_python = stack.enter_context(toolchains.python(minor, spec.target))
             packages = stack.enter_context(installer.unpacked(spec, own_python))
 
-            context: list[Member] = [("compiler/.keep", b"")]
+            site = f"venv/lib/python3.{minor}/site-packages"
+            context: list[Member] = [("compiler/.keep", b""), ("packages/.keep", b"")]
             if any((folder / "torch/_inductor").is_dir() for folder in packages.values()):
                 compiler = stack.enter_context(toolchains.compiler(spec.target))
                 context += tree("compiler", compiler / "conda")
             context += tree("python", image_python.parent.parent.resolve())
-            context += tree("packages/extras", extras)
+            for folder in extras:
+                context += tree(f"packages/{site}", folder)
             for file, folder in packages.items():
                 layer = "release" if is_part_of_torch(file.project) else "packages"
-                context += tree(f"{layer}/venv/lib/python3.{minor}/site-packages", folder)
+                context += tree(f"{layer}/{site}", folder)
                 if (folder / "bin").is_dir():
                     context += tree(f"{layer}/venv/bin", folder / "bin")
 

@@ -3,6 +3,7 @@
 The docker package is slow to import, and most commands do without it, so it is imported on use.
 """
 
+import json
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ from typing import Any
 
 import requests
 
+from harness.backends.docker import ssh
 from harness.cache import Cache
 from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import cancellable_lock, check_cancelled, on_cancel
@@ -29,6 +31,8 @@ from harness.packages.sources import redact
 IMAGE_LABEL = "torch-repro.image"
 _CACHE_LABEL = "torch-repro.cache"
 _SLOW_STEP = re.compile(r"Step (\d+/\d+) : (COPY|RUN)")
+_SILENT_SECONDS = 300
+_BUILD_STEP_SECONDS = 3600
 _LATE_LAYER_SECONDS = 3600
 """How long a build that was cut short may still add a layer. After a kill, from its start."""
 
@@ -55,19 +59,28 @@ class Engine:
         import docker
 
         try:
-            self.api = docker.from_env(timeout=seconds, use_ssh_client=True).api
-            info = self.api.info()
+            settings = docker.utils.kwargs_from_env()
+            if "base_url" not in settings:
+                settings = docker.ContextAPI.kwargs_from_context() | settings
+            is_over_ssh = settings.get("base_url", "").startswith("ssh://")
+            if is_over_ssh:
+                settings = {"base_url": ssh.forward(settings["base_url"])}
+            self.api = docker.APIClient(timeout=seconds, **settings)
+            info, version = self.api.info(), self.api.version()
         except (docker.errors.DockerException, OSError, ValueError) as error:
             if "Permission denied" in str(error):
                 cause = "You may not use the Docker engine's socket."
                 raise UnavailableError(cause, "Join the docker group.") from None
             step = "Start Docker, or check DOCKER_HOST and the context."
             raise UnavailableError("No Docker engine answers.", step) from None
-        self.api.timeout = 3600
+        if "Podman" in str(version.get("Components")) or "BuildahVersion" in info:
+            cause = "The engine is Podman, which may ignore a request for a GPU."
+            raise UnavailableError(cause, "Use --backend venv, or a Docker engine.")
+        self.api.timeout = _SILENT_SECONDS
         self.id: str = info.get("ID") or info["Name"]
         self.version: str = info["ServerVersion"]
         self.architecture: str = info["Architecture"]
-        self.is_local: bool = self.api.base_url == "http+docker://localhost"
+        self.is_local: bool = self.api.base_url == "http+docker://localhost" and not is_over_ssh
         knows_nvidia = "nvidia" in f"{info.get('Runtimes')} {info.get('DiscoveredDevices')}"
         self.may_have_gpu = knows_nvidia or not self.is_local or bool(shutil.which("nvidia-smi"))
         self._build_lock = threading.Lock()
@@ -83,17 +96,8 @@ class Engine:
         The tag comes last and from here, since the engine may finish a build that was cancelled.
         """
         log = image = ""
-        with engine_errors("building an image"), self._cancellable_build():
-            for event in self.api.build(
-                fileobj=context,
-                custom_context=True,
-                buildargs=arguments,
-                network_mode="none",
-                use_config_proxy=False,  # a proxy's URL may hold a login
-                rm=True,
-                forcerm=True,
-                decode=True,
-            ):
+        with engine_errors("building an image"), self._start_build(context, arguments) as response:
+            for event in map(json.loads, filter(None, response.iter_lines(chunk_size=None))):
                 check_cancelled()
                 if "error" in event:
                     errors = [line for line in log.splitlines() if "error" in line.lower()]
@@ -109,23 +113,27 @@ class Engine:
             self.api.tag(image, *tag.split(":"))
 
     @contextmanager
-    def _cancellable_build(self) -> Iterator[None]:
-        """Hanging up is what cancels a build, and the docker package hides its response."""
-        responses: list[requests.Response] = []
+    def _start_build(
+        self, context: Iterator[bytes], arguments: dict[str, str]
+    ) -> Iterator[requests.Response]:
+        """Not with the docker package's build(), which sends the engine all of the user's logins.
 
-        def catch(response: requests.Response, **_: object) -> None:
-            if response.request.path_url.partition("?")[0].endswith("/build"):
-                responses.append(response)
-
+        It also hides the response, and hanging up is what cancels a build.
+        """
+        options = {"buildargs": json.dumps(arguments), "networkmode": "none", "forcerm": True}
         with cancellable_lock(self._build_lock):
-            self.api.hooks["response"].append(catch)
-            try:
-                with on_cancel(lambda: responses[0].raw.shutdown()):
-                    yield
-            finally:
-                self.api.hooks["response"].remove(catch)
-                for response in responses:
-                    response.close()
+            response = self.api.post(
+                f"{self.api.base_url}/v{self.api.api_version}/build",
+                params=options,
+                data=context,
+                headers={"Content-Type": "application/tar"},
+                stream=True,
+                timeout=_BUILD_STEP_SECONDS,
+            )
+            with response, on_cancel(response.raw.shutdown):
+                if not response.ok:
+                    raise UnavailableError(f"The engine refused the build: {response.text[:500]}")
+                yield response
 
     def run_to_end(self, name: str, seconds: float) -> bytes:
         """Start a container, and return what it printed."""

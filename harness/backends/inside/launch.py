@@ -88,6 +88,27 @@ def keep_bytecode() -> None:
     sys.dont_write_bytecode = False
 
 
+def wait_for_gpu() -> None:
+    """Kernels run on after their calls return, and an error in one is raised by a later call."""
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    if hasattr(cuda, "is_initialized"):
+        is_in_use = cuda.is_initialized()
+    else:
+        is_in_use = getattr(cuda, "_initialized", False)  # the oldest releases
+    if is_in_use:
+        cuda.synchronize()
+
+
+def execute(code: types.CodeType, module: types.ModuleType) -> None:
+    try:
+        exec(code, vars(module))
+    except SystemExit as leaving:
+        if not leaving.code:
+            wait_for_gpu()
+        raise
+    wait_for_gpu()
+
+
 def note_the_end(report: str, process: int) -> None:
     if os.getpid() == process:
         with suppress(OSError):
@@ -114,7 +135,7 @@ def main(script: str, report: str) -> None:
     atexit.register(note_the_end, report, process)
     spare = open_report(report)  # the script may use up all descriptors
     try:
-        exec(compile(source, script, "exec", dont_inherit=True), vars(module))
+        execute(compile(source, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
         succeeded = isinstance(error, SystemExit) and not error.code
@@ -125,8 +146,8 @@ def main(script: str, report: str) -> None:
             write_event(open_report(report), event)
         if exiting:
             raise
-        own_frame = error.__traceback__
-        error.__traceback__ = own_frame.tb_next if own_frame else None
+        while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
+            error.__traceback__ = error.__traceback__.tb_next
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
 

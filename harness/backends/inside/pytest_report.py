@@ -37,6 +37,11 @@ def pytest_runtest_setup(item: Any) -> None:
     write(item.nodeid, "started")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call() -> None:
+    launch.wait_for_gpu()
+
+
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
     report = (yield).get_result()

@@ -8,11 +8,15 @@ import json
 import os
 import platform
 import re
+import sys
 
 setup = {"python": platform.python_version()}
 for name in os.environ["CHECK_IMPORTS"].split():
     print(f"if it ends here: {name} does not import")
     setup[name] = str(getattr(importlib.import_module(name), "__version__", "unknown"))
+
+if "numpy" in sys.modules:
+    setup["numpy"] = str(getattr(sys.modules["numpy"], "__version__", "unknown"))
 
 torch = importlib.import_module("torch")
 cuda = getattr(getattr(torch, "version", None), "cuda", None)

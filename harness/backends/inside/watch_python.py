@@ -5,6 +5,7 @@ It writes down the exception that ends one, and stops any other Python from impo
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from typing import Any
@@ -25,6 +26,16 @@ def note_exception(kind: Any, error: BaseException, trace: Any) -> None:
     usual_hook(kind, error, trace)
 
 
+def fail_on_late_gpu_error() -> None:
+    try:
+        launch.wait_for_gpu()
+    except Exception as error:
+        if not hasattr(sys, "last_value"):  # or else an earlier exception has been written down
+            note_exception(type(error), error, error.__traceback__)
+        sys.stdout.flush()
+        os._exit(1)  # an exit handler has no other way to change the status
+
+
 class NoOtherTorch:
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
@@ -36,6 +47,7 @@ class NoOtherTorch:
 
 if OURS:
     sys.excepthook = note_exception
+    atexit.register(fail_on_late_gpu_error)
     if os.environ.get("KEEP_BYTECODE"):
         launch.keep_bytecode()
 else:

@@ -1,0 +1,119 @@
+"""The scripts of a matrix, and which of their cells a results folder lacks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.api.repros import with_workaround
+from harness.core.declared import declare
+from harness.core.errors import InputError
+from harness.core.header import Device
+from harness.core.options import Options
+from harness.core.repro import Repro, load_repro
+from harness.core.text import join_names
+from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
+
+Files = dict[str, ResultsFile]
+
+
+@dataclass(frozen=True)
+class Script:
+    """A repro or its workaround. The two share a name and a results file."""
+
+    name: str
+    header: FileHeader
+    repro: Repro
+    workaround: bool = False
+
+    def is_missing(self, files: Files, release: Version, device: Device, cuda: str | None) -> bool:
+        """With no `cuda`, a cell of any build will do. One that hit a limit will not."""
+        wanted = (release, device, self.workaround, self.repro.behaviour_hash)
+        for cell in files[self.name].cells if self.name in files else ():
+            is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
+            if is_same and cuda in (None, cell.cuda) and not cell.hit_limit:
+                return False
+        return device in self.repro.about.devices
+
+    def discards_cells(self, file: ResultsFile) -> bool:
+        """Whether its header would drop cells, other than those of a workaround that is gone."""
+        stale = [cell for cell in file.cells if not self.header.is_current(cell)]
+        return any(self.header.workaround_hash or not cell.workaround for cell in stale)
+
+    def has_new_header(self, file: ResultsFile | None) -> bool:
+        """One that can be written at once. One that discards cells waits for its first own."""
+        if file is None:
+            return True
+        return not self.discards_cells(file) and file.with_header(self.header) is not file
+
+
+@contextmanager
+def open_scripts(options: Options) -> Iterator[list[Script]]:
+    """A folder stands for the scripts in it, and no argument at all for repros/."""
+    declared = declare(options.env, options.data, options.network)
+    paths: dict[str, Path] = {}
+    for argument in map(Path, options.arguments or ["repros"]):
+        is_folder = argument.is_dir() or not options.arguments
+        found = sorted(argument.glob("*.py")) if is_folder else [argument]
+        if not found:
+            raise InputError(f"There is no script in {argument}/.", "Name the scripts to run.")
+        for path in found:
+            if paths.setdefault(path.stem, path).resolve() != path.resolve():
+                raise InputError(f"{paths[path.stem]} and {path} would share a row.", "Rename one.")
+    with ExitStack() as stack:
+        scripts = []
+        for name, path in paths.items():
+            repro = replace(load_repro(path, options.requirements), declared=declared)
+            has_edit = repro.about.workaround_edit is not None
+            edited = stack.enter_context(with_workaround(repro)) if has_edit else None
+            header = FileHeader(
+                day=datetime.now(UTC).date().isoformat(),
+                revision=1,
+                hash=repro.behaviour_hash,
+                workaround_hash=edited.behaviour_hash if edited else None,
+                script=repro.source,
+            )
+            scripts.append(Script(name, header, repro))
+            if edited:
+                scripts.append(Script(name, header, edited, workaround=True))
+        yield scripts
+
+
+def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -> Files:
+    """Flags that change every hash, although no script has changed, may discard no cell."""
+    files = folder.read().repros
+    names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
+    if names and (options.requirements or scripts[0].repro.declared):
+        raise InputError(
+            "This run's --with, --env, --data or --network would discard the cells of "
+            f"{join_names(sorted(names))} in {folder.path}.",
+            "Give it a folder of its own with --results.",
+        )
+    return files
+
+
+def write_headers(scripts: list[Script], files: Files, folder: ResultsFolder) -> None:
+    for script in scripts:
+        if script.has_new_header(files.get(script.name)):
+            files[script.name] = folder.add_cells(script.name, script.header)
+
+
+def orphans(scripts: list[Script], options: Options, folder: ResultsFolder) -> list[Path]:
+    """The results files that have no script, if whole folders of scripts were named."""
+    if not all(Path(argument).is_dir() for argument in options.arguments):
+        return []
+    names = {script.name for script in scripts}
+    return [path for path in folder.files() if path.stem not in names]
+
+
+def devices_of(scripts: list[Script]) -> set[Device]:
+    return {device for script in scripts for device in script.repro.about.devices}
+
+
+def with_work(
+    scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
+) -> list[Version]:
+    return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]

@@ -1,0 +1,40 @@
+"""What a build cannot do on this GPU, and which of a script's failures that explains.
+
+A build that runs a kernel may still fail in cuBLAS, in cuDNN or in NVRTC, the JIT's compiler. A
+script that fails for that reason would give a false window.
+"""
+
+import re
+from collections.abc import Mapping
+
+from harness.core.errors import BrokenBuildError, UnavailableError
+from harness.core.outcome import Ending, Outcome
+
+LIBRARIES = {"cuBLAS": "cublas", "cuDNN": "cudnn", "NVRTC": "nvrtc|nvfuser|jiterator"}
+"""Those that inside/gpu_check.py checks, and the words by which their errors are known."""
+NEXT_STEP = "Try another --cuda, or use --device cpu."
+_GPU_IS_UNAVAILABLE = re.compile(
+    r"no NVIDIA driver|No CUDA GPUs|no CUDA-capable|out of memory|busy or unavailable|ALLOC_FAILED"
+)
+
+
+def check_error(problem: str, check: Outcome) -> UnavailableError:
+    """Another build is worth its download only if the GPU itself is in order."""
+    if _GPU_IS_UNAVAILABLE.search(check.text):
+        return UnavailableError(f"{problem}: {check.headline}", "Free the GPU, and try again.")
+    return BrokenBuildError(f"{problem}: {check.headline}", NEXT_STEP)
+
+
+def refuse_if_explained(outcome: Outcome, failed_checks: Mapping[str, Outcome]) -> None:
+    for library, check in failed_checks.items():
+        for own in [outcome, *outcome.tests.values()]:
+            # An abort names the library only in what it prints, and so does a fall-back's warning.
+            text = "\n".join([own.text, own.cause, own.stderr])
+            if re.search(LIBRARIES[library], text, re.IGNORECASE) or _ends_alike(own, check):
+                raise check_error(f"{library} does not work in this build on this GPU", check)
+
+
+def _ends_alike(outcome: Outcome, check: Outcome) -> bool:
+    if check.name == "AssertionError":  # it computes wrongly, which could cause any failure
+        return outcome.ending is Ending.RAISED or bool(outcome.status)
+    return outcome.wording == check.wording

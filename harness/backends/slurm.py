@@ -1,0 +1,96 @@
+"""A Slurm cluster. submitit submits, and squeue tells the rest, since sacct is often turned off."""
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from harness.core.errors import InputError, ReproError
+from harness.core.text import last_line
+
+_MINUTES = 60
+_PATIENCE_SECONDS = 300
+_OUR_OWN = ("array", "output", "error", "signal", "nodes", "ntasks", "wrap", "chdir")
+
+
+class Slurm:
+    def __init__(self, options: Iterable[str]) -> None:
+        """`options` are sbatch's, as KEY=VALUE or KEY."""
+        self._options = dict(map(_parse_option, options))
+        for program in ("sbatch", "scancel", "sinfo", "squeue", "srun"):
+            if not shutil.which(program):
+                cause = f"--slurm needs {program}, which is not on PATH."
+                raise InputError(cause, "Run this on a cluster's login node, or leave --slurm out.")
+        if not find_spec("submitit"):
+            raise InputError("--slurm needs submitit.", "Install it: pip install submitit")
+
+    def has_gpu(self) -> bool:
+        partition = self._options.get("partition")
+        where = [f"--partition={partition}"] if partition else []
+        lines = _call("sinfo", "--noheader", "--format=%P %G", *where).stdout.splitlines()
+        chosen = [line.split() for line in lines if partition or "*" in line]  # * is the default
+        return self._asks_for_gpu or any("gpu" in resources for _, resources in chosen)
+
+    def submit(
+        self, tasks: Sequence[Callable[[], None]], logs: Path, at_once: int, on_gpu: bool
+    ) -> list[str]:
+        """As one job array. Returns each task's job ID."""
+        from submitit import SlurmExecutor
+        from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+        executor = SlurmExecutor(logs)
+        executor.update_parameters(
+            job_name="torch-repro",
+            time=_MINUTES,
+            gres="gpu:1" if on_gpu and not self._asks_for_gpu else None,
+            wckey=None,  # some clusters refuse submitit's own
+            array_parallelism=at_once,
+            stderr_to_stdout=True,
+            additional_parameters=self._options,
+        )
+        try:
+            return [job.job_id for job in executor.submit_array(list(tasks))]
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise InputError(
+                f"Slurm refused the job: {' '.join(str(error).split())}",
+                "Check --slurm-option; `sinfo` lists the partitions.",
+            ) from None
+
+    def queue(self) -> dict[str, str]:
+        """The state of each of the user's jobs that has not ended."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            done = _call("squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T (%r)")
+            if done.returncode == 0:
+                rows = (line.partition(" ") for line in done.stdout.splitlines())
+                return {job: state.removesuffix(" (None)") for job, _, state in rows}
+            if time.monotonic() > deadline:
+                step = "The jobs go on, and the same command collects them."
+                raise ReproError(f"squeue does not answer: {last_line(done.stderr)}", step)
+            time.sleep(10)
+
+    def cancel(self, jobs: Collection[str]) -> None:
+        if jobs:
+            _call("scancel", *jobs)
+
+    @property
+    def _asks_for_gpu(self) -> bool:
+        resources = str(self._options.get("gres"))
+        return "gpu" in resources or any(key.startswith("gpus") for key in self._options)
+
+
+def _parse_option(text: str) -> tuple[str, str | bool]:
+    """Under submitit's spelling of the key, so that it replaces a default."""
+    match = re.fullmatch(r"(?:--)?([a-z][a-z_-]+)(?:=(.+))?", text)
+    if not match:
+        raise InputError(f"--slurm-option is {text!r}.", "Write it like partition=gpu.")
+    if match[1] in _OUR_OWN:
+        raise InputError(f"--slurm-option cannot set {match[1]}.", "Leave it out.")
+    return match[1].replace("-", "_"), match[2] or True
+
+
+def _call(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)

@@ -1,0 +1,132 @@
+"""`matrix --slurm`, on a real one-node cluster: nox -s slurm"""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import wait_for
+from one_node import one_node
+from pretend_cuda import cuda_build
+
+from harness.results.folder import ResultsFolder
+
+TWO_SHARDS = ("matrix", "--slurm", "--from=1.3", "--to=1.3", "--device=cpu", "--json")
+WAITS = """
+import os, time, torch
+if torch.__version__ == "1.3.1":
+    open({started!r}, "a").write("x")
+    while not os.path.exists({go!r}): time.sleep(0.05)
+"""
+
+
+@pytest.fixture(scope="session")
+def conf(tmp_path_factory):
+    with one_node(tmp_path_factory.mktemp("slurm")) as conf:
+        yield conf
+
+
+@pytest.fixture
+def cluster(conf, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(conf))
+
+
+@pytest.fixture
+def midway(cli, cluster, releases, script, tmp_path):
+    """The command, and the job of its second shard, which has one cell and waits in the next."""
+    script(name="repros/a.py")
+    script(WAITS.format(started=str(tmp_path / "started"), go=str(tmp_path / "go")), "repros/b.py")
+    command = cli.start(*TWO_SHARDS)
+    wait_for(Path("started").exists)
+    wait_for(lambda: ("b", "1.3.0") in cells())
+    return command, json.loads(Path("results/.slurm/shards/1.3.1/job.json").read_text())
+
+
+def cells():
+    files = ResultsFolder(Path("results")).read().repros
+    return {(name, cell.torch): cell.ending for name in files for cell in files[name].cells}
+
+
+WHOLE = {("a", "1.3.0"): "raised", ("a", "1.3.1"): "exited"}
+WHOLE |= {("b", "1.3.0"): "exited", ("b", "1.3.1"): "exited"}
+
+
+@pytest.mark.slurm
+def test_the_same_command_completes_after_a_cancelled_shard(cli, midway):
+    command, job = midway
+    subprocess.run(["scancel", job], check=True)
+    answer = json.loads(command.communicate()[0])
+    assert (command.returncode, answer["written"]) == (3, 3)
+    assert f"job {job} was cancelled" in answer["gaps"][0]["detail"]
+    Path("go").touch()
+    assert json.loads(cli(*TWO_SHARDS).stdout)["written"] == 1
+    assert cells() == WHOLE
+    assert not Path("results/.slurm").exists()
+
+
+@pytest.mark.slurm
+def test_a_requeued_shard_goes_on(midway):
+    command, job = midway
+    subprocess.run(["scontrol", "requeue", job], check=True)
+
+    def has_started_again():
+        update = ["scontrol", "update", f"job={job}", "StartTime=now"]  # or else it waits minutes
+        subprocess.run(update, capture_output=True)
+        return Path("started").read_text() == "xx"
+
+    wait_for(has_started_again, 200)
+    Path("go").touch()
+    assert json.loads(command.communicate()[0])["gaps"] == []
+    assert cells() == WHOLE
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize(("number", "runs"), [(signal.SIGKILL, "x"), (signal.SIGINT, "xx")])
+def test_a_later_command_takes_over(cli, midway, number, runs):
+    command, _ = midway
+    assert "Another" in cli(*TWO_SHARDS, code=2).stderr
+    command.send_signal(number)
+    command.communicate()
+    Path("go").touch()
+    cli(*TWO_SHARDS)
+    assert (cells(), Path("started").read_text()) == (WHOLE, runs)
+
+
+@pytest.mark.slurm
+def test_a_refused_partition(cli, cluster, releases, script):
+    script(name="repros/a.py")
+    said = cli(*TWO_SHARDS, "--slurm-option=partition=nowhere", code=2).stderr
+    assert "Slurm refused the job" in said
+    assert "nowhere" in said
+    assert json.loads(cli(*TWO_SHARDS, "--slurm-option=time=0:30:00").stdout)["written"] == 2
+
+
+@pytest.mark.slurm
+@pytest.mark.usefixtures("ada")
+def test_runs_use_the_gpu_that_slurm_gave(cli, cluster, index, script, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    index.add("torch", "3.0.0", **cuda_build("12.4"))
+    bug = script("import os\nraise ValueError(os.environ['CUDA_VISIBLE_DEVICES'])")
+    srun = ["srun", "--gres=gpu:1"]
+    with subprocess.Popen([*srun, "sh", "-c", "touch taken; cat"], stdin=subprocess.PIPE):
+        wait_for(Path("taken").exists)
+        bisect = [sys.executable, "-m", "harness", "bisect", bug, "--json"]
+        done = subprocess.run([*srun, *bisect], capture_output=True, text=True)
+        assert json.loads(cli("matrix", bug, "--slurm", "--json").stdout)["device"] == "cuda"
+    assert "RTX 5880" in done.stderr
+    assert json.loads(done.stdout)["probes"][0]["detail"] == "ValueError: 1"
+    assert ResultsFolder(Path("results")).read().repros["bug"].cells[0].message == "1"
+
+
+def test_bad_input(cli, script, monkeypatch, tmp_path):
+    def said(*flags):
+        return cli("matrix", script(), *flags, code=2).stderr
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "needs sbatch" in said("--slurm")
+    assert "needs --slurm" in said("--slurm-option=time=5")
+    assert "like partition=gpu" in said("--slurm", "--slurm-option=comment=a\nrm x")
+    assert "cannot set array" in said("--slurm", "--slurm-option=array=1-5")
+    assert not Path("results").exists()
