@@ -17,7 +17,7 @@ from packaging.version import Version
 from harness.backends.base import Backend, Environment, Job
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
-from harness.backends.gpu import refuse_if_explained
+from harness.backends.gpu import NEXT_STEP, refuse_if_explained
 from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
@@ -224,11 +224,26 @@ class Session(AbstractContextManager["Session"]):
     def _attempt(self, job: Job) -> Outcome:
         try:
             self._require_device(job.repro)
-            return self._load(job) or self._execute(job)
+            return self._load(job) or self._execute_unless_broken(job)
         except BrokenBuildError:
             raise
         except UnavailableError as error:
             return _not_run(error)
+
+    def _execute_unless_broken(self, job: Job) -> Outcome:
+        """That a build is too broken for a job is stored, so that it is not installed again."""
+        key = self.key(replace(job, trial=0)) if job.spec.gpu else None
+        if not key:
+            return self._execute(job)
+        broken = self.installer.cache.records("broken-builds", str)
+        if not self.options.refresh and (reason := broken.get(key)):
+            raise BrokenBuildError(reason, NEXT_STEP)
+        broken.remove(key)
+        try:
+            return self._execute(job)
+        except BrokenBuildError as error:
+            broken.put(key, str(error))
+            raise
 
     def _with_next_build(self, spec: EnvSpec) -> EnvSpec | None:
         if spec.cuda or self.options.python is not None:

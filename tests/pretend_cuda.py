@@ -18,7 +18,7 @@ class Tensor:
     float = mean = requires_grad_ = lambda self: self
 
 def ones(*shape, **_):
-    cuda.started = True
+    cuda._initialized = True
     use("kernel")
     return Tensor(1, shape)
 
@@ -36,11 +36,11 @@ nn = types.SimpleNamespace(functional=types.SimpleNamespace(conv2d=conv2d))
 jit = None
 
 class cuda:
-    started = False
+    _initialized = False
     get_device_name = lambda _: "Pretend GPU"
-    is_initialized = lambda: cuda.started
+    is_initialized = lambda: cuda._initialized
     def synchronize():
-        assert cuda.started, "synchronising would have started CUDA"
+        assert cuda._initialized, "synchronising would have started CUDA"
         if late_errors: raise RuntimeError(late_errors.pop())
 
 def use(part):

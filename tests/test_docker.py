@@ -237,6 +237,23 @@ def test_a_remote_engine_and_the_gpu_request_that_it_receives(
         assert gpu_requests(received)[-1] == (0, ["1"], [["gpu"]])
 
 
+def test_a_local_engine_is_asked_for_our_gpu_by_its_uuid(relay, script, monkeypatch):
+    """Under Slurm, the job's GPU is number 0 here, and some other number for the engine."""
+    address, received = relay
+    listing = "index, uuid, name, driver_version, compute_cap\n0, GPU-ours, T4, 580.1, 7.5"
+    smi = script(f"#!/bin/sh\necho '{listing}'", "bin/nvidia-smi")
+    smi.chmod(0o755)
+    with monkeypatch.context() as in_job:
+        in_job.setenv("PATH", f"{smi.parent}{os.pathsep}{os.environ['PATH']}")
+        in_job.setenv("CUDA_VISIBLE_DEVICES", "0")
+        in_job.setenv("DOCKER_HOST", address)
+        engine = Engine()
+        engine.is_local = True
+        with suppress(UnavailableError):  # this engine has no GPU to give
+            DockerBackend(Installer(open_cache(), Progress()), engine, None).find_gpu()
+    assert gpu_requests(received)[0] == (0, ["GPU-ours"], [["gpu"]])
+
+
 def test_a_context_names_the_engine(cli, relay, script, tmp_path, monkeypatch):
     address, received = relay
     with monkeypatch.context() as remote:

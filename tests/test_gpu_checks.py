@@ -19,6 +19,8 @@ FAULTS = [
     ({"kernel": "fail('no kernel image is available')"}, PRODUCT),
     (CUBLAS, PRODUCT),
     ({"cuBLAS": "7"}, PRODUCT),
+    ({"cuBLAS": "7"}, "import torch\nprint(torch.mm(torch.ones(2), torch.ones(2)).item())"),
+    ({"cuDNN": "fail('cuDNN error') if 'gpu_check' in sys.argv[0] else abort('')"}, CONVOLUTION),
     ({"cuDNN": "abort('Could not load library libcudnn_cnn_infer.so.8')"}, CONVOLUTION),
     ({"NVRTC": "fail('nvrtc: error: compilation failed')"}, "import torch\ntorch.erfinv(0)"),
 ]
@@ -57,10 +59,26 @@ def test_a_cublas_error_in_a_sound_build_can_be_the_bug(probe, index):
     assert probe("raise RuntimeError('CUBLAS_STATUS_NOT_SUPPORTED')", code=0)["cuda"] == "12.1"
 
 
-def test_a_busy_gpu_costs_no_second_download(probe, index):
-    index.add("torch", "2.1.0", **cuda_build("12.1", kernel="fail('CUDA error: out of memory')"))
+def test_a_broken_build_is_remembered_and_leaves_no_work(cli, probe, index, script):
+    index.add("torch", "2.1.0", **cuda_build("12.1", **CUBLAS))
     index.add("torch", "2.1.0+cu118", folder="whl/cu118", **cuda_build("11.8"))
-    assert "out of memory" in probe(PRODUCT, code=3)["detail"]
+    assert json.loads(cli("matrix", script(PRODUCT), "--json").stdout)["written"] == 1
+    cli("cache", "prune")
+    assert probe(PRODUCT, code=1)["cached"]
+    assert len(index.downloads()) == 2
+
+
+def test_a_mock_does_not_start_cuda(probe, index):
+    index.add("torch", "2.1.0", **cuda_build("12.1"))
+    mock = "import torch\ntorch.cuda.is_initialized = lambda: True"
+    assert probe(mock, "--device=cpu", code=1)["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("error", ["CUDA error: out of memory", "CUDA unknown error"])
+def test_a_gpu_out_of_order_costs_no_second_download(probe, index, error):
+    index.add("torch", "2.1.0", **cuda_build("12.1", kernel=f"fail({error!r})"))
+    index.add("torch", "2.1.0+cu118", folder="whl/cu118", **cuda_build("11.8"))
+    assert error in probe(PRODUCT, code=3)["detail"]
     assert index.downloads() == ["torch-2.1.0-py3-none-any.whl"]
 
 

@@ -74,8 +74,9 @@ def test_bad_input(cli, install, script):
         return cli("matrix", script(), *HERE, *flags, code=2).stderr
 
     assert "torch does not import" in said()
-    install("2.6.0a0+ecf3bae40a")
-    assert "is not a release" in said()
+    for version in ("2.6.0a0+ecf3bae40a", "2.5.1+rocm6.2"):
+        install(version)
+        assert "is not an official release" in said()
     assert "takes no --from" in said("--from=2.0")
     assert "as it is" in said("--with=scipy")
     assert not Path("results").exists()

@@ -252,10 +252,12 @@ def test_text_stays_text_in_markdown(tmp_path):
 
 
 @pytest.mark.parametrize("day", ["2025-01-01", "2026-01-01", "2027-01-01"])
-def test_cells_of_another_text_are_refused_and_none_is_lost(tmp_path, day):
+@pytest.mark.parametrize("revision", [1, 2, 3])
+def test_cells_of_another_text_are_refused_and_none_is_lost(tmp_path, day, revision):
     ours, theirs = ResultsFolder(tmp_path / "ours"), ResultsFolder(tmp_path / "theirs")
-    ours.add_cells("bug", header(), [cell("1.0.0")])
-    theirs.add_cells("bug", header("x = 1", hash="x", day=day), [cell("1.1.0", hash="x")])
+    ours.add_cells("bug", header(revision=2), [cell("1.0.0")])
+    other = header("x = 1", hash="x", day=day, revision=revision)
+    theirs.add_cells("bug", other, [cell("1.1.0", hash="x")])
     before = ours.read(), theirs.read()
     with pytest.raises(InputError, match="bug come from two texts"):
         merge([theirs.path], ours.path)

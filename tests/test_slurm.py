@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,7 @@ def test_the_same_command_completes_after_a_cancelled_shard(cli, midway):
 def test_a_requeued_shard_goes_on(midway):
     command, job = midway
     subprocess.run(["scontrol", "requeue", job], check=True)
+    time.sleep(3)  # Slurm refuses to start a job in the second in which it was killed
 
     def has_started_again():
         update = ["scontrol", "update", f"job={job}", "StartTime=now"]  # or else it waits minutes
@@ -120,6 +122,20 @@ def test_runs_use_the_gpu_that_slurm_gave(cli, cluster, index, script, monkeypat
     assert ResultsFolder(Path("results")).read().repros["bug"].cells[0].message == "1"
 
 
+@pytest.mark.slurm
+@pytest.mark.usefixtures("ada")
+def test_a_release_is_done_when_each_pinned_build_is(cli, cluster, index, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{index.root}/whl")
+    index.add("torch", "2.1.0", **cuda_build("12.1"))
+    index.add("torch", "2.1.0+cu118", folder="whl/cu118", **cuda_build("11.8"))
+    cli("matrix", script("pass"), "--cuda=12.1")
+    srun = ["srun", "--gres=gpu:1", "sh", "-c", "touch taken; cat"]  # the shard gets the second
+    with subprocess.Popen(srun, stdin=subprocess.PIPE):
+        wait_for(Path("taken").exists)
+        assert json.loads(cli("matrix", script("pass"), "--slurm", "--json").stdout)["written"] == 1
+    assert "not a Python" in cli("matrix", script(), "--slurm", "--python=/nope", code=2).stderr
+
+
 def test_bad_input(cli, script, monkeypatch, tmp_path):
     def said(*flags):
         return cli("matrix", script(), *flags, code=2).stderr
@@ -128,5 +144,6 @@ def test_bad_input(cli, script, monkeypatch, tmp_path):
     assert "needs sbatch" in said("--slurm")
     assert "needs --slurm" in said("--slurm-option=time=5")
     assert "like partition=gpu" in said("--slurm", "--slurm-option=comment=a\nrm x")
+    assert "like partition=gpu" in said("--slurm", "--slurm-option=parsable")
     assert "cannot set array" in said("--slurm", "--slurm-option=array=1-5")
     assert not Path("results").exists()

@@ -24,12 +24,15 @@ from harness.api.scripts import (
     orphans,
     read_files,
     with_work,
+    with_work_on_any_build,
     write_headers,
 )
+from harness.backends.local import ExistingBackend
 from harness.backends.slurm import Slurm
 from harness.core.errors import InputError, ReproError, explaining_disk_errors
 from harness.core.options import Options
 from harness.core.progress import Progress
+from harness.core.text import join_names
 from harness.files import Records, locked
 from harness.results.folder import Results, ResultsFolder
 from harness.session import Session
@@ -91,19 +94,23 @@ class _Cluster:
                 for shard in self._jobs():
                     self._merge(shard)
                 raise
-            if not self._done.gaps:
+            if all(gap.impossible for gap in self._done.gaps):
                 shutil.rmtree(self._work, ignore_errors=True)
 
     def plan(self) -> dict[str, Options]:
         """The options of each shard that has work, by its name."""
         options = self._options
         if options.python is not None:
-            return {"--python": options}
+            ExistingBackend(options.python)  # a wrong path is refused before it waits in a queue
+            return {"(as installed)": options}
         files = self._folder.read().repros
         here = structs.replace(options, device="cpu", backend="venv")  # a login node has no GPU
         with Session(here, self._progress) as session:
             kept, releases = {} if options.refresh else files, session.selected_releases
-            wanted = with_work(self._scripts, kept, releases, self._done.device, options.cuda)
+            if options.cuda:
+                wanted = with_work(self._scripts, kept, releases, self._done.device, options.cuda)
+            else:
+                wanted = with_work_on_any_build(self._scripts, kept, releases, self._done.device)
             self._done.estimate = session.estimate(wanted)
             if not options.dry_run:
                 self._folder.add_releases(session.releases)
@@ -126,7 +133,10 @@ class _Cluster:
         )
         for shard, job in zip(folders, jobs, strict=True):
             Records(shard, str).put("job", job)
-        self._progress.note(f"Sent {len(jobs)} shards to Slurm as job {jobs[0].partition('_')[0]}.")
+        array = jobs[0].partition("_")[0]
+        self._progress.note(
+            f"Slurm job {array} runs {join_names(list(shards))} on {self._done.device}."
+        )
 
     def _jobs(self) -> dict[Path, str | None]:
         return {shard: Records(shard, str).get("job") for shard in self._work.glob("shards/*")}

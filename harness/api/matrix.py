@@ -18,6 +18,7 @@ from harness.api.scripts import (
     orphans,
     read_files,
     with_work,
+    with_work_on_any_build,
     write_headers,
 )
 from harness.backends.base import Job
@@ -38,6 +39,7 @@ from harness.results.folder import ResultsFolder
 from harness.session import Session, cache_location, open_installer
 
 NOTHING_TO_INSTALL = Estimate(0, 0, 0, 0)
+_OFFICIAL_RELEASE = re.compile(r"\d+(\.\d+)+(\.post\d+)?(\+(cpu|cu\d+)[a-z\d.]*)?")
 _LACKS_PACKAGE = re.compile(r"No module named '(?!functorch|caffe2|torchgen)(\w+)'")
 
 
@@ -94,20 +96,18 @@ def check_options(options: Options) -> None:
         raise InputError(cause, "Leave them out.")
 
 
-def plan(options: Options, progress: Progress, results: Path, size: int) -> dict[str, list[str]]:
+def plan(options: Options, progress: Progress, results: Path, size: int) -> dict[Device, list[str]]:
     """For each device, the shards of at most `size` releases that have work."""
     with open_scripts(options) as scripts:
         releases = list(open_installer(options, progress).index.releases)
-        files, pins = ResultsFolder(results).read().repros, load_pins()
+        files = ResultsFolder(results).read().repros
         count = math.ceil(len(releases) / size)
-        planned: dict[str, list[str]] = {"cpu": [], "cuda": []}
+        planned: dict[Device, list[str]] = {"cpu": [], "cuda": []}
         for number in range(1, count + 1):
             shard = releases[number - 1 :: count]
-            if with_work(scripts, files, shard, "cpu", None):
-                planned["cpu"].append(f"{number}/{count}")
-            builds = [(r, cuda) for r in shard for cuda in [*pins.cuda_for(r), None]]
-            if any(with_work(scripts, files, [r], "cuda", cuda) for r, cuda in builds):
-                planned["cuda"].append(f"{number}/{count}")
+            for device in planned:
+                if with_work_on_any_build(scripts, files, shard, device):
+                    planned[device].append(f"{number}/{count}")
     if not planned["cpu"] and any(s.has_new_header(files.get(s.name)) for s in scripts):
         planned["cpu"] = [f"1/{count}"]  # any shard writes every header
     return planned
@@ -137,6 +137,8 @@ class _Filler:
         """With no index and no network."""
         release, cuda = self._installed_build()
         if not self._options.dry_run:
+            where = self._session.backend.gpu or "the CPU"
+            self._session.progress.note(f"Using torch {release} as it is installed, on {where}.")
             self._folder.add_unlisted_release(release)
             write_headers(self._scripts, self._files, self._folder)
             with self._session.progress.task(f"torch {release}"):
@@ -155,12 +157,13 @@ class _Filler:
             step = "Use --device cpu, or another torch." if "GPU" in str(error) else ""
             step = step or "Give an interpreter in which `import torch` works."
             raise InputError(f"In --python {python}, {error}", step) from None
-        number = setup["torch"].partition("+")[0]
-        if not re.fullmatch(r"\d+(\.\d+)+(\.post\d+)?", number):
-            cause = f"--python {python} has torch {setup['torch']}, which is not a release."
+        if not _OFFICIAL_RELEASE.fullmatch(setup["torch"]):
+            cause = (
+                f"--python {python} has torch {setup['torch']}, which is not an official release."
+            )
             raise InputError(cause, "The table holds releases only. For this build, use `run`.")
         cuda = setup.get("cuda") if session.backend.gpu else None
-        return Version(Version(number).base_version), cuda
+        return Version(Version(setup["torch"]).base_version), cuda
 
     def _fill_release(self, release: Version) -> None:
         """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""

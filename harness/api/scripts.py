@@ -15,6 +15,7 @@ from harness.core.header import Device
 from harness.core.options import Options
 from harness.core.repro import Repro, load_repro
 from harness.core.text import join_names
+from harness.packages.pins import load_pins
 from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
 
 Files = dict[str, ResultsFile]
@@ -117,3 +118,16 @@ def with_work(
     scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
 ) -> list[Version]:
     return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]
+
+
+def with_work_on_any_build(
+    scripts: list[Script], files: Files, releases: list[Version], device: Device
+) -> list[Version]:
+    """Each pinned CUDA build has cells of its own. Only its GPU can tell that one is impossible."""
+    pins = load_pins()
+
+    def has_work(release: Version) -> bool:
+        builds = [*pins.cuda_for(release), None] if device == "cuda" else [None]
+        return any(with_work(scripts, files, [release], device, cuda) for cuda in builds)
+
+    return list(filter(has_work, releases))

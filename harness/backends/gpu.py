@@ -12,9 +12,10 @@ from harness.core.outcome import Ending, Outcome
 
 LIBRARIES = {"cuBLAS": "cublas", "cuDNN": "cudnn", "NVRTC": "nvrtc|nvfuser|jiterator"}
 """Those that inside/gpu_check.py checks, and the words by which their errors are known."""
-NEXT_STEP = "Try another --cuda, or use --device cpu."
+NEXT_STEP = "Try another --cuda, or --device cpu. --refresh checks this build again."
 _GPU_IS_UNAVAILABLE = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|no CUDA-capable|out of memory|busy or unavailable|ALLOC_FAILED"
+    r"|unknown error|initialization error|Error 80[23]|ECC error"
 )
 
 
@@ -30,11 +31,11 @@ def refuse_if_explained(outcome: Outcome, failed_checks: Mapping[str, Outcome]) 
         for own in [outcome, *outcome.tests.values()]:
             # An abort names the library only in what it prints, and so does a fall-back's warning.
             text = "\n".join([own.text, own.cause, own.stderr])
-            if re.search(LIBRARIES[library], text, re.IGNORECASE) or _ends_alike(own, check):
+            if re.search(LIBRARIES[library], text, re.IGNORECASE) or _may_follow_from(own, check):
                 raise check_error(f"{library} does not work in this build on this GPU", check)
 
 
-def _ends_alike(outcome: Outcome, check: Outcome) -> bool:
-    if check.name == "AssertionError":  # it computes wrongly, which could cause any failure
-        return outcome.ending is Ending.RAISED or bool(outcome.status)
-    return outcome.wording == check.wording
+def _may_follow_from(outcome: Outcome, check: Outcome) -> bool:
+    computes_wrongly = check.name == "AssertionError"  # then even a pass means nothing
+    is_unexplained = outcome.ending in (Ending.SIGNALLED, Ending.TIMED_OUT)
+    return computes_wrongly or is_unexplained or outcome.wording == check.wording

@@ -13,7 +13,9 @@ from harness.core.text import last_line
 
 _MINUTES = 60
 _PATIENCE_SECONDS = 300
-_OUR_OWN = ("array", "output", "error", "signal", "nodes", "ntasks", "wrap", "chdir")
+_OUR_OWN = ("array", "output", "error", "signal", "nodes", "ntasks", "wrap", "chdir", "clusters")
+_SWITCHES = ("contiguous", "exclusive", "no-requeue", "oversubscribe", "requeue")
+"""Of sbatch's options without a value, the others would hide the job from us."""
 
 
 class Slurm:
@@ -85,7 +87,7 @@ class Slurm:
 def _parse_option(text: str) -> tuple[str, str | bool]:
     """Under submitit's spelling of the key, so that it replaces a default."""
     match = re.fullmatch(r"(?:--)?([a-z][a-z_-]+)(?:=(.+))?", text)
-    if not match:
+    if not match or not (match[2] or match[1] in _SWITCHES):
         raise InputError(f"--slurm-option is {text!r}.", "Write it like partition=gpu.")
     if match[1] in _OUR_OWN:
         raise InputError(f"--slurm-option cannot set {match[1]}.", "Leave it out.")

@@ -194,7 +194,8 @@ def plan(
 
     with showing_progress() as progress:
         shards = matrix.plan(options, progress, results, size)
-    print_answer(json, shards, [f"{device}={jsonlib.dumps(shards[device])}" for device in shards])
+    lines = [f"{device}={jsonlib.dumps(names)}" for device, names in shards.items()]
+    print_answer(json, dict(shards.items()), lines)
 
 
 @app.command()

@@ -34,7 +34,7 @@ class NoBuildError(UnavailableError):
     ending = "no_build"
 
 
-class BrokenBuildError(UnavailableError):
+class BrokenBuildError(NoBuildError):
     """A build fails a check on this GPU. Another CUDA build of the release may pass it."""
 
 

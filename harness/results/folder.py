@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
@@ -27,6 +28,14 @@ class FileHeader(msgspec.Struct, frozen=True, kw_only=True):
     hash: str
     workaround_hash: str | None
     script: str
+    earlier: tuple[str, ...] | UnsetType = UNSET  # the `code` of each text that it has replaced
+
+    @property
+    def code(self) -> str:
+        return f"{self.hash} {self.workaround_hash}"
+
+    def follows(self, other: "FileHeader") -> bool:
+        return other.code in (self.earlier or ())
 
     def is_current(self, cell: Cell) -> bool:
         """Whether a cell came from this version of the script."""
@@ -45,11 +54,15 @@ class ResultsFile:
     def merge(self, other: "ResultsFile") -> "ResultsFile":
         """The later script, and the later cell for each key. Order makes no difference."""
 
-        def age(record: FileHeader | Cell) -> tuple[str, int, bytes]:
-            return record.day, record.revision, msgspec.json.encode(record)
+        def header_rank(header: FileHeader) -> tuple[bool, int, str, bytes]:
+            rival = other.header if header is self.header else self.header
+            return header.follows(rival), header.revision, header.day, msgspec.json.encode(header)
 
-        cells = sorted(self.cells + other.cells, key=lambda cell: (not cell.hit_limit, age(cell)))
-        return ResultsFile(max(self.header, other.header, key=age)).with_cells(cells)
+        def cell_rank(cell: Cell) -> tuple[bool, str, int, bytes]:
+            return not cell.hit_limit, cell.day, cell.revision, msgspec.json.encode(cell)
+
+        header = max(self.header, other.header, key=header_rank)
+        return ResultsFile(header).with_cells(sorted(self.cells + other.cells, key=cell_rank))
 
     def with_cells(self, cells: Iterable[Cell]) -> "ResultsFile":
         """These replace what the file has. Cells of another script are dropped."""
@@ -57,9 +70,11 @@ class ResultsFile:
         return ResultsFile(self.header, tuple(by_key[key] for key in sorted(by_key)))
 
     def with_header(self, header: FileHeader) -> "ResultsFile":
-        if replace(header, day=self.header.day, revision=self.header.revision) == self.header:
+        old = self.header
+        if (header.script, header.code) == (old.script, old.code):
             return self
-        revised = replace(header, revision=self.header.revision + 1)
+        earlier = tuple(sorted({*(old.earlier or ()), old.code} - {header.code}))
+        revised = replace(header, revision=old.revision + 1, earlier=earlier or UNSET)
         return ResultsFile(revised).with_cells(self.cells)
 
 
@@ -84,16 +99,15 @@ class Results:
 
 
 def _refuse_rival_scripts(ours: Results, theirs: Results) -> None:
-    """Only a later revision of a script may drop the cells of an earlier one."""
+    """Only a text that was made from another may drop that one's cells."""
     for name in sorted(ours.repros.keys() & theirs.repros.keys()):
         files = ours.repros[name], theirs.repros[name]
         winner = files[0].merge(files[1]).header
         for file in files:
-            loses_cells = not all(map(winner.is_current, file.cells))
-            if loses_cells and winner.revision <= file.header.revision:
+            if not winner.follows(file.header) and not all(map(winner.is_current, file.cells)):
                 raise InputError(
                     f"The cells of {name} come from two texts of its script. Nothing was merged.",
-                    f"Run `matrix` on today's script, or move the other {name}.jsonl away.",
+                    f"Move the {name}.jsonl that has the outdated text away, and merge again.",
                 )
 
 

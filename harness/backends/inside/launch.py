@@ -91,11 +91,11 @@ def keep_bytecode() -> None:
 def wait_for_gpu() -> None:
     """Kernels run on after their calls return, and an error in one is raised by a later call."""
     cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
-    if hasattr(cuda, "is_initialized"):
-        is_in_use = cuda.is_initialized()
-    else:
-        is_in_use = getattr(cuda, "_initialized", False)  # the oldest releases
-    if is_in_use:
+    # Tests mock the function, and the oldest releases lack it. The variable is private.
+    signs = [
+        getattr(cuda, name) for name in ("_initialized", "is_initialized") if hasattr(cuda, name)
+    ]
+    if signs and all(sign() if callable(sign) else sign for sign in signs):
         cuda.synchronize()
 
 
