@@ -1,0 +1,62 @@
+"""What a thin environment keeps of each package. Projects go by their normalized names."""
+
+import re
+from enum import StrEnum
+
+from packaging.version import Version
+
+
+class Level(StrEnum):
+    """How thin an environment is. At both, NVIDIA's libraries are stubs."""
+
+    CPU = "cpu"  # torch's own GPU libraries are stubs too
+    TORCH = "torch"  # torch's own libraries are all there
+
+
+_GPU_PROJECT = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
+_RUNTIME_PROJECT = re.compile(r"nvidia-(cuda-runtime|cuda-cupti|nvtx)(-cu\d+)?$")
+_RUNTIME_LIBRARY = re.compile(r"lib(cudart|cupti|nvToolsExt|nvtx\w*)\.so")
+"""A CPU run does call these, to count devices or to profile. They come to 3 MB."""
+_NVIDIA_LIBRARY = re.compile(
+    r"lib(cublas|cudnn|cudss|cufft|cufile|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc|nvshmem)"
+    r".*\.so"
+)
+_TORCH_GPU_LIBRARY = re.compile(r"(libtorch_(cuda|nvshmem)|(lib)?caffe2\w*_gpu).*\.so")
+_FOR_BUILDING_OR_TESTING = re.compile(
+    r"torch/(include|lib/include|share/cmake|test)/|torch/bin/(?!torch_shm_manager$)|.*\.a$"
+)
+
+
+def levels(release: Version) -> tuple[Level, ...]:
+    """The levels to try, thinnest first. After the last comes the whole build."""
+    minor = release.release[:2]
+    if (1, 2) <= minor <= (1, 4):  # one library serves both kinds of device
+        return ()
+    if minor < (1, 13):  # NVIDIA's code is linked into torch's, so the second level saves nothing
+        return (Level.CPU,)
+    return (Level.CPU, Level.TORCH)
+
+
+def keeps_project(project: str) -> bool:
+    """Whether any of it is installed."""
+    return not _GPU_PROJECT.match(project) or is_thinned(project)
+
+
+def is_thinned(project: str) -> bool:
+    """Whether only some of its members are installed."""
+    return project == "torch" or bool(_RUNTIME_PROJECT.match(project))
+
+
+def keeps_member(level: Level, project: str, member: str) -> bool:
+    """For a project that is thinned. The level matters to torch alone."""
+    name = member.rpartition("/")[2]
+    if project != "torch":
+        return ".dist-info/" in member or name.endswith(".py") or bool(_RUNTIME_LIBRARY.match(name))
+    if _FOR_BUILDING_OR_TESTING.match(member) or _NVIDIA_LIBRARY.match(name):
+        return False
+    return level is Level.TORCH or not _TORCH_GPU_LIBRARY.match(name)
+
+
+def is_gpu_library(name: str) -> bool:
+    """Whether a library of this name may have been left out. The driver never was there."""
+    return bool(_NVIDIA_LIBRARY.match(name) or _TORCH_GPU_LIBRARY.match(name))

@@ -1,0 +1,79 @@
+import pytest
+from packaging.version import Version
+
+from harness.packages.thin.selection import (
+    Level,
+    is_gpu_library,
+    is_thinned,
+    keeps_member,
+    keeps_project,
+    levels,
+)
+
+BOTH = (Level.CPU, Level.TORCH)
+
+
+@pytest.mark.parametrize(
+    ("release", "expected"),
+    [
+        ("1.1.0", (Level.CPU,)),
+        ("1.2.0", ()),
+        ("1.4.0", ()),
+        ("1.12.1", (Level.CPU,)),
+        ("1.13.0", BOTH),
+        ("3.0.0.dev20300101", BOTH),
+    ],
+)
+def test_levels(release, expected):
+    assert levels(Version(release)) == expected
+
+
+@pytest.mark.parametrize(
+    ("project", "kept", "thinned"),
+    [
+        ("torch", True, True),
+        ("nvidia-cuda-runtime-cu12", True, True),
+        ("nvidia-cuda-cupti", True, True),
+        ("torchvision", True, False),
+        ("tritonclient", True, False),
+        ("triton", False, False),
+        ("nvidia-cudnn-cu13", False, False),
+        ("cuda-bindings", False, False),
+    ],
+)
+def test_projects(project, kept, thinned):
+    assert (keeps_project(project), is_thinned(project)) == (kept, thinned)
+
+
+@pytest.mark.parametrize(
+    ("member", "kept_at"),
+    [
+        ("torch/lib/libtorch_cpu.so", BOTH),
+        ("torch/lib/libc10_cuda.so", BOTH),
+        ("torch/lib/libcudart-80664282.so.10.2", BOTH),
+        ("torch/bin/torch_shm_manager", BOTH),
+        ("torch/testing/_comparison.py", BOTH),
+        ("torch/_inductor/codegen/cpp_prefix.h", BOTH),
+        ("caffe2/python/core_gpu.py", BOTH),
+        ("torch/lib/libtorch_cuda_linalg.so", (Level.TORCH,)),
+        ("torch/lib/libcaffe2_gpu.so", (Level.TORCH,)),
+        ("torch/lib/libcusparseLt-294d6944.so.0", ()),
+        ("torch/lib/libdnnl.a", ()),
+        ("torch/bin/protoc", ()),
+        ("torch/test/basic", ()),
+        ("torch/include/ATen/ATen.h", ()),
+        ("torch/share/cmake/Torch/TorchConfig.cmake", ()),
+    ],
+)
+def test_members_of_torch(member, kept_at):
+    assert tuple(level for level in Level if keeps_member(level, "torch", member)) == kept_at
+
+
+def test_members_of_nvidias_runtime():
+    members = ["lib/libcupti.so.12", "x.dist-info/RECORD", "lib/libnvperf_host.so", "include/x.h"]
+    assert [m for m in members if keeps_member(Level.CPU, "nvidia-cuda-cupti", m)] == members[:2]
+
+
+@pytest.mark.parametrize("name", ["libcuda.so.1", "libcudart.so.12", "libcurl.so.4", "libz.so.1"])
+def test_what_a_whole_build_might_lack_too_is_never_stubbed(name):
+    assert not is_gpu_library(name)
