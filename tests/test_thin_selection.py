@@ -52,6 +52,7 @@ def test_projects(project, kept, thinned):
         ("torch/lib/libc10_cuda.so", BOTH),
         ("torch/lib/libcudart-80664282.so.10.2", BOTH),
         ("torch/bin/torch_shm_manager", BOTH),
+        ("torch/include/THNN/generic/THNN.h", BOTH),
         ("torch/testing/_comparison.py", BOTH),
         ("torch/_inductor/codegen/cpp_prefix.h", BOTH),
         ("caffe2/python/core_gpu.py", BOTH),

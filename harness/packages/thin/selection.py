@@ -22,9 +22,9 @@ _NVIDIA_LIBRARY = re.compile(
     r".*\.so"
 )
 _TORCH_GPU_LIBRARY = re.compile(r"(libtorch_(cuda|nvshmem)|(lib)?caffe2\w*_gpu).*\.so")
-_FOR_BUILDING_OR_TESTING = re.compile(
-    r"torch/(include|lib/include|share/cmake|test)/|torch/bin/(?!torch_shm_manager$)|.*\.a$"
-)
+_FOR_BUILDING_OR_TESTING = re.compile(r"torch/(include|lib/include|share/cmake|test|bin)/|.*\.a$")
+_NEEDED_ALL_THE_SAME = ("torch_shm_manager", "THNN.h", "THCUNN.h")
+"""torch.multiprocessing starts the first. Old releases parse the others at import."""
 
 
 def levels(release: Version) -> tuple[Level, ...]:
@@ -52,6 +52,8 @@ def keeps_member(level: Level, project: str, member: str) -> bool:
     name = member.rpartition("/")[2]
     if project != "torch":
         return ".dist-info/" in member or name.endswith(".py") or bool(_RUNTIME_LIBRARY.match(name))
+    if name in _NEEDED_ALL_THE_SAME:
+        return True
     if _FOR_BUILDING_OR_TESTING.match(member) or _NVIDIA_LIBRARY.match(name):
         return False
     return level is Level.TORCH or not _TORCH_GPU_LIBRARY.match(name)

@@ -37,6 +37,7 @@ _MEMORY_SIZE = _VTABLE_SIZE + 32  # with room for a type_info and a flag
 # What `import torch` calls. All of it serves NCCL or NVSHMEM, which need a GPU.
 _RETURNS_STATIC = re.compile(r"_ZN4c10d.*\d(get_gil_checker|get_cpp_trace_dumper|shmem_ops)(B|E)")
 """Each returns the address of a variable, for a callback or a table of them."""
+_REGISTERS_CLASSES = "_ZN4c10d27initCustomClassBindingsNcclEv"
 _DEFAULT_ARGUMENT = re.compile(r"_ZN4c10d.*NCCL7?OptionsC1Eb")
 """The constructor of an object that pybind11 keeps as a default argument."""
 
@@ -124,12 +125,12 @@ def _stub_library(name: str, needs: Sequence[str], symbols: Sequence[Symbol]) ->
             _fill_vtable(writer, memory[symbol], _add_entry(writer, symbol, trap))
         elif _RETURNS_STATIC.match(symbol.name):
             addresses[symbol] = _add_code(writer, "488d05", memory[symbol], "c3")  # lea rax; ret
+        elif symbol.name == _REGISTERS_CLASSES:
+            addresses[symbol] = _add_code(writer, "c3")  # ret
         elif _DEFAULT_ARGUMENT.match(symbol.name):
             addresses[symbol] = _add_constructor(writer, memory[symbol], symbol, trap)
         elif symbol.kind in (Kind.FUNCTION, Kind.UNKNOWN):
             addresses[symbol] = _add_entry(writer, symbol, trap)
-        else:
-            print("DATA", symbol)
         # A variable is left undefined: reading it cannot be trapped, so loading had better fail.
     return writer.finish(addresses)
 
