@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from packaging.version import Version
 
 from harness.packages.installer import link_into
 from harness.packages.thin.stubs import STUB_STATUS, STUB_TRACE, write_stubs
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.skipif(
     reason="needs g++ on x86-64 Linux",
 )
 
+NEWEST = Version("2.16.0")
 GPU_CLASSES = """
 namespace std { class type_info { public: virtual ~type_info(); const char *name; }; }
 namespace c10d {
@@ -23,11 +25,11 @@ struct Base { virtual int rank(); Base() {} };
 struct NCCLOptions { NCCLOptions(bool); virtual ~NCCLOptions(); };
 long &get_gil_checker();
 }
-extern "C" int launch(), shared(), cudnnGetVersion(), compress(), cuInit(), counter;
+extern "C" int launch(), shared(), cudnnGetVersion(), compress(), counter, cudnnState;
 """
 MANY = [f"kernel{number}" for number in range(200)]
 SOURCES = {
-    "libcudnn.so.9": "int cudnnGetVersion() { return 9; }",
+    "libcudnn.so.9": "int cudnnGetVersion() { return 9; } int cudnnState;",
     "libcublas.so.12": 'extern "C" int cublasCreate() { return 0; }',
     "libforeign.so": "int compress() { return 5; }",
     "libtorch_cpu.so": "int shared() { return 7; }",
@@ -47,7 +49,7 @@ SOURCES = {
         int Py_IsInitialized(), getpid();
         int on_cpu() { return shared() + Py_IsInitialized() + (getpid() > 0) + *new int(1); }
         int on_gpu() { return launch(); }
-        int versioned() { return cudnnGetVersion(); }
+        int versioned() { return cudnnGetVersion() + cudnnState; }
         int virtual_call() { return (new c10d::Base)->rank(); }
         const char *class_name() { return typeid(c10d::Base).name; }
         long set_hook() { return c10d::get_gil_checker() += 3; }
@@ -89,7 +91,7 @@ def built(tmp_path_factory):
     (root / "other/other/script.so").write_text("INPUT(libc.so.6)")
     (root / "other/other/cut.so").write_bytes((root / "libforeign.so").read_bytes()[:-100])
     packages = [root / "torch", root / "other"]
-    stubs = write_stubs(packages, root / "overlay")
+    stubs = write_stubs(NEWEST, packages, root / "overlay")
     for folder in [*packages, root / "overlay"]:
         link_into(folder, root / "site")
     return SimpleNamespace(root=root, site=root / "site", stubs=stubs)
@@ -163,6 +165,13 @@ def test_what_torch_does_at_import_works(run):
     assert (result.returncode, result.stdout) == (0, "b'N4c10d4BaseE' 3 6 1\n")
 
 
+def test_nothing_is_hollow_in_a_release_that_does_not_need_it_to_import(built, tmp_path):
+    link_into(built.root / "torch", tmp_path / "site")
+    write_stubs(Version("2.12.1"), [built.root / "torch"], tmp_path / "site")
+    code = "import ctypes; ctypes.CDLL('torch/lib/libtorch_python.so').options()"
+    assert python(code, tmp_path / "site", tmp_path).returncode == STUB_STATUS
+
+
 def test_a_missing_variable_is_not_made_up(run):
     assert "undefined symbol: counter" in run("CDLL('other/reader.so')").stderr
 
@@ -188,7 +197,7 @@ def test_one_stub_stands_for_the_kernels_that_torch_wraps_at_import(built, tmp_p
     (package / "torch/__init__.py").write_text(TORCH_THAT_WRAPS_KERNELS)
     (package / "torch/_native").mkdir()
     (package / "torch/_native/__init__.py").write_text("import torch; k = torch.fallbacks['CUDA']")
-    write_stubs([package], overlay)
+    write_stubs(NEWEST, [package], overlay)
     link_into(overlay, package)
     code = "import site; site.addsitedir('.'); import torch; torch._native.k('aten::mm')"
     result = python(code, package, tmp_path)

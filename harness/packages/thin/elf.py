@@ -5,7 +5,6 @@ Done with `struct`: on libtorch_cpu alone, pyelftools takes 2 seconds and LIEF t
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +37,6 @@ class Kind(IntEnum):
     UNKNOWN = 0  # the linker saw no definition
     DATA = 1
     FUNCTION = 2
-    THREAD_LOCAL = 6
 
 
 class Symbol(NamedTuple):
@@ -113,8 +111,7 @@ def _text(strings: bytes, start: int) -> str:
     return strings[start : strings.index(0, start)].decode("latin-1")
 
 
-@dataclass
-class _Pointer:
+class _Pointer(NamedTuple):
     address: int
     target: int
     symbol: str

@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.version import Version
+
 from harness.core.threads import check_cancelled
 from harness.packages.thin.elf import Kind, Library, LibraryWriter, Symbol
 from harness.packages.thin.selection import is_gpu_library
@@ -39,10 +41,10 @@ _RETURNS_STATIC = re.compile(r"_ZN4c10d.*\d(get_gil_checker|get_cpp_trace_dumper
 """Each returns the address of a variable, for a callback or a table of them."""
 _REGISTERS_CLASSES = "_ZN4c10d27initCustomClassBindingsNcclEv"
 _DEFAULT_ARGUMENT = re.compile(r"_ZN4c10d.*NCCL7?OptionsC1Eb")
-"""The constructor of an object that pybind11 keeps as a default argument."""
+"""The constructor of an object that pybind11 keeps as a default argument, since 2.13."""
 
 
-def write_stubs(packages: Collection[Path], overlay: Path) -> list[str]:
+def write_stubs(release: Version, packages: Collection[Path], overlay: Path) -> list[str]:
     """Write the GPU libraries that these packages link to and lack, and return their names.
 
     Each package's folder, and the overlay, is laid out like site-packages.
@@ -60,7 +62,7 @@ def write_stubs(packages: Collection[Path], overlay: Path) -> list[str]:
         # So the first can hold all of the symbols that name no library.
         others = [other for other in missing if other != name]
         own = sorted(symbol for symbol in symbols if (symbol.library or missing[0]) == name)
-        (overlay / _FOLDER / name).write_bytes(_stub_library(name, others, own))
+        (overlay / _FOLDER / name).write_bytes(_stub_library(release, name, others, own))
     if "libtorch_cuda.so" in missing and any((p / "torch/_native").is_dir() for p in packages):
         source = Path(__file__).with_name("cuda_fallback.py").read_bytes()
         (overlay / f"{_FALLBACK_MODULE}.py").write_bytes(source)
@@ -107,11 +109,13 @@ def _may_stub(symbol: Symbol) -> bool:
     return symbol.kind != Kind.UNKNOWN and not symbol.name.startswith(_CPP_RUNTIME)
 
 
-def _stub_library(name: str, needs: Sequence[str], symbols: Sequence[Symbol]) -> bytes:
+def _stub_library(
+    release: Version, name: str, needs: Sequence[str], symbols: Sequence[Symbol]
+) -> bytes:
     writer = LibraryWriter(name, needs)
     getenv = writer.add(bytes(8))
     writer.point(getenv, symbol="getenv")
-    memory = {s: writer.add(bytes(_MEMORY_SIZE)) for s in symbols if _needs_memory(s.name)}
+    memory = {s: writer.add(bytes(_MEMORY_SIZE)) for s in symbols if _needs_memory(s)}
     writer.start_code()
     trap = _add_trap(writer, getenv)
 
@@ -127,17 +131,20 @@ def _stub_library(name: str, needs: Sequence[str], symbols: Sequence[Symbol]) ->
             addresses[symbol] = _add_code(writer, "488d05", memory[symbol], "c3")  # lea rax; ret
         elif symbol.name == _REGISTERS_CLASSES:
             addresses[symbol] = _add_code(writer, "c3")  # ret
-        elif _DEFAULT_ARGUMENT.match(symbol.name):
+        elif _DEFAULT_ARGUMENT.match(symbol.name) and release.release >= (2, 13):
             addresses[symbol] = _add_constructor(writer, memory[symbol], symbol, trap)
         elif symbol.kind in (Kind.FUNCTION, Kind.UNKNOWN):
             addresses[symbol] = _add_entry(writer, symbol, trap)
-        # A variable is left undefined: reading it cannot be trapped, so loading had better fail.
+        elif symbol.kind == Kind.DATA and symbol.version:  # NVIDIA's, which only GPU code reads
+            addresses[symbol] = memory[symbol]
+        # Other variables stay undefined: a read cannot be trapped, so loading had better fail.
     return writer.finish(addresses)
 
 
-def _needs_memory(name: str) -> bool:
-    is_called_at_import = _RETURNS_STATIC.match(name) or _DEFAULT_ARGUMENT.match(name)
-    return bool(is_called_at_import) or name.startswith((_VTABLE, _TYPE_INFO))
+def _needs_memory(symbol: Symbol) -> bool:
+    name = symbol.name
+    is_data = symbol.kind == Kind.DATA or name.startswith((_VTABLE, _TYPE_INFO))
+    return is_data or bool(_RETURNS_STATIC.match(name) or _DEFAULT_ARGUMENT.match(name))
 
 
 def _fill_type_info(writer: LibraryWriter, address: int, name: str) -> None:
