@@ -46,7 +46,8 @@ SOURCES = {
     + "".join(f'extern "C" void {name}() {{}}' for name in MANY),
     "libtorch_python.so": """
         extern "C" {
-        int Py_IsInitialized(), getpid();
+        int Py_IsInitialized(), getpid(), cublasLtCreate();
+        int not_linked() { return cublasLtCreate(); }
         int on_cpu() { return shared() + Py_IsInitialized() + (getpid() > 0) + *new int(1); }
         int on_gpu() { return launch(); }
         int versioned() { return cudnnGetVersion() + cudnnState; }
@@ -136,6 +137,7 @@ def test_a_foreign_library_is_not_hidden(run, built):
     [
         ("torch.on_gpu()", "launch"),
         ("torch.versioned()", "cudnnGetVersion"),
+        ("torch.not_linked()", "cublasLtCreate"),
         ("torch.call_kernel123()", "kernel123"),
         ("torch.virtual_call()", "_ZTVN4c10d4BaseE"),
         ("torch.options(); torch.options()", "_ZN4c10d11NCCLOptionsC1Eb"),

@@ -40,6 +40,7 @@ _MEMORY_SIZE = _VTABLE_SIZE + 32  # with room for a type_info and a flag
 _RETURNS_STATIC = re.compile(r"_ZN4c10d.*\d(get_gil_checker|get_cpp_trace_dumper|shmem_ops)(B|E)")
 """Each returns the address of a variable, for a callback or a table of them."""
 _REGISTERS_CLASSES = "_ZN4c10d27initCustomClassBindingsNcclEv"
+"""In 1.10, it makes NCCL's classes known to TorchScript."""
 _DEFAULT_ARGUMENT = re.compile(r"_ZN4c10d.*NCCL7?OptionsC1Eb")
 """The constructor of an object that pybind11 keeps as a default argument, since 2.13."""
 
@@ -103,9 +104,10 @@ def _missing_symbols(
 
 def _may_stub(symbol: Symbol) -> bool:
     """GPU libraries export bits of the C++ runtime too, which libstdc++ must now supply."""
-    if _CPP_NAME.match(symbol.name):
+    is_named_after_gpu_library = is_gpu_library(f"lib{symbol.name}.so")  # as cublasCreate is
+    if is_named_after_gpu_library or _CPP_NAME.match(symbol.name):
         return True
-    # A C name of no kind is Python's, or that of a system library which was not linked.
+    # Any other C name of no kind is Python's, or that of a system library which was not linked.
     return symbol.kind != Kind.UNKNOWN and not symbol.name.startswith(_CPP_RUNTIME)
 
 
