@@ -51,8 +51,11 @@ class Cache:
     def records(self, table: str, kind: type[T]) -> Records[T]:
         return Records(self.root / "records" / table, kind)
 
+    def folder(self, name: str) -> Path:
+        return self.root / "entries" / name
+
     def has(self, name: str) -> bool:
-        return self._receipts.get(name) is not None and self._folder(name).is_dir()
+        return self._receipts.get(name) is not None and self.folder(name).is_dir()
 
     @contextmanager
     def reserve(self, names: Sequence[str]) -> Iterator[None]:
@@ -66,7 +69,7 @@ class Cache:
                 for name in names:
                     now = time.time_ns()  # the kernel's own clock for files is too coarse
                     with suppress(FileNotFoundError):
-                        os.utime(self._folder(name), ns=(now, now))
+                        os.utime(self.folder(name), ns=(now, now))
 
     @contextmanager
     def use(
@@ -80,7 +83,7 @@ class Cache:
 
         `make` fills the folder, and returns the size of whatever it keeps elsewhere.
         """
-        folder = self._folder(name)
+        folder = self.folder(name)
         with self.reserve([name, *links_to]):
             with locked(self._lock(name, "make")):
                 entry = self._receipts.get(name)
@@ -97,7 +100,7 @@ class Cache:
 
     def _verify(self, entry: Entry) -> bool:
         """If an entry is new or unchanged, bring its receipt up to date: bytecode accrues."""
-        found = scan(self._folder(entry.name))
+        found = scan(self.folder(entry.name))
         if entry.checksum and entry.checksum != found.checksum:
             return False
         size = entry.size_elsewhere + (found.unshared_size if entry.links_to else found.size)
@@ -112,8 +115,8 @@ class Cache:
         name = name or f"scratch-{uuid.uuid4().hex}"
         try:
             with self.reserve([name]):
-                self._folder(name).mkdir(parents=True, exist_ok=True)
-                yield self._folder(name)
+                self.folder(name).mkdir(parents=True, exist_ok=True)
+                yield self.folder(name)
         finally:
             self._evict(name)
 
@@ -133,7 +136,7 @@ class Cache:
         for name in sorted(self.names()):
             with suppress(FileNotFoundError):
                 if entry := self._receipts.get(name):
-                    last_used[entry] = self._folder(name).stat().st_mtime_ns
+                    last_used[entry] = self.folder(name).stat().st_mtime_ns
         return sorted(last_used, key=lambda entry: last_used[entry])
 
     def size(self) -> int:
@@ -221,14 +224,11 @@ class Cache:
             return True
 
     def _delete(self, name: str) -> bool:
-        if not self._on_delete(self._folder(name)):
+        if not self._on_delete(self.folder(name)):
             return False
         self._receipts.remove(name)
-        shutil.rmtree(self._folder(name), ignore_errors=True)
+        shutil.rmtree(self.folder(name), ignore_errors=True)
         return True
-
-    def _folder(self, name: str) -> Path:
-        return self.root / "entries" / name
 
     def _lock(self, name: str, purpose: str) -> Path:
         return self.root / "locks" / f"{name}.{purpose}"

@@ -26,6 +26,7 @@ from harness.core.errors import (
     BrokenBuildError,
     InputError,
     ReproError,
+    TooThinError,
     TransientError,
     UnavailableError,
 )
@@ -42,6 +43,8 @@ from harness.files import Records
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec
+from harness.packages.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
+from harness.packages.thin.selection import Level
 
 T = TypeVar("T")
 
@@ -95,6 +98,7 @@ class Session(AbstractContextManager["Session"]):
         self._setups: dict[EnvSpec, dict[str, str]] = {}
         self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
         self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
+        self._noted: set[str] = set()
         self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def __exit__(self, *_: object) -> None:
@@ -142,38 +146,36 @@ class Session(AbstractContextManager["Session"]):
         return trials
 
     @contextmanager
-    def environment(self, spec: EnvSpec) -> Iterator[Environment]:
-        """Install and check a spec. Once that has failed for good, later jobs fail at once."""
-        errors = self._install_errors[spec]
-        if errors and (len(errors) >= _ATTEMPTS or not isinstance(errors[-1], TransientError)):
-            raise errors[-1]
-        self._cache_was_used = self.options.python is None
+    def environment(self, spec: EnvSpec, may_be_thin: bool = True) -> Iterator[Environment]:
+        """Install and check a spec, on the thinnest build that imports."""
         with ExitStack() as stack:
-            try:
-                environment = stack.enter_context(self.backend.open(spec))
-                if spec.gpu or spec not in self._setups:
-                    self._setups[spec] = environment.smoke_test()
-            except UnavailableError as error:
-                errors.append(error)
-                raise
-            if self._cache_was_used:  # trimming now spares this one for the next job
-                self.installer.cache.trim(self.installer.cache.cap)
-            yield environment
+            environment = None
+            for level in self._thin_levels(spec) if may_be_thin else ():
+                try:
+                    environment = stack.enter_context(self._open(replace(spec, thin=level)))
+                    break
+                except TooThinError as error:
+                    self._note_fuller_build(spec, error)
+                    if error.is_final:
+                        break
+            yield environment or stack.enter_context(self._open(spec))
 
     def setup_of(self, spec: EnvSpec) -> dict[str, str]:
-        with self.environment(spec):
-            return self._setups[spec]
+        with self.environment(spec) as environment:
+            return self._setups[environment.spec]
 
     def estimate(self, releases: Sequence[Version]) -> Estimate:
         return estimate_installs(releases, self.costs(self.releases), self.installer.cache.cap)
 
-    def costs(self, releases: Sequence[Version]) -> CostModel:
-        unpacked = self.installer.unpacked_versions("torch")
+    def costs(self, releases: Sequence[Version], may_be_thin: bool = True) -> CostModel:
+        may_be_thin = may_be_thin and not self.options.whole
+        unpacked = self.installer.unpacked_versions("torch", thin_too=may_be_thin)
         sizes = {}
         installed = set()
         for release in releases:
             spec = self.spec(release, Needs())
-            version, sizes[release] = download_size(self.installer.index, spec)
+            is_thin = may_be_thin and self.installer.may_thin(spec)
+            version, sizes[release] = download_size(self.installer.index, spec, is_thin)
             if version in unpacked:
                 installed.add(release)
         return CostModel(sizes, installed)
@@ -204,6 +206,8 @@ class Session(AbstractContextManager["Session"]):
     def _load(self, job: Job) -> Outcome | None:
         key = self.key(job)
         outcome = self._outcomes.get(key) if key and not self.options.refresh else None
+        if outcome and outcome.build == "thin" and self.options.whole:
+            return None
         if outcome and outcome.inputs.items() <= job.repro.outside_files().items():
             return replace(outcome, source="store")
         return None
@@ -257,24 +261,65 @@ class Session(AbstractContextManager["Session"]):
             return None
         return other
 
+    @contextmanager
+    def _open(self, spec: EnvSpec) -> Iterator[Environment]:
+        """Once a spec has failed for good, later jobs fail at once."""
+        errors = self._install_errors[spec]
+        if errors and (len(errors) >= _ATTEMPTS or not isinstance(errors[-1], TransientError)):
+            raise errors[-1]
+        self._cache_was_used = self.options.python is None
+        with ExitStack() as stack:
+            try:
+                environment = stack.enter_context(self.backend.open(spec))
+                if spec.gpu or spec not in self._setups:
+                    self._setups[spec] = environment.smoke_test()
+            except UnavailableError as error:
+                errors.append(error)
+                raise
+            if self._cache_was_used:  # trimming now spares this one for the next job
+                self.installer.cache.trim(self.installer.cache.cap)
+            yield environment
+
+    def _thin_levels(self, spec: EnvSpec) -> list[Level]:
+        if self.options.whole or self.options.python is not None:
+            return []
+        return self.installer.thin_levels(spec)
+
+    def _note_fuller_build(self, spec: EnvSpec, error: TooThinError) -> None:
+        note = f"torch {spec.torch} gets a fuller build: {error}"
+        if str(error) and note not in self._noted:
+            self._noted.add(note)
+            self.progress.note(note)
+
     def _execute(self, job: Job) -> Outcome:
+        """Thin never changes an answer: a run that may have noticed is done again."""
+        try:
+            return self._execute_on(job, may_be_thin=not looks_at_gpu_parts(job.repro))
+        except TooThinError as error:
+            self._note_fuller_build(job.spec, error)
+            return self._execute_on(job, may_be_thin=False)
+
+    def _execute_on(self, job: Job, may_be_thin: bool) -> Outcome:
         repro = job.repro
         data = repro.declared.data_state()
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
         lock = self._run_locks["gpu" if self.backend.gpu else repro.name]
-        with self.environment(job.spec) as environment, cancellable_lock(lock):
+        with self.environment(job.spec, may_be_thin) as environment, cancellable_lock(lock):
             if job.spec.gpu and job.spec not in self._failed_gpu_checks:
                 self.progress.status("checking CUDA's libraries")
                 self._failed_gpu_checks[job.spec] = environment.failed_gpu_checks()
             self.progress.status(f"running {repro.name}")
             outcome = environment.run(job)
+        if environment.spec.thin:
+            refuse_if_noticed(outcome)
+            outcome = replace(outcome, build="thin")
         refuse_if_explained(outcome, self._failed_gpu_checks.get(job.spec, {}))
         if repro.code_has_changed():
             cause = f"{repro.name}, or a module beside it, changed while it was being run."
             raise InputError(cause, "Run the command again.")
         if repro.declared.data_state() != data:
             raise InputError("Some --data changed during a run.", "Write to another place.")
-        return replace(outcome, setup=self._setups[job.spec])
+        return replace(outcome, setup=self._setups[environment.spec])
 
     def _require_device(self, repro: Repro) -> None:
         if self.device in repro.about.devices:

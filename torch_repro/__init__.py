@@ -57,6 +57,7 @@ class _Keywords(TypedDict, total=False):
     memory: int
     index_url: str
     refresh: bool
+    whole: bool
     jobs: int
 
 

@@ -19,6 +19,8 @@ class Probe:
     """In a bisect, that of the package being bisected."""
     stdout: str = ""
     stderr: str = ""
+    build: str = "whole"
+    """Or "thin", if it ran without the GPU's code."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from packaging.version import Version
 from harness.api.bisection import Bisection
 from harness.api.blame import find_blames
 from harness.backends.base import Job, tuning_variables
-from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_search
+from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_installs, estimate_search
 from harness.core.errors import InputError
 from harness.core.header import parse_requirement
 from harness.core.history import History
@@ -23,11 +23,12 @@ from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import OLDEST_PYTHON, Needs, Repro
-from harness.core.search import plan
+from harness.core.search import Cost, Plan, deciding_releases, plan
 from harness.core.threads import TaskGroup
 from harness.core.verdict import Kind
 from harness.core.versions import find_release, parse_version, select_range
 from harness.packages.spec import EnvSpec, File, allows, release_day
+from harness.packages.thin.evidence import looks_at_gpu_parts
 from harness.results.folder import ResultsFolder
 from harness.session import Session
 
@@ -38,8 +39,13 @@ _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
 """Machines often set these, which matter no more than the CPU that a cell came from."""
 
 
-def bisect(repro: Repro, options: Options, progress: Progress, results: Path | None) -> Bisection:
-    """Start from all that is known of the repro, and search until done or interrupted."""
+def bisect(
+    repro: Repro, options: Options, progress: Progress, results: Path | None, steer: bool = False
+) -> Bisection:
+    """Start from all that is known of the repro, and search until done or interrupted.
+
+    The cells of `results` stand for runs; or they only `steer`, and each window's ends run here.
+    """
     package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
     if options.torch and package == "torch":
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
@@ -61,15 +67,15 @@ def bisect(repro: Repro, options: Options, progress: Progress, results: Path | N
         history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
-        found = Bisection(session, repro, package, spec_of, versions[-1], history, nothing)
+        found = Bisection(session, repro, package, spec_of, versions[-1], history, nothing, steer)
         try:
             if session.device not in repro.about.devices:  # one outcome says why none can run
                 release = hint or searched[-1]
                 found.history = history.record(release, _run_next(found, release, ""))
-            elif plan(history, options.exhaustive):
+            elif _plan(found):
                 _search(found)
             if not options.dry_run:
-                found.blames = find_blames(found, skip=set(published))
+                found.blames = find_blames(found)
         except KeyboardInterrupt:
             if options.dry_run:
                 raise
@@ -81,8 +87,12 @@ def _search(found: Bisection) -> None:
     session, exhaustive = found.session, found.session.options.exhaustive
     costs = CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
     if found.package == "torch":
-        costs = session.costs(found.history.releases)
-    found.estimate = estimate_search(found.history, exhaustive, costs, session.installer.cache.cap)
+        costs = session.costs(found.history.releases, not looks_at_gpu_parts(found.repro))
+    cap = session.installer.cache.cap
+    if plan(found.history, exhaustive):
+        found.estimate = estimate_search(found.history, exhaustive, costs, cap)
+    else:
+        found.estimate = estimate_installs(_plan(found), costs, cap)
     if session.options.dry_run:
         return
     session.progress.note(str(found.estimate))
@@ -91,7 +101,7 @@ def _search(found: Bisection) -> None:
     with TaskGroup[Version, Outcome]() as tasks:
         while seconds_lost < _GIVE_UP_SECONDS:
             # What is under way counts as paid for, so that it is cancelled only if it is useless.
-            wanted = plan(found.history, exhaustive, costs.after_installing(tasks.running).of_run)
+            wanted = _plan(found, costs.after_installing(tasks.running).of_run)
             if not wanted:
                 return
             tasks.cancel_all_but(wanted)
@@ -102,13 +112,37 @@ def _search(found: Bisection) -> None:
             release, outcome = tasks.next_result()
             if outcome.ending is Ending.TRANSIENT_ERROR:
                 seconds_lost += time.monotonic() - started
-            found.history = found.history.record(release, outcome)
+            _record(found, release, outcome)
             costs = costs.after_installing([release])
+
+
+def _plan(found: Bisection, cost: Cost = lambda _: 1) -> Plan:
+    """The search's runs; and then those of the answer's releases that were only published."""
+    runs = plan(found.history, found.session.options.exhaustive, cost)
+    if runs or not found.is_steered:
+        return runs
+    unconfirmed = [r for r in deciding_releases(found.history) if r in found.published]
+    return {r: "confirming a published result" for r in unconfirmed if r not in found.unreachable}
+
+
+def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
+    """A run here replaces a cell. If they disagree, no other cell is trusted either."""
+    history = found.history
+    if not found.is_steered or release not in found.published:
+        found.history = history.record(release, outcome)
+    elif outcome.ending is Ending.TRANSIENT_ERROR:
+        found.unreachable.add(release)
+    else:
+        found.history = history.without([release]).record(release, outcome)
+        if outcome.started and found.history.verdicts[release] != history.verdicts[release]:
+            found.contradicted = release
+            found.history = found.history.without(found.published)
 
 
 def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
     session, subject = found.session, f"{found.package} {release}"
-    trial = len(found.history.trials.get(release, ()))
+    runs = found.history.trials.get(release, ())
+    trial = sum(run.source != "results" for run in runs)
     with session.progress.task(subject, purpose):
         outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
     session.progress.finish(f"{subject}: {outcome.headline or 'passed'}")
@@ -152,7 +186,7 @@ def _published_trials(
             continue
         if options.cuda not in (None, cell.cuda) or (gpu and gpu.name != cell.hardware):
             continue
-        if cell.hit_limit or cell.ending is Ending.HUNG:
+        if cell.hit_limit or cell.ending is Ending.HUNG or (options.whole and cell.build == "thin"):
             continue
         if bug.pattern and bug.kind(cell.outcome) is Kind.FAILED and not bug.accepts(cell.outcome):
             continue  # its message has lost its paths, and the pattern may be looking for one

@@ -50,8 +50,15 @@ class Bisection:
     newest: Version  # on the index, perhaps beyond the search's bounds
     history: History
     estimate: Estimate
+    is_steered: bool = False  # published cells only steer, and do not stand for runs
+    unreachable: set[Version] = field(default_factory=set)  # so their cells stand after all
+    contradicted: Version | None = None  # a release that behaves otherwise than its cell
     blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
     interrupted: bool = False
+
+    @property
+    def published(self) -> list[Version]:
+        return [release for release in self.history.trials if self.source(release) == "results"]
 
     @property
     def missed(self) -> list[str]:
@@ -79,14 +86,24 @@ class Bisection:
                 notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
         if self.session.options.channel == "nightly" and self.blames:
             notes.append("A nightly's commit is on its own branch; its title names main's.")
-        published = [o.setup for o in self.history.outcomes.values() if o.source == "results"]
-        if published:
-            machines = sorted({setup.get("gpu") or setup["cpu"] for setup in published})
+        if self.contradicted:
             notes.append(
-                f"{len(published)} outcomes are published results, from {' and '.join(machines)}. "
-                "--refresh runs the script here, and checks that torch is the cause."
+                f"{self.contradicted} differs here from its published result: none was used."
             )
+        if self.published:
+            notes.append(self._about_published())
         return notes
+
+    def _about_published(self) -> str:
+        setups = [self.history.outcomes[release].setup for release in self.published]
+        machines = " and ".join(sorted({setup.get("gpu") or setup["cpu"] for setup in setups}))
+        lead = f"{len(setups)} outcomes are published results, from {machines}."
+        if self.unreachable:
+            missed = join_names(list(map(str, sorted(self.unreachable))))
+            return f"{lead} Those of {missed} stand for runs, since they could not be fetched."
+        if self.is_steered and not self.interrupted:
+            return f"{lead} They only steered the search: the answer's own releases ran here."
+        return f"{lead} They stand for runs; --refresh runs the script here."
 
     def source(self, release: Version) -> str:
         return self.history.trials[release][-1].source

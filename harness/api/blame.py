@@ -17,8 +17,9 @@ from harness.packages.spec import EnvSpec, is_part_of_torch
 _MOST_TRIED_ALONE = 4
 
 
-def find_blames(found: Bisection, skip: set[Version]) -> dict[Version, Blame]:
+def find_blames(found: Bisection) -> dict[Version, Blame]:
     """Published boundaries are skipped: checking them would mean installing after all."""
+    skip = set(found.published)
     before = {new: old for old, new in found.history.boundaries if skip.isdisjoint((old, new))}
 
     def blame(after: Version) -> Blame:

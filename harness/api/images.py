@@ -62,9 +62,9 @@ def _build(session: Session, spec: EnvSpec) -> dict[str, str | None]:
     version = f"{spec.torch}+{variant_of(spec.cuda)}" if spec.cuda else str(spec.torch)
     name = " with ".join([version, *spec.needs.extras])
     try:
-        with session.progress.task(f"torch {name}"), session.environment(spec):
+        with session.progress.task(f"torch {name}"), session.environment(spec) as environment:
             session.progress.finish(f"torch {name}: ready")
-            return {"image": name, "tag": session.backend.tag(spec), "error": None}
+            return {"image": name, "tag": session.backend.tag(environment.spec), "error": None}
     except UnavailableError as error:
         session.progress.finish(f"torch {name}: not built")
         return {"image": name, "tag": None, "error": f"{error} {error.next_step}".strip()}

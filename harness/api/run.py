@@ -89,4 +89,5 @@ def probe_json(torch: str | None, verdict: Verdict, outcome: Outcome) -> dict[st
         "cached": outcome.source != "run",
         "seconds": outcome.seconds,
         "setup": outcome.setup,
+        "build": outcome.build,
     }

@@ -15,12 +15,13 @@ from harness.backends import gpu
 from harness.backends.reply import read_reply
 from harness.core.cuda import Gpu
 from harness.core.declared import DeclaredInputs
-from harness.core.errors import UnavailableError
+from harness.core.errors import TooThinError, UnavailableError
 from harness.core.header import About
 from harness.core.outcome import Limits, Outcome
 from harness.core.repro import Needs, Repro
 from harness.files import Records, fingerprint
 from harness.packages.spec import EnvSpec
+from harness.packages.thin.stubs import STUB_TRACE
 
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
@@ -97,6 +98,7 @@ class Environment:
             "network": declared.network,
             "keep": job.keep,
             "contained": self.is_container,
+            "stub_trace": STUB_TRACE if self.spec.thin else None,
         }
         outcome = read_reply(self.supervise(request, repro.files), repro, job.limits)
         if self.is_container and not outcome.passed:
@@ -117,6 +119,8 @@ class Environment:
         if not outcome.passed:
             stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
             stage = stages[-1] if stages else "torch does not import"
+            if self.spec.thin:
+                raise TooThinError(f"{stage}: {outcome.headline}")
             if stage.endswith("GPU"):
                 raise gpu.check_error(stage, outcome)
             raise UnavailableError(f"{stage}: {outcome.headline}")

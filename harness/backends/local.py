@@ -25,6 +25,7 @@ from harness.files import fingerprint
 from harness.packages.installer import Installer, link_into
 from harness.packages.programs import run_uv
 from harness.packages.spec import EnvSpec, Target
+from harness.packages.thin.stubs import write_stubs
 
 _PYTHON = "venv/bin/python"
 # Only named variables are passed on, since any other might hold a secret.
@@ -57,7 +58,7 @@ class VenvBackend:
 
     def key(self, spec: EnvSpec) -> str:
         machine = (self._target.name, _cpu_model(), key_of(self.gpu), tuning_variables())
-        return fingerprint(self.name, self._content(spec), machine)
+        return fingerprint(self.name, self._content(spec.whole), machine)
 
     @contextmanager
     def open(self, spec: EnvSpec) -> Iterator[Environment]:
@@ -87,6 +88,8 @@ class VenvBackend:
             site = next(venv.glob("lib/python*/site-packages"))
             for package in [*packages.values(), *extras]:
                 link_into(package, site)
+            if spec.thin:
+                write_stubs(spec.torch, packages.values(), site)
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         installer.progress.status("checking that torch imports")

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import msgspec
 
 from harness.core.declared import DeclaredInputs
-from harness.core.errors import TransientError, UnavailableError
+from harness.core.errors import TooThinError, TransientError, UnavailableError
 from harness.core.outcome import HUNG_ON_EXIT, PASS, Ending, Limits, Outcome
 from harness.core.repro import Repro
-from harness.core.text import format_size, last_line
+from harness.core.text import format_size, last_line, shorten
 
 _CANNOT_RUN, _NOT_FOUND = 125, 127
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
@@ -40,6 +40,7 @@ class _Reply(msgspec.Struct):
     seconds: float
     measurements: dict[str, float]
     files: dict[str, bytes] | None
+    left_out: str  # what the run asked of a thin environment in vain, a line each
 
 
 def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
@@ -48,6 +49,8 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
         reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
     except msgspec.DecodeError:
         raise _no_report(redact(printed.decode(errors="replace"))) from None
+    if reply.left_out:
+        raise TooThinError(f"the run needed {shorten(reply.left_out.splitlines()[0], 60)}")
     if reply.stopped == "not_launched":
         raise _no_report(redact(reply.stderr))
     if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script

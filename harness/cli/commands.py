@@ -66,7 +66,9 @@ def check_platform(
 @with_options(*flags.BISECT, *flags.RANGE, *flags.BUG, *flags.RUN)
 def bisect(
     options: Options,
-    results: Results = _RESULTS,
+    results: Annotated[
+        Path | None, Option(metavar="DIR", help="Let these published results stand for runs.")
+    ] = None,
     yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
@@ -80,7 +82,8 @@ def bisect(
     with repros.open_repro(options, PlainProgress()) as intake:
         text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
         with showing_progress() as progress:
-            found = bisect.bisect(intake.repro, options, progress, results)
+            cells = results or (_RESULTS if _RESULTS.is_dir() else None)
+            found = bisect.bisect(intake.repro, options, progress, cells, steer=not results)
     _exit_if_dry_run(options, found.estimate, json)
     if markdown:
         print_lines([md.of_bisection(found)])

@@ -95,6 +95,7 @@ _FLAGS = {
     "index_url": _flag("--index-url", "URL", "Take every package from this index."),
     "channel": _flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
     "refresh": _switch("--refresh", "Do again what is stored."),
+    "whole": _switch("--whole", "Install the GPU's code too, even for a run on the CPU."),
     "jobs": _flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
     "verbose": _switch("--verbose", "Show the installers' own output."),
 }
@@ -102,7 +103,7 @@ BISECT = ["seen_on", "exhaustive", "package", "torch"]
 RANGE = ["oldest", "newest", "dry_run"]
 BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
-INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "verbose"]
+INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
 RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
 
 

@@ -33,7 +33,7 @@ _Rows = dict[str, tuple[Verdict, Outcome]]
 # The options that decide an answer. An index's URL does too, but may hold a secret.
 _TO_REPEAT = (
     f"oldest newest seen_on exhaustive package torch {' '.join(SIGNATURES)} "
-    "repeat network device backend channel cuda timeout memory requirements extras"
+    "repeat network device backend channel cuda whole timeout memory requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
 _TEST_MARKS = {"passed": "✓ passes", "failed": "✗ fails", "cannot_run": "- cannot run"}

@@ -151,7 +151,8 @@ def of_images(listing: dict[str, Any]) -> Lines:
 
 def describe_setup(outcome: Outcome) -> str:
     shown = (name for name in outcome.setup if name != "commit")
-    return ", ".join(f"{_NAMES.get(name, name)} {outcome.setup[name]}" for name in shown)
+    parts = [f"{_NAMES.get(name, name)} {outcome.setup[name]}" for name in shown]
+    return ", ".join([*parts, "thin build"] if outcome.build == "thin" else parts)
 
 
 def _open_ends(history: History) -> Lines:
@@ -176,7 +177,8 @@ def _timeline(found: Bisection) -> Lines:
         basis = "ran" if runs == 1 else f"ran {runs} times"
         basis += _SOURCES[found.source(release)]
         if "cuda" in setup:
-            basis += f", CUDA {setup['cuda']} build"
+            thin = "thin " if history.outcomes[release].build == "thin" else ""
+            basis += f", {thin}CUDA {setup['cuda']} build"
         return history.verdicts[release], basis if setup else "did not start"
 
     for (verdict, basis), group in groupby(history.releases, key=state):

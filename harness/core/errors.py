@@ -38,6 +38,14 @@ class BrokenBuildError(NoBuildError):
     """A build fails a check on this GPU. Another CUDA build of the release may pass it."""
 
 
+class TooThinError(UnavailableError):
+    """A thin environment cannot be had, or cannot be trusted with a run. A fuller one can."""
+
+    def __init__(self, cause: str, is_final: bool = False) -> None:
+        super().__init__(cause)
+        self.is_final = is_final  # no other thin one will do either
+
+
 class TransientError(UnavailableError):
     """A later try may work: an index did not answer, say."""
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -44,6 +44,9 @@ class History:
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
         return replace(self, trials={**self.trials, release: runs})
+
+    def without(self, releases: Collection[Version]) -> "History":
+        return replace(self, trials={r: t for r, t in self.trials.items() if r not in releases})
 
     def between(self, one: Version, other: Version) -> Sequence[Version]:
         low, high = sorted(bisect_left(self.releases, release) for release in (one, other))

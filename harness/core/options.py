@@ -47,6 +47,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     index_url: str | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
+    whole: bool = False
     dry_run: bool = False
     refresh: bool = False
     jobs: Annotated[int, msgspec.Meta(ge=1)] = 2

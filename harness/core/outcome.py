@@ -8,6 +8,8 @@ from typing import Literal
 
 from harness.core.text import join_nonempty, shorten
 
+Build = Literal["thin", "whole"]
+
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
 ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script")
 """The fields of an outcome that say how it ended."""
@@ -61,6 +63,7 @@ class Outcome:
     test: str = ""  # see for_test
     measurements: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
+    build: Build = "whole"
     source: Literal["run", "store", "results"] = "run"
 
     @property

@@ -61,6 +61,15 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
     return _scan(history, cost)
 
 
+def deciding_releases(history: History) -> list[Version]:
+    """Both sides of each window's ends. With no window, the newest release that gave evidence."""
+    found: list[Version | None] = []
+    for window in history.windows:
+        found += [window.last_bad, history.neighbour(window.last_bad, NEWER)]
+        found += [window.first_bad, history.neighbour(window.first_bad, OLDER)]
+    return list(filter(None, found)) or (history.ran or list(history.trials))[-1:]
+
+
 def _and_newest(history: History, runs: Plan) -> Plan:
     if history.releases[-1] not in history.trials:
         runs.setdefault(history.releases[-1], _NEWEST)

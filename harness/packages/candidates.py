@@ -16,10 +16,12 @@ from harness.core.repro import OLDEST_PYTHON
 from harness.core.text import join_nonempty
 from harness.packages.index import Index
 from harness.packages.spec import EnvSpec, File, allows, release_day
+from harness.packages.thin.selection import levels
 
 USUAL_PYTHONS = {7: Version("0"), 8: Version("1.4"), 11: Version("2.1")}
 """Three Pythons serve every release, so few are fetched and few boundaries change Python."""
 _CPU_WHEEL_BYTES = 200_000_000
+_THIN_BYTES = 150_000_000
 _LIBRARIES_BYTES = 2_200_000_000
 
 
@@ -51,7 +53,7 @@ def find_candidates(index: Index, spec: EnvSpec) -> Iterator[Candidate]:
         raise _no_wheel(spec, problems)
 
 
-def download_size(index: Index, spec: EnvSpec) -> tuple[str, DownloadSize]:
+def download_size(index: Index, spec: EnvSpec, thin: bool) -> tuple[str, DownloadSize]:
     """The version that would probably be installed, and its size, from the index's pages alone."""
     usual = [file for file in index.releases[spec.torch] if spec.target.accepts(file)]
     preferred: list[File] = []
@@ -70,6 +72,8 @@ def download_size(index: Index, spec: EnvSpec) -> tuple[str, DownloadSize]:
     if version.local == "cpu":
         return str(version), DownloadSize(size or min(usual_size, _CPU_WHEEL_BYTES))
     size = size or usual_size
+    if thin and levels(spec.torch) and "linux" in chosen[0].filename:
+        return str(version), DownloadSize(min(size, _THIN_BYTES))
     if spec.torch >= Version("1.13") and spec.target.name.startswith("linux x86_64"):
         # From then on, the CUDA libraries are packages of their own.
         return str(version), DownloadSize(size, min(5 * size, _LIBRARIES_BYTES))

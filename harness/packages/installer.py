@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -26,12 +27,16 @@ from harness.packages.pins import Pins, load_pins
 from harness.packages.programs import run_uv
 from harness.packages.resolver import Resolver
 from harness.packages.sources import read_sources
-from harness.packages.spec import EnvSpec, File, Target
+from harness.packages.spec import EnvSpec, File, Target, is_part_of_torch
+from harness.packages.thin import selection
+from harness.packages.thin.install import install_thin
+from harness.packages.thin.selection import REVISION, Level, is_thinned, keeps_project
 from harness.packages.toolchains import Toolchains
 from harness.packages.trust import trust_variables
 
 _PARALLEL_DOWNLOADS = 3
 _CHUNK = 1 << 18
+_LARGEST_THIN = 300_000_000
 
 
 class Installer:
@@ -76,19 +81,42 @@ class Installer:
             yield folders
 
     def entries(self, spec: EnvSpec) -> dict[str, File]:
-        """The files that a spec resolves to, by their names in the cache."""
+        """The files that a spec installs, by their names in the cache."""
         resolution = self.resolver.resolve(spec)
         entries = {}
         for file in resolution.files:
             content = file.sha256 or (self.index.key, file.stamp)
             built_for = None if file.is_wheel else (resolution.python, spec.target)
-            key = fingerprint(file.filename, content, built_for)
-            entries[f"wheel-{file.project}-{file.version}-{key[:12]}"] = file
+            if spec.thin and is_thinned(file.project):
+                key = fingerprint(file.filename, content, spec.thin, REVISION)
+                entries[f"thin-{file.project}-{file.version}-{key[:12]}"] = file
+            elif not spec.thin or keeps_project(file.project):
+                key = fingerprint(file.filename, content, built_for)
+                entries[f"wheel-{file.project}-{file.version}-{key[:12]}"] = file
         return entries
 
-    def unpacked_versions(self, project: str) -> set[str]:
-        names = [name for name in self.cache.names() if name.startswith(f"wheel-{project}-")]
+    def unpacked_versions(self, project: str, thin_too: bool) -> set[str]:
+        kinds = (f"wheel-{project}-", f"thin-{project}-") if thin_too else f"wheel-{project}-"
+        names = [name for name in self.cache.names() if name.startswith(kinds)]
         return {name.split("-")[-2] for name in names if self.cache.has(name)}
+
+    def thin_levels(self, spec: EnvSpec) -> list[Level]:
+        """Those to try before the whole build. What is in the cache already comes first."""
+        if not self.may_thin(spec) or self.resolver.resolve(spec).torch.variant == "cpu":
+            return []
+        levels = list(selection.levels(spec.torch))
+        for place, level in enumerate([*levels, None]):
+            entries = self.entries(replace(spec, thin=level))
+            if all(
+                self.cache.has(name) for name in entries if is_part_of_torch(entries[name].project)
+            ):
+                return levels[place:]
+        return levels
+
+    def may_thin(self, spec: EnvSpec) -> bool:
+        """A part of a wheel cannot be checked against the index's hash."""
+        is_for_stubs = spec.target.name.startswith("linux x86_64")
+        return is_for_stubs and not spec.gpu and not self.index.sources.require_hashes
 
     @contextmanager
     def unpacked(self, spec: EnvSpec, python: Path) -> Iterator[dict[File, Path]]:
@@ -99,7 +127,7 @@ class Installer:
 
         def report(file: File, done: int, size: int) -> None:
             received[file] = done
-            sizes[file] = size or file.size
+            sizes[file] = size or sizes[file]
             self.progress.download(sum(received.values()), sum(sizes.values()))
 
         def make(file: File, folder: Path) -> None:
@@ -110,13 +138,22 @@ class Installer:
                 self.unpack(archive, scratch / "files", spec.target, python)
                 (scratch / "files").rename(folder / "files")
 
+        def make_thin(file: File, folder: Path) -> None:
+            assert spec.thin
+            with self._url_of(file, spec) as url:
+                install_thin(
+                    self.index, file, url, spec.thin, folder / "files", partial(report, file)
+                )
+
         def fetch(name: str) -> Path:
-            with self.cache.use(name, partial(make, entries[name])) as folder:
+            maker = make_thin if name.startswith("thin-") else make
+            with self.cache.use(name, partial(maker, entries[name])) as folder:
                 return folder / "files"
 
         with self.cache.reserve(list(entries)):
             for name, file in entries.items():
-                sizes[file] = 0 if self.cache.has(name) else file.size
+                size = min(file.size, _LARGEST_THIN) if name.startswith("thin-") else file.size
+                sizes[file] = 0 if self.cache.has(name) else size
             archives = sum(sorted(sizes.values())[-_PARALLEL_DOWNLOADS:])
             largest_first = sorted(entries, key=lambda name: entries[name].size, reverse=True)
             with self.cache.make_room(round(sum(sizes.values()) * UNPACKED_RATIO) + archives):

@@ -69,6 +69,7 @@ class Resolver:
         return resolution
 
     def resolve(self, spec: EnvSpec) -> Resolution:
+        spec = spec.whole
         if spec in self._conflicts:
             raise self._conflicts[spec]
         resolution = self.find(spec)
@@ -87,7 +88,7 @@ class Resolver:
 
     def forget(self, spec: EnvSpec) -> None:
         """The stored one stays until another is found, since it leads to stored outcomes."""
-        self._resolved[spec] = None
+        self._resolved[spec.whole] = None
 
     def _keys(self, spec: EnvSpec) -> tuple[str, str]:
         """The second is for what was made without PyTorch's index, and is good until it is back."""

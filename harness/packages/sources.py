@@ -36,6 +36,7 @@ class Sources:
     trusted_hosts: tuple[str, ...] = ()
     proxies: dict[str, str] = field(default_factory=dict)
     offline: bool = False
+    require_hashes: bool = False
     stall_seconds: int = 60
 
     @property
@@ -112,6 +113,7 @@ def read_sources(index_url: str | None = None) -> Sources:
         trusted_hosts=tuple(map(host_of, combined("trusted-host"))),
         proxies=dict.fromkeys(("http", "https"), text("proxy")) if text("proxy") else {},
         offline=is_on("offline"),
+        require_hashes=is_on("require-hashes"),
         stall_seconds=int(stall) if stall.isdecimal() and int(stall) else Sources.stall_seconds,
     )
 
@@ -178,6 +180,7 @@ def _uv_variables() -> _Settings:
         "find-links": list(filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))),
         "trusted-host": get("INSECURE_HOST"),
         "offline": get("OFFLINE"),
+        "require-hashes": get("REQUIRE_HASHES"),
     }
 
 
@@ -224,7 +227,7 @@ def _uv_settings(table: dict[str, Any]) -> _Settings:
         "find-links": list(table.get("find-links", [])),
         "trusted-host": list(table.get("allow-insecure-host", [])),
     }
-    for switch in table.keys() & {"no-index", "offline"}:
+    for switch in table.keys() & {"no-index", "offline", "require-hashes"}:
         settings[switch] = [str(table[switch])]
     for index in table.get("index", []):
         if "url" in index and not index.get("explicit"):

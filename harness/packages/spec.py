@@ -6,7 +6,7 @@ The names of these classes' fields are part of the keys of stored resolutions an
 import platform
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache
 
@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from harness.core.cuda import Gpu
 from harness.core.repro import Needs
+from harness.packages.thin.selection import Level
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,11 @@ class EnvSpec:
     variants: tuple[str, ...] = ()  # to try before the default index's build
     python: int | None = None
     torchvision: str | None = None  # to install unasked; "" for whichever matches
+    thin: Level | None = None  # how much of the resolved files is left out
+
+    @property
+    def whole(self) -> "EnvSpec":
+        return replace(self, thin=None)
 
 
 def release_day(files: Iterable[File]) -> date | None:

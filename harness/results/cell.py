@@ -13,9 +13,9 @@ import msgspec
 from packaging.version import Version
 
 from harness.core.header import Device
-from harness.core.outcome import ENDING_FIELDS, Ending, Outcome
+from harness.core.outcome import ENDING_FIELDS, Build, Ending, Outcome
 
-_KEPT_FIELDS = (*ENDING_FIELDS, "statements")
+_KEPT_FIELDS = (*ENDING_FIELDS, "statements", "build")
 _parse_release = cache(Version)
 
 
@@ -32,6 +32,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     statements: tuple[int, ...] = ()
     runs: int = 1
     hash: str
+    build: Build = "whole"
     cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     torchvision: str | None = None
     numpy: str | None = None

@@ -24,6 +24,7 @@ from harness.core.repro import Needs
 from harness.files import fingerprint, scan, shipped
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec, Target, is_part_of_torch
+from harness.packages.thin.stubs import write_stubs
 from harness.packages.toolchains import COMPILER
 from harness.packages.trust import certificate_bundle
 
@@ -74,14 +75,15 @@ class DockerBackend:
 
     def key(self, spec: EnvSpec) -> str:
         """Stored keys hold the first Dockerfile, whose images give the same outcomes as today's."""
-        content = self._content(spec, shipped("images/Dockerfile.v1").read_bytes())
+        content = self._content(spec.whole, shipped("images/Dockerfile.v1").read_bytes())
         return fingerprint(self.name, content, self._engine.id, key_of(self.gpu), self._tuning)
 
     def tag(self, spec: EnvSpec) -> str:
         resolution = self._installer.resolver.resolve(spec)
         version = str(resolution.torch.version).replace("+", "-")
         content = self._content(spec, self._dockerfile)
-        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, content[:12]]
+        thin = ["thin"] if spec.thin else []
+        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, *thin, content[:12]]
         return f"torch-repro:{'-'.join(parts)}"
 
     @contextmanager
@@ -177,6 +179,10 @@ class DockerBackend:
                 compiler = stack.enter_context(toolchains.compiler(spec.target))
                 context += tree("compiler", compiler / "conda")
             context += tree("python", image_python.parent.parent.resolve())
+            if spec.thin:
+                stubs = stack.enter_context(installer.cache.scratch())
+                write_stubs(spec.torch, packages.values(), stubs)
+                context += tree(f"packages/{site}", stubs)
             for folder in extras:
                 context += tree(f"packages/{site}", folder)
             for file, folder in packages.items():

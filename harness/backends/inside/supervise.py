@@ -232,6 +232,7 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         "stderr": stderr,
         "seconds": round(seconds, 2),
         "measurements": {"cpu_seconds": usage.ru_utime + usage.ru_stime},
+        "left_out": read(str(home / job["stub_trace"])) if job["stub_trace"] else "",
         "files": files_to_keep(work, job["keep"]),
     }
 

@@ -64,13 +64,17 @@ def fetch_members(
     keep: Callable[[str], bool],
     installed: Iterable[Path] = (),
     report: Callable[[int, int], None] = lambda received, expected: None,
+    approve: Callable[[list[str]], None] = lambda left_out: None,
 ) -> list[str]:
     """Fill a new folder like site-packages, and return the names of the members left out.
 
     `installed` are such folders of other releases, whose files are linked where they are the same.
     `report` is given the bytes received, which only grow, and the bytes expected.
+    `approve` is given the names to be left out before anything is fetched, and may raise.
     """
     members = _list_members(http, url, folder)
+    left_out = [member.info.filename for member in members if not keep(member.info.filename)]
+    approve(left_out)
     kept = [member for member in members if keep(member.info.filename)]
     for parent in {member.path.parent for member in kept}:
         parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +88,7 @@ def fetch_members(
         wanted = [m for m in rest if not _link(twins.get(m.info.filename), m)]
     download.save(wanted)
     _write_commands(folder, kept)
-    return [member.info.filename for member in members if not keep(member.info.filename)]
+    return left_out
 
 
 def _list_members(http: HttpClient, url: str, folder: Path) -> list[_Member]:

@@ -5,6 +5,9 @@ from enum import StrEnum
 
 from packaging.version import Version
 
+REVISION = 1
+"""Part of a thin wheel's name in the cache. Raise it with any change to what is kept or stubbed."""
+
 
 class Level(StrEnum):
     """How thin an environment is. At both, NVIDIA's libraries are stubs."""
@@ -37,9 +40,13 @@ def levels(release: Version) -> tuple[Level, ...]:
     return (Level.CPU, Level.TORCH)
 
 
+def is_gpu_project(project: str) -> bool:
+    return bool(_GPU_PROJECT.match(project))
+
+
 def keeps_project(project: str) -> bool:
     """Whether any of it is installed."""
-    return not _GPU_PROJECT.match(project) or is_thinned(project)
+    return not is_gpu_project(project) or is_thinned(project)
 
 
 def is_thinned(project: str) -> bool:

@@ -22,7 +22,7 @@ STUB_TRACE = ".torch-repro-stub"
 """The file in $HOME that gets a line for each stub that is entered."""
 
 _FOLDER = "torch/lib"  # on the RPATH of each of torch's libraries
-_FALLBACK_MODULE = "_torch_repro_cuda_fallback"
+_WATCHER = "_torch_repro_watch"
 _SYSTEM_LIBRARY = re.compile(
     r"(ld-linux-x86-64|lib(c|m|dl|rt|util|pthread|gcc_s|gomp|stdc\+\+))\.so"
 )
@@ -64,10 +64,8 @@ def write_stubs(release: Version, packages: Collection[Path], overlay: Path) -> 
         others = [other for other in missing if other != name]
         own = sorted(symbol for symbol in symbols if (symbol.library or missing[0]) == name)
         (overlay / _FOLDER / name).write_bytes(_stub_library(release, name, others, own))
-    if "libtorch_cuda.so" in missing and any((p / "torch/_native").is_dir() for p in packages):
-        source = Path(__file__).with_name("cuda_fallback.py").read_bytes()
-        (overlay / f"{_FALLBACK_MODULE}.py").write_bytes(source)
-        (overlay / f"{_FALLBACK_MODULE}.pth").write_text(f"import {_FALLBACK_MODULE}\n")
+    (overlay / f"{_WATCHER}.py").write_bytes(Path(__file__).with_name("watch.py").read_bytes())
+    (overlay / f"{_WATCHER}.pth").write_text(f"import {_WATCHER}\n")
     return missing
 
 
