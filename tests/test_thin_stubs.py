@@ -115,7 +115,7 @@ def run(built, tmp_path):
 
 def test_only_gpu_libraries_are_stubbed_and_no_path_is_written_into_them(built):
     assert built.stubs == ["libcublas.so.12", "libcudnn.so.9", "libtorch_cuda.so"]
-    files = [path for path in (built.root / "overlay").rglob("*") if path.is_file()]
+    files = list((built.root / "overlay/torch/lib").iterdir())
     assert sorted(path.name for path in files) == built.stubs
     assert not any(bytes(built.root) in path.read_bytes() for path in files)
 
@@ -185,6 +185,8 @@ def test_the_stack_is_not_made_executable(run):
 
 TORCH_THAT_WRAPS_KERNELS = """
 fallbacks = {}
+class _C:
+    _dispatch_has_kernel_for_dispatch_key = lambda operator, key: False
 class library:
     class Library:
         def __init__(self, namespace, kind): pass

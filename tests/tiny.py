@@ -50,6 +50,8 @@ class TinyIndex:
         self.speaks_json, self.login, self.claimed_size = True, None, None
         self.held = {}  # a part of a path -> an event that its download waits for
         self.faults = {}  # a part of a path -> statuses, or faults by name, to serve to the tool
+        self.has_ranges = True
+        self.range_faults = []  # for the ranges that start at a wheel's first member
         self.misbehave, self.faults_served = lambda: None, 0  # a fault for any request, uv's too
         self._server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
         self._server.index, self._server.handle_error = self, lambda *_: None
@@ -112,13 +114,21 @@ class _Handler(BaseHTTPRequestHandler):
         content = next((u.content for u in index.uploads if u.filename == filename), None)
         if content is None:
             return self.send(404)
-        headers = {"Accept-Ranges": "bytes"}
-        if span := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or ""):
+        headers = {"Accept-Ranges": "bytes"} if index.has_ranges else {}
+        span = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or "")
+        if span and index.has_ranges:
             size = len(content)
             start = int(span[1]) if span[1] else max(0, size - int(span[2]))
             end = min(int(span[2]), size - 1) if span[1] and span[2] else size - 1
             headers["Content-Range"] = f"bytes {start}-{end}/{size}"
-            return self.send(206, content[start : end + 1], headers)
+            part = content[start : end + 1]
+            is_first_member = start == 0 < end < size - 1
+            fault = index.range_faults.pop(0) if is_first_member and index.range_faults else None
+            if fault == "cut":
+                return self.send(206, part[:50], headers | {"Content-Length": len(part)})
+            if fault == "corrupt":
+                return self.send(206, part.replace(b"__version__", b"__VERSION__"), headers)
+            return self.send(200, content) if fault == "whole" else self.send(206, part, headers)
         if fault == "cut":
             return self.send(200, content[:100], {"Content-Length": len(content)})
         return self.send(200, content[::-1] if fault == "corrupt" else content, headers)

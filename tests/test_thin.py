@@ -1,0 +1,146 @@
+"""Whole commands on a tiny CUDA build of torch: thin where that is safe, and never otherwise."""
+
+import platform
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import BACKENDS
+
+pytestmark = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"),
+    reason="needs gcc on x86-64 Linux",
+)
+
+BALLAST = random.Random(0).randbytes(2_000_000)
+TORCH = """
+import ctypes, os
+_lib = ctypes.CDLL(os.path.dirname(__file__) + "/lib/libtorch_python.so")
+def on_cpu(): return _lib.on_cpu()
+def on_gpu(): return _lib.on_gpu()
+def has_kernels(): return os.path.exists(os.path.dirname(__file__) + "/../triton")
+"""
+ON_CPU = "import torch\nassert torch.on_cpu() == 1\n"
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+
+    def build(name, source, *links):
+        command = ["gcc", "-shared", "-fPIC", "-o", name, f"-Wl,-soname,{name},-rpath,$ORIGIN"]
+        command += ["-Wl,--no-as-needed", *links, "-xc", "-"]
+        subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+        return (folder / name).read_bytes()
+
+    cuda = build("libtorch_cuda.so", "int launch() { return 2; }")
+    source = "int launch(); int on_cpu() { return 1; } int on_gpu() { return launch(); }"
+    python = build("libtorch_python.so", source, "libtorch_cuda.so")
+    return {"torch/lib/libtorch_cuda.so": cuda + BALLAST, "torch/lib/libtorch_python.so": python}
+
+
+@pytest.fixture
+def publish(index, libraries):
+    index.add("triton", "2.0", files={"triton/ballast": BALLAST})
+
+    def publish(code=""):
+        files = libraries | {"torch/utils/cpp_extension.py": ""}
+        index.add("torch", "2.1.0", code=TORCH + code, files=files, requires=["triton"])
+
+    return publish
+
+
+@pytest.fixture
+def run(cli, script):
+    def run(text, *flags, code=1):
+        return cli.json("run", script(text), "--torch", "2.1.0", *flags, code=code)
+
+    return run
+
+
+def verdict_and_build(answer):
+    (probe,) = answer["probes"]
+    return probe["verdict"], probe["build"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_gpu_code_is_fetched_only_by_the_run_that_calls_it(publish, run, backend, index):
+    publish()
+    assert verdict_and_build(run(ON_CPU, *backend)) == ("passed", "thin")
+    assert not [name for name in index.downloads() if name.startswith(("torch", "triton"))]
+    on_gpu = run("import torch\nassert torch.on_gpu() == 2\n", *backend)
+    assert verdict_and_build(on_gpu) == ("passed", "whole")
+
+
+def test_a_thin_build_is_a_small_download(publish, run):
+    publish()
+    assert run(ON_CPU)["downloaded_bytes"] < len(BALLAST) / 10
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import os, torch\nos.wait() if os.fork() else torch.on_gpu()",
+        "__import__('tri' + 'ton')",
+        "import importlib\nimportlib.import_module('torch.utils.cpp_' + 'extension')",
+        "import os, torch\nassert os.path.getsize(torch.__path__[0] + '/lib/libtorch_cuda.so') > 1e6",
+        "import torch\nassert torch.has_kernels(), 'no CUDA kernels'",
+    ],
+    ids=["in a child", "package", "headers", "looks at files", "fails naming CUDA"],
+)
+def test_a_script_that_could_notice_runs_on_the_whole_build(publish, run, text):
+    publish()
+    assert verdict_and_build(run(text)) == ("passed", "whole")
+
+
+def test_a_release_that_does_not_import_thin_gets_the_next_level(publish, run, index):
+    publish("on_gpu()")
+    assert verdict_and_build(run(ON_CPU)) == ("passed", "thin")
+    assert not [name for name in index.downloads() if name.startswith("triton")]
+
+
+def test_a_release_that_imports_at_no_level_is_installed_whole(publish, run):
+    publish("assert has_kernels()")
+    assert verdict_and_build(run(ON_CPU)) == ("passed", "whole")
+
+
+def test_whole_passes_over_a_stored_thin_outcome_and_then_serves_both(publish, run):
+    publish()
+    run(ON_CPU)
+    for flags, cached in ((["--whole"], False), (["--whole"], True), ([], True)):
+        (probe,) = run(ON_CPU, *flags)["probes"]
+        assert (probe["build"], probe["cached"]) == ("whole", cached)
+
+
+def test_a_requirement_of_hashes_turns_thinning_off(publish, run, monkeypatch):
+    publish()
+    monkeypatch.setenv("PIP_REQUIRE_HASHES", "1")
+    assert verdict_and_build(run(ON_CPU)) == ("passed", "whole")
+
+
+def test_an_index_without_ranges_turns_thinning_off(publish, run, index):
+    publish()
+    index.has_ranges = False
+    assert verdict_and_build(run(ON_CPU)) == ("passed", "whole")
+
+
+@pytest.mark.parametrize(
+    ("fault", "build"), [("cut", "thin"), ("corrupt", "thin"), ("whole", "whole")]
+)
+def test_a_faulty_range_ends_in_the_right_answer(publish, run, index, fault, build):
+    publish()
+    index.range_faults = [fault]
+    assert verdict_and_build(run(ON_CPU)) == ("passed", build)
+    assert not index.range_faults
+
+
+def test_a_member_that_stays_corrupt_is_named_and_never_installed(publish, run, index):
+    publish()
+    index.range_faults = ["corrupt"] * 100
+    (probe,) = run(ON_CPU, code=3)["probes"]
+    assert probe["verdict"] == "cannot_run"
+    assert "a corrupt copy of torch/__init__.py" in probe["detail"]
+    index.range_faults = []
+    assert verdict_and_build(run(ON_CPU)) == ("passed", "thin")
