@@ -85,7 +85,7 @@ def test_a_thin_build_is_a_small_download(publish, run):
         "import os, torch\nos.wait() if os.fork() else torch.on_gpu()",
         "__import__('tri' + 'ton')",
         "import importlib\nimportlib.import_module('torch.utils.cpp_' + 'extension')",
-        "import os, torch\nassert os.path.getsize(torch.__path__[0] + '/lib/libtorch_cuda.so') > 1e6",
+        "import os, torch\nassert len(os.listdir(torch.__path__[0] + '/../triton'))",
         "import torch\nassert torch.has_kernels(), 'no CUDA kernels'",
     ],
     ids=["in a child", "package", "headers", "looks at files", "fails naming CUDA"],
