@@ -1,18 +1,12 @@
 """Whole commands on a tiny CUDA build of torch: thin where that is safe, and never otherwise."""
 
-import platform
 import random
-import shutil
-import subprocess
-import sys
 
 import pytest
 from conftest import BACKENDS
+from tiny_library import build_library, needs_compiler
 
-pytestmark = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"),
-    reason="needs gcc on x86-64 Linux",
-)
+pytestmark = needs_compiler
 
 BALLAST = random.Random(0).randbytes(2_000_000)
 TORCH = """
@@ -23,21 +17,22 @@ def on_gpu(): return _lib.on_gpu()
 def has_kernels(): return os.path.exists(os.path.dirname(__file__) + "/../triton")
 """
 ON_CPU = "import torch\nassert torch.on_cpu() == 1\n"
+LOOKS_AT_FILES = """
+import pathlib, torch
+assert max(file.stat().st_size for file in pathlib.Path(torch.__path__[0]).rglob("*.so")) > 1e6
+"""
 
 
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
-
-    def build(name, source, *links):
-        command = ["gcc", "-shared", "-fPIC", "-o", name, f"-Wl,-soname,{name},-rpath,$ORIGIN"]
-        command += ["-Wl,--no-as-needed", *links, "-xc", "-"]
-        subprocess.run(command, input=source, text=True, cwd=folder, check=True)
-        return (folder / name).read_bytes()
-
-    cuda = build("libtorch_cuda.so", "int launch() { return 2; }")
-    source = "int launch(); int on_cpu() { return 1; } int on_gpu() { return launch(); }"
-    python = build("libtorch_python.so", source, "libtorch_cuda.so")
+    cuda = build_library(folder / "libtorch_cuda.so", "int launch() { return 2; }")
+    source = """
+        int launch();
+        extern "C" int on_cpu() { return 1; }
+        extern "C" int on_gpu() { return launch(); }
+    """
+    python = build_library(folder / "libtorch_python.so", source, ["libtorch_cuda.so"])
     return {"torch/lib/libtorch_cuda.so": cuda + BALLAST, "torch/lib/libtorch_python.so": python}
 
 
@@ -55,13 +50,12 @@ def publish(index, libraries):
 @pytest.fixture
 def run(cli, script):
     def run(text, *flags, code=1):
-        return cli.json("run", script(text), "--torch", "2.1.0", *flags, code=code)
+        return cli.probe(script(text), "--torch", "2.1.0", *flags, code=code)
 
     return run
 
 
-def verdict_and_build(answer):
-    (probe,) = answer["probes"]
+def verdict_and_build(probe):
     return probe["verdict"], probe["build"]
 
 
@@ -74,9 +68,10 @@ def test_gpu_code_is_fetched_only_by_the_run_that_calls_it(publish, run, backend
     assert verdict_and_build(on_gpu) == ("passed", "whole")
 
 
-def test_a_thin_build_is_a_small_download(publish, run):
+def test_a_thin_build_is_a_small_download(publish, cli, script):
     publish()
-    assert run(ON_CPU)["downloaded_bytes"] < len(BALLAST) / 10
+    answer = cli.json("run", script(ON_CPU), "--torch", "2.1.0", code=1)
+    assert answer["downloaded_bytes"] < len(BALLAST) / 10
 
 
 @pytest.mark.parametrize(
@@ -85,7 +80,7 @@ def test_a_thin_build_is_a_small_download(publish, run):
         "import os, torch\nos.wait() if os.fork() else torch.on_gpu()",
         "__import__('tri' + 'ton')",
         "import importlib\nimportlib.import_module('torch.utils.cpp_' + 'extension')",
-        "import os, torch\nassert len(os.listdir(torch.__path__[0] + '/../triton'))",
+        LOOKS_AT_FILES,
         "import torch\nassert torch.has_kernels(), 'no CUDA kernels'",
     ],
     ids=["in a child", "package", "headers", "looks at files", "fails naming CUDA"],
@@ -110,7 +105,7 @@ def test_whole_passes_over_a_stored_thin_outcome_and_then_serves_both(publish, r
     publish()
     run(ON_CPU)
     for flags, cached in ((["--whole"], False), (["--whole"], True), ([], True)):
-        (probe,) = run(ON_CPU, *flags)["probes"]
+        probe = run(ON_CPU, *flags)
         assert (probe["build"], probe["cached"]) == ("whole", cached)
 
 
@@ -139,7 +134,7 @@ def test_a_faulty_range_ends_in_the_right_answer(publish, run, index, fault, bui
 def test_a_member_that_stays_corrupt_is_named_and_never_installed(publish, run, index):
     publish()
     index.range_faults = ["corrupt"] * 100
-    (probe,) = run(ON_CPU, code=3)["probes"]
+    probe = run(ON_CPU, code=3)
     assert probe["verdict"] == "cannot_run"
     assert "a corrupt copy of torch/__init__.py" in probe["detail"]
     index.range_faults = []

@@ -1,21 +1,17 @@
 """Tiny real libraries are built against GPU libraries, and then loaded with stubs instead."""
 
-import platform
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 from packaging.version import Version
+from tiny_library import build_library, needs_compiler
 
 from harness.packages.installer import link_into
 from harness.packages.thin.stubs import STUB_STATUS, STUB_TRACE, write_stubs
 
-pytestmark = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("g++"),
-    reason="needs g++ on x86-64 Linux",
-)
+pytestmark = needs_compiler
 
 NEWEST = Version("2.16.0")
 GPU_CLASSES = """
@@ -77,10 +73,7 @@ LINKS = {
 def built(tmp_path_factory):
     root = tmp_path_factory.mktemp("thin")
     for name, source in SOURCES.items():
-        command = ["g++", "-shared", "-fPIC", "-o", name, f"-Wl,-soname,{name},-rpath,$ORIGIN"]
-        command += ["-Wl,--default-symver"] * name.startswith("libcu")  # as NVIDIA's are
-        command += ["-Wl,--no-as-needed", *LINKS.get(name, []), "-xc++", "-"]
-        subprocess.run(command, input=GPU_CLASSES + source, text=True, cwd=root, check=True)
+        build_library(root / name, GPU_CLASSES + source, LINKS.get(name, ()))
     places = {
         "torch/torch/lib": ["libtorch_cpu.so", "libtorch_python.so"],
         "other/other": ["vision.so", "codec.so", "reader.so"],
@@ -115,8 +108,9 @@ def run(built, tmp_path):
 
 def test_only_gpu_libraries_are_stubbed_and_no_path_is_written_into_them(built):
     assert built.stubs == ["libcublas.so.12", "libcudnn.so.9", "libtorch_cuda.so"]
-    files = list((built.root / "overlay/torch/lib").iterdir())
-    assert sorted(path.name for path in files) == built.stubs
+    files = [path for path in (built.root / "overlay").rglob("*") if path.is_file()]
+    watcher = ["_torch_repro_watch.pth", "_torch_repro_watch.py"]
+    assert sorted(path.name for path in files) == watcher + built.stubs
     assert not any(bytes(built.root) in path.read_bytes() for path in files)
 
 
