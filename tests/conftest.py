@@ -31,6 +31,7 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 RELEASES = ["1.0.0", "1.1.0", "1.1.1", "1.2.0", "1.3.0", "1.3.1", "2.0.0"]
+WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
 BACKENDS = ["venv", pytest.param("docker", marks=pytest.mark.docker)]
 
 # As recorded in triton-inference-server/server pull request 8070.
@@ -48,6 +49,10 @@ class ones:
 class cuda:
     get_device_name = lambda _: "Pretend GPU"
 """
+
+
+def ends(answer):
+    return [{key: window[key] for key in WINDOW} for window in answer["windows"]]
 
 
 def wait_for(condition, seconds=60):

@@ -3,14 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conftest import RELEASES, wait_for
+from conftest import RELEASES, WINDOW, ends, wait_for
 
-WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
 HEADER = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.2.0"\n# ///\nimport torch\ntorch.op()'
-
-
-def ends(answer):
-    return [{key: window[key] for key in WINDOW} for window in answer["windows"]]
 
 
 def test_answer_is_found_stored_and_given_again_offline(cli, releases, script):

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from conftest import wait_for
+from conftest import WINDOW, ends, wait_for
 from packaging.version import Version
 from replay import outcome
 
@@ -25,12 +25,11 @@ from harness.core.summary import next_step
 from harness.core.verdict import Kind, kind_of
 from harness.session import Session
 
-WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
 BISECT = ("bisect", "bug.py", "--seen-on=1.2.0", "--from=1.1.1", "--to=1.3")
 
 
 def is_right(answer):
-    return [{key: window[key] for key in WINDOW} for window in answer["windows"]] == [WINDOW]
+    return ends(answer) == [WINDOW]
 
 
 def processes_in(folder):

@@ -4,9 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import RELEASES
-
-WINDOW = {"last_good": "1.1.1", "first_bad": "1.2.0", "last_bad": "1.3.0", "fixed_in": "1.3.1"}
+from conftest import RELEASES, WINDOW, ends
 
 
 @pytest.fixture
@@ -23,14 +21,14 @@ def ran_here(answer):
 
 def test_both_sides_of_each_boundary_run_here(cli, published):
     answer = cli.json("bisect", published)
-    assert WINDOW.items() <= answer["windows"][0].items()
+    assert ends(answer) == [WINDOW]
     assert ran_here(answer) == list(WINDOW.values())
     assert "only steered the search" in answer["notes"][-1]
 
 
 def test_cells_stand_for_runs_when_their_folder_is_named(cli, published):
     answer = cli.json("bisect", published, "--results", "results")
-    assert WINDOW.items() <= answer["windows"][0].items()
+    assert ends(answer) == [WINDOW]
     assert (ran_here(answer), answer["downloaded_bytes"]) == ([], 0)
     assert "They stand for runs" in answer["notes"][-1]
 
@@ -39,7 +37,7 @@ def test_cells_stand_for_releases_that_cannot_be_fetched(cli, published, release
     cli("bisect", published, "--dry-run")  # the listing is now known
     releases.stop()
     answer = cli.json("bisect", published)
-    assert WINDOW.items() <= answer["windows"][0].items()
+    assert ends(answer) == [WINDOW]
     assert ran_here(answer) == []
     assert "since they could not be fetched" in answer["notes"][-1]
 
@@ -61,4 +59,4 @@ def test_no_cell_is_used_once_a_run_contradicts_one(cli, published, releases):
 def test_a_file_that_happens_to_be_named_results_is_ignored(cli, published):
     shutil.rmtree("results")
     Path("results").write_text("loss 0.3\n")
-    assert WINDOW.items() <= cli.json("bisect", published)["windows"][0].items()
+    assert ends(cli.json("bisect", published)) == [WINDOW]
