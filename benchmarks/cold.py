@@ -25,6 +25,8 @@ def cold(
     jobs: int = 2,
 ) -> None:
     """Time real bisects from an empty cache, and then again. Nothing else may use the network."""
+    if not scripts:
+        _readme()
     ratios = []
     for script in scripts or [Path(f"repros/{name}.py") for name in _CASES]:
         repro = load_repro(script)
@@ -42,6 +44,20 @@ def cold(
     if ratios:
         speed, share = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print(f"geometric mean: {speed:.2f} times as fast, on {share:.0%} of the bytes")
+
+
+def _readme() -> None:
+    """The README's first command in a fresh clone, with the set-up of nox and of the tool."""
+    command = Path("README.md").read_text().split("```sh\n")[1].splitlines()[0]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["git", "clone", "--quiet", ".", f"{folder}/clone"], check=True)
+        env = os.environ | {"TORCH_REPRO_CACHE": folder, "PIP_NO_CACHE_DIR": "1"}
+        start, before = time.monotonic(), _received()
+        subprocess.run(
+            ["sh", "-c", command], cwd=f"{folder}/clone", env=env, check=True, capture_output=True
+        )
+        seconds, received = time.monotonic() - start, _received() - before
+    print(f"the README's command: {seconds:.0f} s, {received / 1e9:.1f} GB")
 
 
 def _ours(script: Path, jobs: int) -> tuple[float, int, tuple[str, str]]:
