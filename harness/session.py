@@ -38,7 +38,6 @@ from harness.core.repro import Needs, Repro
 from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_cacheable
-from harness.core.versions import select_range
 from harness.files import Records
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
@@ -117,8 +116,7 @@ class Session(AbstractContextManager["Session"]):
     def selected_releases(self) -> list[Version]:
         """A shard has every Nth release, so that sizes even out and a new one moves no other."""
         number, count = self.options.shard
-        releases = select_range(self.releases, self.options.oldest, self.options.newest)
-        return releases[number - 1 :: count]
+        return self.options.select(self.releases)[number - 1 :: count]
 
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
         return self.backend.spec(release, needs, cuda or self.options.cuda)

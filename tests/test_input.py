@@ -1,6 +1,6 @@
 import pytest
 
-from harness.cli.commands import check_platform
+from harness.cli.app import check_platform
 from harness.core.errors import InputError
 from harness.core.repro import Needs, load_repro
 from harness.core.text import parse_size

@@ -62,11 +62,11 @@ def test_far_releases_do_not_make_a_boundary(install, script, bad, good):
 
 def test_what_the_interpreter_lacks_is_no_cell(cli, install, script):
     install("2.5.1")
-    for name in ("torchvision", "scipy"):
+    for name in ("torchvision", "pandas"):
         script(f"import {name}", f"repros/needs_{name}.py")
     answer = cli.json("matrix", *HERE)
     assert answer["written"] == 0
-    assert [gap["repro"] for gap in answer["gaps"]] == ["needs_scipy", "needs_torchvision"]
+    assert [gap["repro"] for gap in answer["gaps"]] == ["needs_pandas", "needs_torchvision"]
 
 
 def test_bad_input(cli, install, script):

@@ -26,7 +26,7 @@ from harness.core.repro import OLDEST_PYTHON, Needs, Repro
 from harness.core.search import Cost, Plan, deciding_releases, plan
 from harness.core.threads import TaskGroup
 from harness.core.verdict import Kind
-from harness.core.versions import find_release, parse_version, select_range
+from harness.core.versions import find_release, parse_version
 from harness.packages.spec import EnvSpec, File, allows, release_day
 from harness.packages.thin.evidence import looks_at_gpu_parts
 from harness.results.folder import ResultsFolder
@@ -55,7 +55,7 @@ def bisect(
         if package != "torch":
             other = _OtherPackage(session, package, repro.needs)
             versions, spec_of = other.versions, other.spec
-        searched = select_range(versions, options.oldest, options.newest)
+        searched = options.select(versions)
 
         hint = _check_hint(options.seen_on, versions, searched) if options.seen_on else None
         published: dict[Version, list[Outcome]] = {}

@@ -115,7 +115,8 @@ class _Cluster:
             if not options.dry_run:
                 self._folder.add_releases(session.releases)
                 write_headers(self._scripts, files, self._folder)
-        return {str(r): structs.replace(options, oldest=r, newest=r, shard=(1, 1)) for r in wanted}
+        whole_range = structs.replace(options, releases=(), shard=(1, 1))
+        return {str(r): structs.replace(whole_range, oldest=r, newest=r) for r in wanted}
 
     def _submit(self, shards: dict[str, Options]) -> None:
         if not shards:

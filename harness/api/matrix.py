@@ -91,8 +91,9 @@ def check_options(options: Options) -> None:
     if options.extras or options.channel:
         cause = "In a matrix, --extra and --channel need --project."
         raise InputError(cause, "For scripts, see `bisect`.")
-    if options.python is not None and (options.oldest or options.newest or options.shard[1] > 1):
-        cause = "--python has one release, and takes no --from, --to or --shard."
+    has_range = options.oldest or options.newest or options.releases or options.shard[1] > 1
+    if options.python is not None and has_range:
+        cause = "--python has one release, and takes no --from, --to, --releases or --shard."
         raise InputError(cause, "Leave them out.")
 
 

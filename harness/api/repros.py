@@ -69,12 +69,13 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
     if len(options.arguments) != 1 or options.extras:
         raise InputError(
             "Give one script or report, or else --project and a command.",
-            "For example: --project . --extra test -- pytest -k attention",
+            "For example: bug.py -- --size 8; or --project . --extra test -- pytest -k attention",
         )
     declared = declare(options.env, options.data, options.network)
     with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
         about = _with_options(intake.repro.about, options)
-        yield replace(intake, repro=replace(intake.repro, about=about, declared=declared))
+        repro = replace(intake.repro, about=about, declared=declared)
+        yield replace(intake, repro=replace(repro, arguments=options.script_arguments))
 
 
 @contextmanager
@@ -104,7 +105,7 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
     with _temporary_script(repro.path.name, text, repro.path.parent.iterdir()) as script:
         edited = load_repro(script, repro.needs.requirements)
         about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
-        yield replace(edited, about=about, declared=repro.declared)
+        yield replace(edited, about=about, declared=repro.declared, arguments=repro.arguments)
 
 
 def save(intake: Intake, out: Path | None = None) -> Path:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -31,12 +31,25 @@ _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_
 
 
 @dataclass(frozen=True)
+class Watcher:
+    """A module of inside/ that is wrapped around the script; see launch.py."""
+
+    module: str
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return fingerprint((INSIDE / f"{self.module}.py").read_bytes(), self.settings)
+
+
+@dataclass(frozen=True)
 class Job:
     repro: Repro
     spec: EnvSpec
     limits: Limits
     trial: int = 0
     keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
+    watcher: Watcher | None = None
 
     def key(self, environment_key: str) -> str:
         """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
@@ -47,8 +60,12 @@ class Job:
         if declared:
             parts += [declared.env, sorted(declared.secrets)]
             parts += [declared.data_state(), declared.network]
+        if self.repro.arguments:
+            parts.append({"arguments": self.repro.arguments})
         if self.keep:
             parts.append(self.keep)
+        if self.watcher:
+            parts.append(self.watcher.key)
         return fingerprint(*parts)
 
 
@@ -90,7 +107,9 @@ class Environment:
             env |= {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
         request = {
             "script": str(repro.path),
+            "arguments": repro.arguments,
             "command": repro.command,
+            "watcher": job.watcher,
             "seconds": job.limits.seconds,
             "memory": job.limits.memory,
             "env": {**env, **self.variables, **declared.env},

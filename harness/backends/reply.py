@@ -4,6 +4,7 @@ import re
 import signal
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
@@ -29,6 +30,7 @@ class _Event(msgspec.Struct):
     cause: str = ""
     lines: tuple[int, ...] = ()
     in_script: bool = False
+    found: dict[str, Any] = {}
 
 
 class _Reply(msgspec.Struct):
@@ -70,11 +72,20 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
     outcome = _with_ending(outcome, reply, limits)
     if repro.command:
         outcome = read_command(outcome, reply.events)
-    elif reply.events.endswith("\n") and reply.status and not reply.stopped:
-        outcome = _raised(outcome, _events(reply.events)[-1])
+    else:
+        outcome = _read_script(outcome, reply, repro)
+    return _redacted(outcome, repro.declared)
+
+
+def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
+    events = _events(reply.events)
+    outcome = replace(outcome, watched=tuple(e.found for e in events if e.ending == "watched"))
+    errors = [event for event in events if event.ending == "raised"]
+    if errors and reply.status and not reply.stopped:
+        outcome = _raised(outcome, errors[-1])
         statements = map(repro.statement_at, outcome.statements)
         outcome = replace(outcome, statements=tuple(dict.fromkeys(statements)))
-    return _redacted(outcome, repro.declared)
+    return outcome
 
 
 def read_command(outcome: Outcome, report: str) -> Outcome:

@@ -2,12 +2,14 @@
 
 import logging
 import re
+import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from packaging.version import Version
 from typer import Argument, Option
 
 from harness.cli.terminal import fail
@@ -17,6 +19,7 @@ from harness.core.options import BackendName, make_options
 from harness.core.text import parse_size
 from harness.core.versions import parse_version
 
+RESULTS = Path("results")
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
 Yes = Annotated[bool, Option("--yes", help="Run code from a URL outside Docker without asking.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print the answer as Markdown.")]
@@ -43,6 +46,11 @@ def _parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _parse_releases(text: str) -> tuple[Version, ...]:
+    words = text.replace(",", " ").split() or [text]
+    return tuple(parse_version(word, "One of --releases") for word in words)
+
+
 def _flag(name: str, metavar: str | None, text: str, kind: Any = str, **more: Any) -> Any:
     return Annotated[kind | None, Option(name, metavar=metavar, help=text, **more)]
 
@@ -51,12 +59,14 @@ def _switch(name: str, text: str) -> Any:
     return _flag(name, None, text, bool)
 
 
-def _release(name: str, text: str) -> Any:
+def release(name: str, text: str) -> Any:
     return _flag(name, "V", text, parser=partial(parse_version, origin=name))
 
 
 _KEYWORD = Parameter.KEYWORD_ONLY
-_ARGUMENTS = "A script, a report, a notebook, - or a URL; or, after --project DIR --, a command."
+_ARGUMENTS = (
+    "A script, a report, a notebook, - or a URL. After --: its arguments, or --project's command."
+)
 _Device = Literal["auto", "cpu", "cuda"]
 _Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
@@ -64,12 +74,13 @@ _MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
 
 # By their names in Options. One that is left out is None here, and gets its default there.
 _FLAGS = {
-    "torch": _release("--torch", "The release to run on; in a bisect, with --package."),
+    "torch": release("--torch", "The release to run on; in a bisect, with --package."),
     "python": _flag("--python", "PATH", "An interpreter with torch, used as it is."),
     "workaround": _switch("--workaround", "Apply the header's workaround-edit first."),
-    "oldest": _release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
-    "newest": _release("--to", "The newest release to try."),
-    "seen_on": _release("--seen-on", "A release that has the bug."),
+    "oldest": release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
+    "newest": release("--to", "The newest release to try."),
+    "releases": _flag("--releases", "A,B,C", "Only these releases.", parser=_parse_releases),
+    "seen_on": release("--seen-on", "A release that has the bug."),
     "exhaustive": _switch("--exhaustive", "Run every release."),
     "package": _flag("--package", "NAME", "Bisect this package's versions, not torch's."),
     "shard": _flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
@@ -100,11 +111,20 @@ _FLAGS = {
     "verbose": _switch("--verbose", "Show the installers' own output."),
 }
 BISECT = ["seen_on", "exhaustive", "package", "torch"]
-RANGE = ["oldest", "newest", "dry_run"]
+RANGE = ["oldest", "newest", "releases", "dry_run"]
 BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
 INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
 RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
+
+
+def _script_arguments(given: dict[str, Any]) -> dict[str, list[str]]:
+    """The words after --, unless they are a project's command, or the script is among them."""
+    if "--" not in sys.argv or "project" in given or "arguments" not in given:
+        return {}
+    words: list[str] = given["arguments"]
+    start = len(words) - len(sys.argv[sys.argv.index("--") + 1 :])
+    return {"arguments": words[:start], "script_arguments": words[start:]} if start > 0 else {}
 
 
 def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -120,7 +140,7 @@ def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., N
                 logging.getLogger("torch_repro").addHandler(logging.StreamHandler())
             given = {n: v for n, v in shared.items() if v not in (None, _MEANS_DEFAULT.get(n))}
             try:
-                command(make_options(given), **values)
+                command(make_options(given | _script_arguments(given)), **values)
             except KeyboardInterrupt:
                 fail("Interrupted.", "The same command resumes.", 130)
 

@@ -1,6 +1,6 @@
 """What a command is asked to do. Each option is a flag, and most are keywords of the API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -9,6 +9,7 @@ from packaging.version import Version
 from harness.core.cuda import parse_cuda
 from harness.core.errors import InputError
 from harness.core.header import Device
+from harness.core.versions import find_release, select_range
 
 BackendName = Literal["venv", "docker"]
 
@@ -16,6 +17,7 @@ BackendName = Literal["venv", "docker"]
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     # What to run
     arguments: tuple[str, ...] = ()  # a script, a report, - or a URL; with `project`, a command
+    script_arguments: tuple[str, ...] = ()
     project: str | None = None
     extras: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
@@ -33,6 +35,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     torch: Version | None = None
     oldest: Version | None = None
     newest: Version | None = None
+    releases: tuple[Version, ...] = ()  # in place of a range
     seen_on: Version | None = None
     package: str = "torch"
     exhaustive: bool = False
@@ -51,6 +54,14 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     refresh: bool = False
     jobs: Annotated[int, msgspec.Meta(ge=1)] = 2
+
+    def select(self, versions: Sequence[Version]) -> list[Version]:
+        """Those that are listed, or else those in the range; oldest first."""
+        if not self.releases:
+            return select_range(versions, self.oldest, self.newest)
+        if self.oldest or self.newest:
+            raise InputError("--releases stands in place of --from and --to.", "Choose one.")
+        return sorted({find_release(versions, r, "One of --releases") for r in self.releases})
 
 
 def make_options(given: Mapping[str, object]) -> Options:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from harness.core.text import join_nonempty, shorten
 
@@ -63,6 +63,7 @@ class Outcome:
     test: str = ""  # see for_test
     measurements: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
+    watched: tuple[dict[str, Any], ...] = ()  # what the job's watcher noted, in order
     build: Build = "whole"
     source: Literal["run", "store", "results"] = "run"
 

@@ -65,6 +65,7 @@ class Repro:
     from_report: bool = False  # so its error and release are only a reporter's word
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # the script's own
 
     @property
     def name(self) -> str:
@@ -82,6 +83,8 @@ class Repro:
         text += f"{self.needs.requirements} {self.needs.requires_python}"
         if about.expect_output or about.expect_hang or about.repeat > 1:
             text += f"{about.expect_output} {about.expect_hang} {about.repeat}"
+        if self.arguments:
+            text += str(self.arguments)
         if declared:
             sizes = [(Path(name).name, size) for name, size, _ in declared.data_state()]
             text += f"{declared.env_flags} {sizes} {declared.network}"

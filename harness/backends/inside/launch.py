@@ -1,6 +1,10 @@
 """Run a script as `python script.py` would, and write down the exception that ends it.
 
-Usage: python launch.py SCRIPT REPORT
+Usage: python launch.py SCRIPT REPORT [ARGUMENT...]
+
+REPORT.watcher may name a module beside this one, and its settings. That module's context manager
+`watching(script, settings, note)` is then wrapped around the script, and whatever it passes to
+`note` is written down at once, so that it outlives a crash.
 """
 
 from __future__ import annotations
@@ -13,7 +17,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -109,13 +113,30 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
     wait_for_gpu()
 
 
+def watching(script: str, report: str) -> AbstractContextManager[object]:
+    if not os.path.exists(report + ".watcher"):
+        return nullcontext()
+    with open(report + ".watcher") as stream:
+        watcher = json.load(stream)
+    path = os.path.join(os.path.dirname(__file__), watcher["module"] + ".py")
+    module: Any = types.ModuleType("torch_repro_watcher")
+    SourceFileLoader(module.__name__, path).exec_module(module)
+    notes = open_report(report)
+
+    def note(found: dict[str, object]) -> None:
+        write_event(notes, {"ending": "watched", "found": found})
+
+    manager: AbstractContextManager[object] = module.watching(script, watcher["settings"], note)
+    return manager
+
+
 def note_the_end(report: str, process: int) -> None:
     if os.getpid() == process:
         with suppress(OSError):
             os.mkdir(report + ".ended")
 
 
-def main(script: str, report: str) -> None:
+def main(script: str, report: str, *arguments: str) -> None:
     def is_script(file: str) -> bool:
         return file == script
 
@@ -123,7 +144,7 @@ def main(script: str, report: str) -> None:
     loader = SourceFileLoader("__main__", script)
     vars(module).update(__file__=script, __cached__=None, __loader__=loader, __builtins__=builtins)
     sys.modules["__main__"] = module
-    sys.argv = [script]
+    sys.argv = [script, *arguments]
     sys.path[0] = os.path.dirname(script)
     if os.environ.pop("KEEP_BYTECODE", ""):
         keep_bytecode()
@@ -135,7 +156,8 @@ def main(script: str, report: str) -> None:
     atexit.register(note_the_end, report, process)
     spare = open_report(report)  # the script may use up all descriptors
     try:
-        execute(compile(source, script, "exec", dont_inherit=True), module)
+        with watching(script, report):
+            execute(compile(source, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
         succeeded = isinstance(error, SystemExit) and not error.code

@@ -193,12 +193,21 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         (work / name).symlink_to(path)
     if not job["contained"]:
         protect([path for path in job["data"].values() if Path(path) not in root.parents])
+    if job["watcher"]:
+        report.with_suffix(".watcher").write_text(json.dumps(job["watcher"]))
     launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
     own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
 
     kills, started = memory_kills(job["contained"]), time.monotonic()
     child = subprocess.Popen(
-        [sys.executable, str(launcher), job["script"], str(report), *job["command"]],
+        [
+            sys.executable,
+            str(launcher),
+            job["script"],
+            str(report),
+            *job["command"],
+            *job["arguments"],
+        ],
         cwd=work,
         env={**os.environ, **job["env"], **{name: str(path) for name, path in own.items()}},
         stdin=subprocess.DEVNULL,

@@ -1,0 +1,61 @@
+"""`run` and `new`: one report, run or saved."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from harness.cli import flags, text
+from harness.cli import markdown as md
+from harness.cli.app import app
+from harness.cli.exits import exit_code
+from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+
+
+@app.command()
+@with_options("torch", "python", "workaround", *flags.BUG, *flags.RUN)
+def run(options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False) -> None:
+    """Run a script or a project's command on one release.
+
+    Example: torch-repro run bug.py --torch 1.13.1
+    """
+    from harness.api import repros, run
+
+    if (options.torch is None) == (options.python is None):
+        raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        with showing_progress() as progress:
+            done = run.run(intake.repro, options, progress)
+    if markdown:
+        print_lines([md.of_run(done)])
+    else:
+        print_answer(json, done.as_json() | {"input": intake.as_json()}, text.of_run(done))
+    raise Exit(exit_code([done.verdict]))
+
+
+@app.command()
+@with_options("cuda_as_cpu", "requirements")
+def new(
+    options: Options,
+    report: Annotated[str, Argument(help="A report, a script, a notebook, - or an issue's URL.")],
+    out: Annotated[Path | None, Option(metavar="PATH", help="Else repros/TITLE.py.")] = None,
+    json: Json = False,
+) -> None:
+    """Save a bug report as a repro, with its header. Nothing is run.
+
+    Example: torch-repro new issue.md
+    """
+    from harness.api import repros
+
+    with repros.open_report(report, options.requirements, options.cuda_as_cpu) as intake:
+        text.confirm(intake, yes=True)
+        path = repros.save(intake, out)
+    if others := [file.name for file in intake.repro.files[1:]]:
+        say(f"It uses {', '.join(others)}, which must lie beside it.")
+    saved = f"Saved {path}. Next: torch-repro bisect {shlex.quote(str(path))}"
+    print_answer(json, {"path": path, **intake.as_json()}, [saved])

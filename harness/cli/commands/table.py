@@ -1,0 +1,115 @@
+"""`matrix`, `plan`, `merge` and `publish`: filling the table, and publishing it."""
+
+import json as jsonlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from harness.cli import flags, text
+from harness.cli import markdown as md
+from harness.cli.app import app
+from harness.cli.exits import exit_if_dry_run
+from harness.cli.flags import RESULTS, Json, Markdown, Results, with_options
+from harness.cli.terminal import print_answer, say, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+from harness.core.verdict import Verdict
+from harness.results.markdown import changes_page
+
+
+@app.command()
+@with_options(*flags.RANGE, "shard", "python", *flags.RUN)
+def matrix(
+    options: Options,
+    results: Results = RESULTS,
+    slurm: Annotated[bool, Option("--slurm", help="Run the releases as a job array.")] = False,
+    slurm_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For sbatch, like partition=gpu.")
+    ] = None,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Run scripts, or a project's tests, on every release.
+
+    The scripts are those in repros/ by default, and only missing or stale cells are run.
+
+    Example: torch-repro matrix --from 2.14 --shard 1/2
+    """
+    from harness.api import cluster, matrix, repros, support
+
+    if slurm_option and not slurm:
+        raise InputError("--slurm-option needs --slurm.", "Add it.")
+    if options.project is not None:
+        if slurm or options.python is not None:
+            cause = "In a matrix, --slurm and --python take scripts, and no --project."
+            raise InputError(cause, "For one interpreter, use `run --project`.")
+        with showing_progress() as progress, repros.open_repro(options, progress) as intake:
+            found = support.support(intake.repro, options, progress)
+        exit_if_dry_run(options, found.estimate, json)
+        print_answer(json, found.as_json(), [md.of_support(found)])
+        verdicts = {verdict for row in found.verdicts.values() for verdict in row.values()}
+        raise Exit(3 if found.missed or verdicts == {Verdict.CANNOT_RUN} else 0)
+
+    if markdown:
+        raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
+    with showing_progress() as progress:
+        if slurm:
+            done = cluster.matrix_on_slurm(options, progress, results, slurm_option or ())
+        else:
+            done = matrix.matrix(options, progress, results)
+    say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
+    exit_if_dry_run(options, done.estimate, json)
+    print_answer(json, done.as_json(), text.of_matrix(done, results))
+    raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
+
+
+@app.command()
+@with_options("arguments", "index_url")
+def plan(
+    options: Options,
+    results: Results = RESULTS,
+    size: Annotated[int, Option(min=1, help="The most releases in a shard.")] = 8,
+    json: Json = False,
+) -> None:
+    """List the shards that have work, as lines for $GITHUB_OUTPUT."""
+    from harness.api import matrix
+
+    with showing_progress() as progress:
+        shards = matrix.plan(options, progress, results, size)
+    lines = [f"{device}={jsonlib.dumps(names)}" for device, names in shards.items()]
+    print_answer(json, dict(shards.items()), lines)
+
+
+@app.command()
+def merge(
+    shards: Annotated[list[Path] | None, Argument(metavar="DIR...", help="Results to add.")] = None,
+    results: Results = RESULTS,
+    json: Json = False,
+) -> None:
+    """Join results, and list the changed verdicts as Markdown."""
+    from harness.api import publish
+
+    changes, outdated = publish.merge(shards or (), results)
+    say(*(f"Cells from an older script of {name} were left out." for name in outdated))
+    fields = {"changes": [asdict(change) for change in changes], "outdated": outdated}
+    print_answer(json, fields, [changes_page(changes)])
+
+
+@app.command()
+def publish(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
+    results: Results = RESULTS,
+    readme: Annotated[Path | None, Option(metavar="FILE", help="Update its short table.")] = None,
+    json: Json = False,
+) -> None:
+    """Write the table as a static site, JSON and Markdown.
+
+    Example: torch-repro publish --out site
+    """
+    from harness.api import publish
+
+    count = publish.publish(results, out, readme)
+    done = f"Published {count} repros: open {out / 'index.html'}"
+    print_answer(json, {"repros": count, "out": out}, [done])
