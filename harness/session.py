@@ -121,14 +121,17 @@ class Session(AbstractContextManager["Session"]):
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
         return self.backend.spec(release, needs, cuda or self.options.cuda)
 
-    def run(self, job: Job) -> Outcome:
-        """A job that cannot start gives an outcome too, which is never stored."""
+    def run(self, job: Job, *, fresh: bool = False) -> Outcome:
+        """A job that cannot start gives an outcome too, which is never stored.
+
+        A `fresh` run neither reads nor writes the store: times from two days do not compare.
+        """
         try:
-            return self._run_and_store(job)
+            return self._retrying(job, fresh=True) if fresh else self._run_and_store(job)
         except BrokenBuildError as error:
             if spec := self._with_next_build(job.spec):
                 self.progress.note(f"torch {spec.torch}: {error}. Trying its next CUDA build.")
-                return self.run(replace(job, spec=spec))
+                return self.run(replace(job, spec=spec), fresh=fresh)
             return _not_run(error)
 
     def key(self, job: Job) -> str | None:
@@ -212,21 +215,26 @@ class Session(AbstractContextManager["Session"]):
 
     def _run_and_store(self, job: Job) -> Outcome:
         outside_files = job.repro.outside_files()
-        outcome = self._attempt(job)
-        attempts = 1
-        while attempts < _allowed_attempts(job, outcome):
-            outcome = self._attempt(job)
-            attempts += 1
+        outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
             if key := self.key(job):
                 self._outcomes.put(key, replace(outcome, inputs=unchanged))
         return outcome
 
-    def _attempt(self, job: Job) -> Outcome:
+    def _retrying(self, job: Job, fresh: bool) -> Outcome:
+        outcome = self._attempt(job, fresh)
+        attempts = 1
+        while attempts < _allowed_attempts(job, outcome):
+            outcome = self._attempt(job, fresh)
+            attempts += 1
+        return outcome
+
+    def _attempt(self, job: Job, fresh: bool) -> Outcome:
         try:
             self._require_device(job.repro)
-            return self._load(job) or self._execute_unless_broken(job)
+            stored = None if fresh else self._load(job)
+            return stored or self._execute_unless_broken(job)
         except BrokenBuildError:
             raise
         except UnavailableError as error:
