@@ -178,6 +178,7 @@ def protect(paths: list[str]) -> None:
 def files_to_keep(folder: Path, patterns: list[str]) -> dict[str, str] | None:
     """By name, in base64. None if they are too large."""
     files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    files = {file for file in files if folder.resolve() in file.resolve().parents}  # not --data
     if sum(file.stat().st_size for file in files) > KEPT_FILES:
         return None
     return {str(f.relative_to(folder)): base64.b64encode(f.read_bytes()).decode() for f in files}
