@@ -57,7 +57,7 @@ class Run:
         }
 
 
-def run(repro: Repro, options: Options, progress: Progress) -> Run:
+def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...] = ()) -> Run:
     torch = options.torch  # None if the options name an interpreter
     with ExitStack() as stack:
         if options.workaround:
@@ -70,7 +70,7 @@ def run(repro: Repro, options: Options, progress: Progress) -> Run:
         history = History([release], bug)
         with progress.task(f"torch {release}" if torch else ""):
             for trial in range(bug.repeat):
-                outcome = session.run(Job(repro, spec, session.limits, trial))
+                outcome = session.run(Job(repro, spec, session.limits, trial, keep))
                 history = history.record(release, outcome)
                 if not outcome.started:
                     break

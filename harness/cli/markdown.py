@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
 from itertools import groupby
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from harness.api.bisection import Bisection
     from harness.api.run import Run
     from harness.api.support import Support
+    from harness.core.repro import Repro
+    from harness.session import Session
 
 _Rows = dict[str, tuple[Verdict, Outcome]]
 
@@ -122,21 +124,34 @@ def _table(rows: _Rows, package: str) -> str:
 def _how_to_repeat(
     result: Bisection | Run, rows: _Rows, command: str, options: Options
 ) -> Iterator[str]:
-    repro = result.repro
-    words = list(_flags(options))
+    outcomes = [outcome for _, outcome in rows.values()]
+    return how_to_repeat(result.session, [result.repro], outcomes, [command], options)
+
+
+def how_to_repeat(
+    session: Session,
+    repros: Sequence[Repro],
+    outcomes: Iterable[Outcome],
+    own_words: Sequence[str],
+    options: Options | None = None,
+) -> Iterator[str]:
+    """`own_words` are the command's name, and those of its flags that are not Options."""
+    repro = repros[0]
+    command, *words = *own_words, *_flags(options or session.options)
     words += [f"--env={variable}" for variable in repro.declared.env_flags]
     words += [f"--data={path.name}" for path in repro.declared.data.values()]
     yield "<details>\n<summary>The script, the environment, and how to repeat this</summary>"
     if repro.command:
         words += ["--project=.", "--", *map(repro.declared.redact, repro.command)]
     else:
-        words.insert(0, repro.name)
-        yield f"Save as {escape(repro.name)}:"
-        yield _fenced(repro.source, "python")
-    tool = f"torch-repro {version('torch-repro')}, {result.session.backend.name} back end"
-    setups = [describe_setup(outcome) for _, outcome in rows.values()]
-    yield _fenced(join_nonempty("\n", tool, *setups), "text")
-    yield _fenced(shlex.join(["torch-repro", command, *words]), "sh")
+        words[:0] = (script.name for script in repros)
+        words += ["--", *map(repro.declared.redact, repro.arguments)] if repro.arguments else []
+        for script in repros:
+            yield f"Save as {escape(script.name)}:"
+            yield fenced(script.source, "python")
+    tool = f"torch-repro {version('torch-repro')}, {session.backend.name} back end"
+    yield fenced(join_nonempty("\n", tool, *map(describe_setup, outcomes)), "text")
+    yield fenced(shlex.join(["torch-repro", command, *words]), "sh")
     yield "</details>"
 
 
@@ -152,7 +167,7 @@ def _flags(options: Options) -> Iterator[str]:
             yield f"{flag}={value:g}" if name == "timeout" else f"{flag}={value}"
 
 
-def _fenced(code: str, language: str) -> str:
+def fenced(code: str, language: str) -> str:
     longest = max(map(len, re.findall(r"`+", code)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{code.rstrip()}\n{fence}"
