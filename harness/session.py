@@ -39,6 +39,7 @@ from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_cacheable
 from harness.files import Records
+from harness.kept import KeptFiles
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec
@@ -107,6 +108,11 @@ class Session(AbstractContextManager["Session"]):
     @cached_property
     def installer(self) -> Installer:
         return open_installer(self.options, self.progress)
+
+    @property
+    def kept(self) -> KeptFiles:
+        self._cache_was_used = True
+        return KeptFiles(self.installer.cache)
 
     @property
     def releases(self) -> list[Version]:
@@ -207,6 +213,9 @@ class Session(AbstractContextManager["Session"]):
     def _load(self, job: Job) -> Outcome | None:
         key = self.key(job)
         outcome = self._outcomes.get(key) if key and not self.options.refresh else None
+        if key and outcome and job.keep:
+            files = self.kept.get(key)
+            outcome = None if files is None else replace(outcome, files=files)
         if outcome and outcome.build == "thin" and self.options.whole:
             return None
         if outcome and outcome.inputs.items() <= job.repro.outside_files().items():
@@ -218,9 +227,14 @@ class Session(AbstractContextManager["Session"]):
         outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            if key := self.key(job):
-                self._outcomes.put(key, replace(outcome, inputs=unchanged))
+            self._store(job, replace(outcome, inputs=unchanged))
         return outcome
+
+    def _store(self, job: Job, outcome: Outcome) -> None:
+        if key := self.key(job):
+            if job.keep:
+                self.kept.put(key, outcome.files)
+            self._outcomes.put(key, replace(outcome, files={}))
 
     def _retrying(self, job: Job, fresh: bool) -> Outcome:
         outcome = self._attempt(job, fresh)

@@ -14,6 +14,7 @@ CONFIDENCE = 0.95
 _CONFIDENCE_IN_A_CHANGE = 0.999
 """A search tests dozens of pairs, each after every round, and none may pass by luck."""
 _TRIM = 0.2
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 class Likeness(StrEnum):
@@ -30,6 +31,17 @@ class Comparison:
     reason: str = ""  # why it is unknown
     next_step: str = ""
     needs_more_runs: bool = False
+
+    def __str__(self) -> str:
+        verdict = "cannot tell" if self.verdict is Likeness.UNKNOWN else self.verdict
+        if not self.ratio or not self.interval:
+            return verdict
+        low, high = map(format_ratio, self.interval)
+        return f"{verdict}, {format_ratio(self.ratio)} ({CONFIDENCE:.0%} interval {low} to {high})"
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.0f}{TIMES}" if ratio >= 100 else f"{ratio:#.3g}{TIMES}"
 
 
 def compare_figures(

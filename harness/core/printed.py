@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from typing import NamedTuple
 
 from harness.core.outcome import Outcome
 
@@ -43,8 +44,7 @@ _SEEDS = {
 }
 
 
-@dataclass(frozen=True)
-class ChangedLine:
+class ChangedLine(NamedTuple):
     """A side is None if the line is only on the other."""
 
     before: str | None

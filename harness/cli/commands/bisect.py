@@ -1,4 +1,4 @@
-"""`bisect`."""
+"""`bisect`: for a failure, or with --track for a change that raises nothing."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,14 @@ from harness.cli.app import app
 from harness.cli.exits import exit_code, exit_if_dry_run
 from harness.cli.flags import RESULTS, Json, Markdown, Yes, with_options
 from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.core.errors import InputError
 from harness.core.options import Options
+from harness.core.track import Quantity, Track, parse_track
+
+_TRACK = "Find where this changed, in a script that passes."
+_NUMBER = "Track the printed figure that this pattern's group picks."
+_TOLERANCE = "The relative change that counts: 1e-5 for output, and otherwise 0.2."
+_PLOT = "Draw what was tracked, as .png, .svg or .pdf."
 
 
 @app.command()
@@ -21,14 +28,34 @@ def bisect(
     results: Annotated[
         Path | None, Option(metavar="DIR", help="Let these published results stand for runs.")
     ] = None,
+    track: Annotated[Quantity | None, Option(help=_TRACK)] = None,
+    number: Annotated[str | None, Option(metavar="REGEX", help=_NUMBER)] = None,
+    tolerance: Annotated[float | None, Option(metavar="X", help=_TOLERANCE)] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help=_PLOT)] = None,
     yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
-    """Find where a bug appeared and where it was fixed.
+    """Find where a bug appeared and where it was fixed, or where output, time or memory changed.
 
+    \b
     Example: torch-repro bisect bug.py --seen-on 2.4.0
+             torch-repro bisect train.py --track time --from 2.4
     """
+    if track and results:
+        raise InputError("--results does not go with --track.", "Leave one of them out.")
+    if track:
+        _find_changes(options, parse_track(track, number, tolerance), plot, yes, markdown, json)
+    elif (number, tolerance, plot) != (None, None, None):
+        cause = "--number, --tolerance and --plot need --track."
+        raise InputError(cause, "Add --track output, --track time or --track memory.")
+    else:
+        _find_bug(options, results, yes, markdown, json)
+
+
+def _find_bug(
+    options: Options, results: Path | None, yes: bool, markdown: bool, json: bool
+) -> None:
     from harness.api import bisect, repros
 
     with repros.open_repro(options, PlainProgress()) as intake:
@@ -43,3 +70,27 @@ def bisect(
         fields = found.as_json() | {"input": intake.as_json()}
         print_answer(json, fields, text.of_bisection(found, intake.name))
     raise Exit(130 if found.interrupted else exit_code(found.history.verdicts.values()))
+
+
+def _find_changes(
+    options: Options, wanted: Track, image: Path | None, yes: bool, markdown: bool, json: bool
+) -> None:
+    from harness.api import repros, track
+    from harness.cli import plot, tracking
+
+    if image:
+        plot.check(image)
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
+        with showing_progress() as progress:
+            found = track.track(intake.repro, wanted, options, progress)
+    exit_if_dry_run(options, found.estimate, json)
+    if markdown:
+        print_lines([tracking.as_markdown(found, wanted)])
+    else:
+        fields = found.as_json() | {"input": intake.as_json()}
+        print_answer(json, fields, tracking.as_text(found, intake.name))
+    if image:
+        plot.of_tracking(found, image)
+    if not found.changes:
+        raise Exit(1 if found.is_complete else 3)

@@ -14,27 +14,45 @@ from harness.cli.flags import Json, Markdown, Yes, with_options
 from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
+from harness.core.text import join_names
 
 
 @app.command()
 @with_options("torch", "python", "workaround", *flags.BUG, *flags.RUN)
-def run(options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False) -> None:
+def run(
+    options: Options,
+    keep: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy the files that it writes into this folder.")
+    ] = None,
+    yes: Yes = False,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
     """Run a script or a project's command on one release.
 
     Example: torch-repro run bug.py --torch 1.13.1
     """
+    from harness.api import keep as keeping
     from harness.api import repros, run
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
+    if keep:
+        keeping.check_folder(keep)
     with repros.open_repro(options, PlainProgress()) as intake:
         text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
         with showing_progress() as progress:
-            done = run.run(intake.repro, options, progress)
+            done = run.run(intake.repro, options, progress, keeping.EVERYTHING if keep else ())
+        kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []
     if markdown:
         print_lines([md.of_run(done)])
     else:
-        print_answer(json, done.as_json() | {"input": intake.as_json()}, text.of_run(done))
+        fields = done.as_json() | {"input": intake.as_json(), "kept": kept}
+        print_answer(json, fields, text.of_run(done))
+    if kept:
+        say(f"Kept {join_names(list(map(str, kept)))}.")
+    elif keep:
+        say("Nothing was kept, since it left no file in its working folder.")
     raise Exit(exit_code([done.verdict]))
 
 

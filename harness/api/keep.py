@@ -1,0 +1,45 @@
+"""`run --keep`: copy what a run wrote into the user's folder, and overwrite nothing."""
+
+import os
+from pathlib import Path
+
+from harness.core.errors import InputError
+from harness.core.outcome import Outcome
+from harness.core.repro import Repro
+from harness.core.text import join_names
+from harness.files import write_atomically
+from harness.kept import inside
+
+EVERYTHING = ("**/*",)
+"""For Job.keep."""
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse now what would fail after the run."""
+    existing = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        cause = f"--keep needs a folder that you can write to, and {existing} is not one."
+        raise InputError(cause, "Name another.")
+
+
+def copy_out(repro: Repro, outcome: Outcome, folder: Path) -> list[Path]:
+    files = {
+        inside(folder, name): content
+        for name, content in sorted(outcome.files.items())
+        # A project's command starts in a copy of its source.
+        if not (repro.command and _holds(repro.path / "source" / name, content))
+    }
+    taken = [str(path) for path in files if path.exists() and not _holds(path, files[path])]
+    if taken:
+        raise InputError(
+            f"Nothing was kept, since that would overwrite {join_names(taken)}.",
+            "Give --keep another folder, or move what is in the way.",
+        )
+    for path, content in files.items():
+        if not path.exists():
+            write_atomically(path, content)
+    return list(files)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

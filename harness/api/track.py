@@ -1,0 +1,74 @@
+"""`bisect --track`: the releases that changed what a script prints, its time or its memory."""
+
+from harness.api.trackers import FigureTracker, OutputTracker
+from harness.api.tracking import Tracking
+from harness.core import noise
+from harness.core.changes import find_steps, landmarks
+from harness.core.errors import InputError, ReproError
+from harness.core.gauge import Gauge
+from harness.core.header import SIGNATURES
+from harness.core.options import Options
+from harness.core.progress import Progress
+from harness.core.repro import Repro
+from harness.core.summary import next_step
+from harness.core.track import Track
+from harness.session import Session
+
+
+def track(repro: Repro, wanted: Track, options: Options, progress: Progress) -> Tracking:
+    _refuse_other_questions(options)
+    with Session(options, progress, repro.about.devices) as session:
+        tracker = _tracker(session, repro, wanted)
+        releases = options.select(session.releases)
+        if len(releases) < 2:
+            cause = f"--track compares releases, and only {releases[0]} was chosen."
+            raise InputError(cause, "Widen --from and --to, or list more --releases.")
+        start = releases if options.exhaustive or options.releases else landmarks(releases)
+        estimate = session.estimate(start)
+        if options.dry_run:
+            return Tracking(tracker, releases, [], estimate)
+        progress.note(str(estimate))
+        steps = find_steps(releases, start, tracker, wanted.tolerance or noise.TOLERANCE)
+    _require_something_to_compare(tracker)
+    return Tracking(tracker, releases, steps, estimate)
+
+
+def _refuse_other_questions(options: Options) -> None:
+    given = [name for name in ("seen_on", "torch", *SIGNATURES) if getattr(options, name)]
+    if options.package != "torch":
+        given.insert(0, "package")
+    if given:
+        flag = "--" + given[0].replace("_", "-")
+        raise InputError(f"{flag} does not go with --track.", "Leave one of them out.")
+
+
+def _tracker(session: Session, repro: Repro, wanted: Track) -> OutputTracker | FigureTracker:
+    number, tolerance = wanted.number, wanted.tolerance
+    if wanted.quantity == "output":
+        return OutputTracker(session, repro, number, tolerance)
+    if repro.command and not number:
+        cause = f"The {wanted.quantity} of a project's command cannot be told from its imports'."
+        raise InputError(cause, "Have it print the figure, and pick that with --number.")
+    gauge = Gauge(wanted.quantity, number, tolerance or noise.TOLERANCE)
+    return FigureTracker(session, repro, gauge)
+
+
+def _require_something_to_compare(tracker: OutputTracker | FigureTracker) -> None:
+    name, runs = tracker.repro.name, tracker.first_runs
+    usable = [release for release in runs if release not in tracker.skipped]
+    if len(usable) < 2:
+        newest = max(tracker.skipped)
+        where = f"only on torch {usable[0]}" if usable else "on none of the releases tried"
+        step = "Correct the script, or choose other releases. To find an error, leave out --track."
+        if runs[newest].passed:
+            step = f"See what it prints with: torch-repro run --torch {newest}"
+        raise ReproError(
+            f"{name} could be tracked {where}. On {newest}: {tracker.skipped[newest]}",
+            next_step(runs[newest]) or step,
+        )
+    compares_all = isinstance(tracker, OutputTracker) and not tracker.number
+    if compares_all and not any(runs[release].stdout.strip() for release in usable):
+        raise ReproError(
+            f"{name} prints nothing to standard output, so there is nothing to compare.",
+            "Print the values that matter, or pick one from standard error with --number.",
+        )

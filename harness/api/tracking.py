@@ -1,0 +1,168 @@
+"""What `bisect --track` found, in words and as JSON."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.version import Version
+
+from harness.api.trackers import FigureTracker, OutputTracker
+from harness.core.changes import Step
+from harness.core.costs import Estimate
+from harness.core.noise import Likeness, format_ratio
+from harness.core.outcome import Ending
+from harness.core.printed import ChangedLine
+from harness.core.summary import next_step
+from harness.core.text import join_names
+
+_COMPANIONS = ("python", "numpy", "torchvision")
+
+
+@dataclass(frozen=True)
+class Tracking:
+    tracker: OutputTracker | FigureTracker
+    releases: list[Version]  # all that were chosen
+    steps: list[Step]
+    estimate: Estimate
+
+    @property
+    def quantity(self) -> str:
+        return self.tracker.gauge.quantity if isinstance(self.tracker, FigureTracker) else "output"
+
+    @property
+    def subject(self) -> str:
+        if self.tracker.number:
+            return "printed figure"
+        return "peak memory" if self.quantity == "memory" else self.quantity
+
+    @cached_property
+    def changes(self) -> list[Step]:
+        return [step for step in self.steps if step.is_change]
+
+    @cached_property
+    def undecided(self) -> list[Step]:
+        return [step for step in self.steps if step.comparison.verdict is Likeness.UNKNOWN]
+
+    @cached_property
+    def compared(self) -> list[Version]:
+        return sorted(self.tracker.first_runs.keys() - self.tracker.skipped.keys())
+
+    @cached_property
+    def missed(self) -> list[Version]:
+        """The releases that a transient error kept from running."""
+        runs = self.tracker.first_runs
+        return sorted(r for r in runs if runs[r].ending is Ending.TRANSIENT_ERROR)
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.undecided and not self.missed
+
+    @cached_property
+    def figures(self) -> dict[Version, float]:
+        figures = {release: self.tracker.figure(release) for release in self.compared}
+        return {release: figure for release, figure in figures.items() if figure is not None}
+
+    @cached_property
+    def variants(self) -> dict[Version, int]:
+        """Which output each release printed, counted from 1 in order of appearance."""
+        examples: list[Version] = []
+        variants = {}
+        for release in self.compared:
+            alike = next((e for e in reversed(examples) if not self.lines(e, release)), release)
+            if alike == release:
+                examples.append(release)
+            variants[release] = examples.index(alike) + 1
+        return variants
+
+    def lines(self, before: Version, after: Version) -> list[ChangedLine]:
+        tracker = self.tracker
+        return tracker.changed_lines(before, after) if isinstance(tracker, OutputTracker) else []
+
+    def between(self, step: Step) -> list[Version]:
+        return [release for release in self.releases if step.before < release < step.after]
+
+    def also_changed(self, step: Step) -> dict[str, tuple[str | None, str | None]]:
+        old, new = (self.tracker.first_runs[side].setup for side in (step.before, step.after))
+        return {n: (old.get(n), new.get(n)) for n in _COMPANIONS if old.get(n) != new.get(n)}
+
+    @property
+    def summary(self) -> str:
+        if self.changes:
+            text = f"The {self.subject} {join_names(list(map(self._clause, self.changes)))}."
+        elif self.undecided:
+            reason = self.undecided[0].comparison.reason
+            text = f"Cannot tell whether the {self.subject} changed: {reason.rstrip('.')}."
+        else:
+            text = f"The {self.subject} did not change{self._by_more_than} from {self._span}."
+        if self.missed:
+            missed = join_names(list(map(str, self.missed)))
+            text += f" This is incomplete, since {missed} could not be tried: run it again."
+        return text
+
+    @property
+    def notes(self) -> list[str]:
+        tracker = self.tracker
+        notes = [self._why_unplaced(step) for step in self.changes]
+        notes += (step.comparison.next_step for step in self.undecided)
+        notes += (next_step(tracker.first_runs[release]) for release in tracker.skipped)
+        has_stderr = any(tracker.first_runs[release].stderr for release in self.compared)
+        if self.subject == "output" and has_stderr and not self.changes:
+            notes.append("Standard error was not compared. --number reads that too.")
+        if self.subject == "output" and self.changes:
+            notes.append("To pass over small differences, raise --tolerance.")
+        return [note for note in dict.fromkeys(notes) if note]
+
+    def as_json(self) -> dict[str, object]:
+        return self.tracker.session.as_json() | {
+            "summary": self.summary,
+            "track": self.quantity,
+            "complete": self.is_complete,
+            "changes": [self._step_json(s) for s in self.changes if not self.between(s)],
+            "unplaced": [self._step_json(s) for s in self.changes if self.between(s)],
+            "undecided": [self._step_json(step) for step in self.undecided],
+            "compared": self.compared,
+            "figures": {str(release): figure for release, figure in self.figures.items()},
+            "skipped": {str(r): reason for r, reason in sorted(self.tracker.skipped.items())},
+            "notes": self.notes,
+        }
+
+    def _step_json(self, step: Step) -> dict[str, object]:
+        return {
+            "before": step.before,
+            "after": step.after,
+            "ratio": step.comparison.ratio,
+            "interval": step.comparison.interval,
+            "reason": step.comparison.reason,
+            "lines": [line._asdict() for line in self.lines(step.before, step.after)],
+            "also_changed": self.also_changed(step),
+        }
+
+    def _clause(self, step: Step) -> str:
+        span = f"between {step.before} and {step.after}"
+        where = f"in {step.after}" if self._is_one_release(step) else span
+        if ratio := step.comparison.ratio:
+            return f"{'rose' if ratio > 1 else 'fell'} to {format_ratio(ratio)} {where}"
+        return f"changed {where}"
+
+    def _why_unplaced(self, step: Step) -> str:
+        between, span = self.between(step), f"{step.before} and {step.after}"
+        if self._is_one_release(step):
+            return ""
+        if not between:
+            return f"To search between {span}, use --from {step.before} --to {step.after}."
+        if all(release in self.tracker.skipped for release in between):
+            return f"No release between {span} could be compared, so any may have the change."
+        return f"No single step between {span} is clearly a change. Try a lower --tolerance."
+
+    def _is_one_release(self, step: Step) -> bool:
+        """Neighbours among --releases need not be neighbours on the index."""
+        return not any(step.before < r < step.after for r in self.tracker.session.releases)
+
+    @property
+    def _by_more_than(self) -> str:
+        if isinstance(self.tracker, FigureTracker):
+            return f" by more than {self.tracker.margin}"
+        return ""
+
+    @property
+    def _span(self) -> str:
+        return f"{self.compared[0]} to {self.compared[-1]}"

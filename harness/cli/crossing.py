@@ -1,0 +1,69 @@
+"""What `cross` found, as a grid in text and in Markdown."""
+
+from rich.text import Text
+
+from harness.api.crossing import Crossing, Problem
+from harness.cli.markdown import how_to_repeat
+from harness.cli.terminal import styled
+from harness.cli.text import ON_DEVICE, Lines
+from harness.core.text import join_nonempty
+from harness.core.verdict import Verdict
+from harness.results.markdown import escape, grid
+
+_CELLS = {
+    Verdict.PASSED: ("✓ loads", "green"),
+    Verdict.REPRODUCED: ("✗ fails", "red"),
+    Verdict.OTHER_FAILURE: ("! other", "yellow"),
+    Verdict.CANNOT_RUN: ("- no run", "blue"),
+}
+_CORNER = "saved ↓ loaded →"
+
+
+def as_text(found: Crossing) -> Lines:
+    session = found.session
+    where = f"{ON_DEVICE[session.device]} ({session.backend.name} back end)"
+    yield ""
+    yield f"{found.save.name}, then {found.load.name}, {where}"
+    yield styled(found.summary, "bold")
+    yield ""
+    width = max(8, *(len(str(release)) for release in found.releases))
+
+    def row(head: object, cells: list[tuple[str, str]]) -> Text:
+        line = styled(f"  {head!s:<{max(width, len(_CORNER))}}")
+        for label, colour in cells:
+            line += styled(f"  {label:<{width}}", colour)
+        line.rstrip()
+        return line
+
+    yield row(_CORNER, [(str(release), "bold") for release in found.releases])
+    for saved_on, verdicts in found.grid.items():
+        yield row(saved_on, [_CELLS[verdict] for verdict in verdicts.values()])
+    for problem in found.problems:
+        yield ""
+        yield styled(_pairs(found, problem), "bold")
+        yield f"  {problem.detail}"
+    yield from ["", *found.notes] if found.notes else []
+
+
+def as_markdown(found: Crossing) -> str:
+    rows = [
+        [str(saved_on), *(_CELLS[verdict][0] for verdict in verdicts.values())]
+        for saved_on, verdicts in found.grid.items()
+    ]
+    problems = [f"- {_pairs(found, p)}: {escape(p.detail)}" for p in found.problems]
+    return join_nonempty(
+        "\n\n",
+        f"**{escape(found.summary)}**",
+        f"Run {ON_DEVICE[found.session.device]}.",
+        grid([_CORNER, *map(str, found.releases)], rows),
+        "\n".join(problems),
+        *map(escape, found.notes),
+        *how_to_repeat(found.session, [found.save, found.load], found.saves.values(), ["cross"]),
+    )
+
+
+def _pairs(found: Crossing, problem: Problem) -> str:
+    saved_on = found.ranges(problem.saved_on)
+    if not problem.loaded_on:
+        return f"Not saved on {saved_on}"
+    return f"Saved on {saved_on}; loaded on {found.ranges(problem.loaded_on)}"
