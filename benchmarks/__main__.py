@@ -2,6 +2,7 @@ from typer import Typer
 
 from benchmarks.cold import cold
 from benchmarks.container import container
+from benchmarks.noise import noise
 from benchmarks.publish import publish
 from benchmarks.replay import replay
 
@@ -9,6 +10,7 @@ app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
 app.command()(cold)
 app.command()(container)
+app.command()(noise)
 app.command()(publish)
 app.command()(replay)
 app()

@@ -87,7 +87,8 @@ class Tracking:
     @property
     def summary(self) -> str:
         if self.changes:
-            text = f"The {self.subject} {join_names(list(map(self._clause, self.changes)))}."
+            verb = "changed " if self.quantity == "output" else ""
+            text = f"The {self.subject} {verb}{join_names(list(map(self._clause, self.changes)))}."
         elif self.undecided:
             reason = self.undecided[0].comparison.reason
             text = f"Cannot tell whether the {self.subject} changed: {reason.rstrip('.')}."
@@ -141,7 +142,7 @@ class Tracking:
         where = f"in {step.after}" if self._is_one_release(step) else span
         if ratio := step.comparison.ratio:
             return f"{'rose' if ratio > 1 else 'fell'} to {format_ratio(ratio)} {where}"
-        return f"changed {where}"
+        return where
 
     def _why_unplaced(self, step: Step) -> str:
         between, span = self.between(step), f"{step.before} and {step.after}"

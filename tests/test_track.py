@@ -1,0 +1,135 @@
+"""`bisect --track`, on tiny releases."""
+
+import json
+import shlex
+
+import pytest
+from pretend_cuda import cuda_build
+
+from torch_repro._track import track
+
+PRINTS = """
+    import os, time, warnings, torch
+    print("torch", torch.__version__, "in", os.getcwd())
+    warnings.warn(torch.__version__)
+    print("loss", torch.loss, "| <b>")
+    print(f"took {time.perf_counter():.6f}s")
+"""
+
+
+def pairs(steps):
+    return [(step["before"], step["after"]) for step in steps]
+
+
+@pytest.fixture
+def losses(index):
+    for version, loss in {"1.0.0": 0.5, "1.0.1": 0.50000001, "1.1.0": 0.51, "1.2.0": 0.5}.items():
+        index.add("torch", version, code=f"loss = {loss}")
+
+
+@pytest.mark.usefixtures("losses")
+def test_each_change_in_output_is_found(cli, script, tmp_path):
+    command = ("bisect", script(PRINTS), "--track=output", "--device=cpu")
+    found = cli.json(*command)
+    assert pairs(found["changes"]) == [("1.0.1", "1.1.0"), ("1.1.0", "1.2.0")]
+    assert found["changes"][0]["ratio"] is None
+
+    shown = cli(*command, "--plot=loss.svg").stdout
+    assert "The output changed in 1.1.0 and in 1.2.0." in shown
+    assert "  - loss 0.51 | <b>\n  + loss 0.5 | <b>\n" in shown
+    assert "1.2.0  output 1" in shown
+    assert "<svg" in (tmp_path / "loss.svg").read_text()
+
+    assert not cli.json(*command, "--tolerance=0.05", code=1)["changes"]
+    listed = cli.json(*command, "--releases=1.0.0,1.1.0")
+    assert listed["summary"] == "The output changed between 1.0.0 and 1.1.0."
+
+    markdown = cli(*command, r"--number=loss (\S+)", "--markdown").stdout
+    assert "```diff\n- 0.51\n+ 0.5\n```" in markdown
+    repeat = markdown.rpartition("```sh\n")[2].partition("\n")[0]
+    assert cli.json(*shlex.split(repeat)[1:])["figures"]["1.1.0"] == 0.51
+
+    in_python = track(script(PRINTS), "output", oldest="1.1", device="cpu")
+    assert in_python.changes[0].lines == [{"before": "loss 0.51 | <b>", "after": "loss 0.5 | <b>"}]
+
+
+@pytest.mark.usefixtures("losses")
+def test_a_script_with_nothing_to_compare_gets_a_next_step(cli, script):
+    for text, quantity, expected in [
+        ("import random\nprint(random.random())", "output", "call random.seed(0)"),
+        ("import torch", "output", "Print the values that matter"),
+        ("print('x' * 200_000)", "output", "more than is kept"),
+        ("raise ValueError('no')", "time", "On 1.0.1: ValueError: no"),
+        ("import os\nos._exit(0)", "memory", "os._exit"),
+        ("import torch", "time", "Repeat the work in a loop"),
+    ]:
+        done = cli("bisect", script(text), "--track", quantity, "--to=1.0", "--device=cpu", code=3)
+        assert expected in done.stdout + done.stderr
+
+
+def test_a_change_across_a_release_that_fails_is_not_pinned(cli, index, script):
+    for version, code in {"1.0.0": "loss = 1", "1.1.0": "", "1.2.0": "loss = 2"}.items():
+        index.add("torch", version, code=code)
+    found = cli.json("bisect", script(PRINTS), "--track=output")
+    assert (found["changes"], pairs(found["unplaced"])) == ([], [("1.0.0", "1.2.0")])
+    assert "no attribute 'loss'" in found["skipped"]["1.1.0"]
+
+
+def test_memory_is_the_scripts_own_and_is_never_stored(cli, index, script, tmp_path):
+    index.add("torch", "1.0.0", code="size = 30")
+    index.add("torch", "1.1.0", code="size = 90; library = b'x' * 60_000_000")
+    script("import torch\nwork = b'x' * torch.size * 1_000_000", "model.py")
+    found = cli.json("bisect", script("import model"), "--track=memory", "--plot=memory.png")
+    assert found["changes"][0]["ratio"] == pytest.approx(3, rel=0.2)
+    assert (tmp_path / "memory.png").read_bytes().startswith(b"\x89PNG")
+    assert not list(tmp_path.glob("cache/*/records/outcomes/*"))
+
+
+def test_a_printed_figure_stands_for_ours_and_releases_take_turns(cli, index, script, tmp_path):
+    index.add("torch", "1.0.0", code="cost = '0.00'")
+    index.add("torch", "1.1.0", code="cost = '2.50'")
+    timer = script(f"""
+        import torch
+        print("warm-up took 9 s, then took", torch.cost)
+        print(torch.__version__[2], end="", file=open({str(tmp_path / "order")!r}, "a"))
+    """)
+    shown = cli("bisect", timer, "--track=time", r"--number=then took (\S+)", "--device=cpu").stdout
+    assert "The printed figure rose to 500\N{MULTIPLICATION SIGN} in 1.1.0." in shown
+    assert "2.5 " + "█" * 30 in shown
+    assert (tmp_path / "order").read_text() == "01" + "0110011001"
+
+
+@pytest.mark.usefixtures("ada")
+def test_on_a_gpu_time_is_synchronised_and_memory_is_the_allocators(cli, index, script):
+    for version, seconds, size in [("2.0.0", 0, 10**9), ("2.1.0", 0.2, 4 * 10**9)]:
+        build = cuda_build("12.1")
+        build["code"] += f"""
+import time
+if sys.argv[0].endswith("bug.py"):
+    time.sleep({0.2 - seconds})  # a slow import, which is no part of the script's time
+    cuda.synchronize = lambda: time.sleep({seconds})
+cuda.max_memory_allocated = lambda: {size}
+"""
+        index.add("torch", version, **build)
+    command = ("bisect", script("import torch\ntorch.ones(1)"), "--json", "--track")
+    assert json.loads(cli(*command, "memory").stdout)["changes"][0]["ratio"] == pytest.approx(4)
+    assert json.loads(cli(*command, "time").stdout)["changes"][0]["ratio"] > 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--number=(1)", "need --track"),
+        ("--track=time --number=1", "0 groups"),
+        ("--track=time --number=(", "not a regular expression"),
+        ("--track=time --tolerance=0", "no two runs"),
+        ("--track=output --tolerance=nan", "Give a fraction"),
+        ("--track=output --expect=x", "--expect does not go with --track"),
+        ("--track=output --plot=x.txt", ".png, .svg or .pdf"),
+        ("--track=output --plot=absent/x.png", "a folder that exists"),
+        ("--track=output --releases=1.1.0", "only 1.1.0 was chosen"),
+    ],
+)
+def test_bad_input_is_refused_before_any_install(cli, releases, script, flags, expected):
+    assert expected in cli("bisect", script(), "--device=cpu", *flags.split(), code=2).stderr
+    assert not releases.downloads()
