@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 from packaging.version import Version
@@ -29,6 +29,12 @@ GRACE_SECONDS = 30
 _CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 
+Request = dict[str, Any]
+Supervise = Callable[[Request, Sequence[Path]], bytes]
+"""Gives a supervisor a request and the files that it needs; returns what it printed."""
+Confinement = Literal["mounts", "landlock"]
+"""A way to keep a run's writes in its scratch folder; see inside/confine.py."""
+
 
 @dataclass(frozen=True)
 class Watcher:
@@ -50,6 +56,8 @@ class Job:
     trial: int = 0
     keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
     watcher: Watcher | None = None
+    is_edited: bool = False  # `repro.source` runs, from a scratch folder, in place of the file
+    confinement: Confinement | None = None  # a container needs none
 
     def key(self, environment_key: str) -> str:
         """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
@@ -66,6 +74,10 @@ class Job:
             parts.append(self.keep)
         if self.watcher:
             parts.append(self.watcher.key)
+        if self.is_edited:
+            parts.append({"source": self.repro.source})
+        if self.confinement:
+            parts.append({"confinement": self.confinement})
         return fingerprint(*parts)
 
 
@@ -73,8 +85,9 @@ class Job:
 class Environment:
     """One installed spec. Its outcomes agree with any other's, since they share a supervisor."""
 
-    supervise: Callable[[dict[str, Any], Sequence[Path]], bytes]
-    """Gives inside/supervise.py a request and the files that it needs; returns what it printed."""
+    supervise: Supervise  # with inside/supervise.py, which runs one job
+    serve: Callable[[Request, Sequence[Path]], AbstractContextManager[Supervise]]
+    """Starts inside/warm.py, for requests that are like this one."""
     spec: EnvSpec
     imports: Sequence[str]  # the modules that must import before it may give a verdict
     variables: Mapping[str, str]
@@ -94,7 +107,31 @@ class Environment:
             passed.put(key, setup)
         return setup
 
+    @contextmanager
+    def warm(self, job: Job) -> Iterator["Environment"]:
+        """This environment with torch imported ahead, for edits of one job, one at a time.
+
+        A fork is not quite a new process, so what is learnt from it must be confirmed in one.
+        """
+        with self.serve(self._request(job), job.repro.files) as supervise:
+            yield replace(self, supervise=supervise)
+
     def run(self, job: Job) -> Outcome:
+        repro, declared = job.repro, job.repro.declared
+        outcome = read_reply(self.supervise(self._request(job), repro.files), repro, job.limits)
+        if self.is_container and not outcome.passed:
+            for path, exists_here in repro.outside_files().items():
+                is_mounted = any(map(Path(path).is_relative_to, declared.data.values()))
+                if exists_here and not is_mounted and path in outcome.text:
+                    raise UnavailableError(f"{path} is not in the container.", "Give --data.")
+        return outcome
+
+    def failed_gpu_checks(self) -> dict[str, Outcome]:
+        """By library. Each has a process of its own, since a broken one may abort."""
+        checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
+        return {name: outcome for name, outcome in checks.items() if not outcome.passed}
+
+    def _request(self, job: Job) -> Request:
         repro, declared = job.repro, job.repro.declared
         env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
@@ -105,8 +142,12 @@ class Environment:
             env["GLIBC_TUNABLES"] = "glibc.rtld.execstack=2"
         if declared.network and self.models:
             env |= {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
-        request = {
+        return {
             "script": str(repro.path),
+            "source": repro.source if job.is_edited else None,
+            "beside": [str(file.relative_to(repro.path.parent)) for file in repro.files[1:]],
+            "confinement": job.confinement,
+            "trial": job.trial,
             "arguments": repro.arguments,
             "command": repro.command,
             "watcher": job.watcher,
@@ -119,18 +160,6 @@ class Environment:
             "contained": self.is_container,
             "stub_trace": STUB_TRACE if self.spec.thin else None,
         }
-        outcome = read_reply(self.supervise(request, repro.files), repro, job.limits)
-        if self.is_container and not outcome.passed:
-            for path, exists_here in repro.outside_files().items():
-                is_mounted = any(map(Path(path).is_relative_to, declared.data.values()))
-                if exists_here and not is_mounted and path in outcome.text:
-                    raise UnavailableError(f"{path} is not in the container.", "Give --data.")
-        return outcome
-
-    def failed_gpu_checks(self) -> dict[str, Outcome]:
-        """By library. Each has a process of its own, since a broken one may abort."""
-        checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
-        return {name: outcome for name, outcome in checks.items() if not outcome.passed}
 
     def _run_smoke_test(self) -> dict[str, str]:
         imports, on_gpu = " ".join(self.imports), "1" if self.spec.gpu else ""

@@ -4,19 +4,30 @@ import os
 import platform
 import re
 import shutil
+import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import Any
+from typing import IO, get_args
 
 import msgspec
 from packaging.version import Version
 
-from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
+from harness.backends.base import (
+    GRACE_SECONDS,
+    INSIDE,
+    Confinement,
+    Environment,
+    Request,
+    Supervise,
+    tuning_variables,
+)
+from harness.backends.channel import converse
 from harness.core.cuda import Gpu, key_of, read_gpu
 from harness.core.errors import InputError, UnavailableError
 from harness.core.repro import OLDEST_PYTHON, Needs
@@ -98,6 +109,7 @@ class VenvBackend:
     def _environment(self, spec: EnvSpec, folder: Path) -> Environment:
         return Environment(
             supervise=partial(_supervise, folder / _PYTHON, self.gpu),
+            serve=partial(_serve, folder / _PYTHON, self.gpu),
             spec=spec,
             imports=[*self._installer.resolver.resolve(spec).imports, *spec.needs.extras],
             variables={**tuning_variables(), "KEEP_BYTECODE": "1"},
@@ -125,6 +137,7 @@ class ExistingBackend:
             ) from None
         self.gpu = gpu
         self._supervise = partial(_supervise, Path(executable), gpu)
+        self._serve = partial(_serve, Path(executable), gpu)
         # The run has another home and working folder, and must still find the same packages.
         self._variables = tuning_variables() | _inherit(*_FOR_USERS_PYTHON)
         self._variables["PYTHONUSERBASE"] = user_base
@@ -141,7 +154,8 @@ class ExistingBackend:
     @contextmanager
     def open(self, spec: EnvSpec) -> Iterator[Environment]:
         imports = ["torch", "torchvision"] if spec.needs.torchvision else ["torch"]
-        yield Environment(self._supervise, spec, [*imports, *spec.needs.extras], self._variables)
+        imports += spec.needs.extras
+        yield Environment(self._supervise, self._serve, spec, imports, self._variables)
 
 
 def local_gpu() -> Gpu | None:
@@ -154,27 +168,21 @@ def local_gpu() -> Gpu | None:
     return read_gpu(nvidia_smi, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
-def _supervise(python: Path, gpu: Gpu | None, request: dict[str, Any], _: Sequence[Path]) -> bytes:
-    env = _inherit(*_FOR_ANY_RUN)
-    if gpu:
-        env |= _inherit(*_FOR_A_GPU)
-    if request["network"]:
-        env |= _inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
-    env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    env["LANG"] = "C.UTF-8"
-    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
-    command = [str(python), "-I", "-S", str(INSIDE / "supervise.py")]
+@cache
+def confinement() -> Confinement | None:
+    """The strictest way that this machine has to keep a run's writes in its scratch folder."""
+    methods: tuple[Confinement, ...] = get_args(Confinement) if sys.platform == "linux" else ()
+    for method in methods:
+        with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
+            probe = [sys.executable, "-I", "-S", str(INSIDE / "confine.py"), method]
+            if subprocess.run(probe, cwd=folder, capture_output=True).returncode == 0:
+                return method
+    return None
+
+
+def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]) -> bytes:
     with tempfile.TemporaryFile() as output:
-        # It must outlive a killed tool, to clean up. Closing its input ends the run.
-        with subprocess.Popen(
-            command,
-            bufsize=0,
-            stdin=PIPE,
-            stdout=output,
-            stderr=output,
-            env=env,
-            start_new_session=True,
-        ) as supervisor:
+        with _start(python, gpu, "supervise.py", request, output, output) as supervisor:
             assert supervisor.stdin
             with suppress(BrokenPipeError):  # what it printed says why
                 supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
@@ -186,6 +194,52 @@ def _supervise(python: Path, gpu: Gpu | None, request: dict[str, Any], _: Sequen
                 raise UnavailableError(f"{python} did not run the script.") from None
         output.seek(0)
         return output.read()
+
+
+@contextmanager
+def _serve(
+    python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]
+) -> Iterator[Supervise]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = _start(python, gpu, "warm.py", request, theirs.fileno(), DEVNULL, theirs.fileno())
+    try:
+        with ours:
+            yield converse(ours, partial(ours.recv, 1 << 16), request)
+    finally:
+        try:
+            server.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+
+def _start(
+    python: Path,
+    gpu: Gpu | None,
+    program: str,
+    request: Request,
+    stdout: IO[bytes] | int,
+    stderr: IO[bytes] | int,
+    stdin: int = PIPE,
+) -> subprocess.Popen[bytes]:
+    """A supervisor must outlive a killed tool, to clean up. Closing its input ends the run."""
+    env = _inherit(*_FOR_ANY_RUN)
+    if gpu:
+        env |= _inherit(*_FOR_A_GPU)
+    if request["network"]:
+        env |= _inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
+    env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    env["LANG"] = "C.UTF-8"
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
+    return subprocess.Popen(
+        [str(python), "-I", "-S", str(INSIDE / program)],
+        bufsize=0,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        env=env,
+        start_new_session=True,
+    )
 
 
 def _inherit(*names: str) -> dict[str, str]:

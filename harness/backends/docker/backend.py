@@ -15,7 +15,15 @@ from typing import Any
 import msgspec
 from packaging.version import Version
 
-from harness.backends.base import GRACE_SECONDS, INSIDE, Environment, tuning_variables
+from harness.backends.base import (
+    GRACE_SECONDS,
+    INSIDE,
+    Environment,
+    Request,
+    Supervise,
+    tuning_variables,
+)
+from harness.backends.channel import converse
 from harness.backends.docker.engine import Claim, Engine, Member, building, engine_errors, tar, tree
 from harness.backends.local import local_gpu
 from harness.core.cuda import Gpu, key_of, read_gpu, variant_of
@@ -32,6 +40,7 @@ _MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"
 _TRUST = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), "/job/certificates.pem")
 """A base image need have no certificates, and a Python brings none."""
 _SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
+_SERVER = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/warm.py"]
 _HEADROOM = 200_000_000
 """Memory beyond the script's limit, for the supervisor and the pages of libraries."""
 
@@ -103,6 +112,7 @@ class DockerBackend:
         with cache.use(name, make, is_intact=lambda _: bool(engine.inspect(tag))) as folder:
             yield Environment(
                 supervise=partial(self._supervise, tag),
+                serve=partial(self._serve, tag),
                 spec=spec,
                 imports=[*imports, *spec.needs.extras],
                 variables=self._tuning,
@@ -111,7 +121,23 @@ class DockerBackend:
                 is_container=True,
             )
 
-    def _supervise(self, image: str, request: dict[str, Any], files: Sequence[Path]) -> bytes:
+    def _supervise(self, image: str, request: Request, files: Sequence[Path]) -> bytes:
+        with self._job_container(image, _SUPERVISOR, request, files) as name:
+            return self._engine.run_to_end(name, request["seconds"] + GRACE_SECONDS)
+
+    @contextmanager
+    def _serve(self, image: str, request: Request, files: Sequence[Path]) -> Iterator[Supervise]:
+        with (
+            self._job_container(image, _SERVER, request, files) as name,
+            self._engine.run_attached(name) as (connection, receive),
+        ):
+            ask = converse(connection, receive, _in_container(request))
+            yield lambda request, files: ask(_in_container(request), files)
+
+    @contextmanager
+    def _job_container(
+        self, image: str, command: list[str], request: Request, files: Sequence[Path]
+    ) -> Iterator[str]:
         engine, gpu = self._engine, self.gpu.device_id if self.gpu else None
         if request["data"] and not engine.is_local:
             raise UnavailableError("--data needs an engine on this machine.")
@@ -119,16 +145,14 @@ class DockerBackend:
         mounts = config["mounts"]
         for path in request["data"].values():
             mounts.append({"Type": "bind", "Source": path, "Target": path, "ReadOnly": True})
-        members: list[Member] = []
+        members = list(_job_files(request, files))
         if request["network"]:
             config["network_mode"] = "bridge"
-            mounts.append(_MODELS)
+            mounts.append(_MODELS | {"ReadOnly": request["source"] is not None})
             members.append(("certificates.pem", certificate_bundle(self._installer.index.sources)))
-            request = request | {"env": _TRUST | request["env"]}
-        members += _job_files(request, files)
-        with self._container(image, _SUPERVISOR, config, gpu or "void") as name:
+        with self._container(image, command, config, gpu or "void") as name:
             engine.api.put_archive(name, "/job", tar(members, writable=True))
-            return engine.run_to_end(name, request["seconds"] + GRACE_SECONDS)
+            yield name
 
     @contextmanager
     def _container(
@@ -142,6 +166,7 @@ class DockerBackend:
                 image,
                 name=name,
                 entrypoint=command,
+                stdin_open=command == _SERVER,
                 user="65534:65534",
                 hostname="localhost",  # torch.distributed looks its own name up
                 working_dir="/tmp",
@@ -236,9 +261,14 @@ def _host_config(script_memory: int, gpu: str | None) -> dict[str, Any]:
     }
 
 
-def _job_files(request: dict[str, Any], files: Sequence[Path]) -> Iterator[Member]:
+def _in_container(request: Request) -> Request:
+    env = _TRUST | request["env"] if request["network"] else request["env"]
+    return request | {"script": f"/job/script/{Path(request['script']).name}", "env": env}
+
+
+def _job_files(request: Request, files: Sequence[Path]) -> Iterator[Member]:
     script = Path(request["script"])
-    yield "job.json", msgspec.json.encode(request | {"script": f"/job/script/{script.name}"})
+    yield "job.json", msgspec.json.encode(_in_container(request))
     yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
     if request["command"]:
         yield from tree(f"script/{script.name}", script)

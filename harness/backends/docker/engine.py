@@ -12,8 +12,8 @@ import tarfile
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -147,6 +147,27 @@ class Engine:
         if not printed and self.api.inspect_container(name)["State"]["OOMKilled"]:
             raise UnavailableError("The container was killed for memory.", "Raise --memory.")
         return printed
+
+    @contextmanager
+    def run_attached(self, name: str) -> Iterator[tuple[socket.socket, Callable[[], bytes]]]:
+        """Start a container. Yields a socket to its input, and a function that reads its output."""
+        streams = {"stdin": 1, "stdout": 1, "stream": 1}
+        with closing(self.api.attach_socket(name, streams)) as attached:
+            connection: socket.socket = getattr(attached, "_sock", attached)  # bare only with TLS
+
+            def read(size: int) -> bytes:
+                data = b""
+                while len(data) < size and (part := connection.recv(size - len(data))):
+                    data += part
+                return data
+
+            def next_frame() -> bytes:
+                """The docker package's reader has no time-out. A header ends with the size."""
+                return read(int.from_bytes(read(8)[4:]))
+
+            self.api.start(name)
+            with closing(connection):
+                yield connection, next_frame
 
     def remove_layers(self, cache_label: str) -> None:
         """Remove the layers that one cache's builds made and no image has."""

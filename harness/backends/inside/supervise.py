@@ -19,19 +19,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+sys.path.append(os.path.dirname(__file__))  # -I leaves it out
+confine = __import__("confine")
+
 KEPT_OUTPUT = 65536  # bytes at each end of each stream
 KEPT_FILES = 64_000_000  # bytes in all
+LARGEST_COPY = 10_000_000  # bytes; a larger file is linked
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 STDIN = 0
-NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
-READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 32, 4096, 16384, 1 << 18
-LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec must be repeated
 
 
 class Output:
@@ -124,7 +126,8 @@ def watch(
     deadline = now + job["seconds"]
     streams = list(outputs) if sys.argv[1:] else [STDIN, *outputs]
     while child.poll() is None:
-        readable, _, _ = select.select(streams, [], [], POLL_SECONDS)
+        is_ending = outputs.keys().isdisjoint(streams)
+        readable, _, _ = select.select(streams, [], [], 0.002 if is_ending else POLL_SECONDS)
         for stream in readable:
             if stream == STDIN:
                 sys.exit(1)
@@ -146,35 +149,6 @@ def watch(
     return ""
 
 
-def own_mounts(libc: ctypes.CDLL) -> bool:
-    user, group = os.geteuid(), os.getegid()
-    if libc.unshare(NEW_MOUNTS):
-        if libc.unshare(NEW_MOUNTS | NEW_USERS):
-            return False
-        try:
-            Path("/proc/self/setgroups").write_text("deny")
-            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-        except OSError:
-            return False
-    return not libc.mount(None, b"/", None, RECURSIVE | PRIVATE, None)
-
-
-def protect(paths: list[str]) -> None:
-    """Make paths read-only for this process and its children, on a Linux that allows it."""
-    if not paths or sys.platform != "linux":
-        return
-    libc = ctypes.CDLL(None)
-    child = os.fork()  # a namespace that is only half granted cannot be left again
-    if not child:
-        os._exit(0 if own_mounts(libc) else 1)
-    if os.waitpid(child, 0)[1] == 0 and own_mounts(libc):
-        for path in map(os.fsencode, paths):
-            flags = REMOUNT | BIND | READ_ONLY | (os.statvfs(path).f_flag & LOCKED_FLAGS)
-            if not libc.mount(path, path, None, BIND | RECURSIVE, None):
-                libc.mount(None, path, None, flags, None)
-
-
 def files_to_keep(folder: Path, patterns: list[str]) -> dict[str, str] | None:
     """By name, in base64. None if they are too large."""
     files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
@@ -184,38 +158,74 @@ def files_to_keep(folder: Path, patterns: list[str]) -> dict[str, str] | None:
     return {str(f.relative_to(folder)): base64.b64encode(f.read_bytes()).decode() for f in files}
 
 
-def run(job: dict[str, Any], root: Path) -> dict[str, object]:
-    work, home, temp, report = (root / name for name in ("work", "home", "tmp", "report"))
-    for folder in (work, home, temp):
-        folder.mkdir()
+def make_folders(root: Path) -> None:
+    for name in ("work", "home", "tmp"):
+        (root / name).mkdir(exist_ok=True)
 
-    for name, path in job["data"].items():
-        (work / name).parent.mkdir(parents=True, exist_ok=True)
-        (work / name).symlink_to(path)
-    if not job["contained"]:
-        protect([path for path in job["data"].values() if Path(path) not in root.parents])
-    if job["watcher"]:
-        report.with_suffix(".watcher").write_text(json.dumps(job["watcher"]))
-    launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
-    own = {"HOME": home, "TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": temp / "inductor"}
 
-    kills, started = memory_kills(job["contained"]), time.monotonic()
-    child = subprocess.Popen(
-        [
-            sys.executable,
-            str(launcher),
-            job["script"],
-            str(report),
-            *job["command"],
-            *job["arguments"],
-        ],
-        cwd=work,
-        env={**os.environ, **job["env"], **{name: str(path) for name, path in own.items()}},
+def variables(job: dict[str, Any], root: Path) -> dict[str, str]:
+    own = {"HOME": "home", "TMPDIR": "tmp", "TORCHINDUCTOR_CACHE_DIR": "tmp/inductor"}
+    return {**os.environ, **job["env"], **{name: str(root / path) for name, path in own.items()}}
+
+
+def write_script(job: dict[str, Any], folder: Path) -> Path:
+    """The job's own text of the script, with the files that lie beside the original."""
+    original = Path(job["script"])
+    folder.mkdir()
+    for name in job["beside"]:
+        file, copy = original.parent / name, folder / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if file.stat().st_size > LARGEST_COPY:
+            copy.symlink_to(file)
+        else:
+            shutil.copy(file, copy)
+    (folder / original.name).write_text(job["source"], encoding="utf-8")
+    return folder / original.name
+
+
+def restrict(job: dict[str, Any], root: Path) -> None:
+    """Called in the script's process, before it starts."""
+    if job["contained"]:
+        return
+    if job["confinement"]:
+        confine.METHODS[job["confinement"]](root)
+    else:
+        confine.protect([path for path in job["data"].values() if Path(path) not in root.parents])
+
+
+def new_python(command: list[str], job: dict[str, Any], root: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, *command],
+        cwd=root / "work",
+        env=variables(job, root),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
+        preexec_fn=lambda: restrict(job, root),
     )
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def run(
+    job: dict[str, Any], root: Path, start: Callable[..., subprocess.Popen[bytes]]
+) -> dict[str, object]:
+    work, home, report = (root / name for name in ("work", "home", "report"))
+    for name, path in job["data"].items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).symlink_to(path)
+    if job["watcher"]:
+        report.with_suffix(".watcher").write_text(json.dumps(job["watcher"]))
+    script = job["script"] if job["source"] is None else write_script(job, root / "script")
+    launcher = Path(__file__).with_name("command.py" if job["command"] else "launch.py")
+    command = [str(launcher), str(script), str(report), *job["command"], *job["arguments"]]
+
+    kills, started, cpu_before = memory_kills(job["contained"]), time.monotonic(), cpu_seconds()
+    child = start(command, job, root)
     outputs = {pipe.fileno(): Output() for pipe in (child.stdout, child.stderr) if pipe}
     try:
         ending = watch(child, outputs, job, root / "report.ended")
@@ -232,7 +242,6 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
             ending = "out_of_memory"
         elif child.returncode == -signal.SIGKILL:
             ending = "killed_for_memory"
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     stdout, stderr = (output.text() for output in outputs.values())
     return {
         "stopped": ending or ("" if report.exists() else "not_launched"),
@@ -241,21 +250,26 @@ def run(job: dict[str, Any], root: Path) -> dict[str, object]:
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),
-        "measurements": {"cpu_seconds": usage.ru_utime + usage.ru_stime},
+        "measurements": {"cpu_seconds": cpu_seconds() - cpu_before},
         "left_out": read(str(home / job["stub_trace"])) if job["stub_trace"] else "",
         "files": files_to_keep(work, job["keep"]),
     }
 
 
-def main() -> None:
-    job = json.loads(read(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.readline())
+def prepare() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     if sys.platform == "linux":  # children that detach become ours, not init's
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    root = tempfile.mkdtemp(prefix="torch-repro-")
+
+
+def main() -> None:
+    job = json.loads(read(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.readline())
+    prepare()
+    root = Path(tempfile.mkdtemp(prefix="torch-repro-"))
     try:
-        result = run(job, Path(root))
+        make_folders(root)
+        result = run(job, root, new_python)
     finally:
         shutil.rmtree(root, ignore_errors=True)
     print(json.dumps(result), flush=True)

@@ -1,0 +1,162 @@
+"""Run job after job as supervise.py would, each in a fork of a process that has imported torch.
+
+Requests and replies are lines of JSON. The first request only sets the environment, and is answered
+with an empty object. When the input closes, the run in hand is ended, and so is this program.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+SCRATCH = "TORCH_REPRO_WARM_SCRATCH"
+HERE = os.path.dirname(__file__)
+sys.path.insert(0, HERE)
+supervise = __import__("supervise")
+sys.path[:] = [path for path in sys.path if path != HERE]
+del sys.modules["supervise"], sys.modules["confine"]  # a script may have modules of these names
+
+
+class Fork:
+    """As much of subprocess.Popen as the supervisor uses."""
+
+    def __init__(self, command: list[str], job: dict[str, Any], root: Path) -> None:
+        self.returncode: int | None = None
+        (out, out_end), (error, error_end) = os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            os.setsid()
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(out_end, 1)
+            os.dup2(error_end, 2)
+            for descriptor in (out, out_end, error, error_end, REPLIES):
+                os.close(descriptor)
+            become(command, job, root)
+        os.close(out_end)
+        os.close(error_end)
+        self.stdout, self.stderr = os.fdopen(out, "rb"), os.fdopen(error, "rb")
+
+    def poll(self) -> int | None:
+        return self.wait(os.WNOHANG)
+
+    def wait(self, options: int = 0) -> int | None:
+        if self.returncode is None:
+            pid, status = os.waitpid(self.pid, options)
+            if pid:
+                killed = os.WIFSIGNALED(status)
+                self.returncode = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+        return self.returncode
+
+
+def become(command: list[str], job: dict[str, Any], root: Path) -> NoReturn:
+    """Run a Python program, and end as Python does, but without taking torch apart."""
+    status = 1
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.chdir(root / "work")
+        supervise.restrict(job, root)
+        seed(job["trial"])
+        sys.argv = command
+        sys.path.insert(0, HERE)
+        program = compile(Path(command[0]).read_bytes(), command[0], "exec", dont_inherit=True)
+        exec(program, {"__name__": "__main__", "__file__": command[0]})
+        status = 0
+    except SystemExit as leaving:
+        if isinstance(leaving.code, (int, type(None))):
+            status = leaving.code or 0
+        else:
+            print(leaving.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        try:
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+            (root / "imported").write_text("\n".join(installed_modules()))
+        finally:
+            os._exit(status)
+
+
+def seed(trial: int) -> None:
+    """Forks would all draw the same random numbers, and hide that a script fails only by chance."""
+    random.seed(trial)
+    with suppress(KeyError, AttributeError):
+        sys.modules["numpy"].random.seed(trial)
+    with suppress(KeyError, AttributeError):
+        sys.modules["torch"].default_generator.manual_seed(trial)
+
+
+def installed_modules() -> list[str]:
+    folders = (sys.prefix + os.sep, os.path.dirname(os.__file__) + os.sep)
+    modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items())}
+    return [name for name, own in modules.items() if str(own.get("__file__")).startswith(folders)]
+
+
+def preload(modules: list[str]) -> None:
+    for name in modules:
+        with suppress(Exception):  # a script that imports it will meet the same error
+            import_module(name)
+    gc.freeze()  # so that collections in a fork neither scan nor copy these pages
+
+
+def empty(root: Path) -> None:
+    for path in root.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+    supervise.make_folders(root)
+
+
+def reply(fields: dict[str, object]) -> None:
+    with open(REPLIES, "w", closefd=False) as stream:
+        print(json.dumps(fields), file=stream)
+
+
+def serve(root: Path) -> None:
+    """Every run has the same folder, emptied, since modules remember paths as they are imported."""
+    os.dup2(2, 1)  # what imports print is no reply
+    supervise.prepare()
+    preload(["torch"])
+    reply({})
+    with open(0, "rb", closefd=False) as requests:  # sys.stdin is the scripts'
+        for count, line in enumerate(requests):
+            empty(root)
+            reply(supervise.run(json.loads(line), root, Fork))
+            if count == 0:  # torch imports much on first use: an optimizer takes seconds
+                preload(supervise.read(str(root / "imported")).split())
+
+
+def restart_with_environment() -> NoReturn:
+    """Python and torch read their variables as they start."""
+    job = json.loads(sys.stdin.buffer.readline())
+    root = Path(tempfile.mkdtemp(prefix="torch-repro-"))
+    supervise.make_folders(root)
+    os.chdir(root)
+    variables = {**supervise.variables(job, root), SCRATCH: str(root)}
+    os.execve(sys.executable, [sys.executable, __file__], variables)
+
+
+if __name__ == "__main__":
+    if sys.flags.isolated:  # as the tool starts it
+        restart_with_environment()
+    REPLIES = os.dup(1)
+    scratch = Path(os.environ.pop(SCRATCH))
+    try:
+        serve(scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
