@@ -72,6 +72,8 @@ def portable(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Measure something: nox -s benchmark -- container --help"""
     install(session)
+    if "minimize" in session.posargs and session.venv_backend != "none":
+        session.install("pysource-minimize==0.11.1")
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

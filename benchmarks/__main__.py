@@ -1,16 +1,20 @@
 from typer import Typer
 
+from benchmarks.buried import buried
 from benchmarks.cold import cold
 from benchmarks.container import container
 from benchmarks.noise import noise
+from benchmarks.minimize import minimize
 from benchmarks.publish import publish
 from benchmarks.replay import replay
 
 app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
+app.command()(buried)
 app.command()(cold)
 app.command()(container)
 app.command()(noise)
+app.command()(minimize)
 app.command()(publish)
 app.command()(replay)
 app()

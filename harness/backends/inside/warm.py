@@ -85,7 +85,8 @@ def become(command: list[str], job: dict[str, Any], root: Path) -> NoReturn:
         try:
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
-            (root / "imported").write_text("\n".join(installed_modules()))
+            if job["is_first"]:
+                (root / "imported").write_text("\n".join(installed_modules()))
         finally:
             os._exit(status)
 
@@ -135,7 +136,7 @@ def serve(root: Path) -> None:
     with open(0, "rb", closefd=False) as requests:  # sys.stdin is the scripts'
         for count, line in enumerate(requests):
             empty(root)
-            reply(supervise.run(json.loads(line), root, Fork))
+            reply(supervise.run({**json.loads(line), "is_first": count == 0}, root, Fork))
             if count == 0:  # torch imports much on first use: an optimizer takes seconds
                 preload(supervise.read(str(root / "imported")).split())
 
@@ -146,7 +147,8 @@ def restart_with_environment() -> NoReturn:
     root = Path(tempfile.mkdtemp(prefix="torch-repro-"))
     supervise.make_folders(root)
     os.chdir(root)
-    variables = {**supervise.variables(job, root), SCRATCH: str(root)}
+    # Threads that spin as they wait make small operations many times slower on a busy machine.
+    variables = {"OMP_WAIT_POLICY": "PASSIVE", **supervise.variables(job, root), SCRATCH: str(root)}
     os.execve(sys.executable, [sys.executable, __file__], variables)
 
 

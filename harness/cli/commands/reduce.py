@@ -1,1 +1,54 @@
 """`reduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from harness.cli import flags, reducing, text
+from harness.cli.app import app
+from harness.cli.flags import Json, Markdown, with_options
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+
+Bad = flags.release("--bad", "A release on which the script fails.")
+Good = flags.release("--good", "One on which it passes; else that of a stored bisect.")
+_YES = "Do not ask before running code from a URL, or cuts that could write anywhere."
+
+
+@app.command()
+@with_options(*flags.BUG, *flags.RUN)
+def reduce(
+    options: Options,
+    bad: Bad = None,  # type: ignore[valid-type]
+    good: Good = None,  # type: ignore[valid-type]
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new file for the result.")] = None,
+    budget: Annotated[float, Option(metavar="SECONDS", help="When to stop cutting.")] = 600,
+    yes: Annotated[bool, Option("--yes", help=_YES)] = False,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Cut a script down to a minimal one with the same bug.
+
+    Example: torch-repro reduce train.py --bad 2.6.0 --good 2.5.1 --out bug.py
+    """
+    from harness.api import reduce, reduction, repros
+
+    if bad is None or out is None:
+        raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
+    reduction.check_destination(out)
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        unconfined = yes or reducing.agrees_to_unconfined(options)
+        with showing_progress() as progress:
+            found = reduce.reduce(
+                intake.repro, options, progress, bad, good, budget=budget, unconfined=unconfined
+            )
+        reduction.save(found, out)
+    if markdown:
+        print_lines(reducing.as_markdown(found))
+    else:
+        fields = found.as_json() | {"path": out, "input": intake.as_json()}
+        print_answer(json, fields, reducing.as_text(found, out))
+    raise Exit(130 if found.interrupted else 0)

@@ -1,0 +1,86 @@
+import math
+import tempfile
+import textwrap
+import time
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+from packaging.version import Version
+from typer import Option
+
+from benchmarks.buried import TRAINING, bury, timed
+from harness.api.candidates import Failure, Judge, Side
+from harness.api.reduce import reduce
+from harness.api.reduction import Reduction
+from harness.backends.base import Job
+from harness.backends.local import confinement
+from harness.core.options import Options
+from harness.core.outcome import Outcome
+from harness.core.progress import Progress
+from harness.core.repro import load_repro
+from harness.reduce.layout import count_lines
+
+
+def minimize(
+    script: Path = TRAINING,
+    buried: Annotated[str | None, Option(help="A repro to bury, in place of the script.")] = None,
+    bad: str = "2.6.0",
+    good: str = "2.5.1",
+    patience: Annotated[float, Option(help="Stop it after so many times our time.")] = math.inf,
+    warm: Annotated[bool, Option(help="Also lend it our warm processes, with no limit.")] = False,
+) -> None:
+    """Set `reduce` beside pysource-minimize, whose candidates must pass the same test."""
+    with tempfile.TemporaryDirectory() as folder:
+        if buried:
+            (script := Path(folder, "train.py")).write_text(bury(buried))
+        with timed("reduce"):
+            repro = load_repro(script)
+            ours = reduce(repro, Options(device="cpu"), Progress(), Version(bad), Version(good))
+        _show(ours.code, ours.runs)
+        if patience:
+            with timed("pysource-minimize, with a new process for each run"):
+                _theirs(ours, is_warm=False, seconds=patience * ours.seconds)
+        if warm:
+            with timed("pysource-minimize, with our warm processes"):
+                _theirs(ours, is_warm=True, seconds=math.inf)
+
+
+def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
+    rival = import_module("pysource_minimize")
+    session, repro, deadline = ours.session, ours.repro, time.monotonic() + seconds
+    outcomes: list[Outcome] = []
+
+    def side(release: Version) -> Side:
+        spec = session.spec(release, repro.needs)
+        job = Job(repro, spec, session.limits, is_edited=True, confinement=confinement())
+        environment = stack.enter_context(session.environment(spec))
+        if is_warm:
+            environment = stack.enter_context(environment.warm(job))
+
+        def run(job: Job) -> Outcome:
+            outcomes.append(environment.run(job))
+            return outcomes[-1]
+
+        return Side(job, run)
+
+    def checker(code: str) -> bool:
+        if time.monotonic() > deadline:
+            raise rival.StopMinimization
+        return judge.holds(code)
+
+    assert ours.good
+    assert confinement(), "its candidates could write anywhere"
+    with ExitStack() as stack:
+        judge = Judge(
+            Failure(repro.bug, repro.source, ours.failure), side(ours.bad), side(ours.good)
+        )
+        judge.allow_seconds(60)
+        code = rival.minimize(repro.source, checker)
+    _show(code, len(outcomes), "stopped unfinished at " if time.monotonic() > deadline else "")
+
+
+def _show(code: str, runs: int, state: str = "") -> None:
+    print(textwrap.indent(code, "    ").rstrip())
+    print(f"  {state}{count_lines(code)} lines, after {runs} runs", flush=True)

@@ -1,0 +1,253 @@
+"""`reduce`: cut a script down for as long as it fails on one release and passes on another."""
+
+import re
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from packaging.version import Version
+
+from harness.api.candidates import Baseline, Failure, Judge, Side
+from harness.api.reduction import Reduction
+from harness.backends.base import Job
+from harness.backends.local import confinement
+from harness.core.errors import InputError, ReproError, TransientError
+from harness.core.header import split_header
+from harness.core.history import NEWER, OLDER, History
+from harness.core.options import Options
+from harness.core.outcome import Ending, Outcome
+from harness.core.progress import Progress
+from harness.core.repro import Repro
+from harness.core.summary import next_step
+from harness.core.threads import in_parallel
+from harness.core.verdict import Kind
+from harness.core.versions import find_release
+from harness.reduce import layout, search
+from harness.session import Session
+
+BUDGET_SECONDS = 600
+_BISECT = "`torch-repro bisect` finds a release that fails and one that passes."
+_PATH_IN_TMP = re.compile(r"""(?<=["'])/tmp/(?=\w)""")
+
+
+@dataclass(frozen=True)
+class _Pace:
+    is_warm: bool  # candidates are forked from a process that has imported torch
+    is_careful: bool  # each must hold many times
+
+
+_PACES = (_Pace(True, False), _Pace(True, True), _Pace(False, False))
+"""The next takes over if the result of one holds only by chance, or only in a fork."""
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def is_confined(options: Options) -> bool:
+    """Whether candidates can be kept from writing outside their scratch folder."""
+    return options.backend == "docker" or confinement() is not None
+
+
+def reduce(
+    repro: Repro,
+    options: Options,
+    progress: Progress,
+    bad: Version,
+    good: Version | None = None,
+    *,
+    budget: float = BUDGET_SECONDS,
+    unconfined: bool = False,
+) -> Reduction:
+    """Ctrl-C and the end of the `budget`, in seconds, both leave the best result so far."""
+    if repro.command:
+        raise InputError("reduce takes a script, not a project.", "Put the test in a script.")
+    if not budget > 0:
+        raise InputError(f"--budget is {budget:g}.", "Give seconds, above 0.")
+    if not unconfined and not is_confined(options):
+        raise InputError(
+            "This system cannot keep cut-down scripts from changing or deleting your files.",
+            "Use --backend docker; or read what the script writes and deletes, and add --yes.",
+        )
+    started = time.monotonic()
+    with Session(options, progress, repro.about.devices) as session:
+        bad = find_release(session.releases, bad, "--bad")
+        given = good and find_release(session.releases, good, "--good")
+        if given == bad:
+            raise InputError(f"--bad and --good are both {bad}.", "Give a release that passes.")
+        good = given or _stored_pass(session, repro, bad)
+        outcomes = _run_original(session, repro, bad, good)
+        code = split_header(repro.source)[1]
+        found = Reduction(session, repro, bad, good, good != given, outcomes[bad], code)
+        try:
+            with progress.task(repro.name, "reducing"):
+                _Reducer(found, outcomes, deadline=time.monotonic() + budget).run()
+        except KeyboardInterrupt:
+            found.interrupted = True
+    found.code = layout.tidied(found.code, code)
+    found.seconds = time.monotonic() - started
+    return found
+
+
+def _stored_pass(session: Session, repro: Repro, bad: Version) -> Version | None:
+    """An end of the bad release's window, the older one for choice."""
+    releases = session.releases
+    stored = {r: session.stored(repro, session.spec(r, repro.needs)) for r in releases}
+    history = History(releases, repro.bug, bad, {r: runs for r, runs in stored.items() if runs})
+    ends = [w.last_good or w.fixed_in for w in history.windows if w.first_bad <= bad <= w.last_bad]
+    return next(
+        filter(None, [*ends, *(history.nearest_pass(bad, way) for way in (OLDER, NEWER))]), None
+    )
+
+
+def _run_original(
+    session: Session, repro: Repro, bad: Version, good: Version | None
+) -> dict[Version, Outcome]:
+    """Raises unless the releases are what they are said to be."""
+    bug = replace(repro.bug, reported="")  # its wording varies by release
+
+    def run(release: Version) -> Outcome:
+        job = Job(repro, session.spec(release, repro.needs), session.limits)
+        with session.progress.task(f"torch {release}"):
+            for trial in range(bug.repeat):
+                outcome = bug.read(session.run(replace(job, trial=trial)))
+                if not outcome.passed:
+                    break
+        return outcome
+
+    outcomes = in_parallel(run, filter(None, [bad, good]), session.options.jobs)
+    for release, outcome in outcomes.items():
+        kind = bug.kind(outcome)
+        is_removal = kind is Kind.MISSING_API and release == bad and good
+        if kind not in (Kind.PASSED, Kind.FAILED) and not is_removal:
+            cause = f"{repro.name} cannot run on {release}: {outcome.headline}"
+            raise ReproError(cause, next_step(outcome) or _BISECT)
+    if not bug.accepts(outcomes[bad]):
+        ending = f"fails in another way: {outcomes[bad].headline}"
+        raise InputError(
+            f"On --bad {bad}, {repro.name} {ending if outcomes[bad].headline else 'passes.'}",
+            _BISECT,
+        )
+    if good and not outcomes[good].passed:
+        raise InputError(
+            f"On --good {good}, {repro.name} fails: {outcomes[good].headline}", _BISECT
+        )
+    return outcomes
+
+
+class _Reducer:
+    """Keeps `found` up to date, so that it can be stopped at any time."""
+
+    def __init__(self, found: Reduction, outcomes: dict[Version, Outcome], deadline: float) -> None:
+        self._found, self._session, self._deadline = found, found.session, deadline
+        self._is_thin = {release: run.build == "thin" for release, run in outcomes.items()}
+        self._code = layout.one_statement_a_line(found.code)
+        bug = replace(found.repro.bug, reported="")
+        self._failure = Failure(bug, found.code, found.failure)
+        self._last = found.failure  # the latest outcome
+        self._fresh = self._judge(lambda _: partial(self._session.run, fresh=True))
+
+    def run(self) -> None:
+        found, has_started = self._found, False
+        for pace in _PACES:
+            if time.monotonic() > self._deadline and has_started:
+                return
+            # A candidate may bring the warm process down, and the next pace starts a new one.
+            with suppress(TransientError), self._open(pace) as judge:
+                if trail := self._shrink(judge, pace):
+                    has_started = True
+                    if self._confirm(judge, trail):
+                        return
+        if not has_started:
+            raise ReproError(
+                f"{found.repro.name} ends otherwise when it may write only to a scratch folder: "
+                f"{self._last.headline or 'it passes'}",
+                "Have it write to relative paths. If it fails by chance, seed it or give --repeat.",
+            )
+
+    def _shrink(self, judge: Judge, pace: _Pace) -> list[str]:
+        """Every script that held, the smallest last. Empty if not even the first does."""
+        found = self._found
+        for code in dict.fromkeys([self._code, _PATH_IN_TMP.sub("", self._code)]):
+            if outcomes := judge.outcomes(code):
+                break
+        else:
+            return []
+        baseline = Baseline(judge, code, outcomes)
+        judge.allow_seconds(3 + 3 * max(outcome.seconds for outcome in outcomes))
+
+        def holds(candidate: str) -> bool:
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+            return baseline.accepts(candidate) and (
+                not pace.is_careful or judge.is_steady(candidate)
+            )
+
+        cuts = search.cuts(
+            # A literal would give a check its old values, whatever had been cut.
+            values_in=(lambda _: {}) if baseline.watches_checks else judge.values_in,
+            # Whether a bad access kills the process depends on how much memory is involved.
+            keep_sizes=found.failure.ending is Ending.SIGNALLED,
+        )
+        trail = [code]
+        with suppress(_OutOfTime):
+            for smaller in search.shrink(code, cuts, holds):
+                trail.append(smaller)
+                self._record(smaller, is_confirmed=False)
+            found.is_minimal = True
+        return trail
+
+    def _confirm(self, judge: Judge, trail: list[str]) -> bool:
+        """Whether the last script stands. If not, go back to a late one that does."""
+
+        def falls(code: str) -> bool:
+            return not (judge.is_steady(code) and self._fresh.holds(code))
+
+        self._session.progress.status("confirming the result")
+        if not falls(trail[-1]):
+            self._record(trail[-1], is_confirmed=True)
+            return True
+        self._found.is_minimal = False
+        standing = bisect_left(trail[:-1], True, key=falls)
+        self._found.is_flaky = not standing and not judge.is_steady(trail[0])
+        self._code = trail[standing - 1] if standing else self._code
+        self._record(self._code, is_confirmed=True)
+        return self._found.is_flaky
+
+    def _record(self, code: str, is_confirmed: bool) -> None:
+        found, lines = self._found, self._found.lines_after
+        found.code, found.is_confirmed = code, is_confirmed
+        if found.lines_after != lines:
+            self._session.progress.status(f"{found.lines_after} lines after {found.runs} runs")
+
+    @contextmanager
+    def _open(self, pace: _Pace) -> Iterator[Judge]:
+        with ExitStack() as stack:
+
+            def runner(job: Job) -> Callable[[Job], Outcome]:
+                may_be_thin = self._is_thin[job.spec.torch]
+                environment = stack.enter_context(self._session.environment(job.spec, may_be_thin))
+                return (
+                    stack.enter_context(environment.warm(job)) if pace.is_warm else environment
+                ).run
+
+            yield self._judge(runner)
+
+    def _judge(self, runner: Callable[[Job], Callable[[Job], Outcome]]) -> Judge:
+        found, session = self._found, self._session
+
+        def side(release: Version) -> Side:
+            spec = session.spec(release, found.repro.needs)
+            guard = None if session.backend.name == "docker" else confinement()
+            job = Job(found.repro, spec, session.limits, is_edited=True, confinement=guard)
+            return Side(job, partial(self._counting, runner(job)))
+
+        return Judge(self._failure, side(found.bad), side(found.good) if found.good else None)
+
+    def _counting(self, run: Callable[[Job], Outcome], job: Job) -> Outcome:
+        self._found.runs += 1
+        self._last = run(job)
+        return self._last

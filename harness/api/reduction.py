@@ -1,0 +1,114 @@
+"""The answer of `reduce`, and the file that it is saved in."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import structs
+from packaging.version import Version
+
+from harness.core.errors import InputError
+from harness.core.header import parse_header, split_header
+from harness.core.outcome import Outcome
+from harness.core.repro import Repro
+from harness.core.text import escape_controls, shorten
+from harness.intake.report import with_header
+from harness.reduce.layout import count_lines
+from harness.session import Session
+
+
+@dataclass
+class Reduction:
+    session: Session
+    repro: Repro
+    bad: Version
+    good: Version | None  # None if only the failure was kept
+    good_is_stored: bool  # it was not given, and comes from an earlier bisect
+    failure: Outcome  # the original's
+    code: str  # the smallest so far, without a header
+    is_confirmed: bool = True  # in new processes, as the original was
+    is_minimal: bool = False  # no cut is left to try
+    is_flaky: bool = False
+    interrupted: bool = False
+    runs: int = 0
+    seconds: float = 0
+
+    @property
+    def text(self) -> str:
+        """The reduced script, under its header."""
+        repro = self.repro
+        header = parse_header(repro.source, repro.name)
+        wanted = dict.fromkeys(
+            [*header.dependencies, *repro.needs.requirements, *repro.needs.extras]
+        )
+        title = repro.about.title or shorten(escape_controls(self.failure.headline), 72)
+        about = structs.replace(repro.about, title=title, seen_on=str(self.bad))
+        return with_header(self.code, structs.replace(header, dependencies=tuple(wanted)), about)
+
+    @property
+    def lines_before(self) -> int:
+        return count_lines(split_header(self.repro.source)[1])
+
+    @property
+    def lines_after(self) -> int:
+        return count_lines(self.code)
+
+    @property
+    def summary(self) -> str:
+        size = f"Reduced from {self.lines_before} lines to {self.lines_after}"
+        if self.lines_after >= self.lines_before:
+            size = f"Still {self.lines_after} lines"
+        passes = f", and passes on {self.good}" if self.good else ""
+        return f"{size}: it fails in the same way on torch {self.bad}{passes}."
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.good_is_stored:
+            notes.append(f"{self.good} is the nearest release that a stored bisect saw pass.")
+        if not self.good:
+            notes.append(
+                "No release is known to pass, so the cuts went by the failure alone, and may have "
+                "lost what makes it a bug. Read the result; or give --good, which also cuts more."
+            )
+        if self.is_flaky:
+            notes.append("The script does not end alike on every run. Seed it, or give --repeat.")
+        if not self.is_confirmed:
+            notes.append("The result has not been confirmed in a new process, so run it first.")
+        if not self.is_minimal and not self.is_flaky:
+            cause = "It was interrupted" if self.interrupted else "The time budget ran out"
+            notes.append(f"{cause}. Reduce the result to go on from there.")
+        beside = [file.name for file in self.repro.files[1:] if file.stem in self.code]
+        if beside:
+            notes.append(f"It uses {', '.join(beside)}, which must lie beside it.")
+        return notes
+
+    def as_json(self) -> dict[str, object]:
+        return self.session.as_json() | {
+            "summary": self.summary,
+            "lines_before": self.lines_before,
+            "lines_after": self.lines_after,
+            "runs": self.runs,
+            "seconds": round(self.seconds, 1),
+            "bad": self.bad,
+            "good": self.good,
+            "error": self.failure.headline,
+            "confirmed": self.is_confirmed,
+            "complete": self.is_minimal,
+            "script": self.text,
+            "notes": self.notes,
+        }
+
+
+def check_destination(out: Path) -> None:
+    """Before any work is done. Since nothing is overwritten, neither is the input."""
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if out.is_dir() or (out.exists() and out.stat().st_size):
+        raise InputError(f"--out {out} exists already.", "Name a new file, or remove that one.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {out} in {folder}.", "Name another with --out.")
+
+
+def save(reduction: Reduction, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(reduction.text, encoding="utf-8")

@@ -1,0 +1,48 @@
+"""What `reduce` asks and answers."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.cli.markdown import _fenced
+from harness.cli.terminal import say, styled
+from harness.cli.text import Lines
+from harness.core.options import Options
+from harness.results.markdown import escape
+
+if TYPE_CHECKING:
+    from harness.api.reduction import Reduction
+
+
+def agrees_to_unconfined(options: Options) -> bool:
+    """Ask, if candidates could write anywhere and there is someone to ask."""
+    from harness.api.reduce import is_confined
+
+    if is_confined(options) or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    say("Cutting a line can change what a script writes or deletes, and this system cannot keep")
+    say("it away from your files. Run cut-down versions anyway? [y/N] ", end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def as_text(found: Reduction, out: Path) -> Lines:
+    yield styled(found.summary, "bold")
+    yield ""
+    yield from (f"  {line}".rstrip() for line in found.code.splitlines())
+    yield ""
+    yield found.failure.headline
+    yield from found.notes
+    yield styled(f"It took {found.runs} runs and {found.seconds:.0f} s.", "dim")
+    yield f"Saved {out}. Next: torch-repro bisect {shlex.quote(str(out))}"
+
+
+def as_markdown(found: Reduction) -> Iterator[str]:
+    yield f"**{escape(found.summary)}**"
+    for block in [_fenced(found.code, "python"), _fenced(found.failure.headline, "text")]:
+        yield from ("", block)
+    for note in found.notes:
+        yield from ("", escape(note))

@@ -1,0 +1,1 @@
+"""From a script to smaller ones. Nothing here runs anything: api/candidates.py does."""

@@ -1,0 +1,159 @@
+"""A script as a tree that keeps its layout, and the edits that can be made to it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import libcst as cst
+from libcst.metadata import (
+    Assignment,
+    MetadataWrapper,
+    ParentNodeProvider,
+    ScopeProvider,
+)
+
+N = TypeVar("N", bound=cst.CSTNode)
+Edit = Mapping[Any, Sequence[cst.CSTNode]]
+"""What takes the place of each node. Only a statement can give way to several, or to none."""
+
+_ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber, cst.SimpleString)
+_DISPLAYS = (cst.List, cst.Dict, cst.Set, cst.BaseComp)
+_HOLDERS = (cst.Arg, cst.BaseSmallStatement, cst.Element, cst.DictElement, cst.Index)
+
+
+class Script:
+    def __init__(self, code: str) -> None:
+        self.code = code
+        self.module = cst.parse_module(code)
+        wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
+        self.parents = wrapper.resolve(ParentNodeProvider)
+        self._scopes = wrapper.resolve(ScopeProvider)
+        self._texts: dict[cst.CSTNode, str] = {}
+        self._children: dict[cst.CSTNode, list[cst.CSTNode]] = defaultdict(list)
+        for child, parent in self.parents.items():
+            self._children[parent].append(child)
+
+    def find(self, kind: Callable[..., N], within: cst.CSTNode | None = None) -> Iterator[N]:
+        """In the order of the text, the outermost first."""
+        pending = [within or self.module]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, cast("type[N]", kind)):
+                yield cast("N", node)
+            pending += reversed(self._children[node])
+
+    @cached_property
+    def statements(self) -> list[cst.BaseStatement]:
+        """Without `elif`, which is part of its `if`."""
+        return [node for node in self.find(cst.BaseStatement) if self._is_in_block(node)]
+
+    @cached_property
+    def callers_first(self) -> list[cst.BaseStatement]:
+        """The statements, with those of later functions first: a cut there can free the rest."""
+
+        def top(statement: cst.BaseStatement) -> int:
+            *_, outermost, _ = self.ancestry(statement)
+            is_definition = isinstance(outermost, cst.FunctionDef | cst.ClassDef)
+            return self.module.body.index(outermost) if is_definition else len(self.module.body)
+
+        return sorted(self.statements, key=top, reverse=True)
+
+    def lines(self, kind: type[N]) -> Iterator[tuple[cst.BaseStatement, N]]:
+        """The simple statements of one kind, each after the line that holds it."""
+        return ((self.statement_of(node), node) for node in self.find(kind))
+
+    def ancestry(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """The node, its parent, and so on."""
+        yield node
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def is_within(self, node: cst.CSTNode, others: Collection[cst.CSTNode]) -> bool:
+        return any(above in others for above in self.ancestry(node))
+
+    def owner(self, statement: cst.BaseStatement) -> cst.CSTNode | None:
+        """The class, function or other statement whose block holds it."""
+        return self.parents.get(self.parents[statement])
+
+    def statement_of(self, node: cst.CSTNode) -> cst.BaseStatement:
+        statements = (n for n in self.ancestry(node) if isinstance(n, cst.BaseStatement))
+        return next(filter(self._is_in_block, statements))
+
+    @cached_property
+    def definitions(self) -> dict[cst.BaseStatement, list[Assignment]]:
+        """The names that each statement binds, apart from those that the ones inside it bind."""
+        found = defaultdict(list)
+        for scope in dict.fromkeys(filter(None, self._scopes.values())):
+            for definition in scope.assignments:
+                if isinstance(definition, Assignment):
+                    found[self.statement_of(definition.node)].append(definition)
+        return {statement: found[statement] for statement in self.statements}
+
+    @cached_property
+    def sources(self) -> dict[cst.CSTNode, list[cst.CSTNode]]:
+        """For each use of a name that the script binds, the nodes that may have bound it."""
+        found: dict[cst.CSTNode, list[cst.CSTNode]] = defaultdict(list)
+        for definitions in self.definitions.values():
+            for definition in definitions:
+                for access in definition.references:
+                    found[access.node].append(definition.node)
+        return dict(found)
+
+    def uses(self, binder: cst.CSTNode) -> list[cst.CSTNode]:
+        """Where the name of a definition, a parameter or an assignment's target is read."""
+        definitions = self.definitions[self.statement_of(binder)]
+        return [use.node for own in definitions if own.node is binder for use in own.references]
+
+    def text(self, node: cst.CSTNode) -> str:
+        if node not in self._texts:
+            self._texts[node] = self.module.code_for_node(node).strip()
+        return self._texts[node]
+
+    def edited(self, node: N, edit: Edit) -> N:
+        on_the_way = {above for changed in edit for above in self.ancestry(changed)}
+        return cast("N", node.visit(_Editor(edit, on_the_way)))
+
+    def replacing(self, old: cst.CSTNode, new: cst.BaseExpression) -> Edit:
+        """One expression for another, in parentheses if it would bind differently without."""
+        is_safe = isinstance(new, _ATOMS + _DISPLAYS) or isinstance(self.parents[old], _HOLDERS)
+        if not new.lpar and (not is_safe or isinstance(new, cst.GeneratorExp | cst.Tuple)):
+            new = new.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+        elif isinstance(old, cst.BaseExpression) and old.lpar and "\n" in self.text(new):
+            new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
+        return {old: [new]}
+
+    def _is_in_block(self, node: cst.CSTNode) -> bool:
+        return isinstance(self.parents[node], cst.Module | cst.IndentedBlock)
+
+
+class _Editor(cst.CSTTransformer):
+    def __init__(self, edit: Edit, on_the_way: set[cst.CSTNode]) -> None:
+        self._edit, self._on_the_way = edit, on_the_way
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return node in self._on_the_way and node not in self._edit
+
+    def on_leave(self, original_node: cst.CSTNode, updated_node: cst.CSTNode) -> Any:
+        nodes = self._edit.get(original_node, [updated_node])
+        return nodes[0] if len(nodes) == 1 else cst.FlattenSentinel(nodes)
+
+
+def body_of(node: Any) -> list[cst.BaseStatement]:
+    """Of a compound statement or a clause. layout.py has put each statement on a line."""
+    return list(node.body.body)
+
+
+def assignment(target: Any, value: cst.BaseExpression) -> cst.SimpleStatementLine:
+    return cst.SimpleStatementLine([cst.Assign([cst.AssignTarget(target)], value)])
+
+
+def without(items: Sequence[N], unwanted: Sequence[cst.CSTNode]) -> list[N]:
+    """Arguments, elements or the like, the last of which ends as the last one did."""
+    kept = [item for item in items if item not in unwanted]
+    if kept:
+        ends = ("comma", "whitespace_after_arg", "whitespace_after_param")
+        last = items[-1]
+        kept[-1] = kept[-1].with_changes(**{n: getattr(last, n) for n in ends if hasattr(last, n)})
+    return kept
