@@ -89,7 +89,8 @@ def _comes_back(name: str, window: torch_repro.Window) -> bool:
         answer = torch_repro.bisect(script, releases=ends, exhaustive=True, device="cpu")
     own, is_same = count_lines(_code_of(name)), answer.windows == [window]
     print(
-        f"  {found.lines_before} lines to {found.lines_after} (its own: {own}) in {found.runs} runs;",
+        f"  {found.lines_before} lines to {found.lines_after} (its own: {own})",
+        f"in {found.runs} runs;",
         "the same window" if is_same else f"ANOTHER window: {answer.summary}",
         flush=True,
     )

@@ -2,7 +2,7 @@ import math
 import tempfile
 import textwrap
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -51,6 +51,7 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
     rival = import_module("pysource_minimize")
     session, repro, deadline = ours.session, ours.repro, time.monotonic() + seconds
     outcomes: list[Outcome] = []
+    accepted = [repro.source]
 
     def side(release: Version) -> Side:
         spec = session.spec(release, repro.needs)
@@ -67,18 +68,21 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
 
     def checker(code: str) -> bool:
         if time.monotonic() > deadline:
-            raise rival.StopMinimization
-        return judge.holds(code)
+            raise TimeoutError
+        if holds := judge.holds(code):
+            accepted.append(code)
+        return holds
 
     assert ours.good
     assert confinement(), "its candidates could write anywhere"
-    with ExitStack() as stack:
+    with ExitStack() as stack, suppress(TimeoutError):
         judge = Judge(
             Failure(repro.bug, repro.source, ours.failure), side(ours.bad), side(ours.good)
         )
         judge.allow_seconds(60)
-        code = rival.minimize(repro.source, checker)
-    _show(code, len(outcomes), "stopped unfinished at " if time.monotonic() > deadline else "")
+        accepted.append(rival.minimize(repro.source, checker))
+    state = "stopped unfinished at " if time.monotonic() > deadline else ""
+    _show(accepted[-1], len(outcomes), state)
 
 
 def _show(code: str, runs: int, state: str = "") -> None:

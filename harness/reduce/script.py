@@ -40,7 +40,7 @@ class Script:
         while pending:
             node = pending.pop()
             if isinstance(node, cast("type[N]", kind)):
-                yield cast("N", node)
+                yield node
             pending += reversed(self._children[node])
 
     @cached_property

@@ -1,0 +1,59 @@
+"""`reduce`, for Python programs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from harness.api.repros import open_repro
+from harness.core.errors import explaining_disk_errors
+from harness.core.progress import Progress
+from harness.core.versions import parse_version
+from torch_repro._options import AnyPath, Keywords, check, convert
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction:
+    summary: str
+    script: str
+    """The result, with its header."""
+    lines_before: int
+    lines_after: int
+    runs: int
+    bad: str
+    good: str | None
+    """None if no release is known to pass, so that the cuts went by the failure alone."""
+    complete: bool
+    """False if more might be cut, as when the budget ran out."""
+    notes: list[str]
+
+
+def reduce(
+    path: AnyPath,
+    bad: str,
+    good: str | None = None,
+    *,
+    out: AnyPath | None = None,
+    budget: float = 600,
+    unconfined: bool = False,
+    **options: Unpack[Keywords],
+) -> Reduction:
+    """Cut a script down to a minimal one that fails alike on `bad`, and passes on `good`.
+
+    `out`, a new file, gets the best result even on Ctrl-C. Without `unconfined`, it refuses to run
+    on a system that cannot keep cut-down scripts from writing outside a scratch folder.
+    """
+    from harness.api import reduce, reduction  # libcst is slow to import
+
+    checked, progress = check([path], options), Progress()
+    releases = parse_version(bad, "bad"), parse_version(good, "good") if good else None
+    with explaining_disk_errors(), open_repro(checked, progress) as intake:
+        if out:
+            reduction.check_destination(Path(out))
+        found = reduce.reduce(
+            intake.repro, checked, progress, *releases, budget=budget, unconfined=unconfined
+        )
+        if out:
+            reduction.save(found, Path(out))
+    if found.interrupted:
+        raise KeyboardInterrupt
+    return convert(found.as_json(), Reduction)
