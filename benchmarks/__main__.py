@@ -3,8 +3,8 @@ from typer import Typer
 from benchmarks.buried import buried
 from benchmarks.cold import cold
 from benchmarks.container import container
-from benchmarks.noise import noise
 from benchmarks.minimize import minimize
+from benchmarks.noise import noise
 from benchmarks.publish import publish
 from benchmarks.replay import replay
 
