@@ -31,6 +31,7 @@ KEPT_OUTPUT = 65536  # bytes at each end of each stream
 KEPT_FILES = 64_000_000  # bytes in all
 LARGEST_COPY = 10_000_000  # bytes; a larger file is linked
 POLL_SECONDS = 0.05
+CHECKING_SHARE = 0.04  # of a core, at most: a look at memory reads every process on the machine
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 STDIN = 0
@@ -139,9 +140,10 @@ def watch(
         if now > deadline:
             return "timed_out"
         if now > next_check:
-            next_check = now + POLL_SECONDS
+            spent = time.process_time()
             if exceeds(job["memory"]):
                 return "out_of_memory"
+            next_check = now + max(POLL_SECONDS, (time.process_time() - spent) / CHECKING_SHARE)
             if not ended.exists():
                 script_last_seen = now
             if now > script_last_seen + min(EXIT_SECONDS, job["seconds"] / 2):
