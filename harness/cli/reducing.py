@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cli.markdown import _fenced
+from harness.cli.markdown import fenced
 from harness.cli.terminal import say, styled
 from harness.cli.text import Lines
 from harness.core.options import Options
@@ -42,7 +42,7 @@ def as_text(found: Reduction, out: Path) -> Lines:
 
 def as_markdown(found: Reduction) -> Iterator[str]:
     yield f"**{escape(found.summary)}**"
-    for block in [_fenced(found.code, "python"), _fenced(found.failure.headline, "text")]:
+    for block in [fenced(found.code, "python"), fenced(found.failure.headline, "text")]:
         yield from ("", block)
     for note in found.notes:
         yield from ("", escape(note))
