@@ -28,6 +28,7 @@ def changes(before, after, tolerance=None):
         ("forward: 980 us", "forward: 1.2 ms"),
         ("step_time=0.31 loss=2.0", "step_time=0.52 loss=2.0"),
         ("Elapsed time (s): 3.1", "Elapsed time (s): 4"),
+        ("time per step: 0.012", "time per step: 0.02"),
         ("{'time': 0.2}", "{'time': 0.3}"),
         ("2024-05-01 10:00:01,123 312.5 img/s", "2026-12-26 21:14:05,001 97 img/s"),
         ("a", "x.py:3: FutureWarning: it will change\nWARNING:root:slow\n\na"),
@@ -80,5 +81,5 @@ def test_a_pattern_picks_the_last_number():
 
 def test_the_advice_names_the_seeds_that_are_missing():
     source = "import torch, numpy as np\ntorch.manual_seed(1)\nprint(np.random.rand())"
-    assert how_to_steady(source) == "Seed it: call numpy.random.seed(0) before anything random."
+    assert how_to_steady(source).startswith("Seed it: call numpy.random.seed(0) before")
     assert "PYTHONHASHSEED" in how_to_steady(f"{source}\nnp.random.seed(3)")

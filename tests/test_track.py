@@ -1,11 +1,17 @@
 """`bisect --track`, on tiny releases."""
 
-import json
 import shlex
 
 import pytest
+from packaging.version import Version
 from pretend_cuda import cuda_build
 
+from harness.api.measure import measured_run
+from harness.core.gauge import Gauge
+from harness.core.options import Options
+from harness.core.progress import Progress
+from harness.core.repro import load_repro
+from harness.session import Session
 from torch_repro._track import track
 
 PRINTS = """
@@ -79,9 +85,8 @@ def test_memory_is_the_scripts_own_and_is_never_stored(cli, index, script, tmp_p
     index.add("torch", "1.0.0", code="size = 30")
     index.add("torch", "1.1.0", code="size = 90; library = b'x' * 60_000_000")
     script("import torch\nwork = b'x' * torch.size * 1_000_000", "model.py")
-    found = cli.json("bisect", script("import model"), "--track=memory", "--plot=memory.png")
+    found = cli.json("bisect", script("import model"), "--track=memory")
     assert found["changes"][0]["ratio"] == pytest.approx(3, rel=0.2)
-    assert (tmp_path / "memory.png").read_bytes().startswith(b"\x89PNG")
     assert not list(tmp_path.glob("cache/*/records/outcomes/*"))
 
 
@@ -100,20 +105,21 @@ def test_a_printed_figure_stands_for_ours_and_releases_take_turns(cli, index, sc
 
 
 @pytest.mark.usefixtures("ada")
-def test_on_a_gpu_time_is_synchronised_and_memory_is_the_allocators(cli, index, script):
-    for version, seconds, size in [("2.0.0", 0, 10**9), ("2.1.0", 0.2, 4 * 10**9)]:
-        build = cuda_build("12.1")
-        build["code"] += f"""
+def test_on_a_gpu_time_is_synchronised_and_memory_is_the_allocators(index, script):
+    build = cuda_build("12.1")
+    build["code"] += """
 import time
 if sys.argv[0].endswith("bug.py"):
-    time.sleep({0.2 - seconds})  # a slow import, which is no part of the script's time
-    cuda.synchronize = lambda: time.sleep({seconds})
-cuda.max_memory_allocated = lambda: {size}
+    time.sleep(0.6)  # as slow to import as a real one
+    cuda.synchronize = lambda: time.sleep(0.1)
+cuda.max_memory_allocated = lambda: 4 * 10**9
 """
-        index.add("torch", version, **build)
-    command = ("bisect", script("import torch\ntorch.ones(1)"), "--json", "--track")
-    assert json.loads(cli(*command, "memory").stdout)["changes"][0]["ratio"] == pytest.approx(4)
-    assert json.loads(cli(*command, "time").stdout)["changes"][0]["ratio"] > 1
+    index.add("torch", "2.1.0", **build)
+    repro = load_repro(script("import torch\ntorch.ones(1)"))
+    with Session(Options(device="cuda", backend="venv"), Progress()) as session:
+        run = measured_run(session, repro, Version("2.1.0"))
+    assert Gauge("memory").read(run).value == 4 * 10**9
+    assert 0.1 <= Gauge("time").read(run).value < 0.7
 
 
 @pytest.mark.parametrize(

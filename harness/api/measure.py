@@ -8,6 +8,7 @@ from statistics import median
 from packaging.version import Version
 
 from harness.backends.base import Job, Watcher
+from harness.core.bug import Bug
 from harness.core.gauge import Gauge, Reading
 from harness.core.noise import MOST_ROUNDS, Comparison, Likeness
 from harness.core.outcome import Outcome
@@ -62,4 +63,5 @@ def measure(
 
 def measured_run(session: Session, repro: Repro, release: Version) -> Outcome:
     spec = session.spec(release, repro.needs)
-    return session.run(Job(repro, spec, session.limits, watcher=Watcher("measure")), fresh=True)
+    job = Job(repro, spec, session.limits, watcher=Watcher("measure"))
+    return Bug().read(session.run(job, fresh=True))  # a run that skipped its work has no figure

@@ -29,7 +29,7 @@ _NOISE = rf"""
     | {_DIGITS} \ ? (?:[mnuµμ]?s|(?:milli|micro|m)?sec(?:ond)?s?|mins|minutes?) \b (?!\ ?[:=])
     | {_DIGITS} \ ? \w* \ ?(?:/|per\ ) (?:s|sec|second) \b
     | (?:\b|\w+_) (?:(?:run|wall)?time|elapsed|took|duration|latency|throughput|seconds|ms)
-      (?:\ taken|\ used|_m?s|\ ?\(\w+\))? [\s:='"]+ {_DIGITS} (?:\ ?(?:[mnuµμ]?s|sec\w*)\b)?
+      (?:\ taken|\ used|\ per\ \w+|_m?s|\ ?\(\w+\))? [\s:='"]+ {_DIGITS} (?:\ ?(?:[mnuµμ]?s|sec\w*)\b)?
 """
 _TOKEN = re.compile(
     rf"(?P<noise>{_NOISE}) | [-+]?(?:{_DIGITS}|(?:nan|inf)\b) | \w+ | \S", re.VERBOSE | re.I
@@ -100,11 +100,13 @@ def how_to_steady(source: str) -> str:
     source = source.replace("np.random", "numpy.random")
     used = (seed for sign, seed in _SEEDS.items() if re.search(sign, source))
     if missing := [seed for seed in used if seed.removesuffix("0)") not in source]:
-        return f"Seed it: call {' and '.join(missing)} before anything random."
-    return (
-        "Seed each generator that it uses, add --env PYTHONHASHSEED=0 if it orders a set, and on "
-        "a GPU call torch.use_deterministic_algorithms(True). Or pick one figure with --number."
-    )
+        step = f"Seed it: call {' and '.join(missing)} before anything random."
+    else:
+        step = (
+            "Seed each generator that it uses, add --env PYTHONHASHSEED=0 if it orders a set, "
+            "and on a GPU call torch.use_deterministic_algorithms(True)."
+        )
+    return f"{step} If it is a time that varies, print its unit. Or pick one figure with --number."
 
 
 def _lines(output: str) -> list[_Line]:
