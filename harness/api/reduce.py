@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -83,7 +84,8 @@ def reduce(
         code = split_header(repro.source)[1]
         found = Reduction(session, repro, bad, good, good != given, outcomes[bad], code)
         try:
-            with progress.task(repro.name, "reducing"):
+            # Python would warn of the script's style at every candidate that it parses.
+            with progress.task(repro.name, "reducing"), warnings.catch_warnings(action="ignore"):
                 _Reducer(found, outcomes, deadline=time.monotonic() + budget).run()
         except KeyboardInterrupt:
             found.interrupted = True
@@ -194,7 +196,7 @@ class _Reducer:
         )
         trail = [code]
         with suppress(_OutOfTime):
-            for smaller in search.shrink(code, cuts, holds):
+            for smaller in search.shrink(code, outcomes[0].statements, cuts, holds):
                 trail.append(smaller)
                 self._record(smaller, is_confirmed=False)
             found.is_minimal = True

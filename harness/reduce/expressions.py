@@ -8,7 +8,7 @@ import libcst as cst
 from libcst import matchers as m
 
 from harness.reduce import checks, probes
-from harness.reduce.script import Edit, Script, without
+from harness.reduce.script import IMPORT, Edit, Script, without
 
 _SMALL_SIZES = (2, 4)
 """A number up to these is as likely an axis as a size. 1 is special to strides and broadcasts."""
@@ -133,7 +133,7 @@ def _is_computed(script: Script, node: cst.BaseExpression) -> bool:
         return False
     names = script.find(cst.Name, node)
     sources = {script.statement_of(s) for name in names for s in script.sources.get(name, ())}
-    plain = m.SimpleStatementLine([m.Import() | m.ImportFrom() | m.Assign(value=_NUMBER)])
+    plain = IMPORT | m.SimpleStatementLine([m.Assign(value=_NUMBER)])
     return not all(m.matches(source, plain) for source in sources)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import libcst as cst
 from libcst import matchers as m
 
+from harness.reduce.script import DEFINITION, IMPORT
+
 _WIDTH = 88
-_IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
-_DEFINITION = m.FunctionDef() | m.ClassDef()
 
 
 def count_lines(code: str) -> int:
@@ -73,9 +73,9 @@ def _spaced(statements: list[Any], around_definitions: int) -> list[cst.BaseStat
     spaced = []
     for before, statement in zip([None, *statements], statements, strict=False):
         blank = 0
-        if before and (m.matches(before, _DEFINITION) or m.matches(statement, _DEFINITION)):
+        if before and (m.matches(before, DEFINITION) or m.matches(statement, DEFINITION)):
             blank = around_definitions
-        elif before and m.matches(before, _IMPORT) and not m.matches(statement, _IMPORT):
+        elif before and m.matches(before, IMPORT) and not m.matches(statement, IMPORT):
             blank = 1
         comments = [line for line in statement.leading_lines if line.comment]
         gap = [cst.EmptyLine(indent=False)] * blank

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import libcst as cst
+from libcst import matchers as m
 from libcst.metadata import (
     Assignment,
     MetadataWrapper,
@@ -17,6 +18,8 @@ N = TypeVar("N", bound=cst.CSTNode)
 Edit = Mapping[Any, Sequence[cst.CSTNode]]
 """What takes the place of each node. Only a statement can give way to several, or to none."""
 
+IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
+DEFINITION = m.FunctionDef() | m.ClassDef()
 _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber, cst.SimpleString)
 _DISPLAYS = (cst.List, cst.Dict, cst.Set, cst.BaseComp)
 _HOLDERS = (cst.Arg, cst.BaseSmallStatement, cst.Element, cst.DictElement, cst.Index)

@@ -1,7 +1,6 @@
 """The order in which cuts are tried."""
 
 import ast
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -10,6 +9,7 @@ import libcst as cst
 from harness.intake.names import undefined_names
 from harness.reduce import expressions, inlining, statements
 from harness.reduce.script import Edit, Script
+from harness.reduce.slicing import backward_slice
 
 Cut = Callable[[Script], Iterator[Edit]]
 
@@ -37,14 +37,20 @@ def cuts(values_in: Callable[[str], Mapping[str, str]], keep_sizes: bool) -> lis
     ]
 
 
-def shrink(code: str, cuts: Sequence[Cut], holds: Callable[[str], bool]) -> Iterator[str]:
+def shrink(
+    code: str, traceback: Sequence[int], cuts: Sequence[Cut], holds: Callable[[str], bool]
+) -> Iterator[str]:
     """Yield each smaller script that `holds`, until no cut of the last one does.
 
     After every success the search starts again from the first cut, and passes over the edits that
     have failed. Since a success can make one of those possible, they get a new try at the end.
     """
-    script = Script(code)
     undefined = set(undefined_names(ast.parse(code)))
+    guess = backward_slice(code, traceback) if traceback else code
+    if guess != code and _is_worth_running(guess, undefined) and holds(guess):
+        code = guess
+        yield code
+    script = Script(code)
     seen = {code}
     failed: set[object] = set()
     has_changed = False
@@ -52,8 +58,8 @@ def shrink(code: str, cuts: Sequence[Cut], holds: Callable[[str], bool]) -> Iter
         for identity, edit in _edits(script, cuts):
             if identity in failed:
                 continue
-            candidate = _apply(script, edit, undefined)
-            if candidate and candidate not in seen:
+            candidate = _apply(script, edit)
+            if candidate not in seen and _is_worth_running(candidate, undefined):
                 seen.add(candidate)
                 if holds(candidate):
                     yield candidate
@@ -78,12 +84,18 @@ def _edits(script: Script, cuts: Sequence[Cut]) -> Iterator[tuple[object, Edit]]
             yield (cut, first_lines, alike[first_lines]), edit
 
 
-def _apply(script: Script, edit: Edit, undefined: set[str]) -> str | None:
-    """None if it would be a waste to run the result."""
+def _apply(script: Script, edit: Edit) -> str:
+    """An edit that would break the grammar changes nothing."""
     try:
-        code = script.edited(script.module, edit).code
-        with warnings.catch_warnings(action="error", category=SyntaxWarning):
-            compile(code, "candidate", "exec", dont_inherit=True)
-    except (SyntaxError, cst.CSTValidationError):
-        return None
-    return code if set(undefined_names(ast.parse(code))) <= undefined else None
+        return script.edited(script.module, edit).code
+    except cst.CSTValidationError:
+        return script.code
+
+
+def _is_worth_running(code: str, undefined: set[str]) -> bool:
+    """It compiles, and leaves no more names undefined than the original did."""
+    try:
+        compile(code, "candidate", "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    return set(undefined_names(ast.parse(code))) <= undefined

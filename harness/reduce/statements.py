@@ -7,7 +7,7 @@ import libcst as cst
 from libcst import matchers as m
 from libcst.metadata import Assignment, ClassScope
 
-from harness.reduce.script import Edit, Script, assignment, body_of, without
+from harness.reduce.script import DEFINITION, IMPORT, Edit, Script, assignment, body_of, without
 
 _RANGE = m.Call(m.Name("range"), [m.Arg()])
 _CALLED_BY_TORCH = ("forward", "backward")
@@ -127,8 +127,7 @@ def _is_called_unseen(name: str) -> bool:
 
 
 def _is_definition(statement: cst.BaseStatement) -> bool:
-    imports = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
-    return m.matches(statement, m.FunctionDef() | m.ClassDef() | imports)
+    return m.matches(statement, DEFINITION | IMPORT)
 
 
 def _dependents(script: Script, first: cst.BaseStatement) -> list[cst.BaseStatement]:

@@ -1,0 +1,138 @@
+"""`reduce`, on tiny releases."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+from conftest import BACKENDS
+
+from harness.api import reduce as api
+from harness.core.header import parse_header, split_header
+from torch_repro import InputError
+from torch_repro._reduce import reduce
+
+TORCH = """
+import random
+def op():
+    if __version__ == "1.1.0":
+        raise RuntimeError("op is broken")
+def total(numbers):
+    return sum(numbers[:2] if __version__ == "1.1.0" else numbers)
+def hooked(): pass
+def sometimes(always=False):
+    if always or random.random() < 0.6:
+        op()
+"""
+PLUGIN = "import torch; torch.hooked = torch.op"
+SCRIPT = "import os\nimport torch\nfolder = os.getcwd()\nfor _ in range(3):\n    torch.op()\n"
+MINIMAL = "import torch\n\ntorch.op()\n"
+BOTH = ["--bad", "1.1.0", "--good", "1.0.0"]
+
+
+@pytest.fixture(autouse=True)
+def _two_releases(index):
+    for version in ("1.0.0", "1.1.0"):
+        index.add("torch", version, code=TORCH, files={"torch/plugin.py": PLUGIN})
+
+
+@pytest.fixture
+def reduced(cli, script):
+    def reduced(text, *flags):
+        original = script(text)
+        before = original.read_bytes()
+        answer = cli.json("reduce", original, "--out", "small.py", *flags)
+        assert original.read_bytes() == before
+        assert answer["script"] == Path("small.py").read_text()
+        Path("small.py").unlink()
+        return split_header(answer["script"])[1], answer
+
+    return reduced
+
+
+@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
+def test_the_result_is_a_repro_with_a_header(reduced, backend):
+    code, answer = reduced(SCRIPT, *BOTH, *backend, "--expect", "broken")
+    assert code == MINIMAL
+    assert (answer["lines_before"], answer["lines_after"], answer["notes"]) == (5, 2, [])
+    assert answer["runs"] < 70
+    about = parse_header(answer["script"], "").tool.torch_repro
+    assert (about.seen_on, about.expect) == ("1.1.0", "broken")
+
+
+def test_without_good_it_says_what_it_went_by(cli, reduced, script):
+    _, alone = reduced(SCRIPT, "--bad", "1.1.0")
+    assert alone["good"] is None
+    assert "failure alone" in alone["notes"][0]
+    cli.json("bisect", script(SCRIPT))
+    _, stored = reduced(SCRIPT, "--bad", "1.1.0")
+    assert stored["good"] == "1.0.0"
+    assert "stored bisect" in stored["notes"][0]
+
+
+def test_with_no_good_release_a_check_keeps_its_values(reduced):
+    needed = "numbers = [1, 2]\nnumbers.append(30)\ngot = torch.total(numbers)\nassert got == 33\n"
+    code, _ = reduced(f"import torch\nprint('start')\n{needed}", "--bad", "1.1.0")
+    assert "torch.total(" in code
+    assert code.endswith("assert got == 33\n")
+    assert "start" not in code
+
+
+def test_a_cut_that_holds_only_by_chance_is_taken_back(reduced):
+    code, _ = reduced("import torch\nprint(1)\ntorch.sometimes(always=True)\n", "--bad", "1.1.0")
+    assert code == "import torch\n\ntorch.sometimes(always=True)\n"
+
+
+def test_a_cut_that_holds_only_in_a_fork_is_taken_back(reduced):
+    code, _ = reduced(
+        "import torch\nimport torch.plugin\nprint(1)\ntorch.hooked()\n", "--bad", "1.1.0"
+    )
+    assert code.endswith("import torch.plugin\n\ntorch.hooked()\n")
+
+
+def test_no_cut_deletes_the_users_files(reduced, script):
+    if not api.confinement():
+        pytest.skip("this system cannot confine a run")
+    kept = script("precious", "mine/kept.txt")
+    text = f"""
+        import shutil, torch
+        folder = {str(kept.parent)!r}
+        folder += "/checkpoints"
+        shutil.rmtree(folder, ignore_errors=True)
+        if "mine" in folder:
+            torch.op()
+    """
+    assert reduced(text, "--bad", "1.1.0")[0] == MINIMAL
+    assert kept.read_text() == "precious"
+
+
+def test_it_needs_a_yes_where_cuts_could_write_anywhere(script, monkeypatch):
+    monkeypatch.setattr(api, "confinement", lambda: None)
+    with pytest.raises(InputError, match="changing or deleting your files"):
+        reduce(script(SCRIPT), "1.1.0", device="cpu")
+    found = reduce(script(SCRIPT), "1.1.0", device="cpu", unconfined=True, budget=1e-9)
+    assert (found.lines_after, found.complete) == (5, False)
+    assert "budget ran out" in found.notes[-1]
+
+
+def test_ctrl_c_leaves_the_best_so_far(cli, script):
+    slow = script("import time, torch\nidle = 1\ntime.sleep(0.3)\nprint(2)\ntorch.op()\n")
+    process = cli.start("reduce", slow, "--bad=1.1.0", "--out=small.py", "--device=cpu", "--json")
+    assert any("4 lines" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    answer = json.loads(process.communicate()[0])
+    assert (process.returncode, answer["complete"]) == (130, False)
+    assert "idle" not in Path("small.py").read_text()
+
+
+def test_bad_input(cli, script):
+    bug = script(SCRIPT)
+    for flags, cause in [
+        (["--bad=1.1.0"], "needs --bad and --out"),
+        (["--bad=1.1.0", "--out", bug], "exists already"),
+        (["--bad=1.0.0", "--out=small.py"], "passes"),
+        (["--bad=1.1.0", "--good=1.1.0", "--out=small.py"], "both 1.1.0"),
+    ]:
+        assert cause in cli.json("reduce", bug, *flags, code=2)["error"]
+    assert bug.read_text() == SCRIPT
+    assert not Path("small.py").exists()
