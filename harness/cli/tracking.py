@@ -1,6 +1,6 @@
 """What `bisect --track` found, as text with a bar chart, and as Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
@@ -10,6 +10,7 @@ from harness.cli.terminal import styled
 from harness.cli.text import ON_DEVICE, Lines
 from harness.core.changes import Step
 from harness.core.noise import Likeness
+from harness.core.printed import ChangedLine
 from harness.core.text import format_size, join_nonempty, shorten
 from harness.core.track import Track
 from harness.results.markdown import escape, grid
@@ -17,7 +18,7 @@ from harness.results.markdown import escape, grid
 _BAR_WIDTH = 30
 _MOST_LINES = 4
 _COLOURS = {Likeness.DIFFERENT: "red", Likeness.SAME: "dim", Likeness.UNKNOWN: "yellow"}
-_LINE_COLOURS = {"-": "red", "+": "green"}
+LINE_COLOURS = {"-": "red", "+": "green"}
 
 
 def as_text(found: Tracking, name: str) -> Lines:
@@ -32,7 +33,7 @@ def as_text(found: Tracking, name: str) -> Lines:
         if diff or facts:
             yield ""
             yield styled(f"{step.before} → {step.after}", "bold")
-            yield from (styled(f"  {line}", _LINE_COLOURS.get(line[0], "dim")) for line in diff)
+            yield from (styled(f"  {line}", LINE_COLOURS.get(line[0], "dim")) for line in diff)
             yield from (f"  {fact}" for fact in facts)
     yield ""
     yield from found.notes
@@ -104,8 +105,11 @@ def _against_previous(found: Tracking, release: Version) -> tuple[str, str]:
 
 
 def _diff(found: Tracking, step: Step) -> Iterator[str]:
+    return output_diff(found.lines(step.before, step.after))
+
+
+def output_diff(lines: Sequence[ChangedLine]) -> Iterator[str]:
     """A drift starts at the first line that differs, and matters most at the last."""
-    lines = found.lines(step.before, step.after)
     shown = lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], lines[-1]]
     for number, (before, after) in enumerate(shown, 1):
         if number == _MOST_LINES < len(lines):
