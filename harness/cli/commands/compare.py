@@ -1,1 +1,40 @@
 """`compare`."""
+
+from msgspec.structs import replace
+
+from harness.cli import flags, text
+from harness.cli.app import app
+from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+from harness.core.versions import parse_version
+
+
+@app.command()
+@with_options("cuda_as_cpu", *flags.RUN)
+def compare(
+    options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False
+) -> None:
+    """Compare a script's output, time and memory on two releases, given after it.
+
+    Example: torch-repro compare train.py 2.4.1 2.5.0
+    """
+    from harness.api import compare, repros
+    from harness.cli import side_by_side
+
+    if len(options.arguments) != 3 or options.project is not None:
+        step = "For example: torch-repro compare train.py 2.4.1 2.5.0"
+        raise InputError("compare takes a script and two releases.", step)
+    script, first, second = options.arguments
+    before, after = parse_version(first, "A"), parse_version(second, "B")
+    options = replace(options, arguments=(script,))
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        with showing_progress() as progress:
+            found = compare.compare(intake.repro, options, progress, before, after)
+    if markdown:
+        print_lines([side_by_side.as_markdown(found)])
+    else:
+        fields = found.as_json() | {"input": intake.as_json()}
+        print_answer(json, fields, side_by_side.as_text(found))

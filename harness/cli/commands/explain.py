@@ -1,1 +1,46 @@
 """`explain`."""
+
+from typer import Exit
+
+from harness.cli import flags, text
+from harness.cli.app import app
+from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+
+Good = flags.release("--good", "A release on which the script passes; it may be the newer.")
+Bad = flags.release("--bad", "A release that has the bug.")
+
+
+@app.command()
+@with_options(*flags.BUG, *flags.RUN)
+def explain(
+    options: Options,
+    good: Good = None,  # type: ignore[valid-type]
+    bad: Bad = None,  # type: ignore[valid-type]
+    yes: Yes = False,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Find the function or the operator of torch that changed between two releases.
+
+    Example: torch-repro explain bug.py --good 2.5.1 --bad 2.6.0
+    """
+    from harness.api import explain, repros
+    from harness.cli import explanation
+
+    if not good or not bad:
+        step = "`torch-repro bisect` finds the two; then give them like --good 2.5.1 --bad 2.6.0."
+        raise InputError("explain needs --good and --bad.", step)
+    with repros.open_repro(options, PlainProgress()) as intake:
+        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        with showing_progress() as progress:
+            found = explain.explain(intake.repro, options, progress, good, bad)
+    if markdown:
+        print_lines(["\n\n".join(explanation.as_markdown(found))])
+    else:
+        print_answer(
+            json, found.as_json() | {"input": intake.as_json()}, explanation.as_text(found)
+        )
+    raise Exit(0 if found.has_suspect else 1)

@@ -1,0 +1,55 @@
+"""A release that passes, one that has the bug, and whether a watched run still agrees with them."""
+
+from dataclasses import dataclass, replace
+
+from harness.api.side import Side
+from harness.core.bug import Bug
+from harness.core.errors import ReproError
+from harness.core.history import History
+from harness.core.outcome import Outcome
+from harness.core.summary import next_step
+from harness.core.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Boundary:
+    good: Side
+    bad: Side
+    passing: Outcome
+    failure: Outcome
+
+    @property
+    def bug(self) -> Bug:
+        return self.bad.repro.bug
+
+    def passes(self, outcome: Outcome) -> bool:
+        return self.bug.read(outcome).passed
+
+    def shows_bug(self, outcome: Outcome) -> bool:
+        return self.bug.matches(self.bug.read(outcome), self.failure)
+
+    def is_undisturbed(self, side: Side, outcome: Outcome) -> bool:
+        return self.passes(outcome) if side == self.good else self.shows_bug(outcome)
+
+
+def confirm_boundary(good: Side, bad: Side) -> Boundary:
+    """Run both unwatched, and refuse unless the one passes and the other has the bug."""
+    bug = replace(bad.repro.bug, reported="")  # the bad release's own failure defines the bug
+    history = History(sorted([good.release, bad.release]), bug, hint=bad.release)
+    for side in (good, bad):
+        for trial in range(bug.repeat):
+            history = history.record(side.release, side.run("running as it is", trial=trial))
+    passing, failure = history.outcomes[good.release], history.outcomes[bad.release]
+    find_one = "`torch-repro bisect` finds a release that passes next to one that fails."
+    if failure.passed and not passing.passed:
+        cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
+        raise ReproError(cause, "Swap them.")
+    if not passing.passed:
+        cause = f"The script does not pass on --good {good.release}: {passing.headline}"
+        raise ReproError(cause, next_step(passing) or find_one)
+    if failure.passed:
+        raise ReproError(f"The script passes on --bad {bad.release} too.", find_one)
+    if history.verdicts[bad.release] is not Verdict.REPRODUCED:
+        cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
+        raise ReproError(cause, next_step(failure) or find_one)
+    return Boundary(good, bad, passing, failure)

@@ -1,0 +1,171 @@
+"""`compare`: a script on two releases, by its output, time, memory and operators."""
+
+from dataclasses import asdict, dataclass, field, replace
+
+from packaging.version import Version
+
+from harness.api.measure import Measurement, measure
+from harness.api.operators import trace
+from harness.api.side import Side, two_sides
+from harness.backends.base import Watcher
+from harness.core.errors import ReproError
+from harness.core.gauge import Gauge
+from harness.core.noise import Comparison, Likeness
+from harness.core.operator_times import OperatorTime, account_for
+from harness.core.operators import Operator
+from harness.core.options import Options
+from harness.core.outcome import Outcome
+from harness.core.printed import ChangedLine, changed_lines, how_to_steady, is_cut_short
+from harness.core.progress import Progress
+from harness.core.repro import Repro
+from harness.core.summary import next_step
+from harness.core.text import join_names, join_nonempty
+from harness.session import Session
+
+TIME, MEMORY = Gauge("time"), Gauge("memory")
+_MOST_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    sides: tuple[Side, Side]
+    measured: Measurement
+    output: Comparison
+    time: Comparison
+    memory: Comparison
+    operator: Operator | None = None  # the first whose inputs agree and whose outputs differ
+    no_operator_because: str = ""
+    operator_times: list[OperatorTime] = field(default_factory=list)
+
+    @property
+    def releases(self) -> list[Version]:
+        return [side.release for side in self.sides]
+
+    @property
+    def first_runs(self) -> tuple[Outcome, Outcome]:
+        before, after = self.measured.runs.values()
+        return before[0], after[0]
+
+    @property
+    def comparisons(self) -> dict[str, Comparison]:
+        return {"output": self.output, "time": self.time, "memory": self.memory}
+
+    @property
+    def changed_lines(self) -> list[ChangedLine]:
+        is_different = self.output.verdict is Likeness.DIFFERENT
+        return changed_lines(*self.first_runs) if is_different else []
+
+    @property
+    def summary(self) -> str:
+        def having(verdict: Likeness) -> str:
+            return join_names([n for n, c in self.comparisons.items() if c.verdict is verdict])
+
+        releases = join_names(list(map(str, self.releases)))
+        different, same, unknown = map(having, Likeness)
+        if different:
+            lead = f"{releases} differ in {different}" + (f", and agree in {same}" if same else "")
+        else:
+            lead = f"{releases} agree in {same}" if same else f"{releases} both run the script"
+        return lead + (f"; {unknown} could not be compared." if unknown else ".")
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            join_nonempty(" ", f"{name.capitalize()}: {found.reason}.", found.next_step)
+            for name, found in self.comparisons.items()
+            if found.verdict is Likeness.UNKNOWN
+        ]
+        if self.time.verdict is Likeness.DIFFERENT and not self.operator_times:
+            notes.append("The profiler did not find the change in time within any operator.")
+        return notes
+
+    def as_json(self) -> dict[str, object]:
+        lines = [{"before": line.before, "after": line.after} for line in self.changed_lines]
+        times = list(map(asdict, self.operator_times))
+        return self.sides[0].session.as_json() | {
+            "summary": self.summary,
+            "before": self.releases[0],
+            "after": self.releases[1],
+            "output": _verdict_json(self.output) | {"lines": lines},
+            "time": self._figure_json(self.time, TIME) | {"operators": times},
+            "memory": self._figure_json(self.memory, MEMORY),
+            "operator": self.operator.as_json() if self.operator else None,
+            "no_operator_because": self.no_operator_because or None,
+            "notes": self.notes,
+        }
+
+    def _figure_json(self, found: Comparison, gauge: Gauge) -> dict[str, object]:
+        before, after = (self.measured.figure(gauge, release) for release in self.releases)
+        figures = {"before": before, "after": after}
+        return _verdict_json(found) | figures | {"ratio": found.ratio, "interval": found.interval}
+
+
+def compare(
+    repro: Repro, options: Options, progress: Progress, before: Version, after: Version
+) -> SideBySide:
+    """Raises ReproError unless the script passes on both."""
+    with Session(options, progress, repro.about.devices) as session:
+        sides = two_sides(session, repro, {"A": before, "B": after})
+        releases = sides[0].release, sides[1].release
+        measured = measure(session, repro, releases, [TIME, MEMORY], _MOST_ROUNDS)
+        _require_passes(measured)
+        output = _compare_output(measured, repro)
+        found = SideBySide(
+            sides, measured, output, measured.compare(TIME), measured.compare(MEMORY)
+        )
+        if found.time.verdict is Likeness.DIFFERENT:
+            found = replace(found, operator_times=_operator_times(found))
+        return _with_operator(found)
+
+
+def _require_passes(measured: Measurement) -> None:
+    for release, runs in measured.runs.items():
+        if failure := next((run for run in runs if not run.passed), None):
+            step = "compare needs a script that passes on both. For a failure, use explain."
+            cause = f"The script does not pass on torch {release}: {failure.headline}"
+            raise ReproError(cause, next_step(failure) or step)
+
+
+def _compare_output(measured: Measurement, repro: Repro) -> Comparison:
+    def unknown(reason: str, step: str) -> Comparison:
+        return Comparison(Likeness.UNKNOWN, reason=reason, next_step=step)
+
+    before, after = (runs[0] for runs in measured.runs.values())
+    if not before.stdout.strip() and not after.stdout.strip():
+        return unknown("the script prints nothing", "Print the values that matter.")
+    for release, (first, *others) in measured.runs.items():
+        if is_cut_short(first):
+            return unknown("the script prints more than is kept", "Make it print less.")
+        if any(changed_lines(first, other) for other in others):
+            return unknown(f"it varies from run to run on {release}", how_to_steady(repro.source))
+    return Comparison(Likeness.DIFFERENT if changed_lines(before, after) else Likeness.SAME)
+
+
+def _operator_times(found: SideBySide) -> list[OperatorTime]:
+    profiler = Watcher("time_operators")
+    runs = [
+        s.run_job("profiling", replace(s.job, watcher=profiler), fresh=True) for s in found.sides
+    ]
+    before, after = (found.measured.figure(TIME, release) for release in found.releases)
+    if not (before and after and all(run.passed and run.watched for run in runs)):
+        return []
+    return account_for(after - before, *(run.watched[-1]["seconds"] for run in runs))
+
+
+def _with_operator(found: SideBySide) -> SideBySide:
+    def is_undisturbed(side: Side, traced: Outcome) -> bool:
+        untraced = found.measured.runs[side.release][0]
+        is_comparable = found.output.verdict is not Likeness.UNKNOWN
+        return traced.passed and not (is_comparable and changed_lines(untraced, traced))
+
+    traces = trace(*found.sides, is_undisturbed)
+    if not traces:
+        reason = "the script could not be traced without changing what it does"
+        return replace(found, no_operator_because=reason)
+    if differing := traces.differing():
+        return replace(found, operator=differing[0])
+    return replace(found, no_operator_because=traces.why_none_differs)
+
+
+def _verdict_json(found: Comparison) -> dict[str, object]:
+    return {"verdict": found.verdict, "reason": found.reason or None}

@@ -1,0 +1,96 @@
+"""`compare`, on tiny releases whose kernels differ."""
+
+from pathlib import Path
+
+import pytest
+
+from torch_repro._compare import compare
+
+TINY_TORCH = Path(__file__).with_name("tiny_torch.py").read_text()
+DECAY = """\
+import torch
+print("torch", torch.__version__)
+torch.manual_seed(0)
+x = torch.noise(torch.Tensor([1, 2]))
+print("loss", sum(torch.decay(x).tolist()))
+"""
+SLOWER_AND_WRONG = """
+def _exp(values):
+    ballast = b"x" * 60_000_000
+    time.sleep(0.2)
+    return [2.7**value for value in values]
+kernels["exp"] = _exp
+"""
+FUSED = """
+kernels["fused"] = lambda values: [2.7**-value for value in values]
+decay = composite("decay", "fused")
+"""
+
+
+@pytest.fixture
+def pair(index):
+    def add(new):
+        index.add("torch", "2.0.0", code=TINY_TORCH)
+        index.add("torch", "2.1.0", code=TINY_TORCH + new)
+        return "2.0.0", "2.1.0"
+
+    return add
+
+
+def test_output_time_and_memory_are_traced_to_an_operator(cli, pair, script):
+    answer = cli.json("compare", script(DECAY), *pair(SLOWER_AND_WRONG))
+    assert answer["summary"] == "2.0.0 and 2.1.0 differ in output, time and memory."
+    (line,) = answer["output"]["lines"]
+    assert line["before"].startswith("loss 0.2")
+    assert [operator["name"] for operator in answer["time"]["operators"]] == ["aten.exp"]
+    operator = answer["operator"]
+    assert (operator["name"], operator["file"], operator["line"]) == (
+        "aten.exp.default",
+        "bug.py",
+        5,
+    )
+    assert operator["difference"]["largest"] == pytest.approx(0.002, abs=0.001)
+
+
+def test_a_call_that_is_decomposed_otherwise_is_named_itself(cli, pair, script):
+    text = cli("compare", script(DECAY), *pair(FUSED), "--markdown").stdout
+    assert text.startswith("**2.0.0 and 2.1.0 differ in output, and agree in memory;")
+    assert "is aten.decay.default, at line 5 of bug.py." in text
+    assert "```diff\n- loss 0.2" in text
+    assert "torch-repro compare bug.py 2.0.0 2.1.0" in text
+
+
+def test_a_script_without_a_seed_blames_no_operator(pair, script):
+    found = compare(script(DECAY.replace("torch.manual_seed(0)", "")), *pair(""), device="cpu")
+    assert (found.output.verdict, found.operator) == ("unknown", None)
+    assert "torch.manual_seed(0)" in found.notes[0]
+
+
+def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script):
+    source = DECAY + "print(bool(torch._function_modes))"
+    text = cli("compare", script(source), *pair(FUSED)).stdout
+    assert "No operator is named: the script could not be traced without changing" in text
+
+
+def test_bad_input(cli, releases, script):
+    assert "a script and two releases" in cli("compare", script(), "1.1.0", code=2).stderr
+    assert (
+        "B is 'new', which is not a version"
+        in cli("compare", script(), "1.1", "new", code=2).stderr
+    )
+    failure = cli("compare", script(), "1.1.0", "1.2.0", code=3).stderr
+    assert "does not pass on torch 1.2.0: RuntimeError: op is broken" in failure
+
+
+@pytest.mark.real
+def test_a_real_drift(cli, script):
+    source = """
+        import torch
+        torch.manual_seed(0)
+        x = torch.randn(2, 32, 16).bfloat16()
+        print(torch.nn.functional.scaled_dot_product_attention(x, x, x).double().sum().item())
+    """
+    answer = cli.json("compare", script(source), "2.4.1", "2.5.0")
+    assert answer["output"]["verdict"] == "different"
+    assert answer["operator"]["name"] == "aten.scaled_dot_product_attention.default"
+    cli("cache", "prune")
