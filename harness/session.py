@@ -34,7 +34,7 @@ from harness.core.header import Device
 from harness.core.options import Options
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Needs, Repro
+from harness.core.repro import Needs, Repro, file_state
 from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_cacheable
@@ -218,7 +218,7 @@ class Session(AbstractContextManager["Session"]):
             outcome = None if files is None else replace(outcome, files=files)
         if outcome and outcome.build == "thin" and self.options.whole:
             return None
-        if outcome and outcome.inputs.items() <= job.repro.outside_files().items():
+        if outcome and all(file_state(path) == state for path, state in outcome.inputs.items()):
             return replace(outcome, source="store")
         return None
 
@@ -227,7 +227,7 @@ class Session(AbstractContextManager["Session"]):
         outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            self._store(job, replace(outcome, inputs=unchanged))
+            self._store(job, replace(outcome, inputs=outcome.inputs | unchanged))
         return outcome
 
     def _store(self, job: Job, outcome: Outcome) -> None:

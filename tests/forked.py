@@ -9,7 +9,9 @@ import tempfile
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["harness.cli.main", "harness.api.bisect", "harness.api.matrix"])
+_context.set_forkserver_preload(
+    ["harness.cli.commands", "harness.api.bisect", "harness.api.matrix"]
+)
 
 
 def _become_the_command(arguments, env, folder, outputs):

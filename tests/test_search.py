@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 
+from harness.core.advice import notes
 from harness.core.costs import CostModel, DownloadSize, estimate_search
 from harness.core.history import History
-from harness.core.summary import notes, summarise
+from harness.core.summary import summarise
 from harness.core.verdict import Verdict
 
 OLD = Version("1.12.1")

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 from packaging.version import Version
 from replay import REAL_RELEASES, outcome, search, windows
 
+from harness.core.advice import notes
 from harness.core.bug import Bug
 from harness.core.outcome import PASS, Ending, Outcome
-from harness.core.summary import notes
 from harness.core.verdict import Verdict
 
 BROKEN = outcome("RuntimeError: broken")

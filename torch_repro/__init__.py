@@ -23,10 +23,11 @@ from harness.core.versions import parse_version
 from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
 from torch_repro._options import AnyPath, Keywords, check, convert, listed, versions
+from torch_repro._support import Support, support
 from torch_repro._values import Answer, Matrix, Probe, Row, Window
 
 __all__ = ["Answer", "Gap", "InputError", "Matrix", "Probe", "ReproError", "Row", "Verdict"]
-__all__ += ["Window", "bisect", "matrix", "read_results", "run"]
+__all__ += ["Support", "Window", "bisect", "matrix", "read_results", "run", "support"]
 
 
 def bisect(

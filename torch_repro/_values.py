@@ -31,6 +31,8 @@ class Window:
     first_bad: str
     last_bad: str
     fixed_in: str | None
+    raises_from: str | None = None
+    """In a bisect, the release that fixed a crash by raising an exception in its place."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,6 +49,11 @@ def bisect(
     package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
     if options.torch and package == "torch":
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
+    if repro.is_about_cost:
+        cause, _, step = repro.caveat.partition(". ")
+        raise InputError(f"{cause}.", step)
+    if repro.caveat:
+        progress.note(repro.caveat)
     with Session(options, progress, repro.about.devices) as session:
         versions = session.releases
         spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
@@ -76,6 +81,7 @@ def bisect(
                 _search(found)
             if not options.dry_run:
                 found.blames = find_blames(found)
+                found.rest = _estimate_rest(found)
         except KeyboardInterrupt:
             if options.dry_run:
                 raise
@@ -83,11 +89,22 @@ def bisect(
     return found
 
 
+def _costs(found: Bisection) -> CostModel:
+    if found.package != "torch":
+        return CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
+    return found.session.costs(found.history.releases, not looks_at_gpu_parts(found.repro))
+
+
+def _estimate_rest(found: Bisection) -> Estimate | None:
+    """What --exhaustive would still install."""
+    if not found.history.widest_unexplored:
+        return None
+    untried = [r for r in found.history.releases if r not in found.history.trials]
+    return estimate_installs(untried, _costs(found), found.session.installer.cache.cap)
+
+
 def _search(found: Bisection) -> None:
-    session, exhaustive = found.session, found.session.options.exhaustive
-    costs = CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
-    if found.package == "torch":
-        costs = session.costs(found.history.releases, not looks_at_gpu_parts(found.repro))
+    session, exhaustive, costs = found.session, found.session.options.exhaustive, _costs(found)
     cap = session.installer.cache.cap
     if plan(found.history, exhaustive):
         found.estimate = estimate_search(found.history, exhaustive, costs, cap)
@@ -178,7 +195,7 @@ def _published_trials(
     other_kernels = any(not _HARMLESS_TUNING.search(name) for name in tuning_variables())
     if options.refresh or options.index_url or other_kernels or repro.command:
         return {}
-    if bug.repeat > 1 or any(repro.outside_files().values()):
+    if bug.repeat > 1 or any(repro.outside_files().values()) or "sys.path" in repro.source:
         return {}  # a cell keeps no failure rate, and knows nothing of the user's other files
     trials = {}
     for cell in ResultsFolder(results).cells_of(repro.behaviour_hash):

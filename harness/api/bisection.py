@@ -7,12 +7,12 @@ from typing import Literal
 from packaging.version import Version
 
 from harness.api.run import probe_json
-from harness.core import summary
+from harness.core import advice, summary
 from harness.core.costs import Estimate
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Ending
 from harness.core.repro import Repro
-from harness.core.text import join_names
+from harness.core.text import format_size, join_names
 from harness.core.verdict import Verdict
 from harness.packages.spec import EnvSpec
 from harness.session import Session
@@ -55,6 +55,7 @@ class Bisection:
     contradicted: Version | None = None  # a release that behaves otherwise than its cell
     blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
     interrupted: bool = False
+    rest: Estimate | None = None  # of the releases that were not tried
 
     @property
     def published(self) -> list[Version]:
@@ -79,7 +80,7 @@ class Bisection:
 
     @property
     def notes(self) -> list[str]:
-        notes = summary.notes(self.history)
+        notes = advice.notes(self.history)
         for after, blame in self.blames.items():
             if self.package == "torch" and blame.cause == "other" and blame.others[0] != "python":
                 before = self.history.neighbour(after, OLDER)
@@ -92,7 +93,21 @@ class Bisection:
             )
         if self.published:
             notes.append(self._about_published())
-        return notes
+        if not self.history.windows or self.repro.bug.output:
+            notes.append(self.repro.caveat)
+        return list(filter(None, [*notes, self._about_unexplored()]))
+
+    def _about_unexplored(self) -> str:
+        stretch, history = self.history.widest_unexplored, self.history
+        if not self.rest or not history.ran:
+            return ""
+        span = f"{stretch[0]} to {stretch[-1]}" if stretch[1:] else str(stretch[0])
+        hidden = "a fix" if history.inferred.get(stretch[0]) is Verdict.REPRODUCED else "the bug"
+        count = len(history.releases) - len(history.trials)
+        cost = f"--exhaustive would run {count} more"
+        if self.rest.download_bytes:
+            cost += f", and download about {format_size(self.rest.download_bytes)}"
+        return f"The widest stretch that was not run, {span}, could still hide {hidden}. {cost}."
 
     def _about_published(self) -> str:
         setups = [self.history.outcomes[release].setup for release in self.published]
@@ -142,6 +157,8 @@ class Bisection:
             "stand_in": history.bug.stand_in,
             "rate": {"reproduced": rate[0], "runs": rate[1]} if rate else None,
             "scouted": [],
+            "unexplored": history.widest_unexplored,
+            "exhaustive_estimate": asdict(self.rest) if self.rest else None,
             "notes": self.notes,
         }
 
@@ -161,7 +178,10 @@ class Bisection:
         history, first, last = self.history, window.first_bad, window.last_bad
         inside = [release for release in history.reproduced if first <= release <= last]
         wordings = summary.by_wording((release, history.outcomes[release]) for release in inside)
+        raising = history.raises_from(window)
         return asdict(window) | {
+            "raises_from": raising,
+            "raises": history.outcomes[raising].headline if raising else None,
             "no_last_good_because": summary.why_no_boundary(history, first, OLDER),
             "no_fixed_in_because": summary.why_no_boundary(history, last, NEWER),
             "nearest_older_pass": history.nearest_pass(first, OLDER),

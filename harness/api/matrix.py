@@ -22,6 +22,7 @@ from harness.api.scripts import (
     write_headers,
 )
 from harness.backends.base import Job
+from harness.core.advice import next_step
 from harness.core.costs import Estimate
 from harness.core.errors import InputError, UnavailableError
 from harness.core.header import Device
@@ -31,7 +32,6 @@ from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.search import CRASH_TRIALS
-from harness.core.summary import next_step
 from harness.core.verdict import is_cacheable
 from harness.packages.pins import load_pins
 from harness.results.cell import make_cell

@@ -32,7 +32,7 @@ def publish(results: Path, out: Path, readme: Path | None = None) -> int:
         raise InputError(f"{out} is not a folder.", "Give --out a folder.")
     if readme and not readme.is_file():
         raise InputError(f"{readme} is not a file.", "Give --readme a Markdown file.")
-    document = markdown.with_table(readme.read_text("utf-8"), table, str(readme)) if readme else ""
+    document = markdown.with_table(_read(readme), table, str(readme)) if readme else ""
 
     files = dict(site_files(table))
     manifest = out / _MANIFEST
@@ -53,5 +53,15 @@ def publish(results: Path, out: Path, readme: Path | None = None) -> int:
             path.unlink()
     write_atomically(manifest, "\n".join(sorted(files)).encode())
     if readme:
-        readme.write_text(document, "utf-8")
+        mode = readme.stat().st_mode
+        write_atomically(readme.resolve(), document.encode())
+        readme.chmod(mode)
     return len(table.rows)
+
+
+def _read(readme: Path) -> str:
+    """With its line ends as they are."""
+    try:
+        return readme.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise InputError(f"{readme} is not UTF-8 text.", "Save it as UTF-8.") from None

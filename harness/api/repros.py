@@ -7,7 +7,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,14 +18,16 @@ from harness.core.errors import InputError
 from harness.core.header import SIGNATURES, About, check_signature, parse_header, with_edit
 from harness.core.options import Options
 from harness.core.progress import Progress
-from harness.core.repro import RESERVED_MODULES, Repro, load_repro, needs_of
+from harness.core.repro import FOLDERS_ABOVE, RESERVED_MODULES, Repro, load_repro, needs_of
 from harness.core.text import escape_controls
 from harness.files import fingerprint
 from harness.intake.fetch import fetch
 from harness.intake.report import Origin, Report, read_report, with_header
-from harness.intake.text import LIMIT
+from harness.intake.text import NOTEBOOK_LIMIT
 from harness.packages.project import built_project, project_files, project_needs
 from harness.session import open_installer
+
+_MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
     with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
         about = _with_options(intake.repro.about, options)
         repro = replace(intake.repro, about=about, declared=declared)
+        if any(getattr(options, key) for key in SIGNATURES):
+            repro = replace(repro, caveat="", is_about_cost=False)
         yield replace(intake, repro=replace(repro, arguments=options.script_arguments))
 
 
@@ -90,7 +94,8 @@ def open_report(
             repro = load_repro(path, [*requirements, *report.requirements])
         except InputError as error:
             raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
-        repro = replace(repro, from_report=not report.is_script)
+        repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
+        repro = replace(repro, is_about_cost=bool(report.symptom.cost))
         if report.needs_cuda:
             repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
         yield Intake(repro, origin.name, report)
@@ -102,8 +107,8 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
     if not edit:
         raise InputError(f"{repro.name} has no workaround.", "Give workaround-edit in its header.")
     text = with_edit(repro.source, edit)
-    with _temporary_script(repro.path.name, text, repro.path.parent.iterdir()) as script:
-        edited = load_repro(script, repro.needs.requirements)
+    with _edited_copy(repro.path, text) as script:
+        edited = load_repro(script, [*repro.needs.requirements, *repro.needs.special])
         about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
         yield replace(edited, about=about, declared=repro.declared, arguments=repro.arguments)
 
@@ -116,8 +121,7 @@ def save(intake: Intake, out: Path | None = None) -> Path:
     if intake.is_fetched:
         about = structs.replace(about, source=about.source or intake.name)
     header = parse_header(repro.source, intake.name)
-    special = ["torchvision", *needs.extras] if needs.torchvision else needs.extras
-    unimported = [name for name in special if name not in repro.source]
+    unimported = [name for name in needs.special if name not in repro.source]
     wanted = dict.fromkeys([*header.dependencies, *needs.requirements, *unimported])
     text = with_header(repro.source, structs.replace(header, dependencies=tuple(wanted)), about)
 
@@ -178,11 +182,11 @@ def _read(argument: str) -> tuple[bytes, Origin]:
     if argument == "-":
         if sys.stdin is None:
             raise InputError("Standard input is closed.", "Pipe the report in, or give its path.")
-        return sys.stdin.buffer.read(LIMIT + 1), Origin("standard input")
+        return sys.stdin.buffer.read(NOTEBOOK_LIMIT + 1), Origin("standard input")
     path = Path(argument)
     try:
         with path.open("rb") as stream:
-            data = stream.read(LIMIT + 1)
+            data = stream.read(NOTEBOOK_LIMIT + 1)
     except IsADirectoryError:
         raise InputError(f"{path} is not a file.", "Give a script or a report.") from None
     except OSError as error:
@@ -195,19 +199,38 @@ def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Pa
     if original and report.is_script and not report.changes:
         return nullcontext(original)
     if original and original.suffix == ".py":
-        return _temporary_script(original.name, report.script, original.parent.iterdir())
-    return _temporary_script("report.py", report.script, report.beside)
+        return _edited_copy(original, report.script)
+    return _extracted_script(report)
 
 
 @contextmanager
-def _temporary_script(name: str, text: str, beside: Iterable[Path]) -> Iterator[Path]:
+def _edited_copy(original: Path, text: str) -> Iterator[Path]:
+    """It lies in a mirror of the folders above the original, so that relative paths still hold."""
+    with tempfile.TemporaryDirectory(prefix="torch-repro-copy-") as root:
+        top = original.parents[:_MIRRORED_FOLDERS][-1]
+        copy = Path(root, original.relative_to(top))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(text, encoding="utf-8")
+        for folder, mirror in zip(original.parents[:_MIRRORED_FOLDERS], copy.parents, strict=False):
+            with suppress(PermissionError):
+                _link(folder.iterdir(), mirror)
+        yield copy
+
+
+@contextmanager
+def _extracted_script(report: Report) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
-        Path(folder, name).write_text(text, encoding="utf-8")
-        # Links, not copies: the script may make up the names of its files as it runs.
-        for path in beside:
-            if path.name not in (name, "__pycache__"):
-                Path(folder, path.name).symlink_to(path)
-        yield Path(folder, name)
+        Path(folder, "report.py").write_text(report.script, encoding="utf-8")
+        _link(report.beside, Path(folder))
+        yield Path(folder, "report.py")
+
+
+def _link(paths: Iterable[Path], folder: Path) -> None:
+    """Links, not copies: a script may make up the names of its files as it runs."""
+    for path in paths:
+        if path.name != "__pycache__":
+            with suppress(FileExistsError):
+                (folder / path.name).symlink_to(path)
 
 
 def _slug(title: str) -> str:

@@ -7,13 +7,13 @@ from packaging.version import Version
 
 from harness.api.repros import with_workaround
 from harness.backends.base import Job
+from harness.core.advice import STAND_IN, how_to_follow, next_step
 from harness.core.history import History
 from harness.core.options import Options
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
-from harness.core.summary import STAND_IN, next_step
-from harness.core.verdict import Verdict, overall_verdict
+from harness.core.verdict import Kind, Verdict, overall_verdict
 from harness.core.versions import find_release
 from harness.session import Session
 
@@ -42,9 +42,17 @@ class Run:
         is_unexpected = not self.outcome.passed and not bug.is_reported(self.outcome)
         if self.repro.from_report and bug.reported and is_unexpected:
             notes.append(f"The report's error is: {bug.reported}")
-        if step := next_step(self.outcome):
-            notes.append(step)
-        return notes
+        if bug.is_crash and bug.is_ordinary_error(self.outcome):
+            notes.append("The crash is gone: this release raises an exception in its place.")
+            notes.append("`bisect` names the release that fixed it.")
+        elif self.verdict is Verdict.OTHER_FAILURE:
+            notes.append(how_to_follow(self.outcome))
+        notes.append(next_step(self.outcome))
+        if bug.kind(self.outcome) is Kind.MISSING_API and not notes[-1]:
+            notes.append("This release lacks something that the script uses. Try another.")
+        if self.outcome.ending is not Ending.RAISED:
+            notes.append(self.repro.caveat)
+        return list(filter(None, notes))
 
     def as_json(self) -> dict[str, object]:
         output = {"stdout": self.outcome.stdout, "stderr": self.outcome.stderr}
@@ -64,6 +72,8 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
             repro = stack.enter_context(with_workaround(repro))
         # A header's `error` is ignored: its wording varies by release, and only one is run here.
         bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
+        if repro.caveat:
+            progress.note(repro.caveat)
         session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else AS_INSTALLED
         spec = session.spec(release, repro.needs if torch else Needs())

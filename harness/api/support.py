@@ -1,18 +1,25 @@
-"""`matrix --project`: a project's tests on every release. Which torch does it really support?"""
+"""`support` and `matrix --project`: which releases pass a project's tests?"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness.backends.base import Job
 from harness.core.bug import Bug
 from harness.core.costs import Estimate
+from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
+from harness.core.support import Standing, is_allowed, next_releases, standing
+from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
+from harness.core.versions import format_ranges
+from harness.packages.project import declared_torch
 from harness.session import Session
 
 
@@ -21,11 +28,93 @@ class Support:
     session: Session
     repro: Repro
     estimate: Estimate
-    runs: dict[Version, Outcome]
+    releases: list[Version]  # all in the range, whether they ran or not
+    declared: SpecifierSet | None  # None if the project does not require torch
+    allowed: Sequence[str]
+    runs: dict[Version, Outcome] = field(default_factory=dict)
+
+    @cached_property
+    def standings(self) -> dict[Version, Standing]:
+        return {release: standing(run, self.allowed) for release, run in self.runs.items()}
+
+    def having(self, wanted: Standing) -> list[Version]:
+        return [release for release, found in self.standings.items() if found is wanted]
+
+    @property
+    def supported(self) -> list[Version]:
+        return self.having(Standing.SUPPORTED)
+
+    @property
+    def claimed(self) -> list[Version]:
+        return _claimed(self.releases, self.declared)
+
+    @property
+    def broken(self) -> list[Version]:
+        return [release for release in self.having(Standing.FAILS) if release in self.claimed]
+
+    @property
+    def holds(self) -> bool:
+        """No declared release fails, and one passes. With no claim, any that passes will do."""
+        wanted = self.releases if self.declared is None else self.claimed
+        return not self.broken and not set(wanted).isdisjoint(self.supported)
 
     @cached_property
     def missed(self) -> list[Version]:
         return [r for r, run in self.runs.items() if run.ending is Ending.TRANSIENT_ERROR]
+
+    def ranges(self, releases: Sequence[Version]) -> str:
+        return format_ranges(self.releases, releases)
+
+    @property
+    def requirement(self) -> str:
+        return f"torch{self.declared}" if self.declared else "any torch"
+
+    @property
+    def summary(self) -> str:
+        """The verdict on the claim, and then the oldest release that works."""
+        return join_nonempty(" ", self._about_the_claim(), self._about_the_bound())
+
+    def _about_the_claim(self) -> str:
+        if self.declared is None:
+            return "The project does not declare which torch it needs."
+        lead = f"The project declares {self.requirement}"
+        if self.broken:
+            return f"{lead}, and that is not true: its tests fail on {self.ranges(self.broken)}."
+        if not self.holds:
+            return f"{lead}, and that could not be checked: no such release passed its tests."
+        passed = [release for release in self.claimed if release in self.supported]
+        if passed == self.claimed:
+            return f"{lead}, and that is true of every release in the range."
+        return f"{lead}, and that is true of the {len(passed)} of {len(self.claimed)} that ran."
+
+    def _about_the_bound(self) -> str:
+        if not self.supported:
+            return "No release that was run is supported."
+        oldest = self.supported[0]
+        older = self.releases[: self.releases.index(oldest)]
+        if not older:
+            return f"It works on {oldest}, the oldest release in the range."
+        if self.standings.get(older[-1]) is Standing.FAILS:
+            return f"The oldest release that works is {oldest}."
+        return f"The oldest release known to work is {oldest}; {older[-1]} could not be tested."
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.missed:
+            notes.append(
+                f"This is incomplete, since {self.ranges(self.missed)} could not be tried."
+            )
+        if untried := [release for release in self.claimed if release not in self.runs]:
+            notes.append(f"Declared, but not run: {self.ranges(untried)}. --exhaustive runs them.")
+        never = [test for test in self.never_passing if not is_allowed(test, self.allowed)]
+        if failing := [test for test in never if "failed" in self.verdicts[test].values()]:
+            step = "If torch is not the cause, excuse it with `support --allow-failing`."
+            notes.append(f"{failing[0]} passes on no release that was run. {step}")
+        for name in self.allowed:
+            if not any(is_allowed(test, [name]) for test in self.tests):
+                notes.append(f"--allow-failing {name} names no test.")
+        return notes
 
     @cached_property
     def tests(self) -> dict[str, dict[Version, Outcome]]:
@@ -33,7 +122,8 @@ class Support:
         ids = dict.fromkeys(test for run in reversed(self.runs.values()) for test in run.tests)
         files = {test.partition("::")[0] for test in ids if "::" in test}
         tests = [test for test in ids if test not in files] or [self.repro.name]
-        return {test: {r: run.for_test(test) for r, run in self.runs.items()} for test in tests}
+        runs = {r: run if run.tests else Bug().read(run) for r, run in self.runs.items()}
+        return {test: {r: run.for_test(test) for r, run in runs.items()} for test in tests}
 
     @cached_property
     def verdicts(self) -> dict[str, dict[Version, str]]:
@@ -45,7 +135,7 @@ class Support:
 
     @cached_property
     def never_passing(self) -> list[str]:
-        """Those that fail or skip themselves wherever tests run, and so say nothing of torch."""
+        """Those that fail or skip themselves wherever tests run."""
         tested = [r for r, run in self.runs.items() if run.tests or r in self.missed]
         return [
             test
@@ -54,42 +144,59 @@ class Support:
             and not any(outcome.passed for outcome in row.values())
         ]
 
-    @cached_property
-    def supported(self) -> list[Version]:
-        """The releases on which some test passes, and the others pass too or skip themselves."""
-        rows = [row for test, row in self.tests.items() if test not in self.never_passing]
-        return [
-            release
-            for release in self.runs
-            if any(row[release].passed for row in rows)
-            and all(row[release].passed or row[release].name == "skipped" for row in rows)
-        ]
-
     def as_json(self) -> dict[str, object]:
         tests = {
             test: {str(r): {"verdict": self.verdicts[test][r], "detail": row[r].text} for r in row}
             for test, row in self.tests.items()
         }
         return self.session.as_json() | {
+            "summary": self.summary,
             "complete": not self.missed,
+            "holds": self.holds,
+            "declared": self.declared,
             "releases": list(self.runs),
             "supported": self.supported,
+            "oldest_supported": min(self.supported, default=None),
+            "broken": self.broken,
+            "failing": self.having(Standing.FAILS),
             "never_passing": self.never_passing,
             "tests": tests,
+            "notes": self.notes,
         }
 
 
-def support(repro: Repro, options: Options, progress: Progress) -> Support:
+def support(
+    repro: Repro, options: Options, progress: Progress, allowed: Sequence[str] = ()
+) -> Support:
+    """Search for the oldest release that passes, or with `exhaustive` run them all."""
+
     def run_on(release: Version) -> Outcome:
         outcome = session.run(Job(repro, session.spec(release, repro.needs), session.limits))
         progress.finish(f"torch {release}: {Bug().read(outcome).headline or 'passed'}")
         return outcome
 
+    def wanted() -> list[Version]:
+        if options.exhaustive:
+            return [release for release in releases if release not in runs]
+        known = {release: standing(run, allowed) for release, run in runs.items()}
+        return next_releases(releases, _claimed(releases, declared), known)
+
+    declared = declared_torch(repro.path, options.extras)
+    runs: dict[Version, Outcome] = {}
     with Session(options, progress) as session:
         releases = session.selected_releases
-        wanted = [r for r in releases if not session.stored(repro, session.spec(r, repro.needs))]
-        estimate = session.estimate(wanted)
-        if options.dry_run:
-            return Support(session, repro, estimate, {})
-        progress.note(str(estimate))
-        return Support(session, repro, estimate, session.for_each(releases, run_on))
+        if not options.exhaustive and declared and not _claimed(releases, declared):
+            cause = f"The project declares torch{declared}, and no release in the range is one."
+            raise InputError(cause, "Widen the range, or correct the project's requirement.")
+        new = [r for r in wanted() if not session.stored(repro, session.spec(r, repro.needs))]
+        estimate = session.estimate(new)
+        if not options.dry_run:
+            progress.note(str(estimate) if options.exhaustive else f"To begin with: {estimate}")
+            while batch := wanted():
+                runs |= session.for_each(batch, run_on)
+    runs = dict(sorted(runs.items()))
+    return Support(session, repro, estimate, releases, declared, allowed, runs)
+
+
+def _claimed(releases: Sequence[Version], declared: SpecifierSet | None) -> list[Version]:
+    return [] if declared is None else [r for r in releases if declared.contains(r, True)]

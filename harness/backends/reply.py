@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import msgspec
 
 from harness.core.declared import DeclaredInputs
-from harness.core.errors import TooThinError, TransientError, UnavailableError
+from harness.core.errors import InputError, TooThinError, TransientError, UnavailableError
+from harness.core.origin import OwnCode, Raised, with_early_exit, with_exception
 from harness.core.outcome import HUNG_ON_EXIT, PASS, Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.text import format_size, last_line, shorten
+from harness.core.verdict import redacted
 
 _CANNOT_RUN, _NOT_FOUND = 125, 127
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
@@ -20,17 +23,13 @@ _NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module n
 _SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
 
 
-class _Event(msgspec.Struct):
-    """An exception, or a stage of a test, as the programs in inside/ write it."""
+class _Event(Raised):
+    """An exception, an import, a note or a stage of a test, as the programs in inside/ write it."""
 
     id: str = ""
     ending: str = "raised"
-    name: str = ""
-    message: str = ""
-    cause: str = ""
-    lines: tuple[int, ...] = ()
-    in_script: bool = False
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = msgspec.field(default_factory=dict)
+    context: Raised | None = None  # the exception that was being handled
 
 
 class _Reply(msgspec.Struct):
@@ -79,13 +78,38 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
 
 def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
     events = _events(reply.events)
-    outcome = replace(outcome, watched=tuple(e.found for e in events if e.ending == "watched"))
+    imported = [event for event in events if event.ending == "imported"]
+    if not outcome.passed:
+        _refuse_shadowing(imported, repro)
+    in_key = {str(file.resolve()) for file in repro.files}
+    inputs = {
+        path: state for e in imported for path, state in e.found.items() if path not in in_key
+    }
+    watched = tuple(event.found for event in events if event.ending == "watched")
+    outcome = replace(outcome, inputs=inputs, watched=watched)
+
     errors = [event for event in events if event.ending == "raised"]
-    if errors and reply.status and not reply.stopped:
-        outcome = _raised(outcome, errors[-1])
-        statements = map(repro.statement_at, outcome.statements)
-        outcome = replace(outcome, statements=tuple(dict.fromkeys(statements)))
-    return outcome
+    if not errors or reply.stopped:
+        return outcome
+    error: Raised = errors[-1]
+    code = OwnCode.at(error, repro.files)
+    if not reply.status:
+        return with_early_exit(outcome, code)
+    if errors[-1].context and code.raises_again:  # the handler broke on its way to that
+        error = errors[-1].context
+        code = OwnCode.at(error, repro.files)
+    lines = (line for file, line in error.places if file == str(repro.path))
+    statements = tuple(dict.fromkeys(map(repro.statement_at, lines)))
+    return replace(with_exception(outcome, error, code), statements=statements)
+
+
+def _refuse_shadowing(imported: list[_Event], repro: Repro) -> None:
+    for event in imported:
+        (path,) = event.found
+        if event.name in sys.stdlib_module_names or path == str(repro.path):
+            shown = repro.name if path == str(repro.path) else path
+            cause = f"{shown} is imported in place of the real {event.name}."
+            raise InputError(cause, "Rename it.")
 
 
 def read_command(outcome: Outcome, report: str) -> Outcome:
@@ -169,14 +193,13 @@ def _events(lines: str) -> list[_Event]:
 
 
 def _raised(outcome: Outcome, event: _Event) -> Outcome:
-    outcome = replace(outcome, name=event.name, message=event.message, cause=event.cause)
-    return replace(outcome, ending=Ending.RAISED, statements=event.lines, in_script=event.in_script)
+    lines = tuple(dict.fromkeys(line for _, line in event.places))
+    return replace(with_exception(outcome, event, OwnCode()), statements=lines)
 
 
 def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
-    hide = declared.redact
-    tests = {hide(name): _redacted(test, declared) for name, test in outcome.tests.items()}
-    return replace(outcome, message=hide(outcome.message), cause=hide(outcome.cause), tests=tests)
+    tests = {declared.redact(name): _redacted(t, declared) for name, t in outcome.tests.items()}
+    return replace(redacted(outcome, declared), tests=tests)
 
 
 def _no_report(output: str) -> TransientError:

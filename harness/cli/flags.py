@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter, Signature, signature
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from packaging.version import Version
 from typer import Argument, Option
 
-from harness.cli.terminal import fail
+from harness.cli.terminal import fail, own_words
 from harness.core.errors import InputError
 from harness.core.header import MOST_REPEATS, SIGNATURES
 from harness.core.options import BackendName, make_options
@@ -110,12 +111,26 @@ _FLAGS = {
     "jobs": _flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
     "verbose": _switch("--verbose", "Show the installers' own output."),
 }
+_ONE_VALUE = {
+    "--torch": "For several releases: bisect SCRIPT --releases A,B --exhaustive",
+    "--releases": "Join them with commas.",
+    **dict.fromkeys(("--expect", "--expect-output"), "Join the patterns with |."),
+    **dict.fromkeys(("--seen-on", "--python", "--package", "--project", "--cuda"), "Choose one."),
+}
 BISECT = ["seen_on", "exhaustive", "package", "torch"]
 RANGE = ["oldest", "newest", "releases", "dry_run"]
 BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
 INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
 RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
+
+
+def _refuse_repeats() -> None:
+    """The parser would keep the last value, where the user means both."""
+    words = [part for word in own_words() for part in word.split("=", 1)]
+    for flag, step in _ONE_VALUE.items():
+        if len({value for word, value in pairwise(words) if word == flag}) > 1:
+            raise InputError(f"{flag} is given twice, and takes one value.", step)
 
 
 def _script_arguments(given: dict[str, Any]) -> dict[str, list[str]]:
@@ -134,6 +149,7 @@ def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., N
         def wrapper(**values: Any) -> None:
             if values.get("markdown") and values.get("json"):
                 raise InputError("--markdown and --json both write the answer.", "Choose one.")
+            _refuse_repeats()
             shared = {name: values.pop(name) for name in names}
             if shared.get("verbose"):
                 logging.getLogger("torch_repro").setLevel(logging.INFO)

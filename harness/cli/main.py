@@ -1,15 +1,29 @@
 """The entry point, where errors become messages and exit codes."""
 
+import os
 import signal
-import traceback
-
-from harness.cli.commands import app
-from harness.cli.terminal import fail
-from harness.core.errors import ReproError, explaining_disk_errors
+import sys
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    try:
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run() -> None:
+    """The imports are here, so that Ctrl-C is quiet during them too."""
+    import traceback
+
+    from harness.cli.commands import app
+    from harness.cli.terminal import fail
+    from harness.core.errors import ReproError, explaining_disk_errors
+
     try:
         with explaining_disk_errors():
             app(prog_name="torch-repro")

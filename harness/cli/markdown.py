@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -17,16 +16,13 @@ from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
 from harness.core.outcome import Outcome
-from harness.core.summary import by_wording, next_step
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
-from harness.core.versions import format_ranges
 from harness.results.markdown import VERDICTS, escape, grid
 
 if TYPE_CHECKING:
     from harness.api.bisection import Bisection
     from harness.api.run import Run
-    from harness.api.support import Support
     from harness.core.repro import Repro
     from harness.session import Session
 
@@ -34,12 +30,10 @@ _Rows = dict[str, tuple[Verdict, Outcome]]
 
 # The options that decide an answer. An index's URL does too, but may hold a secret.
 _TO_REPEAT = (
-    f"oldest newest seen_on exhaustive package torch {' '.join(SIGNATURES)} "
+    f"oldest newest releases seen_on exhaustive package torch {' '.join(SIGNATURES)} "
     "repeat network device backend channel cuda whole timeout memory requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
-_TEST_MARKS = {"passed": "✓ passes", "failed": "✗ fails", "cannot_run": "- cannot run"}
-_MOST_PASSING_ROWS = 20
 
 
 def of_bisection(found: Bisection) -> str:
@@ -79,41 +73,6 @@ def of_run(run: Run) -> str:
     title = f"**torch {torch}, {ON_DEVICE[run.session.device]}: {VERDICTS[run.verdict]}.**"
     details = _how_to_repeat(run, rows, "run", replace(run.session.options, torch=run.torch))
     return "\n\n".join([title, _table(rows, "torch"), *map(escape, run.notes), *details])
-
-
-def of_support(found: Support) -> str:
-    releases, verdicts = list(found.runs), found.verdicts
-    ranges = partial(format_ranges, releases)
-    supported = f"torch {ranges(found.supported)}" if found.supported else "no release that was run"
-    parts = [f"**Supported: {supported}.**"]
-    parts.append(f"{escape(found.repro.name)} ran on {ranges(releases)} ({found.session.device}).")
-    if found.missed:
-        parts.append(f"This is incomplete, since {ranges(found.missed)} could not be tried.")
-
-    passing = [test for test, row in verdicts.items() if set(row.values()) == {Verdict.PASSED}]
-    hidden = passing if len(passing) > _MOST_PASSING_ROWS else []
-    alike = groupby(releases, lambda release: [row[release] for row in verdicts.values()])
-    columns = [list(group) for _, group in alike]
-    rows = [
-        [escape(test), *(_TEST_MARKS[row[column[0]]] for column in columns)]
-        for test, row in verdicts.items()
-        if test not in hidden
-    ]
-    parts.append(grid(["Test", *map(ranges, columns)], rows))
-    if hidden:
-        parts.append(f"{len(hidden)} more tests pass on every release.")
-    if found.supported and found.never_passing:
-        parts.append("Tests that pass on no release say nothing of torch, and are left out.")
-
-    details = []
-    for test, outcomes in found.tests.items():
-        failures = [(release, run) for release, run in outcomes.items() if not run.passed]
-        for headline, seen in by_wording(failures).items():
-            detail = f"{headline} {next_step(outcomes[seen[0]])}".removeprefix(f"{test}: ")
-            details.append([escape(test), ranges(seen), escape(detail)])
-    if details:
-        parts.append(grid(["Test", "Releases", "Detail"], details))
-    return "\n\n".join(parts)
 
 
 def _table(rows: _Rows, package: str) -> str:
@@ -159,7 +118,9 @@ def _flags(options: Options) -> Iterator[str]:
     for name in _TO_REPEAT.split():
         value = getattr(options, name)
         flag = "--" + _FLAG_NAMES.get(name, name).replace("_", "-")
-        if isinstance(value, tuple):
+        if name == "releases" and value:
+            yield f"{flag}={','.join(map(str, value))}"
+        elif isinstance(value, tuple):
             yield from (f"{flag}={item}" for item in value)
         elif value is True:
             yield flag

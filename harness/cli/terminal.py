@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import NoReturn, TextIO
 
 from rich.console import Console, Group
@@ -46,9 +47,14 @@ def print_answer(as_json: bool, fields: Mapping[str, object], lines: Iterable[Te
         print_lines(lines)
 
 
+def own_words() -> list[str]:
+    """The command line up to --, after which the words are the script's or the command's."""
+    return list(takewhile(lambda word: word != "--", sys.argv[1:]))
+
+
 def fail(cause: str, next_step: str, exit_code: int) -> NoReturn:
     say(f"error: {cause}\n{next_step}".strip())
-    if "--json" in sys.argv:
+    if "--json" in own_words():
         print_json({"error": cause, "next_step": next_step})
     sys.exit(exit_code)
 

@@ -92,8 +92,6 @@ def of_bisection(found: Bisection, name: str) -> Lines:
         f"Tried {len(history.trials)} of {len(history.releases)} releases ({stored} from stored "
         f"outcomes) and downloaded {format_size(session.progress.downloaded_bytes)}."
     )
-    if history.inferred:
-        total += " Only --exhaustive is sure to find every window."
     yield styled(total, "dim")
 
 

@@ -7,10 +7,18 @@ from difflib import SequenceMatcher
 from harness.core.declared import DeclaredInputs
 from harness.core.header import About
 from harness.core.outcome import Ending, Outcome, normalise
-from harness.core.verdict import Kind, Verdict, kind_of
+from harness.core.unchecked import with_swallowed_error, without_tests
+from harness.core.verdict import Kind, Verdict, kind_of, redacted
 
 _SIMILAR_ENOUGH = 0.8
+_TELLING_WORDS = 3
+"""A shorter message may be printed by chance."""
+_IN_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")
 _WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n)+?)  \S.*$", re.MULTILINE)
+_CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
+_STILL_BROKEN = re.compile(
+    r"are not (close|equal)|killed by signal|with signal SIG|exited unexpectedly"
+)
 _TRUNCATED = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 
 
@@ -54,6 +62,8 @@ class Bug:
             outcome = outcome.for_test(test)
         if self.hang and outcome.ending is Ending.TIMED_OUT:
             return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
+        if not outcome.tests:
+            outcome = self._unless_unchecked(outcome)
         if self.output and self.kind(outcome) in (Kind.PASSED, Kind.FAILED):
             return self._read_output(outcome, self.output)
         return outcome
@@ -79,7 +89,7 @@ class Bug:
 
     def same_failure(self, one: Outcome, other: Outcome) -> bool:
         """In any wording: one exception type from one place, or one signal."""
-        return self.kind(one) is self.kind(other) and _origin(one) == _origin(other)
+        return self.kind(one) is self.kind(other) and _place(one) == _place(other)
 
     def judge(self, outcome: Outcome) -> Verdict:
         """The verdict with no other release to compare."""
@@ -87,6 +97,20 @@ class Bug:
         if kind is Kind.FAILED and self.accepts(outcome):
             return Verdict.REPRODUCED
         return kind.default_verdict
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether it is a signal that is looked for."""
+        return bool(self.pattern or self.reported) and any(
+            self.accepts(Outcome(Ending.SIGNALLED, name)) for name in _CRASHES
+        )
+
+    def is_ordinary_error(self, outcome: Outcome) -> bool:
+        """An exception from a library, as opposed to the script's check or a worker's crash."""
+        if outcome.ending is not Ending.RAISED or self.kind(outcome) is not Kind.FAILED:
+            return False
+        is_own_check = outcome.name in ("AssertionError", "SystemExit") and outcome.in_script
+        return not is_own_check and not _STILL_BROKEN.search(outcome.text)
 
     def is_reported(self, outcome: Outcome) -> bool:
         if not self.reported:
@@ -96,9 +120,9 @@ class Bug:
 
     def _resembles_report(self, outcome: Outcome) -> bool:
         """Reports come from other systems and devices, and are often cut short."""
-        reported_type, *reported_words = self.reported.split()
+        reported_type, *reported_words = _without_details(self.reported).split()
         for line in outcome.headline.removeprefix(f"{outcome.test}: ").split(" … "):
-            own_type, _, message = line.partition(" ")
+            own_type, _, message = _without_details(line).partition(" ")
             ours = message.split()[: len(reported_words)]
             theirs = reported_words[: len(ours)]
             if (
@@ -109,6 +133,29 @@ class Bug:
             ):
                 return True
         return False
+
+    def _unless_unchecked(self, outcome: Outcome) -> Outcome:
+        """A pass is a pass only if the script's check was reached."""
+        if skipped := without_tests(outcome):
+            return skipped
+        if not outcome.passed:
+            return outcome
+        printed = self.declared.reveal(f"{outcome.stdout}\n{outcome.stderr}")
+        swallowed = with_swallowed_error(outcome, printed)
+        if swallowed and kind_of(swallowed) is Kind.MISSING_API:
+            return redacted(swallowed, self.declared)
+        if self._prints_report(printed):
+            return replace(outcome, ending=Ending.PRINTED, name="printed", message=self.reported)
+        if swallowed and not self.output:  # or else the user has said which text counts
+            return redacted(swallowed, self.declared)
+        return outcome
+
+    def _prints_report(self, printed: str) -> bool:
+        """Whether the script caught the reported error, and printed it."""
+        message = self.reported.partition(": ")[2].rstrip(".")
+        if self.has_signature or len(message.split()) < _TELLING_WORDS:
+            return False
+        return normalise(" ".join(message.split())) in normalise(" ".join(printed.split()))
 
     def _read_output(self, outcome: Outcome, pattern: re.Pattern[str]) -> Outcome:
         # Tracebacks and warnings quote the script, which may hold the words that it would print.
@@ -147,8 +194,13 @@ def _deciding_test(run: Outcome) -> str | None:
     return candidates[0] if candidates else None
 
 
-def _origin(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:
+def _place(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:
     return _unqualified(outcome.name) or outcome.text, outcome.statements, outcome.test
+
+
+def _without_details(error: str) -> str:
+    """Releases print the values and types in brackets differently."""
+    return _IN_BRACKETS.sub("()", error)
 
 
 def _unqualified(exception_type: str) -> str:

@@ -97,11 +97,19 @@ def split_header(source: str) -> tuple[str, str]:
     return (match[0], source[match.end() :]) if match else ("", source)
 
 
+def find_header(source: str) -> tuple[str, str, str]:
+    """What lies above a script's header, the header, and what lies below it."""
+    match = re.search(r"(?m)^# /// script[ \t]*\n(?:#.*\n)*?# ///[ \t]*(?:\n|\Z)", source)
+    return (source[: match.start()], match[0], source[match.end() :]) if match else ("", "", source)
+
+
 def with_edit(source: str, edit: Edit) -> str:
     """The script with its workaround applied, under a header that no longer describes the bug."""
-    header, code = split_header(source)
+    above, header, code = find_header(source)
     header = re.sub(r"(?s)# \[tool\.torch-repro.*(?=# ///)", "", header)
-    return header + code.replace(edit.old, edit.new)
+    if not split_header(source)[0]:  # there is code above the header too
+        above = above.replace(edit.old, edit.new)
+    return above + header + code.replace(edit.old, edit.new)
 
 
 def _header_toml(source: str) -> str:

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from packaging.version import Version
 
 from harness.core.bug import Bug
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.verdict import Kind, Verdict, is_missing_outside_torch
 
 OLDER, NEWER = -1, +1
@@ -169,6 +169,21 @@ class History:
             for group in self.bug_groups
         ]
 
+    def raises_from(self, window: Window) -> Version | None:
+        """The release that fixed a crash by raising an ordinary exception in its place."""
+        after = self.neighbour(window.last_bad, NEWER)
+        if (
+            after not in self.outcomes
+            or self.outcomes[window.last_bad].ending is not Ending.SIGNALLED
+        ):
+            return None
+        return after if self.bug.is_ordinary_error(self.outcomes[after]) else None
+
+    def follows_crash(self, release: Version) -> bool:
+        """Whether a release raises as the one that fixed a crash does."""
+        fixes = (self.raises_from(window) for window in self.windows)
+        return any(fix and fix <= release and self.alike(fix, release) for fix in fixes)
+
     @cached_property
     def boundaries(self) -> list[tuple[Version, Version]]:
         return [pair for window in self.windows for pair in window.boundaries]
@@ -192,6 +207,18 @@ class History:
         if too_old:
             inferred |= dict.fromkeys(self.beyond(too_old[-1], OLDER), Verdict.CANNOT_RUN)
         return {r: inferred[r] for r in sorted(inferred) if r not in self.trials}
+
+    @cached_property
+    def widest_unexplored(self) -> list[Version]:
+        """The longest run of releases that were not tried, and could hide a window or a fix."""
+
+        def may_hide(release: Version) -> bool:
+            return (
+                release not in self.trials and self.inferred.get(release) is not Verdict.CANNOT_RUN
+            )
+
+        stretches = [list(group) for hides, group in groupby(self.releases, may_hide) if hides]
+        return max(reversed(stretches), key=len, default=[])
 
     @cached_property
     def failure_rate(self) -> tuple[int, int] | None:
@@ -248,7 +275,8 @@ class History:
         # A missing API is suspect if the user points to it, or if another package has dropped it.
         if release == self.hint or self.bug.has_signature or self.bug.is_reported(outcome):
             return True
-        return release == self.informative[-1] and is_missing_outside_torch(outcome)
+        error = self.bug.declared.reveal(outcome.text)
+        return release == self.informative[-1] and is_missing_outside_torch(error)
 
     def _is_evidence(self, release: Version) -> bool:
         """A missing API can be a bug only if it was taken away: an older release passed."""

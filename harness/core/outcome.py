@@ -9,9 +9,11 @@ from typing import Any, Literal
 from harness.core.text import join_nonempty, shorten
 
 Build = Literal["thin", "whole"]
+Origin = Literal["", "api", "input", "torch"]
+"""What an exception's text alone does not tell; see origin.py."""
 
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
-ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script")
+ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin")
 """The fields of an outcome that say how it ended."""
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
@@ -57,8 +59,9 @@ class Outcome:
     setup: dict[str, str] = field(default_factory=dict)  # the versions and the hardware
     next_step: str = ""  # for a run that did not start, or was stopped
     cause: str = ""  # the text of the exception that this one was raised from
-    in_script: bool = False  # the script's own statement raised it, not something that it called
-    inputs: dict[str, str] = field(default_factory=dict)  # see Repro.outside_files
+    in_script: bool = False  # the user's own statement raised it, not something that it called
+    origin: Origin = ""
+    inputs: dict[str, str] = field(default_factory=dict)  # other files that it read, and file_state
     tests: dict[str, "Outcome"] = field(default_factory=dict)  # by id, if pytest ran
     test: str = ""  # see for_test
     measurements: dict[str, float] = field(default_factory=dict)
@@ -93,6 +96,8 @@ class Outcome:
         lines = [line.strip() for line in self.text.splitlines() if line.strip()]
         if not lines:
             return ""
+        if lines[0] == f"{self.name}:":  # TorchScript's compiler starts on a new line
+            lines[:2] = [" ".join(lines[:2])]
         inner_errors = [line for line in lines[1:] if _EXCEPTION_LINE.match(line)]
         headline = " … ".join(shorten(line, 300) for line in [lines[0], *inner_errors[-1:]])
         return join_nonempty(": ", self.test, headline)
@@ -108,7 +113,8 @@ class Outcome:
         parents = (name for name in self.tests if test.startswith((f"{name}::", f"{name}/")))
         recorded = test if test in self.tests else next(parents, None)
         own = self.tests[recorded] if recorded else Outcome(Ending.SKIPPED, "did not run")
-        return replace(self, test=test, **{name: getattr(own, name) for name in ENDING_FIELDS})
+        ending = {name: getattr(own, name) for name in ENDING_FIELDS}
+        return replace(self, test=test, next_step=own.next_step or self.next_step, **ending)
 
 
 PASS = Outcome(Ending.EXITED, status=0)

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -26,6 +27,9 @@ OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside
 EXTRAS = ("apex",)
 """Packages that are built from source. The index has something else under their names."""
 RESERVED_MODULES = ("torch", "torchvision", "numpy")
+_NOT_DATA = {"", ".", "..", "proc", "sys", "dev"}
+FOLDERS_ABOVE = 3
+"""How far up from its own folder a script is expected to reach."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class Needs:
     torchvision: bool = False
     requires_python: str = ""
     extras: tuple[str, ...] = ()
+
+    @property
+    def special(self) -> tuple[str, ...]:
+        """The packages that follow torch's release, and so are not among the requirements."""
+        return ("torchvision", *self.extras) if self.torchvision else self.extras
 
     def pinning(self, pins: Mapping[str, object], python: str) -> "Needs":
         """With some packages at exact versions, whatever was asked of them, and fewer Pythons."""
@@ -63,6 +72,8 @@ class Repro:
     files: tuple[Path, ...] = ()  # the script, and the modules and data beside it that it names
     code_digest: str = ""  # without the data, which a script may write to
     from_report: bool = False  # so its error and release are only a reporter's word
+    caveat: str = ""  # for a report that quotes no error: what a pass does not prove
+    is_about_cost: bool = False  # the report is about time or memory, and so never fails
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()  # the script's own
@@ -83,6 +94,8 @@ class Repro:
         text += f"{self.needs.requirements} {self.needs.requires_python}"
         if about.expect_output or about.expect_hang or about.repeat > 1:
             text += f"{about.expect_output} {about.expect_hang} {about.repeat}"
+        if unnamed := [name for name in self.needs.special if name not in self._code_text]:
+            text += str(unnamed)
         if self.arguments:
             text += str(self.arguments)
         if declared:
@@ -91,13 +104,15 @@ class Repro:
         return _digest(self.files, hashlib.sha256(text.encode()).digest())[:16]
 
     def outside_files(self) -> dict[str, str]:
-        """The size and time of each file that the script names by its absolute path."""
-        states = {}
-        for path in _strings(self._tree):
-            if path.startswith("/") and not path.startswith(("/proc/", "/sys/")):
-                exists = os.path.isfile(path)
-                states[path] = f"{os.path.getsize(path)} {os.path.getmtime(path)}" if exists else ""
-        return states
+        """The state of each file that the script names in full, or in the folders above its own."""
+        strings = _strings(self._tree)
+        paths = [text for text in strings if re.match("/(?!proc/|sys/)", text)]
+        if "__file__" in self.source:
+            names = {part for text in strings for part in text.split("/")} - _NOT_DATA
+            above = self.path.parents[1 : 1 + FOLDERS_ABOVE]
+            found = {file.resolve() for folder in above for file in _files_along(folder, names)}
+            paths += map(str, found - {file.resolve() for file in self.files})
+        return {path: file_state(path) for path in paths}
 
     def code_has_changed(self) -> bool:
         return not self.command and _digest(_code(self.files)) != self.code_digest
@@ -115,6 +130,10 @@ class Repro:
         ]
         header, _ = split_header(self.source)
         return max(starts, default=line) - header.count("\n")
+
+    @cached_property
+    def _code_text(self) -> str:
+        return " ".join(file.read_text("latin-1") for file in _code(self.files))
 
     @cached_property
     def _tree(self) -> ast.Module:
@@ -158,6 +177,20 @@ def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = 
             requirements.add(name if name == "torchaudio" else str(requirement))
     extras = tuple(name for name in EXTRAS if name in names)
     return Needs(tuple(sorted(requirements)), "torchvision" in names, python, extras)
+
+
+def file_state(path: str) -> str:
+    """Its size and time, as backends/inside/launch.py writes them too; empty if there is none."""
+    return f"{os.path.getsize(path)} {os.path.getmtime(path)}" if os.path.isfile(path) else ""
+
+
+def _files_along(folder: Path, names: set[str]) -> Iterator[Path]:
+    """The files that a path made of these names leads to."""
+    for name in names:
+        if os.path.isfile(folder / name):
+            yield folder / name
+        elif os.path.isdir(folder / name):
+            yield from _files_along(folder / name, names - {name})
 
 
 def _strings(tree: ast.Module) -> set[str]:

@@ -97,12 +97,22 @@ def _scan(history: History, cost: Cost) -> Plan:
     if not history.ran:
         sample = _coarse_sample(history.releases)
         unexplained = [release for release in untried if not _is_between_alike(history, release)]
-        untried = [release for release in untried if release in sample] or unexplained
+        untried = (
+            [r for r in untried if r in sample] or unexplained or _may_have_api(history, untried)
+        )
     if not untried:
         return {}
     newest = history.releases[-1]
     chosen = newest if newest in untried else _find_failure(history, cost, untried)
     return {chosen: "looking for a failure"}
+
+
+def _may_have_api(history: History, untried: Sequence[Version]) -> list[Version]:
+    """An API that no release so far has had may have come and gone: each minor, then the rest."""
+    if Kind.MISSING_API not in history.kinds.values():
+        return []
+    seen = {minor_of(release) for release in history.trials}
+    return [release for release in untried if minor_of(release) not in seen] or list(untried)
 
 
 def _coarse_sample(releases: Sequence[Version]) -> list[Version]:
@@ -206,7 +216,8 @@ def _repeats(history: History) -> Plan:
     repeat = history.bug.repeat
     runs: Plan = {}
     for window in history.windows:
-        for good, bad in ((window.last_good, window.first_bad), (window.fixed_in, window.last_bad)):
+        fix = window.fixed_in or history.raises_from(window)
+        for good, bad in ((window.last_good, window.first_bad), (fix, window.last_bad)):
             on_each_side = repeat
             if history.outcomes[bad].ending is Ending.SIGNALLED:
                 on_each_side = max(repeat, FLAKY_CRASH_TRIALS if is_flaky else CRASH_TRIALS)

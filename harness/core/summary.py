@@ -1,17 +1,12 @@
 """A history put into words."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from packaging.version import Version
 
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
-from harness.core.text import join_names
-from harness.core.verdict import Kind, Verdict, remedy
 from harness.core.versions import format_ranges
-
-STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
 
 
 def summarise(history: History, newest: Version) -> str:
@@ -46,6 +41,8 @@ def _no_bug(history: History) -> str:
 def _end(history: History, window: Window, newest: Version) -> str:
     if window.fixed_in:
         return f"was fixed in {window.fixed_in}"
+    if release := history.raises_from(window):
+        return f"was fixed in {release}, which raises {history.outcomes[release].name} in its place"
     if window.last_bad == newest:
         return f"is still there in the newest release, {newest}"
     if window.last_bad == history.releases[-1]:
@@ -77,6 +74,8 @@ def _briefly(history: History, window: Window) -> str:
     span = start if first == last else f"{start} to {last}"
     if window.fixed_in:
         return f"{span}; fixed in {window.fixed_in}"
+    if release := history.raises_from(window):
+        return f"{span}; fixed in {release}, which raises instead"
     if last == newest:
         return f"{span}; not fixed"
     later = history.nearest_pass(last, NEWER)
@@ -95,6 +94,8 @@ def why_no_boundary(history: History, edge: Version, direction: int) -> str | No
     if beyond in history.passes:
         return None
     how = "fails in another way" if beyond in history.ran else "cannot run"
+    if history.follows_crash(beyond):
+        how = "raises instead of crashing"
     return f"{beyond} {how}: {history.outcomes[beyond].headline}"
 
 
@@ -106,69 +107,3 @@ def by_wording(outcomes: Iterable[tuple[Version, Outcome]]) -> dict[str, list[Ve
         headline = headlines.setdefault(outcome.wording, outcome.headline)
         groups.setdefault(headline, []).append(release)
     return groups
-
-
-def next_step(outcome: Outcome) -> str:
-    if outcome.text.endswith("SIGILL"):
-        return "This CPU may lack an instruction that the build uses. If not, pass --expect SIGILL."
-    if outcome.passed and re.search(r"^Exception in thread ", outcome.stderr, re.MULTILINE):
-        return "A thread raised, which does not fail a script. To look for it, use --expect-output."
-    return outcome.next_step or remedy(outcome)
-
-
-def notes(history: History) -> list[str]:
-    """What a reader must know to trust the answer, or to get a better one."""
-    found = [*_about_the_bug(history), *_about_the_report(history), *_about_flakiness(history)]
-    for release, outcome in history.outcomes.items():
-        could_not_run = history.verdicts[release] is Verdict.CANNOT_RUN
-        if could_not_run or (outcome.passed and not history.windows):
-            found.append(next_step(outcome))
-    return [note for note in dict.fromkeys(found) if note]
-
-
-def _about_the_bug(history: History) -> Iterator[str]:
-    bug, hint, reference = history.bug, history.hint, history.reference
-    if bug.stand_in:
-        yield STAND_IN
-    if hint and hint != reference and hint in history.trials and len(history.trials) > 1:
-        detail = history.outcomes[hint].headline or "the script passes there"
-        yield f"The hint, {hint}, did not reproduce the bug: {detail}"
-    if reference and reference != hint and not bug.has_signature and not bug.reported:
-        yield (
-            f"The failure on {reference} was the newest one found, and was taken as the bug. "
-            "Choose another with --seen-on or --expect."
-        )
-    if not reference and history.passes:
-        missing = [release for release, kind in history.kinds.items() if kind is Kind.MISSING_API]
-        if missing and missing[-1] > history.passes[0]:
-            yield f"If the missing API is the bug, say so with --seen-on {missing[-1]}."
-    if len(history.failing_tests) > 1:
-        followed, *others = history.failing_tests
-        yield f"This follows {followed}. Also failing: {join_names(others)}. Choose with -k."
-
-
-def _about_the_report(history: History) -> Iterator[str]:
-    bug, outcomes = history.bug, history.outcomes.values()
-    if not bug.reported or bug.has_signature or not history.ran:
-        return
-    if not any(bug.is_reported(outcome) for outcome in outcomes):
-        yield f"No run gave the reported error word for word: {bug.reported}"
-    message = bug.reported.partition(": ")[2] or bug.reported
-    if any(run.passed and message in run.stdout + run.stderr for run in outcomes):
-        yield "The script prints that error, and goes on. Look for it with --expect-output."
-    if not history.reference and len(history.passes) < len(history.ran):
-        yield "To follow another failure, name its release with --seen-on."
-
-
-def _about_flakiness(history: History) -> Iterator[str]:
-    if not history.failure_rate:
-        return
-    failures, total = history.failure_rate
-    share = f"{failures} of {total} runs ({failures / total:.0%})"
-    yield f"On the releases that have it, the bug showed in {share}."
-    for window in history.windows:
-        for release, chance in history.false_pass_chances(window).items():
-            percent = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
-            runs = len(history.trials[release])
-            note = f"{release} passed {runs} runs; the chance that this was luck is {percent}."
-            yield f"{note} Raise --repeat." if chance > 0.05 else note

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from harness.core.errors import InputError
 
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_PATTERN_WORDS = 12
+_NUMBER = re.compile(r"-?\b(0x[\da-f]+|\d+(\\\.\d*)?(e(-|\\\+)?\d+)?)(?!\w)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -24,6 +26,17 @@ def join_nonempty(separator: str, *parts: str | None) -> str:
 
 def shorten(line: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def as_pattern(line: str, any_number: bool = True) -> str:
+    """A regular expression that finds a line's start, whatever its spacing, paths and numbers."""
+    words = []
+    for word in line.split()[:_PATTERN_WORDS]:
+        word = re.sub(r"[][(){}.*+?|^$\\]", r"\\\g<0>", word)
+        if any_number:
+            word = r"\S+" if "/" in word else _NUMBER.sub(r"\\S+", word)
+        words.append(word)
+    return " +".join(words) if "  " in line.strip() else " ".join(words)
 
 
 def last_line(output: str) -> str:

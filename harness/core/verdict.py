@@ -4,10 +4,13 @@ import builtins
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
+from typing import Any
 
-from harness.core.outcome import Ending, Outcome
+from harness.core.declared import DeclaredInputs
+from harness.core.outcome import Ending, Origin, Outcome
 
 
 class Verdict(StrEnum):
@@ -46,6 +49,7 @@ _MISSING_API = re.compile(
     | ImportError:\ (cannot\ import\ name|No\ module\ named)
     | AttributeError:\ (module|type\ object)\ '[\w.]+'\ has\ no\ attribute
     | AttributeError:\ '(module|_OpNamespace)'.*\ has\ no\ attribute
+    | A\w+Error:\ (Unknown\ attribute|torch\.[\w.]+\ does\ not\ exist)
     | AttributeError:\ `\w+\.\w+`\ was\ removed
     | RuntimeError:\ No\ such\ operator
     | \S+:\ command\ not\ found
@@ -61,6 +65,14 @@ _MISSING_API = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _MISSING_METHOD = re.compile(r"[\w.]*AttributeError: '([\w.]+)' object has no attribute")
+# What a release says to a call or a `with` that only other releases take.
+_MISSING_USE = re.compile(
+    r"""AttributeError:\ __(enter|exit)__$
+    | TypeError:\ '(?!NoneType).*does\ not\ support\ the\ context\ manager
+    | TypeError:\ .*(takes\ .*argument.*given|missing\ \d+\ required)
+    """,
+    re.VERBOSE,
+)
 # Errors that come from the machine, and what to do about each.
 _MACHINE_ERRORS = {
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
@@ -68,7 +80,6 @@ _MACHINE_ERRORS = {
     r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda": (
         "The script needs a GPU. Pick its device with torch.cuda.is_available()."
     ),
-    r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
     r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
         "This build cannot load its compiler for GPU kernels. Try another --cuda."
     ),
@@ -82,17 +93,32 @@ _MACHINE_ERRORS = {
         "This machine's C library does not suit the release. Use --backend docker."
     ),
     r"bad marshal data|marshal data too short": "Repair the cache with `torch-repro cache prune`.",
+}
+ABSENT_FILE = re.compile(
+    r"""(?mx)^(?!.*'(/dev/|/proc/|.*/torch-repro-\w+/tmp/|.*/site-packages/))(
+      FileNotFoundError:\ (?!Caught)
+    | OSError:\ \S+\ not\ found
+    | ValueError:\ The\ provided\ filename\ .*\ does\ not\ exist
+    | \w+Error:\ .*(No\ such\ file\ or\ directory|errno\ (=\ )?2\b)
+    )"""
+)
+_GIVE_DATA = (
+    "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
+)
+# Errors that seldom come from torch. They are evidence only when a pattern asks for them.
+_SETUP_ERRORS = {
+    r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
+    ABSENT_FILE.pattern: _GIVE_DATA,
+    r"^RuntimeError: Dataset not found": _GIVE_DATA,
+    r"^EOFError: EOF when reading a line": "Scripts get no typed input. Put the value in the code.",
+    r"env:// rendezvous: environment variable \w+ expected": (
+        "The script needs a launcher. Start it with: --project . -- torchrun SCRIPT"
+    ),
+    r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
         "The script met the limit on processes and threads. Make it start fewer."
     ),
-}
-# Errors that seldom come from torch. They are evidence only when a pattern asks for them.
-_SETUP_ERRORS = {
-    r"^FileNotFoundError: .*: '(?!/dev/|/proc/|.*/torch-repro-|.*/site-packages/)": (
-        "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
-    ),
-    r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
     r"^OSError: \[Errno 30\]|^PermissionError: \[Errno 13\]": (
         "Write only to the working or the temporary folder, and make --data readable by all."
     ),
@@ -120,26 +146,41 @@ def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
         return Kind.BLOCKED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
         return Kind.FAILED
-    if outcome.ending is Ending.SKIPPED and _MISSING_API.search(outcome.cause):
+    if outcome.ending is Ending.SKIPPED and _is_missing_api(outcome):
         return Kind.MISSING_API
     if outcome.ending is not Ending.RAISED or _look_up(outcome, _MACHINE_ERRORS):
         return Kind.BLOCKED
     if _is_missing_api(outcome):
         return Kind.MISSING_API
-    if not is_expected and (_look_up(outcome, _SETUP_ERRORS) or _is_undefined_name(outcome)):
+    lacks_input = outcome.origin == "input" or _is_undefined_name(outcome)
+    if not is_expected and (lacks_input or _look_up(outcome, _SETUP_ERRORS)):
         return Kind.BLOCKED
     return Kind.FAILED
+
+
+def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
+    """Without the user's secrets. If they were part of what told its kind, that is kept."""
+    texts = ("message", "cause", "next_step")
+    changes: dict[str, Any] = {name: declared.redact(getattr(outcome, name)) for name in texts}
+    hidden = replace(outcome, **changes)
+    if hidden == outcome or kind_of(hidden) is kind_of(outcome):
+        return hidden
+    origin: Origin = "api" if kind_of(outcome) is Kind.MISSING_API else "input"
+    return replace(hidden, origin=origin, next_step=declared.redact(remedy(outcome)))
 
 
 def is_cacheable(outcome: Outcome) -> bool:
     """False if the run lacked something that the machine may have next time."""
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return False
-    return not any(_look_up(own, _KNOWN_ERRORS) for own in [outcome, *outcome.tests.values()])
+    runs = [outcome, *outcome.tests.values()]
+    return not any(run.origin == "input" or _look_up(run, _KNOWN_ERRORS) for run in runs)
 
 
 def remedy(outcome: Outcome) -> str:
     """What to do when the machine or the command is at fault, so that no release would help."""
+    if outcome.origin == "input" and outcome.next_step:
+        return outcome.next_step
     error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
     command = re.match(r"(?!torchrun)(\S+): command not found", error)
     if command and outcome.ending is Ending.SKIPPED:
@@ -153,13 +194,18 @@ def remedy(outcome: Outcome) -> str:
     return _look_up(outcome, _KNOWN_ERRORS)
 
 
-def is_missing_outside_torch(outcome: Outcome) -> bool:
+def is_missing_outside_torch(error: str) -> bool:
     """Whether a missing API belongs to another package."""
-    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", outcome.text))
+    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", error))
 
 
 def _is_missing_api(outcome: Outcome) -> bool:
-    if outcome.in_script and (match := _MISSING_METHOD.match(outcome.text)):
+    if outcome.origin:
+        return outcome.origin == "api"
+    if outcome.in_script and _MISSING_USE.match(outcome.text):
+        return True
+    error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
+    if outcome.in_script and (match := _MISSING_METHOD.match(error)):
         # None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old.
         is_builtin = match[1] == "NoneType" or hasattr(builtins, match[1])
         if not is_builtin:
@@ -173,6 +219,8 @@ def _is_undefined_name(outcome: Outcome) -> bool:
 
 def _look_up(outcome: Outcome, remedies: dict[str, str]) -> str:
     found = _errors_in(outcome.text, outcome.cause) if outcome.ending is Ending.RAISED else []
+    if outcome.origin == "torch":
+        found = [error for error in found if error != ABSENT_FILE.pattern]
     return next((remedies[error] for error in found if error in remedies), "")
 
 

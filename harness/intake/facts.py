@@ -92,11 +92,19 @@ def reported_error(text: str) -> str:
 
 
 def _find_signal(text: str) -> tuple[str, bool]:
-    """The signal that the text mentions, and whether a shell printed it."""
+    """The signal that a shell printed, or else one that the text mentions; and which it is."""
+    mentioned = []
     for signal, phrases in _SIGNALS.items():
-        if any(phrase in text for phrase in phrases):
-            return signal, bool(re.search(_SHELL_PREFIX + re.escape(phrases[0]), text))
-    return "", False
+        if not any(phrase in text for phrase in phrases):
+            continue
+        by_shell = rf"{_SHELL_PREFIX}{re.escape(phrases[0])}|(by|with) signal {phrases[-1]}\b"
+        if re.search(by_shell, text):
+            return signal, True
+        # Not as a part of a name, such as test_segfault.py.
+        words = rf"(?<![\w/])({'|'.join(map(re.escape, phrases))})(?!_|\.\w|/)"
+        if re.search(words, text):
+            mentioned.append(signal)
+    return (mentioned[0] if mentioned else ""), False
 
 
 def _find_errors(

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from doctest import DocTestParser
 from typing import Any
@@ -12,7 +13,7 @@ from harness.core.errors import InputError, syntax_error
 from harness.intake.facts import ERROR_LINE, is_typo, reported_error
 from harness.intake.prose import blank_tracebacks, find_code, is_printed_value
 from harness.intake.syntax import Block, Editor, dotted_name, parse, repair
-from harness.intake.text import check_limit, excerpt, normalize_newlines
+from harness.intake.text import LIMIT, NOTEBOOK_LIMIT, check_limit, excerpt, normalize_newlines
 
 PROMPT = re.compile(r"^[ \t\xa0]*+(?:>>>|In ?\[[\d *]*\]:)[ \xa0]?(?=.*\S)", re.M)
 _EMPTY_PROMPT = re.compile(r"^[ \t]*+(?:>>>|In ?\[[\d *]*\]:)[ \t]*$", re.M)
@@ -131,6 +132,19 @@ class _Cell(msgspec.Struct):
 
 class _Notebook(msgspec.Struct):
     cells: list[_Cell]
+
+
+def without_pictures(data: bytes) -> bytes:
+    """A notebook that is too large only for its plots, with those left out."""
+    if not LIMIT < len(data) <= NOTEBOOK_LIMIT:
+        return data
+    try:
+        notebook = msgspec.json.decode(data.removeprefix(BOM_UTF8), type=_Notebook)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return data
+    for output in (output for cell in notebook.cells for output in cell.outputs):
+        output.data = {"text/plain": output.data.get("text/plain")}
+    return msgspec.json.encode(notebook)
 
 
 def read_notebook(text: str, name: str, changes: list[str]) -> tuple[str, str]:

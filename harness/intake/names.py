@@ -60,12 +60,14 @@ PACKAGES = {name: name for name in _NAMED_LIKE_THEIR_MODULE.split()} | {
 }
 """The only packages that are installed unasked, since anyone can register a module's name."""
 
+_INERT = {"matplotlib", "seaborn", "tqdm", "PIL", "yaml", "requests", "psutil", "pytest"}
+"""These neither touch torch nor load a numerical library that could clash with its own."""
 _TORCH_MODULES = {"torch", "torchgen", "torchvision", "functorch", "caffe2"}
 _PROVIDED = {*_TORCH_MODULES, *EXTRAS, "numpy", "pkg_resources", "setuptools"}
 
 _DYNAMIC_LOOKUPS = {"globals", "vars", "locals", "exec", "eval", "builtins"}
 _ACTIVE_DECORATOR = re.compile(r"jit|script|library|custom_op|register|impl")
-_ENTRY_POINT = re.compile(r"(?i)test|main$|repro")
+_ENTRY_POINT = re.compile(r"(?i:test|repro|reproduce|reproducer|reproduction)s?(?![a-z])|main$")
 _TEST_RUNNER = re.compile(r"(unittest|pytest)\.main\(|run_tests\(")
 
 
@@ -225,10 +227,9 @@ def drop_unused_imports(
     tree: ast.Module,
     available: AvailableModules,
     error: str,
-    is_script: bool,
     changes: list[str],
 ) -> str:
-    """Drop the imports that would need a package for nothing. One that may be the bug stays."""
+    """Drop a report's imports that would need a package for nothing. One that may matter stays."""
     if error.startswith(("ImportError", "ModuleNotFoundError")):
         return code
     last_code_line = max((s.lineno for s in tree.body if not isinstance(s, Import)), default=0)
@@ -240,8 +241,8 @@ def drop_unused_imports(
         module = _top_module(statement, alias)
         if alias.name == "*" or _bound_name(alias) in used or available.may_include(module):
             return True
-        has_side_effects = "torch" in module or module in error or f"ops.{module}" in code
-        return has_side_effects or (is_script and module not in PACKAGES)
+        is_named = module in error or f"ops.{module}" in code
+        return is_named or "torch" in module or (module in PACKAGES and module not in _INERT)
 
     for statement in tree.body:
         if not isinstance(statement, Import) or statement.lineno >= last_code_line:

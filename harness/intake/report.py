@@ -12,11 +12,12 @@ import tomlkit
 from msgspec.structs import replace
 
 from harness.core.errors import InputError, syntax_error
-from harness.core.header import About, Header, parse_header, split_header
+from harness.core.header import SIGNATURES, About, Header, find_header, parse_header
 from harness.intake import cuda, facts, names
 from harness.intake.blocks import extract_script
-from harness.intake.interactive import read_notebook
+from harness.intake.interactive import read_notebook, without_pictures
 from harness.intake.prose import strip_html_comments
+from harness.intake.symptom import Symptom, find_symptom
 from harness.intake.syntax import Import, parse, try_parse
 from harness.intake.text import MAX_CODE, check_limit, decode
 
@@ -42,6 +43,7 @@ class Report(msgspec.Struct, frozen=True):
     requirements: tuple[str, ...] = ()  # well-known packages that it imports unasked
     beside: tuple[Path, ...] = ()  # the modules and packages in its folder that it imports
     needs_cuda: bool = False
+    symptom: Symptom = Symptom()
 
 
 def read_report(
@@ -50,16 +52,21 @@ def read_report(
     name = origin.name
     changes: list[str] = []
     notes: list[str] = []
-    code = decode(data, name, changes)
+    code = text = decode(without_pictures(data), name, changes)
     tree = _parse_as_script(code, name)
     is_script = tree is not None
     reported = About()
     if tree is None:
-        code, reported = _extract(code, origin, changes)
+        code, text, reported = _extract(text, origin, changes)
         tree = parse(code, f"The code of {name}")
     _refuse_empty(tree, name, imports_suffice=is_script or bool(reported.error))
     header = parse_header(code, name)
     about = _fill_in(header.tool.torch_repro, reported)
+    symptom = Symptom()
+    if not is_script and not about.error and not any(getattr(about, key) for key in SIGNATURES):
+        argument = "-" if name == "standard input" else name
+        symptom = find_symptom(text, about.title, code, tree, argument)
+        about = replace(about, expect_output=symptom.pattern)
     available = names.AvailableModules([*requirements, *header.dependencies], origin.folder)
 
     if cuda_as_cpu:
@@ -72,8 +79,9 @@ def read_report(
     if len(code) <= MAX_CODE or not is_script:
         code = _complete(code, tree, name, is_script, changes)
         tree = parse(code, name)
-        code = names.drop_unused_imports(code, tree, available, about.error, is_script, changes)
-        tree = parse(code, name)
+        if not is_script:
+            code = names.drop_unused_imports(code, tree, available, about.error, changes)
+            tree = parse(code, name)
         needs_cuda = _needs_cuda(code, tree, notes)
     modules = names.required_modules(tree)
     packages = names.packages_for(modules, available, notes)
@@ -91,6 +99,7 @@ def read_report(
         requirements=tuple(packages),
         beside=tuple(path for module in modules for path in available.local_files(module)),
         needs_cuda=needs_cuda,
+        symptom=symptom,
     )
 
 
@@ -111,8 +120,8 @@ def _is_notebook(text: str, name: str) -> bool:
     return name.lower().endswith(".ipynb") or (has_its_keys and bool(re.match(r'\s*\{\s*"', text)))
 
 
-def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]:
-    """The code in a report, and what the report says about the bug."""
+def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, str, About]:
+    """The code in a report, its plain text, and what that says about the bug."""
     if _is_notebook(text, origin.name):
         code, text = read_notebook(text, origin.name, changes)
     else:
@@ -126,7 +135,8 @@ def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, About]
     title = origin.title or facts.reported_title(text)
     error = facts.reported_error(text) or facts.reported_error(title)
     seen_on = facts.reported_release(f"{text}\n{origin.title}", error)
-    return code, About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
+    about = About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
+    return code, text, about
 
 
 def _fill_in(about: About, reported: About) -> About:
@@ -183,14 +193,14 @@ def _needs_cuda(code: str, tree: ast.Module, notes: list[str]) -> bool:
 
 def _header_lists_cpu(source: str) -> bool:
     """Whether the header names the CPU itself. A parsed header lists it by default too."""
-    header, _ = split_header(source)
+    _, header, _ = find_header(source)
     return bool(re.search(r"(?m)^# *devices *=[^\]]*cpu", header))
 
 
 def with_header(source: str, header: Header, about: About) -> str:
     """Put the script under a new PEP 723 header, in place of the one that it may have."""
-    old_header, code = split_header(source)
-    if about.workaround_edit and about.workaround_edit.old not in code:
+    above, _, code = find_header(source)
+    if about.workaround_edit and about.workaround_edit.old not in above + code:
         about = replace(about, workaround_edit=None)
     document = _non_default_fields(header, Header(tool=header.tool))
     defaults = About(devices=()) if _header_lists_cpu(source) else About()
@@ -201,7 +211,6 @@ def with_header(source: str, header: Header, about: About) -> str:
         return source
     # Not splitlines(), which would also split at a U+2028 inside a string.
     toml = [line for line in tomlkit.dumps(document).split("\n") if line]
-    above = old_header.partition("# /// script")[0]
     return above + "".join(f"# {line}\n" for line in ["/// script", *toml, "///"]) + code
 
 

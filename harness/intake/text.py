@@ -10,7 +10,9 @@ from harness.core.errors import InputError
 from harness.core.text import shorten
 
 LIMIT = 2_000_000
-"""The most bytes in a report. Callers read one byte more, to learn whether it is too large."""
+"""The most bytes in a report, apart from a notebook's pictures."""
+NOTEBOOK_LIMIT = 50_000_000
+"""With those. Callers read one byte more, to learn whether it is too large."""
 MAX_CODE = 50_000
 """The most characters of code in a report. A longer script is accepted without the checks."""
 MAX_LINES = 100_000

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from harness.core.errors import InputError, TransientError, UnavailableError
@@ -91,6 +93,14 @@ def project_needs(folder: Path, extras: Sequence[str]) -> tuple[list[str], str]:
             else:
                 requirements.append(text)
     return requirements, python
+
+
+def declared_torch(folder: Path, extras: Sequence[str]) -> SpecifierSet | None:
+    """The releases that a built project asks for on this machine; None if it asks for no torch."""
+    requirements = map(Requirement, project_needs(folder, extras)[0])
+    own = [r for r in requirements if canonicalize_name(r.name) == "torch"]
+    texts = [str(r.specifier) for r in own if not r.marker or r.marker.evaluate()]
+    return SpecifierSet(re.sub(r"\+[\w.]+", "", ",".join(texts))) if texts else None
 
 
 def _known_to_git(root: Path) -> list[Path]:

@@ -13,7 +13,7 @@ import msgspec
 from packaging.version import Version
 
 from harness.core.header import Device
-from harness.core.outcome import ENDING_FIELDS, Build, Ending, Outcome
+from harness.core.outcome import ENDING_FIELDS, Build, Ending, Origin, Outcome
 
 _KEPT_FIELDS = (*ENDING_FIELDS, "statements", "build")
 _parse_release = cache(Version)
@@ -29,6 +29,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str = ""
     cause: str = ""
     in_script: bool = False
+    origin: Origin = ""
     statements: tuple[int, ...] = ()
     runs: int = 1
     hash: str

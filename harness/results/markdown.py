@@ -99,7 +99,8 @@ def with_table(document: str, table: Table, name: str) -> str:
     _, found, after = rest.partition(_END)
     if not found:
         raise InputError(f"{name} has no place for the table.", f"Add {_START} and {_END}")
-    return f"{before}{_START}\n{short_table(table)}\n{_END}{after}"
+    line_end = "\r\n" if "\r\n" in document else "\n"
+    return before + f"{_START}\n{short_table(table)}\n{_END}".replace("\n", line_end) + after
 
 
 def grid(heads: list[str], rows: Iterable[list[str]]) -> str:

@@ -11,7 +11,7 @@ from packaging.version import Version
 from harness.core.bug import Bug
 from harness.core.header import About, parse_header
 from harness.core.history import OLDER, History
-from harness.core.outcome import Outcome
+from harness.core.outcome import Outcome, normalise
 from harness.core.summary import by_wording, summarise_briefly
 from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import format_ranges, parse_version
@@ -93,6 +93,14 @@ class Row:
     @cached_property
     def other_errors(self) -> list[str]:
         return list(dict.fromkeys(self._measured(Verdict.OTHER_FAILURE, Verdict.CANNOT_RUN)))
+
+    @cached_property
+    def error_lines(self) -> list[str]:
+        """The rest of those messages, any line of which a reader may paste."""
+        cells = (own for results in self.devices.values() for own in results.cells)
+        texts = {own.outcome.text: None for own in cells if own.verdict is Verdict.REPRODUCED}
+        lines = (line.strip() for text in texts for line in text.splitlines()[1:])
+        return list({normalise(line): line for line in lines if line}.values())
 
     def _measured(self, *verdicts: Verdict) -> Iterator[str]:
         for results in self.devices.values():

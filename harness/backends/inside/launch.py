@@ -12,7 +12,9 @@ from __future__ import annotations
 import atexit
 import builtins
 import json
+import linecache
 import os
+import re
 import sys
 import traceback
 import types
@@ -45,25 +47,69 @@ def text_of(error: BaseException, limit: int) -> tuple[str, str]:
     return module + kind.__qualname__, message.encode(errors="backslashreplace").decode()
 
 
+def named_words(
+    message: str, own: list[types.FrameType], callee: list[types.FrameType]
+) -> list[str]:
+    """What an error's message shares with the user's code, or with the strings that it passed."""
+    files = {frame.f_code.co_filename for frame in own}
+    lines = (line.partition("#")[0] for file in files for line in linecache.getlines(file))
+    words = set(re.findall(r"\w+", message)) & set(re.findall(r"\w+", " ".join(lines)))
+    for frame in own[-1:] + callee:
+        for value in list(frame.f_locals.values()):
+            # Not isinstance(), which runs the code of proxies.
+            if type(value) is str or type(value).__module__.startswith("pathlib"):
+                words.update(word for word in [str(value)] if word and word in message)
+    return sorted(words)
+
+
 def describe(
     error: BaseException, is_own: Callable[[str], bool], limit: int = MESSAGE_LIMIT
 ) -> dict[str, object]:
-    """`is_own` tells the user's files from the rest."""
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    lines = [line for code, line in frames if line and is_own(code.co_filename)]
-    callers = [code.co_filename for code, _ in frames if code.co_name != "__getattr__"]
+    """`is_own` tells the user's files from the rest. core/origin.py draws the conclusions."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [(frame, line) for frame, line in frames if line and is_own(frame.f_code.co_filename)]
+    below = [frame for frame, _ in frames[frames.index(own[-1]) + 1 :]] if own else []
     cause = error.__context__ if isinstance(error, SystemExit) else error.__cause__
     name, message = text_of(error, limit)
     return {
         "name": name,
         "message": message,
-        "lines": list(dict.fromkeys(lines)),
-        "in_script": any(map(is_own, callers[-1:])),
         "cause": ": ".join(text_of(cause, limit)) if cause else "",
+        "places": list(dict.fromkeys((frame.f_code.co_filename, line) for frame, line in own)),
+        "in_script": bool(own) and all(frame.f_code.co_name == "__getattr__" for frame in below),
+        "below": sorted({str(frame.f_globals.get("__name__")) for frame in below}),
+        "named": named_words(message, [frame for frame, _ in own], below[:1]),
     }
 
 
-def watch_unittest(is_script: Callable[[str], bool], failures: list[dict[str, object]]) -> None:
+def own_files(script: str, report: str) -> Callable[[str], bool]:
+    """The user's files lie outside Python, its packages, this tool and the run's own folders."""
+    others = [os.path.dirname(path) + os.sep for path in (os.__file__, __file__, report)]
+
+    def is_own(file: str) -> bool:
+        is_installed = file.startswith(tuple(others)) or re.search("(site|dist)-packages", file)
+        return file == script or (os.path.isabs(file) and not is_installed)
+
+    return is_own
+
+
+def watch_imports(is_own: Callable[[str], bool], report: str) -> None:
+    """Note each module of the user's as it is read, since a change to it may change the outcome."""
+    read = SourceFileLoader.get_code
+
+    def get_code(self: SourceFileLoader, name: str) -> types.CodeType | None:
+        if is_own(self.path):
+            with suppress(OSError):
+                stat, notes = os.stat(self.path), open_report(report)
+                found = {os.path.realpath(self.path): f"{stat.st_size} {stat.st_mtime}"}
+                write_event(notes, {"ending": "imported", "name": name, "found": found})
+                os.close(notes)
+        return read(self, name)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def watch_unittest(is_own: Callable[[str], bool], failures: list[dict[str, object]]) -> None:
     """unittest.main() ends in the same SystemExit whatever failed, so note what that was."""
     from unittest import TestResult
 
@@ -71,7 +117,7 @@ def watch_unittest(is_script: Callable[[str], bool], failures: list[dict[str, ob
         def note(self: object, *arguments: Any) -> None:
             if arguments[-1] and not failures:
                 _, error, trace = arguments[-1]
-                failures.append(describe(error.with_traceback(trace), is_script))
+                failures.append(describe(error.with_traceback(trace), is_own))
             method(self, *arguments)
 
         return note
@@ -137,9 +183,7 @@ def note_the_end(report: str, process: int) -> None:
 
 
 def main(script: str, report: str, *arguments: str) -> None:
-    def is_script(file: str) -> bool:
-        return file == script
-
+    is_own = own_files(script, report)
     module = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", script)
     vars(module).update(__file__=script, __cached__=None, __loader__=loader, __builtins__=builtins)
@@ -151,7 +195,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     source, process = loader.get_data(script), os.getpid()
     failures: list[dict[str, object]] = []
     if b"unittest" in source:
-        watch_unittest(is_script, failures)
+        watch_unittest(is_own, failures)
+    watch_imports(is_own, report)
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
     spare = open_report(report)  # the script may use up all descriptors
@@ -160,11 +205,12 @@ def main(script: str, report: str, *arguments: str) -> None:
             execute(compile(source, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
-        succeeded = isinstance(error, SystemExit) and not error.code
-        if os.getpid() == process and not succeeded:
+        if os.getpid() == process:
             with suppress(OSError):
                 os.close(spare)
-            event = failures[0] if exiting and failures else describe(error, is_script)
+            event = failures[0] if exiting and failures else describe(error, is_own)
+            if error.__context__:
+                event["context"] = describe(error.__context__, is_own)
             write_event(open_report(report), event)
         if exiting:
             raise

@@ -1,1 +1,53 @@
 """`support`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from harness.cli import flags
+from harness.cli.app import app
+from harness.cli.exits import exit_if_dry_run
+from harness.cli.flags import Json, Markdown, with_options
+from harness.cli.terminal import print_answer, showing_progress
+from harness.core.errors import InputError
+from harness.core.options import Options
+
+
+@app.command()
+@with_options(*flags.RANGE, "exhaustive", *flags.RUN)
+def support(
+    options: Options,
+    allow_failing: Annotated[
+        list[str] | None, Option(metavar="TEST", help="A test, class or file that may fail.")
+    ] = None,
+    badge: Annotated[Path | None, Option(metavar="FILE", help="Write a badge, as SVG.")] = None,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Check the torch that a project declares, and find the oldest that works.
+
+    Example: torch-repro support --project . --extra test -- pytest
+    """
+    from harness.api import repros, support
+    from harness.cli import support as show
+    from harness.files import write_atomically
+
+    if options.project is None:
+        raise InputError("support needs a project.", "For example: --project . -- pytest")
+    if badge and badge.is_dir():
+        raise InputError(f"--badge {badge} is a folder.", "Name a file, like torch.svg.")
+    with showing_progress() as progress, repros.open_repro(options, progress) as intake:
+        found = support.support(intake.repro, options, progress, allow_failing or ())
+    exit_if_dry_run(options, found.estimate, json)
+    page = show.as_markdown(found, found.summary)
+    print_answer(json, found.as_json(), [page] if markdown else show.as_text(found, found.summary))
+    if badge:
+        write_atomically(badge, show.as_badge(found).encode())
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(step_summary, "a", encoding="utf-8") as stream:
+            stream.write(f"{page}\n\n")
+    if found.missed and not found.broken:
+        raise Exit(3)
+    raise Exit(0 if found.holds else 1)

@@ -3,19 +3,19 @@
 import json as jsonlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
+from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from harness.cli import flags, text
-from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_if_dry_run
 from harness.cli.flags import RESULTS, Json, Markdown, Results, with_options
 from harness.cli.terminal import print_answer, say, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
-from harness.core.verdict import Verdict
+from harness.core.support import Standing
 from harness.results.markdown import changes_page
 
 
@@ -37,7 +37,7 @@ def matrix(
 
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
-    from harness.api import cluster, matrix, repros, support
+    from harness.api import cluster, matrix
 
     if slurm_option and not slurm:
         raise InputError("--slurm-option needs --slurm.", "Add it.")
@@ -45,12 +45,7 @@ def matrix(
         if slurm or options.python is not None:
             cause = "In a matrix, --slurm and --python take scripts, and no --project."
             raise InputError(cause, "For one interpreter, use `run --project`.")
-        with showing_progress() as progress, repros.open_repro(options, progress) as intake:
-            found = support.support(intake.repro, options, progress)
-        exit_if_dry_run(options, found.estimate, json)
-        print_answer(json, found.as_json(), [md.of_support(found)])
-        verdicts = {verdict for row in found.verdicts.values() for verdict in row.values()}
-        raise Exit(3 if found.missed or verdicts == {Verdict.CANNOT_RUN} else 0)
+        _matrix_of_project(options, markdown, json)
 
     if markdown:
         raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
@@ -63,6 +58,21 @@ def matrix(
     exit_if_dry_run(options, done.estimate, json)
     print_answer(json, done.as_json(), text.of_matrix(done, results))
     raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
+
+
+def _matrix_of_project(options: Options, markdown: bool, json: bool) -> NoReturn:
+    from harness.api import repros, support
+    from harness.cli import support as show
+
+    with showing_progress() as progress, repros.open_repro(options, progress) as intake:
+        found = support.support(intake.repro, replace(options, exhaustive=True), progress)
+    exit_if_dry_run(options, found.estimate, json)
+    headline = show.tally(found)
+    lines = [show.as_markdown(found, headline)] if markdown else show.as_text(found, headline)
+    print_answer(json, found.as_json(), lines)
+    if found.missed or set(found.standings.values()) == {Standing.UNKNOWN}:
+        raise Exit(3)
+    raise Exit(0 if found.supported else 1)
 
 
 @app.command()

@@ -32,7 +32,7 @@ const errorsOf = (lines, other) => lines.split("\n").filter(Boolean).flatMap((er
 const rows = [...grid.querySelectorAll("article")].map((element) => ({
   element,
   marks: element.querySelector(".marks").children,
-  text: [element.textContent, element.dataset.words, element.dataset.errors].join(" ").toLowerCase(),
+  text: [element.textContent, element.dataset.words, element.dataset.errors].join(" ").toLowerCase().replace(/\s+/g, " "),
   errors: [...errorsOf(element.dataset.errors, false), ...errorsOf(element.dataset.others, true)],
 }));
 

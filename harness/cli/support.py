@@ -1,0 +1,101 @@
+"""Which releases pass a project's tests: as text, as Markdown, and as a badge."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from anybadge.badge import Badge
+
+from harness.api.support import Support
+from harness.cli.terminal import styled
+from harness.cli.text import Lines
+from harness.core.advice import next_step
+from harness.core.bug import Bug
+from harness.core.summary import by_wording
+from harness.core.support import Standing, is_allowed
+from harness.core.verdict import Verdict
+from harness.results.markdown import escape, grid
+
+_LABELS = {
+    Standing.SUPPORTED: ("✓ supported", "green"),
+    Standing.FAILS: ("✗ fails", "red"),
+    Standing.UNKNOWN: ("- cannot run", "blue"),
+    None: ("? not run", "dim"),
+}
+_TEST_MARKS = {"passed": "✓ passes", "failed": "✗ fails", "cannot_run": "- cannot run"}
+_MOST_ROWS = 20
+
+
+def tally(found: Support) -> str:
+    """The headline of a matrix, which makes no claim."""
+    failing = found.having(Standing.FAILS)
+    if not found.supported:
+        return "No release is supported: " + ("tests fail." if failing else "no test passed.")
+    supported = f"Supported: torch {found.ranges(found.supported)}."
+    return f"{supported} Tests fail on {found.ranges(failing)}." if failing else supported
+
+
+def as_text(found: Support, headline: str) -> Lines:
+    yield styled(headline, "bold")
+    yield ""
+    for standing, group in groupby(found.releases, found.standings.get):
+        label, colour = _LABELS[standing]
+        yield styled(f"  {found.ranges(list(group)):<17} ") + styled(label, colour)
+    details = list(_details(found))
+    for test, rows in groupby(details[:_MOST_ROWS], key=lambda row: row[0]):
+        yield ""
+        yield styled(test, "bold")
+        yield from (f"  {releases}: {detail}" for _, releases, detail in rows)
+    if more := details[_MOST_ROWS:]:
+        yield f"\n{len(more)} more are left out; --json has them all."
+    yield from ["", *found.notes] if found.notes else []
+
+
+def as_markdown(found: Support, headline: str) -> str:
+    ran, verdicts = list(found.runs), found.verdicts
+    parts = [f"**{escape(headline)}**"]
+    parts.append(f"{escape(found.repro.name)} ran on {found.ranges(ran)} ({found.session.device}).")
+
+    passing = [test for test, row in verdicts.items() if set(row.values()) == {Verdict.PASSED}]
+    hidden = set(passing) if len(passing) > _MOST_ROWS else set()
+    alike = groupby(ran, lambda release: [row[release] for row in verdicts.values()])
+    columns = [list(group) for _, group in alike]
+    rows = [
+        [escape(test), *(_TEST_MARKS[row[column[0]]] for column in columns)]
+        for test, row in verdicts.items()
+        if test not in hidden
+    ]
+    parts.append(grid(["Test", *map(found.ranges, columns)], rows))
+    if hidden:
+        parts.append(f"{len(hidden)} more tests pass on every release that ran.")
+    if details := [list(map(escape, row)) for row in _details(found)]:
+        parts.append(grid(["Test", "Releases", "Detail"], details))
+    return "\n\n".join([*parts, *map(escape, found.notes)])
+
+
+def as_badge(found: Support) -> str:
+    if found.broken:
+        value, colour = f"fails on {found.broken[-1]}", "red"
+    elif found.holds and not found.missed:
+        value, colour = f"{found.supported[0]} to {found.supported[-1]}", "green"
+    else:
+        value, colour = "unknown", "gray"
+    return str(Badge("torch", value, default_color=colour).badge_svg_text)
+
+
+def _details(found: Support) -> Iterator[tuple[str, str, str]]:
+    """A test, its releases and what went wrong there. Tests that skip themselves come last."""
+
+    def only_skips(test: str) -> bool:
+        return all(run.passed or run.name == "skipped" for run in found.tests[test].values())
+
+    stopped = [(r, Bug().read(run)) for r, run in found.runs.items() if not run.tests]
+    for headline, seen in by_wording((r, run) for r, run in stopped if not run.passed).items():
+        step = next_step(Bug().read(found.runs[seen[0]]))
+        yield found.repro.name, found.ranges(seen), f"{headline} {step}".strip()
+    for test in sorted(found.tests, key=only_skips):
+        outcomes = found.tests[test]
+        failures = [(r, run) for r, run in outcomes.items() if run.tests and not run.passed]
+        label = f"{test} (may fail)" if is_allowed(test, found.allowed) else test
+        for headline, seen in by_wording(failures).items():
+            detail = f"{headline} {next_step(outcomes[seen[0]])}".removeprefix(f"{test}: ")
+            yield label, found.ranges(seen), detail.strip()

@@ -1,0 +1,199 @@
+"""Whose fault an exception is, where its text does not tell: read from where it was raised.
+
+A script can lack only what its own code names. So an absent file, keyword or attribute that torch
+came up with by itself may be the bug, and one that the script asked for is no evidence.
+"""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from harness.core.outcome import Ending, Origin, Outcome
+from harness.core.text import last_line
+from harness.core.verdict import ABSENT_FILE
+
+_GIVE_ARGUMENTS = "The script lacks its arguments. Give them after --, as in: bug.py -- --size 8"
+_TORCH = {"torch", "torchgen", "torchvision", "functorch"}
+_SKIPS = ("unittest.case.SkipTest", "Skipped", "_pytest.outcomes.Skipped")
+_ARGUMENT_PARSERS = {"argparse", "optparse", "click", "typer", "fire"}
+_UNKNOWN_NAME = re.compile(
+    r"(?:keyword argument|module 'torch[\w.]*' has no attribute|cannot import name) '(\w+)'"
+)
+# How TorchScript and Dynamo say that a tensor or a module lacks a name.
+_UNKNOWN_TO_COMPILER = re.compile(
+    r"""(?: Tensor[^']*'\ object\ has\ no\ attribute(?:\ or\ method)?\ \\?'
+      | nonexistent\ attribute\ or\ method\ '(?=\w+'\ of\ type\ 'Tensor)
+      | module\ \\?'torch[\w.]*\\?'\ has\ no\ attribute\ \\?'
+      | ^object\ has\ no\ attribute\  | [Uu]nknown\ builtin\ op:\ \w+::
+      | [Kk]eyword\ argument\ \\?'?
+    )(\w+)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_VARIABLE = re.compile(r"(?:environ|getenv)\b(?:\.get)?\W+(\w+)")
+_NONE_IF_MISSING = re.compile(
+    r"getattr\((torch|nn|F)\b[\w.]*, '\w+', None\)|^except .*(Import|Module|Attribute)\w*Error",
+    re.M,
+)
+_ASKS_FOR_API = re.compile(r"hasattr\((torch|nn|F)\b|__version__|find_spec")
+_ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
+
+
+class Raised(msgspec.Struct):
+    """An exception, as backends/inside/launch.py describes it."""
+
+    name: str = ""
+    message: str = ""
+    cause: str = ""
+    places: tuple[tuple[str, int], ...] = ()  # the user's files and lines, outermost first
+    in_script: bool = False
+    below: tuple[str, ...] = ()  # the modules that ran beneath the last of those
+    named: tuple[str, ...] = ()  # the message's words and paths that came from the user's code
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """The user's statement from which an exception came, and what led to it."""
+
+    statement: str = ""  # with the assignments to the names in it
+    guard: str = ""  # the `if` or `except` that holds it, if all it does is to end the script
+    raises_again: bool = False  # it lies in a handler that ends in a bare `raise`
+
+    @classmethod
+    def at(cls, error: Raised, files: Sequence[Path]) -> "OwnCode":
+        if not error.places or Path(error.places[-1][0]) not in files:
+            return cls()
+        file, line = error.places[-1]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(Path(file).read_bytes())
+        except (OSError, SyntaxError):
+            return cls()
+        blocks = (n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.ExceptHandler))
+        holders = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
+        if not holders:
+            return cls()
+        *around, statement = holders
+        guard = ""
+        if error.name == "SystemExit" and around:
+            guard = _with_assignments(around[-1], tree)
+        handlers = [node for node in around if isinstance(node, ast.ExceptHandler)]
+        raises_again = any(
+            ast.unparse(h.body[-1]) in ("raise", f"raise {h.name}") for h in handlers
+        )
+        return cls(_with_assignments(statement, tree), guard, raises_again)
+
+
+def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
+    outcome = replace(outcome, name=error.name, message=error.message, cause=error.cause)
+    if error.name in _SKIPS:
+        return replace(outcome, ending=Ending.SKIPPED, name="skipped")
+    outcome = replace(outcome, ending=Ending.RAISED, in_script=error.in_script)
+    if step := _lacking_input(error, code):
+        if outcome.text == "SystemExit: 2":  # the parser has printed what it lacks
+            outcome = replace(outcome, message=last_line(outcome.stderr))
+        return replace(outcome, origin="input", next_step=step)
+    if _ASKS_FOR_DEVICE.search(code.guard) and code.guard.startswith("if not"):
+        return with_early_exit(outcome, code)
+    return replace(outcome, origin=_origin(outcome, error, code))
+
+
+def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
+    """A script that leaves because something is not there has not reached its check."""
+    lacks_api = _gives_up_on_api(code)
+    if not (lacks_api or _ASKS_FOR_DEVICE.search(code.guard) or _asks_for_input(code.guard)):
+        return outcome
+    message = "the script left at: " + code.guard.partition("\n")[0]
+    skipped = replace(outcome, ending=Ending.SKIPPED, name="skipped", message=message)
+    return replace(
+        skipped, origin="api" if lacks_api else "", next_step=_asks_for_input(code.guard)
+    )
+
+
+def _lacking_input(error: Raised, code: OwnCode) -> str:
+    """What to do if the script lacks its arguments or a variable."""
+    packages = {module.partition(".")[0] for module in error.below}
+    if error.name == "SystemExit":
+        is_refusal = error.message == "2" and packages & _ARGUMENT_PARSERS
+        if is_refusal or error.message.lower().startswith("usage"):
+            return _GIVE_ARGUMENTS
+        return _asks_for_input(code.guard)
+    if error.name == "KeyError" and packages == {"os"}:
+        return _give_variable(error.message.strip("'"))
+    is_too_short = re.match(r"list index out of range|not enough values|pop from", error.message)
+    if error.in_script and is_too_short and "argv" in code.statement:
+        return _GIVE_ARGUMENTS
+    met_none = "NoneType" in error.message and not packages & _TORCH
+    variable = _VARIABLE.search(code.statement)
+    return _give_variable(variable[1]) if met_none and variable else ""
+
+
+def _asks_for_input(guard: str) -> str:
+    condition = guard.partition("\n")[0]
+    if "argv" in condition:
+        return _GIVE_ARGUMENTS
+    variable = _VARIABLE.search(condition)
+    return _give_variable(variable[1]) if variable else ""
+
+
+def _give_variable(name: str) -> str:
+    step = f"The script lacks the variable {name}. Set it with --env {name}=VALUE"
+    if re.search("RANK|WORLD_SIZE|MASTER_", name):
+        return f"{step}, or start it with: --project . -- torchrun SCRIPT"
+    return f"{step}."
+
+
+def _gives_up_on_api(code: OwnCode) -> bool:
+    return bool(_ASKS_FOR_API.search(code.guard) or _NONE_IF_MISSING.search(code.guard))
+
+
+def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
+    if error.name == "SystemExit":
+        return "api" if _gives_up_on_api(code) else ""
+    if error.in_script:
+        met_none = "'NoneType' object" in error.message
+        return "api" if met_none and _NONE_IF_MISSING.search(code.statement) else ""
+    packages = {module.partition(".")[0] for module in error.below}
+    if error.name.startswith(("RuntimeError", "torch.")) and packages & _TORCH:
+        unknown = _UNKNOWN_TO_COMPILER.search(error.message)
+        if unknown and unknown[1] in error.named:
+            return "api"
+    only_torch_ran = packages & _TORCH and packages - _TORCH <= sys.stdlib_module_names
+    # A worker's traceback has frames that were not seen here; an absent program is the machine's.
+    if not only_torch_ran or "Traceback" in error.message or "subprocess" in packages:
+        return ""
+    if unknown := _UNKNOWN_NAME.search(error.message):
+        return "" if unknown[1] in error.named else "torch"
+    if ABSENT_FILE.search(outcome.text):
+        return "" if _names_the_file(error) else "torch"
+    return ""
+
+
+def _names_the_file(error: Raised) -> bool:
+    paths = re.findall(r"(?<=')[^']+(?=')|\S*[./]\w\S*", error.message)
+    parts = {part for path in paths for part in (path, Path(path).stem, *Path(path).parts[:1])}
+    folders = {str(folder) for path in paths for folder in Path(path).parents}
+    return not paths or not (parts | folders).isdisjoint(set(error.named) - {"/", "."})
+
+
+def _with_assignments(node: ast.stmt | ast.ExceptHandler, tree: ast.Module) -> str:
+    """A statement's first line; then each assignment to a name in it, and the handler around."""
+    lines = [ast.unparse(node).partition("\n")[0]]
+    names = set(re.findall(r"(?<![.\w])\w+", lines[0]))
+    for parent in ast.walk(tree):
+        for child in ast.iter_child_nodes(parent):
+            if isinstance(child, ast.Assign) and names & _targets(child):
+                if isinstance(parent, ast.ExceptHandler):
+                    lines.append(ast.unparse(parent).partition("\n")[0])
+                lines.append(ast.unparse(child))
+    return "\n".join(lines)
+
+
+def _targets(assignment: ast.Assign) -> set[str]:
+    nodes = (node for target in assignment.targets for node in ast.walk(target))
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

@@ -1,0 +1,70 @@
+"""Runs that ended well without reaching their check: skipped tests and swallowed tracebacks."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from harness.core.outcome import Ending, Outcome
+from harness.core.text import as_pattern
+
+_UNITTEST_TOTALS = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|NO TESTS RAN)(.*)", re.MULTILINE)
+_PYTEST_TOTALS = re.compile(
+    r"^=* ?((?:\d+ [a-z]+,? )+|no tests ran )in \d[\d.]*(s| sec)", re.MULTILINE
+)
+_TRACEBACK = re.compile(
+    r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)++)(?P<error>\w[\w.]*(?::.*|$))",
+    re.MULTILINE,
+)
+_PRINTED_MISSING_API = re.compile(r"(module 'torch[\w.]*' has no attribute '\w+')")
+_OWN_FRAME = re.compile(r'File "(?!<|.*(-packages|/lib/python3[\d.]*)/)')
+
+
+def count_tests(outcome: Outcome) -> tuple[int, int] | None:
+    """How many of a script's tests ran and how many were skipped, if it printed a total."""
+    printed = outcome.stdout + outcome.stderr
+    if totals := _UNITTEST_TOTALS.search(printed):
+        skipped = sum(map(int, re.findall(r"=(\d+)", totals[2])))
+        return max(0, int(totals[1]) - skipped), skipped
+    if totals := _PYTEST_TOTALS.search(printed):
+        counts = {word: int(count) for count, word in re.findall(r"(\d+) (\w+)", totals[1])}
+        ran = sum(
+            counts.get(word, 0) for word in ("passed", "failed", "xpassed", "error", "errors")
+        )
+        return ran, counts.get("skipped", 0) + counts.get("xfailed", 0)
+    return None
+
+
+def without_tests(outcome: Outcome) -> Outcome | None:
+    """The run as a skipped one, if none of its tests ran."""
+    counts = count_tests(outcome)
+    if outcome.ending not in (Ending.EXITED, Ending.RAISED) or outcome.name not in (
+        "",
+        "SystemExit",
+    ):
+        return None
+    if counts is None or counts[0]:
+        return None
+    message = "every test was skipped" if counts[1] else "no test ran"
+    step = "Give the tests what they ask for, or take out the condition that skips them."
+    skipped = replace(outcome, ending=Ending.SKIPPED, name="skipped", message=message)
+    return replace(skipped, next_step=step if counts[1] else "Check the tests' names.")
+
+
+def with_swallowed_error(outcome: Outcome, printed: str) -> Outcome | None:
+    """The run as a skipped one, if it printed an error from the user's code and went on."""
+    tracebacks = [m for m in _TRACEBACK.finditer(printed) if _OWN_FRAME.search(m["frames"])]
+    totals = _PYTEST_TOTALS.search(printed)
+    if tracebacks:
+        error = tracebacks[-1]["error"]
+        last_frame = "File " + tracebacks[-1]["frames"].rpartition("File ")[2]
+        outcome = replace(outcome, in_script=bool(_OWN_FRAME.match(last_frame)))
+    elif missing := _PRINTED_MISSING_API.search(printed):
+        error = f"AttributeError: {missing[1]}"
+    elif totals and (failed := re.search(r"\d+ (failed|error)", totals[1])):
+        error = failed[0]
+    else:
+        return None
+    flag = f"--expect-output {shlex.quote(as_pattern(error))}"
+    step = f"If that error is the bug, add {flag}. If it is harmless, do not print it."
+    message = f"it printed an error and went on: {error}"
+    return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error, next_step=step)

@@ -1,0 +1,137 @@
+"""What a report that quotes no error shows in its place: a warning, a value, or a cost."""
+
+import ast
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from harness.core.text import as_pattern, shorten
+from harness.intake.interactive import PROMPT
+from harness.intake.prose import Section, split_sections
+
+_MOST_LINES = 20
+_LONGEST_LINE = 1000
+
+_WARNING = re.compile(r"\b\w*Warning: +(\S.*)")
+_SENTENCE_END = re.compile(r"(?<=[a-z])[.;](?: |$)| \(Triggered internally| \(function ")
+_NOT_A_NUMBER = re.compile(r"(?<![\w'\"])(nan|inf)(?![\w'\"])")
+_DEVICE = re.compile(r", device='\w+(:\d+)?'")
+_INTRODUCES_GOOD_OUTPUT = re.compile(r"(?i)expect|should|\bcorrect|\bworks\b|desired")
+_NOT_OUTPUT = re.compile(r"(?im)version|^\s*([$%!]|pip3? |conda |python[\d.]* )|^OS:|==\d")
+_VARIES = re.compile(r"time\b|\bid\(|data_ptr|empty(_like)?\(|memory|\b(Float)?Tensor\(\d")
+_RANDOM = re.compile(r"rand|normal|uniform|bernoulli|multinomial|[dD]ropout|nn\.(?!Module|f)\w")
+_TIMER = re.compile(r"\btime\.|timeit|perf_counter|benchmark|Event\(|profiler")
+_SAYS_SLOW = re.compile(
+    r"(?i)\bslow(er|ly|down|ness)?\b|\bfaster\b|\bspeed(up)?\b|latency|throughput"
+    r"|\btak(es?|ing) (\w+ ){0,3}longer|\bperf(ormance)? (regress|drop|degrad|issue)"
+)
+_SAYS_LARGE = re.compile(
+    r"(?i)memory (leak|usage|use|regress|grow)|(leaks?|more|much) (\w+ )?memory"
+)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    pattern: str | None = None  # for --expect-output
+    cost: str = ""  # "time" or "memory", if the report is about that
+    caveat: str = ""  # what a pass does not prove, and what to do instead
+
+
+def find_symptom(text: str, title: str, code: str, tree: ast.Module, name: str) -> Symptom:
+    """`name` is the report's, as a command takes it."""
+    if any(map(_is_check, ast.walk(tree))):
+        return Symptom()
+    sections = list(split_sections(text))
+    bisect = f"torch-repro bisect {shlex.quote(name)}"
+    quoted = list(_quoted_output(sections, code))
+    prints = bool(re.search(r"print|display", code))
+
+    if prints and (line := _line_with_nan(quoted, code)):
+        pattern = as_pattern(line).replace(" ", " +")
+        return _looking_for(line, re.sub(r"(,? \+device=.*|\\\))$", "", pattern), bisect)
+    if warning := _warning(sections, code):
+        return _looking_for(warning, as_pattern(warning), bisect)
+    prose = "\n".join(section.text for section in sections if section.kind == "prose")
+    if _SAYS_SLOW.search(title) or (_TIMER.search(code) and _SAYS_SLOW.search(prose)):
+        step = f"Run `{bisect} --track time`, or set a limit: --expect-hang --timeout SECONDS."
+        return Symptom(cost="time", caveat=f"The report is about speed, so it cannot fail. {step}")
+    if _SAYS_LARGE.search(title):
+        step = f"Run `{bisect} --track memory`."
+        return Symptom(
+            cost="memory", caveat=f"The report is about memory, so it cannot fail. {step}"
+        )
+    if prints and len(quoted) == 1 and _is_repeatable(quoted[0], code):
+        lines = [_DEVICE.sub("\0", line) for line in quoted[0]]
+        exact = [r"\s+".join(map(re.escape, line.split())) for line in lines]
+        pattern = r"\s+".join(exact).replace("\0", "(, device=[^,)]+)?")
+        return _looking_for(" / ".join(quoted[0]), rf"^\s*{pattern}\s*$", bisect)
+    return Symptom(
+        caveat="The report shows no error, and its code checks nothing, so a pass proves nothing. "
+        f"Name the wrong output with --expect-output, or run `{bisect} --track output`."
+    )
+
+
+def _looking_for(shown: str, pattern: str, bisect: str) -> Symptom:
+    caveat = (
+        f"The report shows no error, so the bug is taken to be its output: {shorten(shown, 100)}\n"
+        f"Name other text with --expect-output, or run `{bisect} --track output`."
+    )
+    return Symptom(pattern, caveat=caveat)
+
+
+def _is_check(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)):
+            return name.startswith("assert") or name in ("gradcheck", "gradgradcheck", "exit")
+    return isinstance(node, ast.Assert | ast.Raise)
+
+
+def _quoted_output(sections: list[Section], code: str) -> Iterator[list[str]]:
+    """The lines of each block that is neither code, nor versions, nor what the author wants."""
+    code_lines = {line.strip() for line in code.split("\n")}
+    for before, section in pairwise([Section("prose", "", 0), *sections]):
+        is_transcript = PROMPT.search(section.text)
+        lead = before.text.strip().rpartition("\n")[2]
+        if not is_transcript and (section.kind == "prose" or _INTRODUCES_GOOD_OUTPUT.search(lead)):
+            continue
+        lines = [line.strip()[:_LONGEST_LINE] for line in section.text.split("\n")]
+        typed = [x for x in lines if x in code_lines or PROMPT.match(x) or x.startswith("...")]
+        if any(typed) and not is_transcript:
+            continue
+        lines = [re.sub(r"^Out ?\[\d+\]: *", "", x) for x in lines if x and x not in typed]
+        if lines and not _NOT_OUTPUT.search("\n".join(lines[:1] if is_transcript else lines)):
+            yield lines
+
+
+def _line_with_nan(quoted: list[list[str]], code: str) -> str:
+    """Unless the script's input has one, a nan or an inf is wrong, whatever else was printed."""
+    if re.search(r"(?im)^[^#\n]*(['\".](nan|inf)\b|['\"]-inf)", code):
+        return ""
+    remarks = re.findall(r"#[^\n(]*\b(tensor\(.*)", code)
+    lines = [*(line for block in quoted for line in block), *remarks]
+    return next((x for x in lines if _NOT_A_NUMBER.search(x) and not _WARNING.search(x)), "")
+
+
+def _warning(sections: list[Section], code: str) -> str:
+    """The first sentence of the first warning, unless it is about the reporter's own set-up."""
+    lines = (line[:_LONGEST_LINE] for section in sections for line in section.text.split("\n"))
+    for line in lines:
+        match = _WARNING.search(line)
+        if match and not re.search("NumPy|CUDA initialization|image Python extension", line):
+            sentence = _SENTENCE_END.split(match[1])[0].strip('`"* ')
+            if sentence and not re.search(rf"(?m)^[^#\n]*{re.escape(sentence)}", code):
+                return sentence
+    return ""
+
+
+def _is_repeatable(lines: list[str], code: str) -> bool:
+    """Whether another machine would print the same. Of two devices, either may be the wrong one."""
+    printed = "\n".join(lines)
+    has_decimals = re.search(r"\d\.\d", printed)
+    if has_decimals and _RANDOM.search(code) and ("manual_seed" not in code or "cuda" in code):
+        return False
+    compares_devices = 0 < printed.count("device='") < printed.count("tensor(")
+    is_exact = not re.search(r"0x[\da-f]{6}|\d\.\d{6}|\de-\d|\.\.\.|<-|#", printed)
+    return is_exact and len(lines) <= _MOST_LINES and not (compares_devices or _VARIES.search(code))

@@ -1,0 +1,111 @@
+"""`support`: is the torch that a project declares the torch that it works on?"""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from replay import REAL_RELEASES, outcome
+from test_projects import project  # noqa: F401 - its index has pytest
+
+import torch_repro
+from harness.core.outcome import PASS, Ending, Outcome
+from harness.core.support import Standing, is_allowed, next_releases, standing
+
+TESTS = "import torch\ndef test_op(): torch.op()\ndef test_fine(): pass\n"
+
+
+@pytest.fixture
+def library(project, script):  # noqa: F811
+    def declare(requirement, more=""):
+        script(requirement, "app/requirements.txt")
+        script(TESTS + more, "app/test_app.py")
+
+    return declare
+
+
+def command(*flags, name="support"):
+    return (name, "--project=app", "--device=cpu", *flags, "--", "pytest")
+
+
+def test_a_false_claim_fails_and_names_the_test(cli, library, monkeypatch):
+    library("torch>=1.1")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    found = json.loads(cli(*command("--json", "--badge=b.svg"), code=1).stdout)
+    assert (found["declared"], found["oldest_supported"]) == (">=1.1", "1.1.0")
+    assert found["broken"] == ["1.2.0", "1.3.0"]
+    assert "1.0.0" in found["failing"]
+    assert r"test\_app.py::test\_op | 1.2.0 to 1.3.0 | RuntimeError" in Path("summary.md").read_text()
+    assert "fails on 1.3.0" in "".join(ElementTree.parse("b.svg").getroot().itertext())
+
+    said = cli(*command(), code=1).stdout
+    assert "that is not true: its tests fail on 1.2.0 to 1.3.0." in said
+    assert "test_app.py::test_op\n" in said
+    assert "that is true" in cli(*command("--allow-failing=test_op")).stdout
+
+    library("torch>=1.3.1")
+    answer = torch_repro.support("app", device="cpu")
+    assert (answer.holds, answer.oldest_supported, answer.broken) == (True, "1.3.1", [])
+
+
+def test_a_test_that_always_fails_is_never_support(cli, library):
+    library("", "def test_always(): assert False")
+    for name in ("support", "matrix"):
+        found = json.loads(cli(*command("--json", "--releases=1.3.1", name=name), code=1).stdout)
+        assert (found["supported"], found["declared"]) == ([], None)
+    said = cli(*command("--releases=1.3.1", name="matrix"), code=1).stdout
+    assert said.startswith("No release is supported")
+    assert "--allow-failing" in said
+
+
+def test_bad_input(cli, library):
+    library("torch>=9")
+    assert "no release in the range" in cli(*command(), code=2).stderr
+    assert "needs a project" in cli("support", code=2).stderr
+
+
+FAILED = outcome("AssertionError: no")
+SKIPPED = Outcome(Ending.SKIPPED, "skipped")
+STATUS_1 = Outcome(Ending.SKIPPED, message="pytest left with status 1.")
+
+
+@pytest.mark.parametrize(
+    ("process", "tests", "wanted"),
+    [
+        (PASS, {"a": PASS, "b": SKIPPED}, "supported"),
+        (PASS, {"b": SKIPPED}, "unknown"),
+        (STATUS_1, {"a": PASS, "b": FAILED}, "fails"),
+        (STATUS_1, {"a": PASS, "flaky": FAILED}, "supported"),
+        (STATUS_1, {"flaky": FAILED}, "unknown"),
+        (STATUS_1, {"a": PASS}, "unknown"),
+        (STATUS_1, {"a": outcome("AttributeError: module 'torch' has no attribute 'x'")}, "fails"),
+        (STATUS_1, {"a": PASS, "b": outcome("ModuleNotFoundError: No module named 'x'")}, "unknown"),
+        (STATUS_1, {"a": PASS, "b.py": Outcome(Ending.SKIPPED, "not collected")}, "fails"),
+        (outcome("SIGSEGV"), {"a": PASS, "flaky": FAILED}, "fails"),
+        (outcome("no wheel"), {}, "unknown"),
+    ],
+)
+def test_a_releases_standing(process, tests, wanted):
+    assert standing(replace(process, tests=tests), ["flaky"]) == wanted
+
+
+def test_a_test_is_excused_by_whole_parts_of_its_id():
+    test = "tests/test_a.py::TestOp::test_half[cpu]"
+    for name in (test, "test_half", "test_half[cpu]", "TestOp", "tests/test_a.py", "test_a.py"):
+        assert is_allowed(test, [name])
+    assert not is_allowed(test, ["half", "test_h", "test_half[cuda]", ""])
+
+
+@given(bound=st.sampled_from(REAL_RELEASES), floor=st.sampled_from(REAL_RELEASES))
+def test_the_search_finds_the_bound_in_few_runs(bound, floor):
+    known, declared = {}, [r for r in REAL_RELEASES if r >= floor]
+    while wanted := next_releases(REAL_RELEASES, declared, known):
+        known |= {r: Standing.SUPPORTED if r >= bound else Standing.FAILS for r in wanted}
+    assert min(r for r in known if known[r] is Standing.SUPPORTED) == bound
+    assert set([r for r in REAL_RELEASES if r < bound][-1:]) <= known.keys()
+    assert floor in known
+    assert len(known) <= 3 * math.log2(len(REAL_RELEASES)) + 2
