@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_repro._compare import compare
+from torch_repro import compare
 
 TINY_TORCH = Path(__file__).with_name("tiny_torch.py").read_text()
 DECAY = """\

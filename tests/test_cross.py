@@ -8,7 +8,7 @@ import pytest
 from harness.cache import Cache
 from harness.core.errors import ReproError
 from harness.kept import KeptFiles
-from torch_repro._cross import cross
+from torch_repro import cross
 
 _TORCH = """
 def save(path): open(path, "w").write(str(FORMAT))

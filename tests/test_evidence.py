@@ -67,7 +67,10 @@ def tried(script, monkeypatch, tmp_path):
         ("if not torch.cuda.is_available():\n    sys.exit(0)\ntorch.op()", "is_available"),
         ("if not torch.cuda.is_available():\n    sys.exit('no GPU')", "is_available"),
         ("if not hasattr(torch, 'compile'):\n    sys.exit()", "lacks something"),
-        ("try:\n    from torch import new\nexcept ImportError:\n    sys.exit(0)", "lacks something"),
+        (
+            "try:\n    from torch import new\nexcept ImportError:\n    sys.exit(0)",
+            "lacks something",
+        ),
         (CATCHES.format("torch.op()", "traceback.print_exc()"), "--expect-output"),
         (CATCHES.format("torch.new()", "print(error)"), "has no attribute 'new'"),
         # Missing APIs
@@ -80,7 +83,10 @@ def tried(script, monkeypatch, tmp_path):
         ("torch.forwards(bias=False)", "lacks something"),
         ("torch.op('cpu')", "lacks something"),
         # Missing inputs
-        ("import argparse\np = argparse.ArgumentParser()\np.add_argument('n')\np.parse_args()", "d: n"),
+        (
+            "import argparse\np = argparse.ArgumentParser()\np.add_argument('n')\np.parse_args()",
+            "d: n",
+        ),
         ("print(sys.argv[1])", "after --"),
         ("words = sys.argv[1:]\nprint(words[0])", "after --"),
         ("_, size = sys.argv", "after --"),
@@ -150,7 +156,9 @@ def test_the_suggested_flag_finds_the_bug(tried, code, given):
 
 
 def test_what_is_expected_outranks_a_lack(tried):
-    assert tried("raise RuntimeError('CUDA out of memory.')", expect="out of").verdict == "reproduced"
+    assert (
+        tried("raise RuntimeError('CUDA out of memory.')", expect="out of").verdict == "reproduced"
+    )
     assert tried("os.environ['X']", expect="KeyError").verdict == "reproduced"
 
 
@@ -159,7 +167,9 @@ def test_a_missing_api_that_was_swallowed_is_no_pass_for_an_output(tried):
     assert tried(code, expect_output="nan").verdict == "cannot_run"
 
 
-@pytest.mark.parametrize(("name", "code"), [("colorsys.py", "import colorsys"), ("me.py", "import me")])
+@pytest.mark.parametrize(
+    ("name", "code"), [("colorsys.py", "import colorsys"), ("me.py", "import me")]
+)
 def test_a_script_that_hides_a_module_is_refused(tried, name, code):
     with pytest.raises(InputError, match=f"{name} is imported in place of the real"):
         tried(f"{code}\ntorch.op()", name)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import torch_repro
-from torch_repro._explain import explain as explain_call
+from torch_repro import explain as explain_call
 
 TINY_TORCH = Path(__file__).with_name("tiny_torch.py").read_text()
 SAVE = "import torch.io\ntorch.io.save()\n"

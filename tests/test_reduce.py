@@ -9,8 +9,7 @@ from conftest import BACKENDS
 
 from harness.api import reduce as api
 from harness.core.header import parse_header, split_header
-from torch_repro import InputError
-from torch_repro._reduce import reduce
+from torch_repro import InputError, reduce
 
 TORCH = """
 import random

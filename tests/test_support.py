@@ -39,7 +39,9 @@ def test_a_false_claim_fails_and_names_the_test(cli, library, monkeypatch):
     assert (found["declared"], found["oldest_supported"]) == (">=1.1", "1.1.0")
     assert found["broken"] == ["1.2.0", "1.3.0"]
     assert "1.0.0" in found["failing"]
-    assert r"test\_app.py::test\_op | 1.2.0 to 1.3.0 | RuntimeError" in Path("summary.md").read_text()
+    assert (
+        r"test\_app.py::test\_op | 1.2.0 to 1.3.0 | RuntimeError" in Path("summary.md").read_text()
+    )
     assert "fails on 1.3.0" in "".join(ElementTree.parse("b.svg").getroot().itertext())
 
     said = cli(*command(), code=1).stdout
@@ -83,7 +85,11 @@ STATUS_1 = Outcome(Ending.SKIPPED, message="pytest left with status 1.")
         (STATUS_1, {"flaky": FAILED}, "unknown"),
         (STATUS_1, {"a": PASS}, "unknown"),
         (STATUS_1, {"a": outcome("AttributeError: module 'torch' has no attribute 'x'")}, "fails"),
-        (STATUS_1, {"a": PASS, "b": outcome("ModuleNotFoundError: No module named 'x'")}, "unknown"),
+        (
+            STATUS_1,
+            {"a": PASS, "b": outcome("ModuleNotFoundError: No module named 'x'")},
+            "unknown",
+        ),
         (STATUS_1, {"a": PASS, "b.py": Outcome(Ending.SKIPPED, "not collected")}, "fails"),
         (outcome("SIGSEGV"), {"a": PASS, "flaky": FAILED}, "fails"),
         (outcome("no wheel"), {}, "unknown"),

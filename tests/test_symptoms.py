@@ -28,7 +28,11 @@ def paste(name):
         (paste("warning_in_block.md"), WARNING, "UserWarning: Converting a tensor"),
         (paste("output_block.md"), "plain [3]\ncompiled []\n", "plain [3]\ncompiled [3]\n"),
         (paste("repl_cuda_comparison.md"), "tensor([inf], dtype=torch.bfloat16)", "tensor([88.5])"),
-        (PRINTS + fence("tensor([0.12,  nan], device='cuda:0')\n"), "tensor([3., nan])", "[3., 1.]"),
+        (
+            PRINTS + fence("tensor([0.12,  nan], device='cuda:0')\n"),
+            "tensor([3., nan])",
+            "[3., 1.]",
+        ),
         (fence("import torch\nprint(torch.op())  # tensor(nan)\n"), "tensor(nan)", "tensor(1.)"),
         (PRINTS + fence("3\n") + "Expected:\n" + fence("4\n"), "3\n", "34\n"),
         (PRINTS + fence("True\n") + fence("PyTorch version: 2.1.0\n"), "True", "False"),
@@ -163,5 +167,7 @@ def test_the_answer_names_what_could_still_hide_a_window(cli, index, script):
         index.add("torch", f"1.{minor}.0", code=f"def op(): {body}")
     answer = cli.json("bisect", script(), "--seen-on=1.10.0")
     assert answer["unexplored"] == [f"1.{minor}.0" for minor in range(9)]
-    assert "1.0.0 to 1.8.0, could still hide the bug. --exhaustive would run 9" in answer["notes"][-1]
+    assert (
+        "1.0.0 to 1.8.0, could still hide the bug. --exhaustive would run 9" in answer["notes"][-1]
+    )
     assert answer["exhaustive_estimate"]["releases"] == 9

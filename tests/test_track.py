@@ -12,7 +12,7 @@ from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.session import Session
-from torch_repro._track import track
+from torch_repro import track
 
 PRINTS = """
     import os, time, warnings, torch

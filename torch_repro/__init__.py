@@ -22,12 +22,42 @@ from harness.core.verdict import Verdict
 from harness.core.versions import parse_version
 from harness.results.folder import ResultsFolder
 from harness.results.table import make_table
+from torch_repro._compare import Comparison, compare
+from torch_repro._cross import Crossing, cross
+from torch_repro._explain import Explanation, explain
 from torch_repro._options import AnyPath, Keywords, check, convert, listed, versions
+from torch_repro._reduce import Reduction, reduce
 from torch_repro._support import Support, support
+from torch_repro._track import Tracking, track
 from torch_repro._values import Answer, Matrix, Probe, Row, Window
 
-__all__ = ["Answer", "Gap", "InputError", "Matrix", "Probe", "ReproError", "Row", "Verdict"]
-__all__ += ["Support", "Window", "bisect", "matrix", "read_results", "run", "support"]
+__all__ = [
+    "Answer",
+    "Comparison",
+    "Crossing",
+    "Explanation",
+    "Gap",
+    "InputError",
+    "Matrix",
+    "Probe",
+    "Reduction",
+    "ReproError",
+    "Row",
+    "Support",
+    "Tracking",
+    "Verdict",
+    "Window",
+    "bisect",
+    "compare",
+    "cross",
+    "explain",
+    "matrix",
+    "read_results",
+    "reduce",
+    "run",
+    "support",
+    "track",
+]
 
 
 def bisect(

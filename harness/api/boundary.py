@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from harness.api.side import Side
+from harness.core.advice import next_step
 from harness.core.bug import Bug
 from harness.core.errors import ReproError
 from harness.core.history import History
 from harness.core.outcome import Outcome
-from harness.core.summary import next_step
 from harness.core.verdict import Verdict
 
 

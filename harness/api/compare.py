@@ -8,6 +8,7 @@ from harness.api.measure import Measurement, measure
 from harness.api.operators import trace
 from harness.api.side import Side, two_sides
 from harness.backends.base import Watcher
+from harness.core.advice import next_step
 from harness.core.errors import ReproError
 from harness.core.gauge import Gauge
 from harness.core.noise import Comparison, Likeness
@@ -18,7 +19,6 @@ from harness.core.outcome import Outcome
 from harness.core.printed import ChangedLine, changed_lines, how_to_steady, is_cut_short
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.summary import next_step
 from harness.core.text import join_names, join_nonempty
 from harness.session import Session
 

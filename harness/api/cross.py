@@ -9,12 +9,12 @@ from packaging.version import Version
 from harness.api.crossing import Crossing, why_unsaved
 from harness.api.keep import EVERYTHING
 from harness.backends.base import Job
+from harness.core.advice import next_step
 from harness.core.errors import InputError, ReproError
 from harness.core.options import Options
 from harness.core.outcome import Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
-from harness.core.summary import next_step
 from harness.core.text import join_nonempty
 from harness.session import Session
 

@@ -6,10 +6,11 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from harness.core.advice import next_step
 from harness.core.costs import Estimate
 from harness.core.outcome import Ending, Outcome
 from harness.core.repro import Repro
-from harness.core.summary import by_wording, next_step
+from harness.core.summary import by_wording
 from harness.core.text import join_nonempty
 from harness.core.verdict import Kind, Verdict
 from harness.core.versions import format_ranges

@@ -8,12 +8,12 @@ from statistics import median
 from packaging.version import Version
 
 from harness.backends.base import Job, Watcher
+from harness.core.advice import next_step
 from harness.core.bug import Bug
 from harness.core.gauge import Gauge, Reading
 from harness.core.noise import MOST_ROUNDS, Comparison, Likeness
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
-from harness.core.summary import next_step
 from harness.session import Session
 
 

@@ -15,6 +15,7 @@ from harness.api.candidates import Baseline, Failure, Judge, Side
 from harness.api.reduction import Reduction
 from harness.backends.base import Job
 from harness.backends.local import confinement
+from harness.core.advice import next_step
 from harness.core.errors import InputError, ReproError, TransientError
 from harness.core.header import split_header
 from harness.core.history import NEWER, OLDER, History
@@ -22,7 +23,6 @@ from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.summary import next_step
 from harness.core.threads import in_parallel
 from harness.core.verdict import Kind
 from harness.core.versions import find_release

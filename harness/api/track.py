@@ -3,6 +3,7 @@
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.api.tracking import Tracking
 from harness.core import noise
+from harness.core.advice import next_step
 from harness.core.changes import find_steps, landmarks
 from harness.core.errors import InputError, ReproError
 from harness.core.gauge import Gauge
@@ -10,7 +11,6 @@ from harness.core.header import SIGNATURES
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.summary import next_step
 from harness.core.track import Track
 from harness.session import Session
 

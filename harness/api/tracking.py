@@ -6,12 +6,12 @@ from functools import cached_property
 from packaging.version import Version
 
 from harness.api.trackers import FigureTracker, OutputTracker
+from harness.core.advice import next_step
 from harness.core.changes import Step
 from harness.core.costs import Estimate
 from harness.core.noise import Likeness, format_ratio
 from harness.core.outcome import Ending
 from harness.core.printed import ChangedLine
-from harness.core.summary import next_step
 from harness.core.text import join_names
 
 _COMPANIONS = ("python", "numpy", "torchvision")

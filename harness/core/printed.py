@@ -29,7 +29,8 @@ _NOISE = rf"""
     | {_DIGITS} \ ? (?:[mnuµμ]?s|(?:milli|micro|m)?sec(?:ond)?s?|mins|minutes?) \b (?!\ ?[:=])
     | {_DIGITS} \ ? \w* \ ?(?:/|per\ ) (?:s|sec|second) \b
     | (?:\b|\w+_) (?:(?:run|wall)?time|elapsed|took|duration|latency|throughput|seconds|ms)
-      (?:\ taken|\ used|\ per\ \w+|_m?s|\ ?\(\w+\))? [\s:='"]+ {_DIGITS} (?:\ ?(?:[mnuµμ]?s|sec\w*)\b)?
+      (?:\ taken|\ used|\ per\ \w+|_m?s|\ ?\(\w+\))?
+      [\s:='"]+ {_DIGITS} (?:\ ?(?:[mnuµμ]?s|sec\w*)\b)?
 """
 _TOKEN = re.compile(
     rf"(?P<noise>{_NOISE}) | [-+]?(?:{_DIGITS}|(?:nan|inf)\b) | \w+ | \S", re.VERBOSE | re.I
