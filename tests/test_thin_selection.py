@@ -1,6 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 from packaging.version import Version
 
+from harness.core.errors import TooThinError
+from harness.core.outcome import Ending, Outcome
+from harness.packages.thin.evidence import refuse_if_noticed
 from harness.packages.thin.selection import (
     Level,
     is_gpu_library,
@@ -78,3 +83,16 @@ def test_members_of_nvidias_runtime():
 @pytest.mark.parametrize("name", ["libcuda.so.1", "libcudart.so.12", "libcurl.so.4", "libz.so.1"])
 def test_what_a_whole_build_might_lack_too_is_never_stubbed(name):
     assert not is_gpu_library(name)
+
+
+@pytest.mark.parametrize(
+    ("message", "needs_more"),
+    [
+        ("data_ptr, /env/torch/include/torch/csrc/tensor_inl.h:72, expected Float", False),
+        ('INTERNAL ASSERT FAILED at "/env/torch/include/c10/core/Device.h":72', False),
+        ("No such file: '/env/torch/include/torch/extension.h'", True),
+    ],
+)
+def test_a_header_counts_unless_it_is_where_an_error_was_raised(message, needs_more):
+    with pytest.raises(TooThinError) if needs_more else nullcontext():
+        refuse_if_noticed(Outcome(Ending.RAISED, "RuntimeError", message))

@@ -32,7 +32,9 @@ _LOOKS = re.compile(
 _NAMES_GPU_PARTS = re.compile(
     r"CUDA|cu(DNN|dnn|BLAS|blas)|NCCL|nccl|nvrtc|[Tt]riton|NVIDIA|nvidia|_cuda\b|cuda devices"
     r"|[Pp]inned memory|pin_memory|accelerator|not been compiled with"
-    r"|undefined symbol|cannot open shared object|torch/(bin|include|share|test)\b"
+    r"|undefined symbol|cannot open shared object"
+    # With a line number, a header is only where compiled code raised the error.
+    r"|torch/(bin|include|share|test)\b(?!\S*\.h\"?:\d)"
 )
 
 
