@@ -16,12 +16,12 @@ from replay import outcome
 
 from harness.backends.base import Job
 from harness.cache import Cache
+from harness.core.advice import next_step
 from harness.core.errors import ReproError
 from harness.core.options import Options
 from harness.core.outcome import PASS
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
-from harness.core.summary import next_step
 from harness.core.verdict import Kind, kind_of
 from harness.session import Session
 

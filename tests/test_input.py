@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from harness.cli.app import check_platform
@@ -99,3 +102,15 @@ def test_sizes():
     assert [parse_size(text, "") for text in ("20GB", "1.5 KiB", "7")] == [20 * 10**9, 1536, 7]
     with pytest.raises(InputError, match="not a size"):
         parse_size("-1GB", "The cap")
+
+
+def test_a_closed_output_gives_no_traceback():
+    command = ["sh", "-c", '"$0" -m harness --version >&-', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_ctrl_c_during_the_imports_is_quiet(script):
+    script("import os, signal\nos.kill(os.getpid(), signal.SIGINT)", "typer.py")
+    done = subprocess.run([sys.executable, "-m", "harness", "--version"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")

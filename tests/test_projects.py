@@ -82,8 +82,8 @@ def test_each_test_has_its_own_history(cli, project):
     assert "Also failing: test_lib.py::test_always" in found["notes"][0]
 
     options = ("--project=lib", "--extra=test", "--device=cpu", "--from=1.3", "--to=1.3")
-    table = cli("matrix", *options, "--markdown", "--", "pytest").stdout
-    assert table.startswith("**Supported: torch 1.3.1.**")
+    table = cli("matrix", *options, "--markdown", "--", "pytest", code=1).stdout
+    assert table.startswith("**No release is supported: tests fail.**")
     assert "op | ✗ fails | ✓ passes |" in table
     assert "always | ✗ fails | ✗ fails |" in table
     assert "skipped | - cannot run | - cannot run |" in table

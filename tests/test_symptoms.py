@@ -171,3 +171,10 @@ def test_the_answer_names_what_could_still_hide_a_window(cli, index, script):
         "1.0.0 to 1.8.0, could still hide the bug. --exhaustive would run 9" in answer["notes"][-1]
     )
     assert answer["exhaustive_estimate"]["releases"] == 9
+
+
+def test_what_the_author_expected_and_their_versions_are_not_the_bug():
+    wanted = "## Expected behavior\n" + fence("ValueError: it is empty\n")
+    assert about(read(f"{PRINTS}A segment fault.\n{wanted}")).error == "SIGSEGV"
+    assert about(read(PRINTS + wanted)).error == "ValueError: it is empty"
+    assert read(f"{PRINTS}### Versions\n{WARNING}\n").symptom.pattern is None

@@ -175,7 +175,7 @@ def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
 
 
 def _names_the_file(error: Raised) -> bool:
-    paths = re.findall(r"(?<=')[^']+(?=')|\S*[./]\w\S*", error.message)
+    paths = re.findall(r"(?<=')[^']+(?=')|[^\s']*[./]\w[^\s']*", error.message)
     parts = {part for path in paths for part in (path, Path(path).stem, *Path(path).parts[:1])}
     folders = {str(folder) for path in paths for folder in Path(path).parents}
     return not paths or not (parts | folders).isdisjoint(set(error.named) - {"/", "."})

@@ -28,7 +28,7 @@ def shorten(line: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def as_pattern(line: str, any_number: bool = True) -> str:
+def as_pattern(line: str, any_number: bool = True, space: str = "") -> str:
     """A regular expression that finds a line's start, whatever its spacing, paths and numbers."""
     words = []
     for word in line.split()[:_PATTERN_WORDS]:
@@ -36,7 +36,7 @@ def as_pattern(line: str, any_number: bool = True) -> str:
         if any_number:
             word = r"\S+" if "/" in word else _NUMBER.sub(r"\\S+", word)
         words.append(word)
-    return " +".join(words) if "  " in line.strip() else " ".join(words)
+    return (space or (" +" if "  " in line.strip() else " ")).join(words)
 
 
 def last_line(output: str) -> str:

@@ -33,7 +33,7 @@ _FRAME = re.compile(r"(?m)^ *+(?:File \S++|(?:Cell|Input) In|[/~<]\S*+(?= in ))"
 _PROMPT_FRAME = re.compile(r"<(stdin|console|i?python-input|pyshell)|ipykernel| In$")
 # The first phrase of each signal is the one that a shell prints.
 _SIGNALS = {
-    "SIGSEGV": ("segmentation fault", "segfault", "sigsegv"),
+    "SIGSEGV": ("segmentation fault", "segfault", "segment fault", "sigsegv"),
     "SIGFPE": ("floating point exception", "sigfpe"),
     "SIGBUS": ("bus error", "sigbus"),
     "SIGILL": ("illegal instruction", "sigill"),
@@ -89,6 +89,11 @@ def reported_error(text: str) -> str:
             break
         chosen = number
     return _format_error(errors[chosen], lines[chosen + 1 : chosen + 3])
+
+
+def without_section(text: str, heading: str) -> str:
+    """Leave out what stands below each Markdown heading that matches, up to the next heading."""
+    return re.sub(rf"(?im)^#{{2,4}} (?:{heading})\b.*(?:\n(?!#{{2,4}} ).*)*+", "", text)
 
 
 def _find_signal(text: str) -> tuple[str, bool]:

@@ -133,7 +133,9 @@ def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, str, A
     code = code.strip("\n") + "\n"
     check_limit(len(code))
     title = origin.title or facts.reported_title(text)
-    error = facts.reported_error(text) or facts.reported_error(title)
+    # An error under "Expected behavior" may be the one that the author wanted to get.
+    places = (facts.without_section(text, "expected"), title, text)
+    error = next(filter(None, map(facts.reported_error, places)), "")
     seen_on = facts.reported_release(f"{text}\n{origin.title}", error)
     about = About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
     return code, text, about

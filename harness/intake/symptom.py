@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from harness.core.text import as_pattern, shorten
+from harness.intake.facts import without_section
 from harness.intake.interactive import PROMPT
 from harness.intake.prose import Section, split_sections
 
@@ -49,9 +50,9 @@ def find_symptom(text: str, title: str, code: str, tree: ast.Module, name: str) 
     prints = bool(re.search(r"print|display", code))
 
     if prints and (line := _line_with_nan(quoted, code)):
-        pattern = as_pattern(line).replace(" ", " +")
+        pattern = as_pattern(line, space=" +")
         return _looking_for(line, re.sub(r"(,? \+device=.*|\\\))$", "", pattern), bisect)
-    if warning := _warning(sections, code):
+    if warning := _warning(without_section(text, "versions|environment"), code):
         return _looking_for(warning, as_pattern(warning), bisect)
     prose = "\n".join(section.text for section in sections if section.kind == "prose")
     if _SAYS_SLOW.search(title) or (_TIMER.search(code) and _SAYS_SLOW.search(prose)):
@@ -97,7 +98,8 @@ def _quoted_output(sections: list[Section], code: str) -> Iterator[list[str]]:
         if not is_transcript and (section.kind == "prose" or _INTRODUCES_GOOD_OUTPUT.search(lead)):
             continue
         lines = [line.strip()[:_LONGEST_LINE] for line in section.text.split("\n")]
-        typed = [x for x in lines if x in code_lines or PROMPT.match(x) or x.startswith("...")]
+        typed = [x for x in lines if x in code_lines or PROMPT.match(x)]
+        typed += [x for x in lines if is_transcript and x.startswith("...")]
         if any(typed) and not is_transcript:
             continue
         lines = [re.sub(r"^Out ?\[\d+\]: *", "", x) for x in lines if x and x not in typed]
@@ -114,9 +116,9 @@ def _line_with_nan(quoted: list[list[str]], code: str) -> str:
     return next((x for x in lines if _NOT_A_NUMBER.search(x) and not _WARNING.search(x)), "")
 
 
-def _warning(sections: list[Section], code: str) -> str:
+def _warning(text: str, code: str) -> str:
     """The first sentence of the first warning, unless it is about the reporter's own set-up."""
-    lines = (line[:_LONGEST_LINE] for section in sections for line in section.text.split("\n"))
+    lines = (line[:_LONGEST_LINE] for line in text.split("\n"))
     for line in lines:
         match = _WARNING.search(line)
         if match and not re.search("NumPy|CUDA initialization|image Python extension", line):

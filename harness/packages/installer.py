@@ -164,7 +164,9 @@ class Installer:
         options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
         if target.uv_platform:
             options.append(f"--python-platform={target.uv_platform}")
-        run_uv(self.index.sources, archive.parent, "pip", "install", *options, archive.as_uri())
+        # By a relative name, since uv reads a "#" in a whole path as the start of a URL's fragment.
+        options.append(f"./{archive.name}")
+        run_uv(self.index.sources, archive.parent, "pip", "install", *options)
         (folder / ".lock").unlink(missing_ok=True)
         for command in filter(Path.is_file, folder.glob("bin/*")):
             _use_python_on_path(command, python)

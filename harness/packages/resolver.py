@@ -1,5 +1,6 @@
 """From a spec to the exact files of its environment."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -147,14 +148,14 @@ class Resolver:
             wanted.append("torchvision")
 
         sources = self._index.sources_for(candidate.torch, spec.needs.requirements)
+        folder = self._index.cache.process_scratch
 
         def compile_with(*options: str) -> list[Requirement]:
             # Not as pylock.toml: for that, uv downloads all of a torch wheel that has no hash.
             command = ["pip", "compile", "-", f"--python={python}", "--no-header", "--no-annotate"]
             if spec.target.uv_platform:
                 command.append(f"--python-platform={spec.target.uv_platform}")
-            scratch = self._index.cache.process_scratch
-            output = run_uv(sources, scratch, *command, *options, stdin="\n".join(wanted))
+            output = run_uv(sources, folder, *command, *options, stdin="\n".join(wanted))
             return [Requirement(line) for line in output.splitlines()]
 
         day = release_day(self._index.releases[spec.torch])
@@ -165,7 +166,7 @@ class Resolver:
             ceilings = [c for c, until in _CEILINGS.items() if spec.torch < Version(until)]
             constraints = scratch / "constraints.txt"
             constraints.write_text("\n".join(ceilings))
-            pins = compile_with("--constraints", constraints.as_uri())
+            pins = compile_with("--constraints", os.path.relpath(constraints, folder))
         if day:
             self._index.progress.note(
                 f"Some requirement is younger than {spec.torch}: using today's."
