@@ -58,7 +58,8 @@ def portable(session: nox.Session) -> None:
     """Make dist/portable/, for `matrix --python` on a closed machine: nox -s portable -- 3.12"""
     folder = Path("dist/portable")
     dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    light = [text for text in dependencies if not text.startswith(("docker", "py-rattler", "uv"))]
+    heavy = ("docker", "libcst", "py-rattler", "scipy", "uv")
+    light = [text for text in dependencies if not text.startswith(heavy)]
     into = [f"--target={folder}", "--no-compile"]
     for_python = [f"--python-version={version}" for version in session.posargs]
     shutil.rmtree(folder, ignore_errors=True)

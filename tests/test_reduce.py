@@ -135,3 +135,27 @@ def test_bad_input(cli, script):
         assert cause in cli.json("reduce", bug, *flags, code=2)["error"]
     assert bug.read_text() == SCRIPT
     assert not Path("small.py").exists()
+
+
+def test_one_command_gives_the_window_the_minimal_script_and_the_suspect(cli, index, script):
+    for version, body in [("2.0.0", "pass"), ("2.1.0", "raise RuntimeError('no')")]:
+        index.add("torch", version, files={"torch/io.py": f"def save():\n    {body}\n"})
+    code = "import os, torch.io\nfolder = os.getcwd()\ntorch.io.save()\n"
+    report = script(f"```python\n{code}```\n```\nRuntimeError: no\n```\n", "report.md")
+    words = ["bisect", report, "--from=2.0", "--reduce", "--explain", "--device=cpu"]
+    comment = cli(*words, "--markdown").stdout
+    parts = [
+        "appeared in 2.1.0",
+        "```python\nimport torch.io\n\ntorch.io.save()\n```",
+        "change to save",
+    ]
+    assert sorted(parts, key=comment.index) == parts
+    answer = cli.json(*words[:-1])
+    assert answer["reduction"]["lines_after"] == 2
+    assert answer["explanation"]["functions"][0]["cures"]
+
+
+def test_a_step_that_cannot_be_done_leaves_the_window(cli, script):
+    answer = cli.json("bisect", script(SCRIPT), "--from=1.1", "--explain")
+    assert answer["windows"][0]["first_bad"] == "1.1.0"
+    assert answer["triage_notes"] == ["No suspect: no release next to the bug passes."]

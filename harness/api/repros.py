@@ -113,6 +113,14 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
         yield replace(edited, about=about, declared=repro.declared, arguments=repro.arguments)
 
 
+@contextmanager
+def with_source(repro: Repro, text: str) -> Iterator[Repro]:
+    """The same bug, inputs and environment, with other code."""
+    with _edited_copy(repro.path, text) as script:
+        edited = replace(load_repro(script), about=repro.about, needs=repro.needs)
+        yield replace(edited, declared=repro.declared, arguments=repro.arguments)
+
+
 def save(intake: Intake, out: Path | None = None) -> Path:
     """Write the script with a full header, to a file that does not exist yet."""
     repro, needs = intake.repro, intake.repro.needs

@@ -3,8 +3,10 @@
 import re
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -35,6 +37,7 @@ class _Event(Raised):
 class _Reply(msgspec.Struct):
     stopped: str
     status: int
+    script: str  # where it lay: an edited one runs from a scratch folder
     events: str
     stdout: str
     stderr: str
@@ -92,15 +95,25 @@ def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
     if not errors or reply.stopped:
         return outcome
     error: Raised = errors[-1]
-    code = OwnCode.at(error, repro.files)
+    code = _own_code(error, reply, repro)
     if not reply.status:
         return with_early_exit(outcome, code)
     if errors[-1].context and code.raises_again:  # the handler broke on its way to that
         error = errors[-1].context
-        code = OwnCode.at(error, repro.files)
-    lines = (line for file, line in error.places if file == str(repro.path))
+        code = _own_code(error, reply, repro)
+    lines = (line for file, line in error.places if file == reply.script)
     statements = tuple(dict.fromkeys(map(repro.statement_at, lines)))
     return replace(with_exception(outcome, error, code), statements=statements)
+
+
+def _own_code(error: Raised, reply: _Reply, repro: Repro) -> OwnCode:
+    file = error.places[-1][0] if error.places else ""
+    if file == reply.script:
+        return OwnCode.at(error, repro.source)
+    with suppress(OSError):
+        if Path(file) in repro.files:
+            return OwnCode.at(error, Path(file).read_bytes())
+    return OwnCode()
 
 
 def _refuse_shadowing(imported: list[_Event], repro: Repro) -> None:

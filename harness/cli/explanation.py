@@ -1,13 +1,18 @@
 """What `explain` found, for a terminal and as Markdown."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from harness.api.explain import Explanation
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from harness.cli.markdown import fenced
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
 from harness.core.suspects import Result, Suspect
 from harness.results.markdown import escape, grid
+
+if TYPE_CHECKING:
+    from harness.api.explain import Explanation
 
 _LABELS = {
     Result.CURES: ("✓ cures", "green"),

@@ -35,7 +35,8 @@ _TO_REPEAT = (
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
 
 
-def of_bisection(found: Bisection) -> str:
+def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
+    """`findings` are further paragraphs, which go above the way to repeat it."""
     history = found.history
     shown = [history.releases[-1], *history.ran[-1:]]
     for window in history.windows:
@@ -62,6 +63,7 @@ def of_bisection(found: Bisection) -> str:
         _table(rows, found.package),
         "\n".join(boundaries),
         *map(escape, notes),
+        *findings,
         *_how_to_repeat(found, rows, "bisect", found.session.options),
     )
 

@@ -29,7 +29,7 @@ def agrees_to_unconfined(options: Options) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def as_text(found: Reduction, out: Path) -> Lines:
+def as_text(found: Reduction, out: Path | None = None) -> Lines:
     yield styled(found.summary, "bold")
     yield ""
     yield from (f"  {line}".rstrip() for line in found.code.splitlines())
@@ -37,12 +37,13 @@ def as_text(found: Reduction, out: Path) -> Lines:
     yield found.failure.headline
     yield from found.notes
     yield styled(f"It took {found.runs} runs and {found.seconds:.0f} s.", "dim")
-    yield f"Saved {out}. Next: torch-repro bisect {shlex.quote(str(out))}"
+    if out:
+        yield f"Saved {out}. Next: torch-repro bisect {shlex.quote(str(out))}"
 
 
 def as_markdown(found: Reduction) -> Iterator[str]:
+    """Paragraphs, to be joined by blank lines."""
     yield f"**{escape(found.summary)}**"
-    for block in [fenced(found.code, "python"), fenced(found.failure.headline, "text")]:
-        yield from ("", block)
-    for note in found.notes:
-        yield from ("", escape(note))
+    yield fenced(found.code, "python")
+    yield fenced(found.failure.headline, "text")
+    yield from map(escape, found.notes)

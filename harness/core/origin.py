@@ -8,7 +8,6 @@ import ast
 import re
 import sys
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -65,14 +64,13 @@ class OwnCode:
     raises_again: bool = False  # it lies in a handler that ends in a bare `raise`
 
     @classmethod
-    def at(cls, error: Raised, files: Sequence[Path]) -> "OwnCode":
-        if not error.places or Path(error.places[-1][0]) not in files:
-            return cls()
-        file, line = error.places[-1]
+    def at(cls, error: Raised, source: str | bytes) -> "OwnCode":
+        """`source` is that of the error's last place."""
+        _, line = error.places[-1]
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(Path(file).read_bytes())
-        except (OSError, SyntaxError):
+                tree = ast.parse(source)
+        except SyntaxError:
             return cls()
         blocks = (n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.ExceptHandler))
         holders = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]

@@ -248,6 +248,7 @@ def run(
     return {
         "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.returncode,
+        "script": str(script),
         "events": read(str(report)),
         "stdout": stdout,
         "stderr": stderr,

@@ -1,11 +1,12 @@
 """`bisect`: for a failure, or with --track for a change that raises nothing."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.cli import flags, text
+from harness.cli import findings, flags, reducing, text
 from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code, exit_if_dry_run
@@ -31,6 +32,8 @@ def bisect(
     track: Annotated[Quantity | None, Option(help=_TRACK)] = None,
     number: Annotated[str | None, Option(metavar="REGEX", help=_NUMBER)] = None,
     tolerance: Annotated[float | None, Option(metavar="X", help=_TOLERANCE)] = None,
+    reduce: Annotated[bool, Option("--reduce", help="Then cut it to a minimal script.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Then find what changed in torch.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help=_PLOT)] = None,
     yes: Yes = False,
     markdown: Markdown = False,
@@ -44,32 +47,50 @@ def bisect(
     """
     if track and results:
         raise InputError("--results does not go with --track.", "Leave one of them out.")
+    if (reduce or explain) and (track or options.project or options.package != "torch"):
+        cause = "--reduce and --explain need a script that fails, and a bisect of torch."
+        raise InputError(cause, "Leave out --track, --project and --package; or try `compare`.")
     if track:
         _find_changes(options, parse_track(track, number, tolerance), plot, yes, markdown, json)
     elif (number, tolerance, plot) != (None, None, None):
         cause = "--number, --tolerance and --plot need --track."
         raise InputError(cause, "Add --track output, --track time or --track memory.")
     else:
-        _find_bug(options, results, yes, markdown, json)
+        _find_bug(options, results, reduce, explain, yes, markdown, json)
 
 
 def _find_bug(
-    options: Options, results: Path | None, yes: bool, markdown: bool, json: bool
+    options: Options,
+    results: Path | None,
+    reduce: bool,
+    explain: bool,
+    yes: bool,
+    markdown: bool,
+    json: bool,
 ) -> None:
     from harness.api import bisect, repros
 
+    more = None
     with repros.open_repro(options, PlainProgress()) as intake:
         text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
+        unconfined = reduce and (yes or reducing.agrees_to_unconfined(options))
         with showing_progress() as progress:
             cells = results or (RESULTS if RESULTS.is_dir() else None)
             found = bisect.bisect(intake.repro, options, progress, cells, steer=not results)
+            if reduce or explain:
+                from harness.api.triage import triage
+
+                more = triage(
+                    found, progress, reducing=reduce, explaining=explain, unconfined=unconfined
+                )
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
-        print_lines([md.of_bisection(found)])
+        print_lines([md.of_bisection(found, findings.as_markdown(more) if more else ())])
     else:
-        fields = found.as_json() | {"input": intake.as_json()}
-        print_answer(json, fields, text.of_bisection(found, intake.name))
-    raise Exit(130 if found.interrupted else exit_code(found.history.verdicts.values()))
+        fields = found.as_json() | (more.as_json() if more else {}) | {"input": intake.as_json()}
+        lines = chain(text.of_bisection(found, intake.name), findings.as_text(more) if more else ())
+        print_answer(json, fields, lines)
+    raise Exit(130 if (more or found).interrupted else exit_code(found.history.verdicts.values()))
 
 
 def _find_changes(

@@ -47,7 +47,7 @@ def reduce(
             )
         reduction.save(found, out)
     if markdown:
-        print_lines(reducing.as_markdown(found))
+        print_lines(["\n\n".join(reducing.as_markdown(found))])
     else:
         fields = found.as_json() | {"path": out, "input": intake.as_json()}
         print_answer(json, fields, reducing.as_text(found, out))

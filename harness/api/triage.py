@@ -1,0 +1,73 @@
+"""`bisect --reduce --explain`: from a window to the minimal script and the suspect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from harness.api.bisection import Bisection
+from harness.api.explain import Explanation, explain
+from harness.api.reduce import reduce
+from harness.api.reduction import Reduction
+from harness.api.repros import with_source
+from harness.core.errors import ReproError
+from harness.core.history import History
+from harness.core.progress import Progress
+from harness.core.text import join_nonempty
+
+
+@dataclass
+class Triage:
+    """What a bisect led to. A step that cannot be done leaves a note, and the others stand."""
+
+    reduction: Reduction | None = None
+    explanation: Explanation | None = None  # of the minimal script, if there is one
+    notes: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "reduction": self.reduction.as_json() if self.reduction else None,
+            "explanation": self.explanation.as_json() if self.explanation else None,
+            "triage_notes": self.notes,
+        }
+
+    @contextmanager
+    def attempting(self, goal: str) -> Iterator[None]:
+        try:
+            yield
+        except ReproError as error:
+            self.notes.append(join_nonempty(" ", f"No {goal}:", str(error), error.next_step))
+        except KeyboardInterrupt:
+            self.notes.append(f"No {goal}: it was interrupted.")
+            self.interrupted = True
+
+
+def triage(
+    found: Bisection, progress: Progress, *, reducing: bool, explaining: bool, unconfined: bool
+) -> Triage:
+    done = Triage(interrupted=found.interrupted)
+    if found.interrupted or not found.history.windows:
+        return done
+    repro, options = found.repro, found.session.options
+    bad, good = _boundary(found.history)
+    if reducing:
+        with done.attempting("minimal script"):
+            done.reduction = reduce(repro, options, progress, bad, good, unconfined=unconfined)
+            done.interrupted = done.reduction.interrupted
+    if explaining and not done.interrupted:
+        smallest = with_source(repro, done.reduction.code) if done.reduction else nullcontext(repro)
+        with done.attempting("suspect"), smallest as script:
+            if not good:
+                raise ReproError("no release next to the bug passes.", "")
+            done.explanation = explain(script, options, progress, good, bad)
+    return done
+
+
+def _boundary(history: History) -> tuple[Version, Version | None]:
+    """Where the bug appeared, or else where it was fixed: a bad release, and the good one."""
+    window = next(w for w in history.windows if w.last_bad >= (history.reference or w.last_bad))
+    if window.last_good:
+        return window.first_bad, window.last_good
+    return window.last_bad, window.fixed_in
