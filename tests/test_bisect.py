@@ -29,8 +29,8 @@ def test_text_answer(cli, releases, script):
     releases.add("numpy", "1.1", "2020-06-15")
     done = cli("bisect", script().name, "--device", "cpu")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert "bug.py, on the CPU (venv back end)" in lines
-    assert "The bug appeared in 1.2.0 and was fixed in 1.3.1." in lines
+    assert lines[1] == "The bug appeared in 1.2.0 and was fixed in 1.3.1."
+    assert "on the CPU (venv back end)" in lines[-1]
     assert "1.2.0 to 1.3.0 ✗ bug ran" in lines
     assert "also changed numpy 1.0 → 1.1" in lines
     assert "commits https://github.com/pytorch/pytorch/compare/v1.3.0...v1.3.1" in lines
@@ -67,7 +67,7 @@ def test_a_new_release_needs_no_change(cli, releases, script):
     releases.add("torch", "3.0.0", code="def op(): raise RuntimeError('again')")
     releases.add("torch", "3.1.0rc1")
     answer = cli.json("bisect", script(), "--from", "2")
-    assert answer["summary"].endswith("still there in the newest release, 3.0.0.")
+    assert answer["summary"].endswith("3.0.0, the newest release.")
 
 
 def test_an_outcome_goes_stale_with_anything_that_the_script_uses(cli, releases, script):

@@ -110,15 +110,21 @@ def test_a_lucky_pass_beside_a_crash_is_found_out():
     [
         (".BB.", 1, "The bug appeared in 1.1.0 and was fixed in 1.3.0."),
         ("mBR.", 1, "The bug appeared in 1.1.0 or earlier and was fixed in 1.3.0."),
-        (".BBm", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.2.0."),
-        (".Bx.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
-        (".Bo.", 1, "The bug appeared in 1.1.0 and its state is unknown after 1.1.0."),
-        ("..BB", 2, "The bug appeared in 1.2.0 and is still there in the newest release, 1.3.0."),
+        (
+            ".BBm",
+            1,
+            "The bug appeared in 1.1.0 and is still there in 1.2.0; "
+            "whether 1.3.0 has it is unknown.",
+        ),
+        (".Bx.", 1, "The bug appeared in 1.1.0; whether 1.2.0 has it is unknown."),
+        (".Bo.", 1, "The bug appeared in 1.1.0; whether 1.2.0 has it is unknown."),
+        ("...B", 3, "The bug appeared in 1.3.0, the newest release."),
+        ("..BB", 2, "The bug appeared in 1.2.0 and is still there in 1.3.0, the newest release."),
         ("BBRR", 0, "It fails on every release from 1.0.0 to 1.3.0, so upgrading will not help."),
         (
             "xxBB",
             2,
-            "The bug appeared in 1.2.0 or earlier and is still there in the newest release, 1.3.0.",
+            "The bug appeared in 1.2.0 or earlier and is still there in 1.3.0, the newest release.",
         ),
         ("....", 0, "The bug did not reproduce: the script passes on 4 of the 4 releases tried."),
         ("xxxx", 0, "No answer: the script could not run on any release that was tried."),
@@ -230,3 +236,8 @@ def test_the_estimate_leaves_out_what_is_known_or_installed():
     estimate = estimate_search(history, True, costs, cap=10**10)
     assert (estimate.releases, estimate.download_bytes) == (6, 6 * 10**9)
     assert "will evict" in str(estimate)
+
+
+def test_a_deliberate_change_is_not_called_a_bug():
+    summary = summarise(search(drawn("..BB"), "1.2.0"), Version("1.3.0"), is_deliberate=True)
+    assert summary.startswith("The behaviour changed in 1.2.0, on purpose")

@@ -60,7 +60,7 @@ def test_the_reported_error_outranks_another_failure_on_the_reported_release():
     truth = dict(zip(REAL_RELEASES, [other, PASS, BROKEN, reworded, PASS], strict=False))
     history = search(truth, "1.0.0", bug=Bug(reported="RuntimeError: broken"))
     assert windows(history) == [("1.0.1", "1.1.0", "1.2.0", "1.3.0")]
-    assert "The hint, 1.0.0, did not reproduce" in notes(history)[0]
+    assert "1.0.0 was said to have the bug" in notes(history)[0]
 
 
 @pytest.mark.parametrize("repeat", [4, 10])

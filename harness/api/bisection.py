@@ -69,7 +69,7 @@ class Bisection:
 
     @property
     def summary(self) -> str:
-        text = summary.summarise(self.history, self.newest)
+        text = summary.summarise(self.history, self.newest, self.repro.about.kind == "change")
         for after, blame in self.blames.items():
             if blame.cause in ("other", "both"):
                 text += f" But at {after}, {blame}."

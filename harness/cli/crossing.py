@@ -5,7 +5,7 @@ from rich.text import Text
 from harness.api.crossing import Crossing, Problem
 from harness.cli.markdown import how_to_repeat
 from harness.cli.terminal import styled
-from harness.cli.text import ON_DEVICE, Lines
+from harness.cli.text import ON_DEVICE, Lines, where
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.results.markdown import escape, grid
@@ -14,19 +14,16 @@ _CELLS = {
     Verdict.PASSED: ("✓ loads", "green"),
     Verdict.REPRODUCED: ("✗ fails", "red"),
     Verdict.OTHER_FAILURE: ("! other", "yellow"),
-    Verdict.CANNOT_RUN: ("- no run", "blue"),
+    Verdict.CANNOT_RUN: ("- not run", "blue"),
 }
 _CORNER = "saved ↓ loaded →"
 
 
 def as_text(found: Crossing) -> Lines:
-    session = found.session
-    where = f"{ON_DEVICE[session.device]} ({session.backend.name} back end)"
     yield ""
-    yield f"{found.save.name}, then {found.load.name}, {where}"
     yield styled(found.summary, "bold")
     yield ""
-    width = max(8, *(len(str(release)) for release in found.releases))
+    width = max(9, *(len(str(release)) for release in found.releases))
 
     def row(head: object, cells: list[tuple[str, str]]) -> Text:
         line = styled(f"  {head!s:<{max(width, len(_CORNER))}}")
@@ -42,7 +39,8 @@ def as_text(found: Crossing) -> Lines:
         yield ""
         yield styled(_pairs(found, problem), "bold")
         yield f"  {problem.detail}"
-    yield from ["", *found.notes] if found.notes else []
+    yield from ("", *found.notes)
+    yield styled(f"Ran {found.save.name}, then {found.load.name}, {where(found.session)}.", "dim")
 
 
 def as_markdown(found: Crossing) -> str:

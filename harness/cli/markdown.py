@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from harness.cli.text import ON_DEVICE, describe_setup
+from harness.cli.text import ON_DEVICE, describe_setup, run_summary
 from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
@@ -71,7 +71,7 @@ def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
 def of_run(run: Run) -> str:
     torch = run.torch or "(none)"
     rows = {torch: (run.verdict, run.outcome)}
-    title = f"**torch {torch}, {ON_DEVICE[run.session.device]}: {VERDICTS[run.verdict]}.**"
+    title = f"**{escape(run_summary(run))}**"
     details = _how_to_repeat(run, rows, "run", replace(run.session.options, torch=run.torch))
     return "\n\n".join([title, _table(rows, "torch"), *map(escape, run.notes), *details])
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from harness.api.repros import Intake
     from harness.api.run import Run
     from harness.cache import Cache
+    from harness.session import Session
 
 Lines = Iterator[Text | str]
 
@@ -37,6 +38,12 @@ _LABELS = {
     Verdict.OTHER_FAILURE: ("! other failure", "yellow"),
     Verdict.CANNOT_RUN: ("- cannot run", "blue"),
     None: ("? unknown", "dim"),
+}
+_RUN_VERDICTS = {
+    Verdict.REPRODUCED: "The bug shows",
+    Verdict.PASSED: "It passes",
+    Verdict.OTHER_FAILURE: "It fails in another way",
+    Verdict.CANNOT_RUN: "No answer: it cannot run",
 }
 _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _SOURCES = {"run": "", "store": " (stored)", "results": " (published)"}
@@ -76,9 +83,8 @@ def of_bisection(found: Bisection, name: str) -> Lines:
     yield ""
     if found.interrupted:
         yield styled("Interrupted; the same command resumes. Known so far:", "yellow")
-    title = f"{name}, {ON_DEVICE[session.device]} ({session.backend.name} back end)"
-    yield title if found.package == "torch" else f"{title}, by version of {found.package}"
-    yield styled(found.summary, "bold")
+    lead = "" if found.package == "torch" else f"By version of {found.package}: "
+    yield styled(lead + found.summary, "bold")
     yield from _open_ends(history)
     yield ""
     yield from _timeline(found)
@@ -88,28 +94,36 @@ def of_bisection(found: Bisection, name: str) -> Lines:
     yield ""
     yield from found.notes
     stored = sum(found.source(release) != "run" for release in history.trials)
-    total = (
-        f"Tried {len(history.trials)} of {len(history.releases)} releases ({stored} from stored "
-        f"outcomes) and downloaded {format_size(session.progress.downloaded_bytes)}."
-    )
-    yield styled(total, "dim")
+    tried = f"{len(history.trials)} of {len(history.releases)} releases"
+    tried += f" ({stored} from earlier runs)" if stored else ""
+    size = format_size(session.progress.downloaded_bytes)
+    yield styled(f"Tried {name} on {tried}, {where(session)}. Downloaded {size}.", "dim")
 
 
 def of_run(run: Run) -> Lines:
-    outcome, session = run.outcome, run.session
-    yield from filter(None, (outcome.stdout.rstrip(), outcome.stderr.rstrip()))
-    where = f"{ON_DEVICE[session.device]} ({session.backend.name} back end)"
-    verdict = styled(run.verdict.replace("_", " "), _LABELS[run.verdict][1])
-    yield styled(f"torch {run.torch or '(none)'}, {where}: ") + verdict
-    yield from filter(None, (outcome.headline, *run.notes))
+    outcome = run.outcome
+    yield styled(run_summary(run), f"bold {_LABELS[run.verdict][1]}")
+    yield from filter(None, [outcome.headline])
+    if printed := join_nonempty("\n", outcome.stdout.rstrip(), outcome.stderr.rstrip()):
+        yield from ("", styled("It printed:", "dim"), printed, "")
+    yield from run.notes
     stored = "a stored outcome; --refresh runs it again" if outcome.source == "store" else ""
-    if details := join_nonempty("; ", describe_setup(outcome), stored):
-        yield styled(details, "dim")
+    backend = f"{run.session.backend.name} back end"
+    yield styled(join_nonempty("; ", describe_setup(outcome), backend, stored), "dim")
+
+
+def run_summary(run: Run) -> str:
+    torch = f"on torch {run.torch}" if run.torch else "with that Python"
+    return f"{_RUN_VERDICTS[run.verdict]} {torch}, {ON_DEVICE[run.session.device]}."
+
+
+def where(session: Session) -> str:
+    return f"{ON_DEVICE[session.device]} ({session.backend.name} back end)"
 
 
 def of_matrix(done: Matrix, results: Path) -> Lines:
-    where, size = f"{done.device} ({done.backend} back end)", format_size(done.downloaded_bytes)
-    yield f"Wrote {done.written} cells to {results}, on {where}, and downloaded {size}."
+    place, size = f"{done.device} ({done.backend} back end)", format_size(done.downloaded_bytes)
+    yield f"Wrote {done.written} cells to {results}, on {place}, and downloaded {size}."
     yield from dict.fromkeys(f"Not run on {gap.torch}: {gap.detail}" for gap in done.gaps)
 
 
@@ -215,7 +229,7 @@ def _boundary(found: Bisection, before: Version, after: Version) -> Lines:
         f"{_NAMES.get(name, name)} {old or 'none'} → {new or 'none'}"
         for name, (old, new) in found.also_changed(before, after).items()
     )
-    facts = {"also changed": changes, "blame": found.blames.get(after)} | found.links(before, after)
+    facts = {"also changed": changes, "cause": found.blames.get(after)} | found.links(before, after)
     yield ""
     yield styled(f"{before} → {after}", "bold")
     yield from (f"  {label:<15}{fact}" for label, fact in facts.items() if fact)

@@ -7,7 +7,7 @@ from packaging.version import Version
 from harness.api.tracking import Tracking
 from harness.cli.markdown import fenced, how_to_repeat
 from harness.cli.terminal import styled
-from harness.cli.text import ON_DEVICE, Lines
+from harness.cli.text import ON_DEVICE, Lines, where
 from harness.core.changes import Step
 from harness.core.noise import Likeness
 from harness.core.printed import ChangedLine
@@ -24,7 +24,6 @@ LINE_COLOURS = {"-": "red", "+": "green"}
 def as_text(found: Tracking, name: str) -> Lines:
     session = found.tracker.session
     yield ""
-    yield f"{name}, {ON_DEVICE[session.device]} ({session.backend.name} back end)"
     yield styled(found.summary, "bold")
     yield ""
     yield from _chart(found)
@@ -38,7 +37,7 @@ def as_text(found: Tracking, name: str) -> Lines:
     yield ""
     yield from found.notes
     downloaded = format_size(session.progress.downloaded_bytes)
-    yield styled(f"{_coverage(found)} Downloaded {downloaded}.", "dim")
+    yield styled(f"Ran {name} {where(session)}. {_coverage(found)} Downloaded {downloaded}.", "dim")
 
 
 def as_markdown(found: Tracking, wanted: Track) -> str:

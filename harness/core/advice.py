@@ -51,7 +51,7 @@ def _about_the_bug(history: History) -> Iterator[str]:
         yield STAND_IN
     if hint and hint != reference and hint in history.trials and len(history.trials) > 1:
         detail = history.outcomes[hint].headline or "the script passes there"
-        yield f"The hint, {hint}, did not reproduce the bug: {detail}"
+        yield f"{hint} was said to have the bug, but does not show it: {detail}"
     if reference and reference != hint and not bug.has_signature and not bug.reported:
         yield (
             f"The failure on {reference} was the newest one found, and was taken as the bug. "

@@ -9,7 +9,7 @@ from harness.core.outcome import Outcome
 from harness.core.versions import format_ranges
 
 
-def summarise(history: History, newest: Version) -> str:
+def summarise(history: History, newest: Version, is_deliberate: bool = False) -> str:
     """The verdict in a sentence or two. `newest` is the index's newest release."""
     if not history.windows:
         return _no_bug(history)
@@ -20,10 +20,12 @@ def summarise(history: History, newest: Version) -> str:
         span = f"from {first.first_bad} to {newest}"
         return f"It fails on {every} {span}, so upgrading will not help."
     start = first.first_bad if first.last_good else f"{first.first_bad} or earlier"
-    sentences = [f"The bug appeared in {start} and {_end(history, first, newest)}."]
+    if is_deliberate and not later and not first.fixed_in:
+        return f"The behaviour changed in {start}, on purpose, so the script has to change too."
+    sentences = [f"The bug appeared in {start}{_end(history, first, newest)}."]
     for window in later:
         returns = "came back in" if window.last_good else "shows again in"
-        sentences.append(f"It {returns} {window.first_bad} and {_end(history, window, newest)}.")
+        sentences.append(f"It {returns} {window.first_bad}{_end(history, window, newest)}.")
     return " ".join(sentences)
 
 
@@ -39,15 +41,21 @@ def _no_bug(history: History) -> str:
 
 
 def _end(history: History, window: Window, newest: Version) -> str:
+    """The rest of a sentence that has named the window's first release."""
     if window.fixed_in:
-        return f"was fixed in {window.fixed_in}"
+        return f" and was fixed in {window.fixed_in}"
     if release := history.raises_from(window):
-        return f"was fixed in {release}, which raises {history.outcomes[release].name} in its place"
-    if window.last_bad == newest:
-        return f"is still there in the newest release, {newest}"
-    if window.last_bad == history.releases[-1]:
-        return f"is still there in {window.last_bad}, where the search ends"
-    return f"its state is unknown after {window.last_bad}"
+        error = history.outcomes[release].name
+        return f" and was fixed in {release}, which raises {error} instead of crashing"
+    last = window.last_bad
+    lasts = (
+        "" if window.last_good and last == window.first_bad else f" and is still there in {last}"
+    )
+    if last == newest:
+        return f"{lasts}, the newest release"
+    if last == history.releases[-1]:
+        return f"{lasts}, where the search ends"
+    return f"{lasts}; whether {history.neighbour(last, NEWER)} has it is unknown"
 
 
 def summarise_briefly(history: History) -> str:
