@@ -70,6 +70,14 @@ def portable(session: nox.Session) -> None:
 
 
 @nox.session
+def reference(session: nox.Session) -> None:
+    """Write docs/reference.md from the commands' help."""
+    install(session)
+    with Path("docs/reference.md").open("w") as page:
+        session.run("python", ".ci/reference.py", stdout=page, stderr=None)
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """Measure something: nox -s benchmark -- container --help"""
     install(session)

@@ -68,6 +68,7 @@ _KEYWORD = Parameter.KEYWORD_ONLY
 _ARGUMENTS = (
     "A script, a report, a notebook, - or a URL. After --: its arguments, or --project's command."
 )
+_MEMORY = "The limit of one run: 8GB, or three quarters of a smaller machine."
 _Device = Literal["auto", "cpu", "cuda"]
 _Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
@@ -80,8 +81,10 @@ _FLAGS = {
     "workaround": _switch("--workaround", "Apply the header's workaround-edit first."),
     "oldest": release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
     "newest": release("--to", "The newest release to try."),
-    "releases": _flag("--releases", "A,B,C", "Only these releases.", parser=_parse_releases),
-    "seen_on": release("--seen-on", "A release that has the bug."),
+    "releases": _flag(
+        "--releases", "A,B,C", "Only these, in place of bounds.", parser=_parse_releases
+    ),
+    "seen_on": release("--seen-on", "A release whose failure defines the bug."),
     "exhaustive": _switch("--exhaustive", "Run every release."),
     "package": _flag("--package", "NAME", "Bisect this package's versions, not torch's."),
     "shard": _flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
@@ -92,7 +95,7 @@ _FLAGS = {
     "repeat": _flag("--repeat", "N", "How many runs must pass.", int, min=1, max=MOST_REPEATS),
     "cuda_as_cpu": _switch("--cuda-as-cpu", "Map hard-coded CUDA to the CPU, as a stand-in."),
     "arguments": Annotated[list[str] | None, Argument(metavar="SCRIPT", help=_ARGUMENTS)],
-    "requirements": _flag("--with", "REQUIREMENT", "Install this too.", list[str]),
+    "requirements": _flag("--with", "REQUIREMENT", "Install this too. Repeatable.", list[str]),
     "project": _flag("--project", "DIR", "Install this project, and run a command in it."),
     "extras": _flag("--extra", "NAME", "An extra of the project.", list[str]),
     "env": _flag("--env", "NAME[=VALUE]", "Set or pass on a variable.", list[str]),
@@ -103,10 +106,10 @@ _FLAGS = {
     "cuda": _flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
     "base_image": _flag("--base-image", "NAME", "What images are built on."),
     "timeout": _flag("--timeout", "SECONDS", "The limit of one run: 300.", parser=_parse_timeout),
-    "memory": _flag("--memory", "SIZE", "The limit of one run: 8GB.", parser=_parse_memory),
-    "index_url": _flag("--index-url", "URL", "Take every package from this index."),
+    "memory": _flag("--memory", "SIZE", _MEMORY, parser=_parse_memory),
+    "index_url": _flag("--index-url", "URL", "Take every package from this index alone."),
     "channel": _flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
-    "refresh": _switch("--refresh", "Do again what is stored."),
+    "refresh": _switch("--refresh", "Resolve and run again, whatever is stored or published."),
     "whole": _switch("--whole", "Install the GPU's code too, even for a run on the CPU."),
     "jobs": _flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
     "verbose": _switch("--verbose", "Show the installers' own output."),
