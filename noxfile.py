@@ -110,6 +110,13 @@ def browser(session: nox.Session) -> None:
 
 
 @nox.session
+def picture(session: nox.Session) -> None:
+    """Remake docs/site.png from results/, in Chromium."""
+    install(session, ".[browser]")
+    session.run("python", "docs/picture.py")
+
+
+@nox.session
 def notebook(session: nox.Session) -> None:
     """Execute the notebook for Colab and Kaggle, on the CPU and on tiny wheels."""
     install(session, ".[tests,notebook]")

@@ -1,5 +1,6 @@
 """Results folders for tests, made from measured histories or from a few words."""
 
+import json
 from pathlib import Path
 
 from replay import CASES, REAL_RELEASES, outcome, truth_of
@@ -7,9 +8,31 @@ from replay import CASES, REAL_RELEASES, outcome, truth_of
 from harness.core.outcome import Ending, Outcome
 from harness.results.cell import Cell
 from harness.results.folder import FileHeader, ResultsFolder
+from harness.results.table import make_table
 
 REPROS = Path(__file__).parent.parent / "repros"
 TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
+
+
+def script_with(**about):
+    lines = "".join(f"# {key} = {json.dumps(value)}\n" for key, value in about.items())
+    return f"# /// script\n# [tool.torch-repro]\n{lines}# ///\nimport torch\n"
+
+
+def in_traceback(error):
+    """As a user's own program would print it."""
+    frames = 'File "/home/ann/train.py", line 9, in <module>\n    loss = step(batch)'
+    return f"Epoch 3\nTraceback (most recent call last):\n  {frames}\n{error}\n"
+
+
+def published():
+    return make_table(ResultsFolder(REPROS.parent / "results").read())
+
+
+def ways_to_ask(row):
+    """Its title, each wording of its error, and each whole message in a traceback."""
+    messages = [row.about.error, *(failure.text for failure in row.failures)]
+    return [row.title, *row.errors, *(in_traceback(text) for text in messages if text)]
 
 
 def header(script="import torch", **fields):

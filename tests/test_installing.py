@@ -1,5 +1,6 @@
 """The project as others get it: a wheel, a Python API, and a command that explains itself."""
 
+import json
 import os
 import ssl
 import subprocess
@@ -75,6 +76,10 @@ def test_a_wheel_works_away_from_the_checkout(releases, script, tmp_path):
     call(command, "matrix", "bug.py", *bounds)
     call(command, "publish", "--out=site")
     assert "op is broken" in (tmp_path / "site/repros/bug.html").read_text()
+    upgrade = json.loads(call(command, "known", "--torch=2.5.1", "--upgrade-to=2.6.0", "--json"))
+    changes = {repro["name"]: repro["change"] for repro in upgrade["repros"]}
+    assert changes["load_numpy_scalar_default"] == "appears"
+    assert changes["autocast_encoder_eval"] == "fixed"
     assert "1.12.0" in call(command, "images", "list")
     assert {"py.typed", "Dockerfile", "LICENSE"} <= {path.name for path in installed}
     call("venv/bin/python", "-c", "import torch_repro")

@@ -8,7 +8,7 @@ from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.repro import load_repro
 from harness.results.folder import ResultsFolder
-from harness.results.markdown import short_table
+from harness.results.markdown import with_table
 from harness.results.table import make_table
 
 RESULTS = ResultsFolder(REPROS.parent / "results").read()
@@ -26,7 +26,7 @@ def test_the_results_are_those_of_the_repros():
 
 def test_the_readme_shows_the_results():
     readme = (REPROS.parent / "README.md").read_text()
-    assert short_table(make_table(RESULTS)) in readme, (
+    assert with_table(readme, make_table(RESULTS), "README.md") == readme, (
         "run `torch-repro publish --readme README.md`"
     )
 

@@ -4,12 +4,11 @@ from html import escape
 from pathlib import Path
 
 import pytest
-from fake_results import TIMED_OUT, cell, header, measured
+from fake_results import TIMED_OUT, cell, header, measured, script_with
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from packaging.version import Version
-from replay import CASES
 
 from harness.api.publish import merge, publish
 from harness.core.errors import InputError
@@ -133,14 +132,17 @@ def test_merge_finds_shards_flat_or_nested(places):
 
 def test_summaries_of_measured_histories(tmp_path):
     rows = {row.name: row.devices for row in make_table(measured(tmp_path).read()).rows}
-    assert {name: rows[name]["CPU"].summary for name in list(CASES)[:4]} == {
-        "attention_window_nan": "2.3.0 to 2.4.0; fixed in 2.4.1",
-        "autocast_cat_half": "1.10.0 or earlier to 1.12.1; fixed in 1.13.0. "
-        "Again 2.0.0 to 2.16.0; not fixed",
-        "autocast_encoder_eval": "1.12.0 to 2.5.1; fixed in 2.6.0",
-        "autocast_no_grad_cache": "1.10.0 or earlier to 2.10.0; fixed in 2.11.0",
+    expected = {
+        "attention_window_nan": "fails 2.3.0–2.4.0 · fixed in 2.4.1",
+        "autocast_cat_half": "fails 1.10.0–1.12.1 · fixed in 1.13.0 · fails again 2.0.0–2.16.0"
+        " · not fixed · cannot run before 1.10.0",
+        "autocast_no_grad_cache": "fails 1.10.0–2.10.0 · fixed in 2.11.0"
+        " · cannot run before 1.10.0",
+        "load_numpy_scalar_default": "changed in 2.6.0 · fails 2.6.0–2.16.0",
     }
-    assert rows["trace_under_autocast"]["CPU"].summary.endswith("2.15.0; unknown after that")
+    assert {name: rows[name]["CPU"].summary for name in expected} == expected
+    assert "cannot run after 2.15.0" in rows["trace_under_autocast"]["CPU"].summary
+    assert rows["attention_window_nan"]["CUDA"].summary == "not run: the script uses no GPU"
 
 
 def row_of(cells, script="import torch"):
@@ -151,20 +153,35 @@ def row_of(cells, script="import torch"):
 
 
 @pytest.mark.parametrize(
-    ("results", "summary"),
+    ("kind", "results", "summary"),
     [
-        ([BUG, BUG, BUG], "every release, 1.0 to 1.2"),
-        ([BUG, TIMED_OUT, BUG], "2 of 3 releases, 1.0 to 1.2"),
-        (["passes", TIMED_OUT], "not seen yet; passes on 1.0"),
+        ("bug", [BUG, BUG, BUG], "fails 1.0–1.2 · not fixed"),
+        ("bug", [BUG, TIMED_OUT, BUG], "fails 1.0, 1.2 · not fixed"),
+        ("bug", ["passes", TIMED_OUT], "no bug seen · passes 1.0"),
         (
+            "bug",
             [BUG, "E: other", BUG, "passes"],
-            "1.0; unknown after that. Again 1.2 or earlier; fixed in 1.3",
+            "fails 1.0 · fails in another way on 1.1 · fails again 1.2 · fixed in 1.3",
         ),
+        (
+            "bug",
+            ["passes", TIMED_OUT, BUG],
+            "fails 1.2 · not fixed · cannot run on 1.1 · passes on 1.0",
+        ),
+        ("mistake", [BUG, BUG], "fails 1.0–1.1"),
+        ("mistake", [BUG, "passes"], "fails 1.0 · passes from 1.1"),
+        (
+            "change",
+            [TIMED_OUT, BUG],
+            "changed in 1.1 or earlier · fails 1.1 · cannot run before 1.1",
+        ),
+        ("change", [BUG, "passes"], "fails 1.0 · changed in 1.1"),
+        ("change", ["passes", BUG, "passes"], "changed in 1.1 · fails 1.1 · passes from 1.2"),
     ],
 )
-def test_summaries_claim_only_what_ran(results, summary):
+def test_summaries_claim_only_what_ran(kind, results, summary):
     cells = [cell(f"1.{minor}", result) for minor, result in enumerate(results)]
-    assert row_of(cells).devices["CPU"].summary == summary
+    assert row_of(cells, script_with(kind=kind)).devices["CPU"].summary == summary
 
 
 def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_path):
@@ -176,7 +193,7 @@ def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_p
     lanes = json.loads((tmp_path / "site/table.json").read_text())["repros"][0]["lanes"]
     assert list(lanes) == ["CPU", "CUDA"]
     assert list(lanes["CUDA"]["variants"]) == ["CUDA 9.0", "CUDA 11.8"]
-    assert lanes["CPU"]["summary"] == "1.0.0; unknown after that, but passes on 1.2.0"
+    assert lanes["CPU"]["summary"] == "fails 1.0.0 · not run on 1.1.0 · passes on 1.2.0"
     assert [c["verdict"] for c in lanes["CUDA"]["cells"]] == ["passed", "passed"]
 
 
@@ -195,7 +212,7 @@ def test_cuda_variants_share_one_history():
     ]
     row = row_of(cells, f'# /// script\n# [tool.torch-repro]\n# error = "{BUG}"\n# ///\npass')
     results = row.devices["CUDA"]
-    assert results.summary == "1.1 to 1.2; fixed in 1.3"
+    assert results.summary == "fails 1.1–1.2 · fixed in 1.3"
     assert results.variants["CUDA 9.2"] == {"passed": "1.0", "other_failure": "1.1"}
     assert results.variants["CUDA 10.0"] == {"reproduced": "1.1"}
     assert results.workaround_ranges == {"reproduced": "1.2"}

@@ -123,4 +123,4 @@ def test_a_signature_in_the_header_serves_the_matrix(cli, releases, script, tmp_
     printer = script(header + "import torch\nprint(torch.__version__)")
     cli.json("matrix", printer, "--from=1.1", "--to=1.1")
     cli("publish", "--out=site")
-    assert "1.1.0 or earlier; fixed in 1.1.1" in (tmp_path / "site/table.md").read_text()
+    assert "fails 1.1.0 · fixed in 1.1.1" in (tmp_path / "site/table.md").read_text()

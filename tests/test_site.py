@@ -3,10 +3,13 @@
 import shutil
 
 import pytest
-from fake_results import cell, header, measured
+from fake_results import REPROS, cell, header, measured, published, script_with, ways_to_ask
+from packaging.version import Version
 from replay import REAL_RELEASES
 
+from harness.api.known import known
 from harness.api.publish import publish
+from harness.results.folder import ResultsFolder
 
 pytestmark = pytest.mark.browser
 
@@ -36,6 +39,13 @@ def site(tmp_path_factory):
     folder.add_cells(name, folder.read().repros[name].header, [cell("1.12.0", workaround=True)])
     publish(folder.path, root / "under a/path")
     return (root / "under a/path/index.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def real_site(tmp_path_factory):
+    out = tmp_path_factory.mktemp("site")
+    publish(REPROS.parent / "results", out, repository="https://example.test/owner/table")
+    return out
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +80,84 @@ def shown(page):
     return page.locator("article:not([hidden]) h2").all_text_contents()
 
 
+def exact_matches(page, queries):
+    """The titles that each finds, in order. One trip to the browser keeps hundreds quick."""
+    return page.evaluate(
+        """queries => queries.map(query => {
+            const box = document.querySelector("#search");
+            box.value = query;
+            box.dispatchEvent(new Event("input"));
+            return [...document.querySelectorAll("article:not([hidden])")]
+                .filter(row => !row.querySelector(".matched b").textContent)
+                .map(row => row.querySelector("h2").textContent);
+        })""",
+        queries,
+    )
+
+
+def test_every_published_row_is_found_by_its_title_and_each_wording(page, real_site):
+    page.goto((real_site / "index.html").as_uri())
+    for row in published().rows:
+        queries = ways_to_ask(row)
+        found = exact_matches(page, queries)
+        assert found[0][0] == row.title
+        assert [
+            q for q, titles in zip(queries, found, strict=True) if row.title not in titles
+        ] == []
+    page.fill("#search", "Unsupported global")
+    assert "torch.load refuses a checkpoint that holds a NumPy scalar" in shown(page)
+
+
+def test_spaces_later_lines_colours_and_addresses_do_not_hide_a_row(page, tmp_path):
+    folder = ResultsFolder(tmp_path / "results")
+    error = "RuntimeError: \nIt is wrong.\nArguments for call are not valid."
+    folder.add_cells("a", header(script_with(title="Scripting  fails")), [cell("1.0.0", error)])
+    folder.add_cells("b", header(), [cell("1.0.0", "ValueError: see <address> on x.pt now")])
+    publish(folder.path, tmp_path / "site")
+    page.goto((tmp_path / "site/index.html").as_uri())
+    queries = ["Scripting  fails", "Scripting fails", "Arguments for call are not valid."]
+    assert exact_matches(page, queries) == [["Scripting  fails"]] * 3
+    pasted = "ValueError: \x1b[1msee\x1b[0m https://example.test/a on /home/ann/x.pt now"
+    assert exact_matches(page, [pasted]) == [["b"]]
+
+
+@pytest.mark.parametrize(("old", "new"), [("2.5.1", "2.6.0"), ("1.7.0", "2.16.0")])
+def test_an_upgrade_reads_as_it_does_in_known(page, real_site, old, new):
+    page.goto((real_site / "index.html").as_uri())
+    page.select_option("#upgrade", new)
+    assert page.inner_text("#status").startswith("Choose your release")
+    page.select_option("#release", old)
+    page.reload()
+    answer = known(torch=Version(old), upgrade_to=Version(new), device="cpu")
+    effects = page.locator("article:not([hidden]) .effect").evaluate_all(
+        "labels => labels.map(label => label.classList[1])"
+    )
+    entries = answer.repros + answer.undecided
+    assert effects == [entry.change for entry in entries]
+    assert dict(zip(shown(page), effects, strict=True)) == {e.row.title: e.change for e in entries}
+    assert page.inner_text("#status") == answer.summary
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1280, "light")])
+@pytest.mark.parametrize(
+    "view",
+    [
+        "index.html#release=2.5.1&upgrade=2.6.0",
+        "cuda.html#q=expected+scalar+type+Long+but+found+Half",
+        "repros/jit_two_fc.html#CPU-1.11.0",
+    ],
+)
+def test_axe_finds_no_barrier(page, real_site, view, width, scheme):
+    from axe_playwright_python.sync_playwright import Axe
+
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    page.goto(f"{real_site.as_uri()}/{view}")
+    found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
+    assert found.violations_count == 0, found.generate_report()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
 def test_a_pasted_traceback_finds_its_row(page):
     page.fill(
         "#search",
@@ -88,9 +176,9 @@ def test_exact_phrases_come_first_and_the_rest_are_called_similar(page):
     def found(query):
         page.fill("#search", query)
         rows = page.locator("article:not([hidden])").evaluate_all(
-            "rows => rows.map(row => [+row.style.order, row.querySelector('.matched b').innerText])"
+            "rows => rows.map(row => row.querySelector('.matched b').textContent)"
         )
-        return [label for _, label in sorted(rows)], page.is_visible("#nothing")
+        return rows, page.is_visible("#nothing")
 
     assert found("RuntimeError: expected kind Half but found Float") == (["", "Similar"], False)
     assert found("RuntimeError: expected kind Long but found Half") == (["Similar"] * 2, True)
@@ -122,7 +210,7 @@ def test_a_cell_leads_to_its_run_on_the_repros_page(page):
     follow(page, "article:has-text('weight_norm fails') [aria-label='1.12.0: reproduces']")
     text = page.inner_text("body")
     for part in (
-        "1.12.0; fixed in 1.12.1",
+        "fails 1.12.0 · fixed in 1.12.1",
         "github.com/pytorch/pytorch/issues/80599",
         "fused CPU kernel",
         "CPU: works on 1.12.0",
@@ -147,6 +235,9 @@ def test_what_never_ran_on_a_gpu_says_so(page):
     follow(page, "nav >> text=CUDA")
     assert "Nothing has been run on a GPU" in page.inner_text("#status")
     assert page.locator("article .cell:not(.not_run)").count() == 0
+    page.select_option("#release", "2.5.1")
+    page.select_option("#upgrade", "2.6.0")
+    assert page.inner_text("#status") == "Nothing has been run on 2.5.1 with this device."
 
 
 @pytest.mark.parametrize("width", [390, 1280])

@@ -12,6 +12,7 @@ import yaml
 ROOT = Path(__file__).parent.parent
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/table.yml").read_text())
 JOBS = WORKFLOW["jobs"]
+BASE_URL, SITE = "${{ steps.address.outputs.base_url }}", "https://owner.example.test/table"
 README = "<!-- table: written by torch-repro publish -->\n<!-- end of table -->\n"
 
 
@@ -28,6 +29,8 @@ def run_job(name, root, shard=None, number=0):
     variables = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT),  # the command may have been installed from another checkout
+        "GITHUB_SERVER_URL": "https://example.test",
+        "GITHUB_REPOSITORY": "owner/table",
         "GITHUB_OUTPUT": str(root / "output"),
         "GITHUB_STEP_SUMMARY": str(root / "summary"),
     }
@@ -46,7 +49,7 @@ def run_job(name, root, shard=None, number=0):
                 shutil.copytree(artifact, folder / given["path"] / own_folder)
         elif "run" in step:
             own = {
-                k: v.replace("${{ matrix.shard }}", str(shard))
+                k: v.replace("${{ matrix.shard }}", str(shard)).replace(BASE_URL, SITE)
                 for k, v in step.get("env", {}).items()
             }
             shell = ["bash", "-eo", "pipefail", "-c", step["run"]]
@@ -74,10 +77,13 @@ def test_plan_two_shards_merge_and_publish(index, script, tmp_path):
     assert [run_job("cpu", tmp_path, shard, number) for number, shard in shards] == [True, False]
     assert run_job("publish", tmp_path)
 
-    assert "1.1.0; fixed in 1.2.0" in git("-C", "remote", "show", "HEAD:README.md")
+    assert "fails 1.1.0 · fixed in 1.2.0" in git("-C", "remote", "show", "HEAD:README.md")
     assert len(git("-C", "remote", "show", "HEAD:results/bug.jsonl").splitlines()) == 1 + 3
     assert "Newly fixed" in (tmp_path / "summary").read_text()
-    assert "1.3.0: not run" in (tmp_path / "artifacts/pages/index.html").read_text()
+    page = (tmp_path / "artifacts/pages/index.html").read_text()
+    assert "1.3.0: not run" in page
+    assert 'href="https://example.test/owner/table"' in page
+    assert f"{SITE}/repros/bug.html" in (tmp_path / "artifacts/pages/sitemap.xml").read_text()
 
     shutil.rmtree(tmp_path / "artifacts")  # a week in which no shard has work
     assert run_job("publish", tmp_path, number=1)

@@ -25,6 +25,7 @@ from harness.results.table import make_table
 from torch_repro._compare import Comparison, compare
 from torch_repro._cross import Crossing, cross
 from torch_repro._explain import Explanation, explain
+from torch_repro._known import Known, KnownRepro, known
 from torch_repro._options import AnyPath, Keywords, check, convert, listed, versions
 from torch_repro._reduce import Reduction, reduce
 from torch_repro._support import Support, support
@@ -38,6 +39,8 @@ __all__ = [
     "Explanation",
     "Gap",
     "InputError",
+    "Known",
+    "KnownRepro",
     "Matrix",
     "Probe",
     "Reduction",
@@ -51,6 +54,7 @@ __all__ = [
     "compare",
     "cross",
     "explain",
+    "known",
     "matrix",
     "read_results",
     "reduce",

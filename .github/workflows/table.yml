@@ -90,6 +90,7 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
+      pages: read
     outputs:
       site: ${{ steps.site.outcome }}
     steps:
@@ -104,7 +105,12 @@ jobs:
       - run: |
           mkdir -p shards # absent when no shard had work
           torch-repro merge shards >> "$GITHUB_STEP_SUMMARY"
-      - run: torch-repro publish --out site --readme README.md
+      - id: address
+        uses: actions/configure-pages@v5
+        continue-on-error: true # without Pages, the results are still kept
+      - run: torch-repro publish --out site --readme README.md --site-url "$SITE_URL"
+        env:
+          SITE_URL: ${{ steps.address.outputs.base_url }}
       - id: site
         uses: actions/upload-pages-artifact@v5
         with:

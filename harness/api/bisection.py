@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from packaging.version import Version
 
+from harness.api.known import Entry, lookalikes
 from harness.api.run import probe_json
 from harness.core import advice, summary
 from harness.core.costs import Estimate
@@ -78,9 +80,13 @@ class Bisection:
             text += f" This is incomplete, since {missed} could not be tried: run it again."
         return text
 
+    @cached_property
+    def known(self) -> list[Entry]:
+        return lookalikes(self.history.outcomes.values(), self.session.device)
+
     @property
     def notes(self) -> list[str]:
-        notes = advice.notes(self.history)
+        notes = [entry.as_note() for entry in self.known] + advice.notes(self.history)
         for after, blame in self.blames.items():
             if self.package == "torch" and blame.cause == "other" and blame.others[0] != "python":
                 before = self.history.neighbour(after, OLDER)
@@ -160,6 +166,7 @@ class Bisection:
             "unexplored": history.widest_unexplored,
             "exhaustive_estimate": asdict(self.rest) if self.rest else None,
             "notes": self.notes,
+            "known": [entry.as_json() for entry in self.known],
         }
 
     def _probe_json(self, release: Version) -> dict[str, object]:

@@ -7,7 +7,7 @@ from harness.core.errors import InputError
 from harness.files import write_atomically
 from harness.results import markdown
 from harness.results.folder import ResultsFolder
-from harness.results.site import site_files
+from harness.results.site import Addresses, site_files
 from harness.results.table import Change, changes, make_table
 
 _MANIFEST = ".torch-repro-files"
@@ -25,8 +25,11 @@ def merge(shards: Sequence[Path], into: Path) -> tuple[list[Change], list[str]]:
     return list(changes(make_table(before), make_table(after))), sorted(outdated)
 
 
-def publish(results: Path, out: Path, readme: Path | None = None) -> int:
+def publish(
+    results: Path, out: Path, readme: Path | None = None, site_url: str = "", repository: str = ""
+) -> int:
     """Write the site, and return its number of repros. Only our own files are ever replaced."""
+    addresses = Addresses(site_url, repository)
     table = make_table(ResultsFolder(results).read_existing())
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder.", "Give --out a folder.")
@@ -34,7 +37,7 @@ def publish(results: Path, out: Path, readme: Path | None = None) -> int:
         raise InputError(f"{readme} is not a file.", "Give --readme a Markdown file.")
     document = markdown.with_table(_read(readme), table, str(readme)) if readme else ""
 
-    files = dict(site_files(table))
+    files = dict(site_files(table, addresses))
     manifest = out / _MANIFEST
     ours = set(manifest.read_text("utf-8").splitlines()) if manifest.exists() else set()
     for name in files.keys() - ours:

@@ -2,9 +2,11 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.version import Version
 
+from harness.api.known import Entry, lookalikes
 from harness.api.repros import with_workaround
 from harness.backends.base import Job
 from harness.core.advice import STAND_IN, how_to_follow, next_step
@@ -33,6 +35,10 @@ class Run:
     def verdict(self) -> Verdict:
         return overall_verdict(self.verdicts)
 
+    @cached_property
+    def known(self) -> list[Entry]:
+        return lookalikes([self.outcome], self.session.device)
+
     @property
     def notes(self) -> list[str]:
         bug, reproduced = self.repro.bug, self.verdicts.count(Verdict.REPRODUCED)
@@ -52,6 +58,7 @@ class Run:
             notes.append("This release lacks something that the script uses. Try another.")
         if self.outcome.ending is not Ending.RAISED:
             notes.append(self.repro.caveat)
+        notes += [entry.as_note() for entry in self.known]
         return list(filter(None, notes))
 
     def as_json(self) -> dict[str, object]:
@@ -62,6 +69,7 @@ class Run:
             "stand_in": self.repro.about.stand_in,
             "rate": {"reproduced": reproduced, "runs": len(self.verdicts)},
             "notes": self.notes,
+            "known": [entry.as_json() for entry in self.known],
         }
 
 

@@ -1,12 +1,23 @@
 """A history put into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from packaging.version import Version
 
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
+from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
+
+VERDICTS = {
+    Verdict.REPRODUCED: "reproduces",
+    Verdict.PASSED: "passes",
+    Verdict.OTHER_FAILURE: "fails in another way",
+    Verdict.CANNOT_RUN: "cannot run",
+    None: "not run",
+}
+NOT_FAULTS = ("change", "mistake")
 
 
 def summarise(history: History, newest: Version, is_deliberate: bool = False) -> str:
@@ -58,38 +69,70 @@ def _end(history: History, window: Window, newest: Version) -> str:
     return f"{lasts}; whether {history.neighbour(last, NEWER)} has it is unknown"
 
 
-def summarise_briefly(history: History) -> str:
-    """The verdict for a row of the table: "1.10.0 or earlier to 1.11.0; fixed in 1.12.0"."""
-    if history.windows:
-        return ". Again ".join(_briefly(history, window) for window in history.windows)
+def summarise_briefly(history: History, kind: str | None = None) -> str:
+    """Such as "fails 1.10.0–1.11.0 · fixed in 1.12.0 · cannot run before 1.10.0".
+
+    `kind` is the header's: only PyTorch's own faults are called fixed or not fixed.
+    """
+    if not history.windows:
+        return _briefly_no_bug(history)
+    parts = []
+    for window in history.windows:
+        parts += _how_it_starts(history, window, kind)
+        parts += _how_it_ends(history, window, kind)
+    parts += _open_end(history, history.windows[0].first_bad, OLDER)
+    return " · ".join(parts)
+
+
+def _briefly_no_bug(history: History) -> str:
     if history.passes:
-        is_complete = len(history.informative) == len(history.releases)
-        lead = "does not reproduce" if is_complete else "not seen yet"
-        return f"{lead}; passes on {format_ranges(history.releases, history.passes)}"
+        return f"no bug seen · passes {_span(history, history.passes)}"
     if history.ran:
-        return "fails in other ways"
+        return "fails only in other ways"
     return "cannot run" if history.trials else "not run"
 
 
-def _briefly(history: History, window: Window) -> str:
+def _how_it_starts(history: History, window: Window, kind: str | None) -> Iterator[str]:
     first, last = window.first_bad, window.last_bad
-    oldest, newest = history.releases[0], history.releases[-1]
-    if first == oldest and last == newest and first != last:
-        count, total = len(history.reproduced), len(history.releases)
-        share = "every release" if count == total else f"{count} of {total} releases"
-        return f"{share}, {first} to {last}"
-    start = first if window.last_good or first == oldest else f"{first} or earlier"
-    span = start if first == last else f"{start} to {last}"
-    if window.fixed_in:
-        return f"{span}; fixed in {window.fixed_in}"
-    if release := history.raises_from(window):
-        return f"{span}; fixed in {release}, which raises instead"
-    if last == newest:
-        return f"{span}; not fixed"
-    later = history.nearest_pass(last, NEWER)
-    if later and not any(last < other.first_bad < later for other in history.windows):
-        return f"{span}; unknown after that, but passes on {later}"
-    return f"{span}; unknown after that"
+    if kind == "change" and window.last_good:
+        yield f"changed in {first}"
+    elif kind == "change" and not window.fixed_in:
+        yield f"changed in {first} or earlier"
+    failing = [release for release in history.reproduced if first <= release <= last]
+    verb = "fails" if window == history.windows[0] else "fails again"
+    yield f"{verb} {_span(history, failing)}"
+
+
+def _how_it_ends(history: History, window: Window, kind: str | None) -> Iterator[str]:
+    if window.fixed_in and kind == "change" and not window.last_good:
+        yield f"changed in {window.fixed_in}"
+    elif window.fixed_in:
+        yield f"{'passes from' if kind in NOT_FAULTS else 'fixed in'} {window.fixed_in}"
+    elif release := history.raises_from(window):
+        yield f"fixed in {release}, which raises an error in place of the crash"
+    elif window.last_bad != history.releases[-1]:
+        yield from _open_end(history, window.last_bad, NEWER)
+    elif kind not in NOT_FAULTS:
+        yield "not fixed"
+
+
+def _open_end(history: History, edge: Version, direction: int) -> Iterator[str]:
+    """What lies beyond a window's edge, unless that is a pass."""
+    beyond = history.beyond(edge, direction)
+    if not beyond or beyond[0] in history.passes:
+        return
+    verdict = history.verdicts.get(beyond[0])
+    alike = list(takewhile(lambda release: history.verdicts.get(release) is verdict, beyond))
+    if len(alike) == len(beyond):
+        yield f"{VERDICTS[verdict]} {'before' if direction == OLDER else 'after'} {edge}"
+        return
+    yield f"{VERDICTS[verdict]} on {_span(history, alike)}"
+    if beyond[len(alike)] in history.passes:
+        yield f"passes on {beyond[len(alike)]}"
+
+
+def _span(history: History, releases: Iterable[Version]) -> str:
+    return format_ranges(history.releases, releases, through="–")
 
 
 def why_no_boundary(history: History, edge: Version, direction: int) -> str | None:

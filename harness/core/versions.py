@@ -37,14 +37,16 @@ def select_range(
     return [release for release in releases if first <= release <= last]
 
 
-def format_ranges(releases: Sequence[Version], chosen: Iterable[Version]) -> str:
+def format_ranges(
+    releases: Sequence[Version], chosen: Iterable[Version], through: str = " to "
+) -> str:
     """Some of the releases, as ranges: "1.0.0 to 1.4.0, 2.1.0"."""
     wanted = set(chosen)
     ranges = []
     for is_chosen, group in groupby(releases, key=lambda release: release in wanted):
         if is_chosen:
             first, *rest = group
-            ranges.append(f"{first} to {rest[-1]}" if rest else str(first))
+            ranges.append(f"{first}{through}{rest[-1]}" if rest else str(first))
     return ", ".join(ranges)
 
 

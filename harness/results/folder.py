@@ -15,7 +15,6 @@ from harness.files import locked_folder, shipped, write_atomically
 from harness.results.cell import Cell
 
 SCHEMA = 1
-_RELEASES = "results/releases.txt"
 _RESTORE = "It was left as it is. Restore it from version control, or move it away."
 
 
@@ -157,7 +156,7 @@ class ResultsFolder:
 
     def add_unlisted_release(self, release: Version) -> None:
         """With no index to list its neighbours, two far releases must still not look adjacent."""
-        listed = self._read_releases() or ResultsFolder(shipped(_RELEASES).parent)._read_releases()
+        listed = self._read_releases() or shipped_results()._read_releases()
         self.add_releases([*listed, release, *_releases_between(max(listed), release)])
 
     def add_cells(self, name: str, header: FileHeader, cells: Iterable[Cell] = ()) -> ResultsFile:
@@ -199,6 +198,11 @@ class ResultsFolder:
         path = self.path / name
         if not path.exists() or path.read_bytes() != content:
             write_atomically(path, content)
+
+
+def shipped_results() -> ResultsFolder:
+    """The published table: a checkout's own, or the copy in the wheel."""
+    return ResultsFolder(shipped("results/releases.txt").parent)
 
 
 def _releases_between(older: Version, newer: Version) -> list[Version]:

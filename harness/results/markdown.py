@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from harness.core.errors import InputError
+from harness.core.summary import VERDICTS as VERDICTS
 from harness.core.verdict import Verdict
 from harness.results.table import Change, Row, Table
 
@@ -16,13 +17,6 @@ KINDS = {
     "control": "Control",
     None: "",
 }
-VERDICTS = {
-    Verdict.REPRODUCED: "reproduces",
-    Verdict.PASSED: "passes",
-    Verdict.OTHER_FAILURE: "fails in another way",
-    Verdict.CANNOT_RUN: "cannot run",
-    None: "not run",
-}
 WORKAROUND_VERDICTS = {
     Verdict.PASSED: "works on",
     Verdict.REPRODUCED: "fails on",
@@ -30,6 +24,7 @@ WORKAROUND_VERDICTS = {
 }
 _START = "<!-- table: written by torch-repro publish -->"
 _END = "<!-- end of table -->"
+_CHOSEN_ROWS = re.compile(r"<!-- rows: (.*?) -->")
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")  # markup, links and emoji
 
 
@@ -42,10 +37,10 @@ def describe_variant(ranges: dict[Verdict, str]) -> str:
     return "; ".join(f"{VERDICTS[verdict]} on {releases}" for verdict, releases in ranges.items())
 
 
-def short_table(table: Table) -> str:
+def short_table(shown: Iterable[Row]) -> str:
     """A line for each repro. Its links are to repros/, which the site and the project both have."""
     rows = []
-    for row in table.rows:
+    for row in shown:
         link = f"[{escape(row.title)}](repros/{quote(row.name)}.py)"
         summaries = [escape(results.summary) for results in row.devices.values()]
         rows.append([link, KINDS[row.about.kind], *summaries])
@@ -53,7 +48,7 @@ def short_table(table: Table) -> str:
 
 
 def full_page(table: Table) -> str:
-    parts = ["# PyTorch compatibility table", short_table(table)]
+    parts = ["# PyTorch compatibility table", short_table(table.rows)]
     for row in table.rows:
         parts += [f"## {escape(row.title)}", *_details(row)]
     return "\n\n".join(parts) + "\n"
@@ -96,11 +91,22 @@ def changes_page(changes: Sequence[Change]) -> str:
 def with_table(document: str, table: Table, name: str) -> str:
     """A document with the short table in place of what its two markers enclose."""
     before, _, rest = document.partition(_START)
-    _, found, after = rest.partition(_END)
+    old, found, after = rest.partition(_END)
     if not found:
         raise InputError(f"{name} has no place for the table.", f"Add {_START} and {_END}")
     line_end = "\r\n" if "\r\n" in document else "\n"
-    return before + f"{_START}\n{short_table(table)}\n{_END}".replace("\n", line_end) + after
+    chosen = _CHOSEN_ROWS.search(old)
+    new = _chosen_rows(table, chosen, name) if chosen else short_table(table.rows)
+    return before + f"{_START}\n{new}\n{_END}".replace("\n", line_end) + after
+
+
+def _chosen_rows(table: Table, comment: re.Match[str], document: str) -> str:
+    rows, names = {row.name: row for row in table.rows}, comment[1].split()
+    if unknown := [name for name in names if name not in rows]:
+        cause = f"{document} asks for the row {unknown[0]}, which the results lack."
+        raise InputError(cause, f"Correct its line {comment[0]}")
+    rest = f"These are {len(names)} of [the {len(rows)} repros](repros/)."
+    return f"{comment[0]}\n{short_table(rows[name] for name in names)}\n\n{rest}"
 
 
 def grid(heads: list[str], rows: Iterable[list[str]]) -> str:

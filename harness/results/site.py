@@ -1,9 +1,12 @@
 """The static site. Every link is relative, and nothing is loaded from elsewhere."""
 
 import difflib
+import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -12,18 +15,43 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from harness.core.errors import InputError
 from harness.core.header import split_header, with_edit
+from harness.core.text import escape_controls, join_nonempty, shorten
 from harness.core.verdict import Verdict
 from harness.results import markdown
 from harness.results.cell import Cell
 from harness.results.folder import SCHEMA
+from harness.results.news import news_of
 from harness.results.table import DEVICES, DeviceResults, JudgedCell, Row, Table
+from harness.results.upgrade import is_free_of_bug
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PAGES = {"CPU": "index.html", "CUDA": "cuda.html"}
+_WEB_ADDRESS = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
 
 
-def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
+@dataclass(frozen=True)
+class Addresses:
+    """Where the site is served, and where its source lives. Either may be unknown."""
+
+    site: str = ""
+    repository: str = ""
+
+    def __post_init__(self) -> None:
+        for flag, url in (("--site-url", self.site), ("--repository", self.repository)):
+            if url and not _WEB_ADDRESS.fullmatch(url):
+                raise InputError(
+                    f"{flag} is not a plain web address.",
+                    "Write it like https://example.org/table, with no password, ? or #.",
+                )
+
+    def of(self, path: str) -> str:
+        """A file's address, which is relative to the site's root if that is unknown."""
+        return join_nonempty("/", self.site.rstrip("/"), quote(path))
+
+
+def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]]:
     """Each file's path and content."""
     jinja = Environment(
         loader=FileSystemLoader(_TEMPLATES),
@@ -35,6 +63,8 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
     )
     jinja.globals |= {"table": table, "words": markdown, "Verdict": Verdict, "pages": _PAGES}
     jinja.globals |= {"commands": _commands, "coloured": _coloured, "edit_of": _edit_of}
+    jinja.globals |= {"addresses": addresses, "is_free_of_bug": is_free_of_bug}
+    jinja.filters |= {"description": _description}
     for device in DEVICES:
         cells = [judged.cell for row in table.rows for judged in row.devices[device].cells]
         page = jinja.get_template("grid.html").render(device=device, cells=cells)
@@ -42,10 +72,26 @@ def site_files(table: Table) -> Iterator[tuple[str, bytes]]:
     for row in table.rows:
         yield f"repros/{row.name}.html", jinja.get_template("repro.html").render(row=row).encode()
         yield f"repros/{row.name}.py", row.script.encode()
-    for asset in ("style.css", "grid.js", "repro.js"):
+    for asset in ("style.css", "search.js", "grid.js", "repro.js"):
         yield asset, (_TEMPLATES / asset).read_bytes()
+    yield "feed.xml", _as_xml(jinja.get_template("feed.xml").render(news=news_of(table)))
+    if addresses.site:  # a sitemap cannot hold relative addresses
+        yield "sitemap.xml", _as_xml(jinja.get_template("sitemap.xml").render())
     yield "table.json", _as_json(table)
     yield "table.md", markdown.full_page(table).encode()
+
+
+def _as_xml(text: str) -> bytes:
+    """XML has no way to hold these characters."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", escape_controls(text)).encode()
+
+
+def _description(row: Row) -> str:
+    """What a search engine shows: the releases, and the error that people look for."""
+    run = (own for own in row.devices.values() if own.cells)
+    releases = [f"PyTorch on {own.device}: {own.summary}." for own in run]
+    error = row.errors[0] if row.errors else row.about.cause or row.title
+    return shorten(" ".join([*releases, *error.split()]), 300)
 
 
 def _as_json(table: Table) -> bytes:

@@ -20,6 +20,7 @@ from harness.results.folder import Results, ResultsFile
 
 DEVICES = ("CPU", "CUDA")
 """All CUDA variants share a history, since each has too few releases for one of its own."""
+_READABLE_LENGTH = 1500
 
 
 class JudgedCell(NamedTuple):
@@ -33,16 +34,20 @@ class DeviceResults:
     """One repro on one of DEVICES. On a GPU, a release has a cell for each variant."""
 
     device: str
-    applies: bool
+    about: About
     history: History
     cells: list[JudgedCell]
     workaround_cells: list[JudgedCell]
 
+    @property
+    def applies(self) -> bool:
+        return self.device.lower() in self.about.devices
+
     @cached_property
     def summary(self) -> str:
         if self.applies:
-            return summarise_briefly(self.history)
-        return "needs a GPU" if self.device == "CPU" else "CPU only"
+            return summarise_briefly(self.history, self.about.kind)
+        return f"not run: the script {'needs a GPU' if self.device == 'CPU' else 'uses no GPU'}"
 
     @cached_property
     def variants(self) -> dict[str, dict[Verdict, str]]:
@@ -66,6 +71,11 @@ class DeviceResults:
         groups = by_wording(sorted(found, key=lambda pair: pair[0]))
         return {error: format_ranges(self.history.releases, seen) for error, seen in groups.items()}
 
+    def message_of(self, wording: str) -> str:
+        """The whole message behind one of the `wordings`, if that is short enough to read."""
+        text = next(own.outcome.text for own in self.cells if own.outcome.headline == wording)
+        return text if len(text) <= _READABLE_LENGTH else wording
+
     def _ranges(self, verdicts: dict[Version, Verdict]) -> dict[Verdict, str]:
         groups: dict[Verdict, list[Version]] = {}
         for release, verdict in verdicts.items():
@@ -75,14 +85,36 @@ class DeviceResults:
 
 @dataclass(frozen=True)
 class Row:
+    """Its cells are judged only once `devices` is asked for, which is most of a table's cost."""
+
     name: str
-    script: str
+    file: ResultsFile
     about: About
-    devices: dict[str, DeviceResults]
+    releases: list[Version]
+
+    @cached_property
+    def devices(self) -> dict[str, DeviceResults]:
+        return {name: _on_device(name, self.file, self.about, self.releases) for name in DEVICES}
+
+    @property
+    def script(self) -> str:
+        return self.file.header.script
 
     @property
     def title(self) -> str:
         return self.about.title or self.name
+
+    @property
+    def day(self) -> str:
+        """When its script or a cell last changed."""
+        return max([self.file.header.day, *(cell.day for cell in self.file.cells)])
+
+    @cached_property
+    def failures(self) -> list[Outcome]:
+        """An outcome for each text that the bug has had."""
+        cells = (own for results in self.devices.values() for own in results.cells)
+        outcomes = (own.outcome for own in cells if own.verdict is Verdict.REPRODUCED)
+        return list({outcome.text: outcome for outcome in outcomes}.values())
 
     @cached_property
     def errors(self) -> list[str]:
@@ -97,9 +129,7 @@ class Row:
     @cached_property
     def error_lines(self) -> list[str]:
         """The rest of those messages, any line of which a reader may paste."""
-        cells = (own for results in self.devices.values() for own in results.cells)
-        texts = {own.outcome.text: None for own in cells if own.verdict is Verdict.REPRODUCED}
-        lines = (line.strip() for text in texts for line in text.splitlines()[1:])
+        lines = (line.strip() for own in self.failures for line in own.text.splitlines()[1:])
         return list({normalise(line): line for line in lines if line}.values())
 
     def _measured(self, *verdicts: Verdict) -> Iterator[str]:
@@ -118,8 +148,7 @@ def make_table(results: Results) -> Table:
     rows = []
     for name, file in results.repros.items():
         about = parse_header(file.header.script, f"the script in {name}.jsonl").tool.torch_repro
-        devices = {device: _on_device(device, file, about, results.releases) for device in DEVICES}
-        rows.append(Row(name, file.header.script, about, devices))
+        rows.append(Row(name, file, about, results.releases))
     return Table(results.releases, rows)
 
 
@@ -134,7 +163,7 @@ def _on_device(
         bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug))
     history, judged = _judge(History(releases, bug, hint), outcomes)
     workarounds = [JudgedCell(c, c.outcome, Bug().judge(c.outcome)) for c in cells if c.workaround]
-    return DeviceResults(device, device.lower() in about.devices, history, judged, workarounds)
+    return DeviceResults(device, about, history, judged, workarounds)
 
 
 def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, list[JudgedCell]]:

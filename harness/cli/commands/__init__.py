@@ -10,6 +10,6 @@ from harness.cli.app import app
 __all__ = ["app"]
 
 # In the order of --help.
-_MODULES = ("bisect", "run", "reduce", "explain", "compare", "cross", "support", "table", "machine")
-for _name in _MODULES:
+_MODULES = "bisect run known reduce explain compare cross support table machine"
+for _name in _MODULES.split():
     import_module(f"{__name__}.{_name}")

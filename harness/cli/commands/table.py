@@ -1,6 +1,7 @@
 """`matrix`, `plan`, `merge` and `publish`: filling the table, and publishing it."""
 
 import json as jsonlib
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -17,6 +18,9 @@ from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.support import Standing
 from harness.results.markdown import changes_page
+
+_SITE_URL = "Where the site will be served. The sitemap needs it."
+_REPOSITORY = "The repository that pages link to; on GitHub Actions, by default its own."
 
 
 @app.command()
@@ -112,6 +116,8 @@ def publish(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
     results: Results = RESULTS,
     readme: Annotated[Path | None, Option(metavar="FILE", help="Update its short table.")] = None,
+    site_url: Annotated[str, Option(metavar="URL", help=_SITE_URL)] = "",
+    repository: Annotated[str, Option(metavar="URL", help=_REPOSITORY)] = "",
     json: Json = False,
 ) -> None:
     """Write the table as a static site, JSON and Markdown.
@@ -120,6 +126,13 @@ def publish(
     """
     from harness.api import publish
 
-    count = publish.publish(results, out, readme)
+    on_github = [os.environ.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")]
+    if not repository and all(on_github):
+        repository = "/".join(on_github)
+    count = publish.publish(results, out, readme, site_url, repository)
+    if not site_url:
+        say("For a sitemap, add --site-url.")
+    if not repository:
+        say("For a link to the repository on each page, add --repository.")
     done = f"Published {count} repros: open {out / 'index.html'}"
     print_answer(json, {"repros": count, "out": out}, [done])

@@ -1,96 +1,93 @@
-// Search, and the release filter. Both live in the address, so a view can be linked to.
+// The search, a release and an upgrade. All live in the address, so a view can be linked to.
 const search = document.getElementById("search");
 const release = document.getElementById("release");
+const upgrade = document.getElementById("upgrade");
 const statusLine = document.getElementById("status");
 const grid = document.querySelector(".grid");
 const columns = [...grid.querySelectorAll(".axis button")];
 const restingStatus = statusLine.textContent;
-
-// Sizes, addresses and type names vary between reports of one error, so compare words.
-const wordsOf = (text) => text.toLowerCase().match(/[\p{L}_][\p{L}\p{N}_]*/gu) ?? [];
-const SHARE_OF_WORDS = 0.75;
-
-// A crash is stored as its signal, which is not what a shell prints.
-const SIGNALS = {
-  SIGSEGV: /seg(mentation)?[ -]?(fault|violation)|(signal|code|status):? (-?11|139)\b/i,
-  SIGABRT: /\babort(ed)?\b|(signal|code|status):? (-6|134)\b|signal 6\b/i,
-  SIGFPE: /floating[ -]point exception/i,
-  SIGBUS: /bus error/i,
-  SIGILL: /illegal (hardware )?instruction/i,
-  SIGKILL: /\bkilled\b/i,
-};
-const phraseOf = (words) => ` ${words.join(" ")} `;
-const EXACT = 3, EXACT_OTHER = 2; // a similar row scores 1 at most
-
-// The innermost error alone is a match too, with or without its type. A clipped word is none.
-const errorsOf = (lines, other) => lines.split("\n").filter(Boolean).flatMap((error) =>
-  [error, error.split(" … ").at(-1).replace(/^[\w.]+: /, "")]
-    .map((part) => wordsOf(part.replace(/\S+…$/, "")))
-    .filter((words, place) => words.length > (place ? 2 : 0))
-    .map((words) => ({ error, other, phrase: phraseOf(words), words: [...new Set(words)] })));
-
 const rows = [...grid.querySelectorAll("article")].map((element) => ({
-  element,
-  marks: element.querySelector(".marks").children,
-  text: [element.textContent, element.dataset.words, element.dataset.errors].join(" ").toLowerCase().replace(/\s+/g, " "),
-  errors: [...errorsOf(element.dataset.errors, false), ...errorsOf(element.dataset.others, true)],
+  element, marks: element.querySelector(".marks").children, ...searchable(element),
 }));
 
-function parse(text) {
-  const words = wordsOf(text), typed = text.toLowerCase().split(/\s+/);
-  const signals = Object.keys(SIGNALS).filter((name) => SIGNALS[name].test(text) || words.includes(name.toLowerCase()));
-  return { typed, signals, phrase: phraseOf(words), pasted: new Set(words) };
+const EFFECTS = { appears: "Appears", fixed: "Fixed", stays: "Stays", unknown: "Cannot tell" };
+const columnOf = (version) => columns.findIndex((button) => button.dataset.release === version);
+const has = (mark, name) => mark.classList.contains(name);
+
+// The rules of upgrade.py.
+function effectOf(before, after) {
+  if (has(after, "reproduced")) return has(before, "reproduced") ? "stays" : has(before, "free") ? "appears" : "unknown";
+  if (has(before, "reproduced")) return has(after, "free") ? "fixed" : "unknown";
 }
 
-// Exact is a whole error within a pasted traceback, or the typed phrase within an error or the row.
-// Similar is most of an error's words, or all the typed words, in any order.
-function match(row, { typed, signals, phrase, pasted }) {
-  let best = { score: typed.every((word) => row.text.includes(word)) ? SHARE_OF_WORDS : 0 };
-  for (const { error, other, words, phrase: own } of row.errors) {
-    const exact = signals.includes(error) || own.includes(phrase) || (words.length > 2 && phrase.includes(own));
-    const share = words.filter((word) => pasted.has(word)).length / words.length;
-    const score = exact ? (other ? EXACT_OTHER : EXACT) : other ? 0 : share;
-    if (score >= SHARE_OF_WORDS && (score > best.score || !best.error)) best = { score, error };
-  }
-  return best.score < EXACT && row.text.includes(typed.join(" ")) ? { score: EXACT } : best;
+// What the choices make of a row. `query` is null if nothing was typed.
+function viewOf(row, query, from, to) {
+  const { score, error } = query ? match(row, query) : { score: EXACT };
+  const mark = row.marks[from], effect = to < 0 ? undefined : effectOf(mark, row.marks[to]);
+  const chosen = to < 0 ? !mark || has(mark, "reproduced") : Boolean(effect);
+  const rank = query ? closeness(row, query, error) : 0;
+  return { element: row.element, score, error, mark, effect, rank, visible: score > 0 && chosen };
+}
+
+function show({ element, score, error, effect, visible }) {
+  element.hidden = !visible;
+  const matched = element.querySelector(".matched"), label = element.querySelector(".effect");
+  matched.hidden = !error && score === EXACT;
+  matched.firstChild.textContent = { [EXACT]: "", [EXACT_OTHER]: "Another failure of this script" }[score] ?? "Similar";
+  matched.lastChild.textContent = error ?? "";
+  label.hidden = !effect;
+  label.className = `effect ${effect ?? ""}`;
+  label.textContent = EFFECTS[effect] ?? "";
+}
+
+function aboutUpgrade(views) {
+  const [appears, fixed, stays, unknown] = Object.keys(EFFECTS).map((effect) =>
+    views.filter((view) => view.visible && view.effect === effect).length);
+  return `Upgrading torch from ${release.value} to ${upgrade.value} brings ${appears || "no"} known ` +
+    `problem${appears > 1 ? "s" : ""}, fixes ${fixed || "none"} and leaves ${stays || "none"}.` +
+    (unknown ? ` For ${unknown} more, one of the two gave no evidence.` : "");
+}
+
+function aboutSearch(views, query) {
+  const what = [query && "match", release.value && `fail in ${release.value}`].filter(Boolean);
+  if (!what.length) return restingStatus;
+  const visible = views.filter((view) => view.visible), hidden = views.filter((view) => view.score && !view.visible);
+  const similar = visible.filter((view) => view.score < EXACT_OTHER).length, shown = visible.length - similar;
+  const otherwise = hidden.filter(({ mark }) => has(mark, "other_failure")).length;
+  const unknown = hidden.filter(({ mark }) => has(mark, "cannot_run") || has(mark, "not_run")).length;
+  return `${shown} of ${rows.length} repros ${what.join(" and ")}.` +
+    (similar ? ` ${similar} ${shown ? "more " : ""}${similar > 1 ? "are" : "is"} similar.` : "") +
+    (otherwise ? ` ${otherwise} more ${otherwise > 1 ? "fail" : "fails"} there in another way.` : "") +
+    (unknown ? ` For ${unknown} more, that release gave no evidence or was not run.` : "");
 }
 
 function update() {
-  const query = search.value.trim(), parsed = parse(query);
-  const column = columns.findIndex((button) => button.dataset.release === release.value);
-  let shown = 0, similar = 0, otherwise = 0, unknown = 0, found = false;
-  for (const row of rows) {
-    const { score, error } = query ? match(row, parsed) : { score: EXACT };
-    const verdict = row.marks[column]?.classList;
-    const visible = score > 0 && (!verdict || verdict.contains("reproduced"));
-    if (score > 0 && verdict?.contains("other_failure")) otherwise += 1;
-    else if (score > 0 && !visible && !verdict.contains("passed")) unknown += 1;
-    if (visible && score < EXACT_OTHER) similar += 1;
-    else shown += visible;
-    found ||= score === EXACT;
-    row.element.hidden = !visible;
-    row.element.style.order = Math.round(100 * (EXACT - score)) + (error ? 0 : 1);
-    const matched = row.element.querySelector(".matched");
-    matched.hidden = !error && score === EXACT;
-    matched.firstChild.textContent = { [EXACT]: "", [EXACT_OTHER]: "Another failure of this script" }[score] ?? "Similar";
-    matched.lastChild.textContent = error ?? "";
-  }
+  const from = columnOf(release.value);
+  for (const option of upgrade.options) option.disabled = Boolean(option.value) && columnOf(option.value) <= from;
+  if (columnOf(upgrade.value) <= from) upgrade.value = "";
+  const to = from < 0 ? -1 : columnOf(upgrade.value);
+  const query = search.value.trim() ? parse(search.value.trim()) : null;
+
+  const place = (view) => Object.keys(EFFECTS).indexOf(view.effect);
+  const views = rows.map((row) => viewOf(row, query, from, to));
+  views.sort((a, b) => place(a) - place(b) || b.score - a.score || b.rank - a.rank).forEach(show);
+  grid.append(...views.map((view) => view.element)); // so the keyboard meets them in this order too
 
   for (const mark of grid.querySelectorAll(".chosen")) mark.classList.remove("chosen");
-  for (const marks of [columns, ...rows.map((row) => row.marks)]) marks[column]?.classList.add("chosen");
-  const what = [query && "match", release.value && `fail in ${release.value}`].filter(Boolean);
-  statusLine.textContent = what.length
-    ? `${shown} of ${rows.length} repros ${what.join(" and ")}.` +
-      (similar ? ` ${similar} ${shown ? "more " : ""}${similar > 1 ? "are" : "is"} similar.` : "") +
-      (otherwise ? ` ${otherwise} more ${otherwise > 1 ? "fail" : "fails"} there in another way.` : "") +
-      (unknown ? ` For ${unknown} more, that release gave no evidence or was not run.` : "")
-    : restingStatus;
-  document.getElementById("nothing").hidden = found;
+  for (const marks of [columns, ...rows.map((row) => row.marks)]) {
+    for (const column of [from, to]) marks[column]?.classList.add("chosen");
+  }
+  statusLine.textContent = to < 0 ? aboutSearch(views, query) : aboutUpgrade(views);
+  if (upgrade.value && from < 0) statusLine.textContent = `Choose your release, to compare it with ${upgrade.value}.`;
+  const untried = [from, to].find((column) => column >= 0 && rows.every((row) => has(row.marks[column], "not_run")));
+  if (untried !== undefined) statusLine.textContent = `Nothing has been run on ${columns[untried].dataset.release} with this device.`;
+  statusLine.classList.toggle("answer", statusLine.textContent !== restingStatus);
+  document.getElementById("nothing").hidden = views.some((view) => view.score === EXACT);
   for (const link of document.querySelectorAll(".lanes a")) link.href = link.getAttribute("href").split("#")[0] + address();
 }
 
 function address() {
-  const state = [["q", search.value.trim().slice(-2000)], ["release", release.value]];
+  const state = [["q", search.value.trim().slice(-2000)], ["release", release.value], ["upgrade", upgrade.value]];
   const hash = new URLSearchParams(state.filter(([, value]) => value)).toString();
   return hash && `#${hash}`;
 }
@@ -103,12 +100,13 @@ function change() {
 function restore() {
   const state = new URLSearchParams(location.hash.slice(1));
   search.value = state.get("q") ?? "";
-  release.value = columns.some((c) => c.dataset.release === state.get("release")) ? state.get("release") : "";
+  for (const select of [release, upgrade]) select.value = columnOf(state.get(select.id)) < 0 ? "" : state.get(select.id);
   update();
 }
 
 search.addEventListener("input", change);
 release.addEventListener("change", change);
+upgrade.addEventListener("change", change);
 for (const button of columns) {
   button.addEventListener("click", () => {
     release.value = release.value === button.dataset.release ? "" : button.dataset.release;
