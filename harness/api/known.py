@@ -48,9 +48,13 @@ class Entry:
         return "; ".join(f"{span} {_PLACES[name]}" for name, span in ranges.items() if span)
 
     def fails_on(self, release: Version) -> bool:
-        return any(release in own.history.reproduced for own in self.lanes)
+        return self._may_fail_on(release) and any(
+            release in own.history.reproduced for own in self.lanes
+        )
 
     def upgraded(self, old: Version, new: Version) -> "Entry":
+        if not self._may_fail_on(old) and not self._may_fail_on(new):
+            return self
         effects = [effect_of(own.history, old, new) for own in self.lanes]
         return replace(self, change=next((one for one in Effect if one in effects), None))
 
@@ -78,6 +82,11 @@ class Entry:
             "workaround_works_on": self.workaround_works_on,
             "source": about.source,
         }
+
+    def _may_fail_on(self, release: Version) -> bool:
+        """A row that only passes there need not be judged."""
+        cells = (cell for cell in self.row.file.cells if cell.release == release)
+        return not all(cell.outcome.passed for cell in cells if not cell.workaround)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from harness.core.declared import DeclaredInputs
 from harness.core.header import About
@@ -115,8 +116,8 @@ class Bug:
     def is_reported(self, outcome: Outcome) -> bool:
         if not self.reported:
             return False
-        reported = normalise(" ".join(self.reported.split())).rstrip(".")
-        return any(reported in normalise(" ".join(text.split())) for text in self._texts(outcome))
+        reported = _on_one_line(self.reported).rstrip(".")
+        return any(reported in _on_one_line(text) for text in self._texts(outcome))
 
     def _resembles_report(self, outcome: Outcome) -> bool:
         """Reports come from other systems and devices, and are often cut short."""
@@ -155,7 +156,7 @@ class Bug:
         message = self.reported.partition(": ")[2].rstrip(".")
         if self.has_signature or len(message.split()) < _TELLING_WORDS:
             return False
-        return normalise(" ".join(message.split())) in normalise(" ".join(printed.split()))
+        return _on_one_line(message) in _on_one_line(printed)
 
     def _read_output(self, outcome: Outcome, pattern: re.Pattern[str]) -> Outcome:
         # Tracebacks and warnings quote the script, which may hold the words that it would print.
@@ -192,6 +193,11 @@ def _deciding_test(run: Outcome) -> str | None:
     if not any(test.passed for test in run.tests.values()):
         candidates += run.tests
     return candidates[0] if candidates else None
+
+
+@lru_cache(maxsize=32)  # one long log is compared with every error in the table
+def _on_one_line(text: str) -> str:
+    return normalise(" ".join(text.split()))
 
 
 def _place(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:

@@ -76,7 +76,7 @@ def summarise_briefly(history: History, kind: str | None = None) -> str:
     """
     if not history.windows:
         return _briefly_no_bug(history)
-    parts = []
+    parts: list[str] = []
     for window in history.windows:
         parts += _how_it_starts(history, window, kind)
         parts += _how_it_ends(history, window, kind)

@@ -96,7 +96,7 @@ def _innermost(headline: str) -> str:
 
 def _has_words(row: Row, text: str) -> bool:
     own = " ".join([row.name, row.title, row.about.source, row.about.cause, *row.errors]).casefold()
-    return all(word in own for word in text.casefold().split())
+    return len(text) <= len(own) and all(word in own for word in text.casefold().split())
 
 
 def _agrees(row: Row, device: str, alike: Iterable[Outcome], passes: Iterable[Outcome]) -> bool:

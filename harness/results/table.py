@@ -37,7 +37,12 @@ class DeviceResults:
     about: About
     history: History
     cells: list[JudgedCell]
-    workaround_cells: list[JudgedCell]
+    with_workaround: list[Cell]
+
+    @cached_property
+    def workaround_cells(self) -> list[JudgedCell]:
+        outcomes = {cell: cell.outcome for cell in self.with_workaround}
+        return [JudgedCell(cell, own, Bug().judge(own)) for cell, own in outcomes.items()]
 
     @property
     def applies(self) -> bool:
@@ -162,8 +167,7 @@ def _on_device(
     if outcomes and hint and not bug.has_signature and all(c.release != hint for c in outcomes):
         bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug))
     history, judged = _judge(History(releases, bug, hint), outcomes)
-    workarounds = [JudgedCell(c, c.outcome, Bug().judge(c.outcome)) for c in cells if c.workaround]
-    return DeviceResults(device, about, history, judged, workarounds)
+    return DeviceResults(device, about, history, judged, [c for c in cells if c.workaround])
 
 
 def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, list[JudgedCell]]:
