@@ -144,7 +144,7 @@ def test_an_upgrade_reads_as_it_does_in_known(page, real_site, old, new):
     [
         "index.html#release=2.5.1&upgrade=2.6.0",
         "cuda.html#q=expected+scalar+type+Long+but+found+Half",
-        "repros/jit_two_fc.html#CPU-1.11.0",
+        "repros/load_numpy_scalar_default.html#CPU-2.6.0",
     ],
 )
 def test_axe_finds_no_barrier(page, real_site, view, width, scheme):
