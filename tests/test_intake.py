@@ -201,9 +201,6 @@ def test_every_form_gives_the_same_script(form):
             '"""Doc."""\nfrom __future__ import annotations\ntorch.f()',
             '"""Doc."""|from __future__ import annotations|import torch|torch.f()',
         ),
-        ("import os, yaml, torch\ntorch.f()", "import os, torch|torch.f()"),
-        ("import yaml; import torch\ntorch.f()", "pass; import torch|torch.f()"),
-        ("from tqdm import (a,\n  b)\nprint(1)", "print(1)"),
         ("if 1:\n\tprint(1)\n    print(2)", "if 1:|    print(1)|    print(2)"),
         ("for i in []:\n  !ls\n  %time print(i)", "for i in []:|  pass|  print(i)"),
         ("%env A=1\nprint(5\n% 2)", 'import os|os.environ["A"] = "1"|print(5|% 2)'),
@@ -217,6 +214,18 @@ def test_every_form_gives_the_same_script(form):
 )
 def test_repairs_of_a_script(text, script):
     assert lines_of(read(text, "bug.py")) == script.split("|")
+
+
+@pytest.mark.parametrize(
+    ("code", "script"),
+    [
+        ("import os, yaml, torch\ntorch.f()", "import os, torch|torch.f()"),
+        ("import yaml; import torch\ntorch.f()", "pass; import torch|torch.f()"),
+        ("from tqdm import (a,\n  b)\nprint(1)", "print(1)"),
+    ],
+)
+def test_an_unused_import_is_cut_out_of_a_report(code, script):
+    assert lines_of(read(fence(f"{code}\n"))) == script.split("|")
 
 
 @pytest.mark.parametrize(

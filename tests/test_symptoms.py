@@ -10,11 +10,13 @@ from test_intake import PASTES, about, fence, notebook, read
 
 from harness.core.advice import notes
 from harness.core.bug import Bug
+from harness.core.errors import InputError
 from harness.core.header import find_header
 from harness.core.summary import summarise, summarise_briefly
 from harness.intake.facts import reported_error
 
 PRINTS = fence("import torch\nprint(torch.op(2))\n", "python")
+MASKED = "import torch\nprint(torch.op(mask=float('-inf')))\n"
 WARNING = "a.py:1: UserWarning: Converting mask without torch.bool dtype to bool; it is slow"
 
 
@@ -34,6 +36,12 @@ def paste(name):
             "[3., 1.]",
         ),
         (fence("import torch\nprint(torch.op())  # tensor(nan)\n"), "tensor(nan)", "tensor(1.)"),
+        (
+            fence(MASKED + "# tensor([[0.5, 0.5],\n#   [ nan,  nan]])\n"),
+            "[  nan,  nan]])",
+            "[0., 0.]])",
+        ),
+        (fence("assert torch.ones(1).dim()\ntorch.op()\n") + f"> {WARNING}\n", WARNING, ""),
         (PRINTS + fence("3\n") + "Expected:\n" + fence("4\n"), "3\n", "34\n"),
         (PRINTS + fence("True\n") + fence("PyTorch version: 2.1.0\n"), "True", "False"),
     ],
@@ -48,6 +56,11 @@ def test_quoted_output_is_the_signature(report, bad, good):
     "report",
     [
         PRINTS,
+        fence(MASKED + "# tensor([-inf])\n"),
+        fence("import torch\nprint(torch.op(torch.inf))  # tensor(nan)\n"),
+        fence("import torch\nprint(torch.op())  # expected: tensor(nan)\n"),
+        fence("import torch\nassert torch.ones(1).dim()\nprint(torch.op())\n"),
+        PRINTS + "This works:\n" + fence("import torch\nprint(torch.op(3))\n") + fence("4\n"),
         PRINTS + "It should print\n" + fence("4\n"),
         PRINTS + fence("3\n") + "and elsewhere\n" + fence("4\n"),
         fence("import torch\nprint(torch.rand(1))\n") + fence("tensor([0.4963])\n"),
@@ -60,8 +73,73 @@ def test_output_that_may_not_come_again_is_no_signature(report):
     assert "torch-repro bisect report.md --track output" in symptom.caveat
 
 
-def test_a_report_with_a_check_of_its_own_needs_no_caveat():
-    assert not read(fence("import torch\nassert torch.op() == 4\n") + fence("3\n")).symptom.caveat
+@pytest.mark.parametrize(
+    "code",
+    [
+        "assert torch.op() == 4\n",
+        "assert torch.op() == 4\nprint('ok')\n",
+        "def check():\n    assert torch.op() == 4\ncheck()\n",
+    ],
+)
+def test_a_report_that_ends_in_a_check_is_judged_by_it(code):
+    symptom = read(fence(f"import torch\n{code}") + fence("3\n")).symptom
+    assert symptom.pattern is None
+    assert symptom.caveat.endswith("the checks in its code held.")
+
+
+def test_a_last_check_outranks_a_warning_and_says_so():
+    symptom = read(fence("import torch\nassert torch.op() == 4\n") + fence(WARNING + "\n")).symptom
+    assert symptom.pattern is None
+    assert "--expect-output 'Converting mask" in symptom.caveat
+
+
+def test_the_line_that_a_warning_quotes_is_not_code():
+    report = read(PRINTS + '> UserWarning: op is old\n  warnings.warn(f"op is {age}")\n')
+    assert "warnings.warn" not in report.script
+    assert report.symptom.pattern == "op is old"
+    assert "--track" not in report.symptom.caveat
+
+
+def test_code_that_prints_nothing_is_told_to_print():
+    assert "print the wrong value" in read(fence("import torch\ntorch.op()\n")).symptom.caveat
+
+
+@pytest.mark.parametrize("lead", ["This works:", "With `fast=False` there is no warning:"])
+def test_a_script_that_is_said_to_work_is_left_out(lead):
+    bad, good = fence("import torch\ntorch.op(1)\n"), fence("import torch\ntorch.op(2)\n")
+    for report in (f"{bad}{lead}\n{good}", f"{lead}\n{good}And yet:\n{bad}"):
+        assert read(report).script.endswith("import torch\ntorch.op(1)\n")
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "This works on 2.0:",
+        "This works, but this fails:",
+        "That works.",
+        "This should give no error:",
+        "This does not raise, and the value is wrong:",
+    ],
+)
+def test_a_script_that_may_show_the_bug_is_not_left_out(lead):
+    with pytest.raises(InputError, match="two different scripts"):
+        read(
+            fence("import torch\ntorch.op(1)\n") + f"{lead}\n" + fence("import torch\ntorch.f()\n")
+        )
+
+
+def test_a_block_that_only_shows_the_version_is_no_second_script():
+    assert (
+        about(read(PRINTS + fence("import torch\ntorch.__version__ # 2.4.1\n"))).seen_on == "2.4.1"
+    )
+
+
+def test_new_says_what_a_pass_would_not_prove(cli, script):
+    slow = script("# op is slow\n" + PRINTS, "slow.md")
+    done = cli("new", slow, "--out=slow.py")
+    assert "about speed" in done.stderr
+    assert "bisect slow.py --track time" in done.stdout
+    assert "proves nothing" in cli("new", script(PRINTS, "quiet.md"), "--json").stdout
 
 
 def test_a_report_that_cannot_fail_is_never_a_bare_pass(cli, releases, script):

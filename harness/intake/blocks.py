@@ -20,7 +20,9 @@ _MAX_DOUBTFUL_CODE = 5000
 
 _PYTHON_DASH_C = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
 _NUMBER_ASSIGNMENTS = re.compile(r"(?m)^(?:\w++ ?= ?-?\d[^(\n]*+\n)++")  # lines like "loss = 0.3"
-_VERSION_CHECK_LINE = re.compile(r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version)")
+_VERSION_CHECK_LINE = re.compile(
+    r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version|\w+\.__version__ *(#|$))"
+)
 _CONTINUES_CODE = re.compile(r"[\s)\]}]|\S+ [-+*/@=]|(else|return|print)\b")
 # Output that parses: "x = tensor(1)", "Linear(bias=True)" or "python = 3.8"
 _PARSABLE_OUTPUT = re.compile(
@@ -30,6 +32,14 @@ _PARSABLE_OUTPUT = re.compile(
 _INLINE_CODE = re.compile(r"(?<![\w.])(?:[\w.]++\((?!s\))(?:[^()]|\([^()]*+\))*+\))++|`[^`(]++`")
 _SAYS_IT_FAILS = re.compile(r"(?i)fail|rais|crash|throw|error|segf|<-")
 _SAYS_IT_WORKS = re.compile(r"(?i)(?!.*(\d\.\d|\bbut\b|\bnot\b|n't)).*\b(works|workaround|fixes)\b")
+_SAYS_NO_BUG = re.compile(
+    r"(?i)\b(works|workaround|(is|runs) (fine|ok))\b"
+    r"|(\bno|\bnot|n't|\bwithout) (\w+ ){0,2}(error|warn|crash|fail|segfault|rais)\w*"
+)
+_LEAVES_DOUBT = re.compile(
+    r"(?i)\d\.\d|n't|\b(but|not|no|only|should|expect\w*|above|cpu|gpu|cuda|mps|silent\w*)\b"
+    r"|fail|rais|crash|throw|error|segf|warn|wrong|incorrect|\bbug"
+)
 
 
 def extract_script(text: str, name: str, changes: list[str]) -> str:
@@ -49,15 +59,18 @@ def extract_script(text: str, name: str, changes: list[str]) -> str:
         check_limit(statement_count, MAX_STATEMENTS, "statements")
 
     found: list[Block] = []
-    for section in sections:
+    working: set[Block] = set()
+    for lead, section in prose.with_leads(sections):
         in_section = _find_blocks(section, name, is_python_file, changes)
         found += in_section
+        if _introduces_working_code(lead):
+            working.update(in_section)
         check_limit(len(found), MAX_BLOCKS, "blocks")
         check_limit(sum(len(block.code) for block in found))
         if not in_section and section.kind != "prose":
             changes.append(f"Left out the block `{excerpt(section.text)}`.")
     blocks = [block for block in _drop_output(found) if not _is_duplicate(block, found)]
-    blocks = _keep_one_script(blocks, name)
+    blocks = _keep_one_script(blocks, working, name)
     changes += [f"Left out the block `{excerpt(b.code)}`." for b in found if b not in blocks]
     code = "\n\n".join(block.code.strip("\n") for block in blocks)
 
@@ -213,8 +226,14 @@ def _is_version_check(block: Block) -> bool:
     return all(_VERSION_CHECK_LINE.match(part) for part in re.split(r"[;\n]", block.code))
 
 
-def _keep_one_script(blocks: list[Block], name: str) -> list[Block]:
-    """Refuse two scripts, unless the second does not use torch and is only a comparison.
+def _introduces_working_code(lead: str) -> bool:
+    """As "This works:" does, but not "This should work:" or "This works on 2.0:"."""
+    rest, count = _SAYS_NO_BUG.subn("", re.sub("`[^`]*`", "", straighten(lead)))
+    return count > 0 and lead.rstrip("* ").endswith(":") and not _LEAVES_DOUBT.search(rest)
+
+
+def _keep_one_script(blocks: list[Block], working: set[Block], name: str) -> list[Block]:
+    """Refuse two scripts, unless one is a comparison: it is said to work, or does not use torch.
 
     Two blocks are different scripts if they define the same function. So are two that do not use
     each other's names, if both import torch or both set the same name.
@@ -228,7 +247,10 @@ def _keep_one_script(blocks: list[Block], name: str) -> list[Block]:
     for first, second in combinations(scripts, 2):
         are_alike = defined[first] & defined[second] or imports_torch >= {first, second}
         are_separate = are_alike and first not in groups[second]
-        if are_separate and first in uses_torch and uses_torch.isdisjoint(groups[second]):
+        controls = working & {first, second}
+        if are_separate and len(controls) == 1 and uses_torch >= {first, second}:
+            comparisons |= groups[controls.pop()]
+        elif are_separate and first in uses_torch and uses_torch.isdisjoint(groups[second]):
             comparisons |= groups[second]
         elif are_separate or _functions_and_classes(first) & _functions_and_classes(second):
             raise InputError(

@@ -5,6 +5,7 @@ import keyword
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from markdown_it import MarkdownIt
@@ -44,7 +45,7 @@ _IMPORT = re.compile(r"^[ \t]*+(import [\w.]++(,| as | *$| *[#;])|from [\w.]++ i
 _TRACEBACK = re.compile(
     r"""\s*+(\[rank\d+\]:\s*)?(
       (\w+\ +)?Traceback\ (\(most|of\ Torch) | File\ ["\u201c].*,\ line\ \d | -{60}
-    | \S+:\d+:\ \w*Warning: | File\ \S+:\d | [/~<]\S*+\ in\s | \d+\ frames$ | -+>\ *\d
+    | (\S+:\d+:\ \w*|[A-Z]\w+)Warning: | File\ \S+:\d | [/~<]\S*+\ in\s | \d+\ frames$ | -+>\ *\d
     )""",
     re.VERBOSE,
 )
@@ -105,6 +106,13 @@ def split_sections(text: str) -> Iterator[Section]:
             yield Section(kind, body, start + 2)
         position = end + 1
     yield Section("prose", _BLOCKQUOTE.sub("", "\n".join(lines[position:])), position + 1)
+
+
+def with_leads(sections: list[Section]) -> Iterator[tuple[str, Section]]:
+    """Each section, after the line of text that introduces it."""
+    for before, section in pairwise([Section("prose", "", 0), *sections]):
+        last_line = before.text.strip().rpartition("\n")[2]
+        yield last_line[-500:] if before.kind == "prose" else "", section
 
 
 def strip_html_comments(text: str) -> str:

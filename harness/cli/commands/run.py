@@ -75,5 +75,10 @@ def new(
         path = repros.save(intake, out)
     if others := [file.name for file in intake.repro.files[1:]]:
         say(f"It uses {', '.join(others)}, which must lie beside it.")
-    saved = f"Saved {path}. Next: torch-repro bisect {shlex.quote(str(path))}"
-    print_answer(json, {"path": path, **intake.as_json()}, [saved])
+    symptom, fields = intake.report.symptom, {"path": path, **intake.as_json()}
+    if symptom.caveat:
+        say(symptom.caveat)
+        fields["notes"] = [*intake.report.notes, symptom.caveat]
+    track = f" --track {symptom.cost}" if symptom.cost else ""
+    saved = f"Saved {path}. Next: torch-repro bisect {shlex.quote(str(path))}{track}"
+    print_answer(json, fields, [saved])
