@@ -37,6 +37,7 @@ def scripts_its_own(): script("internal")
 """
 CASE = "import unittest\nclass Test(unittest.TestCase):\n"
 SKIPPED = "    @unittest.skip('no GPU')\n    def test_a(self): 1 / 0\n"
+PICKS_DEVICE = "where = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 CATCHES = "import traceback\ntry:\n    {}\nexcept Exception as error:\n    {}"
 
 
@@ -71,6 +72,8 @@ def tried(script, monkeypatch, tmp_path):
             "try:\n    from torch import new\nexcept ImportError:\n    sys.exit(0)",
             "lacks something",
         ),
+        ("if not torch.cuda.is_available():\n    raise RuntimeError('no GPU')", "is_available"),
+        ("assert hasattr(torch, 'compile'), 'too old'", "lacks something"),
         (CATCHES.format("torch.op()", "traceback.print_exc()"), "--expect-output"),
         (CATCHES.format("torch.new()", "print(error)"), "has no attribute 'new'"),
         # Missing APIs
@@ -93,6 +96,11 @@ def tried(script, monkeypatch, tmp_path):
         ("if len(sys.argv) < 2:\n    sys.exit(1)", "after --"),
         ("os.environ['LOCAL_RANK']", "torchrun"),
         ("seed = os.getenv('SEED')\nint(seed)", "--env SEED="),
+        ("assert len(sys.argv) == 2", "after --"),
+        ("assert 'DATA' in os.environ", "--env DATA="),
+        ("path = os.getenv('CKPT')\nif path is None:\n    raise ValueError('no')", "--env CKPT="),
+        ("torch.load(os.environ.get('CKPT'))", "--env CKPT="),
+        ("import json\njson.load(sys.stdin)", "standard input"),
         ("input()", "typed input"),
         ("torch.load('weights.pt')", "--data"),
         ("torch.load(os.path.join(os.getcwd(), 'w' + str(1)))", "--data"),
@@ -119,6 +127,12 @@ def test_a_script_that_never_reached_its_check_cannot_run(tried, script, code, s
         ("grad = getattr(torch.Tensor(), 'grad', None)\ngrad.sum()", "AttributeError"),
         ("[][0]", "IndexError"),
         ("if torch.Tensor():\n    sys.exit(1)", "SystemExit: 1"),
+        (PICKS_DEVICE + "if not torch.device(where) is None:\n    sys.exit(1)", "SystemExit: 1"),
+        ("if torch.Tensor() != os.getenv('WANT', 2):\n    sys.exit(1)", "SystemExit: 1"),
+        ("if hasattr(torch, 'op'):\n    sys.exit(int(bool(torch.Tensor())))", "SystemExit: 1"),
+        ("assert hasattr(torch.Tensor(), 'grad')", "AssertionError"),
+        ("def check(y):\n    assert y == len(sys.argv)\ncheck(torch.Tensor())", "AssertionError"),
+        ("assert 1 == 2, torch.__version__", "AssertionError"),
         ("def reproject(): pass\ntorch.op()", "RuntimeError"),
         ("try:\n    assert 0\nexcept AssertionError:\n    import drawing\n    raise", "Assertion"),
     ],
@@ -132,6 +146,7 @@ def test_a_failure_from_within_torch_or_a_check_is_the_bug(tried, code, error):
     "code",
     [
         "if torch.Tensor():\n    sys.exit(0)",
+        PICKS_DEVICE + "if torch.device(where):\n    sys.exit(0)",
         "sys.exit(0)",
         CATCHES.format("torch.op()", "print('refused, as it should be')"),
     ],

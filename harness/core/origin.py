@@ -5,6 +5,7 @@ came up with by itself may be the bug, and one that the script asked for is no e
 """
 
 import ast
+import builtins
 import re
 import sys
 import warnings
@@ -41,6 +42,13 @@ _NONE_IF_MISSING = re.compile(
 )
 _ASKS_FOR_API = re.compile(r"hasattr\((torch|nn|F)\b|__version__|find_spec")
 _ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
+_UNSET_VARIABLE = re.compile(r"(?:environ\.get|getenv)\('(\w+)'\)")
+# The calls with which a script asks about its surroundings, and says why it gives up.
+_NO_WORK = re.compile(
+    r"is_\w*(available|supported|built)|device_count|hasattr|getattr|find_spec|getenv|get|len"
+    r"|int|str|tuple|map|split|startswith|lower|parse|\w*Version|format|join"
+    r"|exit|quit|\w*(Error|Exception|Exit)"
+)
 
 
 class Raised(msgspec.Struct):
@@ -60,7 +68,7 @@ class OwnCode:
     """The user's statement from which an exception came, and what led to it."""
 
     statement: str = ""  # with the assignments to the names in it
-    guard: str = ""  # the `if` or `except` that holds it, if all it does is to end the script
+    guard: str = ""  # the `assert`, `if` or `except` that ends the script, if it computes nothing
     raises_again: bool = False  # it lies in a handler that ends in a bare `raise`
 
     @classmethod
@@ -77,9 +85,7 @@ class OwnCode:
         if not holders:
             return cls()
         *around, statement = holders
-        guard = ""
-        if error.name == "SystemExit" and around:
-            guard = _with_assignments(around[-1], tree)
+        guard = _guard(error, statement, around[-1] if around else None, tree)
         handlers = [node for node in around if isinstance(node, ast.ExceptHandler)]
         raises_again = any(
             ast.unparse(h.body[-1]) in ("raise", f"raise {h.name}") for h in handlers
@@ -96,7 +102,7 @@ def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
         if outcome.text == "SystemExit: 2":  # the parser has printed what it lacks
             outcome = replace(outcome, message=last_line(outcome.stderr))
         return replace(outcome, origin="input", next_step=step)
-    if _ASKS_FOR_DEVICE.search(code.guard) and code.guard.startswith("if not"):
+    if _ASKS_FOR_DEVICE.search(code.guard):
         return with_early_exit(outcome, code)
     return replace(outcome, origin=_origin(outcome, error, code))
 
@@ -113,6 +119,41 @@ def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
     )
 
 
+def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module) -> str:
+    """A condition that computes something is the script's check, whatever else it mentions."""
+    exits = error.name == "SystemExit"
+    if exits and isinstance(holder, ast.ExceptHandler):
+        return _with_assignments(holder, tree)
+    if isinstance(statement, ast.Assert) and error.name == "AssertionError":
+        condition = statement.test
+        guard = _with_assignments(ast.Assert(condition), tree)
+    elif isinstance(holder, ast.If) and (exits or isinstance(statement, ast.Raise)):
+        condition = holder.test
+        guard = _with_assignments(holder, tree)
+    else:
+        return ""
+    parts: list[ast.AST] = [condition]
+    if not any(ask.search(ast.unparse(condition)) for ask in (_ASKS_FOR_DEVICE, _ASKS_FOR_API)):
+        assignments = [
+            node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Assign) and _targets(node) & _names(condition)
+        ]
+        parts += [node.value for node in assignments]
+        aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+        known = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+        known = known.union(dir(builtins), *map(_targets, assignments))
+        if any(_names(part) - known for part in parts):
+            return ""
+    calls = (n for part in [*parts, statement] for n in ast.walk(part) if isinstance(n, ast.Call))
+    called = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
+    return guard if all(map(_NO_WORK.fullmatch, called)) else ""
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+
+
 def _lacking_input(error: Raised, code: OwnCode) -> str:
     """What to do if the script lacks its arguments or a variable."""
     packages = {module.partition(".")[0] for module in error.below}
@@ -120,22 +161,24 @@ def _lacking_input(error: Raised, code: OwnCode) -> str:
         is_refusal = error.message == "2" and packages & _ARGUMENT_PARSERS
         if is_refusal or error.message.lower().startswith("usage"):
             return _GIVE_ARGUMENTS
-        return _asks_for_input(code.guard)
     if error.name == "KeyError" and packages == {"os"}:
         return _give_variable(error.message.strip("'"))
+    if code.guard:
+        return _asks_for_input(code.guard)
+    if "sys.stdin" in code.statement and not packages & _TORCH and error.name != "AssertionError":
+        return "Scripts get no standard input. Put the data in the code, or pass it with --data."
     is_too_short = re.match(r"list index out of range|not enough values|pop from", error.message)
     if error.in_script and is_too_short and "argv" in code.statement:
         return _GIVE_ARGUMENTS
-    met_none = "NoneType" in error.message and not packages & _TORCH
-    variable = _VARIABLE.search(code.statement)
+    met_none = "NoneType" in error.message
+    variable = (_UNSET_VARIABLE if packages & _TORCH else _VARIABLE).search(code.statement)
     return _give_variable(variable[1]) if met_none and variable else ""
 
 
 def _asks_for_input(guard: str) -> str:
-    condition = guard.partition("\n")[0]
-    if "argv" in condition:
+    if "argv" in guard:
         return _GIVE_ARGUMENTS
-    variable = _VARIABLE.search(condition)
+    variable = re.search(r"'(\w+)' (?:not )?in \S*environ", guard) or _VARIABLE.search(guard)
     return _give_variable(variable[1]) if variable else ""
 
 
@@ -151,7 +194,7 @@ def _gives_up_on_api(code: OwnCode) -> bool:
 
 
 def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
-    if error.name == "SystemExit":
+    if error.name == "SystemExit" or code.guard:
         return "api" if _gives_up_on_api(code) else ""
     if error.in_script:
         met_none = "'NoneType' object" in error.message
@@ -179,7 +222,7 @@ def _names_the_file(error: Raised) -> bool:
     return not paths or not (parts | folders).isdisjoint(set(error.named) - {"/", "."})
 
 
-def _with_assignments(node: ast.stmt | ast.ExceptHandler, tree: ast.Module) -> str:
+def _with_assignments(node: ast.AST, tree: ast.Module) -> str:
     """A statement's first line; then each assignment to a name in it, and the handler around."""
     lines = [ast.unparse(node).partition("\n")[0]]
     names = set(re.findall(r"(?<![.\w])\w+", lines[0]))
