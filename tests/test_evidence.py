@@ -105,6 +105,13 @@ def tried(script, monkeypatch, tmp_path):
         ("torch.load('weights.pt')", "--data"),
         ("torch.load(os.path.join(os.getcwd(), 'w' + str(1)))", "--data"),
         ("raise OSError('values.csv not found.')", "--data"),
+        ("raise AssertionError('Torch not compiled with XPU enabled')", "kind of device"),
+        ("raise RuntimeError('PyTorch is not linked with support for mps devices')", "of device"),
+        ("raise ValueError('ProcessGroupNCCL is only supported with GPUs')", "needs a GPU"),
+        (
+            "raise AttributeError(\"The underlying op of 'add' has no overload name 'new'\")",
+            "lacks",
+        ),
         ("torch.starts_a_compiler()", "no-such-compiler"),
         ("raise RuntimeError('CUDA out of memory.')", "GPU's memory"),
     ],

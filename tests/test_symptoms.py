@@ -14,6 +14,7 @@ from harness.core.errors import InputError
 from harness.core.header import find_header
 from harness.core.summary import summarise, summarise_briefly
 from harness.intake.facts import reported_error
+from harness.results.markdown import escape_note
 
 PRINTS = fence("import torch\nprint(torch.op(2))\n", "python")
 MASKED = "import torch\nprint(torch.op(mask=float('-inf')))\n"
@@ -256,3 +257,41 @@ def test_what_the_author_expected_and_their_versions_are_not_the_bug():
     assert about(read(f"{PRINTS}A segment fault.\n{wanted}")).error == "SIGSEGV"
     assert about(read(PRINTS + wanted)).error == "ValueError: it is empty"
     assert read(f"{PRINTS}### Versions\n{WARNING}\n").symptom.pattern is None
+
+
+@pytest.mark.parametrize(
+    ("code", "needs_cuda"),
+    [
+        ("if torch.cuda.is_available():\n  torch.op()\nelse:\n  print('no GPU')", True),
+        (
+            "def main():\n  if not torch.cuda.is_available():\n    return\n  torch.op()\n"
+            "if __name__ == '__main__':\n  main()",
+            True,
+        ),
+        ("torch.op()\nif torch.cuda.is_available():\n  torch.op()", False),
+        ("if torch.cuda.is_available():\n  torch.op()\nelse:\n  print(torch.op())", False),
+        ("def again():\n  again()\nagain()", False),
+    ],
+)
+def test_a_script_that_idles_without_a_gpu_needs_one(code, needs_cuda):
+    assert read(f"import torch\n{code}\n", "bug.py").needs_cuda == needs_cuda
+
+
+def test_an_error_is_not_the_bug_of_a_report_about_speed(cli, releases, script):
+    slow = script("# op is slow\n" + fence("import torch\ntorch.op()\n"), "slow.md")
+    assert cli.probe(slow, "--torch=1.2", code=3)["verdict"] == "other_failure"
+
+
+def test_a_reported_error_that_is_a_missing_api_is_explained(cli, releases, script):
+    error = "AttributeError: module 'torch' has no attribute 'op'\n"
+    report = script(fence("import torch\ntorch.op()\n") + fence(error), "report.md")
+    assert (
+        "This is the reported error" in cli.json("run", report, "--torch=1.0", code=3)["notes"][-1]
+    )
+    notes = cli.json("bisect", report, "--to=1.1.0", code=1)["notes"]
+    assert any("1.0.0 gives the reported error" in note for note in notes)
+
+
+def test_only_our_commands_are_code_in_a_note():
+    note = "Run `torch-repro known a_b`, not `<b>` or ``bisect`` @me"
+    assert escape_note(note) == r"Run `torch-repro known a_b`, not \`\<b\>\` or \`\`bisect\`\` \@me"

@@ -9,7 +9,7 @@ from packaging.version import Version
 from harness.api.known import Entry, lookalikes
 from harness.api.repros import with_workaround
 from harness.backends.base import Job
-from harness.core.advice import STAND_IN, how_to_follow, next_step
+from harness.core.advice import NOT_ADDED_YET, STAND_IN, how_to_follow, next_step
 from harness.core.history import History
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
@@ -55,8 +55,11 @@ class Run:
             notes.append(how_to_follow(self.outcome))
         notes.append(next_step(self.outcome))
         if bug.kind(self.outcome) is Kind.MISSING_API and not notes[-1]:
-            notes.append("This release lacks something that the script uses. Try another.")
-        if self.outcome.ending is not Ending.RAISED:
+            if self.repro.from_report and bug.is_reported(self.outcome):
+                notes.append(f"This is the reported error. {NOT_ADDED_YET}")
+            else:
+                notes.append("This release lacks something that the script uses. Try another.")
+        if self.outcome.ending is not Ending.RAISED or self.repro.is_about_cost:
             notes.append(self.repro.caveat)
         notes += [entry.as_note() for entry in self.known]
         return list(filter(None, notes))
@@ -93,6 +96,8 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
                 if not outcome.started:
                     break
     verdicts = [bug.judge(outcome) for outcome in history.runs[release]]
+    if repro.is_about_cost:  # its bug is no failure
+        verdicts = [bug.kind(outcome).default_verdict for outcome in history.runs[release]]
     outcome = history.runs[release][verdicts.index(overall_verdict(verdicts))]
     return Run(session, repro, str(release) if torch else outcome.torch, outcome, verdicts)
 

@@ -8,7 +8,7 @@ from harness.cli.terminal import styled
 from harness.cli.text import ON_DEVICE, Lines, where
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
-from harness.results.markdown import escape, grid
+from harness.results.markdown import escape, escape_note, grid
 
 _CELLS = {
     Verdict.PASSED: ("✓ loads", "green"),
@@ -55,7 +55,7 @@ def as_markdown(found: Crossing) -> str:
         f"Run {ON_DEVICE[found.session.device]}.",
         grid([_CORNER, *map(str, found.releases)], rows),
         "\n".join(problems),
-        *map(escape, found.notes),
+        *map(escape_note, found.notes),
         *how_to_repeat(found.session, [found.save, found.load], found.saves.values(), ["cross"]),
     )
 

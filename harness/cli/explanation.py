@@ -9,7 +9,7 @@ from harness.cli.markdown import fenced
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
 from harness.core.suspects import Result, Suspect
-from harness.results.markdown import escape, grid
+from harness.results.markdown import escape, escape_note, grid
 
 if TYPE_CHECKING:
     from harness.api.explain import Explanation
@@ -45,7 +45,7 @@ def as_text(found: Explanation) -> Lines:
 
 def as_markdown(found: Explanation) -> list[str]:
     """Paragraphs, to be joined by blank lines."""
-    parts = [f"**{escape(found.summary)}**", *map(escape, [*_evidence(found), *found.notes])]
+    parts = [f"**{escape(found.summary)}**", *map(escape_note, [*_evidence(found), *found.notes])]
     if links := _links(found):
         parts.append(" · ".join(f"[{label}]({url})" for label, url in links.items()))
     if not found.functions.suspects:

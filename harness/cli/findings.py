@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from harness.cli import explanation, reducing
 from harness.cli.text import Lines
-from harness.results.markdown import escape
+from harness.results.markdown import escape_note
 
 if TYPE_CHECKING:
     from harness.api.triage import Triage
@@ -29,4 +29,4 @@ def as_markdown(done: Triage) -> Iterator[str]:
         yield from reducing.as_markdown(done.reduction)
     if done.explanation:
         yield from explanation.as_markdown(done.explanation)
-    yield from map(escape, done.notes)
+    yield from map(escape_note, done.notes)

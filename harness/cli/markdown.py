@@ -17,7 +17,7 @@ from harness.core.options import Options
 from harness.core.outcome import Outcome
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
-from harness.results.markdown import VERDICTS, escape, grid
+from harness.results.markdown import VERDICTS, escape, escape_note, grid
 
 if TYPE_CHECKING:
     from harness.api.bisection import Bisection
@@ -62,7 +62,7 @@ def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
         f"Run {ON_DEVICE[found.session.device]}, on {count}.",
         _table(rows, found.package),
         "\n".join(boundaries),
-        *map(escape, notes),
+        *map(escape_note, notes),
         *findings,
         *_how_to_repeat(found, rows, "bisect", found.session.options),
     )
@@ -73,7 +73,7 @@ def of_run(run: Run) -> str:
     rows = {torch: (run.verdict, run.outcome)}
     title = f"**{escape(run_summary(run))}**"
     details = _how_to_repeat(run, rows, "run", replace(run.session.options, torch=run.torch))
-    return "\n\n".join([title, _table(rows, "torch"), *map(escape, run.notes), *details])
+    return "\n\n".join([title, _table(rows, "torch"), *map(escape_note, run.notes), *details])
 
 
 def _table(rows: _Rows, package: str) -> str:

@@ -12,7 +12,7 @@ from harness.cli.markdown import fenced
 from harness.cli.terminal import say, styled
 from harness.cli.text import Lines
 from harness.core.options import Options
-from harness.results.markdown import escape
+from harness.results.markdown import escape, escape_note
 
 if TYPE_CHECKING:
     from harness.api.reduction import Reduction
@@ -46,4 +46,4 @@ def as_markdown(found: Reduction) -> Iterator[str]:
     yield f"**{escape(found.summary)}**"
     yield fenced(found.code, "python")
     yield fenced(found.failure.headline, "text")
-    yield from map(escape, found.notes)
+    yield from map(escape_note, found.notes)

@@ -8,7 +8,7 @@ from harness.cli.terminal import styled
 from harness.cli.text import ON_DEVICE, Lines
 from harness.cli.tracking import LINE_COLOURS, output_diff
 from harness.core.text import join_nonempty
-from harness.results.markdown import escape, grid
+from harness.results.markdown import escape, escape_note, grid
 
 Rows = list[list[str]]
 
@@ -40,7 +40,7 @@ def as_markdown(found: SideBySide) -> str:
         diff and fenced(diff, "diff"),
         escape(" ".join(_operator(found))),
         _table(_operator_times(found)) if found.operator_times else "",
-        *map(escape, [*found.notes, _basis(found)]),
+        *map(escape_note, [*found.notes, _basis(found)]),
         *how_to_repeat(side.session, [side.repro], found.first_runs, words),
     )
 

@@ -13,7 +13,7 @@ from harness.core.bug import Bug
 from harness.core.summary import by_wording
 from harness.core.support import Standing, is_allowed
 from harness.core.verdict import Verdict
-from harness.results.markdown import escape, grid
+from harness.results.markdown import escape, escape_note, grid
 
 _LABELS = {
     Standing.SUPPORTED: ("✓ supported", "green"),
@@ -69,7 +69,7 @@ def as_markdown(found: Support, headline: str) -> str:
         parts.append(f"{len(hidden)} more tests pass on every release that ran.")
     if details := [list(map(escape, row)) for row in _details(found)]:
         parts.append(grid(["Test", "Releases", "Detail"], details))
-    return "\n\n".join([*parts, *map(escape, found.notes)])
+    return "\n\n".join([*parts, *map(escape_note, found.notes)])
 
 
 def as_badge(found: Support) -> str:

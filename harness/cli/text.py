@@ -229,7 +229,9 @@ def _boundary(found: Bisection, before: Version, after: Version) -> Lines:
         f"{_NAMES.get(name, name)} {old or 'none'} → {new or 'none'}"
         for name, (old, new) in found.also_changed(before, after).items()
     )
-    facts = {"also changed": changes, "cause": found.blames.get(after)} | found.links(before, after)
+    facts = {"also changed": changes, "checked": found.blames.get(after)} | found.links(
+        before, after
+    )
     yield ""
     yield styled(f"{before} → {after}", "bold")
     yield from (f"  {label:<15}{fact}" for label, fact in facts.items() if fact)

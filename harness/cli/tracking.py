@@ -13,7 +13,7 @@ from harness.core.noise import Likeness
 from harness.core.printed import ChangedLine
 from harness.core.text import format_size, join_nonempty, shorten
 from harness.core.track import Track
-from harness.results.markdown import escape, grid
+from harness.results.markdown import escape, escape_note, grid
 
 _BAR_WIDTH = 30
 _MOST_LINES = 4
@@ -62,7 +62,7 @@ def as_markdown(found: Tracking, wanted: Track) -> str:
     shown = {side for step in found.changes for side in (step.before, step.after)}
     outcomes = [tracker.first_runs[release] for release in sorted(shown) or found.compared]
     details = how_to_repeat(tracker.session, [tracker.repro], outcomes, ["bisect", *wanted.flags])
-    return join_nonempty("\n\n", *parts, *map(escape, found.notes), *details)
+    return join_nonempty("\n\n", *parts, *map(escape_note, found.notes), *details)
 
 
 def _chart(found: Tracking) -> Lines:

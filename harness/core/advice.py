@@ -11,6 +11,10 @@ from harness.core.unchecked import count_tests
 from harness.core.verdict import Kind, Verdict, remedy
 
 STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
+NOT_ADDED_YET = (
+    "It names an API that the release lacks, which counts as a bug only where an older release "
+    "had it. Upgrade to one that passes."
+)
 
 
 def next_step(outcome: Outcome) -> str:
@@ -18,6 +22,8 @@ def next_step(outcome: Outcome) -> str:
         return "This CPU may lack an instruction that the build uses. If not, pass --expect SIGILL."
     if outcome.passed and re.search(r"^Exception in thread ", outcome.stderr, re.MULTILINE):
         return "A thread raised, which does not fail a script. To look for it, use --expect-output."
+    if outcome.passed and re.search(r"(?m)^\w+Error: ", f"{outcome.stdout}\n{outcome.stderr}"):
+        return "It printed an error and went on. If that is the bug, name it with --expect-output."
     if outcome.passed and (counts := count_tests(outcome)) and counts[1]:
         return f"{counts[1]} of {sum(counts)} tests were skipped: the bug may lie in one of them."
     return outcome.next_step or remedy(outcome)
@@ -72,6 +78,9 @@ def _about_the_report(history: History) -> Iterator[str]:
         return
     if not any(bug.is_reported(outcome) for outcome in outcomes):
         yield f"No run gave the reported error word for word: {bug.reported}"
+    lacking = [r for r, kind in history.kinds.items() if kind is Kind.MISSING_API]
+    if lacking and not history.reference and bug.is_reported(history.outcomes[lacking[-1]]):
+        yield f"{lacking[-1]} gives the reported error. {NOT_ADDED_YET}"
     message = bug.reported.partition(": ")[2] or bug.reported
     if any(run.passed and message in run.stdout + run.stderr for run in outcomes):
         yield "The script prints that error, and goes on. Look for it with --expect-output."

@@ -52,6 +52,8 @@ _MISSING_API = re.compile(
     | A\w+Error:\ (Unknown\ attribute|torch\.[\w.]+\ does\ not\ exist)
     | AttributeError:\ `\w+\.\w+`\ was\ removed
     | RuntimeError:\ No\ such\ operator
+    | AttributeError:\ The\ underlying\ op\ .*\ has\ no\ overload
+    | [\w.]*InvalidBackend:
     | \S+:\ command\ not\ found
     | RuntimeError:\ .*(not\ yet\ supported\ for\ torch.compile|Dynamo\ is\ not\ supported\ on)
     | TypeError:\ .*(unexpected|invalid|takes\ no)\ keyword\ argument
@@ -77,8 +79,13 @@ _MISSING_USE = re.compile(
 _MACHINE_ERRORS = {
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
-    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda": (
+    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda"
+    r"|NCCL is only supported with GPUs|doesn't have NCCL built in": (
         "The script needs a GPU. Pick its device with torch.cuda.is_available()."
+    ),
+    r"not compiled with (MPS|XPU|MTIA)|not linked with support for (?!cuda)\w+ devices"
+    r"|'aten::empty[\w.]*' with arguments from the '(MPS|XPU|XLA|HPU|MTIA|Vulkan)' backend": (
+        "The script needs a kind of device that this build lacks. Give it the CPU or CUDA."
     ),
     r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
         "This build cannot load its compiler for GPU kernels. Try another --cuda."

@@ -41,6 +41,8 @@ class _Visit(NamedTuple):
 
 def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
     """Whether a script is sure to use CUDA. What this misses fails when it runs."""
+    if _idles_without_gpu(tree.body, tree):
+        return True
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
     gpu_variables = set()
@@ -64,6 +66,34 @@ def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
         if visit.calls_gpu() or (count_autocast and visit.enables_cuda_autocast()):
             return True
     return any(_is_gpu(device) or dotted_name(device) in gpu_variables for device in devices)
+
+
+def _idles_without_gpu(body: list[ast.stmt], tree: ast.Module) -> bool:
+    """Whether all of the work lies behind a test for a GPU, so that a CPU run checks nothing."""
+    match _work(body):
+        case [ast.If(test, _, orelse)] if ast.unparse(test).endswith("cuda.is_available()"):
+            return not _work(orelse)
+        case [ast.If(test, [*before, ast.Return(None)]), *_] if not _work(before):
+            return ast.unparse(test) == "not torch.cuda.is_available()"
+        case [ast.If(test, block, [])] if "__main__" in ast.unparse(test):
+            return _idles_without_gpu(block, tree)
+        case [ast.Expr(ast.Call(ast.Name(name)))]:
+            called = [f for f in tree.body if isinstance(f, ast.FunctionDef) and f.name == name]
+            rest = ast.Module([node for node in tree.body if node not in called], [])
+            return any(_idles_without_gpu(function.body, rest) for function in called)
+    return False
+
+
+def _work(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements other than imports, definitions and messages."""
+
+    def is_work(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Expr(ast.Constant() | ast.Call(ast.Name("print"), [ast.Constant()])):
+                return False
+        return not isinstance(statement, ast.Import | ast.ImportFrom | Definition)
+
+    return list(filter(is_work, body))
 
 
 def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]) -> str:

@@ -25,12 +25,21 @@ WORKAROUND_VERDICTS = {
 _START = "<!-- table: written by torch-repro publish -->"
 _END = "<!-- end of table -->"
 _CHOSEN_ROWS = re.compile(r"<!-- rows: (.*?) -->")
+_CODE_SPAN = re.compile(r"(?<!`)(`(?:torch-repro|bisect|support)\b[^`]*`)(?!`)")
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")  # markup, links and emoji
 
 
 def escape(text: object) -> str:
     """Text that stays text, in a table's cell too."""
     return _SPECIAL.sub(r"\\\g<0>", " ".join(str(text).split()))
+
+
+def escape_note(text: str) -> str:
+    """As `escape`, for a paragraph in which a command stands between backticks."""
+    parts = _CODE_SPAN.split(" ".join(text.split()))
+    return "".join(
+        part if number % 2 else _SPECIAL.sub(r"\\\g<0>", part) for number, part in enumerate(parts)
+    )
 
 
 def describe_variant(ranges: dict[Verdict, str]) -> str:
