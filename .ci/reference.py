@@ -13,8 +13,8 @@ from harness.results.markdown import escape, grid
 LEAD = """\
 # Commands and flags
 
-`nox -s reference` writes this page from the code. [Commands](commands.md) has the script's header,
-the exit codes and the JSON."""
+`nox -s reference` writes this page from the code. [Another page](commands.md) has a script's
+header, the exit codes and the JSON."""
 
 
 def commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
