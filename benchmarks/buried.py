@@ -26,7 +26,7 @@ _SPARE_LINES = 5
 
 
 def buried(names: Annotated[list[str] | None, Argument()] = None) -> None:
-    """Bury repros in a training script, reduce that, and run the result at its window's ends."""
+    """Bury repros in a training script, bisect and reduce that, and bisect the result."""
     names = names or list(json.loads(Path("tests/data/histories.json").read_text()))
     windows = {row.name: row.windows for row in torch_repro.read_results() if row.lane == "CPU"}
     results = []
@@ -81,11 +81,12 @@ def _comes_back(name: str, window: torch_repro.Window) -> bool:
     bad, good = boundary(window)
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "train.py")).write_text(bury(name))
+        ends = [release for release in vars(window).values() if release]
+        torch_repro.bisect(script, releases=ends, exhaustive=True, device="cpu")
         with timed(name):
             found = reduce(load_repro(script), Options(device="cpu"), Progress(), bad, good)
         print(textwrap.indent(found.code, "    "), *found.notes, flush=True)
         script.write_text(found.text)
-        ends = [release for release in vars(window).values() if release]
         answer = torch_repro.bisect(script, releases=ends, exhaustive=True, device="cpu")
     own, is_same = count_lines(_code_of(name)), answer.windows == [window]
     print(

@@ -131,6 +131,7 @@ def test_a_check_cannot_change_but_what_it_checks_can(check, old, new):
 def test_a_seed_stays_while_random_numbers_are_drawn():
     original = "torch.manual_seed(0)\nx = torch.rand(3)"
     assert loses_seed(original, "x = torch.rand(3)")
+    assert loses_seed(original, "def unused():\n    torch.manual_seed(0)\nx = torch.rand(3)")
     assert not loses_seed(original, "x = torch.ones(3)")
     assert not loses_seed("x = torch.rand(3)", "x = torch.rand(2)")
 

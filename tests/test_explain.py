@@ -180,3 +180,11 @@ def test_a_real_function_and_a_real_operator(cli):
     operator = cli.json("explain", repros / "weight_norm_half.py", *releases)["operator"]
     assert "weight_norm" in operator["name"]
     cli("cache", "prune")
+
+
+def test_another_error_from_the_same_line_rules_nothing_out(explain):
+    old = (
+        "import torch\ndef save():\n    if torch.__version__ != '2.0.0': raise OSError('no helper')"
+    )
+    answer = explain(old, "def save(): raise OSError('it is broken')")
+    assert results(answer) == [("save", "breaks")]

@@ -159,3 +159,13 @@ def test_a_step_that_cannot_be_done_leaves_the_window(cli, script):
     answer = cli.json("bisect", script(SCRIPT), "--from=1.1", "--explain")
     assert answer["windows"][0]["first_bad"] == "1.1.0"
     assert answer["triage_notes"] == ["No suspect: no release next to the bug passes."]
+
+
+def test_the_result_keeps_the_fix_of_a_stored_bisect(cli, index, reduced, script):
+    for version, broken in [("2.0.0", "False"), ("2.1.0", "True"), ("2.2.0", "not safely")]:
+        index.add("torch", version, code=f"def save(safely=False): assert not ({broken})")
+    text = "import torch\nprint(1)\ntorch.save(safely=True)\n"
+    cli.json("bisect", script(text), "--from=2.0")
+    code, answer = reduced(text, "--bad=2.1.0", "--good=2.0.0")
+    assert code == "import torch\n\ntorch.save(safely=True)\n"
+    assert "2.2.0" in answer["notes"][0]

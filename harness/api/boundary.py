@@ -28,6 +28,11 @@ class Boundary:
     def shows_bug(self, outcome: Outcome) -> bool:
         return self.bug.matches(self.bug.read(outcome), self.failure)
 
+    def is_as_before(self, outcome: Outcome) -> bool:
+        """On the bad release itself, other words mean another error, even from the same line."""
+        is_reworded = self.bug.read(outcome).wording != self.failure.wording
+        return self.shows_bug(outcome) and (self.bug.has_signature or not is_reworded)
+
     def is_undisturbed(self, side: Side, outcome: Outcome) -> bool:
         return self.passes(outcome) if side == self.good else self.shows_bug(outcome)
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,6 +85,7 @@ class Judge:
     failure: Failure
     bad: Side
     good: Side | None
+    other_ends: Sequence[tuple[Side, Outcome]] = ()  # of the window, and the original's outcomes
 
     def holds(self, code: str, attempt: int = 0) -> bool:
         """It fails on the bad release as the original does, and passes on the good one."""
@@ -99,11 +100,18 @@ class Judge:
         if not shown:
             return None
         found = [shown]
-        if not self.good:
-            return found
-        for trial in trials:
-            found.append(self.good.run(code, trial))
-            if not found[-1].passed:
+        if self.good:
+            for trial in trials:
+                found.append(self.good.run(code, trial))
+                if not found[-1].passed:
+                    return None
+        for side, original in self.other_ends:
+            run = side.run(code, trials[0])
+            if (run.ending, run.passed, run.name) != (
+                original.ending,
+                original.passed,
+                original.name,
+            ):
                 return None
         return found
 
@@ -113,7 +121,7 @@ class Judge:
 
     def allow_seconds(self, seconds: float) -> None:
         """A cut may make a loop endless. A hang that is the bug needs the whole limit."""
-        for side in filter(None, [self.bad, self.good]):
+        for side in filter(None, [self.bad, self.good, *(side for side, _ in self.other_ends)]):
             if seconds < side.job.limits.seconds and not self.failure.bug.hang:
                 side.job = replace(side.job, limits=replace(side.job.limits, seconds=seconds))
 

@@ -110,7 +110,7 @@ class _Transplants:
         for trial in self._trials:
             outcome = self._run(f"with {names} of {self._boundary.good.release}", texts, trial)
             if not self._boundary.passes(outcome):
-                return Result.STILL_FAILS if self._boundary.shows_bug(outcome) else Result.BREAKS
+                return Result.STILL_FAILS if self._boundary.is_as_before(outcome) else Result.BREAKS
         return Result.CURES
 
     def _control_fails(self, functions: list[Function]) -> bool:

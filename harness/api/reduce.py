@@ -79,14 +79,17 @@ def reduce(
         given = good and find_release(session.releases, good, "--good")
         if given == bad:
             raise InputError(f"--bad and --good are both {bad}.", "Give a release that passes.")
-        good = given or _stored_pass(session, repro, bad)
+        history = _stored_history(session, repro, bad)
+        good = given or _nearest_pass(history, bad)
         outcomes = _run_original(session, repro, bad, good)
+        other_ends = {r: history.outcomes[r] for r in _ends(history, bad) if r not in outcomes}
         code = split_header(repro.source)[1]
         found = Reduction(session, repro, bad, good, good != given, outcomes[bad], code)
+        found.other_ends = list(other_ends)
         try:
             # Python would warn of the script's style at every candidate that it parses.
             with progress.task(repro.name, "reducing"), warnings.catch_warnings(action="ignore"):
-                _Reducer(found, outcomes, deadline=time.monotonic() + budget).run()
+                _Reducer(found, outcomes | other_ends, deadline=time.monotonic() + budget).run()
         except KeyboardInterrupt:
             found.interrupted = True
     found.code = layout.tidied(found.code, code)
@@ -94,15 +97,26 @@ def reduce(
     return found
 
 
-def _stored_pass(session: Session, repro: Repro, bad: Version) -> Version | None:
-    """An end of the bad release's window, the older one for choice."""
+def _stored_history(session: Session, repro: Repro, bad: Version) -> History:
     releases = session.releases
     stored = {r: session.stored(repro, session.spec(r, repro.needs)) for r in releases}
-    history = History(releases, repro.bug, bad, {r: runs for r, runs in stored.items() if runs})
+    return History(releases, repro.bug, bad, {r: runs for r, runs in stored.items() if runs})
+
+
+def _nearest_pass(history: History, bad: Version) -> Version | None:
+    """An end of the bad release's window, the older one for choice."""
     ends = [w.last_good or w.fixed_in for w in history.windows if w.first_bad <= bad <= w.last_bad]
     return next(
         filter(None, [*ends, *(history.nearest_pass(bad, way) for way in (OLDER, NEWER))]), None
     )
+
+
+def _ends(history: History, bad: Version) -> Iterator[Version]:
+    """The releases that fix the bad one's window. One run of a flaky bug would say nothing."""
+    for window in history.windows:
+        if window.first_bad <= bad <= window.last_bad and history.bug.repeat == 1:
+            ends = [window.last_good, window.first_bad, window.last_bad, window.fixed_in]
+            yield from filter(None, ends)
 
 
 def _run_original(
@@ -145,7 +159,7 @@ class _Reducer:
 
     def __init__(self, found: Reduction, outcomes: dict[Version, Outcome], deadline: float) -> None:
         self._found, self._session, self._deadline = found, found.session, deadline
-        self._is_thin = {release: run.build == "thin" for release, run in outcomes.items()}
+        self._originals = outcomes
         self._code = layout.one_statement_a_line(found.code)
         bug = replace(found.repro.bug, reported="")
         self._failure = Failure(bug, found.code, found.failure)
@@ -230,7 +244,7 @@ class _Reducer:
         with ExitStack() as stack:
 
             def runner(job: Job) -> Callable[[Job], Outcome]:
-                may_be_thin = self._is_thin[job.spec.torch]
+                may_be_thin = self._originals[job.spec.torch].build == "thin"
                 environment = stack.enter_context(self._session.environment(job.spec, may_be_thin))
                 return (
                     stack.enter_context(environment.warm(job)) if pace.is_warm else environment
@@ -247,7 +261,9 @@ class _Reducer:
             job = Job(found.repro, spec, session.limits, is_edited=True, confinement=guard)
             return Side(job, partial(self._counting, runner(job)))
 
-        return Judge(self._failure, side(found.bad), side(found.good) if found.good else None)
+        good = side(found.good) if found.good else None
+        ends = [(side(release), self._originals[release]) for release in found.other_ends]
+        return Judge(self._failure, side(found.bad), good, ends)
 
     def _counting(self, run: Callable[[Job], Outcome], job: Job) -> Outcome:
         self._found.runs += 1

@@ -1,7 +1,7 @@
 """The answer of `reduce`, and the file that it is saved in."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
@@ -11,7 +11,7 @@ from harness.core.errors import InputError
 from harness.core.header import parse_header, split_header
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
-from harness.core.text import escape_controls, shorten
+from harness.core.text import escape_controls, join_names, shorten
 from harness.intake.report import with_header
 from harness.reduce.layout import count_lines
 from harness.session import Session
@@ -26,6 +26,7 @@ class Reduction:
     good_is_stored: bool  # it was not given, and comes from an earlier bisect
     failure: Outcome  # the original's
     code: str  # the smallest so far, without a header
+    other_ends: list[Version] = field(default_factory=list)  # of a stored bisect's window
     is_confirmed: bool = True  # in new processes, as the original was
     is_minimal: bool = False  # no cut is left to try
     is_flaky: bool = False
@@ -66,6 +67,9 @@ class Reduction:
         notes = []
         if self.good_is_stored:
             notes.append(f"{self.good} is the nearest release that a stored bisect saw pass.")
+        if self.other_ends:
+            ends = join_names(list(map(str, self.other_ends)))
+            notes.append(f"It keeps the window: on {ends} too, it ends as the original does.")
         if not self.good:
             notes.append(
                 "No release is known to pass, so the cuts went by the failure alone, and may have "

@@ -148,10 +148,18 @@ def names_read(code: str) -> set[str]:
 
 
 def loses_seed(original: str, candidate: str) -> bool:
+    original, candidate = _without_unused_functions(original), _without_unused_functions(candidate)
     return any(
         re.search(seed, original) and re.search(draw, candidate) and not re.search(seed, candidate)
         for seed, draw in _SEEDS.items()
     )
+
+
+def _without_unused_functions(code: str) -> str:
+    tree = ast.parse(code)
+    used = used_names(tree)
+    tree.body = [s for s in tree.body if not isinstance(s, ast.FunctionDef) or s.name in used]
+    return ast.unparse(tree)
 
 
 def _called(node: ast.AST) -> str:

@@ -313,7 +313,9 @@ def through_wrappers(tracer: Tracer) -> Iterator[None]:
         return wrapper
 
     operators = {*dir(torch._C._VariableFunctions), *dir(torch._C._nn)}
-    for module in (torch, torch._C._nn, torch.nn.functional):
+    # Modules of torch.nn hold some of them by name, as after `from torch import _weight_norm`.
+    holders = [module for name, module in sys.modules.items() if name.startswith("torch.nn.")]
+    for module in (torch, torch._C._nn, *filter(None, holders)):
         for name, value in list(vars(module).items()):
             is_builtin = isinstance(value, types.BuiltinFunctionType)
             if is_builtin and value.__name__ in operators and not name.startswith("__"):
