@@ -5,7 +5,8 @@ from packaging.version import Version
 
 from harness.core.errors import TooThinError
 from harness.core.outcome import Ending, Outcome
-from harness.packages.thin.evidence import refuse_if_noticed
+from harness.core.repro import load_repro
+from harness.packages.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
 from harness.packages.thin.selection import (
     Level,
     is_gpu_library,
@@ -96,3 +97,16 @@ def test_what_a_whole_build_might_lack_too_is_never_stubbed(name):
 def test_a_header_counts_unless_it_is_where_an_error_was_raised(message, needs_more):
     with pytest.raises(TooThinError) if needs_more else nullcontext():
         refuse_if_noticed(Outcome(Ending.RAISED, "RuntimeError", message))
+
+
+@pytest.mark.parametrize(
+    ("code", "looks"),
+    [
+        ("print('Run pip install scipy first')", False),
+        ("import os\nos.system('pip list')", True),
+        ("import subprocess\nsubprocess.run(['python', '-m', 'pip', 'show', 'torch'])", True),
+        ("from pip import _internal", True),
+    ],
+)
+def test_pip_counts_when_it_is_asked_what_is_installed(script, code, looks):
+    assert looks_at_gpu_parts(load_repro(script(code))) == looks

@@ -24,7 +24,8 @@ _LOOKS = re.compile(
     | cudnn\W+(version|is_available|is_acceptable) | __config__ | collect_env
     # The installed files and packages.
     | torch[\w.]*\.(__file__|__path__|__spec__) | find_spec | getfile | site-?packages | sysconfig
-    | importlib\W+(import\W+)?(metadata|resources) | pkg_resources | pkgutil | \bpip\b
+    | importlib\W+(import\W+)?(metadata|resources) | pkg_resources | pkgutil
+    | \bpip3?\W+(list|freeze|show|check|inspect) | (import|from)\ pip\b
     | ctypes | /proc/\S*maps
     """,
     re.VERBOSE,
