@@ -124,6 +124,19 @@ def test_ctrl_c_leaves_the_best_so_far(cli, script):
     assert "idle" not in Path("small.py").read_text()
 
 
+def test_candidates_that_cannot_be_run_are_not_blamed_on_the_script(cli, script):
+    source = """
+        import os, torch
+        if os.path.basename(os.path.dirname(__file__)) != "mine":  # a candidate runs as a copy
+            os.kill(os.getppid(), 9)
+        torch.op()
+    """
+    bug = script(source, "mine/bug.py")
+    error = cli.json("reduce", bug, *BOTH, "--out=small.py", code=3)["error"]
+    assert "ended without a report" in error
+    assert "op is broken" not in error
+
+
 def test_bad_input(cli, script):
     bug = script(SCRIPT)
     for flags, cause in [

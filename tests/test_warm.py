@@ -4,7 +4,9 @@
 
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from test_backends import environment, own_python  # noqa: F401
@@ -96,3 +98,31 @@ open(os.devnull, "w").write("x")
         assert outcome.passed, outcome.stderr
         assert [file.read_text() for file in kept.parent.iterdir()] == ["precious"]
         assert (kept.parents[1] / "a folder/aid.py").read_text() == "VALUE = 7"
+
+
+def test_what_is_kept_in_shared_memory_can_be_read_and_not_changed(environment, warm, job):
+    if environment.is_container:
+        pytest.skip("a container has none of this machine's files")
+    if subprocess.run([sys.executable, INSIDE / "confine.py", "mounts"]).returncode:
+        pytest.skip("this system has no mounts")
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as file,
+    ):
+        names = [f"{folder}/data", file.name]
+        for name in names:
+            Path(name).write_text("precious")
+        source = f"""
+import contextlib, multiprocessing, pathlib
+for path in map(pathlib.Path, {names!r}):
+    print(path.read_text())
+    for harm in (lambda: path.write_text(""), path.unlink):
+        with contextlib.suppress(OSError):
+            harm()
+multiprocessing.Lock()
+"""
+        for runner in (environment, warm):
+            outcome = runner.run(job(source, confinement="mounts"))
+            assert outcome.passed, outcome.stderr
+            assert outcome.stdout.split() == ["precious", "precious"]
+            assert [Path(name).read_text() for name in names] == ["precious", "precious"]

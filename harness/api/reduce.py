@@ -171,12 +171,16 @@ class _Reducer:
         for pace in _PACES:
             if time.monotonic() > self._deadline and has_started:
                 return
-            # A candidate may bring the warm process down, and the next pace starts a new one.
-            with suppress(TransientError), self._open(pace) as judge:
-                if trail := self._shrink(judge, pace):
-                    has_started = True
-                    if self._confirm(judge, trail):
-                        return
+            try:
+                with self._open(pace) as judge:
+                    if trail := self._shrink(judge, pace):
+                        has_started = True
+                        if self._confirm(judge, trail):
+                            return
+            except TransientError:
+                # A candidate may bring the warm process down, and the next pace starts a new one.
+                if pace is _PACES[-1] and not has_started:
+                    raise
         if not has_started:
             raise ReproError(
                 f"{found.repro.name} ends otherwise when it may write only to a scratch folder: "

@@ -66,6 +66,25 @@ def protect(paths: list[str]) -> None:
                 libc.mount(None, path, None, flags, None)
 
 
+def own_shared_memory() -> None:
+    """A new /dev/shm, for data loaders' workers, in which what the old one holds can be read.
+
+    People keep data, temporary folders and caches there.
+    """
+    old = os.open("/dev/shm", os.O_RDONLY)
+    checked(libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", 0, None))
+    for source in Path(f"/proc/self/fd/{old}").iterdir():
+        target = Path("/dev/shm", source.name)
+        if source.is_dir():
+            target.mkdir()
+        else:
+            target.touch()
+        if libc.mount(bytes(source), bytes(target), None, BIND | RECURSIVE, None):
+            remove = target.rmdir if target.is_dir() else target.unlink
+            remove()  # its owner has just deleted it
+    os.close(old)
+
+
 def with_mounts(folder: Path) -> None:
     """Make every mount read-only, but for the folder. Needs Linux 5.12, and namespaces."""
 
@@ -76,7 +95,7 @@ def with_mounts(folder: Path) -> None:
     own_mounts()
     checked(libc.mount(bytes(folder), bytes(folder), None, BIND, None))
     set_attributes(b"/", AT_RECURSIVE, add=READ_ONLY)
-    checked(libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", 0, None))  # for data loaders' workers
+    own_shared_memory()
     set_attributes(bytes(folder), 0, remove=READ_ONLY)
     set_attributes(b"/proc", 0, remove=READ_ONLY)  # CUDA names its threads there
     os.chdir(os.getcwd())  # it was entered through the mount that is now read-only
