@@ -119,7 +119,7 @@ cuda.max_memory_allocated = lambda: 4 * 10**9
     with Session(Options(device="cuda", backend="venv"), Progress()) as session:
         run = measured_run(session, repro, Version("2.1.0"))
     assert Gauge("memory").read(run).value == 4 * 10**9
-    assert 0.1 <= Gauge("time").read(run).value < 0.7
+    assert 0.1 <= Gauge("time").read(run).value <= run.seconds - 0.6
 
 
 @pytest.mark.parametrize(
