@@ -18,7 +18,7 @@ from harness.backends.local import confinement
 from harness.core.advice import next_step
 from harness.core.errors import InputError, ReproError, TransientError
 from harness.core.header import split_header
-from harness.core.history import NEWER, OLDER, History
+from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
@@ -103,20 +103,25 @@ def _stored_history(session: Session, repro: Repro, bad: Version) -> History:
     return History(releases, repro.bug, bad, {r: runs for r, runs in stored.items() if runs})
 
 
+def _window_of(history: History, bad: Version) -> Window | None:
+    return next((w for w in history.windows if w.first_bad <= bad <= w.last_bad), None)
+
+
 def _nearest_pass(history: History, bad: Version) -> Version | None:
     """An end of the bad release's window, the older one for choice."""
-    ends = [w.last_good or w.fixed_in for w in history.windows if w.first_bad <= bad <= w.last_bad]
-    return next(
-        filter(None, [*ends, *(history.nearest_pass(bad, way) for way in (OLDER, NEWER))]), None
-    )
+    window = _window_of(history, bad)
+    if window and (end := window.last_good or window.fixed_in):
+        return end
+    return history.nearest_pass(bad, OLDER) or history.nearest_pass(bad, NEWER)
 
 
-def _ends(history: History, bad: Version) -> Iterator[Version]:
-    """The releases that fix the bad one's window. One run of a flaky bug would say nothing."""
-    for window in history.windows:
-        if window.first_bad <= bad <= window.last_bad and history.bug.repeat == 1:
-            ends = [window.last_good, window.first_bad, window.last_bad, window.fixed_in]
-            yield from filter(None, ends)
+def _ends(history: History, bad: Version) -> list[Version]:
+    """The releases that bound the bad one's window. One run of a flaky bug would say nothing."""
+    window = _window_of(history, bad)
+    if not window or history.bug.repeat != 1:
+        return []
+    ends = [window.last_good, window.first_bad, window.last_bad, window.fixed_in]
+    return [end for end in ends if end]
 
 
 def _run_original(
