@@ -21,7 +21,11 @@ def blame(answer):
     return answer["windows"][0]["boundaries"][-1]["blame"]
 
 
-BOTH = "import numpy, torch\nassert hasattr(numpy, 'float') or torch.__version__ == '1.3.0'"
+BOTH = """
+import numpy, torch
+def check(version): assert hasattr(numpy, "float") or version == "1.3.0"
+check(torch.__version__)
+"""
 
 
 @pytest.mark.parametrize(
@@ -62,9 +66,9 @@ def test_another_package(cli, numpys, script, pinned, torches):
 
 
 def test_torchvision_takes_the_torch_that_it_asks_for(cli, releases, script):
-    for version, torch in [("0.1", "1.0.0"), ("0.2", "1.1.1")]:
-        releases.add("torchvision", version, "2021-01-01", requires=[f"torch=={torch}"])
-    bug = script("import torchvision\nassert torchvision.__version__ == '0.1'")
+    for version, torch, code in [("0.1", "1.0.0", "size = 1"), ("0.2", "1.1.1", "size = 2")]:
+        releases.add("torchvision", version, "2021-01-01", requires=[f"torch=={torch}"], code=code)
+    bug = script("import torchvision\nassert torchvision.size == 1")
     probes = cli.json("bisect", bug, "--package=torchvision")["probes"]
     assert [(p["version"], p["torch"], p["verdict"]) for p in probes] == [
         ("0.1", "1.0.0", "passed"),

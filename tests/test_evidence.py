@@ -20,6 +20,7 @@ class device:
     def __init__(self, name): pass
 class cuda:
     is_available = staticmethod(lambda: False)
+xpu = cuda
 class _Flags:
     def __setattr__(self, name, value): raise AssertionError("Unknown attribute " + name)
 flags = _Flags()
@@ -66,14 +67,16 @@ def tried(script, monkeypatch, tmp_path):
         ("import unittest\nraise unittest.SkipTest('no GPU')", "no GPU"),
         ("print('=== 2 skipped in 0.01s ===')", "every test was skipped"),
         ("if not torch.cuda.is_available():\n    sys.exit(0)\ntorch.op()", "is_available"),
-        ("if not torch.cuda.is_available():\n    sys.exit('no GPU')", "is_available"),
+        ("if not torch.cuda.is_available():\n    sys.exit('no GPU')", "needs CUDA"),
+        ("if not torch.xpu.is_available():\n    sys.exit('no GPU')", "is_available"),
         ("if not hasattr(torch, 'compile'):\n    sys.exit()", "lacks something"),
         (
             "try:\n    from torch import new\nexcept ImportError:\n    sys.exit(0)",
             "lacks something",
         ),
-        ("if not torch.cuda.is_available():\n    raise RuntimeError('no GPU')", "is_available"),
+        ("if not torch.xpu.is_available():\n    raise RuntimeError('no GPU')", "is_available"),
         ("assert hasattr(torch, 'compile'), 'too old'", "lacks something"),
+        ("assert torch.__version__.startswith('2.')", "lacks something"),
         (CATCHES.format("torch.op()", "traceback.print_exc()"), "--expect-output"),
         (CATCHES.format("torch.new()", "print(error)"), "has no attribute 'new'"),
         # Missing APIs
@@ -140,6 +143,7 @@ def test_a_script_that_never_reached_its_check_cannot_run(tried, script, code, s
         ("assert hasattr(torch.Tensor(), 'grad')", "AssertionError"),
         ("def check(y):\n    assert y == len(sys.argv)\ncheck(torch.Tensor())", "AssertionError"),
         ("assert 1 == 2, torch.__version__", "AssertionError"),
+        ("assert not hasattr(torch, 'op')", "AssertionError"),
         ("def reproject(): pass\ntorch.op()", "RuntimeError"),
         ("try:\n    assert 0\nexcept AssertionError:\n    import drawing\n    raise", "Assertion"),
     ],

@@ -133,7 +133,7 @@ def test_a_private_certificate_authority(cli, script, monkeypatch, tmp_path):
     command = ("run", script("pass"), "--torch", "1.0", "--index-url", index.url)
     assert "is not trusted" in cli(*command, code=3).stderr
     monkeypatch.setenv("PIP_CERT", str(tmp_path / "authority.pem"))
-    assert "passed" in cli(*command, code=1).stdout
+    assert "It passes" in cli(*command, code=1).stdout
     index.stop()
 
 

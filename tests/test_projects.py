@@ -157,7 +157,8 @@ def test_dependency_groups_need_no_project_name(cli, releases, script):
     groups = '[dependency-groups]\nbase = ["plugin"]\ntest = [{include-group = "base"}]\n'
     script(groups + 'loop = [{include-group = "loop"}]', "app/pyproject.toml")
     run = ("run", "--torch=1.2", "--project=app")
-    assert "passed" in cli(*run, "--extra=test", "--", "python", "-cimport plugin", code=1).stdout
+    done = cli(*run, "--extra=test", "--", "python", "-cimport plugin", code=1)
+    assert "It passes" in done.stdout
     assert "group loop is broken" in cli(*run, "--extra=loop", "--", "python", code=2).stderr
 
 

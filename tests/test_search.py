@@ -83,9 +83,15 @@ def test_a_removed_api_is_the_bug_only_when_sought():
 
 
 def test_a_script_that_never_runs_gets_a_coarse_look_only():
-    history = search(dict.fromkeys(REAL_RELEASES, LETTERS["m"]))
+    history = search(dict.fromkeys(REAL_RELEASES, outcome("RuntimeError: CUDA out of memory.")))
     assert set(history.verdicts.values()) == {Verdict.CANNOT_RUN}
     assert len(history.trials) <= 9
+
+
+@pytest.mark.parametrize("release", REAL_RELEASES[::5], ids=str)
+def test_an_api_that_came_and_went_is_found(release):
+    history = search(dict.fromkeys(REAL_RELEASES, LETTERS["m"]) | {release: LETTERS["B"]})
+    assert history.verdicts[release] is Verdict.REPRODUCED
 
 
 def test_a_package_that_nobody_installs_ends_the_search_at_once():
@@ -137,7 +143,7 @@ def test_summary(letters, hint, sentence):
 def test_a_wrong_hint_is_reported_and_the_search_goes_on():
     history = search(drawn("..B..."), "1.4.0")
     assert windows(history) == [("1.1.0", "1.2.0", "1.2.0", "1.3.0")]
-    assert "1.4.0, did not reproduce" in notes(history)[0]
+    assert "1.4.0 was said to have the bug, but does not show it" in notes(history)[0]
     assert "1.2.0 was the newest one found" in notes(history)[1]
 
 

@@ -40,7 +40,7 @@ _NONE_IF_MISSING = re.compile(
     r"getattr\((torch|nn|F)\b[\w.]*, '\w+', None\)|^except .*(Import|Module|Attribute)\w*Error",
     re.M,
 )
-_ASKS_FOR_API = re.compile(r"hasattr\((torch|nn|F)\b|__version__|find_spec")
+_ASKS_FOR_API = re.compile(r"(?<!assert not )hasattr\((torch|nn|F)\b|__version__|find_spec")
 _ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
 _UNSET_VARIABLE = re.compile(r"(?:environ\.get|getenv)\('(\w+)'\)")
 # The calls with which a script asks about its surroundings, and says why it gives up.
