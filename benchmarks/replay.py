@@ -26,7 +26,7 @@ def replay(cases: Path = Path("tests/data/histories.json"), results: Path | None
 
     Sizes are the index's, for each release's real files. No wheel is downloaded.
     """
-    session = Session(Options(device="cpu", backend="venv"), Progress())
+    session = Session(Options(device="cpu", backend="venv", whole=True), Progress())
     releases = session.releases
     costs = CostModel(session.costs(releases).sizes)
     resolve = session.installer.resolver.resolve
