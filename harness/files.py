@@ -30,14 +30,17 @@ def shipped(name: str) -> Path:
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Unless `durable`, a power cut may damage the file. A sync takes seconds during an install."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        draft = Path(folder, "draft")
-        with draft.open("wb") as stream:
-            stream.write(content)
-            if durable:
-                stream.flush()
-                os.fsync(stream.fileno())
-        draft.replace(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as stream:
+                stream.write(content)
+                if durable:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+            draft.replace(path)
+    except OSError as error:  # it names the draft, or no file at all
+        raise OSError(error.errno, error.strerror, path) from error
 
 
 class Records(Generic[T]):

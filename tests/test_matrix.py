@@ -63,6 +63,12 @@ def test_only_missing_and_stale_cells_run(cli, releases, script, monkeypatch):
     assert (repeated["cached"], "other" in repeated["detail"]) == (True, True)
 
 
+def test_a_workaround_that_breaks_the_script_is_named(cli, script):
+    bug = script(WITH_WORKAROUND.replace('new = "torch.op"', 'new = "torch.op("'))
+    said = cli("matrix", bug, code=2).stderr
+    assert "workaround-edit of bug.py, the edited script has a syntax error" in said
+
+
 def test_an_interrupted_matrix_resumes(cli, releases, script, tmp_path):
     marker = tmp_path / "seen"
     slow = script(f"""

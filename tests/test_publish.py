@@ -136,6 +136,7 @@ def test_a_readme_that_cannot_be_written_whole_is_unchanged():
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "File too large" in done.stderr) == (3, True)
+    assert done.returncode == 3
+    assert f"File too large ({Path('README.md').resolve()})" in done.stderr
     assert Path("README.md").read_text() == content
     assert sorted(os.listdir()) == ["README.md", "results", "site"]

@@ -49,7 +49,7 @@ def publish(
     write_atomically(manifest, "\n".join(sorted(ours | files.keys())).encode())
     (out / "repros").mkdir(exist_ok=True)
     for name, content in files.items():
-        (out / name).write_bytes(content)
+        write_atomically(out / name, content, durable=False)
     for path in [*out.iterdir(), *(out / "repros").iterdir()]:
         name = path.relative_to(out).as_posix()
         if name in ours and name not in files:

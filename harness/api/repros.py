@@ -108,7 +108,14 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
         raise InputError(f"{repro.name} has no workaround.", "Give workaround-edit in its header.")
     text = with_edit(repro.source, edit)
     with _edited_copy(repro.path, text) as script:
-        edited = load_repro(script, [*repro.needs.requirements, *repro.needs.special])
+        try:
+            edited = load_repro(script, [*repro.needs.requirements, *repro.needs.special])
+        except InputError as error:
+            place_in_copy = rf"{re.escape(str(script))}(, line \d+)?"
+            cause = re.sub(place_in_copy, "the edited script", str(error))
+            raise InputError(
+                f"With the workaround-edit of {repro.name}, {cause}", "Correct its `old` or `new`."
+            ) from None
         about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
         yield replace(edited, about=about, declared=repro.declared, arguments=repro.arguments)
 
