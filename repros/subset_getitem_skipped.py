@@ -3,11 +3,12 @@
 # title = "DataLoader skips the __getitem__ of a Subset subclass"
 # source = "https://github.com/pytorch/pytorch/issues/163184"
 # kind = "bug"
+# expect = "the loader skipped"
 # seen-on = "2.8.0"
 # cause = """\
 #   DataLoader fetches a batch through __getitems__ where a dataset has it, and Subset gained that \
 #   method in 2.1. It reads the underlying dataset directly, so a subclass's __getitem__ never \
-#   runs.\
+#   runs; the newest releases refuse such a subclass.\
 # """
 # workaround = "Set __getitems__ to None in the subclass, or override it too."
 # devices = ["cpu"]

@@ -59,6 +59,7 @@ class Run:
                 notes.append(f"This is the reported error. {NOT_ADDED_YET}")
             else:
                 notes.append("This release lacks something that the script uses. Try another.")
+                notes.append(f"If its removal is the bug, use `bisect --seen-on {self.torch}`.")
         if self.outcome.ending is not Ending.RAISED or self.repro.is_about_cost:
             notes.append(self.repro.caveat)
         notes += [entry.as_note() for entry in self.known]
