@@ -56,7 +56,7 @@ def _fit_of_text(row: Row, text: str, pasted: Outcome, error: str) -> Fit:
         return Fit.NAME
     if (fit := _fit_of_failure(row, pasted)) > Fit.NONE:
         return fit
-    if _has_words(row, text):
+    if error in row.errors or _has_words(row, text):
         return Fit.PART
     is_clue = ": " in error or error.startswith("SIG")  # a type alone is none
     sought = error if is_clue else pasted.text
