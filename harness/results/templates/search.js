@@ -38,15 +38,17 @@ function searchable(element) {
 function parse(text) {
   const words = wordsOf(text), typed = text.toLowerCase().split(/\s+/);
   const signals = Object.keys(SIGNALS).filter((name) => SIGNALS[name].test(text) || words.includes(name.toLowerCase()));
-  return { typed, signals, phrase: phraseOf(words), pasted: new Set(words) };
+  // An error of one word counts only as a signal, or as a line of its own.
+  const named = [...signals, ...text.split("\n").map((line) => line.trim())];
+  return { typed, named, phrase: phraseOf(words), pasted: new Set(words) };
 }
 
 // Exact is a whole error within a pasted traceback, or the typed phrase within an error or the row.
 // Similar is most of an error's words, or all the typed words, in any order.
-function match(row, { typed, signals, phrase, pasted }) {
+function match(row, { typed, named, phrase, pasted }) {
   let best = { score: typed.every((word) => row.text.includes(word)) ? SHARE_OF_WORDS : 0 };
   for (const { error, other, words, phrase: own } of row.errors) {
-    const exact = signals.includes(error) || own.includes(phrase) || (words.length > 1 && phrase.includes(own));
+    const exact = named.includes(error) || own.includes(phrase) || (words.length > 1 && phrase.includes(own));
     const score = exact ? (other ? EXACT_OTHER : EXACT) : other ? 0 : shareOf(words, pasted);
     if (score >= SHARE_OF_WORDS && (score > best.score || !best.error)) best = { score, error };
   }
