@@ -92,9 +92,9 @@ class VenvBackend:
         with (
             installer.unpacked_extras(spec) as extras,
             installer.unpacked(spec, python) as packages,
-            installer.cache.scratch() as scratch,
         ):
             installer.progress.status("installing")
+            scratch = installer.cache.process_scratch  # where uv has noted what this Python is
             run_uv(installer.index.sources, scratch, "venv", "--no-project", "-p", python, venv)
             site = next(venv.glob("lib/python*/site-packages"))
             for package in [*packages.values(), *extras]:

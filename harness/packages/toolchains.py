@@ -119,7 +119,7 @@ def find_python(minor: int) -> Path | None:
         command,
     ):
         with suppress(OSError, subprocess.SubprocessError):
-            check = [str(candidate), "-I", "-c", _CHECK_PYTHON]
+            check = [str(candidate), "-I", "-S", "-c", _CHECK_PYTHON]
             output = subprocess.check_output(check, stderr=subprocess.DEVNULL, timeout=20)
             version, _, executable = os.fsdecode(output).strip().partition(" ")
             if version == str(minor):
