@@ -64,7 +64,9 @@ def test_the_published_upgrade(cli):
 
 def test_every_published_row_is_found_by_its_title_and_each_wording(monkeypatch):
     table = published()
-    monkeypatch.setattr("harness.api.known.make_table", lambda _: table)  # judged once
+    # Read and judged once, not for each of hundreds of queries.
+    monkeypatch.setattr(ResultsFolder, "read_existing", lambda _: None)
+    monkeypatch.setattr("harness.api.known.make_table", lambda _: table)
     for row in table.rows:
         for query in [row.name, *ways_to_ask(row)]:
             found = torch_repro.known(query)
