@@ -65,11 +65,14 @@ def test_a_wheel_works_away_from_the_checkout(releases, script, tmp_path):
     def call(*command, **more):
         return subprocess.run(command, check=True, capture_output=True, text=True, **more).stdout
 
+    def files():
+        return {path for path in tmp_path.glob("venv/**/*") if "__pycache__" not in path.parts}
+
     pip = (sys.executable, "-m", "pip")
     call(*pip, "wheel", "--no-deps", "--wheel-dir=dist", ROOT, env=USERS_SETTINGS)
     call(sys.executable, "-m", "venv", "--without-pip", "venv")
     call(*pip, "--python=venv/bin/python", "install", *tmp_path.glob("dist/*"), env=USERS_SETTINGS)
-    installed, command = set(tmp_path.glob("venv/**/*")), tmp_path / "venv/bin/torch-repro"
+    installed, command = files(), tmp_path / "venv/bin/torch-repro"
 
     bounds = ("--from=1.3", "--to=1.3", "--device=cpu")
     assert "fixed in 1.3.1" in call(command, "bisect", script(), *bounds)
@@ -83,4 +86,4 @@ def test_a_wheel_works_away_from_the_checkout(releases, script, tmp_path):
     assert "1.12.0" in call(command, "images", "list")
     assert {"py.typed", "Dockerfile", "LICENSE"} <= {path.name for path in installed}
     call("venv/bin/python", "-c", "import torch_repro")
-    assert set(tmp_path.glob("venv/**/*")) == installed
+    assert files() == installed
