@@ -10,8 +10,13 @@ from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["harness.cli.commands", "scipy.stats"]
-    + [f"harness.api.{job}" for job in ("bisect", "matrix", "reduce")]
+    [
+        "harness.cli.commands",
+        "harness.api.bisect",
+        "harness.api.matrix",
+        "harness.api.reduce",
+        "scipy.stats",
+    ]
 )
 
 

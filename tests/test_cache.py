@@ -83,7 +83,7 @@ def test_the_cap_holds_for_real_bytes(cli, index, script, monkeypatch, cache):
 
 def test_two_commands_at_once_install_once(cli, releases, script):
     both = [cli.start("run", script(), "--torch", "1.2") for _ in range(2)]
-    assert ["op is broken" in process.communicate()[0] for process in both] == [True, True]
+    assert ["The bug shows" in process.communicate()[0] for process in both] == [True, True]
     assert releases.downloads() == ["torch-1.2.0-py3-none-any.whl"]
 
 

@@ -11,6 +11,7 @@ from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 from harness.core.advice import notes
 from harness.core.costs import CostModel, DownloadSize, estimate_search
 from harness.core.history import History
+from harness.core.outcome import Ending, Outcome
 from harness.core.summary import summarise
 from harness.core.verdict import Verdict
 
@@ -83,9 +84,9 @@ def test_a_removed_api_is_the_bug_only_when_sought():
 
 
 def test_a_script_that_never_runs_gets_a_coarse_look_only():
-    history = search(dict.fromkeys(REAL_RELEASES, outcome("RuntimeError: CUDA out of memory.")))
+    history = search(dict.fromkeys(REAL_RELEASES, Outcome(Ending.TIMED_OUT)))
     assert set(history.verdicts.values()) == {Verdict.CANNOT_RUN}
-    assert len(history.trials) <= 9
+    assert 1 < len(history.trials) <= 9
 
 
 @pytest.mark.parametrize("release", REAL_RELEASES[::5], ids=str)

@@ -53,7 +53,7 @@ def test_no_cell_is_used_once_a_run_contradicts_one(cli, published, releases):
         "1.3.0",
     )
     assert ran_here(answer) == [probe["torch"] for probe in answer["probes"]]
-    assert "1.3.0 differs here from its published result" in " ".join(answer["notes"])
+    assert "1.3.0 differs here from its published result" in answer["notes"][-2]
 
 
 def test_a_file_that_happens_to_be_named_results_is_ignored(cli, published):
