@@ -117,6 +117,10 @@ def tried(script, monkeypatch, tmp_path):
         ),
         ("torch.starts_a_compiler()", "no-such-compiler"),
         ("raise RuntimeError('CUDA out of memory.')", "GPU's memory"),
+        ("raise RuntimeError('CUDA error: invalid device ordinal')", "GPU that is not here"),
+        ("raise AssertionError('Invalid device id')", "GPU that is not here"),
+        ("raise RuntimeError('Attempting to deserialize object on a CUDA device')", "map_location"),
+        ("raise RuntimeError('Attempting to deserialize object on CUDA device 1')", "map_location"),
     ],
 )
 def test_a_script_that_never_reached_its_check_cannot_run(tried, script, code, said):

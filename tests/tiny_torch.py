@@ -118,6 +118,7 @@ class _Profile(dict):
 
 
 _C = SimpleNamespace(_get_tracing_state=lambda: None)
+cuda = SimpleNamespace(_initialized=False)
 nn = SimpleNamespace(Parameter=Tensor)
 Generator = random.Random
 ops = SimpleNamespace(aten=SimpleNamespace())

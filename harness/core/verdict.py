@@ -122,6 +122,9 @@ _SETUP_ERRORS = {
         "The script needs a launcher. Start it with: --project . -- torchrun SCRIPT"
     ),
     r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
+    r"invalid device ordinal|Invalid device id|Attempting to deserialize object on (a )?CUDA": (
+        "The script asks for a GPU that is not here. Name one that is, or load with map_location."
+    ),
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
         "The script met the limit on processes and threads. Make it start fewer."

@@ -239,7 +239,9 @@ class Tracer:
     def random_state(self) -> str:
         with self.paused():
             try:
-                return hash_of_values(torch.get_rng_state())
+                uses_gpu = getattr(torch.cuda, "_initialized", False)  # or asking would start it
+                generators = [torch, torch.cuda] if uses_gpu else [torch]
+                return "".join(hash_of_values(each.get_rng_state()) for each in generators)
             except (Unreadable, RuntimeError):
                 return ""
 
