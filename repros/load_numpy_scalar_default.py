@@ -6,7 +6,8 @@
 # seen-on = "2.6.0"
 # cause = """\
 #   From 2.6, torch.load defaults to weights_only=True, which limits what a file may construct. \
-#   NumPy's types are not on the list that it allows.\
+#   NumPy's types are not on the list that it allows, nor are argparse.Namespace and your own \
+#   classes.\
 # """
 # workaround = "Save plain Python numbers, or pass weights_only=False for a file that you trust."
 # devices = ["cpu"]
