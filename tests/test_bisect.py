@@ -37,6 +37,17 @@ def test_text_answer(cli, releases, script):
     assert "torch 2.0.0: looking for a failure" in done.stderr
 
 
+def test_listed_releases_are_not_taken_for_neighbours(cli, releases, script):
+    summary = cli.json("bisect", script(), "--releases=1.1.0,1.3.0")["summary"]
+    assert summary.endswith("This leaves out 1.1.1 to 1.2.0, which --releases does not list.")
+
+
+def test_progress_does_not_call_the_sought_output_a_pass(cli, releases, script):
+    flags = ("--expect-output=wrong", "--releases=1.1.0", "--device=cpu")
+    said = cli("bisect", script("print('wrong')"), *flags).stderr
+    assert "torch 1.1.0: printed: wrong" in said
+
+
 def test_bounds_hold_and_a_header_hint_outside_them_is_ignored(cli, releases, script):
     answer = cli.json("bisect", script(HEADER), "--from", "1.3", "--to", "1.3")
     assert [probe["torch"] for probe in answer["probes"]] == ["1.3.0", "1.3.1"]

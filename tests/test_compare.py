@@ -69,7 +69,7 @@ def test_a_script_without_a_seed_blames_no_operator(pair, script):
 def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script):
     source = DECAY + "print(bool(torch._function_modes))"
     text = cli("compare", script(source), *pair(FUSED)).stdout
-    assert "No operator is named: the script could not be traced without changing" in text
+    assert "blamed for other output: the script could not be traced without changing" in text
 
 
 def test_bad_input(cli, releases, script):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -172,6 +173,22 @@ def test_the_default_is_the_torch_of_the_active_environment(cli, folder, script,
 def test_a_lookalike_has_the_same_error_and_no_other_history(folder, runs, found):
     outcomes = [cell(torch, result).outcome for torch, result in runs.items()]
     assert names(matching.lookalikes(make_table(folder.read()).rows, outcomes, "cpu")) == found
+
+
+def test_a_scripts_own_index_error_is_not_that_of_a_row():
+    (row,) = (row for row in published().rows if row.name == "plateau_added_group")
+    in_torch = row.failures[0]
+    assert matching.lookalikes([row], [in_torch], "cpu") == [row]
+    assert matching.lookalikes([row], [replace(in_torch, in_script=True)], "cpu") == []
+
+
+def test_the_row_that_shares_the_most_lines_comes_first():
+    (row,) = (row for row in published().rows if row.name == "load_numpy_scalar_default")
+    pasted = row.failures[0].text.replace("numpy._core.multiarray.scalar", "argparse.Namespace")
+    answer = torch_repro.known(pasted)
+    assert len(answer.repros) > 1
+    assert answer.repros[0].name == row.name
+    assert "another cause" in answer.notes[0]
 
 
 def test_run_and_bisect_give_the_workaround_of_a_published_row(cli, index, script):

@@ -49,6 +49,13 @@ def test_a_false_claim_fails_and_names_the_test(cli, library, monkeypatch):
     assert "test_app.py::test_op\n" in said
     assert "that is true" in cli(*command("--allow-failing=test_op")).stdout
 
+    apart = cli(*command("--releases=1.1.0,1.3.1")).stdout
+    assert "ran: on 2 of those 6 releases" in apart
+    assert "1.1.0, 1.3.1" in apart
+    assert "Declared, but outside the range: 1.1.1 to 1.3.0, 2.0.0." in apart
+    assert "1.3.0 was not run" in cli(*command("--releases=1.2.0,1.3.1"), code=1).stdout
+    assert "Declare torch>=1.3.1" in cli(*command("--from=1.2"), code=1).stdout
+
     library("torch>=1.3.1")
     answer = torch_repro.support("app", device="cpu")
     assert (answer.holds, answer.oldest_supported, answer.broken) == (True, "1.3.1", [])

@@ -72,7 +72,7 @@ def bisect(
         history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
-        found = Bisection(session, repro, package, spec_of, versions[-1], history, nothing, steer)
+        found = Bisection(session, repro, package, spec_of, versions, history, nothing, steer)
         try:
             if session.device not in repro.about.devices:  # one outcome says why none can run
                 release = hint or searched[-1]
@@ -162,7 +162,7 @@ def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
     trial = sum(run.source != "results" for run in runs)
     with session.progress.task(subject, purpose):
         outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
-    session.progress.finish(f"{subject}: {outcome.headline or 'passed'}")
+    session.progress.finish(f"{subject}: {found.repro.bug.read(outcome).headline or 'passed'}")
     return outcome
 
 

@@ -1,6 +1,6 @@
 """What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -16,6 +16,7 @@ from harness.core.outcome import Ending
 from harness.core.repro import Repro
 from harness.core.text import format_size, join_names
 from harness.core.verdict import Verdict
+from harness.core.versions import format_ranges
 from harness.packages.spec import EnvSpec
 from harness.session import Session
 
@@ -33,7 +34,7 @@ class Blame:
         others = join_names(["Python" if name == "python" else name for name in self.others])
         match self.cause:
             case "package" if others:
-                return f"{self.package} is the cause: the same happens with {others} unchanged"
+                return f"{self.package} is the cause: changing it without {others} does the same"
             case "package":
                 return f"{self.package} is the cause: no other package changed its version"
             case "other":
@@ -49,7 +50,7 @@ class Bisection:
     repro: Repro
     package: str  # the one whose versions the history holds
     spec_of: Callable[[Version], EnvSpec]  # for a version of that package
-    newest: Version  # on the index, perhaps beyond the search's bounds
+    versions: Sequence[Version]  # all on the index, whether searched or not
     history: History
     estimate: Estimate
     is_steered: bool = False  # published cells only steer, and do not stand for runs
@@ -58,6 +59,10 @@ class Bisection:
     blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
     interrupted: bool = False
     rest: Estimate | None = None  # of the releases that were not tried
+
+    @property
+    def newest(self) -> Version:
+        return self.versions[-1]
 
     @property
     def published(self) -> list[Version]:
@@ -78,6 +83,10 @@ class Bisection:
         if self.missed:
             missed = join_names(self.missed)
             text += f" This is incomplete, since {missed} could not be tried: run it again."
+        chosen = self.history.releases
+        if gaps := [r for r in self.versions if chosen[0] < r < chosen[-1] and r not in chosen]:
+            unlisted = format_ranges(self.versions, gaps)
+            text += f" This leaves out {unlisted}, which --releases does not list."
         return text
 
     @cached_property

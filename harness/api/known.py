@@ -63,8 +63,9 @@ class Entry:
         facts = join_nonempty("; ", KINDS[about.kind], self.releases)
         return join_nonempty(
             " ",
-            f'This failure looks like a known one: "{row.title}" ({facts}).',
-            about.workaround and f"Workaround: {about.workaround}",
+            "A known problem gives the same error, though yours may have another cause:",
+            f'"{row.title}" ({facts}).',
+            about.workaround and f"Its workaround: {about.workaround}",
             f"For more, run `torch-repro known {row.name}`.",
         )
 
@@ -121,12 +122,12 @@ def known(
     if torch and upgrade_to:
         upgrade_to = _newer_release(table.releases, torch, upgrade_to)
 
-    rows, fit = table.rows, matching.Fit.PART
+    rows, fit = sorted(table.rows, key=_faults_first), matching.Fit.PART
     if error is not None:
         if not error.strip():
             raise InputError("The error to look for is empty.", "Give its text, or keywords.")
         rows, fit = matching.search(rows, error, reported_error(error))
-    entries = [Entry(row, device) for row in sorted(rows, key=_faults_first)]
+    entries = [Entry(row, device) for row in rows]
 
     if untried := [r for r in (torch, upgrade_to) if r and not _has_run(table.rows, r, device)]:
         where = _PLACES[device.upper()] if device else "on any device"
@@ -138,7 +139,12 @@ def known(
     else:
         found = _of_release(entries, torch)
     if error and entries and torch:
+        found = replace(found, summary=f"{found.summary} That counts only what matches your text.")
         notes.append(f"{_of_error(entries, fit).summary} Leave out the releases to see them all.")
+    if error and entries and fit is not matching.Fit.NAME:
+        notes.append(
+            "The same error can have another cause: check that the problem fits your code."
+        )
     notes.append(_coverage(table.rows))
     similar = fit is matching.Fit.SIMILAR
     return replace(found, torch=torch, upgrade_to=upgrade_to, similar=similar, notes=notes)
@@ -153,7 +159,7 @@ def lookalikes(outcomes: Iterable[Outcome], device: str) -> list[Entry]:
         table = make_table(shipped_results().read())
     except InputError:  # a checkout's damaged table must not cost an answer; `known` names the file
         return []
-    rows = sorted(matching.lookalikes(table.rows, runs, device), key=_faults_first)
+    rows = matching.lookalikes(sorted(table.rows, key=_faults_first), runs, device)
     return [Entry(row) for row in rows[:_MOST_LOOKALIKES]]
 
 

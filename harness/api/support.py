@@ -63,7 +63,7 @@ class Support:
         return [r for r, run in self.runs.items() if run.ending is Ending.TRANSIENT_ERROR]
 
     def ranges(self, releases: Sequence[Version]) -> str:
-        return format_ranges(self.releases, releases)
+        return format_ranges(self.session.releases, releases)
 
     @property
     def requirement(self) -> str:
@@ -83,20 +83,23 @@ class Support:
         if not self.holds:
             return f"{lead}, and that could not be checked: no such release passed its tests."
         passed = [release for release in self.claimed if release in self.supported]
-        if passed == self.claimed:
-            return f"{lead}, and that is true of every release in the range."
-        return f"{lead}, and that is true of the {len(passed)} of {len(self.claimed)} that ran."
+        declared = _claimed(self.session.releases, self.declared)
+        if passed == declared:
+            return f"{lead}, and that is true of every such release."
+        share = f"{len(passed)} of those {len(declared)} releases"
+        return f"{lead}, and that is true wherever its tests ran: on {share}."
 
     def _about_the_bound(self) -> str:
         if not self.supported:
             return "No release that was run is supported."
         oldest = self.supported[0]
-        older = self.releases[: self.releases.index(oldest)]
-        if not older:
+        if oldest == self.releases[0]:
             return f"It works on {oldest}, the oldest release in the range."
-        if self.standings.get(older[-1]) is Standing.FAILS:
+        previous = max(release for release in self.session.releases if release < oldest)
+        if self.standings.get(previous) is Standing.FAILS:
             return f"The oldest release that works is {oldest}."
-        return f"The oldest release known to work is {oldest}; {older[-1]} could not be tested."
+        why = "could not be tested" if previous in self.runs else "was not run"
+        return f"The oldest release known to work is {oldest}; {previous} {why}."
 
     @property
     def notes(self) -> list[str]:
@@ -107,6 +110,13 @@ class Support:
             )
         if untried := [release for release in self.claimed if release not in self.runs]:
             notes.append(f"Declared, but not run: {self.ranges(untried)}. --exhaustive runs them.")
+        declared = _claimed(self.session.releases, self.declared)
+        if outside := [release for release in declared if release not in self.releases]:
+            notes.append(f"Declared, but outside the range: {self.ranges(outside)}.")
+        if self.broken and self.supported and self.broken[-1] < self.supported[0]:
+            notes.append(
+                f"Declare torch>={self.supported[0]}, or mend the tests on older releases."
+            )
         never = [test for test in self.never_passing if not is_allowed(test, self.allowed)]
         if failing := [test for test in never if "failed" in self.verdicts[test].values()]:
             step = "If torch is not the cause, excuse it with `support --allow-failing`."

@@ -110,6 +110,9 @@ class Tracking:
             notes.append("Standard error was not compared. --number reads that too.")
         if self.subject == "output" and self.changes:
             notes.append("To pass over small differences, raise --tolerance.")
+        if self.quantity == "time" and self.changes and not tracker.repro.command:
+            releases = f"{self.changes[0].before} and {self.changes[0].after}"
+            notes.append(f"For the time of each operator, run `compare` on {releases}.")
         return [note for note in dict.fromkeys(notes) if note]
 
     def as_json(self) -> dict[str, object]:

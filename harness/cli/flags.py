@@ -126,6 +126,7 @@ BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
 INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
 RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
+RUN_SCRIPT = [name for name in RUN if name not in ("project", "extras")]
 
 
 def _refuse_repeats() -> None:

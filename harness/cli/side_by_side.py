@@ -62,7 +62,7 @@ def _operator_times(found: SideBySide) -> Rows:
 def _operator(found: SideBySide) -> Iterator[str]:
     operator = found.operator
     if not operator or not operator.difference:
-        yield f"No operator is named: {found.no_operator_because}."
+        yield f"No operator is blamed for other output: {found.no_operator_because}."
         return
     yield f"The first operator to give other outputs for the same inputs is {operator}."
     yield operator.difference.describe(*found.releases)

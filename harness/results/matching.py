@@ -10,6 +10,8 @@ from harness.results.table import Row
 
 _TELLING_WORDS = 3
 """With fewer, as in a signal or a bare AssertionError, unrelated failures read alike."""
+_PYTHONS_OWN = ("AttributeError", "IndexError", "KeyError")
+"""Any code may raise these in the same words, such as "list index out of range"."""
 
 
 class Fit(IntEnum):
@@ -23,9 +25,10 @@ class Fit(IntEnum):
 
 
 def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
-    """`error` is the error line or the signal that `text` holds, if any."""
+    """The closest rows come first. `error` is the error line or the signal in `text`, if any."""
     pasted, error = _as_published(text), anonymise(error, ())
-    return _best([(row, _fit_of_text(row, text, pasted, error)) for row in rows])
+    found, fit = _best([(row, _fit_of_text(row, text, pasted, error)) for row in rows])
+    return sorted(found, key=lambda row: -_lines_in_common(row, pasted)), fit
 
 
 def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: str) -> list[Row]:
@@ -36,7 +39,8 @@ def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: str) ->
         if _may_fit(row, failures.values()):
             by_text = {text: _fit_of_failure(row, failure) for text, failure in failures.items()}
             alike = [own for own in outcomes if by_text.get(own.text, Fit.NONE) > Fit.NONE]
-            if _agrees(row, device, alike, (own for own in outcomes if own.passed)):
+            alike = [own for own in alike if _may_share_origin(row, own)]
+            if alike and _agrees(row, device, alike, (own for own in outcomes if own.passed)):
                 fits.append((row, max(by_text.values())))
     return _best(fits)[0]
 
@@ -74,6 +78,18 @@ def _fit_of_failure(row: Row, failure: Outcome) -> Fit:
         return Fit.NONE
     long_messages = (own.text for own in row.failures if "\n" in own.text.strip())
     return Fit.DETAIL if _quotes(failure, long_messages) else Fit.PART
+
+
+def _lines_in_common(row: Row, failure: Outcome) -> int:
+    messages = (own.text.splitlines() for own in row.failures)
+    return max((sum(_quotes(failure, [line]) for line in lines) for lines in messages), default=0)
+
+
+def _may_share_origin(row: Row, failure: Outcome) -> bool:
+    """The script's own IndexError is not the one that a row meets inside torch."""
+    if failure.name not in _PYTHONS_OWN:
+        return True
+    return any(own.in_script == failure.in_script for own in row.failures)
 
 
 def _may_fit(row: Row, failures: Iterable[Outcome]) -> bool:

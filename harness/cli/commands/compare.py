@@ -12,7 +12,7 @@ from harness.core.versions import parse_version
 
 
 @app.command()
-@with_options("cuda_as_cpu", *flags.RUN)
+@with_options("cuda_as_cpu", *flags.RUN_SCRIPT)
 def compare(
     options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False
 ) -> None:
@@ -23,7 +23,7 @@ def compare(
     from harness.api import compare, repros
     from harness.cli import side_by_side
 
-    if len(options.arguments) != 3 or options.project is not None:
+    if len(options.arguments) != 3:
         step = "For example: torch-repro compare train.py 2.4.1 2.5.0"
         raise InputError("compare takes a script and two releases.", step)
     script, first, second = options.arguments

@@ -14,7 +14,7 @@ from harness.cli.terminal import PlainProgress, print_answer, print_lines, showi
 from harness.core.options import Options
 from harness.core.verdict import Verdict
 
-_RUN = [name for name in flags.RUN if name not in ("arguments", "project", "extras")]
+_RUN = [name for name in flags.RUN_SCRIPT if name != "arguments"]
 
 
 @app.command()

@@ -14,7 +14,7 @@ Bad = flags.release("--bad", "A release that has the bug.")
 
 
 @app.command()
-@with_options(*flags.BUG, *flags.RUN)
+@with_options(*flags.BUG, *flags.RUN_SCRIPT)
 def explain(
     options: Options,
     good: Good = None,  # type: ignore[valid-type]

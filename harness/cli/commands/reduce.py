@@ -18,7 +18,7 @@ _YES = "Do not ask before running code from a URL, or cuts that could write anyw
 
 
 @app.command()
-@with_options(*flags.BUG, *flags.RUN)
+@with_options(*flags.BUG, *flags.RUN_SCRIPT)
 def reduce(
     options: Options,
     bad: Bad = None,  # type: ignore[valid-type]
