@@ -8,7 +8,7 @@
 # cause = """\
 #   DataLoader fetches a batch through __getitems__ where a dataset has it, and Subset gained that \
 #   method in 2.1. It reads the underlying dataset directly, so a subclass's __getitem__ never \
-#   runs; the newest releases refuse such a subclass.\
+#   runs. From 2.11, such a subclass is refused.\
 # """
 # workaround = "Set __getitems__ to None in the subclass, or override it too."
 # devices = ["cpu"]

@@ -8,7 +8,7 @@
 #   torchvision 0.21 made the hook of v2 transforms public, and renamed it from _transform to \
 #   transform. A subclass that overrides only the old name reaches the base class's stub.\
 # """
-# workaround = "Define the method under both names."
+# workaround = "Define the method as both _transform and transform."
 # devices = ["cpu"]
 # [tool.torch-repro.workaround-edit]
 # old = "return 1 - image"
