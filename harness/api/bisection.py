@@ -34,7 +34,7 @@ class Blame:
         others = join_names(["Python" if name == "python" else name for name in self.others])
         match self.cause:
             case "package" if others:
-                return f"{self.package} is the cause: changing it without {others} does the same"
+                return f"{self.package} is the cause, not {others}: changing it alone does the same"
             case "package":
                 return f"{self.package} is the cause: no other package changed its version"
             case "other":
