@@ -69,7 +69,8 @@ def test_a_script_without_a_seed_blames_no_operator(pair, script):
 def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script):
     source = DECAY + "print(bool(torch._function_modes))"
     text = cli("compare", script(source), *pair(FUSED)).stdout
-    assert "blamed for other output: the script could not be traced without changing" in text
+    reason = "the script could not be traced without changing"
+    assert f"No operator is blamed for other output: {reason}" in text
 
 
 def test_bad_input(cli, releases, script):

@@ -159,7 +159,7 @@ def lookalikes(outcomes: Iterable[Outcome], device: str) -> list[Entry]:
         table = make_table(shipped_results().read())
     except InputError:  # a checkout's damaged table must not cost an answer; `known` names the file
         return []
-    rows = matching.lookalikes(sorted(table.rows, key=_faults_first), runs, device)
+    rows = sorted(matching.lookalikes(table.rows, runs, device), key=_faults_first)
     return [Entry(row) for row in rows[:_MOST_LOOKALIKES]]
 
 

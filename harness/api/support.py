@@ -49,6 +49,11 @@ class Support:
         return _claimed(self.releases, self.declared)
 
     @property
+    def all_claimed(self) -> list[Version]:
+        """Those outside the range too."""
+        return _claimed(self.session.releases, self.declared)
+
+    @property
     def broken(self) -> list[Version]:
         return [release for release in self.having(Standing.FAILS) if release in self.claimed]
 
@@ -83,10 +88,9 @@ class Support:
         if not self.holds:
             return f"{lead}, and that could not be checked: no such release passed its tests."
         passed = [release for release in self.claimed if release in self.supported]
-        declared = _claimed(self.session.releases, self.declared)
-        if passed == declared:
+        if passed == self.all_claimed:
             return f"{lead}, and that is true of every such release."
-        share = f"{len(passed)} of those {len(declared)} releases"
+        share = f"{len(passed)} of those {len(self.all_claimed)} releases"
         return f"{lead}, and that is true wherever its tests ran: on {share}."
 
     def _about_the_bound(self) -> str:
@@ -110,8 +114,7 @@ class Support:
             )
         if untried := [release for release in self.claimed if release not in self.runs]:
             notes.append(f"Declared, but not run: {self.ranges(untried)}. --exhaustive runs them.")
-        declared = _claimed(self.session.releases, self.declared)
-        if outside := [release for release in declared if release not in self.releases]:
+        if outside := [release for release in self.all_claimed if release not in self.releases]:
             notes.append(f"Declared, but outside the range: {self.ranges(outside)}.")
         if self.broken and self.supported and self.broken[-1] < self.supported[0]:
             notes.append(

@@ -98,7 +98,7 @@ def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:
     """Without `bisect` for a warning, since only standard output can be tracked."""
     track = f", or run `{bisect} --track output`" if bisect else ""
     caveat = (
-        f"The report shows no error, so the bug is taken to be its output, "
+        "The report shows no error, so the bug is taken to be its output, "
         f'"{shorten(shown, 100)}". Name other text with --expect-output{track}.'
     )
     return Symptom(pattern, caveat=caveat)
