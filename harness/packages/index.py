@@ -46,6 +46,7 @@ class Index:
         self.cache = cache
         self.progress = progress
         self._pages: dict[tuple[str, str], Page] = {}
+        self._listed_wheels: dict[tuple[str, str], list[File]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages = cache.records("outages", float)
         self._outage_key = fingerprint(without_login(sources.pytorch or ""))
@@ -111,8 +112,10 @@ class Index:
 
     def wheels(self, project: str, variant: str) -> list[File]:
         """One variant's wheels, from the user's indexes and then from PyTorch's own."""
-        files = [*self.files(project), *self._pytorch_page(project, variant)]
-        return [file for file in files if file.is_wheel and file.variant == variant]
+        if (project, variant) not in self._listed_wheels:  # each release of a search asks
+            self._listed_wheels[project, variant] = _wheels_among(self.files(project), variant)
+        from_pytorch = _wheels_among(self._pytorch_page(project, variant), variant)
+        return self._listed_wheels[project, variant] + from_pytorch
 
     def pytorch_is_down(self) -> bool:
         self._pytorch_page("torch", "cpu")
@@ -284,6 +287,10 @@ def read_page(response: requests.Response, project: str) -> Page:
     if not page.packages and b"<form" in response.content.lower():
         raise BadResponseError("a login page in place of an index page")
     return _files_on(page)
+
+
+def _wheels_among(files: Iterable[File], variant: str) -> list[File]:
+    return [file for file in files if file.is_wheel and file.variant == variant]
 
 
 def _read_folder(path: Path, project: str) -> Page:
