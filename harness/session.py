@@ -98,6 +98,7 @@ class Session(AbstractContextManager["Session"]):
         self._setups: dict[EnvSpec, dict[str, str]] = {}
         self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
         self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
+        self.whole_only: set[Version] = set()  # releases to treat as --whole does
         self._noted: set[str] = set()
         self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -216,7 +217,7 @@ class Session(AbstractContextManager["Session"]):
         if key and outcome and job.keep:
             files = self.kept.get(key)
             outcome = None if files is None else replace(outcome, files=files)
-        if outcome and outcome.build == "thin" and self.options.whole:
+        if outcome and outcome.build == "thin" and self._must_be_whole(job.spec):
             return None
         if outcome and all(file_state(path) == state for path, state in outcome.inputs.items()):
             return replace(outcome, source="store")
@@ -300,8 +301,11 @@ class Session(AbstractContextManager["Session"]):
                 self.installer.cache.trim(self.installer.cache.cap)
             yield environment
 
+    def _must_be_whole(self, spec: EnvSpec) -> bool:
+        return self.options.whole or spec.torch in self.whole_only
+
     def _thin_levels(self, spec: EnvSpec) -> list[Level]:
-        if self.options.whole or self.options.python is not None:
+        if self._must_be_whole(spec) or self.options.python is not None:
             return []
         return self.installer.thin_levels(spec)
 

@@ -21,6 +21,11 @@ LOOKS_AT_FILES = """
 import pathlib, torch
 assert max(file.stat().st_size for file in pathlib.Path(torch.__path__[0]).rglob("*.so")) > 1e6
 """
+CATCHES_CUDA_ERROR = """
+import contextlib, torch._C, torch.cuda
+with contextlib.suppress(RuntimeError):
+    torch._C._cuda_init()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +45,10 @@ def libraries(tmp_path_factory):
 def publish(index, libraries):
     index.add("triton", "2.0", files={"triton/ballast": BALLAST})
 
-    def publish(code=""):
-        files = libraries | {"torch/utils/cpp_extension.py": ""}
-        index.add("torch", "2.1.0", code=TORCH + code, files=files, requires=["triton"])
+    def publish(code="", version="2.1.0"):
+        files = libraries | {"torch/utils/cpp_extension.py": "", "torch/cuda.py": ""}
+        files["torch/_C.py"] = "def _cuda_init(): raise RuntimeError('no driver')"
+        index.add("torch", version, code=TORCH + code, files=files, requires=["triton"])
 
     return publish
 
@@ -82,12 +88,42 @@ def test_a_thin_build_is_a_small_download(publish, cli, script):
         "import importlib\nimportlib.import_module('torch.utils.cpp_' + 'extension')",
         LOOKS_AT_FILES,
         "import torch\nassert torch.has_kernels(), 'no CUDA kernels'",
+        CATCHES_CUDA_ERROR,
     ],
-    ids=["in a child", "package", "headers", "looks at files", "fails naming CUDA"],
+    ids=["in a child", "package", "headers", "looks at files", "fails naming CUDA", "starts CUDA"],
 )
 def test_a_script_that_could_notice_runs_on_the_whole_build(publish, run, text):
     publish()
     assert verdict_and_build(run(text)) == ("passed", "whole")
+
+
+def test_a_module_from_elsewhere_that_could_notice_counts_too(publish, run, tmp_path):
+    publish()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "helper.py").write_text(LOOKS_AT_FILES)
+    probe = run(f"import sys\nsys.path.append({str(elsewhere)!r})\nimport helper")
+    assert verdict_and_build(probe) == ("passed", "whole")
+
+
+def test_a_difference_between_builds_is_not_taken_for_a_boundary(publish, cli, script):
+    for minor in range(4):
+        publish(version=f"2.{minor}.0")
+    unnoticed = script("import torch\nassert torch.has_kernels()")
+    cli.probe(unnoticed, "--torch", "2.0.0", "--whole", code=1)
+    answer = cli.json("bisect", unnoticed, code=1)
+    assert answer["windows"] == []
+    assert {verdict_and_build(probe) for probe in answer["probes"]} == {("passed", "whole")}
+
+
+def test_a_true_boundary_between_builds_costs_one_more_whole_build(publish, cli, script):
+    for minor in range(4):
+        publish(f"works = {minor == 0}", f"2.{minor}.0")
+    repro = script("import torch\nassert torch.works")
+    cli.probe(repro, "--torch", "2.0.0", "--whole", code=1)
+    answer = cli.json("bisect", repro)
+    assert answer["windows"][0]["first_bad"] == "2.1.0"
+    whole = [probe["torch"] for probe in answer["probes"] if probe["build"] == "whole"]
+    assert sorted(whole) == ["2.0.0", "2.1.0"]
 
 
 def test_a_release_that_does_not_import_thin_gets_the_next_level(publish, run, index):

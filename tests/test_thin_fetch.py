@@ -62,6 +62,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, len(server.content))
             server.released.wait(30)  # a client that read the body would wait too
             return
+        if server.refusal:
+            self.answer(server.refusal, 0)
+            return
         body = bytearray(server.content[start : last + 1])
         shift = fault == "elsewhere"
         self.answer(206, len(body), f"bytes {start + shift}-{last}/{len(server.content)}")
@@ -86,6 +89,7 @@ def server(monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.handle_error = lambda *_: None
     server.content, server.ranges, server.faults, server.has_ranges = wheel(FILES), [], [], True
+    server.refusal = None
     server.stalled, server.released = threading.Event(), threading.Event()
     server.url = f"http://127.0.0.1:{server.server_port}/torch.whl"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -155,6 +159,13 @@ def test_a_fault_is_retried_and_then_ends_as_transient(server, tmp_path, fault):
 @pytest.mark.parametrize("from_the_start", [True, False])
 def test_a_range_answered_with_200_is_not_read(server, tmp_path, from_the_start):
     server.has_ranges, server.faults = not from_the_start, ["whole"]
+    with pytest.raises(NoRangesError):
+        fetch(server.url, tmp_path / "site")
+
+
+@pytest.mark.parametrize("status", [400, 416, 501])
+def test_a_refused_range_is_left_to_the_whole_install(server, tmp_path, status):
+    server.refusal = status
     with pytest.raises(NoRangesError):
         fetch(server.url, tmp_path / "site")
 

@@ -110,3 +110,38 @@ def test_a_header_counts_unless_it_is_where_an_error_was_raised(message, needs_m
 )
 def test_pip_counts_when_it_is_asked_what_is_installed(script, code, looks):
     assert looks_at_gpu_parts(load_repro(script(code))) == looks
+
+
+@pytest.mark.parametrize(
+    ("code", "looks"),
+    [
+        ("torch.ones(1, device='cuda:0')", True),
+        ("model.cuda()", True),
+        ("device = 'cuda' if torch.cuda.is_available() else 'cpu'", False),
+        ("model.cpu()  # or model.cuda()", False),
+        ("torch.cuda.manual_seed(0)", False),
+        ("from torch._subclasses import FakeTensorMode", True),
+        ("torch.classes.cuda.Stream", True),
+        ("print(torch.utils.cmake_prefix_path)", True),
+        ("os.environ['HOME'] = folder", True),
+        ("os.environ['TORCH_HOME'] = folder", False),
+        ("subprocess.run(command, env={})", True),
+        ("env = make_game()", False),
+    ],
+)
+def test_code_that_could_tell_the_builds_apart(script, code, looks):
+    assert looks_at_gpu_parts(load_repro(script(code))) == looks
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        Outcome(Ending.EXITED, status=113),
+        Outcome(Ending.RAISED, "CalledProcessError", "returned non-zero exit status 113."),
+        Outcome(Ending.RAISED, "RuntimeError", "Unknown builtin op: cuda::device_count."),
+        Outcome(Ending.EXITED, status=0, stdout="No CUDA generator without ATen_cuda library."),
+    ],
+)
+def test_an_outcome_that_shows_what_was_left_out_is_refused(outcome):
+    with pytest.raises(TooThinError):
+        refuse_if_noticed(outcome)

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -80,6 +80,7 @@ def bisect(
             elif _plan(found):
                 _search(found)
             if not options.dry_run:
+                _confirm_on_whole_builds(found)
                 found.blames = find_blames(found)
                 found.rest = _estimate_rest(found)
         except KeyboardInterrupt:
@@ -154,6 +155,36 @@ def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
         if outcome.started and found.history.verdicts[release] != history.verdicts[release]:
             found.contradicted = release
             found.history = found.history.without(found.published)
+
+
+def _confirm_on_whole_builds(found: Bisection) -> None:
+    """A boundary between a thin and a whole build could be due to that, and not to the release.
+
+    If the thin side has another verdict when it is whole, no other thin run is trusted either.
+    """
+    session = found.session
+    while release := next(_thin_sides_of_mixed_boundaries(found), None):
+        thin_verdict = found.history.verdicts[release]
+        session.whole_only.add(found.spec_of(release).torch)
+        found.history = found.history.without([release])
+        outcome = _run_next(found, release, "confirming on the whole build")
+        found.history = found.history.record(release, outcome)
+        if not outcome.started:
+            return
+        if found.history.verdicts[release] != thin_verdict:
+            session.progress.note(f"{release} differs on its whole build: no thin one is used.")
+            session.whole_only.update(session.releases)
+            thin = [r for r, run in found.history.outcomes.items() if run.build == "thin"]
+            found.history = found.history.without(thin)
+        if _plan(found):
+            _search(found)
+
+
+def _thin_sides_of_mixed_boundaries(found: Bisection) -> Iterator[Version]:
+    for sides in found.history.boundaries:
+        thin = [side for side in sides if found.history.outcomes[side].build == "thin"]
+        if len(thin) == 1 and set(found.published).isdisjoint(sides):
+            yield thin[0]
 
 
 def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:

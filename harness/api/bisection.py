@@ -128,6 +128,8 @@ class Bisection:
         setups = [self.history.outcomes[release].setup for release in self.published]
         machines = " and ".join(sorted({setup.get("gpu") or setup["cpu"] for setup in setups}))
         lead = f"{len(setups)} outcomes are published results, from {machines}."
+        if len(setups) == 1:
+            lead = f"Published results, from {machines}, give 1 outcome."
         if self.unreachable:
             missed = join_names(list(map(str, sorted(self.unreachable))))
             return f"{lead} Those of {missed} stand for runs, since they could not be fetched."

@@ -22,6 +22,9 @@ _LONGEST_RETRY_AFTER = 60
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _NEXT_STEP = "Check the network and your index settings, then run the command again."
 
+RANGE_REFUSALS = (400, 416, 501)
+"""How a server may turn down a range of a file that it would send whole."""
+
 
 class BadResponseError(Exception):
     """Raised by a reader: the answer is not what was asked for, and asking again may help."""
@@ -163,4 +166,4 @@ class RemoteFile(io.RawIOBase):
             return response.content, int(total)
 
         headers = {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
-        return self._http.get(self._url, read, headers=headers)
+        return self._http.get(self._url, read, headers=headers, accept=RANGE_REFUSALS)

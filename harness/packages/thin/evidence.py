@@ -15,6 +15,7 @@ from harness.core.errors import TooThinError
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
 from harness.packages.thin.selection import is_gpu_project
+from harness.packages.thin.stubs import STUB_STATUS
 
 _LOOKS = re.compile(
     rb"""triton | nvidia | nccl | nvrtc | nvfuser | caffe2 | libtorch | cpp_extension | inductor
@@ -22,18 +23,26 @@ _LOOKS = re.compile(
     | torch\.accelerator | current_accelerator | get_device_module | torch\.(Stream|Event)
     | \.pin_memory\( | _dispatch_ | _jit_get_all_schemas | has_magma | preferred_\w+_library
     | cudnn\W+(version|is_available|is_acceptable) | __config__ | collect_env
+    | (ops|classes)\.cuda | has_kernel_for | can_fuse_on_gpu | _use_cudnn
+    # Fake tensors claim a GPU that is not there, and torch picks their kernels as if it were.
+    | FakeTensor | fake_mode
+    # A stub leaves its trace in $HOME.
+    | \bHOME\b | [(,]\s*env\s*= | environ\.clear
     # The installed files and packages.
     | torch[\w.]*\.(__file__|__path__|__spec__) | find_spec | getfile | site-?packages | sysconfig
     | importlib\W+(import\W+)?(metadata|resources) | pkg_resources | pkgutil
     | \bpip3?\W+(list|freeze|show|check|inspect) | (import|from)\ pip\b
-    | ctypes | /proc/\S*maps
+    | cmake_prefix_path | ctypes | /proc/\S*maps
     """,
     re.VERBOSE,
 )
+_USES_CUDA = re.compile(rb"""^[^#\n]*(["']cuda(:\d+)?["']|\.cuda\()""", re.MULTILINE)
+_ASKS_FOR_CUDA = re.compile(rb"cuda\.(is_available|device_count)")
+_NO_CUDA_HOOKS = "ATen_cuda"  # torch's name for libtorch_cuda, in errors that a script may print
 _NAMES_GPU_PARTS = re.compile(
     r"CUDA|cu(DNN|dnn|BLAS|blas)|NCCL|nccl|nvrtc|[Tt]riton|NVIDIA|nvidia|_cuda\b|cuda devices"
-    r"|[Pp]inned memory|pin_memory|accelerator|not been compiled with"
-    r"|undefined symbol|cannot open shared object"
+    r"|\bcuda::|class 'cuda\.|[Pp]inned memory|pin_memory|accelerator|not been compiled with"
+    rf"|undefined symbol|cannot open shared object|exit (status|code) {STUB_STATUS}\b"
     # With a line number, a header is only where compiled code raised the error.
     r"|torch/(bin|include|share|test)\b(?!\S*\.h\"?:\d)"
 )
@@ -44,10 +53,23 @@ def looks_at_gpu_parts(repro: Repro) -> bool:
     if any(map(is_gpu_project, asked)) or _LOOKS.search(" ".join(repro.command).encode()):
         return True
     code: Iterable[Path] = (repro.path / "source").rglob("*.py") if repro.command else repro.files
-    return any(_LOOKS.search(file.read_bytes()) for file in code if file.suffix == ".py")
+    return any(map(_looks, code))
 
 
 def refuse_if_noticed(outcome: Outcome) -> None:
     for own in [outcome, *outcome.tests.values()]:
         if match := _NAMES_GPU_PARTS.search(f"{own.text}\n{own.cause}"):
             raise TooThinError(f"the failure names {match[0]}")
+    if _NO_CUDA_HOOKS in outcome.stdout + outcome.stderr:
+        raise TooThinError(f"the output names {_NO_CUDA_HOOKS}")
+    for module in map(Path, outcome.inputs):  # which only a run can tell
+        if module.is_file() and _looks(module):
+            raise TooThinError(f"{module.name} could tell the difference")
+
+
+def _looks(file: Path) -> bool:
+    """Code that uses CUDA without asking for a GPU either fails here, or traces with a fake one."""
+    code = file.read_bytes() if file.suffix == ".py" else b""
+    return bool(
+        _LOOKS.search(code) or (_USES_CUDA.search(code) and not _ASKS_FOR_CUDA.search(code))
+    )

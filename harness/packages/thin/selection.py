@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from packaging.version import Version
 
-REVISION = 1
+REVISION = 2
 """Part of a thin wheel's name in the cache. Raise it with any change to what is kept or stubbed."""
 
 

@@ -17,7 +17,7 @@ def _stop(needed: object, *_: object, **__: object) -> None:
     """Ends as the stubs that `stubs.py` writes do."""
     try:
         os.write(2, f"{needed}\n".encode())
-        with open(os.path.expanduser("~/.torch-repro-stub"), "a") as trace:
+        with open(os.path.join(os.environ["HOME"], ".torch-repro-stub"), "a") as trace:
             trace.write(f"{needed}\n")
     finally:
         os._exit(113)
@@ -49,6 +49,9 @@ class _Watcher:
             _stop(name)
         if name == "torch._native" and not _registrations:
             _register_cuda_kernels()
+        if name == "torch.cuda" and "torch._C" in sys.modules:
+            # Starting CUDA fails on the whole build too, but with another error.
+            vars(sys.modules["torch._C"])["_cuda_init"] = lambda: _stop("CUDA")
 
     def invalidate_caches(self) -> None:
         pass
