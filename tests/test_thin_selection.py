@@ -106,15 +106,6 @@ def test_a_header_counts_unless_it_is_where_an_error_was_raised(message, needs_m
         ("import os\nos.system('pip list')", True),
         ("import subprocess\nsubprocess.run(['python', '-m', 'pip', 'show', 'torch'])", True),
         ("from pip import _internal", True),
-    ],
-)
-def test_pip_counts_when_it_is_asked_what_is_installed(script, code, looks):
-    assert looks_at_gpu_parts(load_repro(script(code))) == looks
-
-
-@pytest.mark.parametrize(
-    ("code", "looks"),
-    [
         ("torch.ones(1, device='cuda:0')", True),
         ("model.cuda()", True),
         ("device = 'cuda' if torch.cuda.is_available() else 'cpu'", False),

@@ -21,8 +21,7 @@ _BACKOFF_SECONDS = (0.2, 1.0)
 _LONGEST_RETRY_AFTER = 60
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _NEXT_STEP = "Check the network and your index settings, then run the command again."
-
-RANGE_REFUSALS = (400, 416, 501)
+_RANGE_REFUSALS = (400, 416, 501)
 """How a server may turn down a range of a file that it would send whole."""
 
 
@@ -104,6 +103,11 @@ class HttpClient:
                 raise TransientError(problem, _NEXT_STEP)
             cancellable_sleep(max(delays.pop(0), min(retry_after, _LONGEST_RETRY_AFTER)))
 
+    def get_range(self, url: str, span: str, read: Callable[[requests.Response], T]) -> T:
+        """`span` is like 0-99. `read` also sees a refusal, or the whole file in its place."""
+        headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
+        return self.get(url, read, headers=headers, accept=_RANGE_REFUSALS)
+
     def _send(self, url: str, headers: dict[str, str] | None, optional: bool) -> requests.Response:
         sources = self._sources
         is_trusted = {host_of(url), urlsplit(url).hostname} & set(sources.trusted_hosts)
@@ -165,5 +169,4 @@ class RemoteFile(io.RawIOBase):
                 raise io.UnsupportedOperation("the server does not send ranges")
             return response.content, int(total)
 
-        headers = {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
-        return self._http.get(self._url, read, headers=headers, accept=RANGE_REFUSALS)
+        return self._http.get_range(self._url, f"{start}-{start + size - 1}", read)

@@ -21,7 +21,7 @@ from isal import isal_zlib
 
 from harness.core.errors import UnavailableError
 from harness.core.threads import check_cancelled, in_parallel
-from harness.packages.http import RANGE_REFUSALS, BadResponseError, HttpClient, RemoteFile
+from harness.packages.http import BadResponseError, HttpClient, RemoteFile
 from harness.packages.index import local_path
 
 _PARALLEL_REQUESTS = 3
@@ -214,8 +214,7 @@ class _Download:
 
         path = local_path(self._url)
         if path is None:
-            headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-            self._http.get(self._url, read, headers=headers, accept=RANGE_REFUSALS)
+            self._http.get_range(self._url, span, read)
             return
         try:
             with path.open("rb") as source:
