@@ -10,6 +10,7 @@ import sys
 import threading
 import tracemalloc
 import zipfile
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -18,7 +19,9 @@ from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import Cancelled, TaskGroup
 from harness.packages import http
 from harness.packages.sources import Sources
-from harness.packages.thin.fetch import NoRangesError, fetch_members
+from harness.packages.thin import ranges
+from harness.packages.thin.fetch import fetch_members
+from harness.packages.thin.ranges import NoRangesError
 
 NOISE = random.Random(0).randbytes(1_000_000)
 FILES = {
@@ -144,7 +147,7 @@ def test_commands_run_and_data_folders_are_spread(server, tmp_path):
     assert subprocess.check_output(site / "bin/tool", env=env) == b"tool\n"
 
 
-@pytest.mark.parametrize("fault", ["cut", "corrupt", "misnamed", "elsewhere"])
+@pytest.mark.parametrize("fault", ["cut", "elsewhere"])
 def test_a_fault_is_retried_and_then_ends_as_transient(server, tmp_path, fault):
     server.faults, reports = [fault] * 2, []
     fetch(server.url, tmp_path / "site", report=lambda *report: reports.append(report))
@@ -154,6 +157,31 @@ def test_a_fault_is_retried_and_then_ends_as_transient(server, tmp_path, fault):
     server.faults = [fault] * 3
     with pytest.raises(TransientError):
         fetch(server.url, tmp_path / "again")
+
+
+@pytest.mark.parametrize("fault", ["corrupt", "misnamed"])
+def test_a_corrupt_member_is_named_as_transient(server, tmp_path, fault):
+    server.faults = [fault]
+    with pytest.raises(TransientError, match=r"torch/__init__\.py"):
+        fetch(server.url, tmp_path / "site")
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+def test_members_and_headers_may_straddle_pieces(server, tmp_path, monkeypatch, is_local):
+    monkeypatch.setattr(ranges, "_PIECE", 23)
+    kept = KEPT | {"torch/cpu.so": NOISE[:500]}
+    server.content = wheel(FILES | kept)
+    (tmp_path / "torch.whl").write_bytes(server.content)
+    fetch((tmp_path / "torch.whl").as_uri() if is_local else server.url, tmp_path / "site")
+    assert contents(tmp_path / "site") == kept
+
+
+def test_a_cut_costs_one_piece(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(ranges, "_PIECE", 100_000)
+    server.content, server.faults = wheel({"torch/cpu.so": NOISE}), ["cut"]
+    fetch(server.url, tmp_path / "site")
+    assert contents(tmp_path / "site") == {"torch/cpu.so": NOISE}
+    assert [span for span, n in Counter(server.ranges).items() if n > 1] == [(0, 99_999)]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
@@ -213,8 +241,10 @@ def test_a_stale_record_does_not_bring_in_the_wrong_file(server, tmp_path):
     assert contents(tmp_path / "old") == KEPT
 
 
-def test_memory_stays_flat_while_a_member_inflates(server, tmp_path):
-    server.content = wheel({"torch/cpu.so": bytes(40_000_000)})
+@pytest.mark.parametrize("compression", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
+def test_memory_stays_flat_while_a_member_arrives(server, tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(ranges, "_PIECE", 400_000)
+    server.content = wheel({"torch/cpu.so": bytes(40_000_000)}, compression=compression)
     tracemalloc.start()
     try:
         fetch(server.url, tmp_path / "site")

@@ -6,7 +6,7 @@ task that has started, and it holds up the exit for a thread that waits on a sil
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -104,7 +104,19 @@ class TaskGroup(AbstractContextManager["TaskGroup[K, T]"], Generic[K, T]):
         while not wait(self.running.values(), _POLL_SECONDS, FIRST_COMPLETED).done:
             check_cancelled()
         key = next(key for key, future in self.running.items() if future.done())
-        return key, self.running.pop(key).result()
+        return key, self._take(key)
+
+    def oldest_result(self) -> T:
+        """Wait for the task that started first."""
+        key, future = next(iter(self.running.items()))
+        while not wait([future], _POLL_SECONDS).done:
+            check_cancelled()
+        return self._take(key)
+
+    def _take(self, key: K) -> T:
+        future = self.running.pop(key)
+        del self._events[future]
+        return future.result()
 
 
 def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict[K, T]:
@@ -119,3 +131,15 @@ def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict
         while group.running:
             results.update([group.next_result()])
     return {key: results[key] for key in keys}
+
+
+def in_order(task: Callable[[K], T], keys: Iterable[K], workers: int) -> Generator[T, None, None]:
+    """Each key's result, with no more than `workers` made ahead. Closing it cancels those."""
+    with TaskGroup[K, T]() as group:
+        for key in keys:
+            check_cancelled()
+            group.start(key, partial(task, key))
+            if len(group.running) == workers:
+                yield group.oldest_result()
+        while group.running:
+            yield group.oldest_result()

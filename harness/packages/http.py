@@ -94,7 +94,7 @@ class HttpClient:
                 with suppress(urllib3.exceptions.InvalidHeader):
                     retry_after = urllib3.Retry().get_retry_after(response.raw) or 0
             except BadResponseError as error:
-                problem = f"{host} sent {error}."
+                problem = str(bad_response(url, error))
             except requests.RequestException as error:
                 problem, connected = _explain(error, host)
             if not delays:
@@ -121,6 +121,10 @@ class HttpClient:
             timeout=3 if optional else (10, sources.stall_seconds),
             stream=True,
         )
+
+
+def bad_response(url: str, error: BadResponseError) -> TransientError:
+    return TransientError(f"{host_of(url)} sent {error}.", _NEXT_STEP)
 
 
 def _explain(error: requests.RequestException, host: str) -> tuple[str, bool]:

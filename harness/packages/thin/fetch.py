@@ -7,7 +7,6 @@ it starts. The index's hash covers the whole wheel, so each member is checked by
 import csv
 import os
 import struct
-import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,15 +15,14 @@ from functools import partial
 from importlib.metadata import PathDistribution
 from pathlib import Path, PurePosixPath
 
-import requests
 from isal import isal_zlib
 
 from harness.core.errors import UnavailableError
-from harness.core.threads import check_cancelled, in_parallel
+from harness.core.threads import check_cancelled
 from harness.packages.http import BadResponseError, HttpClient, RemoteFile
 from harness.packages.index import local_path
+from harness.packages.thin.ranges import Download, NoRangesError, Stream
 
-_PARALLEL_REQUESTS = 3
 _CHUNK = 1 << 18
 _LARGEST_GAP = 1 << 19
 """Reading past this many unwanted bytes takes about as long as making another request."""
@@ -36,10 +34,6 @@ from {module} import {name}
 if __name__ == "__main__":
     sys.exit({function}())
 """
-
-
-class NoRangesError(Exception):
-    """This wheel cannot be had in parts from this index. The whole of it may still install."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +72,15 @@ def fetch_members(
     kept = [member for member in members if keep(member.info.filename)]
     for parent in {member.path.parent for member in kept}:
         parent.mkdir(parents=True, exist_ok=True)
-    download = _Download(http, url, report)
+    download = Download(http, url, report)
     wanted = kept
     if others := list(installed):
         records = [member for member in kept if member.path.match("*.dist-info/RECORD")]
-        download.save(records)
+        _save(download, records)
         twins = _find_twins(folder, others)
         rest = (member for member in kept if member not in records)
         wanted = [m for m in rest if not _link(twins.get(m.info.filename), m)]
-    download.save(wanted)
+    _save(download, wanted)
     _write_commands(folder, kept)
     return left_out
 
@@ -180,102 +174,28 @@ def _write_commands(folder: Path, members: Iterable[_Member]) -> None:
         path.chmod(0o755)
 
 
-class _Download:
-    """Fetches runs of neighbouring members, a request for each, and counts the bytes."""
-
-    def __init__(self, http: HttpClient, url: str, report: Callable[[int, int], None]) -> None:
-        self._http = http
-        self._url = url
-        self._report = report
-        self._lock = threading.Lock()
-        self._received = self._expected = 0
-
-    def save(self, members: Sequence[_Member]) -> None:
-        runs: list[list[_Member]] = []
-        for member in members:
-            if not runs or member.start - runs[-1][-1].end > _LARGEST_GAP:
-                runs.append([])
-            runs[-1].append(member)
-        sizes = {tuple(run): run[-1].end - run[0].start for run in runs}
-        self._expected += sum(sizes.values())
-        largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
-        in_parallel(self._save_run, largest_first, _PARALLEL_REQUESTS)
-
-    def _save_run(self, run: Sequence[_Member]) -> None:
-        start, end = run[0].start, run[-1].end
-        span = f"{start}-{end - 1}"
-
-        def read(response: requests.Response) -> None:
-            if response.status_code != 206:
-                raise NoRangesError("the server does not send ranges")
-            if not response.headers.get("Content-Range", "").startswith(f"bytes {span}/"):
-                raise BadResponseError("another range than was asked for")
-            self._unpack(run, response.iter_content(_CHUNK))
-
-        path = local_path(self._url)
-        if path is None:
-            self._http.get_range(self._url, span, read)
-            return
-        try:
-            with path.open("rb") as source:
-                source.seek(start)
-                sizes = (min(_CHUNK, end - at) for at in range(start, end, _CHUNK))
-                self._unpack(run, map(source.read, sizes))
-        except (FileNotFoundError, BadResponseError):
-            raise UnavailableError(f"{path} is missing, or corrupt.") from None
-
-    def _unpack(self, run: Sequence[_Member], chunks: Iterator[bytes]) -> None:
-        stream = _Stream(map(self._count, chunks), run[0].start)
-        try:
+def _save(download: Download, members: Sequence[_Member]) -> None:
+    """Neighbouring members share a range."""
+    runs: list[list[_Member]] = []
+    for member in members:
+        if not runs or member.start - runs[-1][-1].end > _LARGEST_GAP:
+            runs.append([])
+        runs[-1].append(member)
+    with download.open([range(run[0].start, run[-1].end) for run in runs]) as streams:
+        for run, stream in zip(runs, streams, strict=True):
             for member in run:
-                stream.skip_to(member.start)
-                name_size, extra_size = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
-                name = stream.read(name_size + extra_size)[:name_size]
-                # No CRC covers the names in the directory.
-                if name.isascii() and name.decode() != member.info.orig_filename:
-                    raise BadResponseError(f"something else in place of {member.info.filename}")
+                _skip_header(member, stream)
                 _write(member, stream.take(member.info.compress_size))
             stream.skip_to(run[-1].end)
-        except (BadResponseError, requests.RequestException):
-            with self._lock:
-                self._expected += stream.received  # the next try starts over
-            raise
-
-    def _count(self, chunk: bytes) -> bytes:
-        check_cancelled()
-        with self._lock:
-            self._received += len(chunk)
-            self._report(self._received, self._expected)
-        return chunk
 
 
-class _Stream:
-    """A range of the wheel as it arrives, of which one chunk is held at a time."""
-
-    def __init__(self, chunks: Iterator[bytes], position: int) -> None:
-        self.position = position
-        self.received = 0
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def take(self, size: int) -> Iterator[memoryview]:
-        while size > 0:
-            if not self._rest:
-                self._rest = memoryview(next(self._chunks, b""))
-                self.received += len(self._rest)
-            if not self._rest:
-                raise BadResponseError("less than was asked for")
-            piece, self._rest = self._rest[:size], self._rest[size:]
-            self.position += len(piece)
-            size -= len(piece)
-            yield piece
-
-    def read(self, size: int) -> bytes:
-        return b"".join(self.take(size))
-
-    def skip_to(self, position: int) -> None:
-        for _ in self.take(position - self.position):
-            pass
+def _skip_header(member: _Member, stream: Stream) -> None:
+    stream.skip_to(member.start)
+    name_size, extra_size = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+    name = stream.read(name_size + extra_size)[:name_size]
+    # No CRC covers the names in the directory.
+    if name.isascii() and name.decode() != member.info.orig_filename:
+        raise BadResponseError(f"something else in place of {member.info.filename}")
 
 
 def _write(member: _Member, pieces: Iterator[memoryview]) -> None:

@@ -10,7 +10,8 @@ from harness.cache import Cache
 from harness.core.errors import TooThinError
 from harness.packages.index import Index
 from harness.packages.spec import File
-from harness.packages.thin.fetch import NoRangesError, fetch_members
+from harness.packages.thin.fetch import fetch_members
+from harness.packages.thin.ranges import NoRangesError
 from harness.packages.thin.selection import Level, is_gpu_library, keeps_member
 
 _NEIGHBOURS = 2

@@ -1,0 +1,109 @@
+"""Ranges of a wheel, fetched in pieces while the earlier ones are being unpacked.
+
+A cut connection then costs one piece. Some mirrors also answer a short range at once, but take
+seconds to start on a long one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import requests
+
+from harness.core.errors import UnavailableError
+from harness.core.threads import in_order
+from harness.packages.http import BadResponseError, HttpClient, bad_response
+from harness.packages.index import local_path
+
+_PIECE = 1 << 22
+_PARALLEL_REQUESTS = 4
+
+
+class NoRangesError(Exception):
+    """This wheel cannot be had in parts from this index. The whole of it may still install."""
+
+
+class Stream:
+    """A range as it arrives."""
+
+    def __init__(self, pieces: Iterator[bytes], position: int) -> None:
+        self._pieces = pieces
+        self._position = position
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            if not self._rest:
+                self._rest = memoryview(next(self._pieces, b""))
+            if not self._rest:
+                raise BadResponseError("less than was asked for")
+            part, self._rest = self._rest[:size], self._rest[size:]
+            self._position += len(part)
+            size -= len(part)
+            yield part
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.take(size))
+
+    def skip_to(self, position: int) -> None:
+        for _ in self.take(position - self._position):
+            pass
+
+
+class Download:
+    """Reads ranges of one wheel. `report` is given the bytes received, and those expected."""
+
+    def __init__(self, http: HttpClient, url: str, report: Callable[[int, int], None]) -> None:
+        self._http = http
+        self._url = url
+        self._report = report
+        self._received = self._expected = 0
+
+    @contextmanager
+    def open(self, ranges: Sequence[range]) -> Iterator[list[Stream]]:
+        """A stream for each range, to be read in turn and to its end.
+
+        The block raises BadResponseError if what it reads is corrupt.
+        """
+        self._expected += sum(map(len, ranges))
+        pieces = [span[at : at + _PIECE] for span in ranges for at in range(0, len(span), _PIECE)]
+        path = local_path(self._url)
+        fetch = partial(_read, path) if path else self._request
+        try:
+            with closing(in_order(fetch, pieces, _PARALLEL_REQUESTS)) as contents:
+                counted = map(self._count, contents)
+                yield [Stream(counted, span.start) for span in ranges]
+        except BadResponseError as error:
+            if path:
+                raise UnavailableError(f"{path} is corrupt.") from None
+            raise bad_response(self._url, error) from None
+
+    def _request(self, piece: range) -> bytes:
+        span = f"{piece[0]}-{piece[-1]}"
+
+        def read(response: requests.Response) -> bytes:
+            if response.status_code != 206:
+                raise NoRangesError("the server does not send ranges")
+            if not response.headers.get("Content-Range", "").startswith(f"bytes {span}/"):
+                raise BadResponseError("another range than was asked for")
+            content = b"".join(response.iter_content(len(piece)))
+            if len(content) != len(piece):
+                raise BadResponseError("more or less than was asked for")
+            return content
+
+        return self._http.get_range(self._url, span, read)
+
+    def _count(self, content: bytes) -> bytes:
+        self._received += len(content)
+        self._report(self._received, self._expected)
+        return content
+
+
+def _read(path: Path, piece: range) -> bytes:
+    try:
+        with path.open("rb") as source:
+            source.seek(piece.start)
+            return source.read(len(piece))
+    except FileNotFoundError:
+        raise UnavailableError(f"{path} is missing.") from None
