@@ -167,6 +167,17 @@ def test_a_faulty_range_ends_in_the_right_answer(publish, run, index, fault, bui
     assert not index.range_faults
 
 
+def test_one_corrupt_range_is_no_outage_of_pytorchs_index(
+    publish, run, index, libraries, monkeypatch
+):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{index.root}/whl")
+    publish()
+    index.add("torch", "2.1.0+cu118", folder="whl/cu118", code=TORCH, files=libraries)
+    index.range_faults = ["corrupt"]
+    assert verdict_and_build(run(ON_CPU, "--cuda", "11.8")) == ("passed", "thin")
+    assert not index.range_faults
+
+
 def test_a_member_that_stays_corrupt_is_named_and_never_installed(publish, run, index):
     publish()
     index.range_faults = ["corrupt"] * 100

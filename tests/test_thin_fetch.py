@@ -65,10 +65,12 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, len(server.content))
             server.released.wait(30)  # a client that read the body would wait too
             return
-        if server.refusal:
-            self.answer(server.refusal, 0)
+        if server.refusal or fault == "busy":
+            self.answer(server.refusal or 429, 0)
             return
         body = bytearray(server.content[start : last + 1])
+        if fault == "overlong":
+            body += NOISE
         shift = fault == "elsewhere"
         self.answer(206, len(body), f"bytes {start + shift}-{last}/{len(server.content)}")
         if fault == "stall":
@@ -147,23 +149,31 @@ def test_commands_run_and_data_folders_are_spread(server, tmp_path):
     assert subprocess.check_output(site / "bin/tool", env=env) == b"tool\n"
 
 
-@pytest.mark.parametrize("fault", ["cut", "elsewhere"])
-def test_a_fault_is_retried_and_then_ends_as_transient(server, tmp_path, fault):
-    server.faults, reports = [fault] * 2, []
+@pytest.mark.parametrize(
+    ("fault", "tries"), [("cut", 6), ("elsewhere", 6), ("corrupt", 2), ("misnamed", 2)]
+)
+def test_a_fault_is_retried_and_then_ends_as_transient(server, tmp_path, fault, tries):
+    server.faults, reports = [fault] * (tries - 1), []
     fetch(server.url, tmp_path / "site", report=lambda *report: reports.append(report))
     assert not server.faults
     assert contents(tmp_path / "site") == KEPT
     assert reports[-1][0] == reports[-1][1]
-    server.faults = [fault] * 3
+    server.faults = [fault] * tries
     with pytest.raises(TransientError):
         fetch(server.url, tmp_path / "again")
 
 
-@pytest.mark.parametrize("fault", ["corrupt", "misnamed"])
-def test_a_corrupt_member_is_named_as_transient(server, tmp_path, fault):
-    server.faults = [fault]
-    with pytest.raises(TransientError, match=r"torch/__init__\.py"):
-        fetch(server.url, tmp_path / "site")
+def test_a_server_that_turns_a_piece_down_three_times_is_asked_again(server, tmp_path):
+    server.faults = ["busy"] * 3
+    fetch(server.url, tmp_path / "site")
+    assert contents(tmp_path / "site") == KEPT
+
+
+def test_what_follows_a_range_is_not_read(server, tmp_path):
+    server.faults = ["overlong"]
+    fetch(server.url, tmp_path / "site")
+    assert contents(tmp_path / "site") == KEPT
+    assert len(set(server.ranges)) == len(server.ranges)
 
 
 @pytest.mark.parametrize("is_local", [False, True])

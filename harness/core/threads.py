@@ -135,10 +135,9 @@ def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict
 
 def in_order(task: Callable[[K], T], keys: Iterable[K], workers: int) -> Generator[T, None, None]:
     """Each key's result, with no more than `workers` made ahead. Closing it cancels those."""
-    with TaskGroup[K, T]() as group:
-        for key in keys:
-            check_cancelled()
-            group.start(key, partial(task, key))
+    with TaskGroup[int, T]() as group:
+        for place, key in enumerate(keys):
+            group.start(place, partial(task, key))
             if len(group.running) == workers:
                 yield group.oldest_result()
         while group.running:

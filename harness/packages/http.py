@@ -20,7 +20,7 @@ T = TypeVar("T")
 _BACKOFF_SECONDS = (0.2, 1.0)
 _LONGEST_RETRY_AFTER = 60
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
-_NEXT_STEP = "Check the network and your index settings, then run the command again."
+NETWORK_STEP = "Check the network and your index settings, then run the command again."
 _RANGE_REFUSALS = (400, 416, 501)
 """How a server may turn down a range of a file that it would send whole."""
 
@@ -77,7 +77,7 @@ class HttpClient:
         host = host_of(url)
         if self._sources.offline or host in self._unreachable:
             raise TransientError(
-                self._unreachable.get(host, "uv is set to be offline."), _NEXT_STEP
+                self._unreachable.get(host, "uv is set to be offline."), NETWORK_STEP
             )
         delays = [] if optional else list(_BACKOFF_SECONDS)
         while True:
@@ -90,17 +90,17 @@ class HttpClient:
                         return read(response)
                 problem = f"{host} answered {response.status_code} {response.reason}."
                 if response.status_code not in _TRANSIENT_STATUSES:
-                    raise TransientError(problem, _NEXT_STEP)
+                    raise TransientError(problem, NETWORK_STEP)
                 with suppress(urllib3.exceptions.InvalidHeader):
                     retry_after = urllib3.Retry().get_retry_after(response.raw) or 0
             except BadResponseError as error:
-                problem = str(bad_response(url, error))
+                problem = f"{host} sent {error}."
             except requests.RequestException as error:
                 problem, connected = _explain(error, host)
             if not delays:
                 if not connected and not optional:
                     self._unreachable[host] = problem
-                raise TransientError(problem, _NEXT_STEP)
+                raise TransientError(problem, NETWORK_STEP)
             cancellable_sleep(max(delays.pop(0), min(retry_after, _LONGEST_RETRY_AFTER)))
 
     def get_range(self, url: str, span: str, read: Callable[[requests.Response], T]) -> T:
@@ -121,10 +121,6 @@ class HttpClient:
             timeout=3 if optional else (10, sources.stall_seconds),
             stream=True,
         )
-
-
-def bad_response(url: str, error: BadResponseError) -> TransientError:
-    return TransientError(f"{host_of(url)} sent {error}.", _NEXT_STEP)
 
 
 def _explain(error: requests.RequestException, host: str) -> tuple[str, bool]:

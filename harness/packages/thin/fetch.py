@@ -181,12 +181,14 @@ def _save(download: Download, members: Sequence[_Member]) -> None:
         if not runs or member.start - runs[-1][-1].end > _LARGEST_GAP:
             runs.append([])
         runs[-1].append(member)
-    with download.open([range(run[0].start, run[-1].end) for run in runs]) as streams:
-        for run, stream in zip(runs, streams, strict=True):
-            for member in run:
-                _skip_header(member, stream)
-                _write(member, stream.take(member.info.compress_size))
-            stream.skip_to(run[-1].end)
+    members_in = {range(run[0].start, run[-1].end): run for run in runs}
+
+    def unpack(span: range, stream: Stream) -> None:
+        for member in members_in[span]:
+            _skip_header(member, stream)
+            _write(member, stream.take(member.info.compress_size))
+
+    download.read(list(members_in), unpack)
 
 
 def _skip_header(member: _Member, stream: Stream) -> None:
@@ -198,14 +200,14 @@ def _skip_header(member: _Member, stream: Stream) -> None:
         raise BadResponseError(f"something else in place of {member.info.filename}")
 
 
-def _write(member: _Member, pieces: Iterator[memoryview]) -> None:
+def _write(member: _Member, chunks: Iterator[memoryview]) -> None:
     info = member.info
     corrupt = BadResponseError(f"a corrupt copy of {info.filename}")
     mode = 0o777 if member.is_executable else 0o666
     crc = 0
     with open(member.path, "wb", opener=partial(os.open, mode=mode)) as file:
         try:
-            for data in _inflate(pieces) if info.compress_type == zipfile.ZIP_DEFLATED else pieces:
+            for data in _inflate(chunks) if info.compress_type == zipfile.ZIP_DEFLATED else chunks:
                 file.write(data)
                 crc = isal_zlib.crc32(data, crc)
         except isal_zlib.error:  # type: ignore[misc]  # its stubs declare an instance
@@ -214,11 +216,11 @@ def _write(member: _Member, pieces: Iterator[memoryview]) -> None:
             raise corrupt
 
 
-def _inflate(pieces: Iterator[memoryview]) -> Iterator[bytes]:
-    """In bounded steps, since a piece of a library's padding grows a thousandfold."""
+def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:
+    """In bounded steps, since a chunk of a library's padding grows a thousandfold."""
     inflater = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
-    for piece in pieces:
-        yield inflater.decompress(piece, 4 * _CHUNK)
+    for chunk in chunks:
+        yield inflater.decompress(chunk, 4 * _CHUNK)
         while inflater.unconsumed_tail and not inflater.eof:
             yield inflater.decompress(inflater.unconsumed_tail, 4 * _CHUNK)
         if inflater.eof:
