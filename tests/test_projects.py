@@ -13,7 +13,7 @@ from conftest import BACKENDS
 from packaging.requirements import Requirement
 from tiny import Upload
 
-from harness.backends.reply import read_command
+from harness.backends.command_reply import read_command
 from harness.core.bug import Bug
 from harness.core.declared import declare
 from harness.core.errors import InputError

@@ -1,37 +1,25 @@
 """What inside/supervise.py prints about a script or a project's command, read as an outcome."""
 
-import re
 import signal
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from harness.backends.command_reply import read_command
+from harness.backends.events import Event, read_events
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError, TooThinError, TransientError, UnavailableError
 from harness.core.origin import OwnCode, Raised, with_early_exit, with_exception
-from harness.core.outcome import HUNG_ON_EXIT, PASS, Ending, Limits, Outcome
+from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
 from harness.core.text import format_size, last_line, shorten
 from harness.core.verdict import redacted
 
-_CANNOT_RUN, _NOT_FOUND = 125, 127
-_LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
-_NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
 _SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
-
-
-class _Event(Raised):
-    """An exception, an import, a note or a stage of a test, as the programs in inside/ write it."""
-
-    id: str = ""
-    ending: str = "raised"
-    found: dict[str, Any] = msgspec.field(default_factory=dict)
-    context: Raised | None = None  # the exception that was being handled
 
 
 class _Reply(msgspec.Struct):
@@ -80,7 +68,7 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
 
 
 def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
-    events = _events(reply.events)
+    events = read_events(reply.events)
     imported = [event for event in events if event.ending == "imported"]
     if not outcome.passed:
         _refuse_shadowing(imported, repro)
@@ -116,37 +104,13 @@ def _own_code(error: Raised, reply: _Reply, repro: Repro) -> OwnCode:
     return OwnCode()
 
 
-def _refuse_shadowing(imported: list[_Event], repro: Repro) -> None:
+def _refuse_shadowing(imported: list[Event], repro: Repro) -> None:
     for event in imported:
         (path,) = event.found
         if event.name in sys.stdlib_module_names or path == str(repro.path):
             shown = repro.name if path == str(repro.path) else path
             cause = f"{shown} is imported in place of the real {event.name}."
             raise InputError(cause, "Rename it.")
-
-
-def read_command(outcome: Outcome, report: str) -> Outcome:
-    events = _events(report)
-    for event in events:
-        if event.ending == "other_torch":
-            message = f"The command started {event.message}, which has a torch of its own."
-            step = "Name what it runs with --with, such as pytest; or the release lacks it."
-            return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
-    if any(event.ending == "pytest_started" for event in events):
-        return _read_pytest(outcome, [event for event in events if event.id])
-    if outcome.ending is not Ending.EXITED or outcome.passed:
-        return outcome
-    error = last_line(outcome.stderr)
-    if match := _NO_MAIN_MODULE.search(error):
-        cause = match[1] or f"ModuleNotFoundError: No module named {match[2]!r}"
-        return replace(outcome, ending=Ending.SKIPPED, message=cause, cause=cause)
-    if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
-        message = f"exit status {outcome.status}. {error}".strip()
-        return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
-    if not events:
-        return outcome
-    # A launcher fails because a rank did, and ranks fail because the first one did.
-    return _raised(outcome, events[0] if events[-1].name.endswith(_LAUNCHER_ERRORS) else events[-1])
 
 
 def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
@@ -164,50 +128,6 @@ def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
         name = _SIGNAL_NAMES.get(-reply.status, f"signal {-reply.status}")
         return replace(outcome, ending=Ending.SIGNALLED, name=name)
     return outcome
-
-
-def _read_pytest(outcome: Outcome, events: list[_Event]) -> Outcome:
-    latest: dict[str, _Event] = {}
-    for event in events:
-        # A failure is final, and each of pytest-xdist's workers collects every test again.
-        known = latest.get(event.id)
-        if not known or (known.ending != "raised" and event.ending != "collected"):
-            latest[event.id] = event
-    tests = {test: _read_test(event, outcome) for test, event in latest.items()}
-    if outcome.ending is Ending.EXITED and (outcome.status or not tests):
-        # Its status says only that something is amiss. The tests say whether that is evidence.
-        error = last_line(outcome.stderr)
-        message = f"pytest left with status {outcome.status}. {error}".strip()
-        if outcome.status in (0, 5):
-            message = "no test was selected"
-        cause = error.removeprefix("E").strip()
-        outcome = replace(outcome, ending=Ending.SKIPPED, message=message, cause=cause)
-    return replace(outcome, tests=tests)
-
-
-def _read_test(event: _Event, process: Outcome) -> Outcome:
-    match event.ending:
-        case "passed":
-            return PASS
-        case "raised":
-            return _raised(Outcome(Ending.RAISED), event)
-        case "skipped":
-            return Outcome(Ending.SKIPPED, "skipped", event.message)
-        case "uncollected":
-            return Outcome(Ending.SKIPPED, "not collected", event.cause, cause=event.cause)
-        case "started" if process.ending is not Ending.EXITED:
-            return Outcome(process.ending, process.name, process.message)
-    return Outcome(Ending.SKIPPED, "did not run to its end")
-
-
-def _events(lines: str) -> list[_Event]:
-    whole_lines = lines.split("\n")[:-1]
-    return [msgspec.json.decode(line, type=_Event) for line in whole_lines]
-
-
-def _raised(outcome: Outcome, event: _Event) -> Outcome:
-    lines = tuple(dict.fromkeys(line for _, line in event.places))
-    return replace(with_exception(outcome, event, OwnCode()), statements=lines)
 
 
 def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:

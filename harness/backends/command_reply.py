@@ -1,0 +1,76 @@
+"""What a project's command did, read from the events of its Pythons and its tests."""
+
+import re
+from dataclasses import replace
+
+from harness.backends.events import Event, read_events
+from harness.core.origin import OwnCode, with_exception
+from harness.core.outcome import PASS, Ending, Outcome
+from harness.core.text import last_line
+
+_CANNOT_RUN, _NOT_FOUND = 125, 127
+_LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
+_NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
+
+
+def read_command(outcome: Outcome, report: str) -> Outcome:
+    events = read_events(report)
+    for event in events:
+        if event.ending == "other_torch":
+            message = f"The command started {event.message}, which has a torch of its own."
+            step = "Name what it runs with --with, such as pytest; or the release lacks it."
+            return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
+    if any(event.ending == "pytest_started" for event in events):
+        return _read_pytest(outcome, [event for event in events if event.id])
+    if outcome.ending is not Ending.EXITED or outcome.passed:
+        return outcome
+    error = last_line(outcome.stderr)
+    if match := _NO_MAIN_MODULE.search(error):
+        cause = match[1] or f"ModuleNotFoundError: No module named {match[2]!r}"
+        return replace(outcome, ending=Ending.SKIPPED, message=cause, cause=cause)
+    if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
+        message = f"exit status {outcome.status}. {error}".strip()
+        return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
+    if not events:
+        return outcome
+    # A launcher fails because a rank did, and ranks fail because the first one did.
+    return _raised(outcome, events[0] if events[-1].name.endswith(_LAUNCHER_ERRORS) else events[-1])
+
+
+def _read_pytest(outcome: Outcome, events: list[Event]) -> Outcome:
+    latest: dict[str, Event] = {}
+    for event in events:
+        # A failure is final, and each of pytest-xdist's workers collects every test again.
+        known = latest.get(event.id)
+        if not known or (known.ending != "raised" and event.ending != "collected"):
+            latest[event.id] = event
+    tests = {test: _read_test(event, outcome) for test, event in latest.items()}
+    if outcome.ending is Ending.EXITED and (outcome.status or not tests):
+        # Its status says only that something is amiss. The tests say whether that is evidence.
+        error = last_line(outcome.stderr)
+        message = f"pytest left with status {outcome.status}. {error}".strip()
+        if outcome.status in (0, 5):
+            message = "no test was selected"
+        cause = error.removeprefix("E").strip()
+        outcome = replace(outcome, ending=Ending.SKIPPED, message=message, cause=cause)
+    return replace(outcome, tests=tests)
+
+
+def _read_test(event: Event, process: Outcome) -> Outcome:
+    match event.ending:
+        case "passed":
+            return PASS
+        case "raised":
+            return _raised(Outcome(Ending.RAISED), event)
+        case "skipped":
+            return Outcome(Ending.SKIPPED, "skipped", event.message)
+        case "uncollected":
+            return Outcome(Ending.SKIPPED, "not collected", event.cause, cause=event.cause)
+        case "started" if process.ending is not Ending.EXITED:
+            return Outcome(process.ending, process.name, process.message)
+    return Outcome(Ending.SKIPPED, "did not run to its end")
+
+
+def _raised(outcome: Outcome, event: Event) -> Outcome:
+    lines = tuple(dict.fromkeys(line for _, line in event.places))
+    return replace(with_exception(outcome, event, OwnCode()), statements=lines)
