@@ -43,6 +43,26 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         raise OSError(error.errno, error.strerror, path) from error
 
 
+def write_new(path: Path, content: bytes, *, may_be_empty: bool = False) -> None:
+    """Write a file that does not exist, or raise FileExistsError. A failure leaves no part of it.
+
+    With `may_be_empty`, a file that holds nothing is filled, such as one that mktemp has made.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_filled = may_be_empty and path.exists() and not path.stat().st_size
+    stream = path.open("ab" if is_filled else "xb")
+    try:
+        with stream:
+            stream.write(content)
+    except OSError:
+        with suppress(OSError):
+            if is_filled:
+                os.truncate(path, 0)
+            else:
+                path.unlink()
+        raise
+
+
 class Records(Generic[T]):
     """One JSON file for each key. A damaged file reads as absent, since it can be made again."""
 

@@ -1,6 +1,8 @@
 """`reduce`, on tiny releases."""
 
 import json
+import os
+import resource
 import signal
 from pathlib import Path
 
@@ -9,7 +11,8 @@ from conftest import BACKENDS
 
 from harness.api import reduce as api
 from harness.core.header import parse_header, split_header
-from torch_repro import InputError, reduce
+from harness.files import write_new
+from torch_repro import InputError, ReproError, reduce
 
 TORCH = """
 import random
@@ -142,12 +145,73 @@ def test_bad_input(cli, script):
     for flags, cause in [
         (["--bad=1.1.0"], "needs --bad and --out"),
         (["--bad=1.1.0", "--out", bug], "exists already"),
-        (["--bad=1.0.0", "--out=small.py"], "passes"),
         (["--bad=1.1.0", "--good=1.1.0", "--out=small.py"], "both 1.1.0"),
     ]:
         assert cause in cli.json("reduce", bug, *flags, code=2)["error"]
     assert bug.read_text() == SCRIPT
     assert not Path("small.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "cause"), [("1.0.0", "1.2.0", "passes"), ("1.1.0", "1.1.1", "op is broken")]
+)
+def test_a_release_that_is_not_as_said_gives_no_answer_as_in_explain(
+    cli, index, script, bad, good, cause
+):
+    index.add("torch", "1.2.0", code=TORCH)
+    index.add("torch", "1.1.1", code=TORCH.replace("1.1.0", "1.1.1"))
+    words = [script(SCRIPT), "--bad", bad, "--good", good]
+    assert cause in cli.json("reduce", *words, "--out=small.py", code=3)["error"]
+    assert cause in cli.json("explain", *words, code=3)["error"]
+
+
+def test_a_script_that_is_made_meanwhile_stays_and_the_result_is_printed(cli, script):
+    slow = script("import time, torch\ntime.sleep(0.3)\ntorch.op()\n")
+    process = cli.start("reduce", slow, *BOTH, "--out=small.py", "--device=cpu", "--json")
+    process.stderr.readline()  # the destination has been checked
+    mine = script("mine = 1\n", "small.py")
+    printed, said = process.communicate()
+    answer = json.loads(printed)
+    assert (process.returncode, answer["path"], mine.read_text()) == (3, None, "mine = 1\n")
+    assert answer["script"].endswith(MINIMAL)
+    assert "Cannot write small.py: File exists" in said
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="no device stands for a full disk")
+def test_a_full_disk_does_not_lose_the_result(cli, script):
+    Path("small.py").symlink_to("/dev/full")
+    done = cli("reduce", script(SCRIPT), *BOTH, "--out=small.py", "--device=cpu", code=3)
+    assert "  torch.op()" in done.stdout
+    assert "Saved" not in done.stdout
+    assert "No space left" in done.stderr
+    assert f"# ///\n{MINIMAL}" in done.stderr
+    with pytest.raises(ReproError, match="No space left") as raised:
+        reduce("bug.py", "1.1.0", "1.0.0", out="small.py", device="cpu")
+    assert raised.value.script.endswith(MINIMAL)
+
+
+def test_an_error_after_some_cuts_leaves_the_best_so_far(cli, script):
+    slow = script("import time, torch\nidle = 1\ntime.sleep(0.3)\nprint(2)\ntorch.op()\n")
+    process = cli.start("reduce", slow, *BOTH, "--out=small.py", "--device=cpu", "--json")
+    assert any(" lines after" in line for line in process.stderr)
+    slow.write_text("import torch\n")
+    answer = json.loads(process.communicate()[0])
+    assert (process.returncode, answer["confirmed"]) == (0, False)
+    assert "changed while it was being run" in answer["stopped_by"]
+    assert Path("small.py").read_text().endswith(MINIMAL)
+
+
+def test_a_write_that_fails_leaves_no_part_of_a_script(tmp_path):
+    (tmp_path / "empty.py").touch()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5, limits[1]))
+    try:
+        for name in ("new.py", "empty.py"):
+            with pytest.raises(OSError, match="too large"):
+                write_new(tmp_path / name, MINIMAL.encode(), may_be_empty=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {file.name: file.read_text() for file in tmp_path.glob("*.py")} == {"empty.py": ""}
 
 
 def test_one_command_gives_the_window_the_minimal_script_and_the_suspect(cli, index, script):

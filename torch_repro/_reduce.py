@@ -39,8 +39,11 @@ def reduce(
 ) -> Reduction:
     """Cut a script down to a minimal one that fails alike on `bad`, and passes on `good`.
 
-    `out`, a new file, gets the best result even on Ctrl-C. Without `unconfined`, it refuses to run
-    on a system that cannot keep cut-down scripts from writing outside a scratch folder.
+    `out`, a new file, gets the best result even on Ctrl-C. If it cannot be written, the `script` of
+    the ReproError holds the result.
+
+    Without `unconfined`, it refuses to run on a system that cannot keep cut-down scripts from
+    writing outside a scratch folder.
     """
     from harness.api import reduce, reduction  # libcst is slow to import
 

@@ -16,7 +16,7 @@ from harness.api.reduction import Reduction
 from harness.backends.base import Job
 from harness.backends.local import confinement
 from harness.core.advice import next_step
-from harness.core.errors import InputError, ReproError, TransientError
+from harness.core.errors import InputError, ReproError, TransientError, explaining_disk_errors
 from harness.core.header import split_header
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.options import Options
@@ -63,7 +63,7 @@ def reduce(
     budget: float = BUDGET_SECONDS,
     unconfined: bool = False,
 ) -> Reduction:
-    """Ctrl-C and the end of the `budget`, in seconds, both leave the best result so far."""
+    """Ctrl-C, an error and the end of the `budget`, in seconds, leave the best result so far."""
     if repro.command:
         raise InputError("reduce takes a script, not a project.", "Put the test in a script.")
     if not budget > 0:
@@ -74,27 +74,42 @@ def reduce(
             "Use --backend docker; or read what the script writes and deletes, and add --yes.",
         )
     started = time.monotonic()
-    with Session(options, progress, repro.about.devices) as session:
-        bad = find_release(session.releases, bad, "--bad")
-        given = good and find_release(session.releases, good, "--good")
-        if given == bad:
-            raise InputError(f"--bad and --good are both {bad}.", "Give a release that passes.")
-        history = _stored_history(session, repro, bad)
-        good = given or _nearest_pass(history, bad)
-        outcomes = _run_original(session, repro, bad, good)
-        other_ends = {r: history.outcomes[r] for r in _ends(history, bad) if r not in outcomes}
-        code = split_header(repro.source)[1]
-        found = Reduction(session, repro, bad, good, good != given, outcomes[bad], code)
-        found.other_ends = list(other_ends)
-        try:
+    found = None
+    try:
+        with explaining_disk_errors(), Session(options, progress, repro.about.devices) as session:
+            found, originals = _begin(session, repro, bad, good)
             # Python would warn of the script's style at every candidate that it parses.
             with progress.task(repro.name, "reducing"), warnings.catch_warnings(action="ignore"):
-                _Reducer(found, outcomes | other_ends, deadline=time.monotonic() + budget).run()
-        except KeyboardInterrupt:
-            found.interrupted = True
-    found.code = layout.tidied(found.code, code)
+                _Reducer(found, originals, deadline=time.monotonic() + budget).run()
+    except KeyboardInterrupt:
+        if not found:
+            raise
+        found.interrupted = True
+    except ReproError as error:
+        if not found or found.lines_after >= found.lines_before:
+            raise
+        found.obstacle = str(error)
+    found.code = layout.tidied(found.code, split_header(repro.source)[1])
     found.seconds = time.monotonic() - started
     return found
+
+
+def _begin(
+    session: Session, repro: Repro, bad: Version, good: Version | None
+) -> tuple[Reduction, dict[Version, Outcome]]:
+    """The answer before any cut, and the original's outcome on each release that must keep it."""
+    bad = find_release(session.releases, bad, "--bad")
+    given = good and find_release(session.releases, good, "--good")
+    if given == bad:
+        raise InputError(f"--bad and --good are both {bad}.", "Give a release that passes.")
+    history = _stored_history(session, repro, bad)
+    good = given or _nearest_pass(history, bad)
+    outcomes = _run_original(session, repro, bad, good)
+    other_ends = {r: history.outcomes[r] for r in _ends(history, bad) if r not in outcomes}
+    code = split_header(repro.source)[1]
+    found = Reduction(session, repro, bad, good, good != given, outcomes[bad], code)
+    found.other_ends = list(other_ends)
+    return found, outcomes | other_ends
 
 
 def _stored_history(session: Session, repro: Repro, bad: Version) -> History:
@@ -148,12 +163,12 @@ def _run_original(
             raise ReproError(cause, next_step(outcome) or _BISECT)
     if not bug.accepts(outcomes[bad]):
         ending = f"fails in another way: {outcomes[bad].headline}"
-        raise InputError(
+        raise ReproError(
             f"On --bad {bad}, {repro.name} {ending if outcomes[bad].headline else 'passes.'}",
             _BISECT,
         )
     if good and not outcomes[good].passed:
-        raise InputError(
+        raise ReproError(
             f"On --good {good}, {repro.name} fails: {outcomes[good].headline}", _BISECT
         )
     return outcomes
@@ -184,7 +199,7 @@ class _Reducer:
                             return
             except TransientError:
                 # A candidate may bring the warm process down, and the next pace starts a new one.
-                if pace is _PACES[-1] and not has_started:
+                if pace is _PACES[-1]:
                     raise
         if not has_started:
             raise ReproError(

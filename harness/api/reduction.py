@@ -7,11 +7,12 @@ from pathlib import Path
 from msgspec import structs
 from packaging.version import Version
 
-from harness.core.errors import InputError
+from harness.core.errors import InputError, NotSavedError
 from harness.core.header import parse_header, split_header
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
 from harness.core.text import escape_controls, join_names, shorten
+from harness.files import write_new
 from harness.intake.report import with_header
 from harness.reduce.layout import count_lines
 from harness.session import Session
@@ -31,6 +32,7 @@ class Reduction:
     is_minimal: bool = False  # no cut is left to try
     is_flaky: bool = False
     interrupted: bool = False
+    obstacle: str = ""  # an error that ended the search early, such as a full disk
     runs: int = 0
     seconds: float = 0
 
@@ -81,6 +83,7 @@ class Reduction:
             notes.append("The result has not been confirmed in a new process, so run it first.")
         if not self.is_minimal and not self.is_flaky:
             cause = "It was interrupted" if self.interrupted else "The time budget ran out"
+            cause = "An error ended the search" if self.obstacle else cause
             notes.append(f"{cause}. Reduce the result to go on from there.")
         beside = [file.name for file in self.repro.files[1:] if file.stem in self.code]
         if beside:
@@ -99,13 +102,14 @@ class Reduction:
             "error": self.failure.headline,
             "confirmed": self.is_confirmed,
             "complete": self.is_minimal,
+            "stopped_by": self.obstacle or None,
             "script": self.text,
             "notes": self.notes,
         }
 
 
 def check_destination(out: Path) -> None:
-    """Before any work is done. Since nothing is overwritten, neither is the input."""
+    """Refuse now what `save` would refuse after the work. The input is never a destination."""
     folder = next(parent for parent in out.absolute().parents if parent.exists())
     if out.is_dir() or (out.exists() and out.stat().st_size):
         raise InputError(f"--out {out} exists already.", "Name a new file, or remove that one.")
@@ -114,5 +118,8 @@ def check_destination(out: Path) -> None:
 
 
 def save(reduction: Reduction, out: Path) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(reduction.text, encoding="utf-8")
+    """Raises NotSavedError, which holds the script, if the file is taken or cannot be written."""
+    try:
+        write_new(out, reduction.text.encode(), may_be_empty=True)
+    except OSError as error:
+        raise NotSavedError(f"Cannot write {out}: {error.strerror}.", reduction.text) from None

@@ -20,7 +20,7 @@ from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import FOLDERS_ABOVE, RESERVED_MODULES, Repro, load_repro, needs_of
 from harness.core.text import escape_controls
-from harness.files import fingerprint
+from harness.files import fingerprint, write_new
 from harness.intake.fetch import fetch
 from harness.intake.report import Origin, Report, read_report, with_header
 from harness.intake.text import NOTEBOOK_LIMIT
@@ -145,9 +145,7 @@ def save(intake: Intake, out: Path | None = None) -> Path:
     if out and out.is_dir():
         path = out / name
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as stream:
-            stream.write(text)
+        write_new(path, text.encode())
     except OSError as error:
         cause = "it exists already" if path.exists() else error.strerror
         raise InputError(f"Cannot write {path}: {cause}.", "Name another with --out.") from None

@@ -11,7 +11,7 @@ from harness.api.explain import Explanation, explain
 from harness.api.reduce import reduce
 from harness.api.reduction import Reduction
 from harness.api.repros import with_source
-from harness.core.errors import ReproError
+from harness.core.errors import ReproError, explaining_disk_errors
 from harness.core.history import History
 from harness.core.progress import Progress
 from harness.core.text import join_nonempty
@@ -36,7 +36,8 @@ class Triage:
     @contextmanager
     def attempting(self, goal: str) -> Iterator[None]:
         try:
-            yield
+            with explaining_disk_errors():
+                yield
         except ReproError as error:
             self.notes.append(join_nonempty(" ", f"No {goal}:", str(error), error.next_step))
         except KeyboardInterrupt:

@@ -35,7 +35,7 @@ def as_text(found: Reduction, out: Path | None = None) -> Lines:
     yield from (f"  {line}".rstrip() for line in found.code.splitlines())
     yield ""
     yield found.failure.headline
-    yield from found.notes
+    yield from filter(None, [*found.notes, found.obstacle])
     yield styled(f"It took {found.runs} runs and {found.seconds:.0f} s.", "dim")
     if out:
         yield f"Saved {out}. Next: torch-repro bisect {shlex.quote(str(out))}"

@@ -22,6 +22,15 @@ class InputError(ReproError):
     exit_code = 2
 
 
+class NotSavedError(ReproError):
+    """A script was made, and its file could not be written."""
+
+    def __init__(self, cause: str, script: str) -> None:
+        super().__init__(cause, "Save the script from here.")
+        self.script = script
+        self.add_note(script)
+
+
 class UnavailableError(ReproError):
     """A release cannot be made ready here. That says nothing about the bug."""
 

@@ -8,8 +8,8 @@ from typer import Exit, Option
 from harness.cli import flags, reducing, text
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
-from harness.core.errors import InputError
+from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
+from harness.core.errors import InputError, NotSavedError
 from harness.core.options import Options
 
 Bad = flags.release("--bad", "A release on which the script fails.")
@@ -45,10 +45,18 @@ def reduce(
             found = reduce.reduce(
                 intake.repro, options, progress, bad, good, budget=budget, unconfined=unconfined
             )
+    unsaved = ""
+    try:
         reduction.save(found, out)
+    except NotSavedError as error:
+        unsaved = str(error)
     if markdown:
         print_lines(["\n\n".join(reducing.as_markdown(found))])
     else:
-        fields = found.as_json() | {"path": out, "input": intake.as_json()}
-        print_answer(json, fields, reducing.as_text(found, out))
-    raise Exit(130 if found.interrupted else 0)
+        fields = found.as_json() | {"path": None if unsaved else out, "input": intake.as_json()}
+        print_answer(json, fields, reducing.as_text(found, None if unsaved else out))
+    if unsaved:
+        say(f"error: {unsaved}")
+        if not json:
+            say("Save the script from here:", "", *found.text.split("\n"))
+    raise Exit(130 if found.interrupted else 3 if unsaved else 0)
