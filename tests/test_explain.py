@@ -111,6 +111,64 @@ def test_a_function_that_is_ruled_out_is_no_suspect(explain):
     assert "No operator can be named" in answer["notes"][0]
 
 
+def test_a_transplant_that_makes_the_caller_fall_back_is_no_cure(explain):
+    old = """
+        def save():
+            try: result = compiled()
+            except TypeError: result = "right"
+            assert result == "right"
+        def compiled(): return prepare(1) and build()
+        def build(): return "wrong"
+        def prepare(a): return True
+    """
+    new = old.replace("wrong", "right").replace("(1)", "(1, 2)").replace("(a)", "(a, b)")
+    answer = explain(old, new, SAVE + "prepare = 'ranks it first'", good="2.1.0")
+    assert dict(results(answer))["prepare"] == "bypasses"
+    assert answer["summary"].startswith("The fix is in build in")
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "return fast() if is_ready() else 1",
+        "return math.floor(VALUE) if is_ready() else round(1.1)",
+        "return VALUE if is_ready() else slow()",
+        "if is_ready():\n        return VALUE\n    return 1",
+        "with contextlib.suppress(KeyError): return {True: VALUE}[is_ready()]\n    return 1",
+    ],
+)
+def test_no_way_of_switching_the_failing_path_off_is_a_cure(explain, choice):
+    """The fix is in a constant, and the flag that is_ready asks for has only been renamed."""
+    code = (
+        "import contextlib, math\nVALUE, FLAGS = {value}, {{{flag!r}}}\n"
+        "def is_ready(): return {flag!r} in FLAGS\n"
+        "def fast(): return VALUE\ndef slow(): return 1\n"
+        "def save(): assert compute() == 1\ndef compute():\n    {choice}"
+    )
+    old, new = (code.format(value=v, flag=f, choice=choice) for v, f in ((0, "old"), (1, "new")))
+    answer = explain(old, new, good="2.1.0", code=1)
+    assert results(answer) == [("is_ready", "bypasses")]
+    assert "that proves nothing" in answer["notes"][0]
+
+
+def test_a_transplant_that_makes_the_script_skip_its_check_is_no_cure(explain):
+    code = "OK, FLAGS = {0}, [{0}]\ndef is_available(): return {0} in FLAGS"
+    source = "import torch.io\nif torch.io.is_available():\n    assert torch.io.OK"
+    answer = explain(code.format(1), code.format(0), source, code=1)
+    assert results(answer) == [("is_available", "bypasses")]
+
+
+def test_a_change_that_switched_a_faulty_path_on_is_the_cause(explain):
+    code = "def use_fast(): return {}\ndef save(): use_fast() and fast()\ndef fast(): 1 / 0"
+    assert results(explain(code.format(False), code.format(True))) == [("use_fast", "cures")]
+
+
+def test_a_cure_stands_if_the_bad_function_does_not_fit_the_good_release(explain):
+    old = "SIZES = dict(a=1)\ndef save():\n    size = SIZES['a']\n    assert size"
+    new = "SIZES = dict(a=1, b=0)\ndef save():\n    size = SIZES['b']\n    assert size"
+    assert results(explain(old, new)) == [("save", "cures")]
+
+
 def test_a_pass_that_comes_from_the_watching_is_no_cure(explain):
     new = "def save(): assert type(__loader__).__name__ != 'SourceFileLoader'"
     answer = explain("def save(): pass", new)

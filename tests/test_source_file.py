@@ -52,6 +52,12 @@ def test_a_function_brings_what_only_its_own_file_has():
     assert after_transplant(host, donor, "A.f")["result"] == 12
 
 
+def test_a_new_class_comes_after_its_base():
+    host = "def f(): return 0\nclass View: size = 1\n"
+    donor = host.replace("0", "ONE.size") + "class Items(View): pass\nONE = Items()"
+    assert after_transplant(host, donor, "f")["f"]() == 1
+
+
 def test_a_name_that_both_have_stays_the_hosts():
     host, donor = "N = 1\ndef f(): return -N", "N = 2\ndef f(): return N"
     assert after_transplant(host, donor, "f")["f"]() == 1

@@ -30,8 +30,12 @@ class Boundary:
 
     def is_as_before(self, outcome: Outcome) -> bool:
         """On the bad release itself, other words mean another error, even from the same line."""
-        is_reworded = self.bug.read(outcome).wording != self.failure.wording
-        return self.shows_bug(outcome) and (self.bug.has_signature or not is_reworded)
+        if self.bug.has_signature:
+            return self.shows_bug(outcome)
+        return self.fails_in_the_same_words(outcome)
+
+    def fails_in_the_same_words(self, outcome: Outcome) -> bool:
+        return self.shows_bug(outcome) and self.bug.read(outcome).wording == self.failure.wording
 
     def is_undisturbed(self, side: Side, outcome: Outcome) -> bool:
         return self.passes(outcome) if side == self.good else self.shows_bug(outcome)

@@ -59,11 +59,19 @@ class Explanation:
             return (
                 f"Nothing is proven, but {self.unproven[0].function} differs and is not ruled out."
             )
-        return f"No function or operator explains why {self.bad} fails and {self.good} passes."
+        return f"Nothing was found that explains why {self.bad} fails and {self.good} passes."
 
     @property
     def notes(self) -> list[str]:
         notes = [*self.functions.notes]
+        bypassing = [
+            s.function.name for s in self.functions.suspects if s.result is Result.BYPASSES
+        ]
+        if bypassing and not self.culprits:
+            notes.append(
+                f"{self.bad} passes with {self.good}'s {join_names(bypassing)}, but that proves "
+                f"nothing: it was not seen to take the path that {self.good} takes."
+            )
         if self.operator:
             notes.append(_what_an_operator_shows(self.operator, self.good))
         if self.no_operator_because:

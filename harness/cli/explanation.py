@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _LABELS = {
     Result.CURES: ("✓ cures", "green"),
     Result.CURES_WITH_OTHERS: ("✓ cures with others", "green"),
+    Result.BYPASSES: ("! avoids the path", "yellow"),
     Result.STILL_FAILS: ("✗ still fails", "red"),
     Result.BREAKS: ("! does not fit", "yellow"),
     Result.NOT_TRIED: ("? not tried", "dim"),

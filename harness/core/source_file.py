@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 MODULE = "<module>"
 """Stands for the whole of a file that only one release has."""
@@ -50,6 +51,18 @@ class SourceFile:
                 return name
         return None
 
+    @cached_property
+    def statements(self) -> dict[int, tuple[str, str]]:
+        """By line: its function, and the first line of its innermost statement."""
+        found: dict[int, tuple[str, str]] = {}
+        scopes = [(name, node) for name, nodes in self._functions.items() for node in nodes]
+        for name, scope in [(MODULE, self._tree), *scopes]:
+            for node in ast.walk(scope):  # an inner statement comes after those around it
+                if isinstance(node, ast.stmt | ast.excepthandler):
+                    lines = range(node.lineno, (node.end_lineno or 0) + 1)
+                    found |= dict.fromkeys(lines, (name, self._lines[node.lineno - 1].strip()))
+        return found
+
     def text_of(self, name: str) -> str:
         """As it is written, but for its docstring."""
         texts = []
@@ -81,11 +94,24 @@ class SourceFile:
         outermost = {name.partition(".")[0] for name in functions}
         starts = (_span(node).start for node in self._tree.body if outermost & _bound_by(node))
         start = next(starts, len(self._lines))
-        edits.insert(0, _Edit(slice(start, start), "".join(statements)))
+        edits = [*self._placing(statements, start), *edits]
         lines = self._lines.copy()
         for edit in sorted(edits, key=_Edit.order)[::-1]:
             lines[edit.lines] = [edit.text]
         return "".join(lines)
+
+    def _placing(self, statements: list[str], start: int) -> Iterator[_Edit]:
+        """Each goes at `start`, or after what it needs to be defined, such as a base class."""
+        nodes = reversed(self._tree.body)
+        ends = {name: _span(node).stop for node in nodes for name in _bound_by(node)}
+        texts: dict[int, str] = defaultdict(str)
+        for text in statements:
+            with warnings.catch_warnings(action="ignore"):
+                node = ast.parse(text)
+            place = max([start, *(ends.get(name, 0) for name in _names_read_at_once(node))])
+            ends |= dict.fromkeys(_bound_by(node), place)
+            texts[place] += text
+        return (_Edit(slice(place, place), text) for place, text in texts.items())
 
     def _index(self, parent: ast.AST, prefix: str) -> None:
         for node in ast.iter_child_nodes(parent):
@@ -173,6 +199,15 @@ def _indented(text: str, like: ast.stmt) -> str:
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:
     return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _names_read_at_once(node: ast.AST) -> set[str]:
+    """The names in a statement, without those in the bodies of its functions."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    later = node.body if isinstance(node, _Function) else []
+    children = (child for child in ast.iter_child_nodes(node) if child not in later)
+    return {name for child in children for name in _names_read_at_once(child)}
 
 
 def _attributes(nodes: Iterable[ast.AST]) -> set[str]:

@@ -28,16 +28,17 @@ class Result(StrEnum):
 
     CURES = "cures"
     CURES_WITH_OTHERS = "cures_with_others"
+    BYPASSES = "bypasses"  # it passes by another path than the good release takes
     STILL_FAILS = "still_fails"
     BREAKS = "breaks"  # it fails in another way, so the function does not fit there
     NOT_TRIED = "not_tried"
 
     @property
     def weight(self) -> int:
-        """Above 0 for a culprit, and below for a function that is ruled out."""
+        """Above 0 for a culprit, and below for a function that is no suspect any more."""
         if self in (Result.CURES, Result.CURES_WITH_OTHERS):
             return 1
-        return -1 if self is Result.STILL_FAILS else 0
+        return -1 if self in (Result.STILL_FAILS, Result.BYPASSES) else 0
 
 
 @dataclass(frozen=True)
