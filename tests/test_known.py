@@ -201,3 +201,13 @@ def test_run_and_bisect_give_the_workaround_of_a_published_row(cli, index, scrip
     assert [repro["name"] for repro in answer["known"]] == [row.name]
     assert row.title in answer["notes"][-1]
     assert cli.json("run", "bug.py", "--torch=1.12.1", code=1)["known"] == []
+
+
+def test_a_log_is_read_in_any_encoding_and_up_to_a_limit(folder, ask):
+    command = [sys.executable, "-m", "harness", "known", "-", "--results", folder.path]
+    assert b"It comes" in subprocess.check_output(command, input=BUG.encode("utf-16"))
+    with open("/dev/zero", "rb") as endless:
+        done = subprocess.run(command, stdin=endless, capture_output=True, text=True)
+    assert (done.returncode, "larger than 2 MB" in done.stderr) == (2, True)
+    with pytest.raises(torch_repro.InputError, match="larger than 2 MB"):
+        ask("step\n" * 500_000)

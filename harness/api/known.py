@@ -14,6 +14,7 @@ from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.core.versions import parse_version
 from harness.intake.facts import reported_error
+from harness.intake.text import LIMIT
 from harness.packages.installed import installed_torch
 from harness.results import matching
 from harness.results.folder import ResultsFolder, shipped_results
@@ -126,6 +127,7 @@ def known(
     if error is not None:
         if not error.strip():
             raise InputError("The error to look for is empty.", "Give its text, or keywords.")
+        refuse_long(len(error))
         rows, fit = matching.search(rows, error, reported_error(error))
     entries = [Entry(row, device) for row in rows]
 
@@ -148,6 +150,14 @@ def known(
     notes.append(_coverage(table.rows))
     similar = fit is matching.Fit.SIMILAR
     return replace(found, torch=torch, upgrade_to=upgrade_to, similar=similar, notes=notes)
+
+
+def refuse_long(size: int) -> None:
+    if size > LIMIT:
+        raise InputError(
+            f"The text to look up is larger than {LIMIT // 10**6} MB, which is the limit.",
+            "Give the end of the log, as in: tail -n 500 train.log | torch-repro known -",
+        )
 
 
 def lookalikes(outcomes: Iterable[Outcome], device: str) -> list[Entry]:

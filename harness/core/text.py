@@ -1,5 +1,6 @@
 """Lists, long lines and byte counts, as people write them."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -37,6 +38,11 @@ def as_pattern(line: str, any_number: bool = True, space: str = "") -> str:
             word = r"\S+" if "/" in word else _NUMBER.sub(r"\\S+", word)
         words.append(word)
     return (space or (" +" if "  " in line.strip() else " ")).join(words)
+
+
+def decode_loosely(data: bytes) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, and replace other bytes. It suits text that is mostly ASCII."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def last_line(output: str) -> str:

@@ -10,6 +10,7 @@ from harness.cli.app import app
 from harness.cli.flags import Json
 from harness.cli.terminal import print_answer
 from harness.core.header import Device
+from harness.core.text import decode_loosely
 from harness.core.versions import parse_version
 
 _ERROR = "An error, a traceback, keywords or a repro's name; - reads it from standard input."
@@ -46,4 +47,9 @@ def known(
 def _read(words: list[str]) -> str:
     if words != ["-"]:
         return " ".join(words)
-    return sys.stdin.buffer.read().decode(errors="replace") if sys.stdin else ""
+    from harness.api.known import refuse_long
+    from harness.intake.text import LIMIT
+
+    data = sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b""
+    refuse_long(len(data))
+    return decode_loosely(data)
