@@ -15,6 +15,7 @@ import platformdirs
 from packaging.version import Version
 
 from harness.backends.base import Backend, Environment, Job
+from harness.backends.command_reply import lacks_reason
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
 from harness.backends.gpu import NEXT_STEP, refuse_if_explained
@@ -217,6 +218,8 @@ class Session(AbstractContextManager["Session"]):
         if key and outcome and job.keep:
             files = self.kept.get(key)
             outcome = None if files is None else replace(outcome, files=files)
+        if outcome and lacks_reason(outcome):
+            return None
         if outcome and outcome.build == "thin" and self._must_be_whole(job.spec):
             return None
         if outcome and all(file_state(path) == state for path, state in outcome.inputs.items()):

@@ -188,7 +188,7 @@ RANKS = raised("ValueError", "a") + raised("OSError", "peer left") + raised("Chi
         (0, "", "", "cannot_run", "no test"),
         (0, "", line("a", "skipped"), "cannot_run", "skipped"),
         (0, "", line("a", "skipped") + line("b", "passed"), "passed", "^$"),
-        (1, "", line("a.py", "uncollected") + line("b", "passed"), "cannot_run", "not collected"),
+        (2, "", line("a.py", "raised") + line("b", "collected"), "reproduced", ""),
         (0, "", line("a", "passed") + line("b", "started"), "cannot_run", "did not run"),
     ],
 )

@@ -15,6 +15,7 @@ from test_projects import project  # noqa: F401 - its index has pytest
 import torch_repro
 from harness.core.outcome import PASS, Ending, Outcome
 from harness.core.support import Standing, is_allowed, next_releases, standing
+from harness.packages.project import declared_torch
 
 TESTS = "import torch\ndef test_op(): torch.op()\ndef test_fine(): pass\n"
 
@@ -71,9 +72,97 @@ def test_a_test_that_always_fails_is_never_support(cli, library):
     assert "--allow-failing" in said
 
 
+IMPORTS = "import mini\n"
+FINE = "def test_fine(): pass\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tests/conftest.py": IMPORTS},
+        {"tests/deep/conftest.py": IMPORTS, "tests/deep/test_b.py": FINE},
+        {"tests/test_b.py": IMPORTS + FINE + "def test_always(): assert 0"},
+        {"conftest.py": "def pytest_configure(): import mini"},
+        {"conftest.py": "pytest_plugins = ['mini']"},
+    ],
+    ids=lambda files: " ".join(next(iter(files.items()))),
+)
+def test_a_library_that_cannot_be_imported_fails(cli, project, script, files):  # noqa: F811
+    mini = "import torch\ntorch.op()"
+    files |= {"requirements.txt": "torch>=1.1", "mini.py": mini, "tests/test_a.py": FINE}
+    for name, text in files.items():
+        script(text, f"app/{name}")
+
+    def answer(*words, code):
+        flags = ("--project=app", "--device=cpu", "--releases=1.1.1,1.2.0", "--json")
+        return json.loads(cli(*words, *flags, "--", "python", "-m", "pytest", code=code).stdout)
+
+    found = answer("support", "--allow-failing=test_always", code=1)
+    assert (found["supported"], found["broken"]) == (["1.1.1"], ["1.2.0"])
+    for flags in ([], ["--expect=op is broken"]):
+        found = answer("bisect", *flags, code=0)
+        assert found["summary"].startswith("The bug appeared in 1.2.0")
+        assert found["probes"][1]["detail"] == "RuntimeError: op is broken"
+
+
+def test_a_stored_run_that_hides_why_pytest_stopped_is_done_again(cli, library, tmp_path):
+    library("torch>=1.1")
+    cli(*command("--releases=1.2.0"), code=1)
+    (record,) = tmp_path.glob("cache/*/records/outcomes/*.json")
+    bare = {"ending": "skipped", "message": "pytest left with status 4. E RuntimeError: no"}
+    record.write_text(json.dumps(bare))
+    assert "op is broken" in cli(*command("--releases=1.2.0"), code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("on_newest", "code"), [("import absent", 3), ("pytest.importorskip('absent')", 0)]
+)
+def test_a_declared_release_that_is_stopped_leaves_the_claim_open(cli, library, on_newest, code):
+    library("torch>=1.3.1", f"import pytest\nif torch.__version__ == '2.0.0': {on_newest}")
+    said = cli(*command("--from=1.3.1"), code=code).stdout
+    assert ("could not be checked: its tests could not run on 2.0.0" in said) == bool(code)
+
+
+def test_listed_releases_run_whatever_is_declared(cli, library):
+    library("torch==1.1.1")
+    found = json.loads(cli(*command("--json", "--releases=1.1.1,1.2.0,2.0.0")).stdout)
+    assert (found["supported"], found["failing"]) == (["1.1.1", "2.0.0"], ["1.2.0"])
+    assert "Its tests fail on 1.2.0, which it does not declare." in found["notes"]
+    assert "2.0.0             ✓ supported" in cli(*command("--releases=2.0.0"), code=3).stdout
+
+
+def test_a_badge_spans_no_failure_and_marks_a_sample(cli, library):
+    def badge(*flags):
+        cli(*command("--badge=b.svg", *flags))
+        return "".join(ElementTree.parse("b.svg").getroot().itertext()).split("\n")[-4].strip()
+
+    library("torch>=1.1,!=1.2.0,!=1.3.0")
+    assert badge("--exhaustive") == "1.1.0 to 1.1.1, 1.3.1 to 2.0.0"
+    assert badge("--releases=1.1.0,2.0.0") == "1.1.0 to 2.0.0 (sampled)"
+    assert badge("--releases=1.1.0,1.2.0,2.0.0") == "1.1.0, 2.0.0"
+
+
+@pytest.mark.parametrize("text", ["# Mine", "<svg></svg>\n# Mine", "<html/>", "\0"])
+def test_a_badge_replaces_no_other_kind_of_file(cli, script, text):
+    kept = script(text, "kept.svg")
+    assert "is not replaced" in cli(*command(f"--badge={kept}"), code=2).stderr
+    assert kept.read_text() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_requirements_are_read_in_any_encoding(tmp_path, encoding):
+    (tmp_path / "source").mkdir()
+    texts = {"requirements": "torch>=1.1 \\\r\n  --hash=x  # für\r\n-r b.txt", "b": "torch<2 # é"}
+    for name, text in texts.items():
+        (tmp_path / f"source/{name}.txt").write_bytes(text.encode(encoding))
+    assert declared_torch(tmp_path, []) == ">=1.1,<2"
+
+
 def test_bad_input(cli, library):
     library("torch>=9")
     assert "no release in the range" in cli(*command(), code=2).stderr
+    library("-r absent.txt")
+    assert "includes absent.txt, which is not among" in cli(*command(), code=2).stderr
     assert "needs a project" in cli("support", code=2).stderr
 
 
@@ -97,7 +186,6 @@ STATUS_1 = Outcome(Ending.SKIPPED, message="pytest left with status 1.")
             {"a": PASS, "b": outcome("ModuleNotFoundError: No module named 'x'")},
             "unknown",
         ),
-        (STATUS_1, {"a": PASS, "b.py": Outcome(Ending.SKIPPED, "not collected")}, "fails"),
         (outcome("SIGSEGV"), {"a": PASS, "flaky": FAILED}, "fails"),
         (outcome("no wheel"), {}, "unknown"),
     ],

@@ -12,10 +12,10 @@ from harness.core.bug import Bug
 from harness.core.costs import Estimate
 from harness.core.errors import InputError
 from harness.core.options import Options
-from harness.core.outcome import Ending, Outcome
+from harness.core.outcome import Ending, Outcome, holds_test
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.support import Standing, is_allowed, next_releases, standing
+from harness.core.support import Standing, is_allowed, next_releases, skips_itself, standing
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
@@ -57,11 +57,23 @@ class Support:
     def broken(self) -> list[Version]:
         return [release for release in self.having(Standing.FAILS) if release in self.claimed]
 
+    @cached_property
+    def stopped(self) -> list[Version]:
+        """The declared releases on which the command started, and did not get to a result."""
+        runs = {r: self.runs[r] for r in self.having(Standing.UNKNOWN) if r in self.claimed}
+        return [r for r, run in runs.items() if run.started and not skips_itself(run, self.allowed)]
+
     @property
     def holds(self) -> bool:
-        """No declared release fails, and one passes. With no claim, any that passes will do."""
+        """No declared release fails or is stopped, and one passes. With no claim, any will do."""
         wanted = self.releases if self.declared is None else self.claimed
-        return not self.broken and not set(wanted).isdisjoint(self.supported)
+        return not (self.broken or self.stopped or set(wanted).isdisjoint(self.supported))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether nothing refutes the claim, and yet it could not be checked."""
+        is_out_of_range = self.declared is not None and not self.claimed
+        return not self.broken and bool(self.missed or self.stopped or is_out_of_range)
 
     @cached_property
     def missed(self) -> list[Version]:
@@ -85,6 +97,11 @@ class Support:
         lead = f"The project declares {self.requirement}"
         if self.broken:
             return f"{lead}, and that is not true: its tests fail on {self.ranges(self.broken)}."
+        if untested := self.stopped or [r for r in self.missed if r in self.claimed]:
+            why = f"its tests could not run on {self.ranges(untested)}"
+            return f"{lead}, and that could not be checked: {why}."
+        if not self.claimed:
+            return f"{lead}, and that was not checked: no such release was asked for."
         if not self.holds:
             return f"{lead}, and that could not be checked: no such release passed its tests."
         passed = [release for release in self.claimed if release in self.supported]
@@ -116,6 +133,10 @@ class Support:
             notes.append(f"Declared, but not run: {self.ranges(untried)}. --exhaustive runs them.")
         if outside := [release for release in self.all_claimed if release not in self.releases]:
             notes.append(f"Declared, but outside the range: {self.ranges(outside)}.")
+        if self.holds and (
+            above := [r for r in self.having(Standing.FAILS) if r > self.supported[0]]
+        ):
+            notes.append(f"Its tests fail on {self.ranges(above)}, which it does not declare.")
         if self.broken and self.supported and self.broken[-1] < self.supported[0]:
             notes.append(
                 f"Declare torch>={self.supported[0]}, or mend the tests on older releases."
@@ -133,8 +154,9 @@ class Support:
     def tests(self) -> dict[str, dict[Version, Outcome]]:
         """By test and release. A command other than pytest is one test."""
         ids = dict.fromkeys(test for run in reversed(self.runs.values()) for test in run.tests)
-        files = {test.partition("::")[0] for test in ids if "::" in test}
-        tests = [test for test in ids if test not in files] or [self.repro.name]
+        stopped = {t for run in self.runs.values() for t in run.tests if "::" not in t}
+        parents = {name for name in stopped if any(holds_test(name, test) for test in ids)}
+        tests = [test for test in ids if test not in parents] or [self.repro.name]
         runs = {r: run if run.tests else Bug().read(run) for r, run in self.runs.items()}
         return {test: {r: run.for_test(test) for r, run in runs.items()} for test in tests}
 
@@ -164,7 +186,7 @@ class Support:
         }
         return self.session.as_json() | {
             "summary": self.summary,
-            "complete": not self.missed,
+            "complete": not self.missed and not self.stopped,
             "holds": self.holds,
             "declared": self.declared,
             "releases": list(self.runs),
@@ -181,7 +203,8 @@ class Support:
 def support(
     repro: Repro, options: Options, progress: Progress, allowed: Sequence[str] = ()
 ) -> Support:
-    """Search for the oldest release that passes, or with `exhaustive` run them all."""
+    """Search for the oldest release that passes, or run all if they are listed or `exhaustive`."""
+    runs_all = options.exhaustive or bool(options.releases)
 
     def run_on(release: Version) -> Outcome:
         outcome = session.run(Job(repro, session.spec(release, repro.needs), session.limits))
@@ -189,7 +212,7 @@ def support(
         return outcome
 
     def wanted() -> list[Version]:
-        if options.exhaustive:
+        if runs_all:
             return [release for release in releases if release not in runs]
         known = {release: standing(run, allowed) for release, run in runs.items()}
         return next_releases(releases, _claimed(releases, declared), known)
@@ -198,13 +221,13 @@ def support(
     runs: dict[Version, Outcome] = {}
     with Session(options, progress) as session:
         releases = session.selected_releases
-        if not options.exhaustive and declared and not _claimed(releases, declared):
+        if not runs_all and declared and not _claimed(releases, declared):
             cause = f"The project declares torch{declared}, and no release in the range is one."
             raise InputError(cause, "Widen the range, or correct the project's requirement.")
         new = [r for r in wanted() if not session.stored(repro, session.spec(r, repro.needs))]
         estimate = session.estimate(new)
         if not options.dry_run:
-            progress.note(str(estimate) if options.exhaustive else f"To begin with: {estimate}")
+            progress.note(str(estimate) if runs_all else f"To begin with: {estimate}")
             while batch := wanted():
                 runs |= session.for_each(batch, run_on)
     runs = dict(sorted(runs.items()))

@@ -3,12 +3,15 @@
 import re
 from dataclasses import replace
 
+from msgspec import structs
+
 from harness.backends.events import Event, read_events
 from harness.core.origin import OwnCode, with_exception
-from harness.core.outcome import PASS, Ending, Outcome
+from harness.core.outcome import ALL_TESTS, PASS, Ending, Outcome
 from harness.core.text import last_line
 
 _CANNOT_RUN, _NOT_FOUND = 125, 127
+_PYTEST_LEFT = "pytest left with status"
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
 
@@ -21,7 +24,7 @@ def read_command(outcome: Outcome, report: str) -> Outcome:
             step = "Name what it runs with --with, such as pytest; or the release lacks it."
             return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
     if any(event.ending == "pytest_started" for event in events):
-        return _read_pytest(outcome, [event for event in events if event.id])
+        return _read_pytest(outcome, _of_tests(events))
     if outcome.ending is not Ending.EXITED or outcome.passed:
         return outcome
     error = last_line(outcome.stderr)
@@ -37,6 +40,13 @@ def read_command(outcome: Outcome, report: str) -> Outcome:
     return _raised(outcome, events[0] if events[-1].name.endswith(_LAUNCHER_ERRORS) else events[-1])
 
 
+def _of_tests(events: list[Event]) -> list[Event]:
+    """The root folder stands for all tests, and so does an exception that ends pytest itself."""
+    found = [event for event in events if event.id]
+    found = found or [event for event in events if event.ending == "raised" and event.places]
+    return [structs.replace(e, id=ALL_TESTS) if e.id in ("", ".") else e for e in found]
+
+
 def _read_pytest(outcome: Outcome, events: list[Event]) -> Outcome:
     latest: dict[str, Event] = {}
     for event in events:
@@ -48,12 +58,18 @@ def _read_pytest(outcome: Outcome, events: list[Event]) -> Outcome:
     if outcome.ending is Ending.EXITED and (outcome.status or not tests):
         # Its status says only that something is amiss. The tests say whether that is evidence.
         error = last_line(outcome.stderr)
-        message = f"pytest left with status {outcome.status}. {error}".strip()
+        message = f"{_PYTEST_LEFT} {outcome.status}. {error}".strip()
         if outcome.status in (0, 5):
             message = "no test was selected"
         cause = error.removeprefix("E").strip()
         outcome = replace(outcome, ending=Ending.SKIPPED, message=message, cause=cause)
     return replace(outcome, tests=tests)
+
+
+def lacks_reason(outcome: Outcome) -> bool:
+    """Whether pytest stopped for a reason that was not recorded, which a new run may record."""
+    is_unexplained = outcome.message.startswith(_PYTEST_LEFT) and not outcome.tests
+    return is_unexplained or any(test.name == "not collected" for test in outcome.tests.values())
 
 
 def _read_test(event: Event, process: Outcome) -> Outcome:
@@ -64,8 +80,6 @@ def _read_test(event: Event, process: Outcome) -> Outcome:
             return _raised(Outcome(Ending.RAISED), event)
         case "skipped":
             return Outcome(Ending.SKIPPED, "skipped", event.message)
-        case "uncollected":
-            return Outcome(Ending.SKIPPED, "not collected", event.cause, cause=event.cause)
         case "started" if process.ending is not Ending.EXITED:
             return Outcome(process.ending, process.name, process.message)
     return Outcome(Ending.SKIPPED, "did not run to its end")

@@ -1,7 +1,10 @@
 """Which releases pass a project's tests: as text, as Markdown, and as a badge."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
+from pathlib import Path
+from xml.etree import ElementTree
 
 from anybadge.badge import Badge
 
@@ -10,6 +13,7 @@ from harness.cli.terminal import styled
 from harness.cli.text import Lines
 from harness.core.advice import next_step
 from harness.core.bug import Bug
+from harness.core.errors import InputError
 from harness.core.summary import by_wording
 from harness.core.support import Standing, is_allowed
 from harness.core.verdict import Verdict
@@ -76,10 +80,31 @@ def as_badge(found: Support) -> str:
     if found.broken:
         value, colour = f"fails on {found.broken[-1]}", "red"
     elif found.holds and not found.missed:
-        value, colour = f"{found.supported[0]} to {found.supported[-1]}", "green"
+        value, colour = _passing_spans(found), "green"
     else:
         value, colour = "unknown", "gray"
     return str(Badge("torch", value, default_color=colour).badge_svg_text)
+
+
+def check_badge_file(path: Path) -> None:
+    """A badge replaces only another SVG picture, or an empty file."""
+    if path.exists() and not (path.is_file() and _is_svg_or_empty(path)):
+        cause = f"--badge {path} exists and is no SVG file, so it is not replaced."
+        raise InputError(cause, "Name another file, like torch.svg.")
+
+
+def _is_svg_or_empty(path: Path) -> bool:
+    with suppress(ElementTree.ParseError, LookupError, ValueError):
+        return ElementTree.parse(path).getroot().tag.rpartition("}")[2] == "svg"
+    return not path.stat().st_size
+
+
+def _passing_spans(found: Support) -> str:
+    """A span ends at any release that ran and did not pass. One that skips releases is a sample."""
+    groups = groupby(found.runs, key=found.supported.__contains__)
+    spans = [list(group) for passes, group in groups if passes]
+    covered = [r for r in found.session.releases if any(s[0] <= r <= s[-1] for s in spans)]
+    return found.ranges(covered) + ("" if covered == found.supported else " (sampled)")
 
 
 def _details(found: Support) -> Iterator[tuple[str, str, str]]:

@@ -13,6 +13,8 @@ Origin = Literal["", "api", "input", "torch"]
 """What an exception's text alone does not tell; see origin.py."""
 
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
+ALL_TESTS = "(all)"
+"""The id under which an error is recorded that stops pytest as a whole, as in a conftest.py."""
 ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin")
 """The fields of an outcome that say how it ended."""
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
@@ -107,17 +109,29 @@ class Outcome:
         return normalise(self.headline)
 
     def for_test(self, test: str) -> "Outcome":
-        """A pytest run as one test saw it. A file that was not collected stands for its tests."""
+        """A pytest run as one test saw it. A file that was not collected stands for its tests.
+
+        A file or a folder counts as a test too, which passes if tests were collected from it.
+        """
         if not self.tests:
             return self
-        parents = (name for name in self.tests if test.startswith((f"{name}::", f"{name}/")))
-        recorded = test if test in self.tests else next(parents, None)
-        own = self.tests[recorded] if recorded else Outcome(Ending.SKIPPED, "did not run")
+        parents = (name for name in self.tests if holds_test(name, test))
+        if recorded := test if test in self.tests else next(parents, None):
+            own = self.tests[recorded]
+        elif any(holds_test(test, name) and "::" in name for name in self.tests):
+            own = PASS
+        else:
+            own = Outcome(Ending.SKIPPED, "did not run")
         ending = {name: getattr(own, name) for name in ENDING_FIELDS}
         return replace(self, test=test, next_step=own.next_step or self.next_step, **ending)
 
 
 PASS = Outcome(Ending.EXITED, status=0)
+
+
+def holds_test(parent: str, test: str) -> bool:
+    """Whether one id is that of a class, a file or a folder in which the other lies."""
+    return test.startswith((f"{parent}::", f"{parent}/")) or parent == ALL_TESTS != test
 
 
 def normalise(text: str) -> str:

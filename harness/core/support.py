@@ -33,8 +33,12 @@ def standing(run: Outcome, allowed: Collection[str] = ()) -> Standing:
     return Standing.SUPPORTED if found == {Standing.SUPPORTED} else Standing.UNKNOWN
 
 
-def failing_tests(run: Outcome) -> list[str]:
-    return [name for name, test in run.tests.items() if _of_test(test) is Standing.FAILS]
+def skips_itself(run: Outcome, allowed: Collection[str] = ()) -> bool:
+    """Whether the project chose to test nothing on a release, as opposed to being stopped."""
+    if not run.tests:
+        return Bug().read(run).name == "skipped"
+    counted = (test for name, test in run.tests.items() if not is_allowed(name, allowed))
+    return all(test.name == "skipped" for test in counted)
 
 
 def is_allowed(test: str, allowed: Collection[str]) -> bool:
@@ -74,7 +78,7 @@ def next_releases(
 
 
 def _has_failed(test: Outcome) -> bool:
-    return test.ending is Ending.RAISED or test.name == "not collected"
+    return test.ending is Ending.RAISED
 
 
 def _of_test(test: Outcome) -> Standing:

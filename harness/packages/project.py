@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 
 from harness.core.errors import InputError, TransientError, UnavailableError
 from harness.core.header import parse_requirement
-from harness.core.text import format_size
+from harness.core.text import decode_loosely, format_size
 from harness.packages.installer import Installer
 from harness.packages.programs import run_uv
 from harness.packages.sources import redact
@@ -201,9 +201,14 @@ def _metadata(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
 
 def _read_requirements(file: Path, parents: tuple[Path, ...] = ()) -> Iterator[str]:
     """The lines of a requirements.txt and of those that it includes, without pip's options."""
-    for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
+    for line in re.sub(r"\\\r?\n", " ", decode_loosely(file.read_bytes())).splitlines():
         if include := re.match(r"\s*(?:-r|--requirement)[ =]*(\S+)", line):
             other = (file.parent / include[1]).resolve()
+            if not other.is_file():
+                cause = (
+                    f"{file.name} includes {include[1]}, which is not among the project's files."
+                )
+                raise InputError(redact(cause), "Add that file, or name its packages with --with.")
             if other not in parents:
                 yield from _read_requirements(other, (*parents, other))
         elif requirement := re.sub(r"(^|\s)(#|-).*", "", line).strip():

@@ -17,10 +17,13 @@ RUN_FOLDER = os.path.dirname(REPORT) + os.sep
 usual_hook = sys.excepthook
 
 
-def note_exception(kind: Any, error: BaseException, trace: Any) -> None:
-    def is_own(file: str) -> bool:
-        return not file.startswith("<") and os.path.realpath(file).startswith(RUN_FOLDER)
+def is_own(file: str) -> bool:
+    """Whether a file belongs to the project: to its checkout, or to its installed copy."""
+    is_helper = file.startswith("<") or os.path.basename(file).startswith("torch_repro_")
+    return not is_helper and os.path.realpath(file).startswith(RUN_FOLDER)
 
+
+def note_exception(kind: Any, error: BaseException, trace: Any) -> None:
     event = launch.describe(error.with_traceback(trace), is_own)
     launch.write_event(launch.open_report(REPORT), event)
     usual_hook(kind, error, trace)

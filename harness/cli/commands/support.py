@@ -36,18 +36,19 @@ def support(
 
     if options.project is None:
         raise InputError("support needs a project.", "For example: --project . -- pytest")
-    if badge and badge.is_dir():
-        raise InputError(f"--badge {badge} is a folder.", "Name a file, like torch.svg.")
+    if badge:
+        show.check_badge_file(badge)
     with showing_progress() as progress, repros.open_repro(options, progress) as intake:
         found = support.support(intake.repro, options, progress, allow_failing or ())
     exit_if_dry_run(options, found.estimate, json)
     page = show.as_markdown(found, found.summary)
     print_answer(json, found.as_json(), [page] if markdown else show.as_text(found, found.summary))
-    if badge:
-        write_atomically(badge, show.as_badge(found).encode())
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(step_summary, "a", encoding="utf-8") as stream:
             stream.write(f"{page}\n\n")
-    if found.missed and not found.broken:
+    if badge:
+        show.check_badge_file(badge)  # a file may have appeared while the tests ran
+        write_atomically(badge, show.as_badge(found).encode())
+    if found.is_open:
         raise Exit(3)
     raise Exit(0 if found.holds else 1)
