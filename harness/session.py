@@ -41,6 +41,7 @@ from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_cacheable
 from harness.files import Records
 from harness.kept import KeptFiles
+from harness.packages.builds import Builds
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec
@@ -95,6 +96,7 @@ class Session(AbstractContextManager["Session"]):
         self.device: Device = "cuda" if self.backend.gpu else "cpu"
         if options.channel and not options.python:
             self.installer.index.use_channel(options.channel, self._channel_variants())
+        self.builds = Builds(options, progress)
         self._cache_was_used = False
         self._setups: dict[EnvSpec, dict[str, str]] = {}
         self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
@@ -127,20 +129,23 @@ class Session(AbstractContextManager["Session"]):
         return self.options.select(self.releases)[number - 1 :: count]
 
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
-        return self.backend.spec(release, needs, cuda or self.options.cuda)
+        return self.builds.apply(self.backend.spec(release, needs, cuda or self.options.cuda))
 
     def run(self, job: Job, *, fresh: bool = False) -> Outcome:
         """A job that cannot start gives an outcome too, which is never stored.
 
         A `fresh` run neither reads nor writes the store: times from two days do not compare.
         """
+        job = replace(job, spec=self.builds.apply(job.spec))
         try:
-            return self._retrying(job, fresh=True) if fresh else self._run_and_store(job)
+            outcome = self._retrying(job, fresh=True) if fresh else self._run_and_store(job)
         except BrokenBuildError as error:
             if spec := self._with_next_build(job.spec):
                 self.progress.note(f"torch {spec.torch}: {error}. Trying its next CUDA build.")
                 return self.run(replace(job, spec=spec), fresh=fresh)
             return _not_run(error)
+        outcome = self._with_variant(outcome, job.spec)
+        return outcome if self.builds.accepts(job.spec, outcome) else self.run(job, fresh=fresh)
 
     def key(self, job: Job) -> str | None:
         environment_key = self.backend.key(job.spec)
@@ -151,7 +156,7 @@ class Session(AbstractContextManager["Session"]):
         trials: list[Outcome] = []
         if self.installer.resolver.find(spec):
             while outcome := self._load(Job(repro, spec, self.limits, trial=len(trials))):
-                trials.append(outcome)
+                trials.append(self._with_variant(outcome, spec))
         return trials
 
     @contextmanager
@@ -211,6 +216,13 @@ class Session(AbstractContextManager["Session"]):
     @property
     def _outcomes(self) -> Records[Outcome]:
         return self.installer.cache.records("outcomes", Outcome)
+
+    def _with_variant(self, outcome: Outcome, spec: EnvSpec) -> Outcome:
+        """The resolution tells it, since some +cpu builds have no suffix in their version."""
+        if self.options.python is not None or not outcome.started:
+            return outcome
+        resolution = self.installer.resolver.find(spec)
+        return replace(outcome, is_cpu_build=bool(resolution and resolution.torch.variant == "cpu"))
 
     def _load(self, job: Job) -> Outcome | None:
         key = self.key(job)

@@ -32,7 +32,7 @@ def test_an_outage_of_pytorchs_index_is_remembered(cli, releases, script, monkey
     releases.faults["/whl/"] = [503] * 9
     assert "larger builds" in cli("run", script(), "--torch", "1.2", "--device", "cpu").stderr
     assert cli.probe(script(), "--torch", "1.3")["verdict"] == "reproduced"
-    assert sum("/whl/" in path for path, _ in releases.requests) == 1
+    assert sum("/whl/" in path for path, _ in releases.requests) == 3
 
 
 def test_an_outage_of_the_host_of_pytorchs_files(cli, releases, script, monkeypatch):
@@ -70,7 +70,7 @@ def test_a_private_index_keeps_its_packages_on_a_channel(cli, index, script, mon
 def test_the_preferred_build_is_taken_once_its_index_is_back(cli, releases, script, monkeypatch):
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{releases.root}/whl")
     releases.add("torch", "2.0.0+cpu", folder="whl/cpu")
-    releases.faults["/whl/"] = [503]
+    releases.faults["/whl/"] = [503] * 3
     assert cli.probe(script("pass"), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0"
     cli("doctor")  # asks that index again
     assert cli.probe(script("pass"), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0+cpu"

@@ -43,6 +43,14 @@ class Upload:
     day: str
     yanked: bool
 
+    @property
+    def path(self):
+        return f"/{self.folder if self.folder.startswith('whl') else 'files'}/{self.filename}"
+
+    def is_listed_in(self, folder):
+        """PyTorch's index lists the files at its root in each variant's folder too."""
+        return self.folder == folder or (self.folder == "whl" and folder.startswith("whl/"))
+
 
 class TinyIndex:
     def __init__(self, tls=None, port=0):
@@ -51,6 +59,7 @@ class TinyIndex:
         self.held = {}  # a part of a path -> an event that its download waits for
         self.faults = {}  # a part of a path -> statuses, or faults by name, to serve to the tool
         self.has_ranges = True
+        self.has_hashes = True  # PyTorch's index has none for a file that was uploaded in parts
         self.range_faults = []  # for the ranges that start at a wheel's first member
         self.misbehave, self.faults_served = lambda: None, 0  # a fault for any request, uv's too
         self._server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
@@ -63,6 +72,10 @@ class TinyIndex:
 
     def add(self, name, version, day="2020-01-01", folder="simple", yanked=False, **parts):
         self.uploads.append(Upload(folder, *wheel(name, version, **parts), day, yanked))
+
+    def add_to_pytorch(self, folder, name, version, **parts):
+        """Its page and its file then lie where they do on PyTorch's index, under /whl."""
+        self.add(name, version, folder=f"whl/{folder}".rstrip("/"), **parts)
 
     def downloads(self):
         """The wheels that were fetched whole by the tool itself."""
@@ -103,18 +116,19 @@ class _Handler(BaseHTTPRequestHandler):
             return self.connection.close()
         if fault == "login":
             return self.send(200, b"<form>Sign in</form>", {"Content-Type": "text/html"})
-        if path.startswith("/files/"):
-            return self.send_file(index, path.removeprefix("/files/"), fault)
+        if path.startswith("/files/") or path.endswith(".whl"):
+            return self.send_file(index, path, fault)
         return self.send_page(index, *path.strip("/").rpartition("/")[::2])
 
     def do_HEAD(self):
         self.do_GET()
 
-    def send_file(self, index, filename, fault):
-        content = next((u.content for u in index.uploads if u.filename == filename), None)
+    def send_file(self, index, path, fault):
+        content = next((u.content for u in index.uploads if u.path == path), None)
         if content is None:
             return self.send(404)
         headers = {"Accept-Ranges": "bytes"} if index.has_ranges else {}
+        headers["ETag"] = f'"{hashlib.sha256(content).hexdigest()[:32]}-2"'
         span = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or "")
         if span and index.has_ranges:
             size = len(content)
@@ -137,14 +151,14 @@ class _Handler(BaseHTTPRequestHandler):
         files = [
             {
                 "filename": upload.filename,
-                "url": f"{index.root}/files/{quote(upload.filename)}",
+                "url": index.root + quote(upload.path),
                 "hashes": {"sha256": hashlib.sha256(upload.content).hexdigest()},
                 "size": index.claimed_size or len(upload.content),
                 "upload-time": f"{upload.day}T12:00:00Z",
                 "yanked": upload.yanked,
             }
             for upload in index.uploads
-            if upload.folder == folder and upload.filename.startswith(f"{project}-")
+            if upload.is_listed_in(folder) and upload.filename.startswith(f"{project}-")
         ]
         if not files:
             return self.send(404 if folder == "simple" else 403)
@@ -153,8 +167,9 @@ class _Handler(BaseHTTPRequestHandler):
             kind = "application/vnd.pypi.simple.v1+json"
             return self.send(200, json.dumps(page).encode(), {"Content-Type": kind})
         links = "".join(
-            f'<a href="/files/{quote(f["filename"])}#sha256={f["hashes"]["sha256"]}"'
-            f"{' data-yanked' * f['yanked']}>{f['filename']}</a>"
+            f'<a href="{f["url"].removeprefix(index.root)}'
+            + f"#sha256={f['hashes']['sha256']}" * index.has_hashes
+            + f'"{" data-yanked" * f["yanked"]}>{f["filename"]}</a>'
             for f in files
         )
         return self.send(200, f"<!DOCTYPE html>{links}".encode(), {"Content-Type": "text/html"})

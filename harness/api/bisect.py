@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness.api.alike import drop_uneven_sides, even_out_a_boundary
 from harness.api.bisection import Bisection
 from harness.api.blame import find_blames
 from harness.backends.base import Job, tuning_variables
@@ -80,13 +81,14 @@ def bisect(
             elif _plan(found):
                 _search(found)
             if not options.dry_run:
-                _confirm_on_whole_builds(found)
+                _even_out_boundaries(found)
                 found.blames = find_blames(found)
                 found.rest = _estimate_rest(found)
         except KeyboardInterrupt:
             if options.dry_run:
                 raise
             found.interrupted = True
+            drop_uneven_sides(found)
     return found
 
 
@@ -157,34 +159,11 @@ def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
             found.history = found.history.without(found.published)
 
 
-def _confirm_on_whole_builds(found: Bisection) -> None:
-    """A boundary between a thin and a whole build could be due to that, and not to the release.
-
-    If the thin side has another verdict when it is whole, no other thin run is trusted either.
-    """
-    session = found.session
-    while release := next(_thin_sides_of_mixed_boundaries(found), None):
-        thin_verdict = found.history.verdicts[release]
-        session.whole_only.add(found.spec_of(release).torch)
-        found.history = found.history.without([release])
-        outcome = _run_next(found, release, "confirming on the whole build")
-        found.history = found.history.record(release, outcome)
-        if not outcome.started:
-            return
-        if found.history.verdicts[release] != thin_verdict:
-            session.progress.note(f"{release} differs on its whole build: no thin one is used.")
-            session.whole_only.update(session.releases)
-            thin = [r for r, run in found.history.outcomes.items() if run.build == "thin"]
-            found.history = found.history.without(thin)
+def _even_out_boundaries(found: Bisection) -> None:
+    """A boundary between two kinds of build could be due to them, and not to the release."""
+    while even_out_a_boundary(found, partial(_run_next, found)):
         if _plan(found):
             _search(found)
-
-
-def _thin_sides_of_mixed_boundaries(found: Bisection) -> Iterator[Version]:
-    for sides in found.history.boundaries:
-        thin = [side for side in sides if found.history.outcomes[side].build == "thin"]
-        if len(thin) == 1 and set(found.published).isdisjoint(sides):
-            yield thin[0]
 
 
 def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:

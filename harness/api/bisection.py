@@ -20,6 +20,7 @@ from harness.core.versions import format_ranges
 from harness.packages.spec import EnvSpec
 from harness.session import Session
 
+_PROPER_NAMES = {"python": "Python", "cuda": "CUDA"}
 _REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
@@ -31,7 +32,7 @@ class Blame:
     reason: str = ""
 
     def __str__(self) -> str:
-        others = join_names(["Python" if name == "python" else name for name in self.others])
+        others = join_names([_PROPER_NAMES.get(name, name) for name in self.others])
         match self.cause:
             case "package" if others:
                 return f"{self.package} is the cause, not {others}: changing it alone does the same"
@@ -56,6 +57,8 @@ class Bisection:
     is_steered: bool = False  # published cells only steer, and do not stand for runs
     unreachable: set[Version] = field(default_factory=set)  # so their cells stand after all
     contradicted: Version | None = None  # a release that behaves otherwise than its cell
+    moved_to_default: set[Version] = field(default_factory=set)  # from their +cpu builds
+    differs_by_build: Version | None = None  # its verdict depends on the kind of build
     blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
     interrupted: bool = False
     rest: Estimate | None = None  # of the releases that were not tried
@@ -97,11 +100,17 @@ class Bisection:
     def notes(self) -> list[str]:
         notes = [entry.as_note() for entry in self.known] + advice.notes(self.history)
         for after, blame in self.blames.items():
-            if self.package == "torch" and blame.cause == "other" and blame.others[0] != "python":
+            is_package = blame.cause == "other" and blame.others[0] not in _PROPER_NAMES
+            if self.package == "torch" and is_package:
                 before = self.history.neighbour(after, OLDER)
                 notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
         if self.session.options.channel == "nightly" and self.blames:
             notes.append("A nightly's commit is on its own branch; its title names main's.")
+        if self.differs_by_build:
+            notes.append(
+                f"The result on {self.differs_by_build} depends on the build: its +cpu build gives "
+                "another. This answer is for the default index's builds."
+            )
         if self.contradicted:
             notes.append(
                 f"{self.contradicted} differs here from its published result: none was used."

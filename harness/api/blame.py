@@ -6,12 +6,13 @@ from packaging.version import Version
 
 from harness.api.bisection import Bisection, Blame
 from harness.backends.base import Job
-from harness.core.errors import TransientError
-from harness.core.outcome import Outcome
+from harness.core.errors import TransientError, UnavailableError
+from harness.core.outcome import Ending, Outcome
 from harness.core.search import FLAKY_CRASH_TRIALS
 from harness.core.threads import in_parallel
 from harness.core.verdict import is_cacheable
 from harness.files import fingerprint
+from harness.packages.builds import are_mixed
 from harness.packages.spec import EnvSpec, is_part_of_torch
 
 _MOST_TRIED_ALONE = 4
@@ -46,13 +47,32 @@ class _PinSwap:
         specs = [self._specs[self._new], self._specs[self._old]]
         job_keys = [session.key(Job(self._repro, spec, session.limits)) for spec in specs]
         key = fingerprint(job_keys, self._package, history.bug.key, history.failing_tests[:1])
+        if session.installer.index.sources.pytorch:  # older records did not check the builds
+            key = fingerprint(key, "on one kind of build")
         stored = session.installer.cache.records("blame", Blame)
         blame = None if session.options.refresh else stored.get(key)
         if not blame:
-            blame = self._find()
+            blame = self._blame_cuda() or self._find()
             if all(map(is_cacheable, self._obstacles)):
                 stored.put(key, blame)
         return blame
+
+    def _blame_cuda(self) -> Blame | None:
+        """On a GPU, a side runs on the other's CUDA version, if the index has such a build."""
+        session = self._session
+        cuda = {side: self._history.outcomes[side].setup.get("cuda") for side in self._specs}
+        if not session.backend.gpu or cuda[self._old] == cuda[self._new]:
+            return None
+        for side, other in ((self._new, self._old), (self._old, self._new)):
+            own = self._specs[side]
+            flips = self._flips_on(side, session.spec(own.torch, own.needs, cuda[other]))
+            if flips is not None:
+                return Blame(self._package, "other", ("cuda",)) if flips else None
+        # With no CUDA version in common, that version counts as part of each release.
+        self._obstacles = [run for run in self._obstacles if not is_cacheable(run)]
+        if self._obstacles:
+            return Blame(self._package, "unseparated", ("cuda",), self._obstacles[0].headline)
+        return None
 
     def _find(self) -> Blame:
         package, old, new = self._package, self._pins[self._old], self._pins[self._new]
@@ -91,15 +111,18 @@ class _PinSwap:
 
     def _flips(self, side: Version, other: Version, names: list[str]) -> bool | None:
         """Whether a side gives the other's result with some of its pins. None if it cannot tell."""
-        session, history, bug = self._session, self._history, self._history.bug
         pins = {name: self._pins[other][name] for name in names}
         torch = pins.pop("torch", self._specs[side].torch)
         python = pins.pop("python", self._pins[side]["python"])
-        spec = session.spec(torch, self._specs[side].needs.pinning(pins, f"=={python}.*"))
+        spec = self._session.spec(torch, self._specs[side].needs.pinning(pins, f"=={python}.*"))
+        return self._flips_on(side, spec)
+
+    def _flips_on(self, side: Version, spec: EnvSpec) -> bool | None:
+        session, history, bug = self._session, self._history, self._history.bug
         failure = history.outcomes[self._bad]
         is_flaky = any(run.passed for run in history.runs[self._bad])
         for trial in range(max(bug.repeat, FLAKY_CRASH_TRIALS) if is_flaky else bug.repeat):
-            outcome = session.run(Job(self._repro, spec, session.limits, trial))
+            outcome = self._run_like(side, Job(self._repro, spec, session.limits, trial))
             outcome = bug.read(outcome, failure.test)
             if bug.matches(outcome, failure):
                 return side != self._bad
@@ -107,6 +130,23 @@ class _PinSwap:
                 self._obstacles.append(outcome)
                 return None
         return side == self._bad
+
+    def _run_like(self, side: Version, job: Job) -> Outcome:
+        """On the kind of build that a side ran on, or else the build could be what flips it."""
+        session, own = self._session, self._history.outcomes[side]
+        if not own.is_cpu_build and self._would_use_cpu_build(job.spec):
+            session.builds.use_default([job.spec.torch])
+        outcome = session.run(job)
+        if are_mixed([own, outcome]):
+            cause = f"torch {job.spec.torch} cannot be had on the same kind of build now"
+            return Outcome(Ending.TRANSIENT_ERROR, message=cause)
+        return outcome
+
+    def _would_use_cpu_build(self, spec: EnvSpec) -> bool:
+        try:
+            return self._session.installer.resolver.resolve(spec).torch.variant == "cpu"
+        except UnavailableError:
+            return False  # the run will then say what is wrong
 
     def _torch_allows(self, side: Version, other: Version, name: str) -> bool:
         """A version that a side's torch rules out counts as part of that torch."""

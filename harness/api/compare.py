@@ -20,6 +20,7 @@ from harness.core.printed import ChangedLine, changed_lines, how_to_steady, is_c
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.text import join_names, join_nonempty
+from harness.packages.builds import on_one_build
 from harness.session import Session
 
 TIME, MEMORY = Gauge("time"), Gauge("memory")
@@ -100,6 +101,7 @@ class SideBySide:
         return _verdict_json(found) | figures | {"ratio": found.ratio, "interval": found.interval}
 
 
+@on_one_build
 def compare(
     repro: Repro, options: Options, progress: Progress, before: Version, after: Version
 ) -> SideBySide:

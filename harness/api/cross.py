@@ -16,9 +16,11 @@ from harness.core.outcome import Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
 from harness.core.text import join_nonempty
+from harness.packages.builds import on_one_build
 from harness.session import Session
 
 
+@on_one_build
 def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Crossing:
     if not (options.releases or options.oldest or options.newest):
         cause = "cross runs every pair of releases, so it needs to be told which."

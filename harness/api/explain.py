@@ -15,6 +15,7 @@ from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.suspects import Result, Suspect
 from harness.core.text import join_names
+from harness.packages.builds import on_one_build
 from harness.session import Session
 
 _REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
@@ -151,6 +152,7 @@ class Explanation:
         return f"{lead}: that is where {self.bad} fails."
 
 
+@on_one_build
 def explain(
     repro: Repro, options: Options, progress: Progress, good: Version, bad: Version
 ) -> Explanation:

@@ -26,6 +26,7 @@ from harness.core.repro import Repro
 from harness.core.threads import in_parallel
 from harness.core.verdict import Kind
 from harness.core.versions import find_release
+from harness.packages.builds import on_one_build
 from harness.reduce import layout, search
 from harness.session import Session
 
@@ -53,6 +54,7 @@ def is_confined(options: Options) -> bool:
     return options.backend == "docker" or confinement() is not None
 
 
+@on_one_build
 def reduce(
     repro: Repro,
     options: Options,

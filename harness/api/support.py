@@ -19,6 +19,7 @@ from harness.core.support import Standing, is_allowed, next_releases, skips_itse
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
+from harness.packages.builds import on_one_build
 from harness.packages.project import declared_torch
 from harness.session import Session
 
@@ -200,6 +201,7 @@ class Support:
         }
 
 
+@on_one_build
 def support(
     repro: Repro, options: Options, progress: Progress, allowed: Sequence[str] = ()
 ) -> Support:

@@ -12,9 +12,11 @@ from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.track import Track
+from harness.packages.builds import on_one_build
 from harness.session import Session
 
 
+@on_one_build
 def track(repro: Repro, wanted: Track, options: Options, progress: Progress) -> Tracking:
     _refuse_other_questions(options)
     with Session(options, progress, repro.about.devices) as session:

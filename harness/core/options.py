@@ -51,6 +51,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
     whole: bool = False
+    builds: Literal["any", "alike", "default"] = "any"  # it has no flag; see packages/builds.py
     dry_run: bool = False
     refresh: bool = False
     jobs: Annotated[int, msgspec.Meta(ge=1)] = 2

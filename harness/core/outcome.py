@@ -70,6 +70,7 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
     watched: tuple[dict[str, Any], ...] = ()  # what the job's watcher noted, in order
     build: Build = "whole"
+    is_cpu_build: bool = False  # it ran on the +cpu variant of its release
     source: Literal["run", "store", "results"] = "run"
 
     @property

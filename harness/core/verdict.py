@@ -114,6 +114,9 @@ _GIVE_DATA = (
 )
 # Errors that seldom come from torch. They are evidence only when a pattern asks for them.
 _SETUP_ERRORS = {
+    r"(libtorch_cuda\w*|libc10_cuda|libcudart)\.so[\d.]*: cannot open": (
+        "A package needs a CUDA library that this build of torch lacks. Try another --cuda."
+    ),
     r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
     ABSENT_FILE.pattern: _GIVE_DATA,
     r"^RuntimeError: Dataset not found": _GIVE_DATA,

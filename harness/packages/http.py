@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _BACKOFF_SECONDS = (0.2, 1.0)
 _LONGEST_RETRY_AFTER = 60
+_OPTIONAL_SECONDS = 3
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 NETWORK_STEP = "Check the network and your index settings, then run the command again."
 _RANGE_REFUSALS = (400, 416, 501)
@@ -72,14 +73,15 @@ class HttpClient:
         """Give a response to `read`, and start over after a transient error, in the body too.
 
         `accept` lists the error statuses that `read` wants to see. An `optional` request has a
-        fallback, and gets one short try.
+        fallback, so its waits are short, and a host that cannot be reached is not tried again.
         """
         host = host_of(url)
         if self._sources.offline or host in self._unreachable:
             raise TransientError(
                 self._unreachable.get(host, "uv is set to be offline."), NETWORK_STEP
             )
-        delays = [] if optional else list(_BACKOFF_SECONDS)
+        delays = list(_BACKOFF_SECONDS)
+        longest_wait = _OPTIONAL_SECONDS if optional else _LONGEST_RETRY_AFTER
         while True:
             retry_after = 0.0
             connected = True
@@ -97,11 +99,11 @@ class HttpClient:
                 problem = f"{host} sent {error}."
             except requests.RequestException as error:
                 problem, connected = _explain(error, host)
-            if not delays:
+            if not delays or (optional and not connected):
                 if not connected and not optional:
                     self._unreachable[host] = problem
                 raise TransientError(problem, NETWORK_STEP)
-            cancellable_sleep(max(delays.pop(0), min(retry_after, _LONGEST_RETRY_AFTER)))
+            cancellable_sleep(max(delays.pop(0), min(retry_after, longest_wait)))
 
     def get_range(self, url: str, span: str, read: Callable[[requests.Response], T]) -> T:
         """`span` is like 0-99. `read` also sees a refusal, or the whole file in its place."""
@@ -118,7 +120,7 @@ class HttpClient:
             verify=False if is_trusted else sources.cert or True,
             cert=sources.client_cert,
             proxies=dict(sources.proxies),
-            timeout=3 if optional else (10, sources.stall_seconds),
+            timeout=_OPTIONAL_SECONDS if optional else (10, sources.stall_seconds),
             stream=True,
         )
 

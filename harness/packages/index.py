@@ -34,6 +34,7 @@ Page = dict[File, str]
 """A project's files on one index, and their URLs."""
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
+_FALLING_BACK = "Using the default index's larger builds instead."
 _NEVER = Version("0")
 
 
@@ -50,6 +51,7 @@ class Index:
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages = cache.records("outages", float)
         self._outage_key = fingerprint(without_login(sources.pytorch or ""))
+        self._noted_refusal = False
         if refresh:
             self._outages.remove(self._outage_key)
 
@@ -114,12 +116,14 @@ class Index:
         """One variant's wheels, from the user's indexes and then from PyTorch's own."""
         if (project, variant) not in self._listed_wheels:  # each release of a search asks
             self._listed_wheels[project, variant] = _wheels_among(self.files(project), variant)
+        if (project, variant) == ("torch", "cpu"):
+            self._note_refusal()
         from_pytorch = _wheels_among(self._pytorch_page(project, variant), variant)
         return self._listed_wheels[project, variant] + from_pytorch
 
     def pytorch_is_down(self) -> bool:
-        self._pytorch_page("torch", "cpu")
-        return bool(self.sources.pytorch) and self._had_outage()
+        """Its page of +cpu builds is never empty, so a refusal of that page is an outage too."""
+        return bool(self.sources.pytorch) and not self._pytorch_page("torch", "cpu")
 
     @contextmanager
     def noting_outage(self, file: File) -> Iterator[None]:
@@ -252,9 +256,16 @@ class Index:
                 self._note_outage(error)
         return {}
 
+    def _note_refusal(self) -> None:
+        """It is not remembered as an outage is, since asking again takes no time."""
+        if self.pytorch_is_down() and not self._had_outage() and not self._noted_refusal:
+            self._noted_refusal = True
+            host = host_of(self.sources.pytorch or "")
+            self.progress.note(f"{host} refuses to list the +cpu builds of torch. {_FALLING_BACK}")
+
     def _note_outage(self, error: TransientError) -> None:
         self._outages.put(self._outage_key, time.time())
-        self.progress.note(f"{error} Using the default index's larger builds instead.")
+        self.progress.note(f"{error} {_FALLING_BACK}")
 
     def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:
         with cancellable_lock(self._locks[url]):

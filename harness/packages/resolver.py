@@ -66,8 +66,8 @@ class Resolver:
         key, outage_key = self._keys(spec)
         resolution = self._stored.get(key)
         if not resolution and self._stored.get(outage_key) and self._index.pytorch_is_down():
-            return self._stored.get(outage_key)
-        return resolution
+            resolution = self._stored.get(outage_key)
+        return resolution if resolution and self._is_current(resolution, spec) else None
 
     def resolve(self, spec: EnvSpec) -> Resolution:
         spec = spec.whole
@@ -83,13 +83,25 @@ class Resolver:
                 raise
             key, outage_key = self._keys(spec)
             self._stored.remove(key)
-            self._stored.put(outage_key if self._index.pytorch_is_down() else key, resolution)
+            may_use_pytorch = spec.variants or spec.cuda or spec.gpu
+            is_makeshift = may_use_pytorch and self._index.pytorch_is_down()
+            self._stored.put(outage_key if is_makeshift else key, resolution)
         self._resolved[spec] = resolution
         return resolution
 
     def forget(self, spec: EnvSpec) -> None:
         """The stored one stays until another is found, since it leads to stored outcomes."""
         self._resolved[spec.whole] = None
+
+    def _is_current(self, resolution: Resolution, spec: EnvSpec) -> bool:
+        return self._pairs_torchaudio(resolution, spec)
+
+    def _pairs_torchaudio(self, resolution: Resolution, spec: EnvSpec) -> bool:
+        """The default index's torchaudio links to that index's torch, and to no other variant."""
+        if replace(resolution.torch, stamp="") in self._index.releases[spec.torch]:
+            return True  # the user's own index has this torch, and may have built one for it
+        variants = {file.variant for file in resolution.files if file.project == "torchaudio"}
+        return variants <= {resolution.torch.variant}
 
     def _keys(self, spec: EnvSpec) -> tuple[str, str]:
         """The second is for what was made without PyTorch's index, and is good until it is back."""
@@ -120,7 +132,11 @@ class Resolver:
 
     def _first_solution(self, spec: EnvSpec) -> Resolution:
         errors: list[UnavailableError] = []
+        conflicts = 0
+        unpaired: set[str] = set()  # the variants that have no torchaudio
         for candidate in find_candidates(self._index, spec):
+            if candidate.torch.variant in unpaired:
+                continue
             with ExitStack() as stack:
                 try:
                     python = stack.enter_context(self._toolchains.python(candidate.python))
@@ -132,11 +148,16 @@ class Resolver:
                     pins = self._pin(spec, candidate, python)
                 except NoBuildError as error:
                     errors.append(error)
-                    if sum(isinstance(error, NoBuildError) for error in errors) == 2:
+                    conflicts += 1
+                    if conflicts == 2:
                         break  # two Pythons met a conflict, and more would have to be fetched
                     continue
                 files = in_parallel(partial(self._file_for, spec, candidate), pins, 8)
-            return Resolution(candidate.python, tuple(files.values()))
+            resolution = Resolution(candidate.python, tuple(files.values()))
+            if self._pairs_torchaudio(resolution, spec):
+                return resolution
+            unpaired.add(candidate.torch.variant)
+            errors.append(_no_torchaudio(candidate.torch))
         raise errors[0]
 
     def _pin(self, spec: EnvSpec, candidate: Candidate, python: Path) -> list[Requirement]:
@@ -176,14 +197,22 @@ class Resolver:
     def _file_for(self, spec: EnvSpec, candidate: Candidate, pin: Requirement) -> File:
         project = canonicalize_name(pin.name)
         file = {"torch": candidate.torch, "torchvision": candidate.torchvision}.get(project)
+        versions = [Version(clause.version) for clause in pin.specifier]
+        if project == "torchaudio" and candidate.torch.variant:
+            wheels = self._index.wheels(project, candidate.torch.variant)
+            public = [Version(version.public) for version in versions]
+            file = spec.target.best([w for w in wheels if w.release in public], candidate.python)
         if not file:
-            versions = [Version(clause.version) for clause in pin.specifier]
             files = [file for file in self._index.files(project) if file.version in versions]
             sdist = next((file for file in files if not file.is_wheel), None)
             file = spec.target.best(files, candidate.python) or sdist
         if not file:
             raise UnavailableError(f"The index has no file of {project} for {spec.target.name}.")
         return self._index.with_stamp(file)
+
+
+def _no_torchaudio(torch: File) -> NoBuildError:
+    return NoBuildError(f"There is no torchaudio for the {torch.variant} build of {torch.release}.")
 
 
 def _as_of(day: date, spec: EnvSpec) -> Iterator[str]:

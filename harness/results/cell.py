@@ -54,6 +54,10 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return _parse_release(self.torch)
 
     @property
+    def is_cpu_build(self) -> bool:
+        return (self.torch_version or "").endswith("+cpu")
+
+    @property
     def hit_limit(self) -> bool:
         """Then it says more of the machine than of the release. An expected hang is no limit."""
         return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
@@ -71,6 +75,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         setup = {name: getattr(self, name) for name in names if getattr(self, name)}
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
         ending = {name: getattr(self, name) for name in _KEPT_FIELDS}
+        ending["is_cpu_build"] = self.is_cpu_build
         return Outcome(**ending, setup=setup, day=self.day, source="results")
 
 
@@ -111,6 +116,7 @@ def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
     fields |= {name: getattr(outcome, name) for name in _KEPT_FIELDS}
     for name in ("message", "cause"):
         fields[name] = anonymise(fields[name], private, names)
+    version = f"{fields['torch']}+cpu" if outcome.is_cpu_build else setup["torch"]
     return Cell(
         cuda=setup.get("cuda"),
         torchvision=setup.get("torchvision"),
@@ -118,7 +124,7 @@ def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
         python=setup["python"],
         hardware=setup.get("gpu") or setup.get("cpu", "unknown"),
         driver=setup.get("driver"),
-        torch_version=setup["torch"] if setup["torch"] != fields["torch"] else None,
+        torch_version=version if version != fields["torch"] else None,
         day=outcome.day,
         **fields,
     )
