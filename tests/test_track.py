@@ -73,6 +73,43 @@ def test_a_script_with_nothing_to_compare_gets_a_next_step(cli, script):
         assert expected in done.stdout + done.stderr
 
 
+@pytest.mark.usefixtures("losses")
+def test_noise_is_learnt_from_runs_and_not_from_words(cli, script):
+    source = """
+        import time, torch
+        print(f"WARNING step 10 loss {torch.loss:.2f} tokens/s {time.perf_counter_ns()}")
+    """
+    found = cli.json("bisect", script(source), "--track=output", "--to=1.1")
+    assert (pairs(found["changes"]), found["complete"]) == ([("1.0.1", "1.1.0")], True)
+
+    found = cli.json("bisect", script(source), "--track=output", "--to=1.0", code=1)
+    assert found["summary"].endswith("to 1.0.1, apart from what varies from run to run.")
+    assert found["left_out"][0]["lines"][0]["after"].startswith("WARNING step 10 loss 0.50 tokens")
+    assert "Left out, since it varies" in found["notes"][0]
+
+
+def test_a_rounded_time_that_repeats_is_no_change(cli, index, script):
+    """The time is scaled by the real one, so that it repeats on a busy machine too."""
+    index.add("torch", "1.0.0", code="steps = 2")
+    index.add("torch", "1.1.0", code="steps = 4")
+    source = """
+        import datetime, time, torch
+        start, real_start = time.time(), datetime.datetime.now()
+        time.sleep(0.2)
+        real = (datetime.datetime.now() - real_start).total_seconds()
+        print("loss 0.5 in", torch.steps * round((time.time() - start) / real), "s")
+    """
+    assert cli.json("bisect", script(source), "--track=output", code=1)["left_out"]
+
+
+@pytest.mark.usefixtures("losses")
+def test_a_figure_that_lacks_a_seed_is_not_said_to_be_unchanged(cli, script):
+    source = "import random\nprint('step 10 loss', random.randrange(10**9))"
+    found = cli.json("bisect", script(source), "--track=output", "--to=1.0", code=3)
+    assert found["summary"].startswith("Cannot tell whether the output changed: it varies")
+    assert "random.seed(0)" in found["notes"][0]
+
+
 def test_a_change_across_a_release_that_fails_is_not_pinned(cli, index, script):
     for version, code in {"1.0.0": "loss = 1", "1.1.0": "", "1.2.0": "loss = 2"}.items():
         index.add("torch", version, code=code)
@@ -117,7 +154,7 @@ cuda.max_memory_allocated = lambda: 4 * 10**9
     index.add("torch", "2.1.0", **build)
     repro = load_repro(script("import torch\ntorch.ones(1)"))
     with Session(Options(device="cuda", backend="venv"), Progress()) as session:
-        run = measured_run(session, repro, Version("2.1.0"))
+        run = measured_run(session, repro, session.spec(Version("2.1.0"), repro.needs))
     assert Gauge("memory").read(run).value == 4 * 10**9
     assert 0.1 <= Gauge("time").read(run).value <= run.seconds - 0.6
 

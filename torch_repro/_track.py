@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from harness.api import track as _track
 from harness.api.repros import open_repro
@@ -33,6 +33,8 @@ class Tracking:
     unplaced: list[Change]
     """Over several releases: those between do not run, or the change is gradual."""
     undecided: list[Change]
+    left_out: list[dict[str, Any]]
+    """For each pair with lines that differ only in noise: `before`, `after` and those `lines`."""
     figures: dict[str, float]
     """By release: seconds, bytes, or the printed figure."""
     skipped: dict[str, str]

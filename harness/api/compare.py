@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from harness.api.measure import Measurement, measure
 from harness.api.operators import trace
+from harness.api.outputs import OutputDiff, Outputs, apart_from, left_out_notes
 from harness.api.side import Side, two_sides
 from harness.backends.base import Watcher
 from harness.core.advice import next_step
@@ -16,11 +17,12 @@ from harness.core.operator_times import OperatorTime, account_for
 from harness.core.operators import Operator
 from harness.core.options import Options
 from harness.core.outcome import Outcome
-from harness.core.printed import ChangedLine, changed_lines, how_to_steady, is_cut_short
+from harness.core.printed import ChangedLine, is_cut_short
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.text import join_names, join_nonempty
 from harness.packages.builds import on_one_build
+from harness.packages.spec import EnvSpec
 from harness.session import Session
 
 TIME, MEMORY = Gauge("time"), Gauge("memory")
@@ -31,7 +33,7 @@ _MOST_ROUNDS = 10
 class SideBySide:
     sides: tuple[Side, Side]
     measured: Measurement
-    output: Comparison
+    diff: OutputDiff
     time: Comparison
     memory: Comparison
     operator: Operator | None = None  # the first whose inputs agree and whose outputs differ
@@ -41,6 +43,10 @@ class SideBySide:
     @property
     def releases(self) -> list[Version]:
         return [side.release for side in self.sides]
+
+    @property
+    def output(self) -> Comparison:
+        return self.diff.comparison
 
     @property
     def first_runs(self) -> tuple[Outcome, Outcome]:
@@ -54,7 +60,7 @@ class SideBySide:
     @property
     def changed_lines(self) -> list[ChangedLine]:
         is_different = self.output.verdict is Likeness.DIFFERENT
-        return changed_lines(*self.first_runs) if is_different else []
+        return self.diff.changed if is_different else []
 
     @property
     def summary(self) -> str:
@@ -67,6 +73,8 @@ class SideBySide:
             lead = f"{releases} differ in {different}" + (f", and agree in {same}" if same else "")
         else:
             lead = f"{releases} agree in {same}" if same else f"{releases} both run the script"
+        if self.output.verdict is Likeness.SAME:
+            lead += apart_from([self.diff])
         return lead + (f"; {unknown} could not be compared." if unknown else ".")
 
     @property
@@ -76,18 +84,20 @@ class SideBySide:
             for name, found in self.comparisons.items()
             if found.verdict is Likeness.UNKNOWN
         ]
+        notes += left_out_notes([self.diff])
         if self.time.verdict is Likeness.DIFFERENT and not self.operator_times:
             notes.append("The profiler did not find the change in time within any operator.")
         return notes
 
     def as_json(self) -> dict[str, object]:
         lines = [{"before": line.before, "after": line.after} for line in self.changed_lines]
+        left_out = [line._asdict() for line in self.diff.left_out]
         times = list(map(asdict, self.operator_times))
         return self.sides[0].session.as_json() | {
             "summary": self.summary,
             "before": self.releases[0],
             "after": self.releases[1],
-            "output": _verdict_json(self.output) | {"lines": lines},
+            "output": _verdict_json(self.output) | {"lines": lines, "left_out": left_out},
             "time": self._figure_json(self.time, TIME) | {"operators": times},
             "memory": self._figure_json(self.memory, MEMORY),
             "operator": self.operator.as_json() if self.operator else None,
@@ -96,7 +106,7 @@ class SideBySide:
         }
 
     def _figure_json(self, found: Comparison, gauge: Gauge) -> dict[str, object]:
-        before, after = (self.measured.figure(gauge, release) for release in self.releases)
+        before, after = self.measured.figures(gauge)
         figures = {"before": before, "after": after}
         return _verdict_json(found) | figures | {"ratio": found.ratio, "interval": found.interval}
 
@@ -108,39 +118,37 @@ def compare(
     """Raises ReproError unless the script passes on both."""
     with Session(options, progress, repro.about.devices) as session:
         sides = two_sides(session, repro, {"A": before, "B": after})
-        releases = sides[0].release, sides[1].release
-        measured = measure(session, repro, releases, [TIME, MEMORY], _MOST_ROUNDS)
+        specs = sides[0].spec, sides[1].spec
+        measured = measure(session, repro, specs, [TIME, MEMORY], _MOST_ROUNDS)
         _require_passes(measured)
-        output = _compare_output(measured, repro)
+        outputs = Outputs(session, repro, runs=dict(measured.runs))
+        output = _compare_output(outputs, specs)
         found = SideBySide(
             sides, measured, output, measured.compare(TIME), measured.compare(MEMORY)
         )
         if found.time.verdict is Likeness.DIFFERENT:
             found = replace(found, operator_times=_operator_times(found))
-        return _with_operator(found)
+        return _with_operator(found, outputs)
 
 
 def _require_passes(measured: Measurement) -> None:
-    for release, runs in measured.runs.items():
+    for spec, runs in measured.runs.items():
         if failure := next((run for run in runs if not run.passed), None):
             step = "compare needs a script that passes on both. For a failure, use explain."
-            cause = f"The script does not pass on torch {release}: {failure.headline}"
+            cause = f"The script does not pass on torch {spec.torch}: {failure.headline}"
             raise ReproError(cause, next_step(failure) or step)
 
 
-def _compare_output(measured: Measurement, repro: Repro) -> Comparison:
-    def unknown(reason: str, step: str) -> Comparison:
-        return Comparison(Likeness.UNKNOWN, reason=reason, next_step=step)
+def _compare_output(outputs: Outputs, specs: tuple[EnvSpec, EnvSpec]) -> OutputDiff:
+    def unknown(reason: str, step: str) -> OutputDiff:
+        return OutputDiff(Comparison(Likeness.UNKNOWN, reason=reason, next_step=step))
 
-    before, after = (runs[0] for runs in measured.runs.values())
-    if not before.stdout.strip() and not after.stdout.strip():
+    runs = list(map(outputs.first_run, specs))
+    if not any(run.stdout.strip() for run in runs):
         return unknown("the script prints nothing", "Print the values that matter.")
-    for release, (first, *others) in measured.runs.items():
-        if is_cut_short(first):
-            return unknown("the script prints more than is kept", "Make it print less.")
-        if any(changed_lines(first, other) for other in others):
-            return unknown(f"it varies from run to run on {release}", how_to_steady(repro.source))
-    return Comparison(Likeness.DIFFERENT if changed_lines(before, after) else Likeness.SAME)
+    if any(map(is_cut_short, runs)):
+        return unknown("the script prints more than is kept", "Make it print less.")
+    return outputs.compare(*specs)
 
 
 def _operator_times(found: SideBySide) -> list[OperatorTime]:
@@ -148,17 +156,16 @@ def _operator_times(found: SideBySide) -> list[OperatorTime]:
     runs = [
         s.run_job("profiling", replace(s.job, watcher=profiler), fresh=True) for s in found.sides
     ]
-    before, after = (found.measured.figure(TIME, release) for release in found.releases)
+    before, after = found.measured.figures(TIME)
     if not (before and after and all(run.passed and run.watched for run in runs)):
         return []
     return account_for(after - before, *(run.watched[-1]["seconds"] for run in runs))
 
 
-def _with_operator(found: SideBySide) -> SideBySide:
+def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
     def is_undisturbed(side: Side, traced: Outcome) -> bool:
-        untraced = found.measured.runs[side.release][0]
         is_comparable = found.output.verdict is not Likeness.UNKNOWN
-        return traced.passed and not (is_comparable and changed_lines(untraced, traced))
+        return traced.passed and (not is_comparable or outputs.is_like(side.spec, traced))
 
     traces = trace(*found.sides, is_undisturbed)
     if not traces:

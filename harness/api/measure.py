@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
-from packaging.version import Version
-
 from harness.backends.base import Job, Watcher
 from harness.core.advice import next_step
 from harness.core.bug import Bug
@@ -14,54 +12,54 @@ from harness.core.gauge import Gauge, Reading
 from harness.core.noise import MOST_ROUNDS, Comparison, Likeness
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
+from harness.packages.spec import EnvSpec
 from harness.session import Session
 
 
 @dataclass(frozen=True)
 class Measurement:
-    runs: dict[Version, list[Outcome]]  # of two releases, "before" first
+    runs: dict[EnvSpec, list[Outcome]]  # of two environments, "before" first
 
-    def readings(self, gauge: Gauge, release: Version) -> list[Reading]:
-        return [reading for run in self.runs[release] if (reading := gauge.read(run))]
+    def readings(self, gauge: Gauge, spec: EnvSpec) -> list[Reading]:
+        return [reading for run in self.runs[spec] if (reading := gauge.read(run))]
 
-    def figure(self, gauge: Gauge, release: Version) -> float | None:
-        values = [reading.value for reading in self.readings(gauge, release)]
-        return median(values) if values else None
+    def figures(self, gauge: Gauge) -> list[float | None]:
+        """The medians, before and after."""
+        values = ([reading.value for reading in self.readings(gauge, spec)] for spec in self.runs)
+        return [median(each) if each else None for each in values]
 
     def compare(self, gauge: Gauge) -> Comparison:
-        for release, runs in self.runs.items():
+        for spec, runs in self.runs.items():
             if unread := next((run for run in runs if not gauge.read(run)), None):
-                reason = f"a run on {release} gave no figure: {gauge.why_unread(unread)}"
+                reason = f"a run on {spec.torch} gave no figure: {gauge.why_unread(unread)}"
                 return Comparison(Likeness.UNKNOWN, reason=reason, next_step=next_step(unread))
-        before, after = (self.readings(gauge, release) for release in self.runs)
+        before, after = (self.readings(gauge, spec) for spec in self.runs)
         return gauge.compare(before, after)
 
 
 def measure(
     session: Session,
     repro: Repro,
-    releases: tuple[Version, Version],
+    specs: tuple[EnvSpec, EnvSpec],
     gauges: Sequence[Gauge],
     most_rounds: int = MOST_ROUNDS,
 ) -> Measurement:
     """Add runs until each gauge has its answer. The caller must run nothing else meanwhile."""
-    found = Measurement({release: [] for release in releases})
+    found = Measurement({spec: [] for spec in specs})
     with ExitStack() as in_use:
         for number in range(most_rounds):
             # Each goes first in turn, so that a machine that is warming up favours neither.
-            for release in reversed(releases) if number % 2 else releases:
-                with session.progress.task(f"torch {release}, run {number + 1}"):
-                    run = measured_run(session, repro, release)
-                    if run.passed and not found.runs[release]:  # neither may evict the other
-                        spec = session.spec(release, repro.needs)
+            for spec in reversed(specs) if number % 2 else specs:
+                with session.progress.task(f"torch {spec.torch}, run {number + 1}"):
+                    run = measured_run(session, repro, spec)
+                    if run.passed and not found.runs[spec]:  # neither may evict the other
                         in_use.enter_context(session.environment(spec, run.build == "thin"))
-                found.runs[release].append(run)
+                found.runs[spec].append(run)
             if not any(found.compare(gauge).needs_more_runs for gauge in gauges):
                 break
     return found
 
 
-def measured_run(session: Session, repro: Repro, release: Version) -> Outcome:
-    spec = session.spec(release, repro.needs)
+def measured_run(session: Session, repro: Repro, spec: EnvSpec) -> Outcome:
     job = Job(repro, spec, session.limits, watcher=Watcher("measure"))
     return Bug().read(session.run(job, fresh=True))  # a run that skipped its work has no figure

@@ -9,6 +9,7 @@ from harness.core.errors import InputError, ReproError
 from harness.core.outcome import Outcome
 from harness.core.repro import Repro
 from harness.core.versions import find_release
+from harness.packages.spec import EnvSpec
 from harness.session import Session
 
 
@@ -19,9 +20,12 @@ class Side:
     release: Version
 
     @property
+    def spec(self) -> EnvSpec:
+        return self.session.spec(self.release, self.repro.needs)
+
+    @property
     def job(self) -> Job:
-        spec = self.session.spec(self.release, self.repro.needs)
-        return Job(self.repro, spec, self.session.limits)
+        return Job(self.repro, self.spec, self.session.limits)
 
     def run(self, purpose: str, watcher: Watcher | None = None, trial: int = 0) -> Outcome:
         return self.run_job(purpose, replace(self.job, watcher=watcher, trial=trial))

@@ -1,5 +1,6 @@
 """`bisect --track`: the releases that changed what a script prints, its time or its memory."""
 
+from harness.api.outputs import Outputs
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.api.tracking import Tracking
 from harness.core import noise
@@ -47,7 +48,7 @@ def _refuse_other_questions(options: Options) -> None:
 def _tracker(session: Session, repro: Repro, wanted: Track) -> OutputTracker | FigureTracker:
     number, tolerance = wanted.number, wanted.tolerance
     if wanted.quantity == "output":
-        return OutputTracker(session, repro, number, tolerance)
+        return OutputTracker(session, repro, Outputs(session, repro, number, tolerance))
     if repro.command and not number:
         cause = f"The {wanted.quantity} of a project's command cannot be told from its imports'."
         raise InputError(cause, "Have it print the figure, and pick that with --number.")

@@ -9,38 +9,29 @@ from statistics import median
 from packaging.version import Version
 
 from harness.api.measure import measure, measured_run
-from harness.backends.base import Job
+from harness.api.outputs import OutputDiff, Outputs
 from harness.core.errors import ReproError
 from harness.core.gauge import Gauge
-from harness.core.noise import Comparison, Likeness
+from harness.core.noise import Comparison
 from harness.core.outcome import Outcome
-from harness.core.printed import (
-    ChangedLine,
-    changed_lines,
-    how_to_steady,
-    is_cut_short,
-    printed_number,
-    same_number,
-)
+from harness.core.printed import Why, printed_number
 from harness.core.repro import Repro
-from harness.core.text import shorten
+from harness.packages.spec import EnvSpec
 from harness.session import Session
-
-_TRIALS = 3
-"""The runs that must agree on each side of a change in output, unless --repeat asks for more."""
 
 
 @dataclass
 class _Tracker(ABC):
     session: Session
     repro: Repro
+    specs: dict[Version, EnvSpec] = field(default_factory=dict, init=False)
     first_runs: dict[Version, Outcome] = field(default_factory=dict, init=False)
     skipped: dict[Version, str] = field(default_factory=dict, init=False)  # and why
 
     def runs_on(self, release: Version) -> bool:
         if release not in self.first_runs:
-            with self.session.progress.task(f"torch {release}"):
-                outcome = self.first_runs[release] = self._first_run(release)
+            spec = self.specs[release] = self.session.spec(release, self.repro.needs)
+            outcome = self.first_runs[release] = self._first_run(spec)
             if reason := self._why_useless(outcome):
                 self.skipped[release] = reason
                 self.session.progress.finish(f"torch {release}: {reason}")
@@ -52,7 +43,11 @@ class _Tracker(ABC):
         return found
 
     @abstractmethod
-    def _first_run(self, release: Version) -> Outcome: ...
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+        """For environments other than the releases' own. It adds nothing to the answer."""
+
+    @abstractmethod
+    def _first_run(self, spec: EnvSpec) -> Outcome: ...
 
     @abstractmethod
     def _why_useless(self, outcome: Outcome) -> str: ...
@@ -63,12 +58,17 @@ class _Tracker(ABC):
 
 @dataclass
 class OutputTracker(_Tracker):
-    number: re.Pattern[str] | None  # picks the one figure that is compared
-    tolerance: float | None
-    _steady: set[Version] = field(default_factory=set, init=False)
+    outputs: Outputs
+    diffs: dict[tuple[Version, Version], OutputDiff] = field(default_factory=dict, init=False)
 
-    def changed_lines(self, before: Version, after: Version) -> list[ChangedLine]:
-        return self._differences(self.first_runs[before], self.first_runs[after])
+    @property
+    def number(self) -> re.Pattern[str] | None:
+        return self.outputs.number
+
+    def look_alike(self, one: Version, other: Version) -> bool:
+        """By the runs so far."""
+        found = self.outputs.differences(self.specs[one], self.specs[other])
+        return all(why is not Why.CHANGED for _, why in found)
 
     def figure(self, release: Version) -> float | None:
         text = printed_number(self.first_runs[release], self.number) if self.number else None
@@ -77,55 +77,22 @@ class OutputTracker(_Tracker):
     def format(self, value: float) -> str:
         return f"{value:.10g}"
 
-    def _first_run(self, release: Version) -> Outcome:
-        return self._run(release, trial=0)
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+        return self.outputs.compare(before, after).comparison
+
+    def _first_run(self, spec: EnvSpec) -> Outcome:
+        return self.outputs.first_run(spec)
 
     def _why_useless(self, outcome: Outcome) -> str:
-        if not outcome.passed:
-            return outcome.headline
-        if self.number and not printed_number(outcome, self.number):
-            return "it printed no figure that --number matches"
-        if not self.number and is_cut_short(outcome):
-            return "it printed more than is kept, so print less or pick a figure with --number"
-        return ""
+        return self.outputs.why_useless(outcome)
 
     def _compare(self, before: Version, after: Version) -> Comparison:
-        if not self._steady:
-            self._require_steady(before)
-        if not self.changed_lines(before, after):
-            return Comparison(Likeness.SAME)
-        self._require_steady(before)
-        self._require_steady(after)
-        return Comparison(Likeness.DIFFERENT)
-
-    def _require_steady(self, release: Version) -> None:
-        if release in self._steady:
-            return
-        for trial in range(1, max(_TRIALS, self.repro.bug.repeat)):
-            with self.session.progress.task(f"torch {release}, run {trial + 1}"):
-                again = self._run(release, trial)
-            if reason := self._why_useless(again):
-                cause = f"{self.repro.name} ran on torch {release}, but not every time: {reason}"
-                raise ReproError(cause, "Try again, or leave that release out with --releases.")
-            if varying := self._differences(self.first_runs[release], again):
-                one, other = (shorten(line or "", 80) for line in varying[0])
-                cause = f"The output varies from run to run on torch {release}"
-                raise ReproError(
-                    f"{cause}: {one!r}, and then {other!r}.", how_to_steady(self.repro.source)
-                )
-        self._steady.add(release)
-
-    def _differences(self, one: Outcome, other: Outcome) -> list[ChangedLine]:
-        if not self.number:
-            return changed_lines(one, other, self.tolerance)
-        old, new = printed_number(one, self.number), printed_number(other, self.number)
-        return (
-            [] if old and new and same_number(old, new, self.tolerance) else [ChangedLine(old, new)]
-        )
-
-    def _run(self, release: Version, trial: int) -> Outcome:
-        spec = self.session.spec(release, self.repro.needs)
-        return self.session.run(Job(self.repro, spec, self.session.limits, trial))
+        diff = self.outputs.compare(self.specs[before], self.specs[after])
+        if diff.is_all_noise:
+            cause = f"The output cannot be compared, since {diff.comparison.reason}."
+            raise ReproError(cause, diff.comparison.next_step)
+        self.diffs[before, after] = diff
+        return diff.comparison
 
 
 @dataclass
@@ -156,15 +123,20 @@ class FigureTracker(_Tracker):
     def format(self, value: float) -> str:
         return self.gauge.format(value)
 
-    def _first_run(self, release: Version) -> Outcome:
-        return measured_run(self.session, self.repro, release)
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+        return measure(self.session, self.repro, (before, after), [self.gauge]).compare(self.gauge)
+
+    def _first_run(self, spec: EnvSpec) -> Outcome:
+        with self.session.progress.task(f"torch {spec.torch}"):
+            return measured_run(self.session, self.repro, spec)
 
     def _why_useless(self, outcome: Outcome) -> str:
         return "" if self.gauge.read(outcome) else self.gauge.why_unread(outcome)
 
     def _compare(self, before: Version, after: Version) -> Comparison:
-        measured = measure(self.session, self.repro, (before, after), [self.gauge])
-        for release in (before, after):
-            values = [reading.value for reading in measured.readings(self.gauge, release)]
-            self.values.setdefault(release, []).extend(values)
+        specs = self.specs[before], self.specs[after]
+        measured = measure(self.session, self.repro, specs, [self.gauge])
+        for spec in specs:
+            values = [reading.value for reading in measured.readings(self.gauge, spec)]
+            self.values.setdefault(spec.torch, []).extend(values)
         return measured.compare(self.gauge)

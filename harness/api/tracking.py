@@ -5,6 +5,7 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from harness.api.outputs import OutputDiff, apart_from, left_out_notes
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.core.advice import next_step
 from harness.core.changes import Step
@@ -64,18 +65,25 @@ class Tracking:
     @cached_property
     def variants(self) -> dict[Version, int]:
         """Which output each release printed, counted from 1 in order of appearance."""
-        examples: list[Version] = []
-        variants = {}
+        tracker, examples = self.tracker, self.compared[:1]
+        changed, variants, variant = {step.after for step in self.changes}, {}, 1
         for release in self.compared:
-            alike = next((e for e in reversed(examples) if not self.lines(e, release)), release)
-            if alike == release:
-                examples.append(release)
-            variants[release] = examples.index(alike) + 1
+            if release in changed and isinstance(tracker, OutputTracker):
+                alike = next((e for e in examples if tracker.look_alike(e, release)), release)
+                examples += [release] if alike == release else []
+                variant = examples.index(alike) + 1
+            variants[release] = variant
         return variants
 
-    def lines(self, before: Version, after: Version) -> list[ChangedLine]:
+    @cached_property
+    def diffs(self) -> dict[Step, OutputDiff]:
         tracker = self.tracker
-        return tracker.changed_lines(before, after) if isinstance(tracker, OutputTracker) else []
+        if not isinstance(tracker, OutputTracker):
+            return {}
+        return {step: tracker.diffs[step.before, step.after] for step in self.steps}
+
+    def lines(self, step: Step) -> list[ChangedLine]:
+        return self.diffs[step].changed if self.diffs else []
 
     def between(self, step: Step) -> list[Version]:
         return [release for release in self.releases if step.before < release < step.after]
@@ -93,7 +101,8 @@ class Tracking:
             reason = self.undecided[0].comparison.reason
             text = f"Cannot tell whether the {self.subject} changed: {reason.rstrip('.')}."
         else:
-            text = f"The {self.subject} did not change{self._by_more_than} from {self._span}."
+            span = self._span + apart_from(list(self.diffs.values()))
+            text = f"The {self.subject} did not change{self._by_more_than} from {span}."
         if self.missed:
             missed = join_names(list(map(str, self.missed)))
             text += f" This is incomplete, since {missed} could not be tried: run it again."
@@ -105,6 +114,7 @@ class Tracking:
         notes = [self._why_unplaced(step) for step in self.changes]
         notes += (step.comparison.next_step for step in self.undecided)
         notes += (next_step(tracker.first_runs[release]) for release in tracker.skipped)
+        notes += left_out_notes(list(self.diffs.values()))
         has_stderr = any(tracker.first_runs[release].stderr for release in self.compared)
         if self.subject == "output" and has_stderr and not self.changes:
             notes.append("Standard error was not compared. --number reads that too.")
@@ -123,6 +133,11 @@ class Tracking:
             "changes": [self._step_json(s) for s in self.changes if not self.between(s)],
             "unplaced": [self._step_json(s) for s in self.changes if self.between(s)],
             "undecided": [self._step_json(step) for step in self.undecided],
+            "left_out": [
+                {"before": s.before, "after": s.after, "lines": [n._asdict() for n in d.left_out]}
+                for s, d in self.diffs.items()
+                if d.left_out
+            ],
             "compared": self.compared,
             "figures": {str(release): figure for release, figure in self.figures.items()},
             "skipped": {str(r): reason for r, reason in sorted(self.tracker.skipped.items())},
@@ -136,7 +151,7 @@ class Tracking:
             "ratio": step.comparison.ratio,
             "interval": step.comparison.interval,
             "reason": step.comparison.reason,
-            "lines": [line._asdict() for line in self.lines(step.before, step.after)],
+            "lines": [line._asdict() for line in self.lines(step)],
             "also_changed": self.also_changed(step),
         }
 

@@ -48,7 +48,7 @@ def as_markdown(found: SideBySide) -> str:
 def _figures(found: SideBySide) -> Rows:
     rows = [["", *map(str, found.releases), ""], ["output", "", "", str(found.output)]]
     for gauge, comparison in ((TIME, found.time), (MEMORY, found.memory)):
-        figures = (found.measured.figure(gauge, release) for release in found.releases)
+        figures = found.measured.figures(gauge)
         shown = (gauge.format(figure) if figure else "" for figure in figures)
         rows.append([gauge.quantity, *shown, str(comparison)])
     return rows
@@ -69,7 +69,7 @@ def _operator(found: SideBySide) -> Iterator[str]:
 
 
 def _basis(found: SideBySide) -> str:
-    runs, session = found.measured.runs[found.releases[0]], found.sides[0].session
+    runs, session = next(iter(found.measured.runs.values())), found.sides[0].session
     return (
         f"Medians of {len(runs)} runs of each, {ON_DEVICE[session.device]}, "
         "without the time and memory of imports."

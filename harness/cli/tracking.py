@@ -104,7 +104,7 @@ def _against_previous(found: Tracking, release: Version) -> tuple[str, str]:
 
 
 def _diff(found: Tracking, step: Step) -> Iterator[str]:
-    return output_diff(found.lines(step.before, step.after))
+    return output_diff(found.lines(step))
 
 
 def output_diff(lines: Sequence[ChangedLine]) -> Iterator[str]:
