@@ -78,6 +78,7 @@ def _own_settings(request, monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("GITHUB_API_URL", (tmp_path / "no-github").as_uri())
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", "")
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
     if not request.node.get_closest_marker("docker"):

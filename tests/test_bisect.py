@@ -5,6 +5,8 @@ from pathlib import Path
 
 from conftest import RELEASES, WINDOW, ends, wait_for
 
+from harness.cli.markdown import as_comment
+
 HEADER = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.2.0"\n# ///\nimport torch\ntorch.op()'
 
 
@@ -38,8 +40,30 @@ def test_text_answer(cli, releases, script):
 
 
 def test_listed_releases_are_not_taken_for_neighbours(cli, releases, script):
-    summary = cli.json("bisect", script(), "--releases=1.1.0,1.3.0")["summary"]
-    assert summary.endswith("This leaves out 1.1.1 to 1.2.0, which --releases does not list.")
+    answer = cli.json("bisect", script(), "--releases=1.1.1,1.2.0,2.0.0")
+    assert answer["summary"] == (
+        "The bug appeared in 1.2.0 and was fixed after 1.2.0, and by 2.0.0. "
+        "This leaves out 1.3.0 to 1.3.1, which --releases does not list."
+    )
+    (window,) = answer["windows"]
+    assert (window["last_good"], window["fixed_in"]) == ("1.1.1", None)
+    assert window["no_fixed_in_because"] == "the search leaves out 1.3.0 to 1.3.1"
+    assert (window["nearest_newer_pass"], window["boundaries"][1]["release_notes"]) == (
+        "2.0.0",
+        None,
+    )
+
+
+def test_an_answer_fits_a_comment_on_github(cli, releases, script):
+    long = script("import torch\ntorch.op()\n" + "# ``` some words\n" * 5000)
+    page = cli("run", long, "--torch=1.2", "--device=cpu", "--markdown").stdout
+    assert "too long for a comment" in page
+    assert "some words" not in page
+    assert page.endswith("```\n\n</details>\n")
+
+    table = as_comment("**Headline**\n\n" + "| a test | fails |\n" * 9000)
+    assert len(table) <= 65_536
+    assert "| fails |\n\n*The rest is too long" in table
 
 
 def test_progress_does_not_call_the_sought_output_a_pass(cli, releases, script):

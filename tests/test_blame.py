@@ -2,6 +2,7 @@
 
 import pytest
 from conftest import RELEASES
+from test_intake_jobs import site  # noqa: F401 - it stands in for GitHub
 
 USES_FLOAT = "import numpy, torch\nnumpy.float"
 
@@ -81,7 +82,13 @@ def test_torchvision_takes_the_torch_that_it_asks_for(cli, releases, script):
     [("nightly", [f"2.1.0.dev2023060{day}" for day in (1, 2, 3, 4)]), ("test", RELEASES[-4:])],
 )
 def test_a_channel_ends_with_two_builds_and_their_commits(
-    cli, numpys, script, monkeypatch, channel, versions
+    cli,
+    numpys,
+    script,
+    monkeypatch,
+    channel,
+    versions,
+    site,  # noqa: F811
 ):
     monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", f"{numpys.root}/whl")
     for number, version in enumerate(versions):
@@ -93,4 +100,16 @@ def test_a_channel_ends_with_two_builds_and_their_commits(
     )
     (boundary,) = answer["windows"][0]["boundaries"]
     assert [boundary["before"], boundary["after"]] == versions[1:3]
-    assert boundary["commits"].endswith(f"/compare/{'1' * 40}...{'2' * 40}")
+    if channel == "test":
+        assert boundary["commits"].endswith(f"/compare/{'1' * 40}...{'2' * 40}")
+        return
+    assert boundary["commits"].endswith("/commits/main?since=2023-05-31&until=2023-06-03")
+    assert any("chosen by date" in note for note in answer["notes"])
+
+    for own, on_main in ("1a", "2b"):
+        title = f"2023-06-02 nightly release ({on_main * 40})"
+        site.put(f"/repos/pytorch/pytorch/git/commits/{own * 40}", {"message": title})
+    for _ in ("from GitHub", "from the cache"):
+        (boundary,) = cli.json("bisect", "bug.py", "--channel=nightly")["windows"][0]["boundaries"]
+        assert boundary["commits"].endswith(f"/compare/{'a' * 40}...{'b' * 40}")
+        site.pages.clear()

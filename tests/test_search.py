@@ -1,5 +1,6 @@
 import re
 import statistics
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
@@ -73,14 +74,56 @@ def test_releases_before_a_missing_api_are_not_installed():
     assert history.inferred[Version("1.0.0")] is Verdict.CANNOT_RUN
 
 
-def test_a_removed_api_is_the_bug_only_when_sought():
-    truth = truth_of("vision_functional_tensor_import")
-    unasked = search(truth)
-    assert not unasked.windows
-    assert "--seen-on 2.16.0" in " ".join(notes(unasked))
-    bug = search(truth, pattern=re.compile("functional_tensor"))
-    assert windows(bug) == [("2.1.2", "2.2.0", "2.16.0", None)]
-    assert not search(truth, "1.3.0").windows
+@pytest.mark.parametrize("asked", [{}, {"pattern": re.compile("functional_t")}, {"hint": "1.3.0"}])
+def test_a_removed_api_is_the_bug(asked):
+    history = search(truth_of("vision_functional_tensor_import"), **asked)
+    assert windows(history) == [("2.1.2", "2.2.0", "2.16.0", None)]
+    assert "lacks something that the script uses" in " ".join(notes(history))
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+@pytest.mark.parametrize(
+    ("letters", "wanted"),
+    [
+        ("oo..mm", [("1.3.0", "1.4.0", "1.5.0", None)]),
+        ("mm.mmm", [("1.2.0", "1.3.0", "1.5.0", None)]),
+        ("..BBmm", [("1.1.0", "1.2.0", "1.3.0", None)]),
+        ("mm....", []),
+    ],
+)
+def test_a_missing_api_is_the_bug_where_it_follows_a_pass(letters, wanted, exhaustive):
+    assert windows(search(drawn(letters), exhaustive=exhaustive)) == wanted
+
+
+def test_a_test_that_loses_an_api_is_followed_before_one_that_never_passes():
+    def run(letter):
+        return Outcome(Ending.SKIPPED, tests={"a::always": LETTERS["o"], "a::op": LETTERS[letter]})
+
+    history = search({Version("1.0.0"): run("."), Version("1.1.0"): run("m")}, exhaustive=True)
+    assert windows(history) == [("1.0.0", "1.1.0", "1.1.0", None)]
+
+
+def test_a_package_that_only_older_releases_bring_along_is_no_bug():
+    truth = drawn("..") | {Version("2.0.0"): outcome("ModuleNotFoundError: No module named 'x'")}
+    assert not search(truth).windows
+
+
+@pytest.mark.parametrize(
+    ("letters", "sentence"),
+    [
+        (".B-.", "The bug appeared in 1.1.0 and was fixed after 1.1.0, and by 1.3.0."),
+        (".-B.", "The bug appeared after 1.0.0, and by 1.2.0; it was fixed in 1.3.0."),
+        ("B.-B", "was fixed in 1.1.0. It came back after 1.1.0, and by 1.3.0, the newest release."),
+        (".S-o", "was fixed after 1.1.0, and by 1.3.0, which raises ValueError instead of"),
+        ("B--B", "It fails on every release tried from 1.0.0 to 1.3.0"),
+    ],
+)
+def test_no_change_is_put_in_a_release_whose_neighbour_is_left_out(letters, sentence):
+    everything = drawn(letters.replace("-", "x"))
+    listed = {release: run for release, run in everything.items() if run.started}
+    history = search(listed, "1.1.0" if "S" in letters else None, exhaustive=True)
+    history = replace(history, left_out=sorted(everything.keys() - listed))
+    assert sentence in summarise(history, Version("1.3.0"))
 
 
 def test_a_script_that_never_runs_gets_a_coarse_look_only():

@@ -140,14 +140,36 @@ def test_new_says_what_a_pass_would_not_prove(cli, script):
     done = cli("new", slow, "--out=slow.py")
     assert "about speed" in done.stderr
     assert "bisect slow.py --track time" in done.stdout
-    assert "proves nothing" in cli("new", script(PRINTS, "quiet.md"), "--json").stdout
+    assert "cannot pass" in cli("new", script(PRINTS, "quiet.md"), "--json").stdout
+
+
+def test_a_report_that_checks_nothing_never_passes(cli, releases, script):
+    quiet = script("The result is odd.\n" + fence("import torch\ntorch.op()\n"), "quiet.md")
+    assert cli.probe(quiet, "--torch=2.0", code=3)["verdict"] == "cannot_run"
+    answer = cli.json("bisect", quiet, "--from=1.3.1", code=3)
+    assert answer["summary"].startswith("No answer: the report does not say what the bug is")
+    assert cli.json("bisect", quiet, "--from=1.3")["summary"] == (
+        "A failure that the report does not mention appeared in 1.3.0 or earlier "
+        "and was gone in 1.3.1."
+    )
+    assert cli.probe(quiet, "--torch=2.0", "--expect=op", code=1)["verdict"] == "passed"
+
+
+def test_other_output_than_the_reported_is_not_called_a_fix(cli, index, script):
+    for version, value in (("1.0.0", 3), ("1.1.0", 5)):
+        index.add("torch", version, code=f"def op(_): return {value}")
+    answer = cli.json("bisect", script(PRINTS + fence("3\n"), "report.md"))
+    assert answer["summary"].startswith(
+        "The reported output appeared in 1.0.0 or earlier and was g"
+    )
+    assert "Check what 1.1.0 prints in its place: 5" in answer["notes"]
 
 
 def test_a_report_that_cannot_fail_is_never_a_bare_pass(cli, releases, script):
     slow = script("# op is slow\n" + fence("import torch\ntorch.op()\n"), "slow.md")
     assert "bisect slow.md --track time" in cli("bisect", "slow.md", code=2).stderr
     assert not releases.downloads()
-    done = cli("run", slow, "--torch=2.0", "--device=cpu", code=1)
+    done = cli("run", slow, "--torch=2.0", "--device=cpu", code=3)
     assert "--track time" in done.stdout
     assert done.stderr.index("--track time") < done.stderr.index("running")
     assert read(paste("only_slow.md")).symptom.cost == "time"
@@ -230,7 +252,9 @@ def test_run_and_bisect_say_that_a_crash_is_gone(cli, index, script):
 
 def test_an_api_that_came_and_went_is_found():
     missing = "AttributeError: module 'torch' has no attribute 'op'"
-    history = search(truth(v1_0=missing, v1_10="RuntimeError: no", v1_10_2="passes", v1_11=missing))
+    releases = truth(v1_0=missing, v1_10="RuntimeError: no", v1_10_2="passes", v1_11=missing)
+    assert windows(search(releases)) == [("1.10.2", "1.11.0", "2.16.0", None)]
+    history = search(releases, pattern=re.compile("RuntimeError"))
     assert windows(history) == [(None, "1.10.0", "1.10.1", "1.10.2")]
 
 

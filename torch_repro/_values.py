@@ -1,6 +1,6 @@
 """What the calls return. The fields are named as in the command's JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.api.matrix import Gap
 from harness.core.verdict import Verdict
@@ -33,6 +33,9 @@ class Window:
     fixed_in: str | None
     raises_from: str | None = None
     """In a bisect, the release that fixed a crash by raising an exception in its place."""
+    nearest_older_pass: str | None = field(default=None, compare=False)
+    nearest_newer_pass: str | None = field(default=None, compare=False)
+    """In a bisect, these bound the window even where the adjacent releases did not run."""
 
 
 @dataclass(frozen=True, kw_only=True)

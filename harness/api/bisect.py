@@ -70,7 +70,8 @@ def bisect(
             published = _published_trials(results, repro, session) if results else {}
         known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
         bug = replace(repro.bug, reported="") if options.seen_on else repro.bug
-        history = History(searched, bug, hint, {r: runs for r, runs in known.items() if runs})
+        trials = {release: runs for release, runs in known.items() if runs}
+        history = History(searched, bug, hint, trials, [r for r in versions if r not in searched])
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
         found = Bisection(session, repro, package, spec_of, versions, history, nothing, steer)
@@ -89,6 +90,8 @@ def bisect(
                 raise
             found.interrupted = True
             drop_uneven_sides(found)
+    if repro.shown == "nothing":
+        found.history = found.history.without_check()
     return found
 
 

@@ -1,12 +1,13 @@
 """What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from packaging.version import Version
 
+from harness.api import nightlies
 from harness.api.known import Entry, lookalikes
 from harness.api.run import probe_json
 from harness.core import advice, summary
@@ -14,7 +15,7 @@ from harness.core.costs import Estimate
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Ending
 from harness.core.repro import Repro
-from harness.core.text import format_size, join_names
+from harness.core.text import format_size, join_names, shorten
 from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
 from harness.packages.spec import EnvSpec
@@ -79,15 +80,15 @@ class Bisection:
 
     @property
     def summary(self) -> str:
-        text = summary.summarise(self.history, self.newest, self.repro.about.kind == "change")
+        history, is_deliberate = self.history, self.repro.about.kind == "change"
+        text = summary.summarise(history, self.newest, is_deliberate, self.repro.shown)
         for after, blame in self.blames.items():
             if blame.cause in ("other", "both"):
                 text += f" But at {after}, {blame}."
         if self.missed:
             missed = join_names(self.missed)
             text += f" This is incomplete, since {missed} could not be tried: run it again."
-        chosen = self.history.releases
-        if gaps := [r for r in self.versions if chosen[0] < r < chosen[-1] and r not in chosen]:
+        if gaps := history.left_out_between(history.releases[0], history.releases[-1]):
             unlisted = format_ranges(self.versions, gaps)
             text += f" This leaves out {unlisted}, which --releases does not list."
         return text
@@ -104,13 +105,13 @@ class Bisection:
             if self.package == "torch" and is_package:
                 before = self.history.neighbour(after, OLDER)
                 notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
-        if self.session.options.channel == "nightly" and self.blames:
-            notes.append("A nightly's commit is on its own branch; its title names main's.")
         if self.differs_by_build:
             notes.append(
                 f"The result on {self.differs_by_build} depends on the build: its +cpu build gives "
                 "another. This answer is for the default index's builds."
             )
+        if None in self._on_main.values():
+            notes.append(nightlies.WITHOUT_GITHUB)
         if self.contradicted:
             notes.append(
                 f"{self.contradicted} differs here from its published result: none was used."
@@ -119,7 +120,17 @@ class Bisection:
             notes.append(self._about_published())
         if not self.history.windows or self.repro.bug.output:
             notes.append(self.repro.caveat)
+        if self.repro.shown == "output":
+            notes += self._other_output()
         return list(filter(None, [*notes, self._about_unexplored()]))
+
+    def _other_output(self) -> Iterator[str]:
+        """The report does not say that any other output is right, so the reader has to judge it."""
+        history = self.history
+        beside = [side for pair in history.boundaries for side in pair if side in history.passes]
+        for release in dict.fromkeys(beside or history.passes[-1:]):
+            if printed := " / ".join(history.outcomes[release].stdout.strip().splitlines()):
+                yield f"Check what {release} prints in its place: {shorten(printed, 300)}"
 
     def _about_unexplored(self) -> str:
         stretch, history = self.history.widest_unexplored, self.history
@@ -159,14 +170,34 @@ class Bisection:
         """Nightlies and candidates have no tags, and are told apart by their commits."""
         repository = f"https://github.com/{_REPOSITORIES.get(self.package)}"
         if self.package in _REPOSITORIES and not self.session.options.channel:
-            return {
-                "release notes": f"{repository}/releases/tag/v{after}",
-                "commits": f"{repository}/compare/v{before}...v{after}",
-            }
-        old, new = (self.history.outcomes[side].setup.get("commit") for side in (before, after))
-        if self.package == "torch" and old and new:
+            commits = {"commits": f"{repository}/compare/v{before}...v{after}"}
+            if self.history.left_out_between(before, after):
+                return commits
+            return {"release notes": f"{repository}/releases/tag/v{after}"} | commits
+        old, new = self._commit(before), self._commit(after)
+        if not old or not new:
+            return {}
+        if self.session.options.channel != "nightly":
             return {"commits": f"{repository}/compare/{old}...{new}"}
-        return {}
+        if self._on_main[old] and self._on_main[new]:
+            return {"commits": f"{repository}/compare/{self._on_main[old]}...{self._on_main[new]}"}
+        return {
+            "commits": f"{repository}/commits/main{nightlies.by_date(before, after)}",
+            "nightlies": f"{repository}/compare/{old}~1...{new}",
+        }
+
+    def _commit(self, release: Version) -> str | None:
+        setup = self.history.outcomes[release].setup
+        return setup.get("commit") if self.package == "torch" else None
+
+    @cached_property
+    def _on_main(self) -> dict[str, str | None]:
+        """For the commit of each nightly at a boundary, the one on main that it was cut from."""
+        if self.session.options.channel != "nightly":
+            return {}
+        commits = (self._commit(side) for pair in self.history.boundaries for side in pair)
+        cache = self.session.installer.cache
+        return {commit: nightlies.on_main(commit, cache) for commit in commits if commit}
 
     def as_json(self) -> dict[str, object]:
         history, rate = self.history, self.history.failure_rate
@@ -206,8 +237,16 @@ class Bisection:
         inside = [release for release in history.reproduced if first <= release <= last]
         wordings = summary.by_wording((release, history.outcomes[release]) for release in inside)
         raising = history.raises_from(window)
-        return asdict(window) | {
-            "raises_from": raising,
+
+        def if_adjacent(edge: Version, other: Version | None) -> Version | None:
+            return None if not other or history.left_out_between(edge, other) else other
+
+        return {
+            "last_good": if_adjacent(first, window.last_good),
+            "first_bad": first,
+            "last_bad": last,
+            "fixed_in": if_adjacent(last, window.fixed_in),
+            "raises_from": if_adjacent(last, raising),
             "raises": history.outcomes[raising].headline if raising else None,
             "no_last_good_because": summary.why_no_boundary(history, first, OLDER),
             "no_fixed_in_because": summary.why_no_boundary(history, last, NEWER),

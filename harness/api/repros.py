@@ -78,7 +78,7 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
         about = _with_options(intake.repro.about, options)
         repro = replace(intake.repro, about=about, declared=declared)
         if any(getattr(options, key) for key in SIGNATURES):
-            repro = replace(repro, caveat="", is_about_cost=False)
+            repro = replace(repro, caveat="", is_about_cost=False, shown="failure")
         yield replace(intake, repro=replace(repro, arguments=options.script_arguments))
 
 
@@ -95,7 +95,7 @@ def open_report(
         except InputError as error:
             raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
         repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
-        repro = replace(repro, is_about_cost=bool(report.symptom.cost))
+        repro = replace(repro, is_about_cost=bool(report.symptom.cost), shown=report.symptom.shown)
         if report.needs_cuda:
             repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
         yield Intake(repro, origin.name, report)

@@ -15,6 +15,7 @@ from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
+from harness.core.unchecked import without_check
 from harness.core.verdict import Kind, Verdict, overall_verdict
 from harness.core.versions import find_release
 from harness.session import Session
@@ -93,6 +94,8 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
         with progress.task(f"torch {release}" if torch else ""):
             for trial in range(bug.repeat):
                 outcome = session.run(Job(repro, spec, session.limits, trial, keep))
+                if repro.shown == "nothing":
+                    outcome = without_check(bug.read(outcome))
                 history = history.record(release, outcome)
                 if not outcome.started:
                     break

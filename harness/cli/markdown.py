@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from harness.cli.terminal import print_lines
 from harness.cli.text import ON_DEVICE, describe_setup, run_summary
 from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
 from harness.core.outcome import Outcome
-from harness.core.text import join_nonempty
+from harness.core.text import escape_controls, join_nonempty
 from harness.core.verdict import Verdict
 from harness.results.markdown import VERDICTS, escape, escape_note, grid
 
@@ -33,6 +34,13 @@ _TO_REPEAT = (
     "repeat network device backend channel cuda whole timeout memory requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
+
+_COMMENT_LIMIT = 65_000
+"""GitHub takes 65,536 characters, which leaves the user a few lines."""
+_SHORT_CODE = 2000
+_FENCED = re.compile(r"^(`{3,})\w*\n.*?\n\1$", re.MULTILINE | re.DOTALL)
+_CODE_LEFT_OUT = "*This is too long for a comment, and is left out. Attach it as a file.*"
+_REST_LEFT_OUT = "\n\n*The rest is too long for a comment. The answer with --json has it.*"
 
 
 def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
@@ -127,6 +135,24 @@ def _flags(options: Options) -> Iterator[str]:
             yield flag
         elif value != getattr(Options(), name):
             yield f"{flag}={value:g}" if name == "timeout" else f"{flag}={value}"
+
+
+def as_comment(page: str) -> str:
+    """Make an answer fit a comment on GitHub. Its longest code goes first, and then its end."""
+    page = escape_controls(page)
+    for block in sorted((m[0] for m in _FENCED.finditer(page)), key=len, reverse=True):
+        if len(page) > _COMMENT_LIMIT and len(block) > _SHORT_CODE:
+            page = page.replace(block, _CODE_LEFT_OUT)
+    if len(page) <= _COMMENT_LIMIT:
+        return page
+    end = _COMMENT_LIMIT - len(_REST_LEFT_OUT)
+    end = next((m.start() for m in _FENCED.finditer(page) if m.start() < end <= m.end()), end)
+    kept = page[:end].rpartition("\n")[0] or page[:end]
+    return kept + _REST_LEFT_OUT
+
+
+def print_comment(page: str) -> None:
+    print_lines([as_comment(page)])
 
 
 def fenced(code: str, language: str) -> str:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from anybadge.badge import Badge
 
 from harness.api.support import Support
+from harness.cli.markdown import as_comment
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
 from harness.core.advice import next_step
@@ -73,7 +74,7 @@ def as_markdown(found: Support, headline: str) -> str:
         parts.append(f"{len(hidden)} more tests pass on every release that ran.")
     if details := [list(map(escape, row)) for row in _details(found)]:
         parts.append(grid(["Test", "Releases", "Detail"], details))
-    return "\n\n".join([*parts, *map(escape_note, found.notes)])
+    return as_comment("\n\n".join([*parts, *map(escape_note, found.notes)]))
 
 
 def as_badge(found: Support) -> str:

@@ -18,6 +18,7 @@ from harness.core.history import NEWER, OLDER, History
 from harness.core.outcome import Outcome
 from harness.core.summary import by_wording, why_no_boundary
 from harness.core.text import format_size, join_nonempty
+from harness.core.unchecked import NO_CHECK
 from harness.core.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -114,7 +115,14 @@ def of_run(run: Run) -> Lines:
 
 def run_summary(run: Run) -> str:
     torch = f"on torch {run.torch}" if run.torch else "with that Python"
-    return f"{_RUN_VERDICTS[run.verdict]} {torch}, {ON_DEVICE[run.session.device]}."
+    lead = _RUN_VERDICTS[run.verdict]
+    if run.outcome.message == NO_CHECK:
+        lead = "No answer: it checks nothing, and ran to its end"
+    elif run.repro.shown == "output" and run.verdict is Verdict.PASSED:
+        lead = "The reported output does not show"
+    elif run.repro.shown == "nothing" and run.verdict is Verdict.REPRODUCED:
+        lead = "A failure that the report does not mention shows"
+    return f"{lead} {torch}, {ON_DEVICE[run.session.device]}."
 
 
 def where(session: Session) -> str:

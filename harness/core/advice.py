@@ -63,10 +63,11 @@ def _about_the_bug(history: History) -> Iterator[str]:
             f"The failure on {reference} was the newest one found, and was taken as the bug. "
             "Choose another with --seen-on or --expect."
         )
-    if not reference and history.passes:
-        missing = [release for release, kind in history.kinds.items() if kind is Kind.MISSING_API]
-        if missing and missing[-1] > history.passes[0]:
-            yield f"If the missing API is the bug, say so with --seen-on {missing[-1]}."
+    missing = [release for release, kind in history.kinds.items() if kind is Kind.MISSING_API]
+    if reference in missing:
+        yield f"{reference} lacks something that the script uses, and that older releases had."
+    elif not reference and history.passes and missing and missing[-1] > history.passes[0]:
+        yield f"If the missing API is the bug, say so with --seen-on {missing[-1]}."
     if len(history.failing_tests) > 1:
         followed, *others = history.failing_tests
         yield f"This follows {followed}. Also failing: {join_names(others)}. Choose with -k."

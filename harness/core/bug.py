@@ -195,7 +195,7 @@ def _deciding_test(run: Outcome) -> str | None:
     return candidates[0] if candidates else None
 
 
-@lru_cache(maxsize=512)  # one long log is compared with every error in the table
+@lru_cache(maxsize=32)  # one long log is compared with every error in the table
 def _on_one_line(text: str) -> str:
     return normalise(" ".join(text.split()))
 

@@ -11,7 +11,8 @@ from packaging.version import Version
 
 from harness.core.bug import Bug
 from harness.core.outcome import Ending, Outcome
-from harness.core.verdict import Kind, Verdict, is_missing_outside_torch
+from harness.core.unchecked import without_check
+from harness.core.verdict import Kind, Verdict, remedy
 
 OLDER, NEWER = -1, +1
 _ONE_WINDOW_ODDS = 20
@@ -20,7 +21,7 @@ _ONE_WINDOW_ODDS = 20
 
 @dataclass(frozen=True)
 class Window:
-    """Releases that have the bug. Its neighbours are None unless they passed."""
+    """Releases that have the bug. Its neighbours in the search are None unless they passed."""
 
     last_good: Version | None
     first_bad: Version
@@ -40,6 +41,7 @@ class History:
     bug: Bug = field(default_factory=Bug)
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
+    left_out: Sequence[Version] = ()  # releases that exist, and are not part of the search
 
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
@@ -48,9 +50,20 @@ class History:
     def without(self, releases: Collection[Version]) -> "History":
         return replace(self, trials={r: t for r, t in self.trials.items() if r not in releases})
 
+    def without_check(self) -> "History":
+        """For code that checks nothing, whose passes mean something only beside a failure."""
+        if self.windows:
+            return self
+        trials = {release: list(map(without_check, runs)) for release, runs in self.runs.items()}
+        return replace(self, trials=trials)
+
     def between(self, one: Version, other: Version) -> Sequence[Version]:
         low, high = sorted(bisect_left(self.releases, release) for release in (one, other))
         return self.releases[low + 1 : high]
+
+    def left_out_between(self, one: Version, other: Version) -> list[Version]:
+        low, high = sorted((one, other))
+        return [release for release in self.left_out if low < release < high]
 
     def beyond(self, release: Version, direction: int) -> Sequence[Version]:
         """The releases that are OLDER or NEWER, the nearest first."""
@@ -261,10 +274,15 @@ class History:
 
     def _tests_failing_on(self, release: Version) -> list[str]:
         runs = self.trials.get(release, ())
+        older = [run for other, runs in self.trials.items() if other < release for run in runs]
+
+        def is_suspect(test: Outcome) -> bool:
+            if release == self.hint or self.bug.kind(test) is Kind.FAILED:
+                return True
+            return not remedy(test) and any(run.for_test(test.test).passed for run in older)
+
         tests = [run.for_test(name) for run in runs for name in run.tests]
-        if release != self.hint:
-            tests = [test for test in tests if self.bug.kind(test) is Kind.FAILED]
-        return [test.test for test in tests if self.bug.accepts(test)]
+        return [test.test for test in tests if self.bug.accepts(test) and is_suspect(test)]
 
     def _is_suspect(self, release: Version) -> bool:
         outcome = self.outcomes[release]
@@ -272,11 +290,11 @@ class History:
             return False
         if self.kinds[release] is Kind.FAILED:
             return True
-        # A missing API is suspect if the user points to it, or if another package has dropped it.
+        # A missing API is suspect if the user points to it, or if it ends a run of passes.
         if release == self.hint or self.bug.has_signature or self.bug.is_reported(outcome):
             return True
-        error = self.bug.declared.reveal(outcome.text)
-        return release == self.informative[-1] and is_missing_outside_torch(error)
+        older = [other for other in self.ran if other < release]
+        return bool(older) and older[-1] in self.passes and not remedy(outcome)
 
     def _is_evidence(self, release: Version) -> bool:
         """A missing API can be a bug only if it was taken away: an older release passed."""

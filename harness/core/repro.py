@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -22,6 +23,9 @@ from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError, syntax_error
 from harness.core.header import About, parse_header, parse_requirement, split_header
 from harness.core.text import join_nonempty
+
+Shown = Literal["failure", "output", "nothing"]
+"""What a script or a report tells its bug by: an error or a check, its output, or nothing."""
 
 OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
 EXTRAS = ("apex",)
@@ -72,6 +76,7 @@ class Repro:
     files: tuple[Path, ...] = ()  # the script, and the modules and data beside it that it names
     code_digest: str = ""  # without the data, which a script may write to
     from_report: bool = False  # so its error and release are only a reporter's word
+    shown: Shown = "failure"
     caveat: str = ""  # for a report that quotes no error: what a pass does not prove
     is_about_cost: bool = False  # the report is about time or memory, and so never fails
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)

@@ -7,6 +7,8 @@ from packaging.version import Version
 
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
+from harness.core.repro import Shown
+from harness.core.unchecked import NO_CHECK
 from harness.core.verdict import Verdict
 from harness.core.versions import format_ranges
 
@@ -18,50 +20,76 @@ VERDICTS = {
     None: "not run",
 }
 NOT_FAULTS = ("change", "mistake")
+_WORDS: dict[Shown, tuple[str, str]] = {
+    "failure": ("The bug", "was fixed"),
+    "output": ("The reported output", "was gone"),
+    "nothing": ("A failure that the report does not mention", "was gone"),
+}
+"""What an answer is about, and how that ends. Other output may be wrong too, so it is no fix."""
 
 
-def summarise(history: History, newest: Version, is_deliberate: bool = False) -> str:
+def summarise(
+    history: History, newest: Version, is_deliberate: bool = False, shown: Shown = "failure"
+) -> str:
     """The verdict in a sentence or two. `newest` is the index's newest release."""
     if not history.windows:
-        return _no_bug(history)
+        return _no_bug(history, shown)
+    subject, ended = _WORDS[shown]
     first, *later = history.windows
     always_fails = not later and len(history.reproduced) == len(history.trials)
     if always_fails and first.first_bad < newest and first.last_bad == newest:
-        every = "every release tried" if history.inferred else "every release"
+        is_sample = history.inferred or history.left_out_between(first.first_bad, newest)
+        every = "every release tried" if is_sample else "every release"
         span = f"from {first.first_bad} to {newest}"
         return f"It fails on {every} {span}, so upgrading will not help."
-    start = first.first_bad if first.last_good else f"{first.first_bad} or earlier"
+    start = f"in {first.first_bad} or earlier"
+    if first.last_good:
+        start = _when(history, first.last_good, first.first_bad)
     if is_deliberate and not later and not first.fixed_in:
-        return f"The behaviour changed in {start}, on purpose, so the script has to change too."
-    sentences = [f"The bug appeared in {start}{_end(history, first, newest)}."]
+        return f"The behaviour changed {start}, on purpose, so the script has to change too."
+    sentences = [f"{subject} appeared {start}{_end(history, first, newest, ended)}."]
     for window in later:
-        returns = "came back in" if window.last_good else "shows again in"
-        sentences.append(f"It {returns} {window.first_bad}{_end(history, window, newest)}.")
+        returns = f"shows again in {window.first_bad}"
+        if window.last_good:
+            returns = f"came back {_when(history, window.last_good, window.first_bad)}"
+        sentences.append(f"It {returns}{_end(history, window, newest, ended)}.")
     return " ".join(sentences)
 
 
-def _no_bug(history: History) -> str:
+def _when(history: History, before: Version, after: Version) -> str:
+    """A change can be put in a release only if the one just before it ran."""
+    if history.left_out_between(before, after):
+        return f"after {before}, and by {after}"
+    return f"in {after}"
+
+
+def _no_bug(history: History, shown: Shown) -> str:
     if not history.trials:
         return "No release has been tried."
     if history.passes:
         count = f"{len(history.passes)} of the {len(history.trials)} releases tried"
+        if shown == "output":
+            return f"The reported output did not show: the script ran without it on {count}."
         return f"The bug did not reproduce: the script passes on {count}."
     if history.ran:
         return "No answer: wherever the script ran, it failed in another way than the one expected."
+    if any(outcome.message == NO_CHECK for outcome in history.outcomes.values()):
+        return "No answer: the report does not say what the bug is, and its code checks nothing."
     return "No answer: the script could not run on any release that was tried."
 
 
-def _end(history: History, window: Window, newest: Version) -> str:
+def _end(history: History, window: Window, newest: Version, ended: str) -> str:
     """The rest of a sentence that has named the window's first release."""
-    if window.fixed_in:
-        return f" and was fixed in {window.fixed_in}"
-    if release := history.raises_from(window):
-        error = history.outcomes[release].name
-        return f" and was fixed in {release}, which raises {error} instead of crashing"
     last = window.last_bad
-    lasts = (
-        "" if window.last_good and last == window.first_bad else f" and is still there in {last}"
-    )
+    has_comma = window.last_good and history.left_out_between(window.last_good, window.first_bad)
+    then = "; it" if has_comma else " and"
+    if window.fixed_in:
+        return f"{then} {ended} {_when(history, last, window.fixed_in)}"
+    if release := history.raises_from(window):
+        instead = f"which raises {history.outcomes[release].name} instead of crashing"
+        return f"{then} {ended} {_when(history, last, release)}, {instead}"
+    is_single = window.last_good and last == window.first_bad
+    lasts = "" if is_single else f"{then} is still there in {last}"
     if last == newest:
         return f"{lasts}, the newest release"
     if last == history.releases[-1]:
@@ -140,6 +168,8 @@ def why_no_boundary(history: History, edge: Version, direction: int) -> str | No
     beyond = history.neighbour(edge, direction)
     if beyond is None:
         return f"{edge} is the {'oldest' if direction == OLDER else 'newest'} release in the search"
+    if gap := history.left_out_between(edge, beyond):
+        return f"the search leaves out {format_ranges(history.left_out, gap)}"
     if beyond not in history.trials:
         return f"{beyond} was not tried"
     if beyond in history.passes:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from harness.core.outcome import Ending, Outcome
 from harness.core.text import as_pattern
 
+NO_CHECK = "it ran to its end, and nothing in the report says what a right result is"
+
 _UNITTEST_TOTALS = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|NO TESTS RAN)(.*)", re.MULTILINE)
 _PYTEST_TOTALS = re.compile(
     r"^=* ?((?:\d+ [a-z]+,? )+|no tests ran )in \d[\d.]*(s| sec)", re.MULTILINE
@@ -17,6 +19,11 @@ _TRACEBACK = re.compile(
 )
 _PRINTED_MISSING_API = re.compile(r"(module 'torch[\w.]*' has no attribute '\w+')")
 _OWN_FRAME = re.compile(r'File "(?!<|.*(-packages|/lib/python3[\d.]*)/)')
+
+
+def without_check(outcome: Outcome) -> Outcome:
+    """The run of a report that shows no bug: reaching the end of its code is no pass."""
+    return replace(outcome, ending=Ending.SKIPPED, message=NO_CHECK) if outcome.passed else outcome
 
 
 def count_tests(outcome: Outcome) -> tuple[int, int] | None:

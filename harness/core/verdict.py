@@ -207,11 +207,6 @@ def remedy(outcome: Outcome) -> str:
     return _look_up(outcome, _KNOWN_ERRORS)
 
 
-def is_missing_outside_torch(error: str) -> bool:
-    """Whether a missing API belongs to another package."""
-    return bool(re.match(r"AttributeError: (module '(?!torch|functorch)|`)", error))
-
-
 def _is_missing_api(outcome: Outcome) -> bool:
     if outcome.origin:
         return outcome.origin == "api"

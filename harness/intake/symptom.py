@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from harness.core.repro import Shown
 from harness.core.text import as_pattern, shorten
 from harness.intake.facts import without_section
 from harness.intake.interactive import PROMPT
@@ -45,6 +46,7 @@ class Symptom:
     pattern: str | None = None  # for --expect-output
     cost: str = ""  # "time" or "memory", if the report is about that
     caveat: str = ""  # what a pass does not prove, and what to do instead
+    shown: Shown = "failure"
 
 
 def find_symptom(text: str, title: str, code: str, tree: ast.Module, name: str) -> Symptom:
@@ -74,12 +76,12 @@ def _shown(text: str, title: str, code: str, bisect: str, has_check: bool) -> Sy
     prose = "\n".join(section.text for section in sections if section.kind == "prose")
     if _SAYS_SLOW.search(title) or (_TIMER.search(code) and _SAYS_SLOW.search(prose)):
         step = f"Run `{bisect} --track time`, or set a limit: --expect-hang --timeout SECONDS."
-        return Symptom(cost="time", caveat=f"The report is about speed, so it cannot fail. {step}")
+        caveat = f"The report is about speed, so it cannot fail. {step}"
+        return Symptom(cost="time", caveat=caveat, shown="nothing")
     if _SAYS_LARGE.search(title):
         step = f"Run `{bisect} --track memory`."
-        return Symptom(
-            cost="memory", caveat=f"The report is about memory, so it cannot fail. {step}"
-        )
+        caveat = f"The report is about memory, so it cannot fail. {step}"
+        return Symptom(cost="memory", caveat=caveat, shown="nothing")
     step = f"Name the wrong output with --expect-output, or run `{bisect} --track output`."
     if not prints:
         step = f"Add an assert; or print the wrong value, and run `{bisect} --track output`."
@@ -90,8 +92,8 @@ def _shown(text: str, title: str, code: str, bisect: str, has_check: bool) -> Sy
         exact = [r"\s+".join(map(re.escape, line.split())) for line in lines]
         pattern = r"\s+".join(exact).replace("\0", "(, device=[^,)]+)?")
         return _looking_for(" / ".join(quoted[0]), rf"^\s*{pattern}\s*$", bisect)
-    cause = "The report shows no error, and its code checks nothing, so a pass proves nothing."
-    return Symptom(caveat=f"{cause} {step}")
+    cause = "The report shows no error, and its code checks nothing, so it cannot pass."
+    return Symptom(caveat=f"{cause} {step}", shown="nothing")
 
 
 def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:
@@ -101,7 +103,7 @@ def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:
         "The report shows no error, so the bug is taken to be its output, "
         f'"{shorten(shown, 100)}". Name other text with --expect-output{track}.'
     )
-    return Symptom(pattern, caveat=caveat)
+    return Symptom(pattern, caveat=caveat, shown="output")
 
 
 def _ends_in_check(tree: ast.Module) -> bool:

@@ -27,7 +27,9 @@ class Fit(IntEnum):
 def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
     """The closest rows come first. `error` is the error line or the signal in `text`, if any."""
     pasted, error = _as_published(text), anonymise(error, ())
-    found, fit = _best([(row, _fit_of_text(row, text, pasted, error)) for row in rows])
+    sought = error if _is_clue(error) else pasted.text
+    bug = Bug(reported=sought) if any(map(str.isalpha, normalise(sought))) else None
+    found, fit = _best([(row, _fit_of_text(row, text, pasted, error, bug)) for row in rows])
     return sorted(found, key=lambda row: -_lines_in_common(row, pasted)), fit
 
 
@@ -55,22 +57,24 @@ def _best(fits: Sequence[tuple[Row, Fit]]) -> tuple[list[Row], Fit]:
     return [row for row, fit in fits if fit is best and fit > Fit.NONE], best
 
 
-def _fit_of_text(row: Row, text: str, pasted: Outcome, error: str) -> Fit:
+def _is_clue(error: str) -> bool:
+    """An exception's type alone says too little."""
+    return ": " in error or error.startswith("SIG")
+
+
+def _fit_of_text(row: Row, text: str, pasted: Outcome, error: str, bug: Bug | None) -> Fit:
     if text.strip() == row.name:
         return Fit.NAME
     if (fit := _fit_of_failure(row, pasted)) > Fit.NONE:
         return fit
     if error in row.errors or _has_words(row, text):
         return Fit.PART
-    is_clue = ": " in error or error.startswith("SIG")  # a type alone is none
-    sought = error if is_clue else pasted.text
-    if not any(map(str.isalpha, normalise(sought))):
+    if not bug:
         return Fit.NONE
-    bug = Bug(reported=sought)
     failures = [_as_published(row.about.error), *row.failures]
     if any(map(bug.is_reported, failures)):
         return Fit.PART
-    return Fit.SIMILAR if is_clue and any(map(bug.accepts, failures)) else Fit.NONE
+    return Fit.SIMILAR if _is_clue(error) and any(map(bug.accepts, failures)) else Fit.NONE
 
 
 def _fit_of_failure(row: Row, failure: Outcome) -> Fit:

@@ -11,7 +11,7 @@ from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code, exit_if_dry_run
 from harness.cli.flags import RESULTS, Json, Markdown, Yes, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.track import Quantity, Track, parse_track
@@ -85,7 +85,7 @@ def _find_bug(
                 )
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
-        print_lines([md.of_bisection(found, findings.as_markdown(more) if more else ())])
+        md.print_comment(md.of_bisection(found, findings.as_markdown(more) if more else ()))
     else:
         fields = found.as_json() | (more.as_json() if more else {}) | {"input": intake.as_json()}
         lines = chain(text.of_bisection(found, intake.name), findings.as_text(more) if more else ())
@@ -107,7 +107,7 @@ def _find_changes(
             found = track.track(intake.repro, wanted, options, progress)
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
-        print_lines([tracking.as_markdown(found, wanted)])
+        md.print_comment(tracking.as_markdown(found, wanted))
     else:
         fields = found.as_json() | {"input": intake.as_json()}
         print_answer(json, fields, tracking.as_text(found, intake.name))

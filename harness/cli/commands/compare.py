@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from harness.cli import flags, text
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, Yes, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.cli.markdown import print_comment
+from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.versions import parse_version
@@ -34,7 +35,7 @@ def compare(
         with showing_progress() as progress:
             found = compare.compare(intake.repro, options, progress, before, after)
     if markdown:
-        print_lines([side_by_side.as_markdown(found)])
+        print_comment(side_by_side.as_markdown(found))
     else:
         fields = found.as_json() | {"input": intake.as_json()}
         print_answer(json, fields, side_by_side.as_text(found))

@@ -10,7 +10,8 @@ from harness.cli import flags, text
 from harness.cli.app import app
 from harness.cli.exits import exit_if_dry_run
 from harness.cli.flags import Json, Markdown, Yes, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.cli.markdown import print_comment
+from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.options import Options
 from harness.core.verdict import Verdict
 
@@ -50,7 +51,7 @@ def cross(
             found = cross.cross(saver.repro, loader.repro, options, progress)
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
-        print_lines([crossing.as_markdown(found)])
+        print_comment(crossing.as_markdown(found))
     else:
         print_answer(json, found.as_json(), crossing.as_text(found))
     if image:

@@ -5,7 +5,8 @@ from typer import Exit
 from harness.cli import flags, text
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, Yes, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, showing_progress
+from harness.cli.markdown import print_comment
+from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 
@@ -38,7 +39,7 @@ def explain(
         with showing_progress() as progress:
             found = explain.explain(intake.repro, options, progress, good, bad)
     if markdown:
-        print_lines(["\n\n".join(explanation.as_markdown(found))])
+        print_comment("\n\n".join(explanation.as_markdown(found)))
     else:
         print_answer(
             json, found.as_json() | {"input": intake.as_json()}, explanation.as_text(found)

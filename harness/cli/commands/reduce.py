@@ -8,7 +8,8 @@ from typer import Exit, Option
 from harness.cli import flags, reducing, text
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
+from harness.cli.markdown import print_comment
+from harness.cli.terminal import PlainProgress, print_answer, say, showing_progress
 from harness.core.errors import InputError, NotSavedError
 from harness.core.options import Options
 
@@ -51,7 +52,7 @@ def reduce(
     except NotSavedError as error:
         unsaved = str(error)
     if markdown:
-        print_lines(["\n\n".join(reducing.as_markdown(found))])
+        print_comment("\n\n".join(reducing.as_markdown(found)))
     else:
         fields = found.as_json() | {"path": None if unsaved else out, "input": intake.as_json()}
         print_answer(json, fields, reducing.as_text(found, None if unsaved else out))

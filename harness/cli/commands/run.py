@@ -11,7 +11,7 @@ from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code
 from harness.cli.flags import Json, Markdown, Yes, with_options
-from harness.cli.terminal import PlainProgress, print_answer, print_lines, say, showing_progress
+from harness.cli.terminal import PlainProgress, print_answer, say, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.text import join_names
@@ -45,7 +45,7 @@ def run(
             done = run.run(intake.repro, options, progress, keeping.EVERYTHING if keep else ())
         kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []
     if markdown:
-        print_lines([md.of_run(done)])
+        md.print_comment(md.of_run(done))
     else:
         fields = done.as_json() | {"input": intake.as_json(), "kept": kept}
         print_answer(json, fields, text.of_run(done))
