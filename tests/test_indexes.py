@@ -13,7 +13,7 @@ import trustme
 from tiny import TinyIndex, wheel
 
 from harness.packages.http import BadResponseError
-from harness.packages.index import read_page
+from harness.packages.pages import read_page
 from harness.packages.sources import read_sources, redact
 
 
@@ -220,7 +220,7 @@ def test_json_pages_read_as_pypi_simple_reads_them(oddity):
     ]
     page = {"meta": {"api-version": "1.1"}, "name": "a", "files": files}
     ours = read_page(response := json_response(json.dumps(page)), "a")
-    assert [(*astuple(file)[:-1], url) for file, url in ours.items()] == [
+    assert [(*astuple(file)[:6], url) for file, url in ours.items()] == [
         (
             theirs.filename,
             theirs.digests.get("sha256", "").lower(),

@@ -173,6 +173,17 @@ def test_urls(site, url, path, title):
     assert site.tokens == ["Bearer secret" if is_github else None]
 
 
+def test_netrc_does_not_replace_the_token(site, script, monkeypatch):
+    monkeypatch.setenv("NETRC", str(script("machine 127.0.0.1 login old password old", "netrc")))
+    site.put(API, status=301, headers={"Location": f"{site.url}/moved"})
+    site.put("/moved", {"body": REPORT})
+    with open_report(ISSUE):
+        assert site.tokens == ["Bearer secret"] * 2
+    monkeypatch.delenv("GITHUB_TOKEN")
+    with open_report(ISSUE):
+        assert site.tokens[-1].startswith("Basic ")
+
+
 def test_the_token_does_not_follow_a_redirect(site):
     elsewhere = Site()
     elsewhere.put("/moved", {"body": REPORT})

@@ -69,7 +69,7 @@ def download_size(index: Index, spec: EnvSpec, thin: bool) -> tuple[str, Downloa
     version = chosen[0].version
     size = max(file.size for file in chosen)  # 0 on PyTorch's own index
     usual_size = max((file.size for file in usual), default=0)
-    if version.local == "cpu":
+    if chosen[0].variant == "cpu":
         return str(version), DownloadSize(size or min(usual_size, _CPU_WHEEL_BYTES))
     size = size or usual_size
     if thin and levels(spec.torch) and "linux" in chosen[0].filename:
@@ -91,15 +91,22 @@ def _variants(index: Index, spec: EnvSpec) -> list[str]:
 
 
 def _wheel_problem(index: Index, torch: File, spec: EnvSpec) -> str | None:
+    if torch.folder and (told := _cuda_line(index, torch)) and told[1] != cuda_of(torch.variant):
+        kind = f"CUDA {told[1]}" if told[1] else "the CPU"
+        return f"the build in the {torch.folder} folder is for {kind}"
     if not spec.cuda and not spec.gpu:
         return None
     if torch.variant:
         return _cuda_problem(spec, cuda_of(torch.variant))
-    # The default index's wheels do not name their CUDA version, but one small file in each does.
-    text = index.read_member(torch, "torch/version.py") or ""
-    if match := re.search(r"^cuda\b.*= *(?:None|['\"](\d+\.\d+))", text, re.MULTILINE):
-        return _cuda_problem(spec, match[1])
+    if told := _cuda_line(index, torch):
+        return _cuda_problem(spec, told[1])
     return "the build on offer does not tell its CUDA version" if spec.cuda else None
+
+
+def _cuda_line(index: Index, torch: File) -> re.Match[str] | None:
+    """A wheel with no suffix tells its CUDA version, or None, in one small file."""
+    text = index.read_member(torch, "torch/version.py") or ""
+    return re.search(r"^cuda\b.*= *(?:None|['\"](\d+\.\d+))", text, re.MULTILINE)
 
 
 def _cuda_problem(spec: EnvSpec, cuda: str | None) -> str | None:
@@ -131,7 +138,7 @@ def _candidates_among(wheels: list[File], index: Index, spec: EnvSpec) -> Iterat
         if torch and allows(torch.requires_python, python):
             alone.append(Candidate(torch, python))
     if alone and (spec.needs.torchvision or spec.torchvision is not None):
-        torchvisions = _torchvision_wheels(index, alone[0].torch, spec.torchvision)
+        torchvisions = _torchvision_wheels(index, alone[0].torch, spec)
         for candidate in alone:
             if torchvisions is None:
                 yield Candidate(candidate.torch, candidate.python, any_torchvision=True)
@@ -156,18 +163,29 @@ def _pythons(wheels: list[File], spec: EnvSpec) -> list[int]:
     return [minor for minor in minors if allows(spec.needs.requires_python, minor)]
 
 
-def _torchvision_wheels(index: Index, torch: File, pinned: str | None) -> list[File] | None:
+def _torchvisions_of_variant(index: Index, torch: File, spec: EnvSpec) -> list[File]:
+    """The first releases, whose wheels have no suffix, go with a torchvision of pure Python."""
+    listed = index.wheels("torchvision", torch.variant)
+    own = [file for file in listed if not file.folder or spec.target.accepts(file)]
+    if not torch.folder:
+        return own
+    taken = {file.release for file in own}
+    others = [file for file in index.wheels("torchvision", "") if file.release not in taken]
+    return own + [file for file in others if file.filename.endswith("-any.whl")]
+
+
+def _torchvision_wheels(index: Index, torch: File, spec: EnvSpec) -> list[File] | None:
     """The wheels of the torchvision that goes with a torch; None if no metadata can be read.
 
     No formula pairs the two, and some versions accept any later torch. So of those whose
     metadata accepts this torch, the one released nearest to it wins, or else the strictest.
     """
     wheels = defaultdict(list)
-    for file in index.wheels("torchvision", torch.variant):
+    for file in _torchvisions_of_variant(index, torch, spec):
         if index.sources.channel or not file.version.is_prerelease:
             wheels[Version(file.version.public)].append(file)
-    if pinned and Version(pinned) in wheels:
-        return wheels[Version(pinned)]
+    if spec.torchvision and Version(spec.torchvision) in wheels:
+        return wheels[Version(spec.torchvision)]
     torch_day = release_day(index.releases[torch.release])
     dated_files = index.files("torchvision")
 

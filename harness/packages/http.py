@@ -4,7 +4,7 @@ import io
 import ssl
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -30,6 +30,31 @@ class BadResponseError(Exception):
     """Raised by a reader: the answer is not what was asked for, and asking again may help."""
 
 
+class Head(NamedTuple):
+    """The headers that change when a file does. Their order is part of stored stamps."""
+
+    etag: str | None
+    modified: str | None
+    length: str | None
+
+
+class _Session(requests.Session):
+    """A login that was given wins over .netrc, which requests would put in its place."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        if "Authorization" in request.headers:
+            request.auth = lambda prepared: prepared  # with any `auth`, .netrc is not read
+        return super().prepare_request(request)
+
+    def rebuild_auth(
+        self, prepared_request: requests.PreparedRequest, response: requests.Response
+    ) -> None:
+        old, new = response.url, prepared_request.url
+        leaves_host = self.should_strip_auth(old, new)  # type: ignore[no-untyped-call]
+        if leaves_host or "Authorization" not in prepared_request.headers:
+            super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+
 class _SystemTrustAdapter(requests.adapters.HTTPAdapter):
     """Also trusts the system's certificate store, without patching `ssl` for the process."""
 
@@ -47,7 +72,7 @@ class _SystemTrustAdapter(requests.adapters.HTTPAdapter):
 class HttpClient:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._session = requests.Session()
+        self._session = _Session()
         self._session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=32))
         self._session.mount("https://", _SystemTrustAdapter())
         self._session.headers["User-Agent"] = "torch-repro"
@@ -109,6 +134,20 @@ class HttpClient:
         """`span` is like 0-99. `read` also sees a refusal, or the whole file in its place."""
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
         return self.get(url, read, headers=headers, accept=_RANGE_REFUSALS)
+
+    def head(self, url: str) -> Head:
+        """It asks for one byte, since signed addresses and some proxies refuse a HEAD request."""
+
+        def read(response: requests.Response) -> Head | None:
+            headers, length = response.headers, response.headers.get("Content-Length")
+            if response.status_code == 206:
+                length = headers.get("Content-Range", "").rpartition("/")[2]
+            head = Head(headers.get("ETag"), headers.get("Last-Modified"), length)
+            return head if response.ok else None
+
+        head = self.get_range(url, "0-0", read) or self.get(url, read)
+        assert head
+        return head
 
     def _send(self, url: str, headers: dict[str, str] | None, optional: bool) -> requests.Response:
         sources = self._sources

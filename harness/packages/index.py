@@ -6,19 +6,16 @@ import time
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from email.parser import HeaderParser
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import pypi_simple
-import requests
 from packaging.requirements import Requirement
-from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, canonicalize_name
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.cache import Cache
@@ -26,12 +23,10 @@ from harness.core.errors import InputError, TransientError
 from harness.core.progress import Progress
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.files import fingerprint
-from harness.packages.http import BadResponseError, HttpClient, RemoteFile
+from harness.packages.http import Head, HttpClient, RemoteFile
+from harness.packages.pages import Page, belongs, local_path, of_variant, read_folder, read_page
 from harness.packages.sources import Sources, host_of, is_published_by_pytorch, without_login
 from harness.packages.spec import File
-
-Page = dict[File, str]
-"""A project's files on one index, and their URLs."""
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
 _FALLING_BACK = "Using the default index's larger builds instead."
@@ -47,6 +42,9 @@ class Index:
         self.cache = cache
         self.progress = progress
         self._pages: dict[tuple[str, str], Page] = {}
+        self._variant_pages: dict[str, Page] = {}
+        self._heads: dict[str, Head] = {}
+        self._can_check_files = True
         self._listed_wheels: dict[tuple[str, str], list[File]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages = cache.records("outages", float)
@@ -97,6 +95,7 @@ class Index:
                 raise
             self.progress.note(f"{error} Working from the releases that were listed last time.")
             files = stored
+            self._can_check_files = False
         if files != stored:
             listings.put(self.key, files)
         releases = defaultdict(list)
@@ -119,6 +118,8 @@ class Index:
         if (project, variant) == ("torch", "cpu"):
             self._note_refusal()
         from_pytorch = _wheels_among(self._pytorch_page(project, variant), variant)
+        if (project, variant) == ("torch", "cpu"):
+            from_pytorch = [file for file in from_pytorch if not self._is_listed_too(file)]
         return self._listed_wheels[project, variant] + from_pytorch
 
     def pytorch_is_down(self) -> bool:
@@ -155,7 +156,8 @@ class Index:
         """None if no index offers the file now."""
         for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
             for listed, url in page.items():
-                if listed.filename == file.filename and listed.sha256 == file.sha256:
+                is_same = listed.sha256 == file.sha256 and listed.folder == file.folder
+                if listed.filename == file.filename and is_same:
                     return url
         return None
 
@@ -171,9 +173,34 @@ class Index:
             return file
         if path := local_path(url):
             return replace(file, stamp=_local_stamp(path))
-        headers = self.http.get(url, lambda response: response.headers)
-        names = ("ETag", "Last-Modified", "Content-Length")
-        return replace(file, stamp=fingerprint([headers.get(name) for name in names]))
+        return replace(file, stamp=fingerprint(self._head(url)))
+
+    def any_replaced(self, files: Iterable[File]) -> bool:
+        """Whether an index now has other bytes under one of these names. False if it cannot say.
+
+        A release candidate has the name of its release, and so replaces the candidate before it.
+        """
+
+        def is_replaced(file: File) -> bool:
+            is_on_channel = self.sources.channel and is_published_by_pytorch(file.project)
+            return bool(is_on_channel and not self.url_of(file)) or self.with_stamp(file) != file
+
+        doubtful = [file for file in files if self.sources.channel or not file.sha256]
+        try:
+            return self._can_check_files and any(in_parallel(is_replaced, doubtful, 8).values())
+        except TransientError:
+            self._can_check_files = False
+            return False
+
+    def size_of(self, file: File) -> int:
+        """PyTorch's pages give no sizes, so the file's host is asked. 0 if it does not say."""
+        with suppress(TransientError):  # the download will then say what is wrong
+            if not file.size and (url := self.url_of(file)):
+                if path := local_path(url):
+                    return path.stat().st_size if path.exists() else 0
+                length = self._head(url).length or ""
+                return int(length) if length.isdecimal() else 0
+        return file.size
 
     def local_state(self) -> list[str]:
         """Changes when a wheel is rebuilt into a find-links folder."""
@@ -191,7 +218,8 @@ class Index:
     def read_member(self, wheel: File, pattern: str) -> str | None:
         """One file out of a wheel, without downloading the rest. None if that cannot be done."""
         members = self.cache.records("members", str)
-        key = fingerprint(wheel.filename, wheel.sha256 or self.key, pattern)
+        place = self.key + (wheel.folder or "")
+        key = fingerprint(wheel.filename, wheel.sha256 or place, pattern)
         text = members.get(key)
         if text is None and (url := self.url_of(wheel)):
             try:
@@ -202,6 +230,17 @@ class Index:
                 return None
             members.put(key, text)
         return text
+
+    def _head(self, url: str) -> Head:
+        if url not in self._heads:
+            self._heads[url] = self.http.head(url)
+        return self._heads[url]
+
+    def _is_listed_too(self, torch: File) -> bool:
+        """The cpu folder has copies of the default index's wheels for macOS and ARM."""
+        listed = self.releases.get(torch.release, []) if torch.folder else []
+        namesakes = (file.sha256 for file in listed if file.filename == torch.filename)
+        return any(not (own and torch.sha256) or own == torch.sha256 for own in namesakes)
 
     def _open_zip(self, url: str) -> zipfile.ZipFile:
         return zipfile.ZipFile(local_path(url) or RemoteFile(self.http, url))
@@ -251,7 +290,10 @@ class Index:
         with cancellable_lock(self._locks[self._outage_key]):
             try:
                 if not self._had_outage():
-                    return self._page(url, project, (403, 404), optional=True)
+                    if url not in self._variant_pages:
+                        page = self._page(url, project, (403, 404), optional=True)
+                        self._variant_pages[url] = of_variant(page, variant, self.sources.pytorch)
+                    return self._variant_pages[url]
             except TransientError as error:
                 self._note_outage(error)
         return {}
@@ -271,7 +313,7 @@ class Index:
         with cancellable_lock(self._locks[url]):
             if (url, project) not in self._pages:
                 if path := local_path(url):
-                    page = _read_folder(path, project)
+                    page = read_folder(path, project)
                 else:
                     page = self.http.get(
                         url,
@@ -280,59 +322,13 @@ class Index:
                         accept=absent,
                         optional=optional,
                     )
-                self._pages[url, project] = {f: page[f] for f in page if _belongs(f, project)}
+                self._pages[url, project] = {f: page[f] for f in page if belongs(f, project)}
         return self._pages[url, project]
-
-
-def local_path(url: str) -> Path | None:
-    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
-
-
-def read_page(response: requests.Response, project: str) -> Page:
-    if not response.ok:
-        return {}
-    try:
-        page = pypi_simple.ProjectPage.from_response(response, project)
-    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
-        raise BadResponseError("something other than an index page") from error
-    if not page.packages and b"<form" in response.content.lower():
-        raise BadResponseError("a login page in place of an index page")
-    return _files_on(page)
 
 
 def _wheels_among(files: Iterable[File], variant: str) -> list[File]:
     return [file for file in files if file.is_wheel and file.variant == variant]
 
 
-def _read_folder(path: Path, project: str) -> Page:
-    """A folder of files, or an HTML page on this machine."""
-    html = path if path.is_file() else path / "index.html"
-    if html.is_file():
-        page = pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
-        return _files_on(page)
-    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
-
-
-def _files_on(page: pypi_simple.ProjectPage) -> Page:
-    return {
-        File(
-            filename=package.filename,
-            sha256=package.digests.get("sha256", "").lower(),
-            size=package.size or 0,
-            uploaded=package.upload_time.date() if package.upload_time else None,
-            yanked=package.is_yanked,
-            requires_python=package.requires_python or "",
-        ): package.url
-        for package in page.packages
-    }
-
-
 def _local_stamp(path: Path) -> str:
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
-
-
-def _belongs(file: File, project: str) -> bool:
-    try:
-        return "/" not in file.filename and file.project == project
-    except (InvalidWheelFilename, InvalidSdistFilename):
-        return False

@@ -22,7 +22,8 @@ from harness.core.progress import Progress
 from harness.core.threads import check_cancelled, in_parallel
 from harness.files import fingerprint
 from harness.packages.http import BadResponseError
-from harness.packages.index import Index, local_path
+from harness.packages.index import Index
+from harness.packages.pages import local_path
 from harness.packages.pins import Pins, load_pins
 from harness.packages.programs import run_uv
 from harness.packages.resolver import Resolver
@@ -145,17 +146,19 @@ class Installer:
                     self.index, file, url, spec.thin, folder / "files", partial(report, file)
                 )
 
+        def to_fetch(name: str) -> int:
+            size = 0 if self.cache.has(name) else self.index.size_of(entries[name])
+            return min(size, _LARGEST_THIN) if name.startswith("thin-") else size
+
         def fetch(name: str) -> Path:
             maker = make_thin if name.startswith("thin-") else make
             with self.cache.use(name, partial(maker, entries[name])) as folder:
                 return folder / "files"
 
         with self.cache.reserve(list(entries)):
-            for name, file in entries.items():
-                size = min(file.size, _LARGEST_THIN) if name.startswith("thin-") else file.size
-                sizes[file] = 0 if self.cache.has(name) else size
+            sizes |= {entries[name]: n for name, n in in_parallel(to_fetch, entries, 8).items()}
             archives = sum(sorted(sizes.values())[-_PARALLEL_DOWNLOADS:])
-            largest_first = sorted(entries, key=lambda name: entries[name].size, reverse=True)
+            largest_first = sorted(entries, key=lambda name: sizes[entries[name]], reverse=True)
             with self.cache.make_room(round(sum(sizes.values()) * UNPACKED_RATIO) + archives):
                 folders = in_parallel(fetch, largest_first, _PARALLEL_DOWNLOADS)
             yield {file: folders[name] for name, file in entries.items()}

@@ -94,7 +94,8 @@ class Resolver:
         self._resolved[spec.whole] = None
 
     def _is_current(self, resolution: Resolution, spec: EnvSpec) -> bool:
-        return self._pairs_torchaudio(resolution, spec)
+        is_paired = self._pairs_torchaudio(resolution, spec)
+        return is_paired and not self._index.any_replaced(resolution.files)
 
     def _pairs_torchaudio(self, resolution: Resolution, spec: EnvSpec) -> bool:
         """The default index's torchaudio links to that index's torch, and to no other variant."""

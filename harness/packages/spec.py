@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache
 
+from msgspec import UNSET, UnsetType
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
@@ -31,6 +32,8 @@ class File:
     yanked: bool = False
     requires_python: str = ""
     stamp: str = ""  # if the index gives no hash: something that changes when the file does
+    # The variant's folder on PyTorch's index, if the file has no suffix. Unset, it is in no key.
+    folder: str | UnsetType = UNSET
 
     @property
     def is_wheel(self) -> bool:
@@ -56,7 +59,7 @@ class File:
     @property
     def variant(self) -> str:
         """cpu, cu118 and so on; empty for the build that PyPI has."""
-        return self.version.local or ""
+        return self.version.local or self.folder or ""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from isal import isal_zlib
 from harness.core.errors import UnavailableError
 from harness.core.threads import check_cancelled
 from harness.packages.http import BadResponseError, HttpClient, RemoteFile
-from harness.packages.index import local_path
+from harness.packages.pages import local_path
 from harness.packages.thin.ranges import Download, NoRangesError, Stream
 
 _CHUNK = 1 << 18

@@ -14,7 +14,7 @@ import requests
 from harness.core.errors import TransientError, UnavailableError
 from harness.core.threads import check_cancelled, in_order
 from harness.packages.http import NETWORK_STEP, BadResponseError, HttpClient
-from harness.packages.index import local_path
+from harness.packages.pages import local_path
 from harness.packages.sources import host_of
 
 _PARALLEL_REQUESTS = 4
