@@ -1,9 +1,9 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
-from harness.cli.app import check_platform
 from harness.core.errors import InputError
 from harness.core.repro import Needs, load_repro
 from harness.core.text import parse_size
@@ -91,11 +91,20 @@ def test_every_line_of_a_statement_is_that_statement(script):
     assert [repro.statement_at(line) for line in (1, 2, 3, 4)] == [1, 2, 2, 4]
 
 
-def test_windows_is_pointed_to_wsl(monkeypatch):
-    monkeypatch.setattr("sys.platform", "win32")
-    with pytest.raises(InputError) as refusal:
-        check_platform()
-    assert "WSL" in refusal.value.next_step
+def test_windows_is_pointed_to_wsl():
+    """This is as near to Windows as a test here gets: its name, and the modules that it lacks."""
+
+    def on_windows(code):
+        lacking = "dict.fromkeys(['fcntl', 'pwd', 'grp', 'resource', 'termios'])"
+        start = f"import sys, rich.live; sys.platform = 'win32'; sys.modules.update({lacking})"
+        command = [sys.executable, "-c", f"{start}; {code}", "doctor", "--json"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    done = on_windows("import harness.__main__")
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "WSL" in json.loads(done.stdout)["next_step"]
+    said = on_windows("import torch_repro").stderr.splitlines()[-1]
+    assert said == "ImportError: Windows is not supported. Use Linux, or WSL on Windows."
 
 
 def test_sizes():

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from torch_repro import _system  # noqa: F401
+
+# isort: split
 from harness.api import bisect as _bisect
 from harness.api import matrix as _matrix
 from harness.api import run as _run

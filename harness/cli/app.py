@@ -1,7 +1,6 @@
 """The program that the commands are added to."""
 
 import platform
-import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -20,7 +19,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def check_platform(
+def check_machine(
     _: Annotated[
         bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
@@ -34,7 +33,5 @@ def check_platform(
       torch-repro bisect --project . -- pytest -k attention
       torch-repro run bug.py --torch 1.13.1
     """
-    if sys.platform not in ("linux", "darwin"):
-        raise InputError(f"{platform.system()} is not supported.", "Use Linux, or WSL on Windows.")
     if platform.machine() not in ("x86_64", "aarch64", "arm64"):
         raise InputError(f"PyTorch has no wheels for {platform.machine()}.", "Use x86-64 or ARM64.")

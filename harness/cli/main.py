@@ -20,11 +20,14 @@ def _run() -> None:
     """The imports are here, so that Ctrl-C is quiet during them too."""
     import traceback
 
-    from harness.cli.commands import app
     from harness.cli.terminal import fail
     from harness.core.errors import ReproError, explaining_disk_errors
+    from harness.core.systems import require_supported_system
 
     try:
+        require_supported_system()
+        from harness.cli.commands import app
+
         with explaining_disk_errors():
             app(prog_name="torch-repro")
     except ReproError as error:
