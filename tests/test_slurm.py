@@ -1,6 +1,7 @@
 """`matrix --slurm`, on a real one-node cluster: nox -s slurm"""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -134,6 +135,44 @@ def test_a_release_is_done_when_each_pinned_build_is(cli, cluster, index, script
         wait_for(Path("taken").exists)
         assert json.loads(cli("matrix", script("pass"), "--slurm", "--json").stdout)["written"] == 1
     assert "not a Python" in cli("matrix", script(), "--slurm", "--python=/nope", code=2).stderr
+
+
+@pytest.mark.slurm
+def test_the_users_variables_neither_override_nor_hide(cli, cluster, releases, script, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "nowhere")
+    monkeypatch.setenv("SBATCH_ARRAY_INX", "7")
+    monkeypatch.setenv("SQUEUE_NAMES", "another")
+    script(name="repros/a.py")
+    assert "nowhere" in cli(*TWO_SHARDS, code=2).stderr
+    assert json.loads(cli(*TWO_SHARDS, "--slurm-option=partition=all").stdout)["written"] == 2
+
+
+@pytest.fixture
+def recorded(script, monkeypatch, tmp_path):
+    """Slurm's programs, as scripts that only save the variables which they were given."""
+    for name in ("sbatch", "scancel", "sinfo", "squeue", "srun"):
+        said = "echo Submitted batch job 7" if name == "sbatch" else ""
+        script(f"#!/bin/sh\nenv > {tmp_path}/{name}.env\n{said}\n", f"bin/{name}").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin{os.pathsep}{os.environ['PATH']}")
+    return lambda name: {line.partition("=")[0] for line in Path(f"{name}.env").read_text().split()}
+
+
+def test_only_the_variables_that_conflict_are_dropped(cli, recorded, releases, script, monkeypatch):
+    conflicting = {"SBATCH_TIMELIMIT", "SBATCH_MEM_PER_CPU", "SBATCH_OUTPUT", "SBATCH_WAIT"}
+    for name in {*conflicting, "SBATCH_ACCOUNT", "SQUEUE_STATES"}:
+        monkeypatch.setenv(name, "1")
+    script(name="repros/a.py")
+    cli(*TWO_SHARDS, "--slurm-option=time=5", "--slurm-option=mem=1G", code=3)
+    assert recorded("sbatch") & {*conflicting, "SBATCH_ACCOUNT"} == {"SBATCH_ACCOUNT"}
+    assert "SQUEUE_STATES" not in recorded("squeue")
+
+
+@pytest.mark.usefixtures("recorded", "releases")
+def test_a_folder_of_the_users_own_is_not_deleted(cli, script):
+    script(name="repros/a.py")
+    own = script("account=lab", "results/.slurm/defaults")
+    assert "did not write" in cli(*TWO_SHARDS, code=2).stderr
+    assert list(own.parent.iterdir()) == [own]
 
 
 def test_bad_input(cli, script, monkeypatch, tmp_path):

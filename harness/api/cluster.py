@@ -78,6 +78,7 @@ class _Cluster:
         self._logs = self._work / "logs"
 
     def run(self) -> None:
+        self._require_own_folder()
         self._work.mkdir(0o700, parents=True, exist_ok=True)  # the options may hold secrets
         (self._work / ".gitignore").write_text("*\n")
         with locked(self._work / "lock", wait=False) as is_ours:
@@ -117,6 +118,15 @@ class _Cluster:
                 write_headers(self._scripts, files, self._folder)
         whole_range = structs.replace(options, releases=(), shard=(1, 1))
         return {str(r): structs.replace(whole_range, oldest=r, newest=r) for r in wanted}
+
+    def _require_own_folder(self) -> None:
+        """It is deleted at the end, and Slurm keeps a user's settings in a folder of this name."""
+        names = {path.name for path in self._work.glob("*")}
+        mark = self._work / ".gitignore"
+        is_marked = mark.is_file() and mark.read_bytes() == b"*\n"
+        if names and not (is_marked and names <= {mark.name, "lock", "logs", "shards"}):
+            cause = f"{self._work} holds files that `matrix --slurm` did not write."
+            raise InputError(cause, "Move them away, or give another --results.")
 
     def _submit(self, shards: dict[str, Options]) -> None:
         if not shards:

@@ -1,10 +1,12 @@
 """A Slurm cluster. submitit submits, and squeue tells the rest, since sacct is often turned off."""
 
+import os
 import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +18,16 @@ _PATIENCE_SECONDS = 300
 _OUR_OWN = ("array", "output", "error", "signal", "nodes", "ntasks", "wrap", "chdir", "clusters")
 _SWITCHES = ("contiguous", "exclusive", "no-requeue", "oversubscribe", "requeue")
 """Of sbatch's options without a value, the others would hide the job from us."""
+_VARIABLES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
+"""The options whose SBATCH_ variable is not their own name."""
+_ALTERNATIVES = (
+    {"mem", "mem_per_cpu", "mem_per_gpu"},
+    {"gres", "gpus", "gpus_per_node", "gpus_per_task"},
+    {"requeue", "no_requeue"},
+)
+"""Each set holds ways to ask for one thing, so that giving one of them displaces the others."""
+_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_")
+"""Variables that start so could hide our jobs, or the GPUs, from those programs."""
 
 
 class Slurm:
@@ -30,7 +42,7 @@ class Slurm:
             raise InputError("--slurm needs submitit.", "Install it: pip install submitit")
 
     def has_gpu(self) -> bool:
-        partition = self._options.get("partition")
+        partition = self._setting("partition")
         where = [f"--partition={partition}"] if partition else []
         lines = _call("sinfo", "--noheader", "--format=%P %G", *where).stdout.splitlines()
         chosen = [line.split() for line in lines if partition or "*" in line]  # * is the default
@@ -54,7 +66,8 @@ class Slurm:
             additional_parameters=self._options,
         )
         try:
-            return [job.job_id for job in executor.submit_array(list(tasks))]
+            with _without_variables(self._overruled_variables):
+                return [job.job_id for job in executor.submit_array(list(tasks))]
         except (FailedJobError, FailedSubmissionError) as error:
             raise InputError(
                 f"Slurm refused the job: {' '.join(str(error).split())}",
@@ -80,8 +93,35 @@ class Slurm:
 
     @property
     def _asks_for_gpu(self) -> bool:
-        resources = str(self._options.get("gres"))
-        return "gpu" in resources or any(key.startswith("gpus") for key in self._options)
+        counts = ("gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task")
+        return "gpu" in self._setting("gres") or any(map(self._setting, counts))
+
+    @property
+    def _overruled_variables(self) -> set[str]:
+        """sbatch lets its variables override a script's options, which is where ours are."""
+        names = {*self._options, *_OUR_OWN, "open_mode", "wait"}
+        names = names.union(*(group for group in _ALTERNATIVES if group & names))
+        return set(map(_variable_of, names))
+
+    def _setting(self, option: str) -> str:
+        """What sbatch will take for an option; empty if it is not set."""
+        variable = _variable_of(option)
+        inherited = "" if variable in self._overruled_variables else os.environ.get(variable, "")
+        return str(self._options.get(option, inherited))
+
+
+def _variable_of(option: str) -> str:
+    return f"SBATCH_{_VARIABLES.get(option, option.upper())}"
+
+
+@contextmanager
+def _without_variables(names: Iterable[str]) -> Iterator[None]:
+    """submitit gives sbatch this process's variables. Its clean_env would drop too many."""
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _parse_option(text: str) -> tuple[str, str | bool]:
@@ -95,4 +135,7 @@ def _parse_option(text: str) -> tuple[str, str | bool]:
 
 
 def _call(*command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=env
+    )
