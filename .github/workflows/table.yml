@@ -50,6 +50,7 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
           TORCH_REPRO_CACHE_SIZE: 8GB # these runners have 14 GB of disk
+          TORCH_REPRO_PYTORCH_INDEX: "" # the table's cells are of PyPI's builds, not of +cpu ones
       - if: always()
         uses: actions/upload-artifact@v7
         with:
@@ -106,8 +107,10 @@ jobs:
           mkdir -p shards # absent when no shard had work
           torch-repro merge shards >> "$GITHUB_STEP_SUMMARY"
       - id: address
-        uses: actions/configure-pages@v5
+        uses: actions/configure-pages@v6
         continue-on-error: true # without Pages, the results are still kept
+      - if: steps.address.outcome != 'success'
+        run: echo "::warning::The address of Pages is unknown, so the site has no sitemap."
       - run: torch-repro publish --out site --readme README.md --site-url "$SITE_URL"
         env:
           SITE_URL: ${{ steps.address.outputs.base_url }}
