@@ -140,3 +140,34 @@ def test_a_readme_that_cannot_be_written_whole_is_unchanged():
     assert f"File too large ({Path('README.md').resolve()})" in done.stderr
     assert Path("README.md").read_text() == content
     assert sorted(os.listdir()) == ["README.md", "results", "site"]
+
+
+def test_a_file_that_took_the_place_of_one_of_the_sites_is_kept(cli, script):
+    cli("publish", "--out=site")
+    own = script("my_own = True\n", "site/repros/moved.py")
+    assert "is in the way" in cli("publish", "--out=site", code=2).stderr
+    Path("results/moved.jsonl").unlink()
+    cli("publish", "--out=site")
+    assert own.read_text() == "my_own = True\n"
+    assert not Path("site/repros/moved.html").exists()
+
+
+def test_a_site_whose_list_has_no_hashes_is_replaced(cli):
+    cli("publish", "--out=site")
+    listed = Path("site/.torch-repro-files")
+    listed.write_text("\n".join(line.split("\t")[0] for line in listed.read_text().splitlines()))
+    cli("publish", "--out=site", f"--site-url={SITE}")
+    assert SITE in Path("site/index.html").read_text()
+
+
+def test_a_script_is_no_readme(cli, script):
+    own = script(text := f'"""{MARKERS.format("mine")}"""')
+    assert "is a script" in cli("publish", "--out=site", "--readme", own, code=2).stderr
+    assert own.read_text() == text
+
+
+@pytest.mark.parametrize("name", ["moved.jsonl", "releases.txt"])
+def test_merge_replaces_no_file_of_another_kind(cli, script, name):
+    own = script(text := '{"prompt": "hello"}\n', f"mine/{name}")
+    assert "left as it is" in cli("merge", "results", "--results=mine", code=2).stderr
+    assert (own.read_text(), list(own.parent.iterdir())) == (text, [own])

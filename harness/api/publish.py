@@ -7,10 +7,9 @@ from harness.core.errors import InputError
 from harness.files import write_atomically
 from harness.results import markdown
 from harness.results.folder import ResultsFolder
+from harness.results.manifest import write_site
 from harness.results.site import Addresses, site_files
 from harness.results.table import Change, changes, make_table
-
-_MANIFEST = ".torch-repro-files"
 
 
 def merge(shards: Sequence[Path], into: Path) -> tuple[list[Change], list[str]]:
@@ -35,26 +34,11 @@ def publish(
         raise InputError(f"{out} is not a folder.", "Give --out a folder.")
     if readme and not readme.is_file():
         raise InputError(f"{readme} is not a file.", "Give --readme a Markdown file.")
+    if readme and readme.resolve().suffix == ".py":
+        raise InputError(f"{readme} is a script.", "Give --readme a Markdown file.")
     document = markdown.with_table(_read(readme), table, str(readme)) if readme else ""
 
-    files = dict(site_files(table, addresses))
-    manifest = out / _MANIFEST
-    ours = set(manifest.read_text("utf-8").splitlines()) if manifest.exists() else set()
-    for name in files.keys() - ours:
-        if (out / name).exists():
-            raise InputError(
-                f"{out / name} is in the way, and publish did not write it.",
-                "Give --out a new or empty folder.",
-            )
-    write_atomically(manifest, "\n".join(sorted(ours | files.keys())).encode())
-    (out / "repros").mkdir(exist_ok=True)
-    for name, content in files.items():
-        write_atomically(out / name, content, durable=False)
-    for path in [*out.iterdir(), *(out / "repros").iterdir()]:
-        name = path.relative_to(out).as_posix()
-        if name in ours and name not in files:
-            path.unlink()
-    write_atomically(manifest, "\n".join(sorted(files)).encode())
+    write_site(out, dict(site_files(table, addresses)))
     if readme:
         mode = readme.stat().st_mode
         write_atomically(readme.resolve(), document.encode())
