@@ -7,6 +7,9 @@ import pytest
 from conftest import ends
 from pretend_cuda import cuda_build
 
+import torch_repro
+from harness.results.folder import ResultsFolder
+
 VERSIONS = ["2.1.0", "2.2.0", "2.3.0", "2.4.0"]
 NEEDS_NO_CUDA = "import torch\nassert not torch.version.cuda"
 LINKS_TO_CUDA = (
@@ -169,6 +172,45 @@ class TestEveryCommandThatCompares:
         flags = ("--project=app", "--exhaustive", "--device=cpu", "--json")
         done = cli("support", *flags, "--", "python", "main.py")
         assert json.loads(done.stdout)["supported"] == VERSIONS
+
+
+def table_of(folder="results"):
+    (row,) = torch_repro.read_results(folder)
+    cells = ResultsFolder(Path(folder)).read().repros["bug"].cells
+    return [window.last_good for window in row.windows], [cell.cuda for cell in cells]
+
+
+@pytest.mark.usefixtures("mixed")
+@pytest.mark.parametrize(
+    ("code", "last_good", "oldest"),
+    [(NEEDS_NO_CUDA, None, "12.1"), ("import torch\ntorch.op()", "2.2.0", None)],
+)
+def test_a_matrix_repeats_a_cell_where_result_and_build_change(
+    cli, script, code, last_good, oldest
+):
+    cli.json("matrix", script(code))
+    assert table_of() == ([last_good], [oldest, "12.1", "12.1", "12.1"])
+    assert cli.json("matrix", script(code))["written"] == 0
+
+
+def test_shards_of_two_kinds_make_no_boundary(cli, both, script):
+    bug = script(NEEDS_NO_CUDA)
+    cli.json("matrix", bug, "--to=2.2")
+    both.faults["/whl/"] = [403] * 99
+    cli.json("matrix", bug, "--from=2.3", "--results=shard")
+    assert "broken" not in cli("merge", "shard").stdout
+    assert table_of() == ([None], [None, None, "12.1", "12.1"])
+    assert json.loads(cli("plan", bug, "--json").stdout)["cpu"] == ["1/1"]
+    both.faults.clear()
+    cli.json("matrix", bug)
+    assert table_of() == ([None], ["12.1"] * 4)
+
+
+def test_new_cells_are_of_the_kind_that_the_table_has(cli, both, script):
+    both.faults["/whl/"] = [403]
+    cli.json("matrix", script("pass"), "--to=2.1")
+    cli.json("matrix", script("pass"))
+    assert table_of() == ([], ["12.1"] * 4)
 
 
 def add_torchaudio(index, has_cpu_build=True):

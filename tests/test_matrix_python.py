@@ -80,3 +80,12 @@ def test_bad_input(cli, install, script):
     assert "takes no --from" in said("--from=2.0")
     assert "as it is" in said("--with=scipy")
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(("wanted", "written"), [("dep<2", 0), ("dep>=2", 1)])
+def test_a_version_that_the_script_rules_out_gives_no_cell(install, script, wanted, written):
+    install("2.5.1")
+    script("Name: dep\nVersion: 2.0\n", "site/dep-2.0.dist-info/METADATA")
+    bug = script(f"# /// script\n# dependencies = [{wanted!r}]\n# ///\nimport torch\ntorch.op()")
+    done = torch_repro.matrix(bug, python=sys.executable, device="cpu")
+    assert (done.written, len(done.gaps)) == (written, 1 - written)

@@ -138,6 +138,6 @@ def read_results(folder: AnyPath = "results") -> list[Row]:
             verdicts={str(release): found for release, found in results.history.verdicts.items()},
         )
         for row in make_table(ResultsFolder(Path(folder)).read_existing()).rows
-        for device, results in row.devices.items()
+        for device, results in row.lanes.items()
         if results.cells
     ]

@@ -211,8 +211,11 @@ def _published_trials(
     if bug.repeat > 1 or any(repro.outside_files().values()) or "sys.path" in repro.source:
         return {}  # a cell keeps no failure rate, and knows nothing of the user's other files
     trials = {}
+    platform = session.spec(session.releases[-1], Needs()).target.platform
     for cell in ResultsFolder(results).cells_of(repro.behaviour_hash):
         if cell.device != session.device or cell.backend != session.backend.name:
+            continue
+        if cell.platform != platform:
             continue
         if options.cuda not in (None, cell.cuda) or (gpu and gpu.name != cell.hardware):
             continue

@@ -23,6 +23,7 @@ from harness.api.scripts import (
     open_scripts,
     orphans,
     read_files,
+    settled,
     with_work,
     with_work_on_any_build,
     write_headers,
@@ -34,6 +35,7 @@ from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.text import join_names
 from harness.files import Records, locked
+from harness.packages.spec import Target
 from harness.results.folder import Results, ResultsFolder
 from harness.session import Session
 
@@ -107,7 +109,8 @@ class _Cluster:
         files = self._folder.read().repros
         here = structs.replace(options, device="cpu", backend="venv")  # a login node has no GPU
         with Session(here, self._progress) as session:
-            kept, releases = {} if options.refresh else files, session.selected_releases
+            kept = {} if options.refresh else settled(files, Target.this_machine().platform)
+            releases = session.selected_releases
             if options.cuda:
                 wanted = with_work(self._scripts, kept, releases, self._done.device, options.cuda)
             else:

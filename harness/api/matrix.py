@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.api.run import AS_INSTALLED
@@ -17,6 +19,7 @@ from harness.api.scripts import (
     open_scripts,
     orphans,
     read_files,
+    settled,
     with_work,
     with_work_on_any_build,
     write_headers,
@@ -33,7 +36,10 @@ from harness.core.progress import Progress
 from harness.core.repro import Needs
 from harness.core.search import CRASH_TRIALS
 from harness.core.verdict import is_cacheable
+from harness.packages.installed import installed_versions
 from harness.packages.pins import load_pins
+from harness.packages.spec import Target
+from harness.results.builds import are_mostly_default, uneven_cells
 from harness.results.cell import make_cell
 from harness.results.folder import ResultsFolder
 from harness.session import Session, cache_location, open_installer
@@ -102,12 +108,13 @@ def plan(options: Options, progress: Progress, results: Path, size: int) -> dict
     with open_scripts(options) as scripts:
         releases = list(open_installer(options, progress).index.releases)
         files = ResultsFolder(results).read().repros
+        done = settled(files, Target.this_machine().platform)
         count = math.ceil(len(releases) / size)
         planned: dict[Device, list[str]] = {"cpu": [], "cuda": []}
         for number in range(1, count + 1):
             shard = releases[number - 1 :: count]
             for device in planned:
-                if with_work_on_any_build(scripts, files, shard, device):
+                if with_work_on_any_build(scripts, done, shard, device):
                     planned[device].append(f"{number}/{count}")
     if not planned["cpu"] and any(s.has_new_header(files.get(s.name)) for s in scripts):
         planned["cpu"] = [f"1/{count}"]  # any shard writes every header
@@ -120,23 +127,43 @@ class _Filler:
     ) -> None:
         self._session, self._scripts, self._folder, self._files = session, scripts, folder, files
         self._options = session.options
+        self._installed: dict[str, str] = {}  # the packages of the interpreter of --python
+        self._evened: set[Version] = set()
         self._lock = threading.Lock()
+        self._platform = session.spec(AS_INSTALLED, Needs()).target.platform
         strays = orphans(scripts, self._options, folder)
         self.done = Matrix(session.device, session.backend.name, NOTHING_TO_INSTALL, strays)
 
     def fill_releases(self) -> None:
         session, releases = self._session, self._session.selected_releases
         wanted = with_work(self._scripts, self._kept, releases, session.device, self._options.cuda)
+        if are_mostly_default(cell for file in self._kept.values() for cell in file.cells):
+            session.builds.use_default()  # so that new cells can be set beside the old ones
+        self._even_out(releases)
         self.done.estimate = session.estimate(wanted)
         if not self._options.dry_run:
             session.progress.note(str(self.done.estimate))
             self._folder.add_releases(session.releases)
             write_headers(self._scripts, self._files, self._folder)
-            session.for_each(releases, self._fill_release)
+            session.for_each(releases, lambda release: self._fill_release(release, self._kept))
+            while uneven := self._even_out(releases):
+                session.for_each(uneven, lambda release: self._fill_release(release, self._settled))
+
+    def _even_out(self, releases: list[Version]) -> list[Version]:
+        """Turn the releases with an uneven cell to the default build, and return the new ones."""
+        files = (self._files[s.name] for s in self._scripts if s.name in self._files)
+        found = {
+            c.release for f in files for c in uneven_cells(f.on_platform(self._platform).cells)
+        }
+        new = [release for release in releases if release in found - self._evened]
+        self._evened.update(new)
+        self._session.builds.use_default(new)
+        return new
 
     def fill_installed_release(self) -> None:
         """With no index and no network."""
         release, cuda = self._installed_build()
+        self._installed = installed_versions(str(self._options.python))
         if not self._options.dry_run:
             where = self._session.backend.gpu or "the CPU"
             self._session.progress.note(f"Using torch {release} as it is installed, on {where}.")
@@ -147,7 +174,12 @@ class _Filler:
 
     @property
     def _kept(self) -> Files:
-        return {} if self._options.refresh else self._files
+        return {} if self._options.refresh else self._settled
+
+    @property
+    def _settled(self) -> Files:
+        with self._lock:
+            return settled(self._files, self._platform)
 
     def _installed_build(self) -> tuple[Version, str | None]:
         """The interpreter's release; and on a GPU, its CUDA version."""
@@ -166,14 +198,14 @@ class _Filler:
         cuda = setup.get("cuda") if session.backend.gpu else None
         return Version(Version(setup["torch"]).base_version), cuda
 
-    def _fill_release(self, release: Version) -> None:
+    def _fill_release(self, release: Version, files: Files) -> None:
         """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""
         session, cuda = self._session, self._options.cuda
         pinned = load_pins().cuda_for(release) if session.backend.gpu and not cuda else []
         variants: Sequence[str | None] = pinned or [cuda]
-        count = sum(self._fill_missing(self._kept, release, variant) for variant in variants)
+        count = sum(self._fill_missing(files, release, variant) for variant in variants)
         if pinned:
-            count += self._fill_missing(self._files, release, None)
+            count += self._fill_missing(self._settled, release, None)
         session.progress.finish(f"torch {release}: {count} new cells")
 
     def _fill_missing(self, files: Files, release: Version, cuda: str | None) -> int:
@@ -182,6 +214,9 @@ class _Filler:
 
     def _fill_cell(self, script: Script, release: Version, cuda: str | None) -> bool:
         session, repro = self._session, script.repro
+        if unmet := self._unmet_requirement(script):
+            self.done.gaps.append(Gap(script.name, str(release), unmet, impossible=True))
+            return False
         spec = session.spec(release, repro.needs, cuda)
         history = History([release], repro.bug)
         endings = {cell.ending for cell in self._files[script.name].cells}
@@ -202,13 +237,20 @@ class _Filler:
 
         where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
         what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}
-        cell = make_cell(
-            outcome, [repro.path.parent, cache_location(), Path.home()], **where, **what
-        )
+        private = [repro.path.parent, cache_location(), Path.home()]
+        cell = make_cell(outcome, private, self._platform, **where, **what)
         with self._lock:
             self._files[script.name] = self._folder.add_cells(script.name, script.header, [cell])
             self.done.written += 1
         return True
+
+    def _unmet_requirement(self, script: Script) -> str | None:
+        """With --python, a cell would otherwise stand for versions that the script rules out."""
+        for wanted in map(Requirement, script.repro.needs.requirements):
+            version = self._installed.get(canonicalize_name(wanted.name))
+            if version and not wanted.marker and not wanted.specifier.contains(version, True):
+                return f"{script.name} needs {wanted}, and the interpreter has {version}."
+        return None
 
     def _gap(self, script: Script, release: Version, outcome: Outcome) -> Gap | None:
         """What this machine or this interpreter lacks is no fact about the release."""

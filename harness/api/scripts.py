@@ -16,6 +16,7 @@ from harness.core.options import Options
 from harness.core.repro import Repro, load_repro
 from harness.core.text import join_names
 from harness.packages.pins import load_pins
+from harness.results.builds import uneven_cells
 from harness.results.folder import FileHeader, ResultsFile, ResultsFolder
 
 Files = dict[str, ResultsFile]
@@ -94,6 +95,16 @@ def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -
             "Give it a folder of its own with --results.",
         )
     return files
+
+
+def settled(files: Files, platform: str) -> Files:
+    """The cells that need no run on a platform: its own, but for those that are uneven."""
+    kept = {}
+    for name, file in files.items():
+        cells = file.on_platform(platform).cells
+        uneven = uneven_cells(cells)
+        kept[name] = ResultsFile(file.header, tuple(cell for cell in cells if cell not in uneven))
+    return kept
 
 
 def write_headers(scripts: list[Script], files: Files, folder: ResultsFolder) -> None:

@@ -1,4 +1,4 @@
-"""The torch that the user has, read from its metadata and never imported."""
+"""The packages that the user has, read from their metadata and never imported."""
 
 import shutil
 import subprocess
@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import distributions
+
+from packaging.utils import canonicalize_name
 
 _PRINT_PATH = "import sys; print(*sys.path, sep='\\n')"
 
@@ -18,10 +20,24 @@ def installed_torch() -> tuple[str, str] | None:
     return None
 
 
+def installed_versions(python: str) -> dict[str, str]:
+    """The version of each package that an interpreter, or a virtual environment, would import."""
+    command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+    found = distributions(path=[folder for folder in _search_path(command) if folder])
+    named = [own for own in found if "Name" in own.metadata]
+    return {canonicalize_name(own.name): own.version for own in reversed(named)}
+
+
 def _interpreters() -> Iterator[tuple[str, list[str]]]:
     yield sys.executable, sys.path
     if python := shutil.which("python") or shutil.which("python3"):
-        with suppress(OSError, subprocess.TimeoutExpired):
-            command = [python, "-c", _PRINT_PATH]
-            said = subprocess.run(command, capture_output=True, text=True, timeout=10)
-            yield python, said.stdout.splitlines()
+        yield python, _search_path(python)
+
+
+def _search_path(python: str) -> list[str]:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = [python, "-c", _PRINT_PATH]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=10
+        ).stdout.splitlines()
+    return []

@@ -87,6 +87,11 @@ class Target:
     def machine(self) -> str:
         return self.name.split()[1]
 
+    @property
+    def platform(self) -> str:
+        """Such as linux-x86_64 or macos-arm64. Each has builds, and so results, of its own."""
+        return f"{self.name.split()[0].replace('darwin', 'macos')}-{self.machine}"
+
     def accepts(self, wheel: File) -> bool:
         """For some Python."""
         return any(tag.platform == "any" or tag.platform in self.platforms for tag in wheel.tags)

@@ -10,12 +10,21 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import structs
 from packaging.version import Version
 
 from harness.core.header import Device
 from harness.core.outcome import ENDING_FIELDS, Build, Ending, Origin, Outcome
 
+_Platform = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+-[a-z\d_]+$")]
 _KEPT_FIELDS = (*ENDING_FIELDS, "statements", "build")
+USUAL_PLATFORM = "linux-x86_64"
+_PLATFORM_OF_HARDWARE = {
+    "arm64": "macos-arm64",
+    "x86_64": "macos-x86_64",
+    "aarch64": "linux-aarch64",
+}
+"""Where no model of CPU is known, `hardware` is the machine's type, and that tells its platform."""
 _parse_release = cache(Version)
 
 
@@ -34,11 +43,14 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     runs: int = 1
     hash: str
     build: Build = "whole"
+    cpu_build: bool = False
     cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     torchvision: str | None = None
     numpy: str | None = None
     python: str
     hardware: str
+    # It is stored only if `hardware` does not tell it.
+    stated_platform: _Platform | None = msgspec.field(default=None, name="platform")
     driver: str | None = None
     torch_version: str | None = None  # if it says more than the release, as 2.5.1+cu124 does
     backend: str
@@ -55,7 +67,13 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_cpu_build(self) -> bool:
-        return (self.torch_version or "").endswith("+cpu")
+        """The suffix is no proof on ARM, where PyPI's own builds have it."""
+        has_suffix = (self.torch_version or "").endswith("+cpu")
+        return self.cpu_build or (has_suffix and self.platform == USUAL_PLATFORM)
+
+    @property
+    def platform(self) -> str:
+        return self.stated_platform or _PLATFORM_OF_HARDWARE.get(self.hardware, USUAL_PLATFORM)
 
     @property
     def hit_limit(self) -> bool:
@@ -63,11 +81,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
 
     @property
-    def key(self) -> tuple[bool, bool, Version, Version]:
+    def key(self) -> tuple[bool, bool, Version, Version, str]:
         """A file has one cell for each key, and is sorted by it."""
         on_gpu = self.device == "cuda"
         cuda = _parse_release(self.cuda if on_gpu and self.cuda else "0")
-        return self.workaround, on_gpu, cuda, self.release
+        return self.workaround, on_gpu, cuda, self.release, self.platform
 
     @property
     def outcome(self) -> Outcome:
@@ -107,7 +125,7 @@ _COMMON_NAME = re.compile(
 )
 
 
-def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
+def make_cell(outcome: Outcome, private: Sequence[Path], platform: str, **fields: Any) -> Cell:
     """Its messages lose the `private` folders, and the names of this machine and its user."""
     host, setup = socket.gethostname(), outcome.setup
     names = [host, host.partition(".")[0]] if host else []
@@ -116,18 +134,19 @@ def make_cell(outcome: Outcome, private: Sequence[Path], **fields: Any) -> Cell:
     fields |= {name: getattr(outcome, name) for name in _KEPT_FIELDS}
     for name in ("message", "cause"):
         fields[name] = anonymise(fields[name], private, names)
-    version = f"{fields['torch']}+cpu" if outcome.is_cpu_build else setup["torch"]
-    return Cell(
+    cell = Cell(
+        cpu_build=outcome.is_cpu_build,
         cuda=setup.get("cuda"),
         torchvision=setup.get("torchvision"),
         numpy=setup.get("numpy"),
         python=setup["python"],
         hardware=setup.get("gpu") or setup.get("cpu", "unknown"),
         driver=setup.get("driver"),
-        torch_version=version if version != fields["torch"] else None,
+        torch_version=setup["torch"] if setup["torch"] != fields["torch"] else None,
         day=outcome.day,
         **fields,
     )
+    return cell if cell.platform == platform else structs.replace(cell, stated_platform=platform)
 
 
 def anonymise(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> str:

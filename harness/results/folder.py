@@ -68,6 +68,9 @@ class ResultsFile:
         by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.header.is_current(cell)}
         return ResultsFile(self.header, tuple(by_key[key] for key in sorted(by_key)))
 
+    def on_platform(self, platform: str) -> "ResultsFile":
+        return ResultsFile(self.header, tuple(c for c in self.cells if c.platform == platform))
+
     def with_header(self, header: FileHeader) -> "ResultsFile":
         old = self.header
         if (header.script, header.code) == (old.script, old.code):

@@ -67,9 +67,12 @@ def _details(row: Row) -> Iterator[str]:
     for key in ("source", "cause", "workaround"):
         if text := getattr(row.about, key):
             yield f"**{key.capitalize()}:** {escape(text)}"
+    for lane, results in row.lanes.items():
+        if lane not in row.devices:
+            yield f"**{escape(lane)}:** {escape(results.summary)}"
     workarounds = []
     errors = []
-    for device, results in row.devices.items():
+    for device, results in row.lanes.items():
         for verdict, phrase in WORKAROUND_VERDICTS.items():
             if releases := results.workaround_ranges.get(verdict):
                 workarounds.append(f"- {device}: the workaround {phrase} {releases}.")

@@ -104,13 +104,14 @@ def _as_json(table: Table) -> bytes:
     for row in table.rows:
         devices = {
             device: {
+                "platform": results.platform,
                 "summary": results.summary,
                 "windows": results.history.windows,
                 "variants": results.variants,
                 "cells": cells(results.cells),
                 "workaround_cells": cells(results.workaround_cells),
             }
-            for device, results in row.devices.items()
+            for device, results in row.lanes.items()
         }
         about = msgspec.structs.asdict(row.about)
         repros.append({"name": row.name, **about, "script": row.script, "lanes": devices})

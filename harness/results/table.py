@@ -15,7 +15,8 @@ from harness.core.outcome import Outcome, normalise
 from harness.core.summary import by_wording, summarise_briefly
 from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import format_ranges, parse_version
-from harness.results.cell import Cell
+from harness.results.builds import comparable_cells
+from harness.results.cell import USUAL_PLATFORM, Cell
 from harness.results.folder import Results, ResultsFile
 
 DEVICES = ("CPU", "CUDA")
@@ -38,6 +39,8 @@ class DeviceResults:
     history: History
     cells: list[JudgedCell]
     with_workaround: list[Cell]
+    platform: str
+    lane: str  # the device; and on any platform but the table's own, that too
 
     @cached_property
     def workaround_cells(self) -> list[JudgedCell]:
@@ -96,10 +99,19 @@ class Row:
     file: ResultsFile
     about: About
     releases: list[Version]
+    platform: str = USUAL_PLATFORM  # the table's own
 
     @cached_property
     def devices(self) -> dict[str, DeviceResults]:
-        return {name: _on_device(name, self.file, self.about, self.releases) for name in DEVICES}
+        """On the table's own platform."""
+        return {device: _on_device(self, device, self.platform) for device in DEVICES}
+
+    @cached_property
+    def lanes(self) -> dict[str, DeviceResults]:
+        """Those, and a history of its own for each device of another platform that has cells."""
+        places = {(cell.device.upper(), cell.platform) for cell in self.file.cells}
+        others = [_on_device(self, *place) for place in sorted(places) if place[1] != self.platform]
+        return self.devices | {results.lane: results for results in others}
 
     @property
     def script(self) -> str:
@@ -150,24 +162,29 @@ class Table:
 
 
 def make_table(results: Results) -> Table:
+    """Its own platform is the first that has cells: x86-64 before ARM, and Linux before macOS."""
+    platforms = {cell.platform for file in results.repros.values() for cell in file.cells}
+    x86_first = sorted(platforms, key=lambda name: (not name.endswith("x86_64"), name))
+    platform = x86_first[0] if platforms else USUAL_PLATFORM
     rows = []
     for name, file in results.repros.items():
         about = parse_header(file.header.script, f"the script in {name}.jsonl").tool.torch_repro
-        rows.append(Row(name, file, about, results.releases))
+        rows.append(Row(name, file, about, results.releases, platform))
     return Table(results.releases, rows)
 
 
-def _on_device(
-    device: str, file: ResultsFile, about: About, releases: list[Version]
-) -> DeviceResults:
+def _on_device(row: Row, device: str, platform: str) -> DeviceResults:
+    file, about, releases = row.file.on_platform(platform), row.about, row.releases
     bug = Bug.from_header(about)
     hint = parse_version(about.seen_on, "seen-on") if about.seen_on else None
-    cells = [cell for cell in file.cells if cell.device == device.lower()]
+    cells = [cell for cell in comparable_cells(file.cells) if cell.device == device.lower()]
     outcomes = {cell: bug.read(cell.outcome) for cell in cells if not cell.workaround}
     if outcomes and hint and not bug.has_signature and all(c.release != hint for c in outcomes):
         bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug))
     history, judged = _judge(History(releases, bug, hint), outcomes)
-    return DeviceResults(device, about, history, judged, [c for c in cells if c.workaround])
+    with_workaround = [cell for cell in cells if cell.workaround]
+    lane = device if platform == row.platform else f"{device}/{platform}"
+    return DeviceResults(device, about, history, judged, with_workaround, platform, lane)
 
 
 def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, list[JudgedCell]]:
@@ -217,7 +234,7 @@ class Change:
 
     news: str
     repro: str
-    lane: str  # one of DEVICES
+    lane: str  # one of a row's lanes
     torch: Version
     verdict: Verdict
     was: Verdict
@@ -231,10 +248,14 @@ _NEWS = {
 
 
 def changes(before: Table, after: Table) -> Iterator[Change]:
-    rows = {row.name: row for row in before.rows}
+    earlier = {
+        (row.name, results.device, results.platform): results.history.verdicts
+        for row in before.rows
+        for results in row.lanes.values()
+    }
     for row in after.rows:
-        for device, results in row.devices.items():
-            old = rows[row.name].devices[device].history.verdicts if row.name in rows else {}
+        for lane, results in row.lanes.items():
+            old = earlier.get((row.name, results.device, results.platform), {})
             new = results.history.verdicts
             for release, verdict in new.items():
                 was_on = release if release in old else results.history.neighbour(release, OLDER)
@@ -243,4 +264,4 @@ def changes(before: Table, after: Table) -> Iterator[Change]:
                 was = old.get(release) or new.get(was_on)
                 if was and was is not verdict:
                     news = _NEWS.get((was, verdict), "changed")
-                    yield Change(news, row.name, device, release, verdict, was, was_on)
+                    yield Change(news, row.name, lane, release, verdict, was, was_on)
