@@ -98,7 +98,7 @@ def test_an_operand_keeps_its_precedence():
 
 def test_a_slice_keeps_what_the_failure_reads_and_the_calls_on_that():
     code = "import log\nlayer = broken(9)\nother = harmless(1)\nother(2)\nlayer.eval()\nlayer(1)\n"
-    assert backward_slice(code, [6]) == "layer = broken(9)\nlayer.eval()\nlayer(1)\n"
+    assert backward_slice(Script(code), [6]) == "layer = broken(9)\nlayer.eval()\nlayer(1)\n"
 
 
 CHECKS = [

@@ -14,7 +14,7 @@ from harness.core.outcome import Ending, Outcome, normalise
 from harness.reduce import probes
 from harness.reduce.checks import Checks, Step, loses_seed
 
-_MOST_TRIALS, _FEWEST_TRIALS, _SECONDS_FOR_TRIALS = 20, 3, 8
+_MOST_TRIALS, FEWEST_TRIALS, _SECONDS_FOR_TRIALS = 20, 3, 8
 """To be steady, a script must hold so many times; a slow one gets fewer."""
 _WARNING = re.compile(r"\b\w+Warning: .*")
 _PATH_OR_ADDRESS = re.compile(r"(?<!\w)/\S+|0x[0-9a-f]+")
@@ -115,9 +115,9 @@ class Judge:
                 return None
         return found
 
-    def is_steady(self, code: str) -> bool:
+    def is_steady(self, code: str, seconds: float = _SECONDS_FOR_TRIALS) -> bool:
         """It does not hold by chance."""
-        return all(self.holds(code, attempt) for attempt in _attempts())
+        return all(self.holds(code, attempt) for attempt in _attempts(seconds))
 
     def allow_seconds(self, seconds: float) -> None:
         """A cut may make a loop endless. A hang that is the bug needs the whole limit."""
@@ -168,10 +168,10 @@ class Baseline:
         return {(note["expression"], note["value"]) for note in outcome.watched}
 
 
-def _attempts() -> Iterator[int]:
-    deadline = time.monotonic() + _SECONDS_FOR_TRIALS
+def _attempts(seconds: float) -> Iterator[int]:
+    deadline = time.monotonic() + min(seconds, _SECONDS_FOR_TRIALS)
     for attempt in range(1, _MOST_TRIALS + 1):
-        if attempt <= _FEWEST_TRIALS or time.monotonic() < deadline:
+        if attempt <= FEWEST_TRIALS or time.monotonic() < deadline:
             yield attempt
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from packaging.version import Version
 
-from harness.api.candidates import Baseline, Failure, Judge, Side
+from harness.api.candidates import FEWEST_TRIALS, Baseline, Failure, Judge, Side
 from harness.api.reduction import Reduction
 from harness.backends.base import Job
 from harness.backends.local import confinement
@@ -23,11 +23,12 @@ from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Repro
-from harness.core.threads import in_parallel
+from harness.core.threads import cancelled_after, in_parallel
 from harness.core.verdict import Kind
 from harness.core.versions import find_release
 from harness.packages.builds import on_one_build
 from harness.reduce import layout, search
+from harness.reduce.budget import Budget, OutOfTime
 from harness.session import Session
 
 BUDGET_SECONDS = 600
@@ -43,10 +44,6 @@ class _Pace:
 
 _PACES = (_Pace(True, False), _Pace(True, True), _Pace(False, False))
 """The next takes over if the result of one holds only by chance, or only in a fork."""
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 def is_confined(options: Options) -> bool:
@@ -75,14 +72,13 @@ def reduce(
             "This system cannot keep cut-down scripts from changing or deleting your files.",
             "Use --backend docker; or read what the script writes and deletes, and add --yes.",
         )
-    started = time.monotonic()
-    found = None
+    clock, found = Budget(budget), None
     try:
         with explaining_disk_errors(), Session(options, progress, repro.about.devices) as session:
             found, originals = _begin(session, repro, bad, good)
             # Python would warn of the script's style at every candidate that it parses.
             with progress.task(repro.name, "reducing"), warnings.catch_warnings(action="ignore"):
-                _Reducer(found, originals, deadline=time.monotonic() + budget).run()
+                _Reducer(found, originals, clock).run()
     except KeyboardInterrupt:
         if not found:
             raise
@@ -91,8 +87,12 @@ def reduce(
         if not found or found.lines_after >= found.lines_before:
             raise
         found.obstacle = str(error)
-    found.code = layout.tidied(found.code, split_header(repro.source)[1])
-    found.seconds = time.monotonic() - started
+    except RecursionError:
+        cause = f"{repro.name} has an expression that is nested too deeply to be cut."
+        raise InputError(cause, "Split it into several statements.") from None
+    if found.code != (original := split_header(repro.source)[1]):
+        found.code = layout.tidied(found.code, original)
+    found.seconds = time.monotonic() - clock.started
     return found
 
 
@@ -179,19 +179,26 @@ def _run_original(
 class _Reducer:
     """Keeps `found` up to date, so that it can be stopped at any time."""
 
-    def __init__(self, found: Reduction, outcomes: dict[Version, Outcome], deadline: float) -> None:
-        self._found, self._session, self._deadline = found, found.session, deadline
+    def __init__(self, found: Reduction, outcomes: dict[Version, Outcome], budget: Budget) -> None:
+        self._found, self._session, self._budget = found, found.session, budget
         self._originals = outcomes
+        started = time.monotonic()
         self._code = layout.one_statement_a_line(found.code)
+        budget.shorten(2 * (time.monotonic() - started))  # to tidy the result takes about so long
         bug = replace(found.repro.bug, reported="")
         self._failure = Failure(bug, found.code, found.failure)
         self._last = found.failure  # the latest outcome
         self._fresh = self._judge(lambda _: partial(self._session.run, fresh=True))
 
     def run(self) -> None:
+        if self._budget.allows_a_cut:
+            with cancelled_after(self._budget.left):
+                self._try_each_pace()
+
+    def _try_each_pace(self) -> None:
         found, has_started = self._found, False
         for pace in _PACES:
-            if time.monotonic() > self._deadline and has_started:
+            if has_started and not self._budget.allows_a_cut:
                 return
             try:
                 with self._open(pace) as judge:
@@ -222,8 +229,6 @@ class _Reducer:
         judge.allow_seconds(3 + 3 * max(outcome.seconds for outcome in outcomes))
 
         def holds(candidate: str) -> bool:
-            if time.monotonic() > self._deadline:
-                raise _OutOfTime
             return baseline.accepts(candidate) and (
                 not pace.is_careful or judge.is_steady(candidate)
             )
@@ -234,29 +239,37 @@ class _Reducer:
             # Whether a bad access kills the process depends on how much memory is involved.
             keep_sizes=found.failure.ending is Ending.SIGNALLED,
         )
-        trail = [code]
-        with suppress(_OutOfTime):
-            for smaller in search.shrink(code, outcomes[0].statements, cuts, holds):
+        trail, traceback = [code], outcomes[0].statements
+        self._budget.start_cutting(self._seconds_to_confirm(outcomes))
+        with suppress(OutOfTime):
+            for smaller in search.shrink(code, traceback, cuts, holds, self._budget.check):
                 trail.append(smaller)
                 self._record(smaller, is_confirmed=False)
             found.is_minimal = True
         return trail
 
+    def _seconds_to_confirm(self, outcomes: list[Outcome]) -> float:
+        """A guess from the original's runs. Each has an overhead that its outcome leaves out."""
+        fresh = sum(1 + outcome.seconds for outcome in self._originals.values())
+        return 2 * fresh + FEWEST_TRIALS * sum(0.5 + outcome.seconds for outcome in outcomes)
+
     def _confirm(self, judge: Judge, trail: list[str]) -> bool:
         """Whether the last script stands. If not, go back to a late one that does."""
 
         def falls(code: str) -> bool:
-            return not (judge.is_steady(code) and self._fresh.holds(code))
+            stands = self._fresh.holds(code) and judge.is_steady(code, self._budget.left / 2)
+            if stands:
+                self._code = code
+            self._record(self._code, is_confirmed=True)  # the time may end before the next one
+            return not stands
 
         self._session.progress.status("confirming the result")
+        is_minimal, self._found.is_minimal = self._found.is_minimal, False
         if not falls(trail[-1]):
-            self._record(trail[-1], is_confirmed=True)
+            self._found.is_minimal = is_minimal
             return True
-        self._found.is_minimal = False
         standing = bisect_left(trail[:-1], True, key=falls)
         self._found.is_flaky = not standing and not judge.is_steady(trail[0])
-        self._code = trail[standing - 1] if standing else self._code
-        self._record(self._code, is_confirmed=True)
         return self._found.is_flaky
 
     def _record(self, code: str, is_confirmed: bool) -> None:
@@ -294,4 +307,6 @@ class _Reducer:
     def _counting(self, run: Callable[[Job], Outcome], job: Job) -> Outcome:
         self._found.runs += 1
         self._last = run(job)
+        if self._last.ending is Ending.TRANSIENT_ERROR:  # which says nothing of the candidate
+            raise TransientError(self._last.message, self._last.next_step)
         return self._last

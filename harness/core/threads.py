@@ -53,6 +53,22 @@ def on_cancel(interrupt: Callable[[], object]) -> Iterator[None]:
         check_cancelled()
 
 
+@contextmanager
+def cancelled_after(seconds: float) -> Iterator[None]:
+    """Leave the block quietly at its first wait or check once the time is up."""
+    event = threading.Event()
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), event.set)
+    token = _cancel_events.set((*_cancel_events.get(), event))
+    timer.start()
+    try:
+        with suppress(Cancelled):
+            yield
+    finally:
+        timer.cancel()
+        _cancel_events.reset(token)
+    check_cancelled()  # the cause may have been another
+
+
 def cancellable_sleep(seconds: float = _POLL_SECONDS) -> None:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:

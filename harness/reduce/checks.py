@@ -79,13 +79,21 @@ class Checks:
         for part in parts:  # it grows meanwhile
             read = used_names(part.test if isinstance(part, ast.Assert) else part)
             read |= used_names(self._condition(part) or ast.Pass())
-            for statement in self._simple:
+            for statement in (s for name in sorted(read) for s in self._deciders.get(name, ())):
                 is_visible = self._function(statement) in (None, self._function(part))
                 is_visible = is_visible or isinstance(statement, ast.Return)
-                feeds = is_visible and read & self._names_set_by(statement)
-                if feeds and statement not in parts and self._decides(statement):
+                if is_visible and statement not in parts:
                     parts.append(statement)
         return parts
+
+    @cached_property
+    def _deciders(self) -> dict[str, list[ast.stmt]]:
+        """The statements that could be part of a check, by each name that they set."""
+        found: dict[str, list[ast.stmt]] = {}
+        for statement in filter(self._decides, self._simple):
+            for name in self._names_set_by(statement):
+                found.setdefault(name, []).append(statement)
+        return found
 
     def _is_check(self, statement: ast.stmt) -> bool:
         if isinstance(statement, ast.Expr) and (name := _called(statement.value)):

@@ -1,6 +1,8 @@
 """Cuts that take away a function, a class or a name, and keep what it stood for."""
 
 from collections.abc import Iterator
+from functools import cache
+from itertools import islice
 
 import libcst as cst
 from libcst import matchers as m
@@ -10,6 +12,9 @@ from harness.reduce.script import Edit, Script, assignment, body_of, without
 _OWN_ATTRIBUTE = m.Attribute(m.Name("self"))
 _SUPER_INIT = m.SimpleStatementLine([m.Expr(m.Call(m.Attribute(attr=m.Name("__init__"))))])
 _CONSTANT = m.Integer() | m.Float() | m.SimpleString() | m.Name("True") | m.Name("False")
+_LONG_CHAIN = 8
+_MOST_STARTS = 4
+"""Of the calls in a chain, only so many are tried. Inlining deals with what they leave."""
 
 
 def functions(script: Script) -> Iterator[Edit]:
@@ -35,6 +40,35 @@ def functions(script: Script) -> Iterator[Edit]:
         is_bare = isinstance(script.parents[call], cst.Expr) and isinstance(result, cst.Name)
         caller = [] if is_bare else [script.edited(line, script.replacing(call, result))]
         yield {function: (), line: [*steps, *body, *caller]}
+
+
+def shortcuts(script: Script) -> Iterator[Edit]:
+    """A call that starts a long chain of calls goes to its end, or else halfway, and so on."""
+    own = {node for node in script.module.body if isinstance(node, cst.FunctionDef)}
+
+    @cache
+    def calls_in(node: cst.CSTNode) -> list[tuple[cst.Call, cst.FunctionDef]]:
+        named = (
+            (c, f) for c in script.find(cst.Call, node) for f in script.sources.get(c.func, ())
+        )
+        return [(call, f) for call, f in named if isinstance(f, cst.FunctionDef) and f in own]
+
+    def chain_from(function: cst.FunctionDef) -> list[cst.FunctionDef]:
+        chain = {function: None}
+        while ahead := [callee for _, callee in calls_in(function) if callee not in chain]:
+            function = max(ahead, key=lambda callee: bool(calls_in(callee)))
+            chain[function] = None
+        return list(chain)
+
+    calls = [call for node in script.module.body if node not in own for call in calls_in(node)]
+    chains = ((call, chain_from(callee)) for call, callee in calls)
+    pending = [(call, chain) for call, chain in chains if len(chain) > _LONG_CHAIN]
+    for call, chain in islice(pending, _MOST_STARTS):  # it grows meanwhile
+        distance = len(chain) - 1
+        while distance >= _LONG_CHAIN // 2:
+            yield {call.func: [cst.Name(chain[distance].name.value)]}
+            distance //= 2
+        pending += [(inner, chain[1:]) for inner, f in calls_in(chain[0]) if f in chain[1:2]]
 
 
 def parameters(script: Script) -> Iterator[Edit]:

@@ -1,7 +1,7 @@
 """A script as a tree that keeps its layout, and the edits that can be made to it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -54,11 +54,15 @@ class Script:
     @cached_property
     def callers_first(self) -> list[cst.BaseStatement]:
         """The statements, with those of later functions first: a cut there can free the rest."""
+        places: dict[cst.CSTNode, int] = {
+            statement: place
+            for place, statement in enumerate(self.module.body)
+            if isinstance(statement, cst.FunctionDef | cst.ClassDef)
+        }
 
         def top(statement: cst.BaseStatement) -> int:
             *_, outermost, _ = self.ancestry(statement)
-            is_definition = isinstance(outermost, cst.FunctionDef | cst.ClassDef)
-            return self.module.body.index(outermost) if is_definition else len(self.module.body)
+            return places.get(outermost, len(self.module.body))
 
         return sorted(self.statements, key=top, reverse=True)
 
@@ -117,6 +121,16 @@ class Script:
     def edited(self, node: N, edit: Edit) -> N:
         on_the_way = {above for changed in edit for above in self.ancestry(changed)}
         return cast("N", node.visit(_Editor(edit, on_the_way)))
+
+    def together(self, edits: Iterable[Edit]) -> Edit:
+        """One edit that does all of these, except each that overlaps an earlier one."""
+        merged: dict[cst.CSTNode, Sequence[cst.CSTNode]] = {}
+        around: set[cst.CSTNode] = set()
+        for edit in edits:
+            if not any(node in around or self.is_within(node, merged) for node in edit):
+                merged.update(edit)
+                around.update(above for node in edit for above in self.ancestry(node))
+        return merged
 
     def replacing(self, old: cst.CSTNode, new: cst.BaseExpression) -> Edit:
         """One expression for another, in parentheses if it would bind differently without."""

@@ -13,9 +13,8 @@ _EFFECT = m.SimpleStatementLine(
 )
 
 
-def backward_slice(code: str, traceback: Collection[int]) -> str:
+def backward_slice(script: Script, traceback: Collection[int]) -> str:
     """The statements that the traceback's lines need, and the calls that use nothing else."""
-    script = Script(code)
     positions = MetadataWrapper(script.module, unsafe_skip_copy=True).resolve(PositionProvider)
     failing = [s for s in script.statements if positions[s].start.line in traceback]
     around_failure = {node for statement in failing for node in script.ancestry(statement)}
@@ -48,7 +47,7 @@ def _needed_by(
         pending += _sources(script, statement)
         is_whole = isinstance(statement, cst.FunctionDef) and statement not in around_failure
         if is_whole or isinstance(statement, cst.ClassDef):
-            pending += (s for s in script.statements if script.is_within(s, [statement]))
+            pending += map(script.statement_of, script.find(cst.BaseStatement, statement))
     return needed
 
 

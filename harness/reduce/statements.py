@@ -13,18 +13,26 @@ _RANGE = m.Call(m.Name("range"), [m.Arg()])
 _CALLED_BY_TORCH = ("forward", "backward")
 
 
-def unused(script: Script) -> Iterator[Edit]:
+def all_unused(script: Script) -> Iterator[Edit]:
     """Imports, definitions and assignments that nothing reads, and all that only they read.
 
-    Any of them may have an effect, so next come the definitions alone, and then each by itself.
+    Any of them may have an effect, so next come the definitions alone.
     """
     for statements in (script.statements, list(filter(_is_definition, script.statements))):
-        gone: list[cst.BaseStatement] = []
-        while more := _unused(script, statements, set(gone)):
-            gone += more
-        if gone:
+        if gone := _Readers(script).remove_unused(statements):
             yield dict.fromkeys(gone, ())
-    yield from ({statement: ()} for statement in _unused(script, script.statements, set()))
+
+
+def unused(script: Script) -> Iterator[Edit]:
+    """Each statement that nothing reads, by itself."""
+    return ({s: ()} for s in filter(_Readers(script).is_unused, reversed(script.statements)))
+
+
+def each(script: Script) -> Iterator[Edit]:
+    """Each simple statement alone, so that a stretch of them can go together."""
+    for statement in script.statements:
+        if isinstance(statement, cst.SimpleStatementLine) and not _is_definition(statement):
+            yield {statement: ()}
 
 
 def with_dependents(script: Script) -> Iterator[Edit]:
@@ -94,32 +102,52 @@ def imports(script: Script) -> Iterator[Edit]:
                     yield {step: [step.with_changes(names=without(names, idle))]}
 
 
-def _unused(
-    script: Script, statements: list[cst.BaseStatement], gone: set[cst.CSTNode]
-) -> list[cst.BaseStatement]:
-    """Those that would be unused, were some statements gone."""
-    attributes = (n for n in script.find(cst.Attribute) if not script.is_within(n, gone))
-    mentions = Counter(node.attr.value for node in attributes)
+class _Readers:
+    """Which statements nothing reads, as some of them are taken away."""
 
-    def is_read(definition: Assignment) -> bool:
-        if isinstance(definition.scope, ClassScope):
-            return mentions[definition.name] > 0 or _is_called_unseen(definition.name)
-        return not all(script.is_within(use.node, gone) for use in definition.references)
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._gone: set[cst.CSTNode] = set()  # with all that is inside them
+        self._mentions = Counter(node.attr.value for node in script.find(cst.Attribute))
 
-    def is_unused(statement: cst.BaseStatement) -> bool:
-        definitions = script.definitions[statement]
+    def remove_unused(self, statements: list[cst.BaseStatement]) -> list[cst.BaseStatement]:
+        """Those that nothing reads, and then those that only they read, and so on."""
+        removed, allowed = [], set(statements)
+        while pending := list(filter(self.is_unused, statements)):
+            while pending:
+                statement = pending.pop()
+                if statement in allowed and self.is_unused(statement):
+                    removed.append(statement)
+                    pending += self._remove(statement)
+        return removed
+
+    def is_unused(self, statement: cst.BaseStatement) -> bool:
+        if statement in self._gone:
+            return False
+        definitions = self._script.definitions[statement]
         match statement:
             case cst.SimpleStatementLine([cst.Expr(cst.SimpleString())]):
                 return True
             case cst.SimpleStatementLine([cst.Assign([cst.AssignTarget(cst.Attribute() as own)])]):
-                return m.matches(own.value, m.Name("self")) and mentions[own.attr.value] == 1
+                return m.matches(own.value, m.Name("self")) and self._mentions[own.attr.value] == 1
             case cst.FunctionDef() | cst.ClassDef():  # its parameters aside
-                return not any(is_read(own) for own in definitions if own.node is statement)
+                return not any(self._is_read(own) for own in definitions if own.node is statement)
             case cst.SimpleStatementLine():
-                return bool(definitions) and not any(map(is_read, definitions))
+                return bool(definitions) and not any(map(self._is_read, definitions))
         return False
 
-    return [s for s in reversed(statements) if not script.is_within(s, gone) and is_unused(s)]
+    def _is_read(self, definition: Assignment) -> bool:
+        if isinstance(definition.scope, ClassScope):
+            return self._mentions[definition.name] > 0 or _is_called_unseen(definition.name)
+        return not all(use.node in self._gone for use in definition.references)
+
+    def _remove(self, statement: cst.BaseStatement) -> list[cst.BaseStatement]:
+        """Returns the statements that it read."""
+        script = self._script
+        nodes = [node for node in script.find(cst.CSTNode, statement) if node not in self._gone]
+        self._gone.update(nodes)
+        self._mentions.subtract(n.attr.value for n in nodes if isinstance(n, cst.Attribute))
+        return [script.statement_of(s) for node in nodes for s in script.sources.get(node, ())]
 
 
 def _is_called_unseen(name: str) -> bool:
@@ -132,15 +160,16 @@ def _is_definition(statement: cst.BaseStatement) -> bool:
 
 def _dependents(script: Script, first: cst.BaseStatement) -> list[cst.BaseStatement]:
     def is_gone(node: cst.CSTNode) -> bool:
-        return script.is_within(node, gone)
+        return script.is_within(node, members)
 
-    gone = [first]
+    gone, members = [first], {first}
     for statement in gone:  # it grows meanwhile
         for inner in script.find(cst.BaseStatement, statement):
             for definition in script.definitions.get(inner, ()):
                 for use in definition.references:
                     if not is_gone(use.node) and all(map(is_gone, script.sources[use.node])):
                         gone.append(script.statement_of(use.node))
+                        members.add(gone[-1])
     return gone
 
 

@@ -25,7 +25,7 @@ def reduce(
     bad: Bad = None,  # type: ignore[valid-type]
     good: Good = None,  # type: ignore[valid-type]
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file for the result.")] = None,
-    budget: Annotated[float, Option(metavar="SECONDS", help="When to stop cutting.")] = 600,
+    budget: Annotated[float, Option(metavar="SECONDS", help="How long it may take.")] = 600,
     yes: Annotated[bool, Option("--yes", help=_YES)] = False,
     markdown: Markdown = False,
     json: Json = False,
