@@ -90,6 +90,42 @@ def test_what_only_computes_an_input_gives_way_to_its_value():
     """) == ('layer = broken(9, mode="fast")  # only when wide\nlayer(True)\n')
 
 
+LINK = "def f{0}(x):\n    a = x + {0}\n    b = a - {0}\n    {2}\n    return {1}\n"
+FAIL = "broken(9, mode='fast')"
+
+
+def linked(result, failing=None, count=100):
+    steps = (f"{FAIL}(b)" if i == failing else "b += 0" for i in range(count))
+    return "".join(LINK.format(i, result(i), step) for i, step in enumerate(steps))
+
+
+CHAINS = {
+    "fails at the end": linked(lambda i: f"f{i - 1}(b)" if i else "b", 0) + "f99(1)",
+    "fails halfway": linked(lambda i: f"f{i - 1}(b) + a" if i else "b", 37) + "f99(1)",
+    "fails afterwards": linked(lambda i: f"f{i - 1}(b)" if i else "b") + f"{FAIL}(f99(1))",
+    "one after another": linked(lambda _: "b")
+    + "x = 1\n"
+    + "".join(f"x = f{i}(x)\n" for i in range(100))
+    + f"{FAIL}(x)",
+    "each with its own parameter": "".join(
+        f"def f{i}(*, p{i}):\n    return f{i + 1}(p{i + 1}=p{i}) + 1\n" for i in range(100)
+    )
+    + f"def f100(p100):\n    {FAIL}(p100)\nf0(p0=1)",
+}
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_a_long_chain_of_functions_takes_fewer_runs_than_it_has_functions(chain):
+    def counting(code):
+        runs.append(code)
+        return fails(code)
+
+    runs, cuts = [], search.cuts(values_in, keep_sizes=False)
+    smaller = search.shrink(CHAINS[chain], (), cuts, counting)
+    assert any(layout.count_lines(code) <= 10 for code in smaller)
+    assert len(runs) < 100
+
+
 def test_an_operand_keeps_its_precedence():
     script = Script("2 * abs(a - b)\n")
     edited = {script.edited(script.module, edit).code for edit in operands(script)}

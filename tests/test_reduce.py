@@ -117,6 +117,25 @@ def test_it_needs_a_yes_where_cuts_could_write_anywhere(script, monkeypatch):
     assert "budget ran out" in found.notes[-1]
 
 
+def test_the_budget_ends_a_run_that_is_under_way(cli, script):
+    source = """
+        import os, time, torch
+        if os.path.basename(os.path.dirname(__file__)) != "mine":  # a candidate runs as a copy
+            time.sleep(3600)
+        torch.op()
+    """
+    flags = [script(source, "mine/bug.py"), *BOTH, "--timeout=3600"]
+    cli.json("bisect", flags[0], flags[-1])
+    answer = cli.json("reduce", *flags, "--out=small.py", "--budget=4")
+    assert (answer["lines_after"], answer["complete"], answer["confirmed"]) == (4, False, True)
+    assert "budget ran out" in answer["notes"][-1]
+
+
+def test_an_expression_too_deep_to_cut_is_bad_input(cli, script):
+    deep = script(f"import torch\nx = {' + '.join('1' * 400)}\ntorch.op()\n")
+    assert "too deeply" in cli.json("reduce", deep, *BOTH, "--out=small.py", code=2)["error"]
+
+
 def test_ctrl_c_leaves_the_best_so_far(cli, script):
     slow = script("import time, torch\nidle = 1\ntime.sleep(0.3)\nprint(2)\ntorch.op()\n")
     process = cli.start("reduce", slow, "--bad=1.1.0", "--out=small.py", "--device=cpu", "--json")
