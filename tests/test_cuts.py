@@ -34,7 +34,7 @@ def fails(code):
 
 def values_in(code):
     notes = []
-    with watching("", {"literals": True}, notes.append):
+    with watching("", {"constants": probes.constants(code), "has_data": False}, notes.append):
         fails(probes.of_everything(code))
     return {note["expression"]: note["value"] for note in notes}
 

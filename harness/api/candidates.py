@@ -11,6 +11,7 @@ from harness.core.bug import Bug
 from harness.core.errors import TooThinError
 from harness.core.header import split_header
 from harness.core.outcome import Ending, Outcome, normalise
+from harness.core.privacy import may_read_data
 from harness.reduce import probes
 from harness.reduce.checks import Checks, Step, loses_seed
 
@@ -127,12 +128,20 @@ class Judge:
 
     def values_in(self, code: str) -> dict[str, str]:
         """A literal for the first value of each expression that has one."""
-        outcome = self.bad.run(
-            probes.of_everything(code), watcher=Watcher("values", {"literals": True})
-        )
+        has_data = may_read_data(self.bad.job.repro, [self.failure.outcome])
+        watcher = Watcher("values", {"constants": probes.constants(code), "has_data": has_data})
+        outcome = self.bad.run(probes.of_everything(code), watcher=watcher)
         values = {note["expression"]: note["value"] for note in outcome.watched}
         hide = self.failure.bug.declared.redact
         return {expression: value for expression, value in values.items() if hide(value) == value}
+
+    def public_wording(self) -> str:
+        """The part of the failure's message that cannot have come from the user's data."""
+        failure = self.failure.outcome
+        message = failure.headline.removeprefix(f"{failure.name}: ")
+        watcher = Watcher("wording", {"message": message, "script": self.failure.code})
+        notes = self.bad.run("pass", watcher=watcher).watched
+        return "".join(note["message"] for note in notes)
 
 
 class Baseline:
@@ -164,7 +173,7 @@ class Baseline:
         if not self.watches_checks:
             return set()
         probe = probes.of_checks(code, with_prints=bool(self._judge.failure.bug.output))
-        outcome = self._judge.bad.run(probe, watcher=Watcher("values", {"literals": False}))
+        outcome = self._judge.bad.run(probe, watcher=Watcher("values"))
         return {(note["expression"], note["value"]) for note in outcome.watched}
 
 

@@ -225,6 +225,8 @@ class _Reducer:
                 break
         else:
             return []
+        if found.error_is_private and not found.public_wording:
+            found.public_wording = judge.public_wording()
         baseline = Baseline(judge, code, outcomes)
         judge.allow_seconds(3 + 3 * max(outcome.seconds for outcome in outcomes))
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 from harness.core.errors import InputError, NotSavedError
 from harness.core.header import parse_header, split_header
 from harness.core.outcome import Outcome
+from harness.core.privacy import may_read_data, quotes_the_run, without_message
 from harness.core.repro import Repro
 from harness.core.text import escape_controls, join_names, shorten
 from harness.files import write_new
@@ -33,8 +34,22 @@ class Reduction:
     is_flaky: bool = False
     interrupted: bool = False
     obstacle: str = ""  # an error that ended the search early, such as a full disk
+    public_wording: str = ""  # of a private error's message, with gaps where data may stand
     runs: int = 0
     seconds: float = 0
+
+    @property
+    def error_is_private(self) -> bool:
+        return quotes_the_run(self.failure) and may_read_data(self.repro, [self.failure])
+
+    @property
+    def public_error(self) -> str:
+        """The failure on one line, as it may be posted."""
+        if not self.error_is_private:
+            return self.failure.headline
+        if self.public_wording.strip("… "):
+            return f"{self.failure.name}: {self.public_wording}"
+        return without_message(self.failure)
 
     @property
     def text(self) -> str:
@@ -44,7 +59,7 @@ class Reduction:
         wanted = dict.fromkeys(
             [*header.dependencies, *repro.needs.requirements, *repro.needs.extras]
         )
-        title = repro.about.title or shorten(escape_controls(self.failure.headline), 72)
+        title = repro.about.title or shorten(escape_controls(self.public_error), 72)
         about = structs.replace(repro.about, title=title, seen_on=str(self.bad))
         return with_header(self.code, structs.replace(header, dependencies=tuple(wanted)), about)
 
@@ -88,6 +103,8 @@ class Reduction:
         beside = [file.name for file in self.repro.files[1:] if file.stem in self.code]
         if beside:
             notes.append(f"It uses {', '.join(beside)}, which must lie beside it.")
+        if data := [place.name for place in self.repro.declared.data if place.name in self.code]:
+            notes.append(f"It reads {join_names(data)}, which must be given with --data.")
         return notes
 
     def as_json(self) -> dict[str, object]:

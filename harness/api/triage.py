@@ -13,6 +13,7 @@ from harness.api.reduction import Reduction
 from harness.api.repros import with_source
 from harness.core.errors import ReproError, explaining_disk_errors
 from harness.core.history import History
+from harness.core.privacy import LEFT_OUT, may_read_data
 from harness.core.progress import Progress
 from harness.core.text import join_nonempty
 
@@ -24,6 +25,8 @@ class Triage:
     reduction: Reduction | None = None
     explanation: Explanation | None = None  # of the minimal script, if there is one
     notes: list[str] = field(default_factory=list)
+    public_notes: list[str] = field(default_factory=list)  # the same, as they may be posted
+    has_data: bool = False  # so that an error may quote it
     interrupted: bool = False
 
     def as_json(self) -> dict[str, object]:
@@ -40,15 +43,18 @@ class Triage:
                 yield
         except ReproError as error:
             self.notes.append(join_nonempty(" ", f"No {goal}:", str(error), error.next_step))
+            self.public_notes.append(f"No {goal}: {LEFT_OUT}" if self.has_data else self.notes[-1])
         except KeyboardInterrupt:
             self.notes.append(f"No {goal}: it was interrupted.")
+            self.public_notes.append(self.notes[-1])
             self.interrupted = True
 
 
 def triage(
     found: Bisection, progress: Progress, *, reducing: bool, explaining: bool, unconfined: bool
 ) -> Triage:
-    done = Triage(interrupted=found.interrupted)
+    has_data = may_read_data(found.repro, found.history.outcomes.values())
+    done = Triage(has_data=has_data, interrupted=found.interrupted)
     if found.interrupted or not found.history.windows:
         return done
     repro, options = found.repro, found.session.options

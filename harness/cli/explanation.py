@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from harness.cli.markdown import fenced
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
+from harness.core.privacy import Censor
 from harness.core.suspects import Result, Suspect
 from harness.results.markdown import escape, escape_note, grid
 
@@ -46,7 +47,10 @@ def as_text(found: Explanation) -> Lines:
 
 def as_markdown(found: Explanation) -> list[str]:
     """Paragraphs, to be joined by blank lines."""
-    parts = [f"**{escape(found.summary)}**", *map(escape_note, [*_evidence(found), *found.notes])]
+    censor = Censor(found.boundary.bad.repro, [found.boundary.failure])
+    error, *values = _evidence(found)
+    evidence = [censor(error), *([] if censor.is_needed else values)]
+    parts = [f"**{escape(found.summary)}**", *map(escape_note, [*evidence, *found.notes])]
     if links := _links(found):
         parts.append(" · ".join(f"[{label}]({url})" for label, url in links.items()))
     if not found.functions.suspects:

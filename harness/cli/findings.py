@@ -29,4 +29,4 @@ def as_markdown(done: Triage) -> Iterator[str]:
         yield from reducing.as_markdown(done.reduction)
     if done.explanation:
         yield from explanation.as_markdown(done.explanation)
-    yield from map(escape_note, done.notes)
+    yield from map(escape_note, done.public_notes)

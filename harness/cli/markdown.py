@@ -16,6 +16,7 @@ from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
 from harness.core.outcome import Outcome
+from harness.core.privacy import Censor
 from harness.core.text import escape_controls, join_nonempty
 from harness.core.verdict import Verdict
 from harness.results.markdown import VERDICTS, escape, escape_note, grid
@@ -55,10 +56,12 @@ def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
         if release in shown or not history.windows:
             label = f"{release} (newest)" if release == found.newest else str(release)
             rows[label] = (verdict, history.outcomes[release])
+    reasons = [blame.reason for blame in found.blames.values()]
+    censor = Censor(found.repro, history.outcomes.values(), reasons)
     boundaries = []
     for before, after in history.boundaries:
         links = [f"[{label}]({url})" for label, url in found.links(before, after).items()]
-        facts = join_nonempty(" · ", escape(found.blames.get(after, "")), *links)
+        facts = join_nonempty(" · ", escape(censor(str(found.blames.get(after, "")))), *links)
         boundaries.append(f"- {before} → {after}: {facts}")
     notes = ["The search was interrupted.", *found.notes] if found.interrupted else found.notes
     if history.releases[-1] != found.newest:
@@ -66,11 +69,11 @@ def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
     count = f"{len(history.trials)} of {len(history.releases)} releases"
     return join_nonempty(
         "\n\n",
-        f"**{escape(found.summary)}**",
+        f"**{escape(censor(found.summary))}**",
         f"Run {ON_DEVICE[found.session.device]}, on {count}.",
-        _table(rows, found.package),
+        _table(rows, found.package, censor),
         "\n".join(boundaries),
-        *map(escape_note, notes),
+        *map(escape_note, map(censor, notes)),
         *findings,
         *_how_to_repeat(found, rows, "bisect", found.session.options),
     )
@@ -81,11 +84,13 @@ def of_run(run: Run) -> str:
     rows = {torch: (run.verdict, run.outcome)}
     title = f"**{escape(run_summary(run))}**"
     details = _how_to_repeat(run, rows, "run", replace(run.session.options, torch=run.torch))
-    return "\n\n".join([title, _table(rows, "torch"), *map(escape_note, run.notes), *details])
+    censor = Censor(run.repro, [run.outcome])
+    notes = map(escape_note, map(censor, run.notes))
+    return join_nonempty("\n\n", title, _table(rows, "torch", censor), *notes, *details)
 
 
-def _table(rows: _Rows, package: str) -> str:
-    cells = [[name, VERDICTS[v], escape(outcome.headline)] for name, (v, outcome) in rows.items()]
+def _table(rows: _Rows, package: str, censor: Censor) -> str:
+    cells = [[name, VERDICTS[v], escape(censor(run.headline))] for name, (v, run) in rows.items()]
     return grid([package, "Result", "Detail"], cells) if cells else ""
 
 

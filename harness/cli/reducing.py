@@ -45,5 +45,5 @@ def as_markdown(found: Reduction) -> Iterator[str]:
     """Paragraphs, to be joined by blank lines."""
     yield f"**{escape(found.summary)}**"
     yield fenced(found.code, "python")
-    yield fenced(found.failure.headline, "text")
+    yield fenced(found.public_error, "text")
     yield from map(escape_note, found.notes)

@@ -82,8 +82,7 @@ class Literals:
             for variant in dict.fromkeys(
                 [value, random if "manual_seed" in script.code else value]
             ):
-                if literal := _in_own_words(script, variant):
-                    yield script.replacing(node, literal)
+                yield script.replacing(node, _in_own_words(script, variant))
 
 
 def _is_value(script: Script, node: cst.BaseExpression) -> bool:
@@ -137,10 +136,8 @@ def _is_computed(script: Script, node: cst.BaseExpression) -> bool:
     return not all(m.matches(source, plain) for source in sources)
 
 
-def _in_own_words(script: Script, literal: str) -> cst.BaseExpression | None:
-    """With the script's name for NumPy. A string may be a path or a secret, unless it is there."""
-    if any(text not in script.code for text in re.findall(r"(?<!device=)'(.*?)'", literal)):
-        return None
+def _in_own_words(script: Script, literal: str) -> cst.BaseExpression:
+    """With the script's name for NumPy."""
     if alias := re.search(r"import numpy as (\w+)", script.code):
         literal = literal.replace("numpy.", f"{alias[1]}.")
     return cst.parse_expression(literal if '"' in literal else literal.replace("'", '"'))

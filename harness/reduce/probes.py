@@ -13,6 +13,12 @@ def key(expression: str) -> str:
     return ast.unparse(ast.parse(f"({expression})", mode="eval"))
 
 
+def constants(code: str) -> list[str]:
+    """The repr of each value that the script spells out."""
+    nodes = ast.walk(ast.parse(code))
+    return sorted({repr(node.value) for node in nodes if isinstance(node, ast.Constant)})
+
+
 def of_everything(code: str) -> str:
     tree = ast.parse(code)
     return _showing(tree, {node for node in ast.walk(tree) if isinstance(node, _VALUES)})

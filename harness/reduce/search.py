@@ -37,6 +37,7 @@ def cuts(values_in: Callable[[str], Mapping[str, str]], keep_sizes: bool) -> Cut
         literals.assigned,
         statements.each,
         inlining.functions,
+        inlining.names,
         literals.anywhere,
         expressions.operands,
         statements.unwrapped,

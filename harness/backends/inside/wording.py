@@ -1,0 +1,70 @@
+"""A watcher that notes an error's message without the words that may come from the user's data.
+
+A word stays only as part of a phrase that the script, torch or Python itself spells out. The
+settings are the `message` and the `script`.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+PHRASE = 3
+"""Fewer words than these could be in torch's code by chance."""
+NUMBER = re.compile(r"(?<![A-Za-z_\d])\d")
+LIBRARIES = ("libc10*.so", "libtorch*.so")
+
+
+def string_constants(library: Path) -> bytes:
+    """The .rodata section of a 64-bit ELF file, which is a small part of it."""
+    with library.open("rb") as stream:
+
+        def read(offset: int, size: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(size)
+
+        magic, table, size, count, names = struct.unpack("<6s34xQ10xHHH", read(0, 64))
+        if magic != b"\x7fELF\x02\x01":
+            return b""
+        sections = [struct.unpack("<I20xQQ", read(table + i * size, 40)) for i in range(count)]
+        titles = read(*sections[names][1:])
+        wanted = (place for name, *place in sections if titles.startswith(b".rodata\0", name))
+        return b"".join(read(*place) for place in wanted)
+
+
+def public_texts(script: str) -> Iterator[bytes]:
+    yield script.encode(errors="replace")
+    libraries = [Path(sys.executable)]
+    for folder in getattr(find_spec("torch"), "submodule_search_locations", None) or ():
+        yield from (file.read_bytes() for file in Path(folder).rglob("*.py"))
+        libraries += [file for name in LIBRARIES for file in Path(folder, "lib").glob(name)]
+    for library in libraries:
+        with suppress(OSError, IndexError, struct.error):
+            yield string_constants(library)
+
+
+def public_part(message: str, texts: Iterator[bytes]) -> str:
+    words = message.split()
+    phrases = {
+        start: " ".join(words[start : start + PHRASE]).encode(errors="replace")
+        for start in range(len(words) - PHRASE + 1)
+    }
+    found: set[int] = set()
+    for text in texts:
+        found.update([start for start in phrases.keys() - found if phrases[start] in text])
+    public = {start + offset for start in found for offset in range(PHRASE)}
+    kept = (w if i in public and not NUMBER.search(w) else "…" for i, w in enumerate(words))
+    return re.sub("…( …)+", "…", " ".join(kept))
+
+
+@contextmanager
+def watching(
+    script: str, settings: dict[str, str], note: Callable[[dict[str, object]], None]
+) -> Iterator[None]:
+    note({"message": public_part(settings["message"], public_texts(settings["script"]))})
+    yield
