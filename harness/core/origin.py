@@ -19,6 +19,7 @@ from harness.core.text import last_line
 from harness.core.verdict import ABSENT_FILE
 
 _GIVE_ARGUMENTS = "The script lacks its arguments. Give them after --, as in: bug.py -- --size 8"
+_GIVE_FILE = "The script lacks a file. Pass it with --data, or find it through __file__."
 _TORCH = {"torch", "torchgen", "torchvision", "functorch"}
 _SKIPS = ("unittest.case.SkipTest", "Skipped", "_pytest.outcomes.Skipped")
 _ARGUMENT_PARSERS = {"argparse", "optparse", "click", "typer", "fire"}
@@ -42,12 +43,13 @@ _NONE_IF_MISSING = re.compile(
 )
 _ASKS_FOR_API = re.compile(r"(?<!assert not )hasattr\((torch|nn|F)\b|__version__|find_spec")
 _ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
+_ASKS_FOR_FILE = re.compile(r"(assert(?! not)|if not) .*(exists|is_?file|is_?dir)\(")
 _UNSET_VARIABLE = re.compile(r"(?:environ\.get|getenv)\('(\w+)'\)")
 # The calls with which a script asks about its surroundings, and says why it gives up.
 _NO_WORK = re.compile(
     r"is_\w*(available|supported|built)|device_count|hasattr|getattr|find_spec|getenv|get|len"
     r"|int|str|tuple|map|split|startswith|lower|parse|\w*Version|format|join"
-    r"|exit|quit|\w*(Error|Exception|Exit)"
+    r"|exists|is_?file|is_?dir|Path|exit|quit|\w*(Error|Exception|Exit)"
 )
 
 
@@ -132,6 +134,8 @@ def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.
         guard = _with_assignments(holder, tree)
     else:
         return ""
+    if _ASKS_FOR_FILE.match(guard) and _may_have_written(condition, tree):
+        return ""
     parts: list[ast.AST] = [condition]
     if not any(ask.search(ast.unparse(condition)) for ask in (_ASKS_FOR_DEVICE, _ASKS_FOR_API)):
         assignments = [
@@ -148,6 +152,22 @@ def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.
     calls = (n for part in [*parts, statement] for n in ast.walk(part) if isinstance(n, ast.Call))
     called = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
     return guard if all(map(_NO_WORK.fullmatch, called)) else ""
+
+
+def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
+    """Whether a file that the script asks about may be its own result, and not its input."""
+
+    def words(node: ast.AST) -> set[str]:
+        texts = (repr(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant))
+        return {*texts, *_names(node)} - {"os", "Path", "str"}
+
+    return any(
+        isinstance(call, ast.Call)
+        and call.lineno < condition.lineno
+        and not _NO_WORK.fullmatch(ast.unparse(call.func).rpartition(".")[2])
+        and words(call) & words(condition)
+        for call in ast.walk(tree)
+    )
 
 
 def _names(node: ast.AST) -> set[str]:
@@ -178,6 +198,8 @@ def _lacking_input(error: Raised, code: OwnCode) -> str:
 def _asks_for_input(guard: str) -> str:
     if "argv" in guard:
         return _GIVE_ARGUMENTS
+    if _ASKS_FOR_FILE.match(guard):
+        return _GIVE_FILE
     variable = re.search(r"'(\w+)' (?:not )?in \S*environ", guard) or _VARIABLE.search(guard)
     return _give_variable(variable[1]) if variable else ""
 

@@ -91,7 +91,7 @@ class Outcome:
         """What a pattern is searched in: "Type: whole message", or the signal's name."""
         if self.ending is Ending.EXITED:
             return f"exit status {self.status}" if self.status else ""
-        return join_nonempty(": ", self.name, _ANSI_STYLE.sub("", self.message))
+        return join_nonempty(": ", self.name, without_colours(self.message))
 
     @cached_property
     def headline(self) -> str:
@@ -133,6 +133,10 @@ PASS = Outcome(Ending.EXITED, status=0)
 def holds_test(parent: str, test: str) -> bool:
     """Whether one id is that of a class, a file or a folder in which the other lies."""
     return test.startswith((f"{parent}::", f"{parent}/")) or parent == ALL_TESTS != test
+
+
+def without_colours(text: str) -> str:
+    return _ANSI_STYLE.sub("", text)
 
 
 def normalise(text: str) -> str:

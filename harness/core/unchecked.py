@@ -2,16 +2,23 @@
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import replace
 
-from harness.core.outcome import Ending, Outcome
+from harness.core.outcome import Ending, Outcome, without_colours
 from harness.core.text import as_pattern
 
 NO_CHECK = "it ran to its end, and nothing in the report says what a right result is"
 
 _UNITTEST_TOTALS = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|NO TESTS RAN)(.*)", re.MULTILINE)
+# Tests may run in a process of their own, so the runner's last line is all that is seen of them.
+_PYTEST_COUNT = (
+    r"[1-9]\d* (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warnings?|errors?|rerun)"
+)
 _PYTEST_TOTALS = re.compile(
-    r"^=* ?((?:\d+ [a-z]+,? )+|no tests ran )in \d[\d.]*(s| sec)", re.MULTILINE
+    rf"^(?:=+ )?({_PYTEST_COUNT}(?:, {_PYTEST_COUNT})*|no tests ran)"
+    r" in \d+\.\d\d(?:s| seconds)(?: \([\d:]+\))?(?: =+)?$",
+    re.MULTILINE,
 )
 _TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)++)(?P<error>\w[\w.]*(?::.*|$))",
@@ -27,18 +34,19 @@ def without_check(outcome: Outcome) -> Outcome:
 
 
 def count_tests(outcome: Outcome) -> tuple[int, int] | None:
-    """How many of a script's tests ran and how many were skipped, if it printed a total."""
-    printed = outcome.stdout + outcome.stderr
-    if totals := _UNITTEST_TOTALS.search(printed):
-        skipped = sum(map(int, re.findall(r"=(\d+)", totals[2])))
-        return max(0, int(totals[1]) - skipped), skipped
-    if totals := _PYTEST_TOTALS.search(printed):
-        counts = {word: int(count) for count, word in re.findall(r"(\d+) (\w+)", totals[1])}
-        ran = sum(
-            counts.get(word, 0) for word in ("passed", "failed", "xpassed", "error", "errors")
-        )
-        return ran, counts.get("skipped", 0) + counts.get("xfailed", 0)
-    return None
+    """How many of a script's tests ran and how many were skipped, over all its runners' totals."""
+    printed = without_colours(f"{outcome.stdout}\n{outcome.stderr}")
+    totals = []
+    for found, details in _UNITTEST_TOTALS.findall(printed):
+        skipped = sum(map(int, re.findall(r"=(\d+)", details)))
+        totals.append((max(0, int(found) - skipped), skipped))
+    for line in _PYTEST_TOTALS.findall(printed):
+        counts = Counter({word: int(count) for count, word in re.findall(r"(\d+) (\w+)", line)})
+        ran = sum(counts[word] for word in ("passed", "failed", "xpassed", "error", "errors"))
+        totals.append((ran, counts["skipped"] + counts["xfailed"]))
+    if not totals:
+        return None
+    return sum(ran for ran, _ in totals), sum(skipped for _, skipped in totals)
 
 
 def without_tests(outcome: Outcome) -> Outcome | None:
@@ -60,7 +68,7 @@ def without_tests(outcome: Outcome) -> Outcome | None:
 def with_swallowed_error(outcome: Outcome, printed: str) -> Outcome | None:
     """The run as a skipped one, if it printed an error from the user's code and went on."""
     tracebacks = [m for m in _TRACEBACK.finditer(printed) if _OWN_FRAME.search(m["frames"])]
-    totals = _PYTEST_TOTALS.search(printed)
+    totals = _PYTEST_TOTALS.search(without_colours(printed))
     if tracebacks:
         error = tracebacks[-1]["error"]
         last_frame = "File " + tracebacks[-1]["frames"].rpartition("File ")[2]
