@@ -1,6 +1,7 @@
 """No value from the user's files gets into a comment to post, or into a reduced script."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -109,6 +110,24 @@ def test_no_other_comment_quotes_the_data(cli, script, words, code):
     assert "RuntimeError" in printed
     assert_private(printed)
     assert "Canary" in cli(*words, code=code).stdout
+
+
+def test_a_comment_on_saving_and_loading_does_not_quote_the_data(cli, script):
+    save = script(f"{READ}open('saved', 'w').write(row['name'])\n", "save.py")
+    load = script("import torch\ntorch.quote(open('saved').read())\n", "load.py")
+    flags = ["--releases=1.0.0,1.1.0", "--data=staff.json", "--device=cpu", "--markdown"]
+    printed = cli("cross", save, load, *flags, code=1).stdout
+    assert "RuntimeError" in printed
+    assert_private(printed)
+
+
+def test_the_next_command_gives_the_result_its_data(cli, script):
+    bug = script(f"{READ}torch.quote(row['name'])\n")
+    printed = cli(
+        "reduce", bug, *BOTH, "--data=staff.json", "--out=small.py", "--device=cpu"
+    ).stdout
+    words = shlex.split(printed.partition("Next: torch-repro ")[2])
+    assert cli.json(*words)["windows"][0]["first_bad"] == "1.1.0"
 
 
 def test_a_script_that_reads_nothing_keeps_its_message(cli, script):

@@ -79,14 +79,14 @@ class Crossing:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(map(next_step, self._outcomes))
+        notes = list(map(next_step, self.outcomes))
         if not self.is_complete:
             notes.append("This is incomplete, since a release could not be tried: run it again.")
         return [note for note in dict.fromkeys(notes) if note]
 
     @property
     def is_complete(self) -> bool:
-        return all(outcome.ending is not Ending.TRANSIENT_ERROR for outcome in self._outcomes)
+        return all(outcome.ending is not Ending.TRANSIENT_ERROR for outcome in self.outcomes)
 
     def ranges(self, releases: list[Version]) -> str:
         return format_ranges(self.session.releases, releases)
@@ -102,7 +102,7 @@ class Crossing:
         }
 
     @property
-    def _outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[Outcome]:
         loads = (outcome for column in self.loads.values() for outcome in column.values())
         return [*self.saves.values(), *loads]
 

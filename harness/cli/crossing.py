@@ -6,6 +6,7 @@ from harness.api.crossing import Crossing, Problem
 from harness.cli.markdown import how_to_repeat
 from harness.cli.terminal import styled
 from harness.cli.text import ON_DEVICE, Lines, where
+from harness.core.privacy import Censor
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
 from harness.results.markdown import escape, escape_note, grid
@@ -48,14 +49,17 @@ def as_markdown(found: Crossing) -> str:
         [str(saved_on), *(_CELLS[verdict][0] for verdict in verdicts.values())]
         for saved_on, verdicts in found.grid.items()
     ]
-    problems = [f"- {_pairs(found, p)}: {escape(p.detail)}" for p in found.problems]
+    runs = found.outcomes
+    censors = (Censor(repro, runs) for repro in (found.save, found.load))
+    censor = next((censor for censor in censors if censor.is_needed), str)
+    problems = [f"- {_pairs(found, p)}: {escape(censor(p.detail))}" for p in found.problems]
     return join_nonempty(
         "\n\n",
         f"**{escape(found.summary)}**",
         f"Run {ON_DEVICE[found.session.device]}.",
         grid([_CORNER, *map(str, found.releases)], rows),
         "\n".join(problems),
-        *map(escape_note, found.notes),
+        *map(escape_note, map(censor, found.notes)),
         *how_to_repeat(found.session, [found.save, found.load], found.saves.values(), ["cross"]),
     )
 

@@ -38,7 +38,16 @@ def as_text(found: Reduction, out: Path | None = None) -> Lines:
     yield from filter(None, [*found.notes, found.obstacle])
     yield styled(f"It took {found.runs} runs and {found.seconds:.0f} s.", "dim")
     if out:
-        yield f"Saved {out}. Next: torch-repro bisect {shlex.quote(str(out))}"
+        yield f"Saved {out}. Next: torch-repro bisect {shlex.join([str(out), *_inputs(found)])}"
+
+
+def _inputs(found: Reduction) -> Iterator[str]:
+    """The words that give the result what the original was given, which no header holds."""
+    declared, arguments = found.repro.declared, found.repro.arguments
+    yield from (f"--data={path}" for path in declared.data.values())
+    yield from (f"--env={variable}" for variable in declared.env_flags)
+    yield from ["--network"] if declared.network else []
+    yield from ["--", *map(declared.redact, arguments)] if arguments else []
 
 
 def as_markdown(found: Reduction) -> Iterator[str]:
