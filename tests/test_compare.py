@@ -66,6 +66,27 @@ def test_a_script_without_a_seed_blames_no_operator(pair, script):
     assert "torch.manual_seed(0)" in found.notes[0]
 
 
+SECOND_GPU = """
+_second = random.Random(0)
+cuda = SimpleNamespace(
+    _initialized=True,
+    synchronize=lambda: None,
+    max_memory_allocated=lambda: 0,
+    get_rng_state=lambda: Tensor([0]),
+    default_generators=[SimpleNamespace(get_state=lambda: Tensor(_second.getstate()[1]))],
+)
+kernels["noise"] = lambda values: [value + _second.random() for value in values]
+"""
+
+
+def test_a_gpus_random_operator_is_not_blamed_for_an_earlier_draw(cli, index, script):
+    index.add("torch", "2.0.0", code=TINY_TORCH + SECOND_GPU)
+    index.add("torch", "2.1.0", code=TINY_TORCH + SECOND_GPU + "_second.random()")
+    answer = cli.json("compare", script(DECAY), "2.0.0", "2.1.0")
+    assert (answer["output"]["verdict"], answer["operator"]) == ("different", None)
+    assert answer["no_operator_because"].startswith("none was seen")
+
+
 def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script):
     source = DECAY + "print(bool(torch._function_modes))"
     text = cli("compare", script(source), *pair(FUSED)).stdout

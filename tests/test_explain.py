@@ -207,6 +207,17 @@ kernels["exp"] = lambda values: [0, 0]
     assert "differs in 2 of 2 values, by up to 7.39" in text
 
 
+def test_no_part_of_torch_is_a_suspect_if_numpy_is_the_cause(cli, index, script):
+    for number in (1, 2):
+        kernel = f"kernels['exp'] = lambda values: [{number}, 0]"
+        index.add("torch", f"2.{number}.0", f"202{number}-01-01", code=TINY_TORCH + kernel)
+        index.add("numpy", f"{number}.0.0", f"202{number}-01-01", code=f"value = {number}")
+    source = "import numpy, torch\ntorch.exp(torch.Tensor([1, 2]))\nassert numpy.value == 1"
+    answer = cli.json("explain", script(source), "--good=2.1.0", "--bad=2.2.0")
+    assert answer["summary"].endswith("the cause is not torch, but the change in numpy.")
+    assert (answer["operator"], answer["proven"]) == (None, True)
+
+
 def test_releases_that_are_no_boundary_are_refused(cli, releases, script):
     def error(good, bad, code=3):
         answer = cli.json("explain", script(), "--good", good, "--bad", bad, code=code)

@@ -1,14 +1,16 @@
 """`bisect --track`, on tiny releases."""
 
+import re
 import shlex
+from dataclasses import replace
 
 import pytest
-from packaging.version import Version
 from pretend_cuda import cuda_build
 
-from harness.api.measure import measured_run
+from harness.api.measure import Measurement, measured_run
 from harness.core.gauge import Gauge
 from harness.core.options import Options
+from harness.core.outcome import PASS
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
 from harness.session import Session
@@ -127,18 +129,85 @@ def test_memory_is_the_scripts_own_and_is_never_stored(cli, index, script, tmp_p
     assert not list(tmp_path.glob("cache/*/records/outcomes/*"))
 
 
-def test_a_printed_figure_stands_for_ours_and_releases_take_turns(cli, index, script, tmp_path):
+@pytest.mark.parametrize(
+    "work",
+    [
+        "worker = multiprocessing.Process(target=work); worker.start(); worker.join()",
+        "multiprocessing.Process(target=hold, daemon=True).start(); wait_for_it()",
+    ],
+)
+def test_the_memory_of_workers_counts(index, script, work):
+    index.add("torch", "1.0.0")
+    source = f"""
+        import multiprocessing, time
+        ready = multiprocessing.Event()
+        def work(): return b"x" * 200_000_000
+        def hold(): ballast = work(); ready.set(); time.sleep(60)
+        def wait_for_it(): ready.wait(); time.sleep(1)
+        shared = b"y" * 50_000_000
+        {work}
+    """
+    assert Gauge("memory").read(measured(script(source))).value == pytest.approx(250e6, rel=0.15)
+
+
+def measured(path, device="cpu"):
+    repro = load_repro(path)
+    with Session(Options(device=device, backend="venv"), Progress()) as session:
+        return measured_run(session, repro, session.spec(session.releases[0], repro.needs))
+
+
+@pytest.mark.parametrize(("alone", "expected"), [(2, 2), (1, None), (0.5, None)])
+def test_a_change_on_a_busy_machine_must_show_on_one_thread_too(alone, expected):
+    def runs(seconds, is_crowded):
+        notes = [{"seconds": value, "is_crowded": is_crowded} for value in (1, seconds)]
+        return {side: [replace(PASS, watched=(note,))] * 5 for side, note in enumerate(notes)}
+
+    found = Measurement(runs(9, True), Measurement(runs(alone, False))).compare(Gauge("time"))
+    assert found.ratio == (expected and pytest.approx(expected))
+    assert ("on one thread" if expected else "cannot tell") in str(found)
+    assert Measurement(runs(9, False)).compare(Gauge("time")).ratio == pytest.approx(9)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("numpy.value", "other"),
+        ("torch.value", "package"),
+        ("numpy.value + torch.value", "unseparated"),
+    ],
+)
+def test_torch_is_not_blamed_for_numpy(cli, index, script, source, cause):
+    for number in (1, 2):
+        for name in ("numpy", "torch"):
+            index.add(name, f"{number}.0.0", f"202{number}-01-01", code=f"value = {number}")
+    path = script(f"import numpy, torch\nprint(numpy.__version__, {source})")
+    found = cli.json("bisect", path, "--track=output")
+    assert found["changes"][0]["blame"]["cause"] == cause
+    assert ("numpy" in found["summary"]) is (cause != "package")
+    if cause == "other":
+        summary = cli.json("compare", path, "1.0.0", "2.0.0")["summary"]
+        assert "differ in output (the cause is not torch, but the change in numpy)" in summary
+
+
+@pytest.mark.parametrize("name", ["notes.png", "notes.svg", "notes.pdf"])
+def test_a_plot_replaces_only_a_picture_of_its_kind(cli, losses, script, name):
+    command = ("bisect", script(PRINTS), "--track=output", "--device=cpu", "--from=1.1")
+    notes = script("my notes, with an <svg> in them", name)
+    assert "is not replaced" in cli(*command, "--plot", name, code=2).stderr
+    assert notes.read_text().startswith("my notes")
+    notes.unlink()
+    for _ in range(2):
+        cli(*command, "--plot", name)
+
+
+def test_a_printed_figure_stands_for_ours_and_releases_take_turns(cli, index, script):
     index.add("torch", "1.0.0", code="cost = '0.00'")
     index.add("torch", "1.1.0", code="cost = '2.50'")
-    timer = script(f"""
-        import torch
-        print("warm-up took 9 s, then took", torch.cost)
-        print(torch.__version__[2], end="", file=open({str(tmp_path / "order")!r}, "a"))
-    """)
-    shown = cli("bisect", timer, "--track=time", r"--number=then took (\S+)", "--device=cpu").stdout
-    assert "The printed figure rose to 500\N{MULTIPLICATION SIGN} in 1.1.0." in shown
-    assert "2.5 " + "█" * 30 in shown
-    assert (tmp_path / "order").read_text() == "01" + "0110011001"
+    timer = script("import torch\nprint('warm-up took 9 s, then took', torch.cost)")
+    done = cli("bisect", timer, "--track=time", r"--number=then took (\S+)", "--device=cpu")
+    assert "The printed figure rose to 500\N{MULTIPLICATION SIGN} in 1.1.0." in done.stdout
+    assert "2.5 " + "█" * 30 in done.stdout
+    assert "".join(re.findall(r"torch 1\.(\d).*: running", done.stderr)) == "01" + "0110011001"
 
 
 @pytest.mark.usefixtures("ada")
@@ -149,14 +218,19 @@ import time
 if sys.argv[0].endswith("bug.py"):
     time.sleep(0.6)  # as slow to import as a real one
     cuda.synchronize = lambda: time.sleep(0.1)
-cuda.max_memory_allocated = lambda: 4 * 10**9
+    cuda._lazy_init = lambda: time.sleep(0.6)
+peaks = [4 * 10**9]
+cuda.max_memory_allocated = lambda: peaks[-1]
+cuda.reset_peak_memory_stats = lambda: peaks.append(1)
 """
     index.add("torch", "2.1.0", **build)
-    repro = load_repro(script("import torch\ntorch.ones(1)"))
-    with Session(Options(device="cuda", backend="venv"), Progress()) as session:
-        run = measured_run(session, repro, session.spec(Version("2.1.0"), repro.needs))
+    source = (
+        "import torch\ntorch.cuda._lazy_init()\ntorch.ones(1)\ntorch.cuda.reset_peak_memory_stats()"
+    )
+    run = measured(script(source), "cuda")
+    assert Gauge("memory").name([run]) == "GPU memory"
     assert Gauge("memory").read(run).value == 4 * 10**9
-    assert 0.1 <= Gauge("time").read(run).value <= run.seconds - 0.6
+    assert 0.1 <= Gauge("time").read(run).value <= run.seconds - 1.2
 
 
 @pytest.mark.parametrize(

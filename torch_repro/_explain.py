@@ -28,6 +28,8 @@ class Function:
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     summary: str
+    proven: bool
+    """Whether a run showed the cause: some functions, or a package other than torch."""
     functions: list[Function]
     """Likeliest first."""
     operator: Operator | None

@@ -23,6 +23,8 @@ class Change:
     """For output, the `before` and `after` of each line that differs."""
     reason: str
     """Why it is undecided, if it is."""
+    blame: dict[str, Any] | None
+    """For a change: whether torch is the `cause`, or some `others`, and that as `text`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,9 @@ class Blame:
     others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
     reason: str = ""
 
+    def as_json(self) -> dict[str, object]:
+        return asdict(self) | {"text": str(self)}
+
     def __str__(self) -> str:
         others = join_names([_PROPER_NAMES.get(name, name) for name in self.others])
         match self.cause:
@@ -265,5 +268,5 @@ class Bisection:
             "also_changed": self.also_changed(before, after),
             "release_notes": links.get("release notes"),
             "commits": links.get("commits"),
-            "blame": asdict(blame) | {"text": str(blame)} if blame else None,
+            "blame": blame.as_json() if blame else None,
         }

@@ -17,6 +17,7 @@ class Boundary:
     bad: Side
     passing: Outcome
     failure: Outcome
+    history: History
 
     @property
     def bug(self) -> Bug:
@@ -61,4 +62,4 @@ def confirm_boundary(good: Side, bad: Side) -> Boundary:
     if history.verdicts[bad.release] is not Verdict.REPRODUCED:
         cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
         raise ReproError(cause, next_step(failure) or find_one)
-    return Boundary(good, bad, passing, failure)
+    return Boundary(good, bad, passing, failure, history)

@@ -1,12 +1,15 @@
 """`compare`: a script on two releases, by its output, time, memory and operators."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 from packaging.version import Version
 
+from harness.api.bisection import Blame
 from harness.api.measure import Measurement, measure
 from harness.api.operators import trace
 from harness.api.outputs import OutputDiff, Outputs, apart_from, left_out_notes
+from harness.api.pin_swap import ChangeSwap
 from harness.api.side import Side, two_sides
 from harness.backends.base import Watcher
 from harness.core.advice import next_step
@@ -39,6 +42,7 @@ class SideBySide:
     operator: Operator | None = None  # the first whose inputs agree and whose outputs differ
     no_operator_because: str = ""
     operator_times: list[OperatorTime] = field(default_factory=list)
+    blames: dict[str, Blame] = field(default_factory=dict)  # for each aspect that differs
 
     @property
     def releases(self) -> list[Version]:
@@ -65,7 +69,9 @@ class SideBySide:
     @property
     def summary(self) -> str:
         def having(verdict: Likeness) -> str:
-            return join_names([n for n, c in self.comparisons.items() if c.verdict is verdict])
+            return join_names(
+                [self._label(n) for n, c in self.comparisons.items() if c.verdict is verdict]
+            )
 
         releases = join_names(list(map(str, self.releases)))
         different, same, unknown = map(having, Likeness)
@@ -100,10 +106,16 @@ class SideBySide:
             "output": _verdict_json(self.output) | {"lines": lines, "left_out": left_out},
             "time": self._figure_json(self.time, TIME) | {"operators": times},
             "memory": self._figure_json(self.memory, MEMORY),
+            "blame": {aspect: blame.as_json() for aspect, blame in self.blames.items()},
             "operator": self.operator.as_json() if self.operator else None,
             "no_operator_because": self.no_operator_because or None,
             "notes": self.notes,
         }
+
+    def _label(self, aspect: str) -> str:
+        name = MEMORY.name(self.first_runs) if aspect == "memory" else aspect
+        blame = self.blames.get(aspect)
+        return f"{name} ({blame})" if blame and blame.cause != "package" else name
 
     def _figure_json(self, found: Comparison, gauge: Gauge) -> dict[str, object]:
         before, after = self.measured.figures(gauge)
@@ -126,6 +138,7 @@ def compare(
         found = SideBySide(
             sides, measured, output, measured.compare(TIME), measured.compare(MEMORY)
         )
+        found = replace(found, blames=_blames(found, outputs))
         if found.time.verdict is Likeness.DIFFERENT:
             found = replace(found, operator_times=_operator_times(found))
         return _with_operator(found, outputs)
@@ -151,6 +164,24 @@ def _compare_output(outputs: Outputs, specs: tuple[EnvSpec, EnvSpec]) -> OutputD
     return outputs.compare(*specs)
 
 
+def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
+    session, repro = outputs.session, outputs.repro
+    specs = {spec.torch: spec for spec in found.measured.runs}
+    runs = dict(zip(specs, found.first_runs, strict=True))
+
+    def compare_in(aspect: str, one: EnvSpec, other: EnvSpec) -> Comparison:
+        if aspect == "output":
+            return outputs.compare(one, other).comparison
+        gauge = TIME if aspect == "time" else MEMORY
+        return measure(session, repro, (one, other), [gauge], _MOST_ROUNDS).compare(gauge)
+
+    return {
+        aspect: ChangeSwap(session, repro, specs, runs, partial(compare_in, aspect)).blame()
+        for aspect, comparison in found.comparisons.items()
+        if comparison.verdict is Likeness.DIFFERENT
+    }
+
+
 def _operator_times(found: SideBySide) -> list[OperatorTime]:
     profiler = Watcher("time_operators")
     runs = [
@@ -164,8 +195,9 @@ def _operator_times(found: SideBySide) -> list[OperatorTime]:
 
 def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
     def is_undisturbed(side: Side, traced: Outcome) -> bool:
+        spec = list(found.measured.runs)[found.sides.index(side)]
         is_comparable = found.output.verdict is not Likeness.UNKNOWN
-        return traced.passed and (not is_comparable or outputs.is_like(side.spec, traced))
+        return traced.passed and (not is_comparable or outputs.is_like(spec, traced))
 
     traces = trace(*found.sides, is_undisturbed)
     if not traces:

@@ -5,9 +5,11 @@ from hashlib import sha256
 
 from packaging.version import Version
 
+from harness.api.bisection import Blame
 from harness.api.boundary import Boundary, confirm_boundary
 from harness.api.functions import Functions, find_functions
 from harness.api.operators import trace
+from harness.api.pin_swap import FailureSwap
 from harness.api.side import two_sides
 from harness.core.operators import Operator
 from harness.core.options import Options
@@ -27,6 +29,7 @@ class Explanation:
     functions: Functions
     operator: Operator | None = None
     no_operator_because: str = ""  # if one was looked for
+    blame: Blame | None = None  # if no function cures
 
     @property
     def good(self) -> Version:
@@ -44,14 +47,28 @@ class Explanation:
     @property
     def unproven(self) -> list[Suspect]:
         """The functions that were neither proven nor ruled out."""
+        if self.is_outside_torch:
+            return []
         return [suspect for suspect in self.functions.suspects if suspect.result.weight == 0]
 
     @property
     def has_suspect(self) -> bool:
-        return bool(self.culprits or self.operator or self.unproven)
+        return bool(self.culprits or self.operator or self.unproven or self.is_outside_torch)
+
+    @property
+    def is_outside_torch(self) -> bool:
+        return bool(self.blame and self.blame.cause == "other")
 
     @property
     def summary(self) -> str:
+        if self.is_outside_torch:
+            return f"{self.bad} fails and {self.good} passes, and {self.blame}."
+        if self.blame and self.blame.cause != "package":
+            return f"{self._finding.removesuffix('.')}; but {self.blame}."
+        return self._finding
+
+    @property
+    def _finding(self) -> str:
         if self.culprits:
             return self._about_culprits()
         if self.operator:
@@ -77,13 +94,6 @@ class Explanation:
             notes.append(_what_an_operator_shows(self.operator, self.good))
         if self.no_operator_because:
             notes.append(f"No operator can be named: {self.no_operator_because}.")
-        old, new = self.boundary.passing.setup, self.boundary.failure.setup
-        others = [name for name in ("python", "numpy") if old.get(name) != new.get(name)]
-        if others and not self.culprits and not self.operator:
-            changed = join_names(others).replace("python", "Python")
-            notes.append(
-                f"{changed} changed too: `torch-repro bisect` tells if torch is the cause."
-            )
         return notes
 
     def links(self, file: str | None = None) -> dict[str, str]:
@@ -105,6 +115,8 @@ class Explanation:
     def as_json(self) -> dict[str, object]:
         return self.boundary.bad.session.as_json() | {
             "summary": self.summary,
+            "proven": bool(self.culprits) or self.is_outside_torch,
+            "blame": self.blame.as_json() if self.blame else None,
             "good": self.good,
             "bad": self.bad,
             "detail": self.boundary.failure.text,
@@ -160,7 +172,12 @@ def explain(
     with Session(options, progress, repro.about.devices) as session:
         boundary = confirm_boundary(*two_sides(session, repro, {"--good": good, "--bad": bad}))
         found = Explanation(boundary, find_functions(boundary))
-        return found if found.culprits else _with_operator(found)
+        if found.culprits:
+            return found
+        specs = {side.release: side.spec for side in (boundary.good, boundary.bad)}
+        swap = FailureSwap(session, repro, "torch", specs, boundary.history)
+        found = replace(found, blame=swap.blame())
+        return found if found.is_outside_torch else _with_operator(found)
 
 
 def _with_operator(found: Explanation) -> Explanation:

@@ -1,11 +1,13 @@
 """`bisect --track`: the releases that changed what a script prints, its time or its memory."""
 
+from harness.api.bisection import Blame
 from harness.api.outputs import Outputs
+from harness.api.pin_swap import ChangeSwap
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.api.tracking import Tracking
 from harness.core import noise
 from harness.core.advice import next_step
-from harness.core.changes import find_steps, landmarks
+from harness.core.changes import Step, find_steps, landmarks
 from harness.core.errors import InputError, ReproError
 from harness.core.gauge import Gauge
 from harness.core.header import SIGNATURES
@@ -32,8 +34,15 @@ def track(repro: Repro, wanted: Track, options: Options, progress: Progress) -> 
             return Tracking(tracker, releases, [], estimate)
         progress.note(str(estimate))
         steps = find_steps(releases, start, tracker, wanted.tolerance or noise.TOLERANCE)
-    _require_something_to_compare(tracker)
-    return Tracking(tracker, releases, steps, estimate)
+        _require_something_to_compare(tracker)
+        blames = {step: _blame(tracker, step) for step in steps if step.is_change}
+    return Tracking(tracker, releases, steps, estimate, blames)
+
+
+def _blame(tracker: OutputTracker | FigureTracker, step: Step) -> Blame:
+    specs = {side: tracker.specs[side] for side in (step.before, step.after)}
+    runs, compare = tracker.first_runs, tracker.compare_specs
+    return ChangeSwap(tracker.session, tracker.repro, specs, runs, compare).blame()
 
 
 def _refuse_other_questions(options: Options) -> None:

@@ -1,16 +1,17 @@
 """What `bisect --track` found, in words and as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.version import Version
 
+from harness.api.bisection import Blame
 from harness.api.outputs import OutputDiff, apart_from, left_out_notes
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.core.advice import next_step
 from harness.core.changes import Step
 from harness.core.costs import Estimate
-from harness.core.noise import Likeness, format_ratio
+from harness.core.noise import Likeness
 from harness.core.outcome import Ending
 from harness.core.printed import ChangedLine
 from harness.core.text import join_names
@@ -24,6 +25,7 @@ class Tracking:
     releases: list[Version]  # all that were chosen
     steps: list[Step]
     estimate: Estimate
+    blames: dict[Step, Blame] = field(default_factory=dict)  # of each change
 
     @property
     def quantity(self) -> str:
@@ -33,7 +35,9 @@ class Tracking:
     def subject(self) -> str:
         if self.tracker.number:
             return "printed figure"
-        return "peak memory" if self.quantity == "memory" else self.quantity
+        if isinstance(self.tracker, FigureTracker) and self.quantity == "memory":
+            return f"peak {self.tracker.gauge.name(self.tracker.first_runs.values())}"
+        return self.quantity
 
     @cached_property
     def changes(self) -> list[Step]:
@@ -153,13 +157,16 @@ class Tracking:
             "reason": step.comparison.reason,
             "lines": [line._asdict() for line in self.lines(step)],
             "also_changed": self.also_changed(step),
+            "blame": self.blames[step].as_json() if step.is_change else None,
         }
 
     def _clause(self, step: Step) -> str:
         span = f"between {step.before} and {step.after}"
         where = f"in {step.after}" if self._is_one_release(step) else span
+        if self.blames[step].cause != "package":
+            where += f" ({self.blames[step]})"
         if ratio := step.comparison.ratio:
-            return f"{'rose' if ratio > 1 else 'fell'} to {format_ratio(ratio)} {where}"
+            return f"{'rose' if ratio > 1 else 'fell'} to {step.comparison.size} {where}"
         return where
 
     def _why_unplaced(self, step: Step) -> str:

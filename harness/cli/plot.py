@@ -9,6 +9,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
 
+from harness.cli.pictures import is_picture_or_empty
 from harness.core.errors import InputError
 from harness.core.verdict import Verdict
 from harness.files import write_atomically
@@ -35,11 +36,19 @@ def check(path: Path) -> None:
         raise InputError(f"--plot is {path}.", "Give a name that ends in .png, .svg or .pdf.")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"Cannot write {path}.", "Name a file in a folder that exists.")
+    _require_replaceable(path)
     try:
         import matplotlib  # noqa: F401
     except ImportError:
         step = "Install it, or torch-repro's extra: pip install 'torch-repro[plot]'"
         raise InputError("--plot needs matplotlib.", step) from None
+
+
+def _require_replaceable(path: Path) -> None:
+    kind = path.suffix[1:].upper()
+    if path.exists() and not (path.is_file() and is_picture_or_empty(path, kind)):
+        cause = f"--plot {path} exists and is no {kind} file, so it is not replaced."
+        raise InputError(cause, "Name another file.")
 
 
 def of_tracking(found: Tracking, path: Path) -> None:
@@ -85,4 +94,5 @@ def _drawing(path: Path, title: str, width: float, height: float) -> Iterator[Ax
     yield axes
     image = io.BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+    _require_replaceable(path)  # a file may have appeared during the runs
     write_atomically(path, image.getvalue())

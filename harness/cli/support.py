@@ -1,15 +1,14 @@
 """Which releases pass a project's tests: as text, as Markdown, and as a badge."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from xml.etree import ElementTree
 
 from anybadge.badge import Badge
 
 from harness.api.support import Support
 from harness.cli.markdown import as_comment
+from harness.cli.pictures import is_picture_or_empty
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
 from harness.core.advice import next_step
@@ -89,15 +88,9 @@ def as_badge(found: Support) -> str:
 
 def check_badge_file(path: Path) -> None:
     """A badge replaces only another SVG picture, or an empty file."""
-    if path.exists() and not (path.is_file() and _is_svg_or_empty(path)):
+    if path.exists() and not (path.is_file() and is_picture_or_empty(path, "SVG")):
         cause = f"--badge {path} exists and is no SVG file, so it is not replaced."
         raise InputError(cause, "Name another file, like torch.svg.")
-
-
-def _is_svg_or_empty(path: Path) -> bool:
-    with suppress(ElementTree.ParseError, LookupError, ValueError):
-        return ElementTree.parse(path).getroot().tag.rpartition("}")[2] == "svg"
-    return not path.stat().st_size
 
 
 def _passing_spans(found: Support) -> str:

@@ -52,7 +52,7 @@ def as_markdown(found: Tracking, wanted: Track) -> str:
     parts = [
         f"**{escape(found.summary)}**",
         f"Run {ON_DEVICE[tracker.session.device]}. {escape(_coverage(found))}",
-        grid(["torch", found.subject.capitalize(), "Detail"], rows),
+        grid(["torch", found.subject[0].upper() + found.subject[1:], "Detail"], rows),
     ]
     for step in [*found.changes, *found.undecided]:
         diff, facts = "\n".join(_diff(found, step)), _facts(found, step)
@@ -124,7 +124,7 @@ def _facts(found: Tracking, step: Step) -> list[str]:
         reason = step.comparison.reason
         return [] if reason in found.summary else [f"Cannot tell: {reason}"]
     others = [f"{name} {old} → {new}" for name, (old, new) in found.also_changed(step).items()]
-    return [f"Also changed: {', '.join(others)}"] if others else []
+    return [f"Also changed: {', '.join(others)}", f"Blame: {found.blames[step]}"] if others else []
 
 
 def _coverage(found: Tracking) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -43,6 +43,15 @@ class Gauge:
         if noted["gpu_bytes"]:
             return Reading(noted["gpu_bytes"], _FLOOR_GPU_BYTES)
         return Reading(max(noted["bytes"], 1e6), _FLOOR_BYTES)
+
+    def is_crowded(self, outcome: Outcome) -> bool:
+        """Whether other programs may have distorted the figure."""
+        return self.quantity == "time" and any(n.get("is_crowded") for n in outcome.watched)
+
+    def name(self, outcomes: Iterable[Outcome]) -> str:
+        """What the figures of these runs are of."""
+        on_gpu = any(note.get("gpu_bytes") for run in outcomes for note in run.watched)
+        return "GPU memory" if self.quantity == "memory" and on_gpu else self.quantity
 
     def why_unread(self, outcome: Outcome) -> str:
         if not outcome.passed:

@@ -31,13 +31,18 @@ class Comparison:
     reason: str = ""  # why it is unknown
     next_step: str = ""
     needs_more_runs: bool = False
+    on_one_thread: bool = False  # since the machine was busy
 
     def __str__(self) -> str:
         verdict = "cannot tell" if self.verdict is Likeness.UNKNOWN else self.verdict
         if not self.ratio or not self.interval:
             return verdict
         low, high = map(format_ratio, self.interval)
-        return f"{verdict}, {format_ratio(self.ratio)} ({CONFIDENCE:.0%} interval {low} to {high})"
+        return f"{verdict}, {self.size} ({CONFIDENCE:.0%} interval {low} to {high})"
+
+    @property
+    def size(self) -> str:
+        return format_ratio(self.ratio or 1) + " on one thread" * self.on_one_thread
 
 
 def format_ratio(ratio: float) -> str:

@@ -1,7 +1,7 @@
 """A watcher that notes the time and the peak memory of a script's own work.
 
 Loading torch, or any other installed module, is left out wherever it happens: releases differ
-in what they import, and in how late.
+in what they import, and in how late. So is starting CUDA.
 """
 
 from __future__ import annotations
@@ -12,25 +12,37 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
-from time import perf_counter
+from functools import wraps
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from time import perf_counter, process_time, thread_time
+from types import ModuleType
 from typing import Any, NamedTuple
 
+children: Any = ModuleType("torch_repro_children")
+CHILDREN = os.path.join(os.path.dirname(sys._getframe().f_code.co_filename), "children.py")
+SourceFileLoader(children.__name__, CHILDREN).exec_module(children)
+
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+RESETS = (
+    "reset_peak_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_max_memory_cached",
+)
 
 
 class Usage(NamedTuple):
     wall_seconds: float
     queued_seconds: float  # for which the main thread was ready, and every core was taken
     cpu_seconds: float
+    threads_seconds: float  # of CPU time, in the threads other than the main one
     peak_bytes: float
 
     @classmethod
     def so_far(cls) -> Usage:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
-        return cls(perf_counter(), queued_seconds(), sum(os.times()[:4]), peak)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * children.RSS_UNIT
+        cpu, threads = sum(os.times()[:4]), process_time() - thread_time()
+        return cls(perf_counter(), queued_seconds(), cpu, threads, peak)
 
     def without(self, other: Usage) -> Usage:
         return Usage(*(whole - part for whole, part in zip(self, other)))
@@ -40,6 +52,13 @@ class Usage(NamedTuple):
         """Without the wait for other programs. A wait for the script's own threads still counts."""
         on_all_cores = min(self.cpu_seconds / CORES, self.wall_seconds)
         return max(self.wall_seconds - self.queued_seconds, on_all_cores)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether other programs held up several threads, which then also wait for each other."""
+        scripts_own = self.threads_seconds - children.POLLING_SHARE * self.wall_seconds
+        has_threads: bool = scripts_own > max(0.05, 0.1 * self.seconds)
+        return has_threads and self.seconds < 0.75 * self.wall_seconds
 
 
 def queued_seconds() -> float:
@@ -55,47 +74,97 @@ def is_installed(module: ModuleSpec) -> bool:
     return path.startswith(STANDARD_LIBRARY) or "/site-packages/" in path
 
 
-@contextmanager
-def costing_imports(costs: list[Usage]) -> Iterator[None]:
-    """Add the cost of each outermost import of an installed module to `costs`."""
-    # Unlike __import__, this is called only for a module that is not loaded yet.
-    machinery: Any = sys.modules["_frozen_importlib"]
-    load, main_thread = machinery._load_unlocked, threading.get_ident()
-    is_importing = False
+class Meter:
+    def __init__(self) -> None:
+        self.left_out = [Usage.so_far()]
+        self.main_thread = threading.get_ident()
+        self.is_leaving_out = False
+        self.gpu_bytes = 0
 
-    def load_and_cost(spec: ModuleSpec) -> object:
-        nonlocal is_importing
-        if is_importing or threading.get_ident() != main_thread or not is_installed(spec):
-            return load(spec)
-        is_importing, before = True, Usage.so_far()
+    @property
+    def own(self) -> Usage:
+        usage = Usage.so_far()
+        for cost in self.left_out:
+            usage = usage.without(cost)
+        return usage
+
+    @contextmanager
+    def leaving_out(self) -> Iterator[None]:
+        if self.is_leaving_out or threading.get_ident() != self.main_thread:
+            yield
+            return
+        self.is_leaving_out, before = True, Usage.so_far()
         try:
-            return load(spec)
+            yield
         finally:
-            is_importing = False
-            costs.append(Usage.so_far().without(before))
+            self.is_leaving_out = False
+            self.left_out.append(Usage.so_far().without(before))
 
-    machinery._load_unlocked = load_and_cost
-    try:
-        yield
-    finally:
-        machinery._load_unlocked = load
+    @contextmanager
+    def without_imports(self) -> Iterator[None]:
+        # Unlike __import__, this is called only for a module that is not loaded yet.
+        machinery: Any = sys.modules["_frozen_importlib"]
+        load = machinery._load_unlocked
 
+        def load_and_cost(spec: ModuleSpec) -> object:
+            if spec.name != "torch" and (self.is_leaving_out or not is_installed(spec)):
+                return load(spec)
+            with self.leaving_out():
+                module = load(spec)
+                if spec.name == "torch":
+                    self.follow_gpu(module)
+                return module
 
-def gpu_peak_bytes() -> int:
-    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
-    return int(cuda.max_memory_allocated()) if getattr(cuda, "_initialized", False) else 0
+        machinery._load_unlocked = load_and_cost
+        try:
+            yield
+        finally:
+            machinery._load_unlocked = load
+
+    def follow_gpu(self, torch: Any) -> None:
+        """Read the allocator's peak before the script resets it, and leave CUDA's start out."""
+        packages = [getattr(torch, name, None) for name in ("cuda", "accelerator")]
+        for owner in [*packages, *(getattr(package, "memory", None) for package in packages)]:
+            for name in filter(lambda name: hasattr(owner, name), RESETS):
+                setattr(owner, name, self.reading_first(getattr(owner, name)))
+        cuda: Any = packages[0]
+        start: Any = getattr(cuda, "_lazy_init", None)
+
+        def start_and_cost() -> None:
+            cuda._lazy_init = start
+            with self.leaving_out():
+                start()
+                cuda.synchronize()  # the first call makes the device's context
+
+        if start:
+            cuda._lazy_init = start_and_cost
+
+    def reading_first(self, reset: Callable[..., object]) -> Callable[..., object]:
+        @wraps(reset)
+        def read_and_reset(*arguments: object, **named: object) -> object:
+            self.read_gpu()
+            return reset(*arguments, **named)
+
+        return read_and_reset
+
+    def read_gpu(self) -> int:
+        cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+        if getattr(cuda, "_initialized", False):
+            count = cuda.device_count() if hasattr(cuda, "device_count") else 1
+            peaks = map(cuda.max_memory_allocated, range(count)) if count > 1 else ()
+            self.gpu_bytes = max(self.gpu_bytes, sum(peaks) or cuda.max_memory_allocated())
+        return self.gpu_bytes
 
 
 @contextmanager
 def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) -> Iterator[None]:
     """launch.py waits for the GPU before the block ends, so its kernels are timed too."""
-    process, left_out = os.getpid(), [Usage.so_far()]
+    process, started, meter = os.getpid(), children.Children(), Meter()
     try:
-        with costing_imports(left_out):
+        with meter.without_imports():
             yield
     finally:
         if os.getpid() == process:
-            own = Usage.so_far()
-            for cost in left_out:
-                own = own.without(cost)
-            note({"seconds": own.seconds, "bytes": own.peak_bytes, "gpu_bytes": gpu_peak_bytes()})
+            own = meter.own
+            memory = {"bytes": own.peak_bytes + started.peak_bytes(), "gpu_bytes": meter.read_gpu()}
+            note({"seconds": own.seconds, "is_crowded": own.is_crowded, **memory})

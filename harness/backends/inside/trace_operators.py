@@ -240,8 +240,11 @@ class Tracer:
         with self.paused():
             try:
                 uses_gpu = getattr(torch.cuda, "_initialized", False)  # or asking would start it
-                generators = [torch, torch.cuda] if uses_gpu else [torch]
-                return "".join(hash_of_values(each.get_rng_state()) for each in generators)
+                states = [torch.get_rng_state()]
+                if uses_gpu:  # old releases do not list the generators of the other devices
+                    states.append(torch.cuda.get_rng_state())
+                    states += [g.get_state() for g in getattr(torch.cuda, "default_generators", ())]
+                return "".join(map(hash_of_values, states))
             except (Unreadable, RuntimeError):
                 return ""
 
