@@ -10,11 +10,12 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from time import sleep, thread_time
+from time import monotonic, sleep, thread_time
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 POLL_SECONDS = 0.02
-POLLING_SHARE = 0.02  # of a core, at most
+LOOKING_SHARE = 0.02  # of a core, for the closer looks that no growth called for
+LEAST_GROWTH = 5_000_000  # bytes
 
 
 def read(path: str) -> str:
@@ -31,25 +32,40 @@ def descendants(process: str) -> Iterator[str]:
                 yield from descendants(child)
 
 
-def private_bytes(process: str) -> int:
-    sizes = re.findall(r"Private_Dirty: +(\d+)", read(f"/proc/{process}/smaps_rollup"))
-    return 1024 * sum(map(int, sizes))
+def total_bytes(processes: list[str], file: str, field: str) -> int:
+    texts = (read(f"/proc/{process}/{file}") for process in processes)
+    return 1024 * sum(
+        int(size) for text in texts for size in re.findall(field + r":\s+(\d+)", text)
+    )
 
 
 class Children:
     def __init__(self) -> None:
         self.sampled = 0
+        self.cpu_seconds = 0.0  # that sampling has taken
         if sys.platform == "linux":
             _thread.start_new_thread(self.sample, ())  # threading would list it to the script
 
     def sample(self) -> None:
-        """A size must last for two looks: until it runs its program, a new process has ours."""
-        previous = 0
+        """Resident size is quick to read, but has shared pages. Its growth calls for a closer look.
+
+        It must last for two polls, since a new process has our memory until it runs its program.
+        """
+        previous = at_last_look = 0
+        next_look = 0.0
         while True:
-            started = thread_time()
-            size = sum(map(private_bytes, descendants("self")))
-            self.sampled, previous = max(self.sampled, min(size, previous)), size
-            sleep(max(POLL_SECONDS, (thread_time() - started) / POLLING_SHARE))
+            processes = list(descendants("self"))
+            resident = total_bytes(processes, "status", "RssAnon")
+            lasting, previous = min(resident, previous), resident
+            at_last_look = min(at_last_look, lasting)
+            has_grown = lasting - at_last_look > max(LEAST_GROWTH, self.sampled / 20)
+            if has_grown or (lasting and monotonic() > next_look):
+                started, at_last_look = thread_time(), lasting
+                private = total_bytes(processes, "smaps_rollup", "Private_Dirty")
+                self.sampled = max(self.sampled, private)
+                next_look = monotonic() + (thread_time() - started) / LOOKING_SHARE
+            self.cpu_seconds = thread_time()
+            sleep(POLL_SECONDS)
 
     def peak_bytes(self) -> int:
         """The system knows the largest child that has ended, however brief its peak was."""

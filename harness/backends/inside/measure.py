@@ -53,11 +53,9 @@ class Usage(NamedTuple):
         on_all_cores = min(self.cpu_seconds / CORES, self.wall_seconds)
         return max(self.wall_seconds - self.queued_seconds, on_all_cores)
 
-    @property
-    def is_crowded(self) -> bool:
+    def is_crowded(self, sampling_seconds: float) -> bool:
         """Whether other programs held up several threads, which then also wait for each other."""
-        scripts_own = self.threads_seconds - children.POLLING_SHARE * self.wall_seconds
-        has_threads: bool = scripts_own > max(0.05, 0.1 * self.seconds)
+        has_threads = self.threads_seconds - sampling_seconds > max(0.05, 0.1 * self.seconds)
         return has_threads and self.seconds < 0.75 * self.wall_seconds
 
 
@@ -167,4 +165,5 @@ def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) 
         if os.getpid() == process:
             own = meter.own
             memory = {"bytes": own.peak_bytes + started.peak_bytes(), "gpu_bytes": meter.read_gpu()}
-            note({"seconds": own.seconds, "is_crowded": own.is_crowded, **memory})
+            is_crowded = own.is_crowded(started.cpu_seconds)
+            note({"seconds": own.seconds, "is_crowded": is_crowded, **memory})
