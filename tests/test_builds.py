@@ -117,7 +117,8 @@ def test_another_build_does_not_put_the_blame_on_numpy(cli, both, script):
 
 @pytest.mark.usefixtures("ada")
 @pytest.mark.parametrize(
-    ("check", "cause"), [("version.cuda == '11.8'", "other"), ("works", "package")]
+    ("check", "cause"),
+    [("version.cuda == '11.8'", "other"), ("works", "package"), ("works", "unseparated")],
 )
 def test_on_a_gpu_the_cuda_version_is_swapped(cli, index, script, monkeypatch, check, cause):
     def build(cuda, works):
@@ -128,6 +129,7 @@ def test_on_a_gpu_the_cuda_version_is_swapped(cli, index, script, monkeypatch, c
     index.add("torch", "2.0.1", **build("11.8", works=True))
     index.add("torch", "2.1.0", **build("12.1", works=False))
     index.add_to_pytorch("cu118", "torch", "2.1.0+cu118", **build("11.8", works=False))
+    index.faults["/whl/"] = [503] * 3 * (cause == "unseparated")
     done = cli("bisect", script(f"import torch\nassert torch.{check}"), "--backend=venv", "--json")
     answer = json.loads(done.stdout)
     assert answer["windows"][0]["boundaries"][0]["blame"]["cause"] == cause

@@ -67,6 +67,9 @@ class _PinSwap(ABC):
                 return Blame(self._package, "other", ("cuda",)) if flips else None
         # With no CUDA version in common, that version counts as part of each release.
         self._obstacles = [run for run in self._obstacles if not is_cacheable(run)]
+        if not self._obstacles and session.installer.index.pytorch_is_down():
+            cause = "PyTorch's index, which has the other CUDA builds, does not answer"
+            self._obstacles.append(Outcome(Ending.TRANSIENT_ERROR, message=cause))
         if self._obstacles:
             return Blame(self._package, "unseparated", ("cuda",), self._obstacles[0].headline)
         return None
