@@ -161,7 +161,7 @@ class TestEveryCommandThatCompares:
 
     def test_reduce(self, cli, script):
         flags = ("--good=2.2", "--bad=2.3", "--out=small.py", "--yes")
-        assert "2.2.0, bug.py fails" in cli("reduce", script(NEEDS_NO_CUDA), *flags, code=2).stderr
+        assert "2.2.0, bug.py fails" in cli("reduce", script(NEEDS_NO_CUDA), *flags, code=3).stderr
 
     def test_cross(self, cli, script):
         save = script("import torch\nopen('f', 'w').write(str(torch.version.cuda))", "save.py")
