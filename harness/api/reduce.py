@@ -208,7 +208,7 @@ class _Reducer:
                             return
             except TransientError:
                 # A candidate may bring the warm process down, and the next pace starts a new one.
-                if pace is _PACES[-1]:
+                if pace is _PACES[-1] or not self._budget.allows_a_cut:
                     raise
         if not has_started:
             raise ReproError(
