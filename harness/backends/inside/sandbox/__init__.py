@@ -1,0 +1,153 @@
+"""Confine one run, and record what it used and what it was refused.
+
+There are two parts. A wall makes the kernel enforce what access.py allows: it is namespaces,
+Landlock, or the container that this program runs in. An observer judges each system call that names
+a file or an address, so that a refusal is known even when the script hides the error.
+"""
+
+from __future__ import annotations
+
+import array
+import os
+import select
+import shutil
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+from . import calls, landlock, linux, namespaces, seccomp
+from .access import Access
+from .files import Files
+from .network import Network
+
+REFUSALS_AT_ONCE = 3
+"""So many are kept between two events of the report, which tell which test was running."""
+LOOPBACK_ONLY = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "TP_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "PET_LOCAL_ADDR": "localhost",  # torchrun's --local-addr
+}
+
+
+class Sandbox:
+    """The supervisor makes it and forks. The child calls `enter`, and the supervisor `attach`."""
+
+    def __init__(
+        self, job: dict[str, Any], root: str, script: str, processes: Callable[[], Iterable[int]]
+    ) -> None:
+        self.access = Access(job, root)
+        self.listener: int | None = None  # None where system calls cannot be observed
+        self._report = f"{root}/report"
+        self._refusals: dict[int, list[tuple[str, str]]] = {}  # by the report's size at the time
+        is_copy = script in self.access.writable
+        self.files = Files(self.access, script, is_copy, self._refuse)
+        self._network = Network(self.access, processes, self._refuse)
+        self._observer = calls.Observer(self.access, self.files, self._network, processes)
+        self._ours, self._childs = socket.socketpair()
+
+    def variables(self, given: dict[str, str]) -> dict[str, str]:
+        """The run's environment, without what would send it into a wall."""
+        folders = given.get("PATH", os.defpath).split(os.pathsep)
+        path = os.pathsep.join(f for f in folders if self.access.may_read(os.path.realpath(f)))
+        is_offline = self.access.wall and not self.access.has_network
+        return {**(LOOPBACK_ONLY if is_offline else {}), **given, "PATH": path}
+
+    def enter(self) -> bool:
+        """Confine this process, or raise OSError. Returns whether it is observed."""
+        self._ours.close()
+        wall = self.access.wall
+        if wall == "namespaces":
+            namespaces.enter(self.access)
+        if wall in ("namespaces", "landlock"):
+            linux.drop_privileges()
+        if wall == "landlock":
+            landlock.enter(self.access)
+        with self._childs:
+            may_be_read = self._childs.sendall(b"?") or self._childs.recv(1) == b"y"
+            is_observed = may_be_read and self._send_listener()
+        if wall == "landlock" and not is_observed:
+            raise OSError("Landlock alone leaves the network open")
+        return is_observed
+
+    def attach(self, child: int) -> None:
+        self._childs.close()
+        with self._ours, suppress(OSError):  # a child that fails says why
+            self._ours.recv(1)
+            self._ours.sendall(b"y" if can_read_memory(child) else b"n")
+            for _, _, data in self._ours.recvmsg(1, socket.CMSG_SPACE(4))[1]:
+                self.listener = array.array("i", data)[0]
+                seccomp.hasten(self.listener)
+
+    def serve(self, seconds: float) -> None:
+        """Answer the calls that wait, and those that follow closely, for so long at most."""
+        assert self.listener is not None
+        waiting = select.poll()
+        waiting.register(self.listener, select.POLLIN)
+        deadline = time.monotonic() + seconds
+        while waiting.poll(1) == [(self.listener, select.POLLIN)] and time.monotonic() < deadline:
+            with suppress(OSError):  # the thread was interrupted or killed
+                call = seccomp.Call(self.listener)
+                call.answer(self._observer.judge(call))
+
+    def judge_afterwards(self, action: str, target: str) -> None:
+        """Take in what an unobserved run's Python said that it did; see audit.py."""
+        if action == "look_up_host":
+            self._network.look_up_host(target)
+        elif action in ("read", "list", "write", "make", "change"):
+            getattr(self.files, action)(target)
+
+    def close(self) -> dict[str, object]:
+        """Returns what was learnt, for the supervisor's reply."""
+        if self.listener is not None:
+            os.close(self.listener)
+        made = sorted(self.files.made)
+        for path in made if self.access.wall == "landlock" else ():
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                os.unlink(path)
+        refusals = [
+            {"action": action, "target": target, "report_size": size}
+            for size, refused in self._refusals.items()
+            for action, target in refused
+            if target not in self._network.excused
+        ]
+        return {"refusals": refusals, "seen": self.files.seen, "changed": list(self.files.changed)}
+
+    def _refuse(self, action: str, target: str) -> None:
+        size = os.path.getsize(self._report) if os.path.isfile(self._report) else 0
+        refused = self._refusals.setdefault(size, [])
+        if len(refused) < REFUSALS_AT_ONCE and (action, target) not in refused:
+            refused.append((action, target))
+
+    def _send_listener(self) -> bool:
+        """Another thread sends it, since this one's sendmsg() would wait for the supervisor."""
+        made: SimpleQueue[list[int]] = SimpleQueue()
+
+        def send() -> None:
+            for listener in made.get():
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener]))
+                self._childs.sendmsg([b"!"], [rights])
+                os.close(listener)
+
+        sender = threading.Thread(target=send)
+        sender.start()
+        listeners = []
+        with suppress(OSError):
+            listeners.append(seccomp.install(calls.HELD_CALLS, calls.ABSENT_CALLS))
+        made.put(listeners)
+        sender.join()
+        return bool(listeners)
+
+
+def can_read_memory(child: int) -> bool:
+    """A fork has this module at the same address. Some systems let nobody read another process."""
+    try:
+        return sys.platform == "linux" and bool(seccomp.read_memory(child, id(seccomp), 1))
+    except OSError:
+        return False

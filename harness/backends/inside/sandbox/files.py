@@ -1,0 +1,121 @@
+"""Judge what a run does to files, and remember what it used and what it was refused."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import zlib
+from collections.abc import Callable
+
+from .access import HOUSEKEEPING, Access, Paths
+
+ABSENT, FOLDER, NAMES = "absent", "folder", "names"
+MOST_PATHS = 20_000
+TOO_MANY = {"": "more files were used than are remembered"}
+"""No path is ever in this state, so an outcome with this input is run again."""
+
+
+def state_of(path: str, with_names: bool = False) -> str:
+    """A text that changes when the file does, or the list of a folder's names."""
+    try:
+        found = os.stat(path)
+        if stat.S_ISREG(found.st_mode):
+            return f"{found.st_size} {found.st_mtime} {found.st_ctime}"
+        if not with_names:
+            return FOLDER
+        names = sorted(set(os.listdir(path)) - {"__pycache__"})
+        return f"{NAMES} {zlib.crc32(os.fsencode('/'.join(names)))}"
+    except OSError:
+        return ABSENT
+
+
+class Files:
+    """Each method takes a real path, and returns the error to fail the call with, or None."""
+
+    def __init__(
+        self, access: Access, script: str, is_copy: bool, refuse: Callable[[str, str], None]
+    ) -> None:
+        self.seen: dict[str, str] = {}  # the user's paths, in the state that the run found them in
+        self.changed: dict[str, None] = {}  # outside the scratch folder, where nothing forbids it
+        self.made: set[str] = set()  # in the shared folders
+        self.sources: set[str] = set()  # the environment's, which Python may have had to compile
+        self._access, self._refuse = access, refuse
+        self._script_folder = os.path.dirname(script)
+        self._copies = Paths([self._script_folder] if is_copy else [])
+        self._is_listed_for_imports = False
+
+    def is_routine(self, name: str) -> bool:
+        """A quick test for most of a run's reads, whose names need not be resolved."""
+        if name not in self._access.system or "/.." in name or name.startswith(("/etc", "/proc")):
+            return False
+        if name.endswith(".py"):
+            self.sources.add(name)
+        return True
+
+    def look_up(self, path: str) -> int | None:
+        if self.is_runs_own(path) or path in self._access.shared:
+            return None
+        return self._use(path, self._access.may_look_up(path))
+
+    def read(self, path: str) -> int | None:
+        if self.is_runs_own(path):
+            return None
+        return self._use(path, self._access.may_read(path))
+
+    def list(self, path: str) -> int | None:
+        if self.is_runs_own(path) or path in self._access.shared:
+            return None
+        if path == self._script_folder and not self._is_listed_for_imports:
+            self._is_listed_for_imports = True
+            return None
+        return self._use(path, self._access.may_read(path), with_names=True)
+
+    def write(self, path: str) -> int | None:
+        is_stream = path.startswith(("/proc/", "/memfd:")) and not path.startswith("/proc/sys")
+        if is_stream or path in self._access.devices or path in self._access.shared:
+            return None
+        return self.change(path)
+
+    def make(self, path: str) -> int | None:
+        if os.path.lexists(path) and self._access.may_look_up(path):
+            return self.look_up(path)  # the call fails by itself, as in makedirs(exist_ok=True)
+        return None if path in self._access.shared else self.change(path)
+
+    def change(self, path: str) -> int | None:
+        if self.is_runs_own(path):
+            return None
+        if not self._access.wall:
+            if len(self.changed) < MOST_PATHS and not HOUSEKEEPING.match(path):
+                self.changed[path] = None
+            return self._use(path, is_allowed=True)
+        if not HOUSEKEEPING.match(path):
+            self._refuse("write", path)
+        return errno.EROFS
+
+    def _use(self, path: str, is_allowed: bool, with_names: bool = False) -> int | None:
+        access = self._access
+        is_the_users = not (path in access.system or path in access.data or path in access.devices)
+        is_news = not HOUSEKEEPING.match(path) and (path not in self.seen or with_names)
+        if is_news and not is_allowed and os.path.exists(path):
+            self._refuse("read", path)
+        elif is_news and is_the_users:
+            self._remember(path, state_of(path, with_names))
+        return None if is_allowed else errno.ENOENT
+
+    def _remember(self, path: str, state: str) -> None:
+        self.seen.update({path: state} if len(self.seen) < MOST_PATHS else TOO_MANY)
+
+    def is_runs_own(self, path: str) -> bool:
+        """Whether it lies in the scratch folder, or under a name that was free in a shared one."""
+        if path in self._copies:
+            return False
+        if path in self._access.writable:
+            return True
+        for folder in self._access.shared:
+            if path.startswith(folder + "/"):
+                entry = f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+                if entry not in self.made and not os.path.lexists(entry):
+                    self.made.add(entry)
+                return entry in self.made
+        return False
