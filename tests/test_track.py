@@ -52,6 +52,9 @@ def test_each_change_in_output_is_found(cli, script, tmp_path):
     listed = cli.json(*command, "--releases=1.0.0,1.1.0")
     assert listed["summary"] == "The output changed between 1.0.0 and 1.1.0."
 
+    ends = cli.json(*command, "--releases=1.0.0,1.2.0", code=1)
+    assert "from 1.0.0 to 1.2.0, on the 2 of those 4 releases that were compared" in ends["summary"]
+
     markdown = cli(*command, r"--number=loss (\S+)", "--markdown").stdout
     assert "```diff\n- 0.51\n+ 0.5\n```" in markdown
     repeat = markdown.rpartition("```sh\n")[2].partition("\n")[0]

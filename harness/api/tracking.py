@@ -191,4 +191,7 @@ class Tracking:
 
     @property
     def _span(self) -> str:
-        return f"{self.compared[0]} to {self.compared[-1]}"
+        first, last = self.compared[0], self.compared[-1]
+        count = sum(first <= release <= last for release in self.tracker.session.releases)
+        sample = f", on the {len(self.compared)} of those {count} releases that were compared"
+        return f"{first} to {last}" + sample * (len(self.compared) < count)

@@ -8,14 +8,16 @@ import os
 import re
 import resource
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
-from time import monotonic, sleep, thread_time
+from time import monotonic, process_time, sleep
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 POLL_SECONDS = 0.02
 LOOKING_SHARE = 0.02  # of a core, for the closer looks that no growth called for
 LEAST_GROWTH = 5_000_000  # bytes
+thread_time = getattr(time, "thread_time", process_time)  # macOS has it from Python 3.10
 
 
 def read(path: str) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from time import perf_counter, process_time, thread_time
+from time import perf_counter, process_time
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Usage(NamedTuple):
     @classmethod
     def so_far(cls) -> Usage:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * children.RSS_UNIT
-        cpu, threads = sum(os.times()[:4]), process_time() - thread_time()
+        cpu, threads = sum(os.times()[:4]), process_time() - children.thread_time()
         return cls(perf_counter(), queued_seconds(), cpu, threads, peak)
 
     def without(self, other: Usage) -> Usage:
