@@ -14,7 +14,7 @@ from typer.main import get_command
 from harness.cli.commands import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)(?:^(?:\$ )?|^\|.*\| `|run: )torch-repro ([^`\n]+)")
 
 # Enough of torch for examples/issue.md: whatever it asks for is there, and does nothing.
