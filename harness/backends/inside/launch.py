@@ -20,7 +20,7 @@ import traceback
 import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any
 
 MESSAGE_LIMIT = 50_000
@@ -86,9 +86,11 @@ def own_files(script: str, report: str) -> Callable[[str], bool]:
     """The user's files lie outside Python, its packages, this tool and the run's own folders."""
     others = [os.path.dirname(path) + os.sep for path in (os.__file__, __file__, report)]
 
+    copies = os.path.join(os.path.dirname(report), "script", "")
+
     def is_own(file: str) -> bool:
         is_installed = file.startswith(tuple(others)) or re.search("(site|dist)-packages", file)
-        return file == script or (os.path.isabs(file) and not is_installed)
+        return file == script or file.startswith(copies) or (os.path.isabs(file) and not is_installed)
 
     return is_own
 
@@ -138,6 +140,19 @@ def keep_bytecode() -> None:
     sys.dont_write_bytecode = False
 
 
+def hide_mps() -> None:
+    """A Mac's GPU has no variable that hides it, so torch is made to say that there is none."""
+    run = SourceFileLoader.exec_module
+
+    def exec_module(self: SourceFileLoader, module: types.ModuleType) -> None:
+        if module.__name__ == "torch.backends.mps":
+            for name in ("_is_mps_available", "_mps_is_available"):
+                setattr(sys.modules["torch._C"], name, lambda: False)
+        run(self, module)
+
+    SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
+
+
 def wait_for_gpu() -> None:
     """Kernels run on after their calls return, and an error in one is raised by a later call."""
     cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
@@ -159,14 +174,30 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
     wait_for_gpu()
 
 
+def load_beside(name: str) -> Any:
+    """Load a module of this folder without taking its name from the script."""
+    module = types.ModuleType("torch_repro_watcher")
+    path = os.path.join(os.path.dirname(__file__), name + ".py")
+    SourceFileLoader(module.__name__, path).exec_module(module)
+    return module
+
+
+def prepare_python() -> None:
+    """Do what the supervisor asks of every Python in a run."""
+    if os.environ.get("KEEP_BYTECODE"):
+        keep_bytecode()
+    if os.environ.get("TORCH_REPRO_HIDE_MPS"):
+        hide_mps()
+    if os.environ.get("TORCH_REPRO_AUDIT"):
+        load_beside("torch_repro_audit").start(os.environ["TORCH_REPRO_AUDIT"])
+
+
 def watching(script: str, report: str) -> AbstractContextManager[object]:
     if not os.path.exists(report + ".watcher"):
         return nullcontext()
     with open(report + ".watcher") as stream:
         watcher = json.load(stream)
-    path = os.path.join(os.path.dirname(__file__), watcher["module"] + ".py")
-    module: Any = types.ModuleType("torch_repro_watcher")
-    SourceFileLoader(module.__name__, path).exec_module(module)
+    module = load_beside(watcher["module"])
     notes = open_report(report)
 
     def note(found: dict[str, object]) -> None:
@@ -190,8 +221,10 @@ def main(script: str, report: str, *arguments: str) -> None:
     sys.modules["__main__"] = module
     sys.argv = [script, *arguments]
     sys.path[0] = os.path.dirname(script)
-    if os.environ.pop("KEEP_BYTECODE", ""):
-        keep_bytecode()
+    prepare_python()
+    os.environ.pop("KEEP_BYTECODE", "")
+    # The supervisor takes the first listing of this folder for Python's, and any other for a use.
+    PathFinder.find_spec("-", sys.path[:1])
     source, process = loader.get_data(script), os.getpid()
     failures: list[dict[str, object]] = []
     if b"unittest" in source:

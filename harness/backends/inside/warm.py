@@ -11,13 +11,11 @@ import gc
 import json
 import os
 import random
-import shutil
-import signal
 import sys
-import tempfile
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -25,49 +23,22 @@ from typing import Any, NoReturn
 SCRATCH = "TORCH_REPRO_WARM_SCRATCH"
 HERE = os.path.dirname(__file__)
 sys.path.insert(0, HERE)
-supervise = __import__("supervise")
+supervisor, scratch, bytecode = (
+    import_module(f"supervisor.{name}") for name in ("run", "scratch", "bytecode")
+)
 sys.path[:] = [path for path in sys.path if path != HERE]
-del sys.modules["supervise"], sys.modules["confine"]  # a script may have modules of these names
+for name in [name for name in sys.modules if name.partition(".")[0] == "supervisor"]:
+    del sys.modules[name]  # a script may have a module of this name
 
 
-class Fork:
-    """As much of subprocess.Popen as the supervisor uses."""
-
-    def __init__(self, command: list[str], job: dict[str, Any], root: Path) -> None:
-        self.returncode: int | None = None
-        (out, out_end), (error, error_end) = os.pipe(), os.pipe()
-        self.pid = os.fork()
-        if not self.pid:
-            os.setsid()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(out_end, 1)
-            os.dup2(error_end, 2)
-            for descriptor in (out, out_end, error, error_end, REPLIES):
-                os.close(descriptor)
-            become(command, job, root)
-        os.close(out_end)
-        os.close(error_end)
-        self.stdout, self.stderr = os.fdopen(out, "rb"), os.fdopen(error, "rb")
-
-    def poll(self) -> int | None:
-        return self.wait(os.WNOHANG)
-
-    def wait(self, options: int = 0) -> int | None:
-        if self.returncode is None:
-            pid, status = os.waitpid(self.pid, options)
-            if pid:
-                killed = os.WIFSIGNALED(status)
-                self.returncode = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
-        return self.returncode
-
-
-def become(command: list[str], job: dict[str, Any], root: Path) -> NoReturn:
+def become(
+    job: dict[str, Any], root: Path, command: list[str], variables: dict[str, str]
+) -> NoReturn:
     """Run a Python program, and end as Python does, but without taking torch apart."""
     status = 1
     try:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.chdir(root / "work")
-        supervise.restrict(job, root)
+        os.close(REPLIES)
+        os.environ.update(variables)
         seed(job["trial"])
         sys.argv = command
         sys.path.insert(0, HERE)
@@ -109,17 +80,9 @@ def installed_modules() -> list[str]:
 def preload(modules: list[str]) -> None:
     for name in modules:
         with suppress(Exception):  # a script that imports it will meet the same error
-            import_module(name)
+            if not name.endswith("__main__"):  # that would run a program, and unconfined
+                import_module(name)
     gc.freeze()  # so that collections in a fork neither scan nor copy these pages
-
-
-def empty(root: Path) -> None:
-    for path in root.iterdir():
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink()
-    supervise.make_folders(root)
 
 
 def reply(fields: dict[str, object]) -> None:
@@ -130,25 +93,28 @@ def reply(fields: dict[str, object]) -> None:
 def serve(root: Path) -> None:
     """Every run has the same folder, emptied, since modules remember paths as they are imported."""
     os.dup2(2, 1)  # what imports print is no reply
-    supervise.prepare()
+    supervisor.prepare()
     preload(["torch"])
     reply({})
     with open(0, "rb", closefd=False) as requests:  # sys.stdin is the scripts'
         for count, line in enumerate(requests):
-            empty(root)
-            reply(supervise.run({**json.loads(line), "is_first": count == 0}, root, Fork))
+            job = {**json.loads(line), "is_first": count == 0}
+            reply(supervisor.run(job, root, partial(become, job, root)))
+            imported = scratch.read(root, "imported").split()
+            scratch.empty(root)
             if count == 0:  # torch imports much on first use: an optimizer takes seconds
-                preload(supervise.read(str(root / "imported")).split())
+                preload(imported)
 
 
 def restart_with_environment() -> NoReturn:
     """Python and torch read their variables as they start."""
     job = json.loads(sys.stdin.buffer.readline())
-    root = Path(tempfile.mkdtemp(prefix="torch-repro-"))
-    supervise.make_folders(root)
+    if job["bytecode"]:
+        bytecode.catch_up(job["bytecode"])
+    root = scratch.create()
     os.chdir(root)
     # Threads that spin as they wait make small operations many times slower on a busy machine.
-    variables = {"OMP_WAIT_POLICY": "PASSIVE", **supervise.variables(job, root), SCRATCH: str(root)}
+    variables = {"OMP_WAIT_POLICY": "PASSIVE", **scratch.variables(job, root), SCRATCH: str(root)}
     os.execve(sys.executable, [sys.executable, __file__], variables)
 
 
@@ -156,9 +122,9 @@ if __name__ == "__main__":
     if sys.flags.isolated:  # as the tool starts it
         restart_with_environment()
     REPLIES = os.dup(1)
-    scratch = Path(os.environ.pop(SCRATCH))
+    folder = Path(os.environ.pop(SCRATCH))
     try:
-        serve(scratch)
+        serve(folder)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.remove(folder)
     os._exit(0)

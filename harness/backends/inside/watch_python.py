@@ -51,7 +51,6 @@ class NoOtherTorch:
 if OURS:
     sys.excepthook = note_exception
     atexit.register(fail_on_late_gpu_error)
-    if os.environ.get("KEEP_BYTECODE"):
-        launch.keep_bytecode()
+    launch.prepare_python()
 else:
     sys.meta_path.insert(0, NoOtherTorch)

@@ -109,7 +109,7 @@ def system_paths() -> list[str]:
         parts = PROGRAM_PARTS + (() if holds_users_files else SHARED_PARTS)
         patterns += [f"{escape(prefix)}/{part}" for part in parts]
     named = [path for name in PATHS_IN_VARIABLES for path in os.environ.get(name, "").split(":")]
-    launchers = os.path.dirname(os.path.dirname(__file__))
+    launchers = parents(__file__)[2]
     return [*matching(patterns), *programs, *filter(os.path.isabs, named), launchers]
 
 

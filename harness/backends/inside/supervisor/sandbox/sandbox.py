@@ -1,13 +1,9 @@
-"""Confine one run, and record what it used and what it was refused.
-
-There are two parts. A wall makes the kernel enforce what access.py allows: it is namespaces,
-Landlock, or the container that this program runs in. An observer judges each system call that names
-a file or an address, so that a refusal is known even when the script hides the error.
-"""
+"""One run's wall and observer, as the supervisor and its child each see them."""
 
 from __future__ import annotations
 
 import array
+import json
 import os
 import select
 import shutil
@@ -95,12 +91,20 @@ class Sandbox:
                 call = seccomp.Call(self.listener)
                 call.answer(self._observer.judge(call))
 
-    def judge_afterwards(self, action: str, target: str) -> None:
-        """Take in what an unobserved run's Python said that it did; see audit.py."""
-        if action == "look_up_host":
-            self._network.look_up_host(target)
-        elif action in ("read", "list", "write", "make", "change"):
-            getattr(self.files, action)(target)
+    def judge_afterwards(self, audit: str) -> None:
+        """Take in what an unobserved run wrote down; see torch_repro_audit.py."""
+        for line in audit.splitlines():
+            with suppress(ValueError):  # the process was killed as it wrote
+                action, target = json.loads(line)
+                if action == "connect":
+                    host, port = target.split()
+                    self._network.reach(os.getpid(), host, int(port), has_ended=True)
+                elif action == "look_up_host":
+                    self._network.look_up_host(target)
+                elif action in ("write", "make", "change") or (
+                    action in ("read", "list") and not self.files.is_routine(target)
+                ):
+                    getattr(self.files, action)(target)
 
     def close(self) -> dict[str, object]:
         """Returns what was learnt, for the supervisor's reply."""
@@ -112,12 +116,16 @@ class Sandbox:
             with suppress(OSError):
                 os.unlink(path)
         refusals = [
-            {"action": action, "target": target, "report_size": size}
+            {"action": action, "target": quote(target), "report_size": size}
             for size, refused in self._refusals.items()
             for action, target in refused
             if target not in self._network.excused
         ]
-        return {"refusals": refusals, "seen": self.files.seen, "changed": list(self.files.changed)}
+        return {
+            "refusals": refusals,
+            "seen": {quote(path): state for path, state in self.files.seen.items()},
+            "changed": list(map(quote, self.files.changed)),
+        }
 
     def _refuse(self, action: str, target: str) -> None:
         size = os.path.getsize(self._report) if os.path.isfile(self._report) else 0
@@ -143,6 +151,11 @@ class Sandbox:
         made.put(listeners)
         sender.join()
         return bool(listeners)
+
+
+def quote(path: str) -> str:
+    """JSON cannot hold the bytes of a name that is not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def can_read_memory(child: int) -> bool:

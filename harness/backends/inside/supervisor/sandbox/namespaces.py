@@ -35,7 +35,8 @@ def enter(access: Access) -> None:
     for path in [*access.writable.tops, *filter(os.path.exists, KERNEL_SETTINGS)]:
         mount(path, path, BIND)
     # CUDA names its threads in /proc.
-    make_read_only(but={*access.writable.tops, *access.shared, "/proc"})
+    own = [path for path in access.shared if not (access.hides_files and path in access.readable)]
+    make_read_only(but={*access.writable.tops, *own, "/proc"})
     os.chdir(working_folder)  # it was entered through a mount that is now read-only
     if not access.has_network:
         start_loopback()

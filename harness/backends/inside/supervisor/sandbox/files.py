@@ -4,30 +4,14 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
-import zlib
 from collections.abc import Callable
 
+from ..states import state_of
 from .access import HOUSEKEEPING, Access, Paths
 
-ABSENT, FOLDER, NAMES = "absent", "folder", "names"
 MOST_PATHS = 20_000
 TOO_MANY = {"": "more files were used than are remembered"}
 """No path is ever in this state, so an outcome with this input is run again."""
-
-
-def state_of(path: str, with_names: bool = False) -> str:
-    """A text that changes when the file does, or the list of a folder's names."""
-    try:
-        found = os.stat(path)
-        if stat.S_ISREG(found.st_mode):
-            return f"{found.st_size} {found.st_mtime} {found.st_ctime}"
-        if not with_names:
-            return FOLDER
-        names = sorted(set(os.listdir(path)) - {"__pycache__"})
-        return f"{NAMES} {zlib.crc32(os.fsencode('/'.join(names)))}"
-    except OSError:
-        return ABSENT
 
 
 class Files:

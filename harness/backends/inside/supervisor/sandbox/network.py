@@ -64,17 +64,17 @@ class Network:
             self._refuse("socket", path)
         return errno.ENOENT
 
-    def reach(self, thread: int, host: str, port: int) -> int | None:
+    def reach(self, thread: int, host: str, port: int, has_ended: bool = False) -> int | None:
         if not self._is_limited:
             return None
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if not re.match(r"(::ffff:)?(127\.|0\.0\.0\.0$)|::1?$", host):
+        if not re.match(r"(::ffff:)?(127\.|0\.0\.0\.0$)|(::1?|localhost)$", host):
             self._refuse("connect", address)
             return errno.ENETUNREACH
         others = servers(os.getpid(), port) - sockets_of(self._processes())
         if not others:
             return None
-        if self._access.wall == "namespaces" and servers(thread, port):
+        if self._access.wall == "namespaces" and not has_ended and servers(thread, port):
             self.excused.add(address)
             return None
         self._refuse("connect", address)
@@ -90,7 +90,7 @@ class Network:
         """torch.distributed asks for its own name and its peers', and needs no answer."""
         own_names = ("localhost", socket.gethostname().partition(".")[0].lower())
         is_own = name.endswith(".arpa") or name.partition(".")[0].lower() in own_names
-        if self._is_limited and not is_own:
+        if self._is_limited and not is_own and not re.fullmatch(r"[\d.]+|.*:.*", name):
             self._refuse("connect", name or "a name server")
         return errno.ECONNREFUSED
 

@@ -1,0 +1,163 @@
+"""Run one job: start its script, watch it until it ends or meets a limit, and report."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import bytecode, scratch
+from .child import Become, Child, new_python
+from .processes import cpu_seconds, descendants, exceeds, kill_descendants, memory_kills
+from .sandbox.sandbox import Sandbox
+
+KEPT_OUTPUT = 65536  # bytes at each end of each stream
+POLL_SECONDS = 0.05
+CHECKING_SHARE = 0.04  # of a core, at most: a look at memory reads every process on the machine
+EXIT_SECONDS = 10
+PR_SET_CHILD_SUBREAPER = 36
+STDIN = 0
+LAUNCHERS = Path(__file__).parent.parent
+
+
+class Output:
+    """The two ends of a stream."""
+
+    def __init__(self) -> None:
+        self.kept = b""
+        self.dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        excess = len(self.kept) - 2 * KEPT_OUTPUT
+        if excess > 0:
+            self.kept = self.kept[:KEPT_OUTPUT] + self.kept[-KEPT_OUTPUT:]
+            self.dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[{self.dropped} bytes left out]\n".encode() if self.dropped else b""
+        return (self.kept[:KEPT_OUTPUT] + gap + self.kept[KEPT_OUTPUT:]).decode(errors="replace")
+
+
+def watch(
+    child: Child, sandbox: Sandbox, outputs: dict[int, Output], job: dict[str, Any], ended: Path
+) -> str:
+    """Collect output until the script ends. Returns the limit that it broke, if any."""
+    now = next_check = script_last_seen = time.monotonic()
+    deadline = now + job["seconds"]
+    streams = list(outputs) if sys.argv[1:] else [STDIN, *outputs]
+    if sandbox.listener is not None:
+        streams.append(sandbox.listener)
+    while not child.has_ended():
+        is_ending = outputs.keys().isdisjoint(streams)
+        readable, _, _ = select.select(streams, [], [], 0.002 if is_ending else POLL_SECONDS)
+        for stream in readable:
+            if stream == STDIN:
+                sys.exit(1)
+            if stream == sandbox.listener:
+                sandbox.serve(POLL_SECONDS)
+                continue
+            data = os.read(stream, 1 << 16)
+            outputs[stream].add(data)
+            if not data:
+                streams.remove(stream)
+        now = time.monotonic()
+        if now > deadline:
+            return "timed_out"
+        if now > next_check:
+            spent = time.process_time()
+            if exceeds(job["memory"]):
+                return "out_of_memory"
+            next_check = now + max(POLL_SECONDS, (time.process_time() - spent) / CHECKING_SHARE)
+            if not os.path.lexists(ended):
+                script_last_seen = now
+            if now > script_last_seen + min(EXIT_SECONDS, job["seconds"] / 2):
+                return "hung_on_exit"
+    return ""
+
+
+def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
+    work, report = root / "work", root / "report"
+    for name, path in job["data"].items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).symlink_to(path)
+    if job["watcher"]:
+        report.with_suffix(".watcher").write_text(json.dumps(job["watcher"]))
+    script = job["script"] if job["source"] is None else scratch.write_script(job, root / "script")
+    launcher = LAUNCHERS / ("command.py" if job["command"] else "launch.py")
+    command = [str(launcher), str(script), str(report), *job["command"], *job["arguments"]]
+    job["writable"].append(str(scratch.short_name(root)))
+    sandbox = Sandbox(job, str(root), str(script), descendants)
+    variables = sandbox.variables(scratch.variables(job, root))
+
+    def start(is_observed: bool) -> NoReturn:
+        audit = {} if is_observed else {"TORCH_REPRO_AUDIT": str(root / "audit")}
+        become(command, {**variables, **audit})
+
+    is_container = job["wall"] == "container"
+    kills, started, cpu_before = memory_kills(is_container), time.monotonic(), cpu_seconds()
+    child = Child(sandbox, str(work), start)
+    outputs = {child.stdout: Output(), child.stderr: Output()}
+    try:
+        ending = watch(child, sandbox, outputs, job, root / "report.ended")
+    finally:
+        seconds = time.monotonic() - started
+        kill_descendants(child)
+        if sandbox.listener is None:
+            sandbox.judge_afterwards(scratch.read(root, "audit"))
+        touched = sandbox.close()
+    for stream, output in outputs.items():
+        os.set_blocking(stream, False)
+        with suppress(BlockingIOError):
+            output.add(os.read(stream, 1 << 20))
+        os.close(stream)
+    if job["bytecode"]:
+        bytecode.note_for_later(job["bytecode"], sandbox.files.sources)
+
+    if not ending and child.status and memory_kills(is_container) != kills:
+        if is_container:
+            ending = "out_of_memory"
+        elif child.status == -signal.SIGKILL:
+            ending = "killed_for_memory"
+    stdout, stderr = (output.text() for output in outputs.values())
+    return {
+        "stopped": ending or ("" if report.exists() else "not_launched"),
+        "status": child.status,
+        "script": str(script),
+        "events": scratch.read(root, "report"),
+        "stdout": stdout,
+        "stderr": stderr,
+        "seconds": round(seconds, 2),
+        "measurements": {"cpu_seconds": cpu_seconds() - cpu_before},
+        "left_out": scratch.read(root, f"home/{job['stub_trace']}") if job["stub_trace"] else "",
+        "files": scratch.files_to_keep(root, job["keep"]),
+        "touched": touched,
+    }
+
+
+def prepare() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if sys.platform == "linux":  # children that detach become ours, not init's
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def main() -> None:
+    job = json.loads(Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline())
+    prepare()
+    if job["bytecode"]:
+        bytecode.catch_up(job["bytecode"])
+    root = scratch.create()
+    try:
+        result = run(job, root, new_python)
+    finally:
+        scratch.remove(root)
+    print(json.dumps(result), flush=True)
