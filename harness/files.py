@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_IMODE, S_IRWXG, S_IRWXO, S_ISGID
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -27,7 +28,16 @@ def shipped(name: str) -> Path:
     return package / name if (package / name).exists() else package.parent / name
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+def make_private(folder: Path) -> None:
+    """Close it to other users. One that is set-group-ID is shared with its group on purpose."""
+    found = folder.stat()
+    others = S_IRWXO if found.st_mode & S_ISGID else S_IRWXO | S_IRWXG
+    if found.st_mode & others and found.st_uid == os.geteuid():
+        with suppress(OSError):  # some file systems have no modes
+            folder.chmod(S_IMODE(found.st_mode) & ~others)
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True, mode: int | None = None) -> None:
     """Unless `durable`, a power cut may damage the file. A sync takes seconds during an install."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -38,6 +48,8 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
                 if durable:
                     stream.flush()
                     os.fsync(stream.fileno())
+            if mode is not None:
+                draft.chmod(mode)
             draft.replace(path)
     except OSError as error:  # it names the draft, or no file at all
         raise OSError(error.errno, error.strerror, path) from error

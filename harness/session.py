@@ -20,6 +20,8 @@ from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
 from harness.backends.gpu import NEXT_STEP, refuse_if_explained
 from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
+from harness.backends.touched import is_unchanged
+from harness.backends.walls import NO_WALL
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
 from harness.core.cuda import variant_of
@@ -35,18 +37,18 @@ from harness.core.header import Device
 from harness.core.options import Options
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
-from harness.core.repro import Needs, Repro, file_state
+from harness.core.repro import Needs, Repro
 from harness.core.text import parse_size
 from harness.core.threads import cancellable_lock, in_parallel
 from harness.core.verdict import is_cacheable
-from harness.files import Records
+from harness.files import Records, make_private
 from harness.kept import KeptFiles
 from harness.packages.builds import Builds
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
 from harness.packages.spec import EnvSpec
 from harness.packages.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
-from harness.packages.thin.selection import Level
+from harness.packages.thin.selection import REVISION, Level
 
 T = TypeVar("T")
 
@@ -66,6 +68,7 @@ def open_cache() -> Cache:
     cache = Cache(location, cap, remove_claimed)
     try:
         cache.root.mkdir(parents=True, exist_ok=True)
+        make_private(cache.root)
     except OSError as error:
         raise InputError(
             f"Cannot keep the cache in {location}: {error.strerror}.",
@@ -101,7 +104,7 @@ class Session(AbstractContextManager["Session"]):
         self._setups: dict[EnvSpec, dict[str, str]] = {}
         self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
         self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
-        self.whole_only: set[Version] = set()  # releases to treat as --whole does
+        self.whole_only = set(options.whole_only)
         self._noted: set[str] = set()
         self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -232,9 +235,10 @@ class Session(AbstractContextManager["Session"]):
             outcome = None if files is None else replace(outcome, files=files)
         if outcome and lacks_reason(outcome):
             return None
-        if outcome and outcome.build == "thin" and self._must_be_whole(job.spec):
+        is_thin = outcome and outcome.build == "thin"
+        if outcome and is_thin and (self._must_be_whole(job.spec) or outcome.thin_revision != REVISION):
             return None
-        if outcome and all(file_state(path) == state for path, state in outcome.inputs.items()):
+        if outcome and all(is_unchanged(path, state) for path, state in outcome.inputs.items()):
             return replace(outcome, source="store")
         return None
 
@@ -243,7 +247,7 @@ class Session(AbstractContextManager["Session"]):
         outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            self._store(job, replace(outcome, inputs=outcome.inputs | unchanged))
+            self._store(job, replace(outcome, inputs=unchanged | outcome.inputs))
         return outcome
 
     def _store(self, job: Job, outcome: Outcome) -> None:
@@ -325,10 +329,24 @@ class Session(AbstractContextManager["Session"]):
         return self.installer.thin_levels(spec)
 
     def _note_fuller_build(self, spec: EnvSpec, error: TooThinError) -> None:
-        note = f"torch {spec.torch} gets a fuller build: {error}"
-        if str(error) and note not in self._noted:
+        if str(error):
+            self._note_once(f"torch {spec.torch} gets a fuller build: {error}")
+
+    def _note_once(self, note: str) -> None:
+        if note not in self._noted:
             self._noted.add(note)
             self.progress.note(note)
+
+    def _check_consent(self, repro: Repro) -> None:
+        """This is for a system that cannot confine a run."""
+        if repro.declared.unconfined:
+            return
+        if repro.about.untrusted and not self.options.yes:
+            raise InputError(
+                f"{NO_WALL}, so {repro.name} could read and change your files.",
+                "Read it, then add --yes; or use --backend docker.",
+            )
+        self._note_once(f"{NO_WALL}: the script has your files and your network.")
 
     def _execute(self, job: Job) -> Outcome:
         """Thin never changes an answer: a run that may have noticed is done again."""
@@ -344,6 +362,8 @@ class Session(AbstractContextManager["Session"]):
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
         lock = self._run_locks["gpu" if self.backend.gpu else repro.name]
         with self.environment(job.spec, may_be_thin) as environment, cancellable_lock(lock):
+            if not environment.wall:
+                self._check_consent(repro)
             if job.spec.gpu and job.spec not in self._failed_gpu_checks:
                 self.progress.status("checking CUDA's libraries")
                 self._failed_gpu_checks[job.spec] = environment.failed_gpu_checks()
@@ -351,7 +371,7 @@ class Session(AbstractContextManager["Session"]):
             outcome = environment.run(job)
         if environment.spec.thin:
             refuse_if_noticed(outcome)
-            outcome = replace(outcome, build="thin")
+            outcome = replace(outcome, build="thin", thin_revision=REVISION)
         refuse_if_explained(outcome, self._failed_gpu_checks.get(job.spec, {}))
         if repro.code_has_changed():
             cause = f"{repro.name}, or a module beside it, changed while it was being run."

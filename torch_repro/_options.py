@@ -31,6 +31,8 @@ class Keywords(TypedDict, total=False):
     env: Sequence[str]
     data: Sequence[AnyPath]
     network: bool
+    unconfined: bool
+    yes: bool
     device: Literal["cpu", "cuda"]
     backend: BackendName
     channel: Literal["nightly", "test"]

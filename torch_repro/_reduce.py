@@ -34,7 +34,6 @@ def reduce(
     *,
     out: AnyPath | None = None,
     budget: float = 600,
-    unconfined: bool = False,
     **options: Unpack[Keywords],
 ) -> Reduction:
     """Cut a script down to a minimal one that fails alike on `bad`, and passes on `good`.
@@ -42,8 +41,7 @@ def reduce(
     `out`, a new file, gets the best result even on Ctrl-C. If it cannot be written, the `script` of
     the ReproError holds the result.
 
-    Without `unconfined`, it refuses to run on a system that cannot keep cut-down scripts from
-    writing outside a scratch folder.
+    Without `yes` or `unconfined`, it refuses to run on a system that cannot confine a run.
     """
     from harness.api import reduce, reduction  # libcst is slow to import
 
@@ -53,7 +51,7 @@ def reduce(
         if out:
             reduction.check_destination(Path(out))
         found = reduce.reduce(
-            intake.repro, checked, progress, *releases, budget=budget, unconfined=unconfined
+            intake.repro, checked, progress, *releases, budget=budget
         )
         if out:
             reduction.save(found, Path(out))

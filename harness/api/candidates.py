@@ -147,8 +147,9 @@ class Judge:
 class Baseline:
     """What a script did before the cuts, beyond failing, which a cut may not add to.
 
-    No cut may bring a new warning. With no good release, nothing stops a cut from putting a mistake
-    of its own in place of the bug; so the message must keep its numbers, and checks their values.
+    No cut may bring a new warning, or touch a new path of the user's. With no good release, nothing
+    stops a cut from putting a mistake of its own in place of the bug; so the message must keep its
+    numbers, and checks their values.
     """
 
     def __init__(self, judge: Judge, code: str, outcomes: list[Outcome]) -> None:
@@ -165,6 +166,9 @@ class Baseline:
 
     def _signs_of(self, outcomes: list[Outcome]) -> set[str]:
         signs = {normalise(line) for run in outcomes for line in _WARNING.findall(run.stderr)}
+        # A path that it only looks at today may be there to be deleted tomorrow.
+        signs |= {f"uses {path}" for run in outcomes for path in run.inputs}
+        signs |= {f"changes {path}" for run in outcomes for path in run.changed}
         if not self._judge.good:
             signs.add(_PATH_OR_ADDRESS.sub("", outcomes[0].headline))
         return signs

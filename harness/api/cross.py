@@ -42,6 +42,7 @@ def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Cro
             return found
         progress.note(str(found.estimate))
         saves = session.for_each(releases, lambda release: run(save, release, EVERYTHING))
+        _refuse_shared_files(save, saves)
         _require_files(save, saves)
         loaders = {}
         for release, outcome in saves.items():
@@ -49,6 +50,14 @@ def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Cro
                 folder = in_use.enter_context(session.kept.on_disk(outcome.files))
                 loaders[release] = _with_data(load, {Path(n): folder / n for n in outcome.files})
         return replace(found, saves=saves, loads=session.for_each(releases, load_each))
+
+
+def _refuse_shared_files(save: Repro, saves: dict[Version, Outcome]) -> None:
+    if changed := [path for outcome in saves.values() for path in outcome.changed]:
+        raise ReproError(
+            f"{save.name} writes {changed[0]}, where each release would replace another's file.",
+            'Save to a relative path, such as "model.pt".',
+        )
 
 
 def _require_files(save: Repro, saves: dict[Version, Outcome]) -> None:

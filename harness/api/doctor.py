@@ -11,6 +11,7 @@ from harness.backends.base import Backend
 from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine
 from harness.backends.local import VenvBackend, local_gpu
+from harness.backends.walls import local_wall, try_wall
 from harness.cache import Cache
 from harness.core.errors import ReproError, TransientError, UnavailableError
 from harness.core.options import Options
@@ -38,7 +39,7 @@ class Check(NamedTuple):
 def doctor(options: Options) -> list[Check]:
     installer = Installer(open_cache(), Progress(), options.index_url, refresh=True)
     index, cache = installer.index, installer.cache
-    checks = [*_indexes(index), *_pythons(cache), _compiler(), _disk(cache)]
+    checks = [*_indexes(index), *_pythons(cache), _compiler(), _disk(cache), _confinement()]
     backend: Backend = VenvBackend(installer, local_gpu())
     no_gpu = "Runs use the CPU. For CUDA, install NVIDIA's driver, or point DOCKER_HOST at a GPU."
     checks.append(Check("GPU", str(backend.gpu)) if backend.gpu else Check("GPU", "none", no_gpu))
@@ -102,6 +103,20 @@ def _disk(cache: Cache) -> Check:
     if cache.cap < _ONE_RELEASE:
         return Check("Disk", found, f"{need} Raise TORCH_REPRO_CACHE_SIZE.")
     return Check("Disk", found)
+
+
+def _confinement() -> Check:
+    wall = local_wall()
+    if not wall:
+        reasons = f"namespaces: {try_wall('namespaces').detail}; Landlock: {try_wall('landlock').detail}"
+        remedy = "Scripts run as you, and a report asks first. Use --backend docker."
+        return Check("Confinement", f"none ({reasons})", remedy)
+    name = "Landlock" if wall == "landlock" else wall
+    found = f"{name}: writes, a report's reads, and the network"
+    if try_wall(wall).detail == "observed":
+        return Check("Confinement", found)
+    remedy = "Only what Python itself uses or is refused is seen. Linux 5.5 with seccomp shows all."
+    return Check("Confinement", found, remedy)
 
 
 def _docker(backend: DockerBackend, engine: Engine) -> Iterator[Check]:

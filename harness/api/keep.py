@@ -12,6 +12,8 @@ from harness.kept import inside
 
 EVERYTHING = ("**/*",)
 """For Job.keep."""
+_PRIVATE = 0o600
+"""For a stored file whose mode was not recorded."""
 
 
 def check_folder(folder: Path) -> None:
@@ -35,9 +37,10 @@ def copy_out(repro: Repro, outcome: Outcome, folder: Path) -> list[Path]:
             f"Nothing was kept, since that would overwrite {join_names(taken)}.",
             "Give --keep another folder, or move what is in the way.",
         )
+    modes = {folder / name: mode for name, mode in outcome.modes.items()}
     for path, content in files.items():
         if not path.exists():
-            write_atomically(path, content)
+            write_atomically(path, content, mode=modes.get(path, _PRIVATE))
     return list(files)
 
 

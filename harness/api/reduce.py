@@ -1,6 +1,7 @@
 """`reduce`: cut a script down for as long as it fails on one release and passes on another."""
 
 import re
+import sys
 import time
 import warnings
 from bisect import bisect_left
@@ -14,7 +15,7 @@ from packaging.version import Version
 from harness.api.candidates import FEWEST_TRIALS, Baseline, Failure, Judge, Side
 from harness.api.reduction import Reduction
 from harness.backends.base import Job
-from harness.backends.local import confinement
+from harness.backends.walls import NO_WALL, can_confine
 from harness.core.advice import next_step
 from harness.core.errors import InputError, ReproError, TransientError, explaining_disk_errors
 from harness.core.header import split_header
@@ -46,11 +47,6 @@ _PACES = (_Pace(True, False), _Pace(True, True), _Pace(False, False))
 """The next takes over if the result of one holds only by chance, or only in a fork."""
 
 
-def is_confined(options: Options) -> bool:
-    """Whether candidates can be kept from writing outside their scratch folder."""
-    return options.backend == "docker" or confinement() is not None
-
-
 @on_one_build
 def reduce(
     repro: Repro,
@@ -60,16 +56,15 @@ def reduce(
     good: Version | None = None,
     *,
     budget: float = BUDGET_SECONDS,
-    unconfined: bool = False,
 ) -> Reduction:
     """Ctrl-C, an error and the end of the `budget`, in seconds, leave the best result so far."""
     if repro.command:
         raise InputError("reduce takes a script, not a project.", "Put the test in a script.")
     if not budget > 0:
         raise InputError(f"--budget is {budget:g}.", "Give seconds, above 0.")
-    if not unconfined and not is_confined(options):
+    if not (options.yes or options.unconfined or can_confine(options)):
         raise InputError(
-            "This system cannot keep cut-down scripts from changing or deleting your files.",
+            f"{NO_WALL}, so cut-down scripts could change or delete your files.",
             "Use --backend docker; or read what the script writes and deletes, and add --yes.",
         )
     clock, found = Budget(budget), None
@@ -197,7 +192,8 @@ class _Reducer:
 
     def _try_each_pace(self) -> None:
         found, has_started = self._found, False
-        for pace in _PACES:
+        # macOS may abort a process that was forked after torch's import.
+        for pace in _PACES[-1:] if sys.platform == "darwin" else _PACES:
             if has_started and not self._budget.allows_a_cut:
                 return
             try:
@@ -298,8 +294,7 @@ class _Reducer:
 
         def side(release: Version) -> Side:
             spec = session.spec(release, found.repro.needs)
-            guard = None if session.backend.name == "docker" else confinement()
-            job = Job(found.repro, spec, session.limits, is_edited=True, confinement=guard)
+            job = Job(found.repro, spec, session.limits, is_edited=True)
             return Side(job, partial(self._counting, runner(job)))
 
         good = side(found.good) if found.good else None

@@ -28,6 +28,8 @@ from harness.packages.project import built_project, project_files, project_needs
 from harness.session import open_installer
 
 _MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
+_TEXT = (".md", ".markdown", ".txt", ".text", ".rst", ".log", ".html")
+"""Such a file is a report, even if it holds nothing but code."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
             "Give one script or report, or else --project and a command.",
             "For example: bug.py -- --size 8; or --project . --extra test -- pytest -k attention",
         )
-    declared = declare(options.env, options.data, options.network)
+    declared = declare(options.env, options.data, options.network, None, options.unconfined)
     with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
         about = _with_options(intake.repro.about, options)
         repro = replace(intake.repro, about=about, declared=declared)
@@ -89,13 +91,19 @@ def open_report(
     """A script that needs no change is used where it is, and anything else from a copy."""
     data, origin = fetch(argument) if is_url(argument) else _read(argument)
     report = read_report(data, origin, requirements, cuda_as_cpu)
-    with _on_disk(report, Path(argument).resolve() if origin.folder else None) as path:
+    original = Path(argument).resolve() if origin.folder else None
+    is_python_file = original is not None and original.suffix == ".py"
+    with _on_disk(report, original) as path:
         try:
             repro = load_repro(path, [*requirements, *report.requirements])
         except InputError as error:
             raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
         repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
         repro = replace(repro, is_about_cost=bool(report.symptom.cost), shown=report.symptom.shown)
+        if is_python_file and path != original:
+            repro = replace(repro, original=original)
+        if not (original and report.is_script) or Path(argument).suffix.lower() in _TEXT:
+            repro = replace(repro, about=structs.replace(repro.about, untrusted=True))
         if report.needs_cuda:
             repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
         yield Intake(repro, origin.name, report)
@@ -117,7 +125,7 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
                 f"With the workaround-edit of {repro.name}, {cause}", "Correct its `old` or `new`."
             ) from None
         about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
-        yield replace(edited, about=about, declared=repro.declared, arguments=repro.arguments)
+        yield _with_inputs_of(repro, replace(edited, about=about))
 
 
 @contextmanager
@@ -125,7 +133,7 @@ def with_source(repro: Repro, text: str) -> Iterator[Repro]:
     """The same bug, inputs and environment, with other code."""
     with _edited_copy(repro.path, text) as script:
         edited = replace(load_repro(script), about=repro.about, needs=repro.needs)
-        yield replace(edited, declared=repro.declared, arguments=repro.arguments)
+        yield _with_inputs_of(repro, edited)
 
 
 def save(intake: Intake, out: Path | None = None) -> Path:
@@ -152,6 +160,11 @@ def save(intake: Intake, out: Path | None = None) -> Path:
     return path
 
 
+def _with_inputs_of(repro: Repro, copy: Repro) -> Repro:
+    original = repro.original or repro.path
+    return replace(copy, declared=repro.declared, arguments=repro.arguments, original=original)
+
+
 def _with_options(about: About, options: Options) -> About:
     """A signature among the options sets the header's aside, even if it is empty."""
     signature = {key: getattr(options, key) for key in SIGNATURES}
@@ -166,7 +179,7 @@ def _open_project(root: Path, options: Options, progress: Progress) -> Iterator[
     if not options.arguments or options.cuda_as_cpu:
         cause = "--project takes a command, and no --cuda-as-cpu."
         raise InputError(cause, "For example: --project . -- pytest")
-    declared = declare(options.env, options.data, options.network, options.project)
+    declared = declare(options.env, options.data, options.network, options.project, options.unconfined)
     installer = open_installer(options, progress)
     files = project_files(root, without=[*declared.data.values(), installer.cache.root])
     for place, path in declared.data.items():

@@ -55,7 +55,7 @@ class Script:
 @contextmanager
 def open_scripts(options: Options) -> Iterator[list[Script]]:
     """A folder stands for the scripts in it, and no argument at all for repros/."""
-    declared = declare(options.env, options.data, options.network)
+    declared = declare(options.env, options.data, options.network, None, options.unconfined)
     paths: dict[str, Path] = {}
     for argument in map(Path, options.arguments or ["repros"]):
         is_folder = argument.is_dir() or not options.arguments

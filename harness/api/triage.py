@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
+from msgspec import structs
 from packaging.version import Version
 
 from harness.api.bisection import Bisection
@@ -51,17 +52,19 @@ class Triage:
 
 
 def triage(
-    found: Bisection, progress: Progress, *, reducing: bool, explaining: bool, unconfined: bool
+    found: Bisection, progress: Progress, *, reducing: bool, explaining: bool
 ) -> Triage:
     has_data = may_read_data(found.repro, found.history.outcomes.values())
     done = Triage(has_data=has_data, interrupted=found.interrupted)
     if found.interrupted or not found.history.windows:
         return done
-    repro, options = found.repro, found.session.options
+    # A release that the bisect had to run whole would give another answer thin.
+    whole_only = tuple(found.session.whole_only)
+    repro, options = found.repro, structs.replace(found.session.options, whole_only=whole_only)
     bad, good = _boundary(found.history)
     if reducing:
         with done.attempting("minimal script"):
-            done.reduction = reduce(repro, options, progress, bad, good, unconfined=unconfined)
+            done.reduction = reduce(repro, options, progress, bad, good)
             done.interrupted = done.reduction.interrupted
     if explaining and not done.interrupted:
         smallest = with_source(repro, done.reduction.code) if done.reduction else nullcontext(repro)

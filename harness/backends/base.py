@@ -2,17 +2,19 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import msgspec
 from packaging.version import Version
 
 from harness.backends import gpu
 from harness.backends.reply import read_reply
+from harness.backends.walls import Wall
 from harness.core.cuda import Gpu
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import TooThinError, UnavailableError
@@ -28,12 +30,16 @@ GRACE_SECONDS = 30
 """How long past a job's limit to wait for the supervisor itself."""
 _CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
+_NO_MPS = {
+    "TORCH_REPRO_HIDE_MPS": "1",  # see inside/launch.py
+    # A script that takes a Mac's GPU without asking gets no memory on it.
+    "PYTORCH_MPS_HIGH_WATERMARK_RATIO": "1e-12",
+    "PYTORCH_MPS_LOW_WATERMARK_RATIO": "0",
+}
 
 Request = dict[str, Any]
 Supervise = Callable[[Request, Sequence[Path]], bytes]
 """Gives a supervisor a request and the files that it needs; returns what it printed."""
-Confinement = Literal["mounts", "landlock"]
-"""A way to keep a run's writes in its scratch folder; see inside/confine.py."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Job:
     keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
     watcher: Watcher | None = None
     is_edited: bool = False  # `repro.source` runs, from a scratch folder, in place of the file
-    confinement: Confinement | None = None  # a container needs none
+    writable: tuple[str, ...] = ()  # besides its scratch folder; only for this tool's own checks
 
     def key(self, environment_key: str) -> str:
         """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
@@ -76,8 +82,8 @@ class Job:
             parts.append(self.watcher.key)
         if self.is_edited:
             parts.append({"source": self.repro.source})
-        if self.confinement:
-            parts.append({"confinement": self.confinement})
+        if declared.unconfined:
+            parts.append("unconfined")
         return fingerprint(*parts)
 
 
@@ -93,7 +99,9 @@ class Environment:
     variables: Mapping[str, str]
     folder: Path | None = None  # where the result of its smoke test is kept
     models: str = ""  # where runs that have the network keep the models that they download
-    is_container: bool = False
+    wall: Wall | None = None  # None where this system cannot confine a run
+    readable: Sequence[str] = ()  # where its packages lie, if not under its Python's prefix
+    bytecode: str = ""  # its folder, if byte-code may be kept there
 
     def smoke_test(self) -> dict[str, str]:
         """See torch work here, and return the versions. Not cached for a GPU, which can vanish."""
@@ -113,18 +121,12 @@ class Environment:
 
         A fork is not quite a new process, so what is learnt from it must be confirmed in one.
         """
-        with self.serve(self._request(job), job.repro.files) as supervise:
+        with self.serve(self._request(job), job.repro.given_files) as supervise:
             yield replace(self, supervise=supervise)
 
     def run(self, job: Job) -> Outcome:
-        repro, declared = job.repro, job.repro.declared
-        outcome = read_reply(self.supervise(self._request(job), repro.files), repro, job.limits)
-        if self.is_container and not outcome.passed:
-            for path, exists_here in repro.outside_files().items():
-                is_mounted = any(map(Path(path).is_relative_to, declared.data.values()))
-                if exists_here and not is_mounted and path in outcome.text:
-                    raise UnavailableError(f"{path} is not in the container.", "Give --data.")
-        return outcome
+        printed = self.supervise(self._request(job), job.repro.given_files)
+        return read_reply(printed, job.repro, job.limits, self.wall == "container")
 
     def failed_gpu_checks(self) -> dict[str, Outcome]:
         """By library. Each has a process of its own, since a broken one may abort."""
@@ -133,33 +135,53 @@ class Environment:
 
     def _request(self, job: Job) -> Request:
         repro, declared = job.repro, job.repro.declared
-        env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
-        env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
-        if not self.spec.gpu:
-            env["CUDA_VISIBLE_DEVICES"] = ""
-        if self.folder and self.spec.torch.major < 2:
-            # Its libraries may ask for an executable stack, which glibc 2.41 refuses.
-            env["GLIBC_TUNABLES"] = "glibc.rtld.execstack=2"
-        if declared.network and self.models:
-            env |= {"HF_HOME": f"{self.models}/huggingface", "TORCH_HOME": f"{self.models}/torch"}
+        # Nobody has read a cut-down script, so --unconfined does not let it write.
+        keeps_wall = not declared.unconfined or job.is_edited or self.wall == "container"
+        models = self._models(repro)
         return {
             "script": str(repro.path),
-            "source": repro.source if job.is_edited else None,
-            "beside": [str(file.relative_to(repro.path.parent)) for file in repro.files[1:]],
-            "confinement": job.confinement,
+            "source": repro.source if job.is_edited or repro.is_hidden_from_files else None,
+            "beside": [str(f.relative_to(repro.path.parent)) for f in repro.given_files[1:]],
             "trial": job.trial,
             "arguments": repro.arguments,
             "command": repro.command,
             "watcher": job.watcher,
             "seconds": job.limits.seconds,
             "memory": job.limits.memory,
-            "env": {**env, **self.variables, **declared.env},
-            "data": {str(place): str(path) for place, path in declared.data.items()},
-            "network": declared.network,
+            "env": {**self._own_variables(models), **self.variables, **declared.env},
             "keep": job.keep,
-            "contained": self.is_container,
             "stub_trace": STUB_TRACE if self.spec.thin else None,
+            "bytecode": self.bytecode,
+            # What it may touch; see inside/supervisor/sandbox/access.py.
+            "wall": self.wall if keeps_wall else None,
+            "untrusted": repro.is_hidden_from_files,
+            "data": {str(place): str(path) for place, path in declared.data.items()},
+            "network": declared.network or declared.unconfined,
+            "gpu": bool(self.spec.gpu),
+            "models": models,
+            "writable": job.writable,
+            "environment": [*self.readable, *([str(repro.path)] if repro.command else [])],
         }
+
+    def _models(self, repro: Repro) -> str:
+        """Reports have their own, so that none can read a private model or plant one."""
+        if not (repro.declared.network and self.models):
+            return ""
+        return f"{self.models}/for-reports" if repro.is_hidden_from_files else self.models
+
+    def _own_variables(self, models: str) -> dict[str, str]:
+        env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
+        if not self.spec.gpu:
+            env["CUDA_VISIBLE_DEVICES"] = ""
+        if sys.platform == "darwin" and self.wall != "container":
+            env |= _NO_MPS
+        if self.folder and self.spec.torch.major < 2:
+            # Its libraries may ask for an executable stack, which glibc 2.41 refuses.
+            env["GLIBC_TUNABLES"] = "glibc.rtld.execstack=2"
+        if models:
+            env |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
+        return env
 
     def _run_smoke_test(self) -> dict[str, str]:
         imports, on_gpu = " ".join(self.imports), "1" if self.spec.gpu else ""
@@ -178,8 +200,10 @@ class Environment:
 
     def _check(self, program: str, **env: str) -> Outcome:
         script = INSIDE / program
+        writable = (f"{self.bytecode}/venv/lib",) if self.bytecode else ()
+        env |= {"KEEP_BYTECODE": "1"} if writable else {}
         repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
-        return self.run(Job(repro, self.spec, _CHECK_LIMITS))
+        return self.run(Job(repro, self.spec, _CHECK_LIMITS, writable=writable))
 
 
 class Backend(Protocol):

@@ -6,14 +6,13 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import IO, get_args
+from typing import IO
 
 import msgspec
 from packaging.version import Version
@@ -21,13 +20,13 @@ from packaging.version import Version
 from harness.backends.base import (
     GRACE_SECONDS,
     INSIDE,
-    Confinement,
     Environment,
     Request,
     Supervise,
     tuning_variables,
 )
 from harness.backends.channel import converse
+from harness.backends.walls import local_wall
 from harness.core.cuda import Gpu, key_of, read_gpu
 from harness.core.errors import InputError, UnavailableError
 from harness.core.repro import OLDEST_PYTHON, Needs
@@ -45,9 +44,12 @@ _FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
 _FOR_A_GPU = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 _FOR_USERS_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONNOUSERSITE", "GLIBC_TUNABLES")
 _DESCRIBE_PYTHON = f"""
-import site, sys
+import importlib.util, site, sys
 assert sys.version_info >= (3, {OLDEST_PYTHON})
-print(sys.executable + chr(0) + site.getuserbase())
+del sys.path[0]
+specs = filter(None, map(importlib.util.find_spec, ["torch", "torchvision"]))
+packages = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+print(chr(0).join([sys.executable, site.getuserbase(), *sys.path, *packages]))
 """
 
 
@@ -112,9 +114,11 @@ class VenvBackend:
             serve=partial(_serve, folder / _PYTHON, self.gpu),
             spec=spec,
             imports=[*self._installer.resolver.resolve(spec).imports, *spec.needs.extras],
-            variables={**tuning_variables(), "KEEP_BYTECODE": "1"},
+            variables=tuning_variables(),
             folder=folder,
             models=str(self._installer.cache.models),
+            wall=local_wall(),
+            bytecode=os.path.realpath(folder),
         )
 
 
@@ -129,13 +133,14 @@ class ExistingBackend:
         try:
             describe = [command, "-c", _DESCRIBE_PYTHON]
             output = subprocess.check_output(describe, stdin=DEVNULL, stderr=DEVNULL, timeout=60)
-            executable, user_base = os.fsdecode(output).splitlines()[-1].split("\0")
+            executable, user_base, *packages = os.fsdecode(output).splitlines()[-1].split("\0")
         except (OSError, subprocess.SubprocessError, ValueError, IndexError):
             raise InputError(
                 f"--python {python} is not a Python interpreter, 3.{OLDEST_PYTHON} or newer.",
                 "Give a path like .venv/bin/python.",
             ) from None
         self.gpu = gpu
+        self._packages = list(map(os.path.abspath, packages))
         self._supervise = partial(_supervise, Path(executable), gpu)
         self._serve = partial(_serve, Path(executable), gpu)
         # The run has another home and working folder, and must still find the same packages.
@@ -155,7 +160,15 @@ class ExistingBackend:
     def open(self, spec: EnvSpec) -> Iterator[Environment]:
         imports = ["torch", "torchvision"] if spec.needs.torchvision else ["torch"]
         imports += spec.needs.extras
-        yield Environment(self._supervise, self._serve, spec, imports, self._variables)
+        yield Environment(
+            supervise=self._supervise,
+            serve=self._serve,
+            spec=spec,
+            imports=imports,
+            variables=self._variables,
+            wall=local_wall(),
+            readable=self._packages,
+        )
 
 
 def local_gpu() -> Gpu | None:
@@ -166,18 +179,6 @@ def local_gpu() -> Gpu | None:
             return ""
 
     return read_gpu(nvidia_smi, os.environ.get("CUDA_VISIBLE_DEVICES"))
-
-
-@cache
-def confinement() -> Confinement | None:
-    """The strictest way that this machine has to keep a run's writes in its scratch folder."""
-    methods: tuple[Confinement, ...] = get_args(Confinement) if sys.platform == "linux" else ()
-    for method in methods:
-        with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
-            probe = [sys.executable, "-I", "-S", str(INSIDE / "confine.py"), method]
-            if subprocess.run(probe, cwd=folder, capture_output=True).returncode == 0:
-                return method
-    return None
 
 
 def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]) -> bytes:
@@ -229,6 +230,7 @@ def _start(
     if request["network"]:
         env |= _inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
     env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    env["USER"] = "torch-repro"  # for a report, the system's list of users may be out of reach
     env["LANG"] = "C.UTF-8"
     env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
     return subprocess.Popen(

@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from harness.backends.command_reply import read_command
-from harness.backends.events import Event, read_events
+from harness.backends.events import read_events
+from harness.backends.touched import Touched, beside_original, with_touched
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError, TooThinError, TransientError, UnavailableError
 from harness.core.origin import OwnCode, Raised, with_early_exit, with_exception
@@ -22,6 +23,11 @@ from harness.core.verdict import redacted
 _SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
 
 
+class _File(msgspec.Struct):
+    mode: int
+    content: bytes
+
+
 class _Reply(msgspec.Struct):
     stopped: str
     status: int
@@ -31,11 +37,12 @@ class _Reply(msgspec.Struct):
     stderr: str
     seconds: float
     measurements: dict[str, float]
-    files: dict[str, bytes] | None
+    files: dict[str, _File] | None
+    touched: Touched
     left_out: str  # what the run asked of a thin environment in vain, a line each
 
 
-def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
+def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool) -> Outcome:
     redact = repro.declared.redact
     try:
         reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
@@ -57,25 +64,30 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits) -> Outcome:
         seconds=reply.seconds,
         day=datetime.now(UTC).date().isoformat(),
         measurements=reply.measurements,
-        files=reply.files,
+        files={name: file.content for name, file in reply.files.items()},
+        modes={name: file.mode for name, file in reply.files.items()},
     )
     outcome = _with_ending(outcome, reply, limits)
     if repro.command:
         outcome = read_command(outcome, reply.events)
     else:
         outcome = _read_script(outcome, reply, repro)
+    outcome = with_touched(outcome, reply.touched, repro, reply.script, reply.events, in_container)
     return _redacted(outcome, repro.declared)
 
 
 def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
     events = read_events(reply.events)
-    imported = [event for event in events if event.ending == "imported"]
-    if not outcome.passed:
-        _refuse_shadowing(imported, repro)
-    in_key = {str(file.resolve()) for file in repro.files}
-    inputs = {
-        path: state for e in imported for path, state in e.found.items() if path not in in_key
+    imported = {
+        beside_original(path, reply.script, repro): (event.name, state)
+        for event in events
+        if event.ending == "imported"
+        for path, state in event.found.items()
     }
+    if not outcome.passed:
+        _refuse_shadowing({path: name for path, (name, _) in imported.items()}, repro)
+    in_key = {str(place) for file in repro.files for place in (file, file.resolve())}
+    inputs = {path: state for path, (_, state) in imported.items() if path not in in_key}
     watched = tuple(event.found for event in events if event.ending == "watched")
     outcome = replace(outcome, inputs=inputs, watched=watched)
 
@@ -98,18 +110,18 @@ def _own_code(error: Raised, reply: _Reply, repro: Repro) -> OwnCode:
     file = error.places[-1][0] if error.places else ""
     if file == reply.script:
         return OwnCode.at(error, repro.source)
+    file = beside_original(file, reply.script, repro)
     with suppress(OSError):
         if Path(file) in repro.files:
             return OwnCode.at(error, Path(file).read_bytes())
     return OwnCode()
 
 
-def _refuse_shadowing(imported: list[Event], repro: Repro) -> None:
-    for event in imported:
-        (path,) = event.found
-        if event.name in sys.stdlib_module_names or path == str(repro.path):
+def _refuse_shadowing(modules: dict[str, str], repro: Repro) -> None:
+    for path, name in modules.items():
+        if name in sys.stdlib_module_names or path == str(repro.path):
             shown = repro.name if path == str(repro.path) else path
-            cause = f"{shown} is imported in place of the real {event.name}."
+            cause = f"{shown} is imported in place of the real {name}."
             raise InputError(cause, "Rename it.")
 
 
@@ -132,7 +144,13 @@ def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
 
 def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
     tests = {declared.redact(name): _redacted(t, declared) for name, t in outcome.tests.items()}
-    return replace(redacted(outcome, declared), tests=tests)
+    # A path that held a secret is then never as it was, so the run is done again.
+    inputs = {
+        declared.redact(path): state if declared.redact(path) == path else "secret"
+        for path, state in outcome.inputs.items()
+    }
+    changed = tuple(map(declared.redact, outcome.changed))
+    return replace(redacted(outcome, declared), tests=tests, inputs=inputs, changed=changed)
 
 
 def _no_report(output: str) -> TransientError:

@@ -22,7 +22,6 @@ from harness.core.versions import parse_version
 
 RESULTS = Path("results")
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
-Yes = Annotated[bool, Option("--yes", help="Run code from a URL outside Docker without asking.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print the answer as Markdown.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -100,7 +99,9 @@ _FLAGS = {
     "extras": _flag("--extra", "NAME", "An extra of the project.", list[str]),
     "env": _flag("--env", "NAME[=VALUE]", "Set or pass on a variable.", list[str]),
     "data": _flag("--data", "PATH", "A file or folder to read.", list[str]),
-    "network": _switch("--network", "Allow downloads, into one model cache."),
+    "network": _switch("--network", "Allow the network. Models go into one cache."),
+    "unconfined": _switch("--unconfined", "Let the script read, write and reach all that you can."),
+    "yes": _switch("--yes", "Agree to a report's packages, and to runs that cannot be confined."),
     "device": _flag("--device", None, "auto, the default, takes a GPU if there is one.", _Device),
     "backend": _flag("--backend", None, "auto, the default, takes Docker for a GPU.", _Backend),
     "cuda": _flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
@@ -124,8 +125,9 @@ BISECT = ["seen_on", "exhaustive", "package", "torch"]
 RANGE = ["oldest", "newest", "releases", "dry_run"]
 BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
+_CONSENT = ["unconfined", "yes"]
 INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
-RUN = [*_REPRO, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
+RUN = [*_REPRO, *_CONSENT, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
 RUN_SCRIPT = [name for name in RUN if name not in ("project", "extras")]
 
 

@@ -18,17 +18,6 @@ if TYPE_CHECKING:
     from harness.api.reduction import Reduction
 
 
-def agrees_to_unconfined(options: Options) -> bool:
-    """Ask, if candidates could write anywhere and there is someone to ask."""
-    from harness.api.reduce import is_confined
-
-    if is_confined(options) or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
-    say("Cutting a line can change what a script writes or deletes, and this system cannot keep")
-    say("it away from your files. Run cut-down versions anyway? [y/N] ", end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
 def as_text(found: Reduction, out: Path | None = None) -> Lines:
     yield styled(found.summary, "bold")
     yield ""
@@ -47,6 +36,7 @@ def _inputs(found: Reduction) -> Iterator[str]:
     yield from (f"--data={path}" for path in declared.data.values())
     yield from (f"--env={variable}" for variable in declared.env_flags)
     yield from ["--network"] if declared.network else []
+    yield from ["--unconfined"] if declared.unconfined else []
     yield from ["--", *map(declared.redact, arguments)] if arguments else []
 
 

@@ -50,8 +50,8 @@ _NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 _SOURCES = {"run": "", "store": " (stored)", "results": " (published)"}
 
 
-def confirm(intake: Intake, *, in_docker: bool = False, yes: bool = False) -> None:
-    """Say what was changed and learnt, show fetched code, and return only if it may run."""
+def introduce(intake: Intake) -> None:
+    """Say what was changed and learnt, and show fetched code."""
     about, report = intake.repro.about, intake.report
     if report.changes:
         say(f"Changes to a copy of {intake.name}:", *(f"  {change}" for change in report.changes))
@@ -65,18 +65,6 @@ def confirm(intake: Intake, *, in_docker: bool = False, yes: bool = False) -> No
         return
     lines = enumerate(intake.repro.source.rstrip("\n").split("\n"), 1)
     say(f"The code from {intake.name}:", *(f"{number:4} | {line}" for number, line in lines))
-    # Packages are installed outside the container, and building one runs its code.
-    dependencies = parse_header(intake.repro.source, intake.name).dependencies
-    if yes or (in_docker and set(dependencies) <= set(report.requirements)):
-        return
-    step = "Read it, then add --yes; or use --backend docker."
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        cause = "Code from a URL, and packages that it names, run outside Docker only after a yes."
-        raise InputError(cause, step)
-    say("A plain environment is not a sandbox: this can read and change your files.")
-    say("Run it? [y/N] ", end="")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise InputError("The code was not run.", step)
 
 
 def of_bisection(found: Bisection, name: str) -> Lines:

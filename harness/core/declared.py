@@ -21,6 +21,7 @@ class DeclaredInputs:
     secrets: frozenset[str] = frozenset()  # the variables that are neither printed nor stored
     data: Mapping[Path, Path] = field(default_factory=dict)  # by its path in the working folder
     network: bool = False
+    unconfined: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.env or self.data or self.network)
@@ -59,6 +60,7 @@ def declare(
     data: Iterable[str] = (),
     network: bool = False,
     project: str | None = None,
+    unconfined: bool = False,
 ) -> DeclaredInputs:
     """`env` holds NAME=VALUE, or NAME for a variable that is passed on."""
     values = {}
@@ -75,7 +77,8 @@ def declare(
         if not has_value or _SECRET_NAME.search(name) or _LOGIN_OR_TOKEN.search(value):
             secrets.add(name)
     paths = _place_data(data, project)
-    return DeclaredInputs(dict(sorted(values.items())), frozenset(secrets), paths, network)
+    variables = dict(sorted(values.items()))
+    return DeclaredInputs(variables, frozenset(secrets), paths, network, unconfined)
 
 
 def _place_data(data: Iterable[str], project: str | None) -> dict[Path, Path]:

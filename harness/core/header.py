@@ -32,6 +32,7 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     expect_hang: bool = False
     repeat: Annotated[int, msgspec.Meta(ge=1, le=MOST_REPEATS)] = 1
     stand_in: bool = False  # it is a CUDA script that --cuda-as-cpu has mapped to the CPU
+    untrusted: bool = False  # it is a report's code, and may not read the user's files
     seen_on: str | None = None
     devices: tuple[Device, ...] = ("cpu", "cuda")
     error: str = ""  # as reported, which may differ from every wording that has been measured

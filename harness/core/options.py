@@ -26,6 +26,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     env: tuple[str, ...] = ()
     data: tuple[str, ...] = ()
     network: bool = False
+    unconfined: bool = False
+    yes: bool = False  # to a report or to `reduce` on a system that cannot confine a run
     # What to look for
     expect: str | None = None
     expect_output: str | None = None
@@ -51,6 +53,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
     whole: bool = False
+    whole_only: tuple[Version, ...] = ()  # releases to treat as --whole does; it has no flag
     builds: Literal["any", "alike", "default"] = "any"  # it has no flag; see packages/builds.py
     dry_run: bool = False
     refresh: bool = False

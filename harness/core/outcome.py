@@ -29,6 +29,7 @@ class Ending(StrEnum):
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
     SKIPPED = "skipped"  # a test or a command said that it could not run
+    REFUSED = "refused"  # it met a limit of its confinement; this is never stored
     # The script did not start. These are never stored.
     NO_BUILD = "no_build"
     TRANSIENT_ERROR = "transient_error"
@@ -63,13 +64,16 @@ class Outcome:
     cause: str = ""  # the text of the exception that this one was raised from
     in_script: bool = False  # the user's own statement raised it, not something that it called
     origin: Origin = ""
-    inputs: dict[str, str] = field(default_factory=dict)  # other files that it read, and file_state
+    inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used
+    changed: tuple[str, ...] = ()  # outside its scratch folder, if it was not confined
     tests: dict[str, "Outcome"] = field(default_factory=dict)  # by id, if pytest ran
     test: str = ""  # see for_test
     measurements: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
+    modes: dict[str, int] = field(default_factory=dict)  # of those files
     watched: tuple[dict[str, Any], ...] = ()  # what the job's watcher noted, in order
     build: Build = "whole"
+    thin_revision: int = 2  # if the build is thin; outcomes that do not say were made with this one
     is_cpu_build: bool = False  # it ran on the +cpu variant of its release
     source: Literal["run", "store", "results"] = "run"
 

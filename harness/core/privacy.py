@@ -25,7 +25,7 @@ def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
         return True
     if repro.command:  # a project's own files are the code that the comment is about
         return False
-    if repro.files[1:] or any(any(outcome.inputs.values()) for outcome in outcomes):
+    if repro.files[1:] or any(map(_found_something, outcomes)):
         return True
     return not repro.from_report and (repro.declared.network or _can_name_a_file(repro))
 
@@ -69,8 +69,13 @@ class Censor:
         return {text: replacement for text, replacement in found.items() if text}
 
 
+def _found_something(outcome: Outcome) -> bool:
+    """Whether it used a file of the user's, or the names in a folder."""
+    return any(state not in ("", "absent", "folder") for state in outcome.inputs.values())
+
+
 def _can_name_a_file(repro: Repro) -> bool:
-    """A run does not record what compiled code or another process reads, such as h5py or cat.
+    """Not every system lets a run record what compiled code reads, such as h5py or cat.
 
     It starts in an empty folder, so the path must come from the script, an argument or a variable.
     """

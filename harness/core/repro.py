@@ -82,6 +82,7 @@ class Repro:
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()  # the script's own
+    original: Path | None = None  # if `path` is an edited copy, in a mirror of its folders
 
     @property
     def name(self) -> str:
@@ -90,6 +91,28 @@ class Repro:
     @property
     def bug(self) -> Bug:
         return replace(Bug.from_header(self.about), declared=self.declared)
+
+    @property
+    def is_hidden_from_files(self) -> bool:
+        return self.about.untrusted and not self.declared.unconfined
+
+    @property
+    def given_files(self) -> tuple[Path, ...]:
+        """Those of `files` that a run gets. A report cannot ask for data by naming it."""
+        if not self.is_hidden_from_files:
+            return self.files
+        data = [path.resolve() for path in self.declared.data.values()]
+        code = _code(self.files)
+        return tuple(f for f in self.files if f in code or any(map(f.resolve().is_relative_to, data)))
+
+    def users_path(self, path: str) -> str:
+        """Turn a path in the mirror into the one that it stands for."""
+        if self.original:
+            mirrors = [self.path, *self.path.parents[: 1 + FOLDERS_ABOVE]]
+            for mirror, place in zip(mirrors, [self.original, *self.original.parents], strict=False):
+                if Path(path).is_relative_to(mirror):
+                    return str(place / Path(path).relative_to(mirror))
+        return path
 
     @cached_property
     def behaviour_hash(self) -> str:

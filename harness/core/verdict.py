@@ -87,6 +87,7 @@ _MACHINE_ERRORS = {
     r"|'aten::empty[\w.]*' with arguments from the '(MPS|XPU|XLA|HPU|MTIA|Vulkan)' backend": (
         "The script needs a kind of device that this build lacks. Give it the CPU or CUDA."
     ),
+    r"MPS backend out of memory": "The script asks for a Mac's GPU. Give it the CPU.",
     r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
         "This build cannot load its compiler for GPU kernels. Try another --cuda."
     ),
@@ -94,7 +95,7 @@ _MACHINE_ERRORS = {
         "Install a C++ compiler and Python's headers, or use --backend docker, which has both."
     ),
     r"failure in name resolution|Network is unreachable|Name or service not known": (
-        "The script needs the network, which it did not have. A container gets it with --network."
+        "The script needs the network, which it did not have. Allow it with --network."
     ),
     r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack": (
         "This machine's C library does not suit the release. Use --backend docker."
@@ -128,6 +129,7 @@ _SETUP_ERRORS = {
     r"invalid device ordinal|Invalid device id|Attempting to deserialize object on (a )?CUDA": (
         "The script asks for a GPU that is not here. Name one that is, or load with map_location."
     ),
+    r"AF_UNIX path too long": "Set TMPDIR to a folder with a shorter path.",
     r"No space left on device": "Free some space in the temporary folder.",
     r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
         "The script met the limit on processes and threads. Make it start fewer."

@@ -78,7 +78,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def hit_limit(self) -> bool:
         """Then it says more of the machine than of the release. An expected hang is no limit."""
-        return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
+        return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.REFUSED)
 
     @property
     def key(self) -> tuple[bool, bool, Version, Version, str]:

@@ -118,7 +118,7 @@ class DockerBackend:
                 variables=self._tuning,
                 folder=folder,
                 models=_MODELS["Target"],
-                is_container=True,
+                wall="container",
             )
 
     def _supervise(self, image: str, request: Request, files: Sequence[Path]) -> bytes:
@@ -148,7 +148,7 @@ class DockerBackend:
         members = list(_job_files(request, files))
         if request["network"]:
             config["network_mode"] = "bridge"
-            mounts.append(_MODELS | {"ReadOnly": request["source"] is not None})
+            mounts += [_MODELS] if request["models"] else []
             members.append(("certificates.pem", certificate_bundle(self._installer.index.sources)))
         with self._container(image, command, config, gpu or "void") as name:
             engine.api.put_archive(name, "/job", tar(members, writable=True))
@@ -263,13 +263,17 @@ def _host_config(script_memory: int, gpu: str | None) -> dict[str, Any]:
 
 def _in_container(request: Request) -> Request:
     env = _TRUST | request["env"] if request["network"] else request["env"]
-    return request | {"script": f"/job/script/{Path(request['script']).name}", "env": env}
+    script = f"/job/script/{Path(request['script']).name}"
+    environment = ["/job/certificates.pem", *([script] if request["command"] else [])]
+    return request | {"script": script, "env": env, "environment": environment}
 
 
 def _job_files(request: Request, files: Sequence[Path]) -> Iterator[Member]:
     script = Path(request["script"])
     yield "job.json", msgspec.json.encode(_in_container(request))
-    yield from ((f"inside/{program.name}", program) for program in INSIDE.glob("*.py"))
+    programs = sorted(INSIDE.rglob("*.py"))
+    for path in [*sorted({program.parent for program in programs}), *programs]:
+        yield str(path.relative_to(INSIDE.parent)), path
     if request["command"]:
         yield from tree(f"script/{script.name}", script)
     folders = {f for file in files for f in file.parents if f.is_relative_to(script.parent)}

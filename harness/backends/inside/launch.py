@@ -129,11 +129,11 @@ def watch_unittest(is_own: Callable[[str], bool], failures: list[dict[str, objec
 
 
 def keep_bytecode() -> None:
-    """Write it for the environment and the standard library, so that later runs start sooner."""
+    """Write it for the environment, so that later runs start sooner. Only a smoke test may."""
     write = SourceFileLoader.set_data
 
     def set_data(self: SourceFileLoader, path: str, *rest: Any, **named: Any) -> None:
-        if path.startswith((sys.prefix + os.sep, os.path.dirname(os.__file__) + os.sep)):
+        if path.startswith(sys.prefix + os.sep):
             write(self, path, *rest, **named)
 
     SourceFileLoader.set_data = set_data  # type: ignore[method-assign]
@@ -184,8 +184,6 @@ def load_beside(name: str) -> Any:
 
 def prepare_python() -> None:
     """Do what the supervisor asks of every Python in a run."""
-    if os.environ.get("KEEP_BYTECODE"):
-        keep_bytecode()
     if os.environ.get("TORCH_REPRO_HIDE_MPS"):
         hide_mps()
     if os.environ.get("TORCH_REPRO_AUDIT"):
@@ -222,7 +220,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     sys.argv = [script, *arguments]
     sys.path[0] = os.path.dirname(script)
     prepare_python()
-    os.environ.pop("KEEP_BYTECODE", "")
+    if os.environ.pop("KEEP_BYTECODE", ""):
+        keep_bytecode()
     # The supervisor takes the first listing of this folder for Python's, and any other for a use.
     PathFinder.find_spec("-", sys.path[:1])
     source, process = loader.get_data(script), os.getpid()

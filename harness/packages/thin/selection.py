@@ -6,7 +6,10 @@ from enum import StrEnum
 from packaging.version import Version
 
 REVISION = 2
-"""Part of a thin wheel's name in the cache. Raise it with any change to what is kept or stubbed."""
+"""Raise it with any change to what is kept or stubbed, or to the rules in evidence.py.
+
+It is part of a thin wheel's name in the cache, and outcomes of another revision are run again.
+"""
 
 
 class Level(StrEnum):

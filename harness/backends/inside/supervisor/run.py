@@ -95,6 +95,9 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
     launcher = LAUNCHERS / ("command.py" if job["command"] else "launch.py")
     command = [str(launcher), str(script), str(report), *job["command"], *job["arguments"]]
     job["writable"].append(str(scratch.short_name(root)))
+    if job["models"]:
+        os.makedirs(job["models"], exist_ok=True)
+        job["writable"].append(job["models"])
     sandbox = Sandbox(job, str(root), str(script), descendants)
     variables = sandbox.variables(scratch.variables(job, root))
 
