@@ -15,7 +15,7 @@ from harness.api.candidates import Failure, Judge, Side
 from harness.api.reduce import reduce
 from harness.api.reduction import Reduction
 from harness.backends.base import Job
-from harness.backends.local import confinement
+from harness.backends.walls import local_wall
 from harness.core.options import Options
 from harness.core.outcome import Outcome
 from harness.core.progress import Progress
@@ -55,7 +55,7 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
 
     def side(release: Version) -> Side:
         spec = session.spec(release, repro.needs)
-        job = Job(repro, spec, session.limits, is_edited=True, confinement=confinement())
+        job = Job(repro, spec, session.limits, is_edited=True)
         environment = stack.enter_context(session.environment(spec))
         if is_warm:
             environment = stack.enter_context(environment.warm(job))
@@ -74,7 +74,7 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
         return holds
 
     assert ours.good
-    assert confinement(), "its candidates could write anywhere"
+    assert local_wall(), "its candidates could write anywhere"
     with ExitStack() as stack, suppress(TimeoutError):
         judge = Judge(
             Failure(repro.bug, repro.source, ours.failure), side(ours.bad), side(ours.good)

@@ -37,7 +37,9 @@ def make_private(folder: Path) -> None:
             folder.chmod(S_IMODE(found.st_mode) & ~others)
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True, mode: int | None = None) -> None:
+def write_atomically(
+    path: Path, content: bytes, *, durable: bool = True, mode: int | None = None
+) -> None:
     """Unless `durable`, a power cut may damage the file. A sync takes seconds during an install."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

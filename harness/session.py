@@ -236,7 +236,11 @@ class Session(AbstractContextManager["Session"]):
         if outcome and lacks_reason(outcome):
             return None
         is_thin = outcome and outcome.build == "thin"
-        if outcome and is_thin and (self._must_be_whole(job.spec) or outcome.thin_revision != REVISION):
+        if (
+            outcome
+            and is_thin
+            and (self._must_be_whole(job.spec) or outcome.thin_revision != REVISION)
+        ):
             return None
         if outcome and all(is_unchanged(path, state) for path, state in outcome.inputs.items()):
             return replace(outcome, source="store")

@@ -50,9 +50,7 @@ def reduce(
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         if out:
             reduction.check_destination(Path(out))
-        found = reduce.reduce(
-            intake.repro, checked, progress, *releases, budget=budget
-        )
+        found = reduce.reduce(intake.repro, checked, progress, *releases, budget=budget)
         if out:
             reduction.save(found, Path(out))
     if found.interrupted:

@@ -108,7 +108,9 @@ def _disk(cache: Cache) -> Check:
 def _confinement() -> Check:
     wall = local_wall()
     if not wall:
-        reasons = f"namespaces: {try_wall('namespaces').detail}; Landlock: {try_wall('landlock').detail}"
+        reasons = (
+            f"namespaces: {try_wall('namespaces').detail}; Landlock: {try_wall('landlock').detail}"
+        )
         remedy = "Scripts run as you, and a report asks first. Use --backend docker."
         return Check("Confinement", f"none ({reasons})", remedy)
     name = "Landlock" if wall == "landlock" else wall

@@ -179,7 +179,9 @@ def _open_project(root: Path, options: Options, progress: Progress) -> Iterator[
     if not options.arguments or options.cuda_as_cpu:
         cause = "--project takes a command, and no --cuda-as-cpu."
         raise InputError(cause, "For example: --project . -- pytest")
-    declared = declare(options.env, options.data, options.network, options.project, options.unconfined)
+    declared = declare(
+        options.env, options.data, options.network, options.project, options.unconfined
+    )
     installer = open_installer(options, progress)
     files = project_files(root, without=[*declared.data.values(), installer.cache.root])
     for place, path in declared.data.items():

@@ -51,9 +51,7 @@ class Triage:
             self.interrupted = True
 
 
-def triage(
-    found: Bisection, progress: Progress, *, reducing: bool, explaining: bool
-) -> Triage:
+def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: bool) -> Triage:
     has_data = may_read_data(found.repro, found.history.outcomes.values())
     done = Triage(has_data=has_data, interrupted=found.interrupted)
     if found.interrupted or not found.history.windows:

@@ -1,12 +1,14 @@
 """The questions that are asked before code runs with less protection than usual."""
 
+from __future__ import annotations
+
 import sys
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from harness.api.repros import Intake
 from harness.backends.walls import NO_WALL, can_confine
 from harness.cli.terminal import say
 from harness.core.errors import InputError
@@ -14,9 +16,11 @@ from harness.core.header import parse_header
 from harness.core.options import Options
 from harness.core.repro import EXTRAS
 from harness.core.text import join_names
-from harness.intake.names import PACKAGES
 
-_KNOWN_PACKAGES = {*PACKAGES.values(), *EXTRAS, "torch", "torchvision", "torchaudio", "numpy"}
+if TYPE_CHECKING:
+    from harness.api.repros import Intake
+
+_COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
 
 
 def to_run(intake: Intake, options: Options) -> Options:
@@ -50,10 +54,12 @@ def to_reduce(options: Options) -> Options:
 
 def _unknown_packages(intake: Intake, options: Options) -> list[str]:
     """Those that only the report's own header vouches for."""
+    from harness.intake.names import PACKAGES
+
     if options.python is not None:
         return []
     named = parse_header(intake.repro.source, intake.name).dependencies
-    known = {*map(canonicalize_name, _KNOWN_PACKAGES), *map(_name, options.requirements)}
+    known = set(map(_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
     return [name for name in map(_name, named) if name not in known]
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli.markdown import fenced
-from harness.cli.terminal import say, styled
+from harness.cli.terminal import styled
 from harness.cli.text import Lines
-from harness.core.options import Options
 from harness.results.markdown import escape, escape_note
 
 if TYPE_CHECKING:

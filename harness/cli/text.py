@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -12,8 +11,6 @@ from packaging.version import Version
 from rich.text import Text
 
 from harness.cli.terminal import say, styled
-from harness.core.errors import InputError
-from harness.core.header import parse_header
 from harness.core.history import NEWER, OLDER, History
 from harness.core.outcome import Outcome
 from harness.core.summary import by_wording, why_no_boundary

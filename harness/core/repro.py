@@ -103,13 +103,17 @@ class Repro:
             return self.files
         data = [path.resolve() for path in self.declared.data.values()]
         code = _code(self.files)
-        return tuple(f for f in self.files if f in code or any(map(f.resolve().is_relative_to, data)))
+        return tuple(
+            f for f in self.files if f in code or any(map(f.resolve().is_relative_to, data))
+        )
 
     def users_path(self, path: str) -> str:
         """Turn a path in the mirror into the one that it stands for."""
         if self.original:
             mirrors = [self.path, *self.path.parents[: 1 + FOLDERS_ABOVE]]
-            for mirror, place in zip(mirrors, [self.original, *self.original.parents], strict=False):
+            for mirror, place in zip(
+                mirrors, [self.original, *self.original.parents], strict=False
+            ):
                 if Path(path).is_relative_to(mirror):
                     return str(place / Path(path).relative_to(mirror))
         return path

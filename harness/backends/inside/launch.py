@@ -90,7 +90,9 @@ def own_files(script: str, report: str) -> Callable[[str], bool]:
 
     def is_own(file: str) -> bool:
         is_installed = file.startswith(tuple(others)) or re.search("(site|dist)-packages", file)
-        return file == script or file.startswith(copies) or (os.path.isabs(file) and not is_installed)
+        return (
+            file == script or file.startswith(copies) or (os.path.isabs(file) and not is_installed)
+        )
 
     return is_own
 

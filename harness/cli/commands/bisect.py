@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.cli import findings, flags, reducing, text
+from harness.cli import consent, findings, flags, text
 from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code, exit_if_dry_run
-from harness.cli.flags import RESULTS, Json, Markdown, Yes, with_options
+from harness.cli.flags import RESULTS, Json, Markdown, with_options
 from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
@@ -35,7 +35,6 @@ def bisect(
     reduce: Annotated[bool, Option("--reduce", help="Then cut it to a minimal script.")] = False,
     explain: Annotated[bool, Option("--explain", help="Then find what changed in torch.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help=_PLOT)] = None,
-    yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -51,12 +50,12 @@ def bisect(
         cause = "--reduce and --explain need a script that fails, and a bisect of torch."
         raise InputError(cause, "Leave out --track, --project and --package; or try `compare`.")
     if track:
-        _find_changes(options, parse_track(track, number, tolerance), plot, yes, markdown, json)
+        _find_changes(options, parse_track(track, number, tolerance), plot, markdown, json)
     elif (number, tolerance, plot) != (None, None, None):
         cause = "--number, --tolerance and --plot need --track."
         raise InputError(cause, "Add --track output, --track time or --track memory.")
     else:
-        _find_bug(options, results, reduce, explain, yes, markdown, json)
+        _find_bug(options, results, reduce, explain, markdown, json)
 
 
 def _find_bug(
@@ -64,7 +63,6 @@ def _find_bug(
     results: Path | None,
     reduce: bool,
     explain: bool,
-    yes: bool,
     markdown: bool,
     json: bool,
 ) -> None:
@@ -72,17 +70,16 @@ def _find_bug(
 
     more = None
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
-        unconfined = reduce and (yes or reducing.agrees_to_unconfined(options))
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
+        options = consent.to_reduce(options) if reduce and not options.dry_run else options
         with showing_progress() as progress:
             cells = results or (RESULTS if RESULTS.is_dir() else None)
             found = bisect.bisect(intake.repro, options, progress, cells, steer=not results)
             if reduce or explain:
                 from harness.api.triage import triage
 
-                more = triage(
-                    found, progress, reducing=reduce, explaining=explain, unconfined=unconfined
-                )
+                more = triage(found, progress, reducing=reduce, explaining=explain)
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
         md.print_comment(md.of_bisection(found, findings.as_markdown(more) if more else ()))
@@ -94,7 +91,7 @@ def _find_bug(
 
 
 def _find_changes(
-    options: Options, wanted: Track, image: Path | None, yes: bool, markdown: bool, json: bool
+    options: Options, wanted: Track, image: Path | None, markdown: bool, json: bool
 ) -> None:
     from harness.api import repros, track
     from harness.cli import plot, tracking
@@ -102,7 +99,8 @@ def _find_changes(
     if image:
         plot.check(image)
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
         with showing_progress() as progress:
             found = track.track(intake.repro, wanted, options, progress)
     exit_if_dry_run(options, found.estimate, json)

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from harness.cli import flags, text
+from harness.cli import consent, flags, text
 from harness.cli.app import app
-from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
 from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
@@ -14,9 +14,7 @@ from harness.core.versions import parse_version
 
 @app.command()
 @with_options("cuda_as_cpu", *flags.RUN_SCRIPT)
-def compare(
-    options: Options, yes: Yes = False, markdown: Markdown = False, json: Json = False
-) -> None:
+def compare(options: Options, markdown: Markdown = False, json: Json = False) -> None:
     """Compare a script's output, time and memory on two releases, given after it.
 
     Example: torch-repro compare train.py 2.4.1 2.5.0
@@ -31,7 +29,8 @@ def compare(
     before, after = parse_version(first, "A"), parse_version(second, "B")
     options = replace(options, arguments=(script,))
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
         with showing_progress() as progress:
             found = compare.compare(intake.repro, options, progress, before, after)
     if markdown:

@@ -6,10 +6,10 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
-from harness.cli import flags, text
+from harness.cli import consent, flags, text
 from harness.cli.app import app
 from harness.cli.exits import exit_if_dry_run
-from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
 from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.options import Options
@@ -27,7 +27,6 @@ def cross(
     image: Annotated[
         Path | None, Option("--plot", metavar="FILE", help="Draw the grid, as .png, .svg or .pdf.")
     ] = None,
-    yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -45,8 +44,10 @@ def cross(
         open_repro(replace(options, arguments=(save,)), PlainProgress()) as saver,
         open_repro(replace(options, arguments=(load,)), PlainProgress()) as loader,
     ):
-        for intake in (saver, loader):
-            text.confirm(intake, in_docker=options.backend == "docker", yes=yes or options.dry_run)
+        text.introduce(saver)
+        text.introduce(loader)
+        answers = [consent.to_run(intake, options) for intake in (saver, loader)]
+        options = replace(options, yes=any(answer.yes for answer in answers))
         with showing_progress() as progress:
             found = cross.cross(saver.repro, loader.repro, options, progress)
     exit_if_dry_run(options, found.estimate, json)

@@ -2,9 +2,9 @@
 
 from typer import Exit
 
-from harness.cli import flags, text
+from harness.cli import consent, flags, text
 from harness.cli.app import app
-from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
 from harness.cli.terminal import PlainProgress, print_answer, showing_progress
 from harness.core.errors import InputError
@@ -20,7 +20,6 @@ def explain(
     options: Options,
     good: Good = None,  # type: ignore[valid-type]
     bad: Bad = None,  # type: ignore[valid-type]
-    yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -35,7 +34,8 @@ def explain(
         step = "`torch-repro bisect` finds the two; then give them like --good 2.5.1 --bad 2.6.0."
         raise InputError("explain needs --good and --bad.", step)
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
         with showing_progress() as progress:
             found = explain.explain(intake.repro, options, progress, good, bad)
     if markdown:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.cli import flags, reducing, text
+from harness.cli import consent, flags, reducing, text
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
@@ -15,7 +15,6 @@ from harness.core.options import Options
 
 Bad = flags.release("--bad", "A release on which the script fails.")
 Good = flags.release("--good", "One on which it passes; else that of a stored bisect.")
-_YES = "Do not ask before running code from a URL, or cuts that could write anywhere."
 
 
 @app.command()
@@ -26,7 +25,6 @@ def reduce(
     good: Good = None,  # type: ignore[valid-type]
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file for the result.")] = None,
     budget: Annotated[float, Option(metavar="SECONDS", help="How long it may take.")] = 600,
-    yes: Annotated[bool, Option("--yes", help=_YES)] = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -40,12 +38,11 @@ def reduce(
         raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
     reduction.check_destination(out)
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
-        unconfined = yes or reducing.agrees_to_unconfined(options)
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
+        options = consent.to_reduce(options)
         with showing_progress() as progress:
-            found = reduce.reduce(
-                intake.repro, options, progress, bad, good, budget=budget, unconfined=unconfined
-            )
+            found = reduce.reduce(intake.repro, options, progress, bad, good, budget=budget)
     unsaved = ""
     try:
         reduction.save(found, out)

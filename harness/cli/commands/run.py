@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from harness.cli import flags, text
+from harness.cli import consent, flags, text
 from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code
-from harness.cli.flags import Json, Markdown, Yes, with_options
+from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.terminal import PlainProgress, print_answer, say, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
@@ -24,7 +24,6 @@ def run(
     keep: Annotated[
         Path | None, Option(metavar="DIR", help="Copy the files that it writes into this folder.")
     ] = None,
-    yes: Yes = False,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -40,7 +39,8 @@ def run(
     if keep:
         keeping.check_folder(keep)
     with repros.open_repro(options, PlainProgress()) as intake:
-        text.confirm(intake, in_docker=options.backend == "docker", yes=yes)
+        text.introduce(intake)
+        options = consent.to_run(intake, options)
         with showing_progress() as progress:
             done = run.run(intake.repro, options, progress, keeping.EVERYTHING if keep else ())
         kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []
@@ -71,7 +71,7 @@ def new(
     from harness.api import repros
 
     with repros.open_report(report, options.requirements, options.cuda_as_cpu) as intake:
-        text.confirm(intake, yes=True)
+        text.introduce(intake)
         path = repros.save(intake, out)
     if others := [file.name for file in intake.repro.files[1:]]:
         say(f"It uses {', '.join(others)}, which must lie beside it.")

@@ -154,7 +154,9 @@ def prepare() -> None:
 
 
 def main() -> None:
-    job = json.loads(Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline())
+    job = json.loads(
+        Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline()
+    )
     prepare()
     if job["bytecode"]:
         bytecode.catch_up(job["bytecode"])

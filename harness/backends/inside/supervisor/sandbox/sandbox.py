@@ -65,7 +65,8 @@ class Sandbox:
         if wall == "landlock":
             landlock.enter(self.access)
         with self._childs:
-            may_be_read = self._childs.sendall(b"?") or self._childs.recv(1) == b"y"
+            self._childs.sendall(b"?")
+            may_be_read = self._childs.recv(1) == b"y"
             is_observed = may_be_read and self._send_listener()
         if wall == "landlock" and not is_observed:
             raise OSError("Landlock alone leaves the network open")
