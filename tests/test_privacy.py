@@ -8,10 +8,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from test_compare import FUSED, TINY_TORCH
+from test_projects import project  # noqa: F401 - its index has pytest
 
 from harness.backends.inside import wording
 from harness.backends.inside.values import Literals
-from harness.core.header import split_header
+from harness.core.header import About, split_header
+from harness.core.operator_times import OperatorTime
+from harness.core.privacy import may_read_data
+from harness.core.repro import Needs, Repro
 
 TORCH = """
 def op(*inputs):
@@ -36,9 +41,10 @@ READ = "import json, torch\nrow = json.load(open('staff.json'))\n"
 
 
 @pytest.fixture(autouse=True)
-def staff(index, script):
-    for version in ("1.0.0", "1.1.0", "1.2.0"):
-        index.add("torch", version, code=TORCH)
+def staff(index, script, request):
+    if "project" not in request.fixturenames:  # which brings releases of its own
+        for version in ("1.0.0", "1.1.0", "1.2.0"):
+            index.add("torch", version, code=TORCH)
     script(PEOPLE, "people.py")
     return script(json.dumps(ROW), "staff.json")
 
@@ -119,6 +125,134 @@ def test_a_comment_on_saving_and_loading_does_not_quote_the_data(cli, script):
     printed = cli("cross", save, load, *flags, code=1).stdout
     assert "RuntimeError" in printed
     assert_private(printed)
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "status", "said"),
+    [
+        ("print(row, torch.__version__[2])", [], 0, "The output changed in 1.1.0"),
+        ("print(row, torch.__version__)", [], 1, "apart from versions"),
+        ("import random\nprint(row, random.random())", [], 3, "it varies from run to run"),
+        (
+            "print('pay', row['salary'] + int(torch.__version__[2]))",
+            [r"--number=pay (\S+)"],
+            0,
+            "| 1.1.0 | output 2 |",
+        ),
+        (
+            "print('took', row['salary'] * 10 ** int(torch.__version__[2]))",
+            [r"--number=took (\S+)", "--track=time", "--to=1.1"],
+            0,
+            "rose to 10.0",
+        ),
+        (
+            "assert torch.__version__ != '1.1.0', row\nprint(1)",
+            [],
+            1,
+            "skipped | AssertionError: (left out",
+        ),
+    ],
+)
+def test_a_comment_on_a_change_quotes_no_output(cli, script, code, flags, status, said):
+    words = ["bisect", script(READ + code), "--track=output", "--data=staff.json", "--device=cpu"]
+    printed = cli(*words, *flags, "--markdown", code=status).stdout
+    assert said in printed
+    assert_private(printed)
+    assert "73519" in cli(*words, *flags, code=status).stdout
+
+
+@pytest.mark.parametrize("noise", ["", "random.random()"])
+def test_a_comparison_quotes_no_output_and_no_tensor(cli, index, script, noise):
+    index.add("torch", "2.0.0", code=TINY_TORCH)
+    index.add("torch", "2.1.0", code=TINY_TORCH + FUSED)
+    shown = noise or "y.tolist()"
+    code = f"import random\ny = torch.decay(torch.Tensor([row['height']]))\nprint(row, {shown})"
+    words = ["compare", script(READ + code), "2.0.0", "2.1.0", "--data=staff.json", "--device=cpu"]
+    printed = cli(*words, "--markdown").stdout
+    assert "is aten.decay.default, at line 4" in printed
+    assert "values reach" not in printed
+    assert_private(printed)
+    assert "Canary" in cli(*words).stdout
+
+
+def test_a_block_that_the_script_labelled_is_not_named():
+    times = [OperatorTime(name, 1, 2).without_label for name in ("aten.mm", "row Canary")]
+    assert [time.name for time in times] == ["aten.mm", "(outside aten)"]
+
+
+def test_a_comment_does_not_quote_what_is_printed_in_place_of_a_report(cli, script):
+    code = f"{READ}print('broken' if torch.__version__ == '1.1.0' else row['name'])"
+    report = script(
+        f"On torch 1.1.0:\n```python\n{code}\n```\nThis prints:\n```\nbroken\n```\n", "r.md"
+    )
+    words = ["bisect", report, "--data=staff.json", "--device=cpu", "--yes"]
+    assert_private(cli(*words, "--markdown").stdout)
+    assert "prints in its place: Alice O'Canary" in cli(*words).stdout
+
+
+def test_a_comment_does_not_quote_the_error_that_stopped_a_swap(cli, index, script):
+    for number, day in ((1, "2021-01-01"), (2, "2022-01-01")):
+        index.add("numpy", f"{number}.0.0", day, code=f"value = {number}")
+        index.add("torch", f"2.{number}.0", day, code=f"value = {number}")
+    code = f"{READ}import numpy\nif numpy.value != torch.value:\n    raise KeyError(row['name'])\n"
+    changes = script(f"{code}print(torch.value)\n", "changes.py")
+    fails = script(f"{code}assert torch.value == 1\n", "fails.py")
+    for words, status in [
+        (["bisect", changes, "--track=output", "--from=2.1"], 0),
+        (["compare", changes, "2.1.0", "2.2.0"], 0),
+        (["explain", fails, "--good=2.1.0", "--bad=2.2.0"], 1),
+    ]:
+        words += ["--data=staff.json", "--device=cpu"]
+        printed = cli(*words, "--markdown", code=status).stdout
+        assert "could not be separated from numpy" in printed
+        assert_private(printed)
+        assert "Canary" in cli(*words, code=status).stdout
+
+
+STAFF_TESTS = """
+import json, pytest, torch
+row = json.load(open({path!r}))
+@pytest.mark.parametrize("value", row.values())
+def test_row(value):
+    assert torch.__version__ != "1.2.0", value
+@pytest.mark.parametrize("value", [row["name"]])
+def test_never(value):
+    raise KeyError(value)
+def test_skips():
+    pytest.skip(row["name"])
+"""
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("way", ["--data", "its path", "in the project"])
+def test_a_comment_on_tests_quotes_no_error_and_no_parameter(cli, script, staff, way):
+    script(
+        STAFF_TESTS.format(path=str(staff) if way == "its path" else staff.name), "app/test_a.py"
+    )
+    if way == "in the project":
+        shutil.copy(staff, "app")
+    flags = ["--project=app", "--releases=1.1.1,1.2.0", "--device=cpu"]
+    flags += ["--data=staff.json"] * (way == "--data")
+    for command, status in (("support", 1), ("matrix", 1), ("bisect", 0)):
+        printed = cli(command, *flags, "--markdown", "--", "pytest", code=status).stdout
+        assert r"test\_row\[case 1\]" in printed
+        assert "AssertionError: (left out" in printed
+        assert_private(printed)
+    assert "test_row[Alice O'Canary]" in cli("support", *flags, "--", "pytest", code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "is_data"),
+    [
+        *((name, True) for name in ("staff.csv", "docs/staff.json", "tests/face.png", ".env")),
+        *((name, False) for name in ("LICENSE", "docs/logo.png", ".flake8", "a/py.typed", "a.md")),
+    ],
+)
+def test_only_a_projects_data_counts_as_data(script, tmp_path, name, is_data):
+    script("import torch  # see https://example.org/home, and /usr/bin/env", "copy/source/lib.py")
+    script("", f"copy/source/{name}")
+    repro = Repro(tmp_path / "copy", About(), Needs(), "", command=("pytest",))
+    assert may_read_data(repro, []) is is_data
 
 
 def test_the_next_command_gives_the_result_its_data(cli, script):

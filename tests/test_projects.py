@@ -7,8 +7,10 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
+import tiny_wheel
 from conftest import BACKENDS
 from packaging.requirements import Requirement
 from tiny import Upload
@@ -27,8 +29,6 @@ build-backend = "backend"
 backend-path = ["."]
 """
 BACKEND = """
-import sys
-sys.path.insert(0, {tests!r})
 from pathlib import Path
 from tiny_wheel import wheel
 def build_wheel(folder, *_):
@@ -49,7 +49,7 @@ def test_skipped(): pass
 
 
 @pytest.fixture
-def project(script, releases, tmp_path, request):
+def project(script, releases, tmp_path):
     """Its index also has the pytest that is running, packed into wheels again."""
     pending = ["pytest"]
     while pending:
@@ -63,7 +63,8 @@ def project(script, releases, tmp_path, request):
         pending += [r.name for r in map(Requirement, found.requires or ()) if not r.marker]
     releases.add("helper", "1.0", "2019-01-01")
     script(PYPROJECT, "lib/pyproject.toml")
-    script(BACKEND.format(tests=str(request.path.parent)), "lib/backend.py")
+    script(BACKEND, "lib/backend.py")
+    script(Path(tiny_wheel.__file__).read_text(), "lib/tiny_wheel.py")
     script("import torch\ndef go(): torch.op()", "lib/src/lib.py")
     script(TESTS, "lib/test_lib.py")
     return tmp_path / "lib"

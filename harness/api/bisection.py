@@ -1,7 +1,7 @@
 """What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,6 +14,7 @@ from harness.core import advice, summary
 from harness.core.costs import Estimate
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Ending
+from harness.core.privacy import LEFT_OUT
 from harness.core.repro import Repro
 from harness.core.text import format_size, join_names, shorten
 from harness.core.verdict import Verdict
@@ -31,6 +32,11 @@ class Blame:
     cause: Literal["package", "other", "both", "unseparated"]
     others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
     reason: str = ""
+
+    @property
+    def without_quote(self) -> "Blame":
+        """Its reason may be the error of a run that had the user's data."""
+        return replace(self, reason=self.reason and LEFT_OUT)
 
     def as_json(self) -> dict[str, object]:
         return asdict(self) | {"text": str(self)}
@@ -123,12 +129,12 @@ class Bisection:
             notes.append(self._about_published())
         if not self.history.windows or self.repro.bug.output:
             notes.append(self.repro.caveat)
-        if self.repro.shown == "output":
-            notes += self._other_output()
-        return list(filter(None, [*notes, self._about_unexplored()]))
+        return list(filter(None, [*notes, *self.other_output(), self._about_unexplored()]))
 
-    def _other_output(self) -> Iterator[str]:
+    def other_output(self) -> Iterator[str]:
         """The report does not say that any other output is right, so the reader has to judge it."""
+        if self.repro.shown != "output":
+            return
         history = self.history
         beside = [side for pair in history.boundaries for side in pair if side in history.passes]
         for release in dict.fromkeys(beside or history.passes[-1:]):

@@ -21,6 +21,7 @@ from harness.core.operators import Operator
 from harness.core.options import Options
 from harness.core.outcome import Outcome
 from harness.core.printed import ChangedLine, is_cut_short
+from harness.core.privacy import OUTPUT_LEFT_OUT, may_read_data, without_quote
 from harness.core.progress import Progress
 from harness.core.repro import Repro
 from harness.core.text import join_names, join_nonempty
@@ -43,6 +44,20 @@ class SideBySide:
     no_operator_because: str = ""
     operator_times: list[OperatorTime] = field(default_factory=list)
     blames: dict[str, Blame] = field(default_factory=dict)  # for each aspect that differs
+
+    def for_posting(self) -> "SideBySide":
+        """The same answer, without the words of its runs if they may have read the user's data."""
+        if not may_read_data(self.sides[0].repro, self.first_runs):
+            return self
+        return replace(
+            self,
+            diff=self.diff.without_quotes,
+            time=without_quote(self.time),
+            memory=without_quote(self.memory),
+            operator=self.operator and replace(self.operator, difference=None),
+            operator_times=[time.without_label for time in self.operator_times],
+            blames={aspect: blame.without_quote for aspect, blame in self.blames.items()},
+        )
 
     @property
     def releases(self) -> list[Version]:
@@ -91,6 +106,8 @@ class SideBySide:
             if found.verdict is Likeness.UNKNOWN
         ]
         notes += left_out_notes([self.diff])
+        if self.diff.is_private and self.diff.lines:
+            notes.append(OUTPUT_LEFT_OUT)
         if self.time.verdict is Likeness.DIFFERENT and not self.operator_times:
             notes.append("The profiler did not find the change in time within any operator.")
         return notes

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harness.backends.base import Job, Watcher
@@ -20,6 +20,7 @@ from harness.core.printed import (
     is_cut_short,
     printed_number,
 )
+from harness.core.privacy import without_quote
 from harness.core.repro import Repro
 from harness.core.text import shorten
 from harness.packages.spec import EnvSpec
@@ -31,14 +32,23 @@ class OutputDiff:
     comparison: Comparison
     lines: Sequence[tuple[ChangedLine, Why]] = ()
     is_all_noise: bool = False  # so no other pair of releases could be compared either
+    is_private: bool = False  # so its lines still count, and are never shown
+
+    @property
+    def without_quotes(self) -> "OutputDiff":
+        return replace(self, comparison=without_quote(self.comparison), is_private=True)
+
+    @property
+    def shown(self) -> Sequence[tuple[ChangedLine, Why]]:
+        return () if self.is_private else self.lines
 
     @property
     def changed(self) -> list[ChangedLine]:
-        return [line for line, why in self.lines if why >= Why.UNCLEAR]
+        return [line for line, why in self.shown if why >= Why.UNCLEAR]
 
     @property
     def left_out(self) -> list[ChangedLine]:
-        return [line for line, why in self.lines if why < Why.UNCLEAR]
+        return [line for line, why in self.shown if why < Why.UNCLEAR]
 
 
 @dataclass
@@ -68,6 +78,7 @@ class Outputs:
     def compare(self, before: EnvSpec, after: EnvSpec) -> OutputDiff:
         for spec in (before, after):
             if reason := self.why_useless(self.first_run(spec)):
+                reason = f"a run on {spec.torch} cannot be compared: {reason}"
                 return OutputDiff(Comparison(Likeness.UNKNOWN, reason=reason))
         lines = self.differences(before, after)
         for run_again in self._further_runs(before, after):
@@ -183,7 +194,7 @@ def left_out_notes(diffs: Sequence[OutputDiff]) -> Iterator[str]:
         Why.SETUP: "Left out, since it is a version or an installed path",
     }
     for reason, lead in leads.items():
-        covered = ([line for line, why in diff.lines if why is reason] for diff in diffs)
+        covered = ([line for line, why in diff.shown if why is reason] for diff in diffs)
         if lines := max(covered, key=len, default=None):
             shown = (" → ".join(repr(shorten(t or "", 80)) for t in line) for line in lines[:3])
             more = f" --json lists {len(lines) - 3} more." if len(lines) > 3 else ""

@@ -1,6 +1,6 @@
 """What `bisect --track` found, in words and as JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -14,6 +14,13 @@ from harness.core.costs import Estimate
 from harness.core.noise import Likeness
 from harness.core.outcome import Ending
 from harness.core.printed import ChangedLine
+from harness.core.privacy import (
+    OUTPUT_LEFT_OUT,
+    may_read_data,
+    quotes_the_run,
+    without_message,
+    without_quote,
+)
 from harness.core.text import join_names
 
 _COMPANIONS = ("python", "numpy", "torchvision")
@@ -26,6 +33,15 @@ class Tracking:
     steps: list[Step]
     estimate: Estimate
     blames: dict[Step, Blame] = field(default_factory=dict)  # of each change
+    is_private: bool = False  # so nothing that a run printed or raised is shown
+
+    def for_posting(self) -> "Tracking":
+        """The same answer, without the words of its runs if they may have read the user's data."""
+        if not may_read_data(self.tracker.repro, self.tracker.first_runs.values()):
+            return self
+        steps = {s: replace(s, comparison=without_quote(s.comparison)) for s in self.steps}
+        blames = {steps[step]: blame.without_quote for step, blame in self.blames.items()}
+        return replace(self, steps=list(steps.values()), blames=blames, is_private=True)
 
     @property
     def quantity(self) -> str:
@@ -63,6 +79,8 @@ class Tracking:
 
     @cached_property
     def figures(self) -> dict[Version, float]:
+        if self.is_private and self.tracker.number:
+            return {}
         figures = {release: self.tracker.figure(release) for release in self.compared}
         return {release: figure for release, figure in figures.items() if figure is not None}
 
@@ -84,7 +102,13 @@ class Tracking:
         tracker = self.tracker
         if not isinstance(tracker, OutputTracker):
             return {}
-        return {step: tracker.diffs[step.before, step.after] for step in self.steps}
+        diffs = {step: tracker.diffs[step.before, step.after] for step in self.steps}
+        return {s: diff.without_quotes for s, diff in diffs.items()} if self.is_private else diffs
+
+    def why_skipped(self, release: Version) -> str:
+        run = self.tracker.first_runs[release]
+        is_hidden = self.is_private and quotes_the_run(run)
+        return without_message(run) if is_hidden else self.tracker.skipped[release]
 
     def lines(self, step: Step) -> list[ChangedLine]:
         return self.diffs[step].changed if self.diffs else []
@@ -117,7 +141,10 @@ class Tracking:
         tracker = self.tracker
         notes = [self._why_unplaced(step) for step in self.changes]
         notes += (step.comparison.next_step for step in self.undecided)
-        notes += (next_step(tracker.first_runs[release]) for release in tracker.skipped)
+        if not self.is_private:
+            notes += (next_step(tracker.first_runs[release]) for release in tracker.skipped)
+        elif tracker.number or self.diffs:
+            notes.append(OUTPUT_LEFT_OUT)
         notes += left_out_notes(list(self.diffs.values()))
         has_stderr = any(tracker.first_runs[release].stderr for release in self.compared)
         if self.subject == "output" and has_stderr and not self.changes:

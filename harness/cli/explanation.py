@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness.cli.markdown import fenced
@@ -48,6 +49,8 @@ def as_text(found: Explanation) -> Lines:
 def as_markdown(found: Explanation) -> list[str]:
     """Paragraphs, to be joined by blank lines."""
     censor = Censor(found.boundary.bad.repro, [found.boundary.failure])
+    if censor.is_needed and found.blame:
+        found = replace(found, blame=found.blame.without_quote)
     error, *values = _evidence(found)
     evidence = [censor(error), *([] if censor.is_needed else values)]
     parts = [f"**{escape(found.summary)}**", *map(escape_note, [*evidence, *found.notes])]

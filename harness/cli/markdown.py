@@ -16,7 +16,7 @@ from harness.core.header import SIGNATURES
 from harness.core.history import NEWER, OLDER
 from harness.core.options import Options
 from harness.core.outcome import Outcome
-from harness.core.privacy import Censor
+from harness.core.privacy import OUTPUT_LEFT_OUT, Censor
 from harness.core.text import escape_controls, join_nonempty
 from harness.core.verdict import Verdict
 from harness.results.markdown import VERDICTS, escape, escape_note, grid
@@ -57,13 +57,16 @@ def of_bisection(found: Bisection, findings: Iterable[str] = ()) -> str:
             label = f"{release} (newest)" if release == found.newest else str(release)
             rows[label] = (verdict, history.outcomes[release])
     reasons = [blame.reason for blame in found.blames.values()]
-    censor = Censor(found.repro, history.outcomes.values(), reasons)
+    runs = [run for trials in history.runs.values() for run in trials]
+    censor = Censor(found.repro, [*history.outcomes.values(), *runs], reasons)
     boundaries = []
     for before, after in history.boundaries:
         links = [f"[{label}]({url})" for label, url in found.links(before, after).items()]
         facts = join_nonempty(" · ", escape(censor(str(found.blames.get(after, "")))), *links)
         boundaries.append(f"- {before} → {after}: {facts}")
     notes = ["The search was interrupted.", *found.notes] if found.interrupted else found.notes
+    if censor.is_needed and (quoting := set(found.other_output())):
+        notes = [*(note for note in notes if note not in quoting), OUTPUT_LEFT_OUT]
     if history.releases[-1] != found.newest:
         notes.append(f"The newest release, {found.newest}, lay outside the search.")
     count = f"{len(history.trials)} of {len(history.releases)} releases"
@@ -90,7 +93,7 @@ def of_run(run: Run) -> str:
 
 
 def _table(rows: _Rows, package: str, censor: Censor) -> str:
-    cells = [[name, VERDICTS[v], escape(censor(run.headline))] for name, (v, run) in rows.items()]
+    cells = [[name, VERDICTS[v], escape(censor.error(run))] for name, (v, run) in rows.items()]
     return grid([package, "Result", "Detail"], cells) if cells else ""
 
 

@@ -31,6 +31,7 @@ def as_text(found: SideBySide) -> Lines:
 
 
 def as_markdown(found: SideBySide) -> str:
+    found = found.for_posting()
     diff, side = "\n".join(output_diff(found.changed_lines)), found.sides[0]
     words = ["compare", *map(str, found.releases)]
     return join_nonempty(
@@ -61,11 +62,12 @@ def _operator_times(found: SideBySide) -> Rows:
 
 def _operator(found: SideBySide) -> Iterator[str]:
     operator = found.operator
-    if not operator or not operator.difference:
+    if not operator:
         yield f"No operator is blamed for other output: {found.no_operator_because}."
         return
     yield f"The first operator to give other outputs for the same inputs is {operator}."
-    yield operator.difference.describe(*found.releases)
+    if operator.difference:
+        yield operator.difference.describe(*found.releases)
 
 
 def _basis(found: SideBySide) -> str:

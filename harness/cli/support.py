@@ -1,6 +1,7 @@
 """Which releases pass a project's tests: as text, as Markdown, and as a badge."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from harness.cli.text import Lines
 from harness.core.advice import next_step
 from harness.core.bug import Bug
 from harness.core.errors import InputError
+from harness.core.outcome import Outcome
+from harness.core.privacy import Censor, quotes_the_run, without_message
 from harness.core.summary import by_wording
 from harness.core.support import Standing, is_allowed
 from harness.core.verdict import Verdict
@@ -56,6 +59,7 @@ def as_text(found: Support, headline: str) -> Lines:
 
 def as_markdown(found: Support, headline: str) -> str:
     ran, verdicts = list(found.runs), found.verdicts
+    censor = Censor(found.repro, found.runs.values())
     parts = [f"**{escape(headline)}**"]
     parts.append(f"{escape(found.repro.name)} ran on {found.ranges(ran)} ({found.session.device}).")
 
@@ -64,16 +68,16 @@ def as_markdown(found: Support, headline: str) -> str:
     alike = groupby(ran, lambda release: [row[release] for row in verdicts.values()])
     columns = [list(group) for _, group in alike]
     rows = [
-        [escape(test), *(_TEST_MARKS[row[column[0]]] for column in columns)]
+        [escape(censor.test(test)), *(_TEST_MARKS[row[column[0]]] for column in columns)]
         for test, row in verdicts.items()
         if test not in hidden
     ]
     parts.append(grid(["Test", *map(found.ranges, columns)], rows))
     if hidden:
         parts.append(f"{len(hidden)} more tests pass on every release that ran.")
-    if details := [list(map(escape, row)) for row in _details(found)]:
+    if details := [list(map(escape, row)) for row in _details(found, censor)]:
         parts.append(grid(["Test", "Releases", "Detail"], details))
-    return as_comment("\n\n".join([*parts, *map(escape_note, found.notes)]))
+    return as_comment("\n\n".join([*parts, *map(escape_note, map(censor, found.notes))]))
 
 
 def as_badge(found: Support) -> str:
@@ -101,20 +105,25 @@ def _passing_spans(found: Support) -> str:
     return found.ranges(covered) + ("" if covered == found.supported else " (sampled)")
 
 
-def _details(found: Support) -> Iterator[tuple[str, str, str]]:
+def _details(found: Support, censor: Censor | None = None) -> Iterator[tuple[str, str, str]]:
     """A test, its releases and what went wrong there. Tests that skip themselves come last."""
 
     def only_skips(test: str) -> bool:
         return all(run.passed or run.name == "skipped" for run in found.tests[test].values())
 
-    stopped = [(r, Bug().read(run)) for r, run in found.runs.items() if not run.tests]
-    for headline, seen in by_wording((r, run) for r, run in stopped if not run.passed).items():
-        step = next_step(Bug().read(found.runs[seen[0]]))
-        yield found.repro.name, found.ranges(seen), f"{headline} {step}".strip()
+    def describe(run: Outcome) -> str:
+        run = replace(run, test="")
+        if censor and censor.is_needed and quotes_the_run(run):
+            return without_message(run)
+        return f"{run.headline} {next_step(run)}".strip()
+
+    stopped = {r: Bug().read(run) for r, run in found.runs.items() if not run.tests}
+    for seen in by_wording((r, run) for r, run in stopped.items() if not run.passed).values():
+        yield found.repro.name, found.ranges(seen), describe(stopped[seen[0]])
     for test in sorted(found.tests, key=only_skips):
         outcomes = found.tests[test]
         failures = [(r, run) for r, run in outcomes.items() if run.tests and not run.passed]
-        label = f"{test} (may fail)" if is_allowed(test, found.allowed) else test
-        for headline, seen in by_wording(failures).items():
-            detail = f"{headline} {next_step(outcomes[seen[0]])}".removeprefix(f"{test}: ")
-            yield label, found.ranges(seen), detail.strip()
+        name = censor.test(test) if censor else test
+        label = f"{name} (may fail)" if is_allowed(test, found.allowed) else name
+        for seen in by_wording(failures).values():
+            yield label, found.ranges(seen), describe(outcomes[seen[0]])

@@ -41,11 +41,11 @@ def as_text(found: Tracking, name: str) -> Lines:
 
 
 def as_markdown(found: Tracking, wanted: Track) -> str:
-    tracker = found.tracker
+    found, tracker = found.for_posting(), found.tracker
     rows = []
     for release in sorted(tracker.first_runs):
-        if reason := tracker.skipped.get(release):
-            rows.append([str(release), "skipped", escape(reason)])
+        if release in tracker.skipped:
+            rows.append([str(release), "skipped", escape(found.why_skipped(release))])
         else:
             figure = join_nonempty(" ", _bar(found, release), _label(found, release))
             rows.append([str(release), figure, _against_previous(found, release)[0]])
@@ -85,7 +85,9 @@ def _chart(found: Tracking) -> Lines:
 def _label(found: Tracking, release: Version) -> str:
     if release in found.figures:
         return found.tracker.format(found.figures[release])
-    return f"output {found.variants[release]}" if found.quantity == "output" else "no figure"
+    if found.quantity == "output":
+        return f"output {found.variants[release]}"
+    return "left out" if found.is_private else "no figure"
 
 
 def _bar(found: Tracking, release: Version) -> str:

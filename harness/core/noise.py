@@ -28,7 +28,7 @@ class Comparison:
     verdict: Likeness
     ratio: float | None = None  # after over before
     interval: tuple[float, float] | None = None
-    reason: str = ""  # why it is unknown
+    reason: str = ""  # why it is unknown, in our words up to a colon, and then in the run's
     next_step: str = ""
     needs_more_runs: bool = False
     on_one_thread: bool = False  # since the machine was busy

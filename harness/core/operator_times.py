@@ -1,7 +1,7 @@
 """The operators that account for a change in a script's time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _PREFIX = "aten::"  # the profiler of torch before 1.7 leaves it out
 _SMALLEST_SHARE = 0.1
@@ -19,6 +19,11 @@ class OperatorTime:
     @property
     def change(self) -> float:
         return self.after - self.before
+
+    @property
+    def without_label(self) -> "OperatorTime":
+        """The profiler also lists the blocks that a script labels, with any text that it likes."""
+        return self if self.name.startswith("aten.") else replace(self, name="(outside aten)")
 
 
 def account_for(

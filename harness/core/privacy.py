@@ -1,33 +1,33 @@
 """Whether a run may have read the user's data, and how to keep that data out of a comment."""
 
-import ast
-import os
 import re
-import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from harness.core.advice import how_to_follow
+from harness.core.noise import Comparison
 from harness.core.outcome import Ending, Outcome
+from harness.core.reach import project_can_reach_data, script_can_name_a_file
 from harness.core.repro import Repro
+from harness.core.text import join_nonempty
 
 LEFT_OUT = "(left out, since it may quote private data)"
-_ABSOLUTE_PATH = re.compile(r"(?<![\w.])/(?!(?:dev|proc|sys|usr|bin|lib|lib64)\b)[^\s'\"]+")
-_EVERYONES = (Path("/"), Path("/tmp"))
+OUTPUT_LEFT_OUT = "What it printed is left out, since that may quote private data."
 _IN_OUR_WORDS = (Ending.TIMED_OUT, Ending.HUNG, Ending.OUT_OF_MEMORY, Ending.OVERFLOWED)
 
 
 def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
     """Whether anything of the user's, other than the script itself, could have reached a run."""
-    if repro.declared.data:
+    declared = repro.declared
+    if declared.data or any(map(_found_something, outcomes)):
         return True
-    if repro.command:  # a project's own files are the code that the comment is about
-        return False
-    if repro.files[1:] or any(map(_found_something, outcomes)):
+    if repro.command:
+        return declared.network or project_can_reach_data(repro)
+    if repro.files[1:]:
         return True
-    return not repro.from_report and (repro.declared.network or _can_name_a_file(repro))
+    return not repro.from_report and (declared.network or script_can_name_a_file(repro))
 
 
 def quotes_the_run(outcome: Outcome) -> bool:
@@ -36,12 +36,17 @@ def quotes_the_run(outcome: Outcome) -> bool:
 
 
 def without_message(outcome: Outcome) -> str:
-    return f"{outcome.name}: {LEFT_OUT}"
+    return join_nonempty(": ", outcome.name, LEFT_OUT)
+
+
+def without_quote(comparison: Comparison) -> Comparison:
+    ours, colon, _ = comparison.reason.partition(": ")
+    return replace(comparison, reason=f"{ours}: {LEFT_OUT}", next_step="") if colon else comparison
 
 
 @dataclass(frozen=True)
 class Censor:
-    """Takes the messages of some runs out of a text that is to be posted, if they had data."""
+    """Keeps some runs' messages and test parameters out of a comment, if they had data."""
 
     repro: Repro
     outcomes: Collection[Outcome]
@@ -51,43 +56,52 @@ class Censor:
     def is_needed(self) -> bool:
         return may_read_data(self.repro, self.outcomes)
 
+    def error(self, outcome: Outcome) -> str:
+        """Its headline, as it may be posted."""
+        if not self.is_needed:
+            return outcome.headline
+        if not quotes_the_run(outcome):
+            return self(outcome.headline)
+        return join_nonempty(": ", self.test(outcome.test), without_message(outcome))
+
+    def test(self, name: str) -> str:
+        """A test's id, with a number in place of its parameters."""
+        return self._numbered_tests.get(name, name)
+
     def __call__(self, text: str) -> str:
         if not self._replacements:
             return text
+        return self._pattern.sub(lambda match: self._replacements[match[0]], text).strip()
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
         longest_first = sorted(self._replacements, key=len, reverse=True)
-        pattern = "|".join(map(re.escape, longest_first))
-        return re.sub(pattern, lambda match: self._replacements[match[0]], text).strip()
+        return re.compile("|".join(map(re.escape, longest_first)))
 
     @cached_property
     def _replacements(self) -> dict[str, str]:
         if not self.is_needed:
             return {}
-        found = dict.fromkeys(self.other_messages, LEFT_OUT)
+        found = self._numbered_tests | dict.fromkeys(self.other_messages, LEFT_OUT)
         for outcome in filter(quotes_the_run, self.outcomes):
             found |= {how_to_follow(outcome): "", outcome.next_step: ""}
-            found[outcome.headline] = without_message(outcome)
+            found[outcome.headline] = self.error(outcome)
         return {text: replacement for text, replacement in found.items() if text}
+
+    @cached_property
+    def _numbered_tests(self) -> dict[str, str]:
+        if not self.is_needed:
+            return {}
+        cases: Counter[str] = Counter()
+        found = {}
+        for name in dict.fromkeys(name for run in self.outcomes for name in run.tests):
+            function, bracket, _ = name.partition("[")
+            if bracket:
+                cases[function] += 1
+                found[name] = f"{function}[case {cases[function]}]"
+        return found
 
 
 def _found_something(outcome: Outcome) -> bool:
     """Whether it used a file of the user's, or the names in a folder."""
     return any(state not in ("", "absent", "folder") for state in outcome.inputs.values())
-
-
-def _can_name_a_file(repro: Repro) -> bool:
-    """Not every system lets a run record what compiled code reads, such as h5py or cat.
-
-    It starts in an empty folder, so the path must come from the script, an argument or a variable.
-    """
-    texts = [*repro.arguments, *repro.declared.env.values()]
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(repro.source)
-    for node in ast.walk(tree):
-        match node:
-            case ast.Name("__file__"):
-                return True
-            case ast.Constant(str(text)):
-                texts.append(text)
-    paths = (Path("/", path.lstrip("/")) for text in texts for path in _ABSOLUTE_PATH.findall(text))
-    places = (place for path in paths for place in [path, *path.parents])
-    return any(place not in _EVERYONES and os.path.exists(place) for place in places)
