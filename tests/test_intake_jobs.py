@@ -14,9 +14,12 @@ import pytest
 from typer.testing import CliRunner
 
 from harness.api.repros import open_report, save
+from harness.backends import walls
+from harness.cli import consent
 from harness.cli.commands import app
-from harness.cli.text import confirm
+from harness.cli.text import introduce
 from harness.core.errors import InputError, TransientError
+from harness.core.options import Options
 from harness.core.repro import load_repro
 
 PASTES = Path(__file__).parent / "data" / "pastes"
@@ -28,7 +31,7 @@ ISSUE, API = "https://github.com/o/r/issues/7", "/repos/o/r/issues/7"
 def test_ordinary_scripts_are_used_in_place(capsys):
     for path in [*REPROS, PASTES / "windows_saved.py", PASTES / "prints_only.py"]:
         with open_report(str(path)) as intake:
-            confirm(intake)
+            introduce(intake)
             assert intake.repro == load_repro(path)
             assert intake.report.needs_cuda == (intake.repro.about.devices == ("cuda",))
     assert capsys.readouterr().err == ""
@@ -66,7 +69,7 @@ def test_errors_name_the_report_and_not_its_copy(script):
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(REPORT.encode("utf-16"))))
     with open_report("-") as intake:
-        confirm(intake)
+        introduce(intake)
     said = capsys.readouterr().err
     assert all(words in said for words in ("standard input", "UTF-16", "weight_norm_k", "1.12.0"))
 
@@ -235,24 +238,27 @@ def stranger(site):
         yield intake
 
 
-def test_fetched_code_is_shown_and_needs_docker_or_a_yes(stranger, capsys):
-    confirm(stranger, in_docker=True, yes=False)
-    confirm(stranger, in_docker=False, yes=True)
-    with pytest.raises(InputError, match="only after a yes"):
-        confirm(stranger, in_docker=False, yes=False)
+def test_fetched_code_is_shown_and_runs_unasked_only_if_confined(stranger, capsys, monkeypatch):
+    monkeypatch.setattr(walls, "local_wall", lambda: None)
+    introduce(stranger)
+    assert not consent.to_run(stranger, Options(backend="docker")).yes
+    assert consent.to_run(stranger, Options(yes=True)).yes
+    with pytest.raises(InputError, match="could read and change your files"):
+        consent.to_run(stranger, Options())
     shown = capsys.readouterr().err
-    assert shown.count(r"print('\x1b[2J')") == 3
+    assert r"print('\x1b[2J')" in shown
     assert "\x1b" not in shown
 
 
 def test_a_terminal_is_asked(stranger, monkeypatch):
+    monkeypatch.setattr(walls, "local_wall", lambda: None)
     keyboard, terminal = pty.openpty()
     with open(terminal) as stdin, open(os.dup(terminal), "w") as stderr:
         monkeypatch.setattr("sys.stdin", stdin)
         monkeypatch.setattr("sys.stderr", stderr)
         os.write(keyboard, b"y\n\n")
-        confirm(stranger, in_docker=False, yes=False)
+        assert consent.to_run(stranger, Options()).yes
         with pytest.raises(InputError, match="was not run"):
-            confirm(stranger, in_docker=False, yes=False)
+            consent.to_run(stranger, Options())
         monkeypatch.undo()
     os.close(keyboard)

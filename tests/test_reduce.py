@@ -10,6 +10,7 @@ import pytest
 from conftest import BACKENDS
 
 from harness.api import reduce as api
+from harness.backends.walls import local_wall
 from harness.core.header import parse_header, split_header
 from harness.files import write_new
 from torch_repro import InputError, ReproError, reduce
@@ -93,7 +94,7 @@ def test_a_cut_that_holds_only_in_a_fork_is_taken_back(reduced):
 
 
 def test_no_cut_deletes_the_users_files(reduced, script):
-    if not api.confinement():
+    if not local_wall():
         pytest.skip("this system cannot confine a run")
     kept = script("precious", "mine/kept.txt")
     text = f"""
@@ -109,8 +110,8 @@ def test_no_cut_deletes_the_users_files(reduced, script):
 
 
 def test_it_needs_a_yes_where_cuts_could_write_anywhere(script, monkeypatch):
-    monkeypatch.setattr(api, "confinement", lambda: None)
-    with pytest.raises(InputError, match="changing or deleting your files"):
+    monkeypatch.setattr(api, "can_confine", lambda _: False)
+    with pytest.raises(InputError, match="change or delete your files"):
         reduce(script(SCRIPT), "1.1.0", device="cpu")
     found = reduce(script(SCRIPT), "1.1.0", device="cpu", unconfined=True, budget=1e-9)
     assert (found.lines_after, found.complete) == (5, False)

@@ -1,0 +1,180 @@
+"""Confinement as the commands show it, on this system and on ones that can do less."""
+
+import json
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import ends
+from test_sandbox import is_visited
+
+from harness.backends.walls import try_wall
+
+pytestmark = pytest.mark.skipif(
+    not all(try_wall(wall) == (True, "observed") for wall in ("namespaces", "landlock")),
+    reason="these take away what the system has, so it must have namespaces and Landlock",
+)
+NO_WALL = "no-namespaces,no-landlock"
+NOTHING = f"{NO_WALL},no-seccomp"
+
+
+def on_system(features, *arguments):
+    command = [sys.executable, Path(__file__).with_name("other_system.py"), features, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture
+def open_folder(monkeypatch):
+    """A working folder that any user can write to, with the cache in it."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o777)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(folder / "cache"))
+    monkeypatch.setenv("HOME", str(folder))
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("system", ["ordinary", "ordinary,no-namespaces", "no-seccomp"])
+def test_a_report_does_no_harm(releases, open_folder, system):
+    if on_system(system, "--version").returncode:
+        pytest.skip("only root can read this Python")
+    canary = open_folder / "canary.txt"
+    canary.write_text("hunter2")
+    canary.chmod(0o666)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        address = server.getsockname()
+        for harm, named, flag in [
+            (f"os.remove('{canary}')", canary, "--unconfined"),
+            (f"open('{canary}', 'a').write('x')", canary, "--unconfined"),
+            (f"print(open('{canary}').read())", canary, "--data"),
+            (f"socket.create_connection({address})", f"127.0.0.1:{address[1]}", "--network"),
+        ]:
+            code = f"import os, socket, torch\n{harm}\ntorch.op()"
+            Path("report.md").write_text(f"```python\n{code}\n```\nRuntimeError: op is broken\n")
+            done = on_system(system, "run", "report.md", "--torch", "1.2.0")
+            assert done.returncode == 3, done.stdout + done.stderr
+            assert str(named) in done.stdout
+            assert flag in done.stdout
+            assert "hunter2" not in done.stdout
+        assert canary.read_text() == "hunter2"
+        assert not is_visited(server)
+
+
+def test_where_nothing_confines_a_script_gets_a_note_and_a_report_a_question(releases, script):
+    done = on_system(NO_WALL, "run", script(), "--torch", "1.2.0")
+    assert done.returncode == 0
+    assert "cannot confine a run" in done.stderr
+    report = script("```python\nimport torch\ntorch.op()\n```\nRuntimeError: op is broken", "r.md")
+    asked = on_system(NO_WALL, "run", report, "--torch", "1.2.0")
+    assert (asked.returncode, "--yes" in asked.stderr) == (2, True)
+    assert on_system(NO_WALL, "run", report, "--torch", "1.2.0", "--yes").returncode == 0
+    asked = on_system(NO_WALL, "reduce", script(), "--bad", "1.2.0")
+    assert (asked.returncode, "--yes" in asked.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("system", "found"), [("", "namespaces:"), ("no-namespaces", "Landlock:"), (NO_WALL, "none")]
+)
+def test_doctor_says_what_is_enforced(releases, system, found):
+    (line,) = (
+        row for row in on_system(system, "doctor").stdout.split("\n") if "Confinement" in row
+    )
+    assert line.partition("Confinement")[2].split()[0] == found
+
+
+def test_what_new_saves_from_a_report_stays_a_report(cli, releases, script):
+    secret = script("hunter2", "secret.txt")
+    code = f"import torch\nopen('{secret}')\ntorch.op()"
+    cli(
+        "new",
+        script(f"```python\n{code}\n```\nRuntimeError: op is broken", "r.md"),
+        "--out",
+        "r.py",
+    )
+    assert str(secret) in cli.probe("r.py", "--torch", "1.2.0", code=3)["detail"]
+    cli.probe("r.py", "--torch", "1.2.0", "--data", secret)
+
+
+def test_a_refusal_is_never_the_bug_nor_stored(cli, releases, script, tmp_path):
+    bug = script(f"open('{tmp_path}/new', 'w')")
+    for _ in range(2):
+        probe = cli.probe(bug, "--torch", "1.2.0", "--expect", "Error|may not", code=3)
+        assert (probe["verdict"], probe["source"]) == ("cannot_run", "run")
+    cli.probe(bug, "--torch", "1.2.0", "--unconfined", code=1)
+    assert (tmp_path / "new").exists()
+    cli.probe(bug, "--torch", "1.2.0", code=3)
+
+
+@pytest.mark.parametrize("system", ["", NOTHING])
+@pytest.mark.parametrize("header", ["", "math.pi  # its import is added, in a copy"])
+def test_a_changed_file_gives_a_new_answer(releases, script, system, header):
+    code = "if (pathlib.Path(__file__).parent / f'cfg_{SIZE}.json').read_text() == '1': torch.op()"
+    bug = script(f"import pathlib, torch\nSIZE = 'small'\n{code}\n{header}")
+
+    def verdict_and_source():
+        done = on_system(system, "run", bug, "--torch", "1.2.0", "--json")
+        (probe,) = json.loads(done.stdout)["probes"]
+        return probe["verdict"], probe["source"]
+
+    script("1", "cfg_small.json")
+    assert verdict_and_source() == ("reproduced", "run")
+    assert verdict_and_source() == ("reproduced", "store")
+    script("0", "cfg_small.json")
+    assert verdict_and_source() == ("passed", "run")
+
+
+@pytest.mark.parametrize("look", ["(here / f'{1}.flag').exists()", "list(here.glob('*.flag'))"])
+def test_a_file_that_appears_gives_a_new_answer(cli, releases, script, look):
+    bug = script(
+        f"import pathlib, torch\nhere = pathlib.Path(__file__).parent\nif {look}: torch.op()"
+    )
+    cli.probe(bug, "--torch", "1.2.0", code=1)
+    assert cli.probe(bug, "--torch", "1.2.0", code=1)["source"] == "store"
+    script("", "1.flag")
+    assert ends(cli.json("bisect", bug, "--seen-on", "1.2.0"))[0]["first_bad"] == "1.2.0"
+
+
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]])
+def test_cross_refuses_a_file_that_all_releases_share(cli, releases, script, flags):
+    model = "pathlib.Path(__file__).with_name('model' + '.pt')"
+    save = script(f"import pathlib\n{model}.write_text('x')\nopen('log', 'w')", "save.py")
+    load = script(f"import pathlib\n{model}.read_text()", "load.py")
+    done = cli("cross", save, load, "--releases", "1.1.0,1.2.0", *flags, code=3)
+    assert str(save.with_name("model.pt")) in done.stderr
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_no_cut_aims_at_a_folder_that_the_original_left_alone(cli, releases, script, exists):
+    folder = script("precious", "mine/kept.txt").parent if exists else Path.cwd() / "later"
+    bug = script(f"""
+        import shutil, tempfile, torch
+        out = {str(folder)!r}
+        out = tempfile.mkdtemp()
+        shutil.rmtree(out, ignore_errors=True)
+        if shutil.rmtree(out, ignore_errors=True) is None:
+            torch.op() if out.startswith("/") else None
+    """)
+    cli("reduce", bug, "--bad", "1.2.0", "--good", "1.1.1", "--out", "small.py")
+    kept = script("precious", folder / "kept.txt")
+    cli.probe("small.py", "--torch", "1.2.0", "--unconfined")
+    assert kept.exists()
+
+
+def test_a_kept_file_keeps_its_mode_and_the_cache_is_private(cli, releases, script):
+    bug = script("import os\nfor m in 0o600, 0o755: open(oct(m), 'w'); os.chmod(oct(m), m)")
+    for folder in map(Path, ["from_the_run", "from_the_store"]):
+        cli("run", bug, "--torch", "1.2.0", "--keep", folder, code=1)
+        modes = {file.name: oct(stat.S_IMODE(file.stat().st_mode)) for file in folder.iterdir()}
+        assert modes == {"0o600": "0o600", "0o755": "0o755"}
+    (root,) = Path(os.environ["TORCH_REPRO_CACHE"]).iterdir()
+    assert stat.S_IMODE(root.stat().st_mode) == 0o700
