@@ -5,6 +5,8 @@ Usage: python other_system.py FEATURE,... ARGUMENT...
 
 import ctypes
 import os
+import shutil
+import site
 import struct
 import sys
 
@@ -16,6 +18,8 @@ CALLS = {
     "no-seccomp": linux.number_here(317, 277),
 }
 NOBODY = 65534
+ONLY_FOR_ROOT = 77
+CHECKOUT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def refuse(numbers):
@@ -30,11 +34,22 @@ def refuse(numbers):
     linux.system_call(CALLS["no-seccomp"], seccomp.SET_FILTER, 0, header)
 
 
+def python_for_anyone():
+    """Root's own Python may lie in its home folder. The system's can use the same packages."""
+    if os.access(sys.executable, os.X_OK):
+        return sys.executable
+    os.environ["PYTHONPATH"] = os.pathsep.join([CHECKOUT, *site.getsitepackages()])
+    return shutil.which(f"python3.{sys.version_info.minor}", path=os.defpath)
+
+
 if __name__ == "__main__":
     features = sys.argv[1].split(",")
     if "ordinary" in features and os.geteuid() == 0:
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)
+    python = python_for_anyone()
+    if not python or not os.access(__file__, os.R_OK):
+        sys.exit(ONLY_FOR_ROOT)
     refuse([CALLS[feature] for feature in features if feature in CALLS])
-    os.execv(sys.executable, [sys.executable, "-m", "harness", *sys.argv[2:]])
+    os.execv(python, [python, "-m", "harness", *sys.argv[2:]])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ends
+from other_system import ONLY_FOR_ROOT
 from test_sandbox import is_visited
 
 from harness.backends.walls import try_wall
@@ -27,6 +28,8 @@ NOTHING = f"{NO_WALL},no-seccomp"
 def on_system(features, *arguments):
     command = [sys.executable, Path(__file__).with_name("other_system.py"), features, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode == ONLY_FOR_ROOT:
+        pytest.skip("only root can read this checkout or its Python")
     assert "Traceback" not in done.stderr
     return done
 
@@ -45,8 +48,6 @@ def open_folder(monkeypatch):
 
 @pytest.mark.parametrize("system", ["ordinary", "ordinary,no-namespaces", "no-seccomp"])
 def test_a_report_does_no_harm(releases, open_folder, system):
-    if on_system(system, "--version").returncode:
-        pytest.skip("only root can read this Python")
     canary = open_folder / "canary.txt"
     canary.write_text("hunter2")
     canary.chmod(0o666)
@@ -78,7 +79,7 @@ def test_where_nothing_confines_a_script_gets_a_note_and_a_report_a_question(rel
     asked = on_system(NO_WALL, "run", report, "--torch", "1.2.0")
     assert (asked.returncode, "--yes" in asked.stderr) == (2, True)
     assert on_system(NO_WALL, "run", report, "--torch", "1.2.0", "--yes").returncode == 0
-    asked = on_system(NO_WALL, "reduce", script(), "--bad", "1.2.0")
+    asked = on_system(NO_WALL, "reduce", script(), "--bad", "1.2.0", "--out", "small.py")
     assert (asked.returncode, "--yes" in asked.stderr) == (2, True)
 
 
@@ -109,7 +110,7 @@ def test_a_refusal_is_never_the_bug_nor_stored(cli, releases, script, tmp_path):
     bug = script(f"open('{tmp_path}/new', 'w')")
     for _ in range(2):
         probe = cli.probe(bug, "--torch", "1.2.0", "--expect", "Error|may not", code=3)
-        assert (probe["verdict"], probe["source"]) == ("cannot_run", "run")
+        assert (probe["verdict"], probe["cached"]) == ("cannot_run", False)
     cli.probe(bug, "--torch", "1.2.0", "--unconfined", code=1)
     assert (tmp_path / "new").exists()
     cli.probe(bug, "--torch", "1.2.0", code=3)
@@ -121,16 +122,16 @@ def test_a_changed_file_gives_a_new_answer(releases, script, system, header):
     code = "if (pathlib.Path(__file__).parent / f'cfg_{SIZE}.json').read_text() == '1': torch.op()"
     bug = script(f"import pathlib, torch\nSIZE = 'small'\n{code}\n{header}")
 
-    def verdict_and_source():
+    def verdict_and_cached():
         done = on_system(system, "run", bug, "--torch", "1.2.0", "--json")
         (probe,) = json.loads(done.stdout)["probes"]
-        return probe["verdict"], probe["source"]
+        return probe["verdict"], probe["cached"]
 
     script("1", "cfg_small.json")
-    assert verdict_and_source() == ("reproduced", "run")
-    assert verdict_and_source() == ("reproduced", "store")
+    assert verdict_and_cached() == ("reproduced", False)
+    assert verdict_and_cached() == ("reproduced", True)
     script("0", "cfg_small.json")
-    assert verdict_and_source() == ("passed", "run")
+    assert verdict_and_cached() == ("passed", False)
 
 
 @pytest.mark.parametrize("look", ["(here / f'{1}.flag').exists()", "list(here.glob('*.flag'))"])
@@ -139,7 +140,7 @@ def test_a_file_that_appears_gives_a_new_answer(cli, releases, script, look):
         f"import pathlib, torch\nhere = pathlib.Path(__file__).parent\nif {look}: torch.op()"
     )
     cli.probe(bug, "--torch", "1.2.0", code=1)
-    assert cli.probe(bug, "--torch", "1.2.0", code=1)["source"] == "store"
+    assert cli.probe(bug, "--torch", "1.2.0", code=1)["cached"]
     script("", "1.flag")
     assert ends(cli.json("bisect", bug, "--seen-on", "1.2.0"))[0]["first_bad"] == "1.2.0"
 

@@ -18,6 +18,7 @@ from harness.backends.walls import Wall
 from harness.core.cuda import Gpu
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import TooThinError, UnavailableError
+from harness.core.guarded import guarded_checks
 from harness.core.header import About
 from harness.core.outcome import Limits, Outcome
 from harness.core.repro import Needs, Repro
@@ -82,6 +83,8 @@ class Job:
             parts.append(self.watcher.key)
         if self.is_edited:
             parts.append({"source": self.repro.source})
+        if guarded_checks(self.repro.source):
+            parts.append("it notes its checks")
         if declared.unconfined:
             parts.append("unconfined")
         return fingerprint(*parts)
@@ -138,6 +141,9 @@ class Environment:
         # Nobody has read a cut-down script, so --unconfined does not let it write.
         keeps_wall = not declared.unconfined or job.is_edited or self.wall == "container"
         models = self._models(repro)
+        own = self._own_variables(models)
+        if checks := guarded_checks(repro.source):
+            own["TORCH_REPRO_CHECKS"] = " ".join(checks.places)
         return {
             "script": str(repro.path),
             "source": repro.source if job.is_edited or repro.is_hidden_from_files else None,
@@ -148,7 +154,7 @@ class Environment:
             "watcher": job.watcher,
             "seconds": job.limits.seconds,
             "memory": job.limits.memory,
-            "env": {**self._own_variables(models), **self.variables, **declared.env},
+            "env": {**own, **self.variables, **declared.env},
             "keep": job.keep,
             "stub_trace": STUB_TRACE if self.spec.thin else None,
             "bytecode": self.bytecode,

@@ -14,6 +14,7 @@ from harness.backends.events import read_events
 from harness.backends.touched import Touched, beside_original, with_touched
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError, TooThinError, TransientError, UnavailableError
+from harness.core.guarded import guarded_checks
 from harness.core.origin import OwnCode, Raised, with_early_exit, with_exception
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.repro import Repro
@@ -92,6 +93,9 @@ def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
     outcome = replace(outcome, inputs=inputs, watched=watched)
 
     errors = [event for event in events if event.ending == "raised"]
+    checks = guarded_checks(repro.source)
+    if checks and outcome.passed and not any(e.ending in ("checked", "raised") for e in events):
+        return checks.passed_over(outcome)
     if not errors or reply.stopped:
         return outcome
     error: Raised = errors[-1]

@@ -121,6 +121,16 @@ def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
     )
 
 
+def asks_about_surroundings(branch: ast.If, tree: ast.Module) -> str:
+    """Its guard, if all that it tests is whether an API, a device or an input is there."""
+    guard = _with_assignments(ast.If(branch.test, [ast.Pass()], []), tree)
+    asks = _gives_up_on_api(OwnCode(guard=guard)) or _ASKS_FOR_DEVICE.search(guard)
+    is_guard = (asks or _asks_for_input(guard)) and _only_asks(
+        guard, branch.test, branch.test, tree
+    )
+    return guard if is_guard else ""
+
+
 def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module) -> str:
     """A condition that computes something is the script's check, whatever else it mentions."""
     exits = error.name == "SystemExit"
@@ -134,8 +144,12 @@ def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.
         guard = _with_assignments(holder, tree)
     else:
         return ""
+    return guard if _only_asks(guard, condition, statement, tree) else ""
+
+
+def _only_asks(guard: str, condition: ast.expr, statement: ast.AST, tree: ast.Module) -> bool:
     if _ASKS_FOR_FILE.match(guard) and _may_have_written(condition, tree):
-        return ""
+        return False
     parts: list[ast.AST] = [condition]
     if not any(ask.search(ast.unparse(condition)) for ask in (_ASKS_FOR_DEVICE, _ASKS_FOR_API)):
         assignments = [
@@ -148,10 +162,10 @@ def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.
         known = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
         known = known.union(dir(builtins), *map(_targets, assignments))
         if any(_names(part) - known for part in parts):
-            return ""
+            return False
     calls = (n for part in [*parts, statement] for n in ast.walk(part) if isinstance(n, ast.Call))
     called = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
-    return guard if all(map(_NO_WORK.fullmatch, called)) else ""
+    return all(map(_NO_WORK.fullmatch, called))
 
 
 def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:

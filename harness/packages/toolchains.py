@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
+from glob import glob
 from pathlib import Path
 
 from harness.cache import Cache
@@ -106,6 +107,11 @@ class Toolchains:
             raise self._failures[request] from None
 
 
+def _newest_first(folder: Path, pattern: str) -> list[Path]:
+    """The folder may be another user's, as after `su`. Path.glob() would then raise."""
+    return [folder / name for name in sorted(glob(pattern, root_dir=folder), reverse=True)]
+
+
 @cache
 def find_python(minor: int) -> Path | None:
     command = f"python3.{minor}"
@@ -114,8 +120,8 @@ def find_python(minor: int) -> Path | None:
     managed = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
     for candidate in (
         Path(sys.base_prefix, "bin", command),
-        *sorted(managed.glob(f"cpython-3.{minor}.*/bin/{command}"), reverse=True),
-        *sorted(pyenv.glob(f"3.{minor}.*/bin/{command}"), reverse=True),
+        *_newest_first(managed, f"cpython-3.{minor}.*/bin/{command}"),
+        *_newest_first(pyenv, f"3.{minor}.*/bin/{command}"),
         command,
     ):
         with suppress(OSError, subprocess.SubprocessError):

@@ -233,10 +233,14 @@ def main(script: str, report: str, *arguments: str) -> None:
     watch_imports(is_own, report)
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
+    program = source
+    checks = os.environ.pop("TORCH_REPRO_CHECKS", "")
+    if checks:
+        program = load_beside("note_checks").with_notes(source, checks, open_report(report))
     spare = open_report(report)  # the script may use up all descriptors
     try:
         with watching(script, report):
-            execute(compile(source, script, "exec", dont_inherit=True), module)
+            execute(compile(program, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)
         if os.getpid() == process:
