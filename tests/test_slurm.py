@@ -13,7 +13,9 @@ from conftest import wait_for
 from one_node import one_node
 from pretend_cuda import cuda_build
 
+from harness.api.shard_cache import holding_probe, remove_probe, safe_cache
 from harness.results.folder import ResultsFolder
+from harness.session import cache_location
 
 TWO_SHARDS = ("matrix", "--slurm", "--from=1.3", "--to=1.3", "--device=cpu", "--json")
 WAITS = """
@@ -186,3 +188,17 @@ def test_bad_input(cli, script, monkeypatch, tmp_path):
     assert "like partition=gpu" in said("--slurm", "--slurm-option=parsable")
     assert "cannot set array" in said("--slurm", "--slurm-option=array=1-5")
     assert not Path("results").exists()
+
+
+def test_a_shard_shares_the_cache_only_if_it_sees_the_locks_there(tmp_path):
+    shard, users = tmp_path / "shard", cache_location()
+
+    def used():
+        with safe_cache(shard):
+            return cache_location()
+
+    with holding_probe(shard):
+        assert used() == users
+    assert used() == shard / "cache"
+    remove_probe(shard)  # as if each node had the folder on its own disk
+    assert used() == users

@@ -9,7 +9,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ from harness.api.scripts import (
     with_work_on_any_build,
     write_headers,
 )
+from harness.api.shard_cache import holding_probe, remove_probe, safe_cache
 from harness.backends.local import ExistingBackend
 from harness.backends.slurm import Slurm
 from harness.core.errors import InputError, ReproError, explaining_disk_errors
@@ -78,12 +79,13 @@ class _Cluster:
         self._progress, self._folder, self._done = progress, folder, done
         self._work = folder.path / ".slurm"
         self._logs = self._work / "logs"
+        self._probes = ExitStack()
 
     def run(self) -> None:
         self._require_own_folder()
         self._work.mkdir(0o700, parents=True, exist_ok=True)  # the options may hold secrets
         (self._work / ".gitignore").write_text("*\n")
-        with locked(self._work / "lock", wait=False) as is_ours:
+        with locked(self._work / "lock", wait=False) as is_ours, self._probes:
             if not is_ours:
                 cause = f"Another `matrix --slurm` is filling {self._folder.path}."
                 raise InputError(cause, "Wait for it, or give another --results.")
@@ -140,6 +142,7 @@ class _Cluster:
         folders = {self._work / "shards" / name: options for name, options in shards.items()}
         for shard in folders:
             ResultsFolder(shard).merge([known])
+            self._probes.enter_context(holding_probe(shard))
         shutil.rmtree(self._logs, ignore_errors=True)
         tasks = [partial(_run_shard, options, shard) for shard, options in folders.items()]
         jobs = self._slurm.submit(
@@ -182,6 +185,7 @@ class _Cluster:
             )
             self._done.gaps.append(Gap(None, shard.name, cause))
         shutil.rmtree(shard)
+        remove_probe(shard)
         if job:
             self._progress.finish(f"torch {shard.name}: {count} new cells")
 
@@ -199,7 +203,7 @@ def _run_shard(options: Options, shard: Path) -> None:
     # submitit ignores SIGTERM, and would take a script that Slurm has killed for a crash.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with suppress(KeyboardInterrupt), explaining_disk_errors():
+        with suppress(KeyboardInterrupt), explaining_disk_errors(), safe_cache(shard):
             done = matrix(options, Progress(), shard)
             Records(shard, Matrix).put("report", replace(done, orphans=[]))
     except ReproError as error:
