@@ -94,6 +94,19 @@ def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script)
     assert f"No operator is blamed for other output: {reason}" in text
 
 
+def test_a_profile_that_fails_is_not_said_to_have_found_nothing(cli, pair, script):
+    slower = "time.sleep = lambda _, sleep=time.sleep: sleep(0.3)\nautograd.profiler.profile = None"
+    answer = cli.json("compare", script("import time, torch\ntime.sleep(0.06)"), *pair(slower))
+    assert answer["notes"][-1].endswith("under the profiler, the run on 2.1.0 failed.")
+
+
+def test_calls_that_could_not_be_compared_are_counted(cli, pair, script):
+    source = "import torch\nclass Own(torch.Tensor): pass\nprint(torch.exp(Own([1])).tolist())"
+    answer = cli.json("compare", script(source), *pair(SLOWER_AND_WRONG))
+    assert answer["operator"] is None
+    assert answer["no_operator_because"].endswith("calls could not be read")
+
+
 def test_bad_input(cli, releases, script):
     assert "a script and two releases" in cli("compare", script(), "1.1.0", code=2).stderr
     assert (

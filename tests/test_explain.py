@@ -111,6 +111,14 @@ def test_a_function_that_is_ruled_out_is_no_suspect(explain):
     assert "No operator can be named" in answer["notes"][0]
 
 
+def test_one_of_several_unproven_functions_is_not_singled_out(explain):
+    old = "def save(): return write(1)\ndef write(mode): assert LIMIT == 2\nLIMIT = 2"
+    new = "def save(): return write()\ndef write(): raise RuntimeError(LIMIT)\nLIMIT = 1"
+    answer = explain(old, new)
+    assert answer["summary"].startswith("Nothing is proven: 2 functions differ and are not ruled")
+    assert not answer["proven"]
+
+
 def test_a_transplant_that_makes_the_caller_fall_back_is_no_cure(explain):
     old = """
         def save():

@@ -2,12 +2,14 @@
 
 import re
 import shlex
+import subprocess
 from dataclasses import replace
 
 import pytest
 from pretend_cuda import cuda_build
 
 from harness.api.measure import Measurement, measured_run
+from harness.backends.inside import measure as meter
 from harness.core.gauge import Gauge
 from harness.core.options import Options
 from harness.core.outcome import PASS
@@ -137,20 +139,45 @@ def test_memory_is_the_scripts_own_and_is_never_stored(cli, index, script, tmp_p
     [
         "worker = multiprocessing.Process(target=work); worker.start(); worker.join()",
         "multiprocessing.Process(target=hold, daemon=True).start(); wait_for_it()",
+        "multiprocessing.Process(target=spike, daemon=True).start(); wait_for_it()",
     ],
 )
 def test_the_memory_of_workers_counts(index, script, work):
     index.add("torch", "1.0.0")
     source = f"""
-        import multiprocessing, time
+        import multiprocessing, os, signal, time
         ready = multiprocessing.Event()
         def work(): return b"x" * 200_000_000
         def hold(): ballast = work(); ready.set(); time.sleep(60)
+        def spike():  # the sampling process is stopped, so that it cannot see the peak itself
+            os.kill(os.getppid(), signal.SIGSTOP); work(); os.kill(os.getppid(), signal.SIGCONT)
+            ready.set(); time.sleep(60)
         def wait_for_it(): ready.wait(); time.sleep(1)
         shared = b"y" * 50_000_000
         {work}
     """
     assert Gauge("memory").read(measured(script(source))).value == pytest.approx(250e6, rel=0.15)
+
+
+@pytest.mark.parametrize("starts_a_process", [False, True])
+def test_memory_that_the_system_does_not_show_gives_no_figure(monkeypatch, starts_a_process):
+    monkeypatch.setattr(meter.children, "CAN_SAMPLE", False)
+    monkeypatch.setattr("multiprocessing.active_children", list)  # those of other tests
+    notes = []
+    with meter.watching("", None, notes.append):
+        if starts_a_process:
+            subprocess.run(["true"], check=True)
+    run = replace(PASS, watched=tuple(notes))
+    assert (Gauge("memory").read(run) is None) is starts_a_process
+    assert Gauge("time").read(run)
+
+
+@pytest.mark.usefixtures("losses")
+def test_an_answer_that_passes_over_standard_error_says_so_first(cli, script):
+    logs = script("import logging, torch\nprint('start')\nlogging.warning(torch.loss)")
+    found = cli.json("bisect", logs, "--track=output", "--from=1.1", code=1)
+    assert found["summary"].startswith("The standard output did not change")
+    assert "agree in standard output" in cli.json("compare", logs, "1.1.0", "1.2.0")["summary"]
 
 
 def measured(path, device="cpu"):

@@ -8,7 +8,7 @@ from packaging.version import Version
 from harness.api.bisection import Blame
 from harness.api.measure import Measurement, measure
 from harness.api.operators import trace
-from harness.api.outputs import OutputDiff, Outputs, apart_from, left_out_notes
+from harness.api.outputs import STDERR_NOT_COMPARED, OutputDiff, Outputs, apart_from, left_out_notes
 from harness.api.pin_swap import ChangeSwap
 from harness.api.side import Side, two_sides
 from harness.backends.base import Watcher
@@ -19,7 +19,7 @@ from harness.core.noise import Comparison, Likeness
 from harness.core.operator_times import OperatorTime, account_for
 from harness.core.operators import Operator
 from harness.core.options import Options
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.printed import ChangedLine, is_cut_short
 from harness.core.privacy import OUTPUT_LEFT_OUT, may_read_data, without_quote
 from harness.core.progress import Progress
@@ -43,6 +43,7 @@ class SideBySide:
     operator: Operator | None = None  # the first whose inputs agree and whose outputs differ
     no_operator_because: str = ""
     operator_times: list[OperatorTime] = field(default_factory=list)
+    why_no_times: str = ""  # of operators, although the time differs
     blames: dict[str, Blame] = field(default_factory=dict)  # for each aspect that differs
 
     def for_posting(self) -> "SideBySide":
@@ -108,9 +109,9 @@ class SideBySide:
         notes += left_out_notes([self.diff])
         if self.diff.is_private and self.diff.lines:
             notes.append(OUTPUT_LEFT_OUT)
-        if self.time.verdict is Likeness.DIFFERENT and not self.operator_times:
-            notes.append("The profiler did not find the change in time within any operator.")
-        return notes
+        if self._passes_over_stderr:
+            notes.append(STDERR_NOT_COMPARED)
+        return [*notes, self.why_no_times] if self.why_no_times else notes
 
     def as_json(self) -> dict[str, object]:
         lines = [{"before": line.before, "after": line.after} for line in self.changed_lines]
@@ -129,7 +130,13 @@ class SideBySide:
             "notes": self.notes,
         }
 
+    @property
+    def _passes_over_stderr(self) -> bool:
+        return self.output.verdict is Likeness.SAME and any(run.stderr for run in self.first_runs)
+
     def _label(self, aspect: str) -> str:
+        if aspect == "output" and self._passes_over_stderr:
+            return "standard output"
         name = MEMORY.name(self.first_runs) if aspect == "memory" else aspect
         blame = self.blames.get(aspect)
         return f"{name} ({blame})" if blame and blame.cause != "package" else name
@@ -157,7 +164,7 @@ def compare(
         )
         found = replace(found, blames=_blames(found, outputs))
         if found.time.verdict is Likeness.DIFFERENT:
-            found = replace(found, operator_times=_operator_times(found))
+            found = _with_operator_times(found)
         return _with_operator(found, outputs)
 
 
@@ -199,15 +206,22 @@ def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
     }
 
 
-def _operator_times(found: SideBySide) -> list[OperatorTime]:
+def _with_operator_times(found: SideBySide) -> SideBySide:
     profiler = Watcher("time_operators")
     runs = [
         s.run_job("profiling", replace(s.job, watcher=profiler), fresh=True) for s in found.sides
     ]
+    for release, run in zip(found.releases, runs, strict=True):
+        if not (run.passed and run.watched):
+            note = f"No operator was timed: under the profiler, the run on {release} failed."
+            limits = {Ending.OUT_OF_MEMORY: "Raise --memory.", Ending.TIMED_OUT: "Raise --timeout."}
+            return replace(found, why_no_times=join_nonempty(" ", note, limits.get(run.ending)))
     before, after = found.measured.figures(TIME)
-    if not (before and after and all(run.passed and run.watched for run in runs)):
-        return []
-    return account_for(after - before, *(run.watched[-1]["seconds"] for run in runs))
+    profiles = (run.watched[-1]["seconds"] for run in runs)
+    if before and after and (times := account_for(after - before, *profiles)):
+        return replace(found, operator_times=times)
+    note = "The profiler did not find the change in time within any operator."
+    return replace(found, why_no_times=note)
 
 
 def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:

@@ -73,6 +73,11 @@ class Explanation:
             return self._about_culprits()
         if self.operator:
             return self._about_operator(self.operator)
+        if self.unproven[1:]:
+            return (
+                f"Nothing is proven: {len(self.unproven)} functions differ and are not ruled out, "
+                f"of which {self.unproven[0].function} ranks first."
+            )
         if self.unproven:
             return (
                 f"Nothing is proven, but {self.unproven[0].function} differs and is not ruled out."

@@ -28,9 +28,12 @@ class Traces:
     @property
     def why_none_differs(self) -> str:
         reason = "none was seen to give other outputs for the same inputs"
-        if self.first.is_whole and self.second.is_whole:
-            return reason
-        return f"{reason}, but the run is so long that only its start was traced"
+        if not (self.first.is_whole and self.second.is_whole):
+            return f"{reason}, but the run is so long that only its start was traced"
+        if unread := sum(not step.inputs for step in self.second.ended):
+            share = f"{unread:,} of {len(self.second.ended):,} calls"
+            return f"{reason}, but the inputs of {share} could not be read"
+        return reason
 
     def differing(self) -> list[Operator]:
         """The first few whose inputs agree and whose outputs differ.

@@ -26,6 +26,8 @@ from harness.core.text import shorten
 from harness.packages.spec import EnvSpec
 from harness.session import Session
 
+STDERR_NOT_COMPARED = "Standard error was not compared. `bisect --number` reads that too."
+
 
 @dataclass(frozen=True)
 class OutputDiff:

@@ -6,7 +6,7 @@ from functools import cached_property
 from packaging.version import Version
 
 from harness.api.bisection import Blame
-from harness.api.outputs import OutputDiff, apart_from, left_out_notes
+from harness.api.outputs import STDERR_NOT_COMPARED, OutputDiff, apart_from, left_out_notes
 from harness.api.trackers import FigureTracker, OutputTracker
 from harness.core.advice import next_step
 from harness.core.changes import Step
@@ -130,7 +130,8 @@ class Tracking:
             text = f"Cannot tell whether the {self.subject} changed: {reason.rstrip('.')}."
         else:
             span = self._span + apart_from(list(self.diffs.values()))
-            text = f"The {self.subject} did not change{self._by_more_than} from {span}."
+            subject = "standard output" if self._passes_over_stderr else self.subject
+            text = f"The {subject} did not change{self._by_more_than} from {span}."
         if self.missed:
             missed = join_names(list(map(str, self.missed)))
             text += f" This is incomplete, since {missed} could not be tried: run it again."
@@ -146,9 +147,8 @@ class Tracking:
         elif tracker.number or self.diffs:
             notes.append(OUTPUT_LEFT_OUT)
         notes += left_out_notes(list(self.diffs.values()))
-        has_stderr = any(tracker.first_runs[release].stderr for release in self.compared)
-        if self.subject == "output" and has_stderr and not self.changes:
-            notes.append("Standard error was not compared. --number reads that too.")
+        if self._passes_over_stderr and not self.changes:
+            notes.append(STDERR_NOT_COMPARED)
         if self.subject == "output" and self.changes:
             notes.append("To pass over small differences, raise --tolerance.")
         if self.quantity == "time" and self.changes and not tracker.repro.command:
@@ -209,6 +209,11 @@ class Tracking:
     def _is_one_release(self, step: Step) -> bool:
         """Neighbours among --releases need not be neighbours on the index."""
         return not any(step.before < r < step.after for r in self.tracker.session.releases)
+
+    @property
+    def _passes_over_stderr(self) -> bool:
+        runs = self.tracker.first_runs
+        return self.subject == "output" and any(runs[release].stderr for release in self.compared)
 
     @property
     def _by_more_than(self) -> str:

@@ -65,7 +65,7 @@ def _operator(found: SideBySide) -> Iterator[str]:
     if not operator:
         yield f"No operator is blamed for other output: {found.no_operator_because}."
         return
-    yield f"The first operator to give other outputs for the same inputs is {operator}."
+    yield f"The first operator seen to give other outputs for the same inputs is {operator}."
     if operator.difference:
         yield operator.difference.describe(*found.releases)
 

@@ -42,6 +42,8 @@ class Gauge:
             return Reading(seconds, _FLOOR_SECONDS, seconds < BRIEFEST_SECONDS)
         if noted["gpu_bytes"]:
             return Reading(noted["gpu_bytes"], _FLOOR_GPU_BYTES)
+        if noted.get("has_unseen_children"):
+            return None
         return Reading(max(noted["bytes"], 1e6), _FLOOR_BYTES)
 
     def is_crowded(self, outcome: Outcome) -> bool:
@@ -58,6 +60,8 @@ class Gauge:
             return outcome.headline
         if self.number:
             return "it printed no figure of zero or more that --number matches"
+        if outcome.watched:
+            return "it starts other processes, whose memory this system does not show"
         return "it left through os._exit or exec, before it could be measured"
 
     def compare(self, before: Sequence[Reading], after: Sequence[Reading]) -> Comparison:

@@ -18,6 +18,7 @@ POLL_SECONDS = 0.02
 LOOKING_SHARE = 0.02  # of a core, for the closer looks that no growth called for
 LEAST_GROWTH = 5_000_000  # bytes
 thread_time = getattr(time, "thread_time", process_time)  # macOS has it from Python 3.10
+CAN_SAMPLE = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 def read(path: str) -> str:
@@ -41,11 +42,23 @@ def total_bytes(processes: list[str], file: str, field: str) -> int:
     )
 
 
+def most_freed(processes: list[str]) -> int:
+    """The furthest that one of them is below its own peak, which the system notes however brief."""
+    texts = (read(f"/proc/{process}/status") for process in processes)
+    sizes = (re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", text) for text in texts)
+    return 1024 * max((int(pair[0]) - int(pair[1]) for pair in sizes if len(pair) == 2), default=0)
+
+
+def faults_of_ended() -> int:
+    """It grows whenever a child process is waited for."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
 class Children:
     def __init__(self) -> None:
         self.sampled = 0
         self.cpu_seconds = 0.0  # that sampling has taken
-        if sys.platform == "linux":
+        if CAN_SAMPLE:
             _thread.start_new_thread(self.sample, ())  # threading would list it to the script
 
     def sample(self) -> None:
@@ -55,19 +68,27 @@ class Children:
         """
         previous = at_last_look = 0
         next_look = 0.0
+        processes: list[str] = []
         while True:
-            processes = list(descendants("self"))
-            resident = total_bytes(processes, "status", "RssAnon")
+            earlier, processes = set(processes), list(descendants("self"))
+            settled = [process for process in processes if process in earlier]
+            freed = most_freed(settled)
+            resident = total_bytes(processes, "status", "RssAnon") + freed
             lasting, previous = min(resident, previous), resident
             at_last_look = min(at_last_look, lasting)
             has_grown = lasting - at_last_look > max(LEAST_GROWTH, self.sampled / 20)
             if has_grown or (lasting and monotonic() > next_look):
                 started, at_last_look = thread_time(), lasting
                 private = total_bytes(processes, "smaps_rollup", "Private_Dirty")
-                self.sampled = max(self.sampled, private)
+                self.sampled = max(self.sampled, private + min(freed, most_freed(settled)))
                 next_look = monotonic() + (thread_time() - started) / LOOKING_SHARE
             self.cpu_seconds = thread_time()
             sleep(POLL_SECONDS)
+
+    def are_unseen(self, have_ended: bool) -> bool:
+        """Whether there were some, on a system that does not show their memory."""
+        running = getattr(sys.modules.get("multiprocessing"), "active_children", list)
+        return not CAN_SAMPLE and (have_ended or bool(running()))
 
     def peak_bytes(self) -> int:
         """The system knows the largest child that has ended, however brief its peak was."""

@@ -37,12 +37,13 @@ class Usage(NamedTuple):
     cpu_seconds: float
     threads_seconds: float  # of CPU time, in the threads other than the main one
     peak_bytes: float
+    childrens_faults: float
 
     @classmethod
     def so_far(cls) -> Usage:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * children.RSS_UNIT
         cpu, threads = sum(os.times()[:4]), process_time() - children.thread_time()
-        return cls(perf_counter(), queued_seconds(), cpu, threads, peak)
+        return cls(perf_counter(), queued_seconds(), cpu, threads, peak, children.faults_of_ended())
 
     def without(self, other: Usage) -> Usage:
         return Usage(*(whole - part for whole, part in zip(self, other)))
@@ -165,5 +166,6 @@ def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) 
         if os.getpid() == process:
             own = meter.own
             memory = {"bytes": own.peak_bytes + started.peak_bytes(), "gpu_bytes": meter.read_gpu()}
+            memory["has_unseen_children"] = started.are_unseen(own.childrens_faults > 0)
             is_crowded = own.is_crowded(started.cpu_seconds)
             note({"seconds": own.seconds, "is_crowded": is_crowded, **memory})
