@@ -18,6 +18,7 @@ from harness.results.folder import ResultsFolder
 from harness.session import cache_location
 
 TWO_SHARDS = ("matrix", "--slurm", "--from=1.3", "--to=1.3", "--device=cpu", "--json")
+UNCONFINED = (*TWO_SHARDS, "--unconfined")  # since the script below writes outside its folder
 WAITS = """
 import os, time, torch
 if torch.__version__ == "1.3.1":
@@ -42,7 +43,7 @@ def midway(cli, cluster, releases, script, tmp_path):
     """The command, and the job of its second shard, which has one cell and waits in the next."""
     script(name="repros/a.py")
     script(WAITS.format(started=str(tmp_path / "started"), go=str(tmp_path / "go")), "repros/b.py")
-    command = cli.start(*TWO_SHARDS)
+    command = cli.start(*UNCONFINED)
     wait_for(Path("started").exists)
     wait_for(lambda: ("b", "1.3.0") in cells())
     return command, json.loads(Path("results/.slurm/shards/1.3.1/job.json").read_text())
@@ -65,7 +66,7 @@ def test_the_same_command_completes_after_a_cancelled_shard(cli, midway):
     assert (command.returncode, answer["written"]) == (3, 3)
     assert f"job {job} was cancelled" in answer["gaps"][0]["detail"]
     Path("go").touch()
-    assert json.loads(cli(*TWO_SHARDS).stdout)["written"] == 1
+    assert json.loads(cli(*UNCONFINED).stdout)["written"] == 1
     assert cells() == WHOLE
     assert not Path("results/.slurm").exists()
 
@@ -91,12 +92,28 @@ def test_a_requeued_shard_goes_on(midway):
 @pytest.mark.parametrize(("number", "runs"), [(signal.SIGKILL, "x"), (signal.SIGINT, "xx")])
 def test_a_later_command_takes_over(cli, midway, number, runs):
     command, _ = midway
-    assert "Another" in cli(*TWO_SHARDS, code=2).stderr
+    assert "Another" in cli(*UNCONFINED, code=2).stderr
     command.send_signal(number)
     command.communicate()
     Path("go").touch()
-    cli(*TWO_SHARDS)
+    cli(*UNCONFINED)
     assert (cells(), Path("started").read_text()) == (WHOLE, runs)
+
+
+@pytest.mark.slurm
+def test_shards_that_see_no_lock_leave_the_cache_alone(cli, cluster, releases, script):
+    script(name="repros/a.py")
+    command = cli.start(*TWO_SHARDS, "--slurm-option=begin=now+1hour")
+    records = [Path(f"results/.slurm/shards/{release}/job.json") for release in ("1.3.0", "1.3.1")]
+    wait_for(lambda: all(map(Path.exists, records)))
+    command.kill()
+    command.communicate()
+    for job in (json.loads(record.read_text()) for record in records):
+        subprocess.run(["scontrol", "update", f"job={job}", "StartTime=now"], check=True)
+    assert json.loads(cli(*TWO_SHARDS).stdout)["written"] == 2
+    assert not list(cache_location().glob("*/entries/venv-*"))
+    assert not list(cache_location().glob("*/locks/shard-*"))
+    assert not Path("results/.slurm").exists()
 
 
 @pytest.mark.slurm
@@ -106,6 +123,7 @@ def test_a_refused_partition(cli, cluster, releases, script):
     assert "Slurm refused the job" in said
     assert "nowhere" in said
     assert json.loads(cli(*TWO_SHARDS, "--slurm-option=time=0:30:00").stdout)["written"] == 2
+    assert list(cache_location().glob("*/entries/venv-*"))
 
 
 @pytest.mark.slurm
