@@ -194,14 +194,16 @@ def test_the_script_sees_what_plain_python_shows_it(run, script, tmp_path):
     assert sorted(path.name for path in (tmp_path / "a folder").iterdir()) == ["aid.py", "bug.py"]
 
 
-def test_files_beside_the_script_can_be_read_and_written(run, script):
+def test_files_beside_the_script_can_be_read_and_not_written(run, script):
     script("weights", "a folder/data/deep/in.txt")
     outcome = run("""
         from pathlib import Path
         data = Path(__file__).parent / "data"
-        (data / "out.txt").write_text((data / "deep" / "in.txt").read_text())
+        print((data / "deep" / "in.txt").read_text())
+        (data / "out.txt").touch()
     """)
-    assert outcome.passed, outcome.text
+    assert (outcome.stdout, outcome.ending) == ("weights\n", Ending.REFUSED)
+    assert outcome.message.endswith("a folder/data/out.txt")
 
 
 def test_secrets_and_gpus_are_hidden(cli, releases, script, monkeypatch, own_python):

@@ -126,13 +126,9 @@ def test_an_outcome_goes_stale_with_anything_that_the_script_uses(cli, releases,
     assert len(releases.downloads()) == 1
 
 
-def test_a_file_named_by_its_absolute_path_counts_unless_the_script_writes_it(
-    cli, releases, script
-):
-    data, log = script("one", "data/in.txt"), script("", "data/log.txt")
-    main = script(
-        f"open({str(log)!r}, 'a').write('x')\nraise ValueError(open({str(data)!r}).read())"
-    )
+def test_a_file_named_by_its_absolute_path_counts(cli, releases, script):
+    data = script("one", "data/in.txt")
+    main = script(f"raise ValueError(open({str(data)!r}).read())")
     assert [cli.probe(main, "--torch", "2.0")["cached"] for _ in range(2)] == [False, True]
     data.write_text("other")
     assert cli.probe(main, "--torch", "2.0")["detail"] == "ValueError: other"
@@ -147,7 +143,7 @@ def test_a_reader_that_leaves_does_not_change_the_exit_code(cli, releases, scrip
 
 def test_a_script_edited_during_its_run_gives_no_outcome(cli, releases, script):
     editor = script("open(__file__, 'a').write('# more')")
-    assert "changed while" in cli("run", editor, "--torch", "2.0", code=2).stderr
+    assert "changed while" in cli("run", editor, "--torch", "2.0", "--unconfined", code=2).stderr
 
 
 def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
@@ -158,7 +154,9 @@ def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
         pathlib.Path({str(marker)!r}).touch()
         time.sleep(600)
     """)
-    process = cli.start("bisect", slow, "--seen-on", "1.3.0", "--device", "cpu", "--jobs", "1")
+    process = cli.start(
+        "bisect", slow, "--seen-on=1.3.0", "--device=cpu", "--jobs=1", "--unconfined"
+    )
     wait_for(marker.exists)
     process.send_signal(signal.SIGINT)
     stdout, _ = process.communicate()

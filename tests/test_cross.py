@@ -26,10 +26,9 @@ def formats(index):
 
 
 @pytest.fixture
-def save(script, tmp_path, formats):
-    text = f"""
+def save(script, formats):
+    text = """
         import os, torch
-        print(torch.__version__, file=open(os.path.join({str(tmp_path)!r}, "saves"), "a"))
         os.mkdir("out")
         torch.save("out/model.pt")
     """
@@ -52,9 +51,8 @@ def test_every_save_is_loaded_on_every_release(cli, save, script, tmp_path):
     markdown = cli(*command, "--from=1.1", "--markdown", code=1).stdout
     assert "| 1.2.0 | ✗ fails | ✓ loads |" in markdown
     assert "torch-repro cross save.py load.py --from=1.1" in markdown
-    cli(*command, "--releases=1.2.0")
+    assert "running save.py" not in cli(*command, "--releases=1.2.0").stderr
     assert cross(save, load, oldest="1.1", device="cpu").problems[0].loaded_on == ["1.1.0"]
-    assert sorted((tmp_path / "saves").read_text().split()) == ["1.0.0", "1.1.0", "1.2.0"]
 
 
 @pytest.mark.usefixtures("formats")

@@ -120,7 +120,8 @@ def test_what_a_container_lacks_is_no_verdict(cli, engine, releases, script):
 
     assert detail("import torch", 1) == ""
     assert detail("import torchvision", 3) == "torchvision does not import: OSError: no libpng"
-    assert "not in the container" in detail(f"raise ValueError('no ' + {str(data)!r})", 3)
+    hides_it = f"import os\nassert not os.path.exists({str(data)!r})"
+    assert detail(hides_it, 3) == f"the run may not read {data}"
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

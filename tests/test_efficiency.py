@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 from conftest import wait_for
@@ -11,6 +12,7 @@ from replay import windows
 from tiny import conda_channel
 
 from harness.api.bisect import bisect
+from harness.core.declared import declare
 from harness.core.options import Options
 from harness.core.progress import Progress
 from harness.core.repro import load_repro
@@ -20,7 +22,8 @@ from harness.session import open_installer
 
 def search(path, hint, results=None, **more):
     options = Options(device="cpu", backend="venv", seen_on=Version(hint), **more)
-    return bisect(load_repro(path), options, Progress(), results)
+    repro = replace(load_repro(path), declared=declare(unconfined=options.unconfined))
+    return bisect(repro, options, Progress(), results)
 
 
 def sources(found):
@@ -87,7 +90,9 @@ def test_runs_of_one_script_take_turns(releases, script, tmp_path):
         time.sleep(0.1)
         os.rmdir({str(tmp_path / "mine")!r})
     """)
-    found = search(jealous, "1.0.0", jobs=4, newest=Version("1.2"), exhaustive=True)
+    found = search(
+        jealous, "1.0.0", unconfined=True, jobs=4, newest=Version("1.2"), exhaustive=True
+    )
     assert len(found.history.passes) == 4
 
 

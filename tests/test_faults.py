@@ -17,6 +17,7 @@ from replay import outcome
 from harness.backends.base import Job
 from harness.cache import Cache
 from harness.core.advice import next_step
+from harness.core.declared import declare
 from harness.core.errors import ReproError
 from harness.core.options import Options
 from harness.core.outcome import PASS
@@ -112,7 +113,9 @@ def test_a_full_disk_says_how_much_is_needed(cache):
     ],
 )
 def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, releases, script, harm):
-    cli.probe(script(f"import os, torch\n{harm}", "vandal.py"), "--torch=1.2", code=1)
+    vandal = script(f"import os, torch\n{harm}", "vandal.py")
+    cli.probe(vandal, "--torch=1.2", code=3)
+    cli.probe(vandal, "--torch=1.2", "--unconfined", code=1)
     assert cli.probe(script(), "--torch=1.2")["detail"] == "RuntimeError: op is broken"
 
 
@@ -129,6 +132,7 @@ def test_a_script_that_edits_its_environment_changes_no_later_verdict(cli, relea
 def test_an_environment_is_rebuilt_between_the_jobs_of_a_session(releases, script, harm):
     text = "import os, shutil, sys\npython = sys.executable\nreal = os.path.realpath(python)\n"
     vandal = load_repro(script(f"{text}os.unlink(python)\n{harm}", "vandal.py"))
+    vandal = replace(vandal, declared=declare(unconfined=True))
     with Session(Options(device="cpu", backend="venv"), Progress()) as session:
         spec = session.spec(Version("1.2.0"), vandal.needs)
         assert session.run(Job(vandal, spec, session.limits)).passed

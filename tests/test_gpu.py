@@ -130,7 +130,7 @@ def test_a_gpu_that_vanishes_between_runs_gives_no_more_passes(cli, index, scrip
     code = f"{PRETEND_KERNEL}\nimport os\nif os.path.exists({str(gone)!r}): del ones"
     index.add("torch", "2.2.0", code=code, files={"torch/version.py": "cuda = '12.4'"})
     unplug = script(f"open({str(gone)!r}, 'w')")
-    done = cli("run", unplug, "--torch=2.2", "--repeat=3", "--json", code=1)
+    done = cli("run", unplug, "--torch=2.2", "--unconfined", "--repeat=3", "--json", code=1)
     assert json.loads(done.stdout)["rate"]["runs"] == 2
     assert len(list(open_cache().root.glob("records/outcomes/*"))) == 1
 

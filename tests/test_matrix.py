@@ -77,7 +77,7 @@ def test_an_interrupted_matrix_resumes(cli, releases, script, tmp_path):
             os.mkdir({str(marker)!r})
             time.sleep(600)
     """)
-    matrix = ("matrix", slow, "--from", "1.3", "--to", "1.3")
+    matrix = ("matrix", slow, "--from", "1.3", "--to", "1.3", "--unconfined")
     process = cli.start(*matrix, "--device", "cpu", "--jobs", "1")
     wait_for(marker.exists)
     process.send_signal(signal.SIGINT)

@@ -238,10 +238,6 @@ def test_a_checkout_is_what_git_would_keep(script, tmp_path):
 def test_declared_inputs(cli, releases, script, tmp_path, monkeypatch, backend):
     reader = script("""
         import os
-        try:
-            open("data/new", "w")
-        except OSError:
-            pass
         raise ValueError(os.environ["LOGIN"], os.environ["MODE"], open("data/x").read())
     """)
 
@@ -257,6 +253,9 @@ def test_declared_inputs(cli, releases, script, tmp_path, monkeypatch, backend):
     assert not probe()["cached"]
     script("two", "data/x")
     assert "two" in probe()["detail"]
+    writer = script("open('data/new', 'w')", "writer.py")
+    refused = cli.probe(writer, "--torch=1.2", "--data=data", *backend, code=3)
+    assert refused["detail"] == f"the run may not change {tmp_path}/data/new"
     assert [path.name for path in (tmp_path / "data").iterdir()] == ["x"]
     assert not [path for path in tmp_path.glob("cache/**/*.json") if "hunter" in path.read_text()]
 

@@ -151,7 +151,7 @@ def test_candidates_that_cannot_be_run_are_not_blamed_on_the_script(cli, script)
     source = """
         import os, torch
         if os.path.basename(os.path.dirname(__file__)) != "mine":  # a candidate runs as a copy
-            os.kill(os.getppid(), 9)
+            os.remove("../report")
         torch.op()
     """
     bug = script(source, "mine/bug.py")
