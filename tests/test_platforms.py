@@ -37,6 +37,13 @@ def test_a_merge_keeps_both_platforms_and_mixes_neither(cli, platform):
     assert f'id="{arm.lane}-1.1.0"' in Path("site/repros/bug.html").read_text()
 
 
+def test_known_names_the_platform_if_it_is_not_this_one(cli):
+    elsewhere = [cell("1.0.0", BUG, stated_platform="linux-riscv64")]
+    ResultsFolder(Path("results")).add_cells("bug", header(), elsewhere)
+    answer = json.loads(cli("known", "--torch=1.0.0", "--results=results", "--json").stdout)
+    assert answer["summary"] == "torch 1.0.0 has 1 known problem (as run on linux-riscv64)."
+
+
 def test_another_platforms_cells_stand_for_no_run_here(cli, releases, script):
     cli("matrix", script(), "--device=cpu", "--results=here")
     file = ResultsFolder(Path("here")).read().repros["bug"]

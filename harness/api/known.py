@@ -16,6 +16,7 @@ from harness.core.versions import parse_version
 from harness.intake.facts import reported_error
 from harness.intake.text import LIMIT
 from harness.packages.installed import installed_torch
+from harness.packages.spec import Target
 from harness.results import matching
 from harness.results.folder import ResultsFolder, shipped_results
 from harness.results.markdown import KINDS
@@ -147,6 +148,8 @@ def known(
         notes.append(
             "The same error can have another cause: check that the problem fits your code."
         )
+    if table.rows and (platform := table.rows[0].platform) != Target.this_machine().platform:
+        found = replace(found, summary=f"{found.summary.removesuffix('.')} (as run on {platform}).")
     notes.append(_coverage(table.rows))
     similar = fit is matching.Fit.SIMILAR
     return replace(found, torch=torch, upgrade_to=upgrade_to, similar=similar, notes=notes)
