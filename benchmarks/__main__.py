@@ -2,6 +2,7 @@ from typer import Typer
 
 from benchmarks.buried import buried
 from benchmarks.cold import cold
+from benchmarks.confinement import confinement
 from benchmarks.container import container
 from benchmarks.minimize import minimize
 from benchmarks.noise import noise
@@ -12,6 +13,7 @@ app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
 app.command()(buried)
 app.command()(cold)
+app.command()(confinement)
 app.command()(container)
 app.command()(noise)
 app.command()(minimize)

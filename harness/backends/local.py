@@ -7,6 +7,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -187,12 +189,17 @@ def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path
             assert supervisor.stdin
             with suppress(BrokenPipeError):  # what it printed says why
                 supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
+            # wait() with a timeout polls, and would add up to 50 ms to every run.
+            seconds, started = request["seconds"] + GRACE_SECONDS, time.monotonic()
+            alarm = threading.Timer(seconds, supervisor.kill)
+            alarm.start()
             try:
                 with on_cancel(supervisor.stdin.close):
-                    supervisor.wait(request["seconds"] + GRACE_SECONDS)
-            except subprocess.TimeoutExpired:
-                supervisor.kill()
-                raise UnavailableError(f"{python} did not run the script.") from None
+                    supervisor.wait()
+            finally:
+                alarm.cancel()
+            if time.monotonic() - started >= seconds:
+                raise UnavailableError(f"{python} did not run the script.")
         output.seek(0)
         return output.read()
 

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from harness.core.options import Options
 
 Wall = Literal["namespaces", "landlock", "container"]
+WALLS: tuple[Wall, ...] = ("namespaces", "landlock")
+"""Those of a plain environment, the strictest first."""
 NO_WALL = "This system cannot confine a run"
 _TRY_WALL = Path(__file__).parent / "inside" / "try_wall.py"
 
@@ -32,9 +34,7 @@ def try_wall(wall: Wall) -> Trial:
 
 
 def local_wall() -> Wall | None:
-    """The strictest that works here."""
-    walls: tuple[Wall, ...] = ("namespaces", "landlock")
-    return next((wall for wall in walls if try_wall(wall).works), None)
+    return next((wall for wall in WALLS if try_wall(wall).works), None)
 
 
 def can_confine(options: Options) -> bool:

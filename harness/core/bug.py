@@ -15,7 +15,7 @@ _SIMILAR_ENOUGH = 0.8
 _TELLING_WORDS = 3
 """A shorter message may be printed by chance."""
 _IN_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")
-_WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n)+?)  \S.*$", re.MULTILINE)
+_WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n){1,50}?)  \S.*$", re.MULTILINE)
 _CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
 _STILL_BROKEN = re.compile(
     r"are not (close|equal)|killed by signal|with signal SIG|exited unexpectedly"

@@ -190,6 +190,8 @@ def prepare_python() -> None:
         hide_mps()
     if os.environ.get("TORCH_REPRO_AUDIT"):
         load_beside("torch_repro_audit").start(os.environ["TORCH_REPRO_AUDIT"])
+    else:
+        load_beside("torch_repro_unwatched").start()
 
 
 def watching(script: str, report: str) -> AbstractContextManager[object]:
@@ -236,7 +238,7 @@ def main(script: str, report: str, *arguments: str) -> None:
     program = source
     checks = os.environ.pop("TORCH_REPRO_CHECKS", "")
     if checks:
-        program = load_beside("note_checks").with_notes(source, checks, open_report(report))
+        program = load_beside("note_checks").with_notes(source, checks, report)
     spare = open_report(report)  # the script may use up all descriptors
     try:
         with watching(script, report):

@@ -124,7 +124,7 @@ class Meter:
         """Read the allocator's peak before the script resets it, and leave CUDA's start out."""
         packages = [getattr(torch, name, None) for name in ("cuda", "accelerator")]
         for owner in [*packages, *(getattr(package, "memory", None) for package in packages)]:
-            for name in filter(lambda name: hasattr(owner, name), RESETS):
+            for name in getattr(owner, "__dict__", {}).keys() & RESETS:
                 setattr(owner, name, self.reading_first(getattr(owner, name)))
         cuda: Any = packages[0]
         start: Any = getattr(cuda, "_lazy_init", None)

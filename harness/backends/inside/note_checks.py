@@ -24,11 +24,13 @@ class Noting(ast.NodeTransformer):
         return [ast.copy_location(note, node), node]
 
 
-def with_notes(source: bytes, places: str, report: int) -> Any:
+def with_notes(source: bytes, places: str, report: str) -> Any:
     @lru_cache(maxsize=1)
     def note() -> None:
         with suppress(OSError):
-            os.write(report, b'{"ending": "checked"}\n')
+            stream = os.open(report, os.O_WRONLY | os.O_APPEND)
+            os.write(stream, b'{"ending": "checked"}\n')
+            os.close(stream)
 
     setattr(builtins, NOTE, note)
     try:

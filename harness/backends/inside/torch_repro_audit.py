@@ -39,8 +39,12 @@ def real_path(path: Any) -> str:
 
 
 def start(log: str) -> None:
-    known: set[tuple[str, str]] = set()
-    stream = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    known = {("write", log)}
+
+    def write(use: tuple[str, str]) -> None:
+        stream = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)  # a script may close ours
+        os.write(stream, json.dumps(use).encode() + b"\n")
+        os.close(stream)
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" or event in ACTIONS or event.startswith("socket."):
@@ -48,7 +52,7 @@ def start(log: str) -> None:
                 for use in uses(event, arguments):
                     if use not in known or use[0] == "list":
                         known.add(use)
-                        os.write(stream, json.dumps(use).encode() + b"\n")
+                        write(use)
 
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(note)

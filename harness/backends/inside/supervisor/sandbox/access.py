@@ -7,7 +7,8 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from glob import escape, glob
 from typing import Any
 
@@ -62,6 +63,9 @@ class Access:
         self.devices = self._existing(matching(devices + (() if self.hides_files else TERMINALS)))
         given = (self.writable, self.data, self.system, self.devices)
         self.readable = Paths(path for paths in given for path in paths.tops)
+        # The system keeps these from other users, but not from root.
+        secrets = private_parts("/etc") if self.hides_files and os.geteuid() == 0 else ()
+        self.secrets = Paths(path for path in secrets if path not in self.data)
         self._on_the_way = {
             folder for path in (*self.readable.tops, *self.links) for folder in parents(path)
         }
@@ -72,9 +76,7 @@ class Access:
             self.shared.append("/tmp")
 
     def may_read(self, path: str) -> bool:
-        if not self.hides_files:
-            return True
-        return path in self.readable and not (path.startswith("/etc/") and is_private(path))
+        return not self.hides_files or (path in self.readable and path not in self.secrets)
 
     def may_look_up(self, path: str) -> bool:
         """Whether the run may learn that it exists."""
@@ -122,9 +124,13 @@ def parents(path: str) -> list[str]:
     return [] if parent == path else [parent, *parents(parent)]
 
 
-def is_private(path: str) -> bool:
-    """Whether only some users may read it, as with passwords and keys."""
-    try:
-        return not os.stat(path).st_mode & stat.S_IROTH
-    except OSError:
-        return False
+def private_parts(folder: str) -> Iterator[str]:
+    """What only some users may read, such as passwords and keys."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield entry.path
+            elif entry.is_dir():
+                yield from private_parts(entry.path)

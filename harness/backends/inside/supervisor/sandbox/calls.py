@@ -14,10 +14,9 @@ from .access import Access
 from .files import Files
 from .linux import number_here
 from .network import Network, family_of, host_and_port
-from .seccomp import Call
+from .seccomp import WRITING, Call
 
 WORKING_FOLDER, NO_FOLLOW = -100, 0x100
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 MESSAGE_HEADER = struct.Struct("=QI4xQQ")  # its address and the length, its parts and their count
 MESSAGES_APART, MOST_MESSAGES = 64, 1024
 OWN_PROCESS = re.compile(r"^/proc/(self|thread-self)\b")
@@ -131,7 +130,7 @@ class Observer:
                 error = getattr(self, NAMES[call.number])(call)
             for use in USES.get(call.number, ()):
                 error = error or self._use(call, use)
-        except (OSError, ValueError, struct.error):
+        except (OSError, OverflowError, ValueError, struct.error):
             # Its arguments cannot be read. Only Landlock depends on a judgement.
             return errno.EFAULT if self._access.wall == "landlock" else None
         return error

@@ -38,12 +38,12 @@ class Files:
         return True
 
     def look_up(self, path: str) -> int | None:
-        if self.is_runs_own(path) or path in self._access.shared:
+        if self._is_own_to_read(path) or path in self._access.shared:
             return None
         return self._use(path, self._access.may_look_up(path))
 
     def read(self, path: str) -> int | None:
-        if self.is_runs_own(path):
+        if self._is_own_to_read(path):
             return None
         return self._use(path, self._access.may_read(path))
 
@@ -86,6 +86,13 @@ class Files:
         elif is_news and is_the_users:
             self._remember(path, state_of(path, with_names))
         return None if is_allowed else errno.ENOENT
+
+    def _is_own_to_read(self, path: str) -> bool:
+        """What a container's /tmp lacks may be a file of the user's. The tool looks for it."""
+        in_tmp = self._access.wall == "container" and path.startswith("/tmp/")
+        if in_tmp and path not in self._access.writable and not os.path.lexists(path):
+            return False
+        return self.is_runs_own(path)
 
     def _remember(self, path: str, state: str) -> None:
         self.seen.update({path: state} if len(self.seen) < MOST_PATHS else TOO_MANY)

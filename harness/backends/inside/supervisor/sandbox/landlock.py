@@ -10,7 +10,7 @@ import errno
 import os
 import struct
 
-from .access import Access
+from .access import Access, Paths
 from .linux import system_call
 
 # These system calls have the same numbers on every processor.
@@ -37,16 +37,29 @@ def enter(access: Access) -> None:
 
     guarded = struct.pack("=3Q", everything, 0, scopes)
     rules = system_call(CREATE_RULESET, guarded, len(guarded), 0)
-    allow(rules, read, access.readable.tops)
+    allow(
+        rules, read, [part for top in access.readable.tops for part in without(access.secrets, top)]
+    )
+    allow(rules, read & READ_FOLDER, access.readable.tops)
     allow(rules, write, [*access.devices.tops, "/proc"])  # CUDA names its threads in /proc
     allow(rules, everything, [*access.writable.tops, *filter(os.path.isdir, access.shared)])
     system_call(RESTRICT_SELF, rules, 0)
     os.close(rules)
 
 
+def without(secrets: Paths, path: str) -> list[str]:
+    """A rule covers all that lies below its path, so a folder with a secret is taken apart."""
+    if path in secrets or os.path.islink(path):
+        return []
+    if not any(secret.startswith(path + "/") for secret in secrets.tops):
+        return [path]
+    return [part for name in os.listdir(path) for part in without(secrets, f"{path}/{name}")]
+
+
 def allow(rules: int, rights: int, paths: list[str]) -> None:
-    for path in paths if rights else ():
-        descriptor = os.open(path, os.O_PATH)
+    for path in paths:
         fitting = rights if os.path.isdir(path) else rights & FOR_FILES
-        system_call(ADD_RULE, rules, PATH_BENEATH, struct.pack("=Qi", fitting, descriptor), 0)
-        os.close(descriptor)
+        if fitting:
+            descriptor = os.open(path, os.O_PATH)
+            system_call(ADD_RULE, rules, PATH_BENEATH, struct.pack("=Qi", fitting, descriptor), 0)
+            os.close(descriptor)

@@ -84,6 +84,11 @@ def show_only_readable(access: Access) -> None:
             os.symlink(target, view + place)
     for path in access.readable.tops:
         bind(path, view + path, flags=0 if path == access.root else RECURSIVE)
+    for path in access.secrets.tops:
+        if os.path.isdir(path):
+            mount_empty(view + path)
+        else:
+            mount(os.devnull, view + path, BIND)
     os.chdir(view)
     system_call(number_here(155, 41) or -1, b".", b".")  # pivot_root
     checked(libc.umount2(b".", DETACH))

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .linux import checked, forbid_new_privileges, libc, number_here, system_call
+from .linux import forbid_new_privileges, libc, number_here, system_call
 
 SET_FILTER, NEW_LISTENER, KEEP_SPECULATION, WAIT_KILLABLE = 1, 8, 4, 32
 ALLOW, NOTIFY, ABSENT = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
@@ -26,7 +26,8 @@ LONGEST_PATH = 4096
 
 EMPTY_PATH = 0x1000
 UNWATCHED = -77
-"""A stat() of an absolute path is let through if it gives this as its folder; see launch.py."""
+"""A stat() or a read that gives this as its folder is let through; see torch_repro_unwatched.py."""
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 Instruction = bytes
 
@@ -49,6 +50,15 @@ def program(held: Iterable[int], absent: Iterable[int]) -> bytes:
         number_here(262, 79) or 0,  # fstatat, which is also how the C library makes an fstat()
         instruction(LOAD, ARGUMENTS + 8 * 3),
         *when(IF_ANY_BIT, EMPTY_PATH, allow),
+        instruction(LOAD, ARGUMENTS),
+        *when(IF_EQUAL, UNWATCHED, allow),
+        notify,
+    )
+    steps += when(
+        IF_EQUAL,
+        number_here(257, 56) or 0,  # openat
+        instruction(LOAD, ARGUMENTS + 8 * 2),
+        *when(IF_ANY_BIT, WRITING, notify),
         instruction(LOAD, ARGUMENTS),
         *when(IF_EQUAL, UNWATCHED, allow),
         notify,
@@ -83,13 +93,12 @@ def hasten(listener: int) -> None:
 
 def read_memory(thread: int, address: int, size: int) -> bytes:
     """The result is shorter if the memory ends. Raises OSError if none of it can be read."""
-    _there[0], _there[1] = address, min(size, LONGEST_PATH)
-    return _buffer[: checked(libc.process_vm_readv(thread, _here, 1, _there, 1, 0))]  # type: ignore[return-value]
-
-
-_buffer = ctypes.create_string_buffer(LONGEST_PATH)
-_here = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), LONGEST_PATH)
-_there = (ctypes.c_size_t * 2)()
+    # Not process_vm_readv(), which Docker before 23 forbids.
+    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+    try:
+        return os.pread(memory, min(size, LONGEST_PATH), address)
+    finally:
+        os.close(memory)
 
 
 class Call:
