@@ -8,12 +8,17 @@ The wall still applies to them.
 from __future__ import annotations
 
 import os
+import posix
 import sys
 import types
 from collections.abc import Callable
+from functools import lru_cache, partial, wraps
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
+from io import FileIO
 from typing import Any
 
+READ = SourceFileLoader.get_data
 UNWATCHED = -77  # as in supervisor/sandbox/seccomp.py
 INSTALLED = (os.path.join(sys.prefix, "lib", ""), os.path.join(os.path.dirname(os.__file__), ""))
 ON_THE_WAY = {
@@ -32,37 +37,68 @@ def is_installed(path: object) -> bool:
     )
 
 
-def unwatched(name: str) -> Callable[..., os.stat_result]:
-    real = getattr(os, name)
+def stat(path: Any, **named: Any) -> os.stat_result:
+    if is_installed(path) and not named:
+        return posix.stat(path, dir_fd=UNWATCHED)
+    return os.stat(path, **named)  # a test may have mocked it
 
-    def look_up(path: Any, **named: Any) -> Any:
-        if is_installed(path) and not named:
-            return real(path, dir_fd=UNWATCHED)
-        return getattr(os, name)(path, **named)  # a test may have mocked it
 
-    return look_up
+def lstat(path: Any, **named: Any) -> os.stat_result:
+    if is_installed(path) and not named:
+        return posix.lstat(path, dir_fd=UNWATCHED)
+    return os.lstat(path, **named)
+
+
+def stat_for_import(path: str) -> os.stat_result:
+    is_routine = is_installed(path) or (path in sys.path[:1] and path.startswith("/"))
+    return posix.stat(path, dir_fd=UNWATCHED if is_routine else None)
+
+
+def list_for_import(path: str) -> list[str]:
+    if not is_installed(path):
+        return posix.listdir(path)
+    folder = posix.open(path, os.O_RDONLY, dir_fd=UNWATCHED)
+    try:
+        return posix.listdir(folder)
+    finally:
+        posix.close(folder)
+
+
+def read_for_import(self: SourceFileLoader, path: str) -> bytes:
+    """A source stays in view, which tells the supervisor that it has no byte-code yet."""
+    if not (is_installed(path) and path.endswith(".pyc")):
+        return READ(self, path)
+    with FileIO(posix.open(path, os.O_RDONLY, dir_fd=UNWATCHED)) as stream:
+        return stream.readall()
+
+
+def like(module: types.ModuleType, **changes: object) -> types.ModuleType:
+    stand_in = types.ModuleType(module.__name__)
+    vars(stand_in).update(changes, __getattr__=partial(getattr, module))
+    return stand_in
+
+
+def remembering(realpath: Callable[..., Any]) -> Callable[..., Any]:
+    """torch has `inspect` resolve every module's path. Doing each folder once pays for the rest."""
+    real_folder = lru_cache(maxsize=None)(realpath)
+
+    @wraps(realpath)
+    def resolve(filename: Any, **named: Any) -> Any:
+        is_module = is_installed(filename) and filename.endswith(".py")
+        if named or not is_module or os.path.islink(filename):
+            return realpath(filename, **named)
+        folder, _, name = filename.rpartition("/")
+        return f"{real_folder(folder)}/{name}"
+
+    return resolve
 
 
 def start() -> None:
-    """Only the import system and os.path are changed, so that `os` itself stays as it is."""
-    quiet_os = types.ModuleType("os")
-    vars(quiet_os).update(stat=unwatched("stat"), lstat=unwatched("lstat"))
-    vars(quiet_os)["__getattr__"] = lambda name: getattr(os, name)
-    for name in ("posixpath", "genericpath"):
-        vars(sys.modules[name])["os"] = quiet_os
-
+    """Only os.path, linecache and the import system are changed, so that `os` itself stays as it is."""
+    quiet_os = like(os, stat=stat, lstat=lstat, fspath=os.fspath)
+    for name in ("posixpath", "genericpath", "linecache"):
+        vars(import_module(name))["os"] = quiet_os
+    os.path.realpath = remembering(os.path.realpath)
     importer = vars(sys.modules["_frozen_importlib_external"])
-    stat, read = importer["_path_stat"], SourceFileLoader.get_data
-
-    def path_stat(path: str) -> Any:
-        return quiet_os.stat(path) if is_installed(path) else stat(path)
-
-    def get_data(self: SourceFileLoader, path: str) -> bytes:
-        if not (is_installed(path) and path.endswith(".pyc")):
-            return read(self, path)
-        with plain_open(open_descriptor(path, os.O_RDONLY, dir_fd=UNWATCHED), "rb") as stream:
-            return stream.read()
-
-    plain_open, open_descriptor = open, os.open  # a test may mock these too
-    importer["_path_stat"] = path_stat
-    SourceFileLoader.get_data = get_data  # type: ignore[method-assign, assignment]
+    importer["_os"] = like(posix, stat=stat_for_import, listdir=list_for_import)
+    SourceFileLoader.get_data = read_for_import  # type: ignore[method-assign, assignment]

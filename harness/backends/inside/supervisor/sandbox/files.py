@@ -31,7 +31,9 @@ class Files:
 
     def is_routine(self, name: str) -> bool:
         """A quick test for most of a run's reads, whose names need not be resolved."""
-        if name not in self._access.system or "/.." in name or name.startswith(("/etc", "/proc")):
+        if "/.." in name:  # as when the loader searches for a library
+            name = os.path.normpath(name)
+        if name not in self._access.system or name.startswith(("/etc", "/proc")):
             return False
         if name.endswith(".py"):
             self.sources.add(name)
