@@ -94,7 +94,7 @@ def remembering(realpath: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def start() -> None:
-    """Only os.path, linecache and the import system are changed, so that `os` itself stays as it is."""
+    """Only os.path, linecache and the import system are changed. `os` itself stays as it is."""
     quiet_os = like(os, stat=stat, lstat=lstat, fspath=os.fspath)
     for name in ("posixpath", "genericpath", "linecache"):
         vars(import_module(name))["os"] = quiet_os

@@ -7,12 +7,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from .sandbox.sandbox import Sandbox
 
-Become = Callable[["list[str]", "dict[str, str]"], NoReturn]
-"""Turns this process into a Python program, given its command line and its variables."""
+if TYPE_CHECKING:
+    Become = Callable[[list[str], dict[str, str]], NoReturn]
+    """Turns this process into a Python program, given its command line and its variables."""
 
 
 def new_python(command: list[str], variables: dict[str, str]) -> NoReturn:

@@ -12,12 +12,15 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, scratch
-from .child import Become, Child, new_python
+from .child import Child, new_python
 from .processes import cpu_seconds, descendants, exceeds, kill_descendants, memory_kills
 from .sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from .child import Become
 
 KEPT_OUTPUT = 65536  # bytes at each end of each stream
 POLL_SECONDS = 0.05
