@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from conftest import ends
 from other_system import ONLY_FOR_ROOT
+from test_projects import project  # noqa: F401
 from test_sandbox import is_visited
 
 from harness.backends.walls import try_wall
@@ -179,3 +180,34 @@ def test_a_kept_file_keeps_its_mode_and_the_cache_is_private(cli, releases, scri
         assert modes == {"0o600": "0o600", "0o755": "0o755"}
     (root,) = Path(os.environ["TORCH_REPRO_CACHE"]).iterdir()
     assert stat.S_IMODE(root.stat().st_mode) == 0o700
+
+
+def test_only_the_test_that_meets_a_limit_loses_its_verdict(cli, project, script, tmp_path):  # noqa: F811
+    tests = f"""
+        import contextlib, torch
+        def test_writes():
+            with contextlib.suppress(OSError):
+                open("{tmp_path}/new", "w")
+        def test_op(tmp_path):
+            (tmp_path / "file").touch()
+            torch.op()
+    """
+    script(tests, "lib/test_lib.py")
+
+    def probe(release, code):
+        command = ("run", "--json", "--project", project, "--torch", release, "--", "pytest")
+        return json.loads(cli(*command, code=code).stdout)["probes"][0]
+
+    assert probe("1.2.0", 0)["test"] == "test_lib.py::test_op"
+    assert f"may not change {tmp_path}/new" in probe("1.1.0", 3)["detail"]
+
+
+def test_a_package_that_only_a_report_names_needs_a_yes(cli, releases, script):
+    releases.add("unheard-of", "1.0", "2019-01-01")
+    header = '# /// script\n# dependencies = ["unheard-of"]\n# ///\n'
+    report = script(
+        f"```python\n{header}import torch\ntorch.op()\n```\nRuntimeError: op is", "r.md"
+    )
+    assert "asks for unheard-of" in cli("run", report, "--torch=1.2.0", code=2).stderr
+    assert not releases.downloads()
+    cli("run", report, "--torch=1.2.0", "--yes")

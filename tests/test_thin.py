@@ -6,6 +6,9 @@ import pytest
 from conftest import BACKENDS
 from tiny_library import build_library, needs_compiler
 
+import torch_repro
+from harness.packages.thin.selection import REVISION
+
 pytestmark = needs_compiler
 
 BALLAST = random.Random(0).randbytes(2_000_000)
@@ -113,6 +116,28 @@ def test_a_difference_between_builds_is_not_taken_for_a_boundary(publish, cli, s
     answer = cli.json("bisect", unnoticed, code=1)
     assert answer["windows"] == []
     assert {verdict_and_build(probe) for probe in answer["probes"]} == {("passed", "whole")}
+
+
+def test_reduce_and_explain_keep_to_the_builds_that_the_bisect_trusted(publish, cli, script):
+    for minor in range(3):
+        publish(f"works = {minor < 2}", f"2.{minor}.0")
+    repro = script("import torch\nprint(1)\nassert torch.has_kernels()\nassert torch.works")
+    cli.probe(repro, "--torch", "2.0.0", "--whole", code=1)
+    answer = cli.json("bisect", repro, "--seen-on", "2.1.0", "--reduce", "--explain")
+    assert answer["windows"][0]["first_bad"] == "2.2.0"
+    assert answer["triage_notes"] == []
+    assert "assert torch.works" in answer["reduction"]["script"]
+
+
+def test_a_stored_thin_outcome_does_not_outlive_a_correction(publish, script, monkeypatch):
+    publish()
+
+    def is_cached():
+        return torch_repro.run(script(ON_CPU), "2.1.0", device="cpu").cached
+
+    assert [is_cached(), is_cached()] == [False, True]
+    monkeypatch.setattr("harness.session.REVISION", REVISION + 1)
+    assert [is_cached(), is_cached()] == [False, True]
 
 
 def test_a_true_boundary_between_builds_costs_one_more_whole_build(publish, cli, script):
