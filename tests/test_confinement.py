@@ -203,11 +203,11 @@ def test_only_the_test_that_meets_a_limit_loses_its_verdict(cli, project, script
 
 
 def test_a_package_that_only_a_report_names_needs_a_yes(cli, releases, script):
-    releases.add("unheard-of", "1.0", "2019-01-01")
-    header = '# /// script\n# dependencies = ["unheard-of"]\n# ///\n'
+    releases.add("unheard", "1.0", "2019-01-01")
+    header = '# /// script\n# dependencies = ["unheard"]\n# ///\n'
     report = script(
         f"```python\n{header}import torch\ntorch.op()\n```\nRuntimeError: op is", "r.md"
     )
-    assert "asks for unheard-of" in cli("run", report, "--torch=1.2.0", code=2).stderr
+    assert "asks for unheard" in cli("run", report, "--torch=1.2.0", code=2).stderr
     assert not releases.downloads()
     cli("run", report, "--torch=1.2.0", "--yes")
