@@ -20,7 +20,7 @@ from harness.backends.docker.backend import DockerBackend
 from harness.backends.docker.engine import Engine, remove_claimed
 from harness.backends.gpu import NEXT_STEP, refuse_if_explained
 from harness.backends.local import ExistingBackend, VenvBackend, local_gpu
-from harness.backends.touched import is_unchanged
+from harness.backends.touched import data_inputs, is_unchanged
 from harness.backends.walls import NO_WALL
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
@@ -247,11 +247,11 @@ class Session(AbstractContextManager["Session"]):
         return None
 
     def _run_and_store(self, job: Job) -> Outcome:
-        outside_files = job.repro.outside_files()
+        outside_files, data = job.repro.outside_files(), data_inputs(job.repro)
         outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            self._store(job, replace(outcome, inputs=unchanged | outcome.inputs))
+            self._store(job, replace(outcome, inputs=unchanged | outcome.inputs | data))
         return outcome
 
     def _store(self, job: Job, outcome: Outcome) -> None:

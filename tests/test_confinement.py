@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 from conftest import ends
 from other_system import ONLY_FOR_ROOT
+from test_backends import own_python  # noqa: F401
 from test_projects import project  # noqa: F401
 from test_sandbox import is_visited
 
+import torch_repro
 from harness.backends.walls import try_wall
 
 pytestmark = pytest.mark.skipif(
@@ -182,15 +184,18 @@ def test_a_kept_file_keeps_its_mode_and_the_cache_is_private(cli, releases, scri
     assert stat.S_IMODE(root.stat().st_mode) == 0o700
 
 
-def test_only_the_test_that_meets_a_limit_loses_its_verdict(cli, project, script, tmp_path):  # noqa: F811
+def test_only_the_tests_before_a_refusal_keep_their_verdicts(cli, project, script, tmp_path):  # noqa: F811
     tests = f"""
-        import contextlib, torch
-        def test_writes():
-            with contextlib.suppress(OSError):
-                open("{tmp_path}/new", "w")
+        import os, pytest, subprocess, torch
+        @pytest.fixture(scope="session")
+        def made():
+            subprocess.call(["touch", "{tmp_path}/new"])
+            return os.path.exists("{tmp_path}/new")
         def test_op(tmp_path):
             (tmp_path / "file").touch()
             torch.op()
+        def test_first(made): assert made
+        def test_second(made): assert made
     """
     script(tests, "lib/test_lib.py")
 
@@ -209,5 +214,86 @@ def test_a_package_that_only_a_report_names_needs_a_yes(cli, releases, script):
         f"```python\n{header}import torch\ntorch.op()\n```\nRuntimeError: op is", "r.md"
     )
     assert "asks for unheard" in cli("run", report, "--torch=1.2.0", code=2).stderr
+    cli("new", report, "--out", "saved.py")
+    assert "asks for unheard" in cli("matrix", "saved.py", "--releases=1.2.0", code=2).stderr
+    with pytest.raises(torch_repro.ReproError, match="asks for unheard"):
+        torch_repro.run(report, torch="1.2.0")
     assert not releases.downloads()
     cli("run", report, "--torch=1.2.0", "--yes")
+
+
+def test_a_report_shares_no_outcome_with_the_same_text_as_a_script(cli, releases, script):
+    secret = script("hunter2", "mine/secret.txt")
+    code = f"import torch\nraise RuntimeError(open({str(secret.parent)!r} + '/secret.txt').read())"
+    assert "hunter2" in cli.probe(script(code), "--torch", "1.2.0")["detail"]
+    assert "may not read" in cli.probe(script(code, "b.txt"), "--torch", "1.2.0", code=3)["detail"]
+
+
+def test_a_file_on_standard_input_is_a_report_by_any_name(releases, script):
+    bug = script(f"import torch\nprint(open({str(script('hunter2', 'secret.txt'))!r}).read())")
+    with bug.open() as stream:
+        command = [sys.executable, "-m", "harness", "run", "/dev/stdin", "--torch", "1.2.0"]
+        done = subprocess.run(command, stdin=stream, capture_output=True, text=True)
+    assert (done.returncode, "may not read" in done.stdout) == (3, True)
+
+
+def test_a_report_gets_only_the_code_on_the_users_search_path(own_python, script, monkeypatch):  # noqa: F811
+    script("__version__ = '1.2.0'", "checkout/aid.py")
+    secret = script("hunter2", "checkout/.env")
+    monkeypatch.setenv("PYTHONPATH", str(secret.parent))
+    report = script(f"import aid, torch\nprint(aid.__version__)\nopen({str(secret)!r})", "r.txt")
+    for system in ("", "no-namespaces"):
+        done = on_system(system, "run", report, "--python", own_python)
+        assert f"may not read {secret}" in done.stdout
+
+
+def test_a_link_that_leads_elsewhere_gives_a_new_answer(cli, releases, script, tmp_path):
+    script("0", "v1/flag"), script("1", "v2/flag")
+    latest = tmp_path / "latest"
+    latest.symlink_to("v1")
+    bug = script(f"import torch\nif open({str(latest)!r} + '/flag').read() == '1': torch.op()")
+    cli.probe(bug, "--torch", "1.2.0", code=1)
+    assert cli.probe(bug, "--torch", "1.2.0", code=1)["cached"]
+    latest.unlink()
+    latest.symlink_to("v2")
+    cli.probe(bug, "--torch", "1.2.0")
+
+
+def test_a_module_that_appears_gives_a_new_answer(cli, releases, script):
+    bug = script(
+        "import importlib.util, torch\nif importlib.util.find_spec('a' + 'id'): torch.op()"
+    )
+    cli.probe(bug, "--torch", "1.2.0", code=1)
+    script("", "unrelated.py")
+    assert cli.probe(bug, "--torch", "1.2.0", code=1)["cached"]
+    script("", "aid.py")
+    cli.probe(bug, "--torch", "1.2.0")
+
+
+@pytest.mark.parametrize("change", ["an empty folder", "content alone"])
+def test_any_change_to_data_gives_a_new_answer(cli, releases, script, change):
+    flag = script("0", "set/flag")
+    bug = script(
+        "import os, torch\nif os.listdir('set')[1:] or '1' in open('set/flag'): torch.op()"
+    )
+    command = (bug, "--torch", "1.2.0", "--data", flag.parent)
+    cli.probe(*command, code=1)
+    assert cli.probe(*command, code=1)["cached"]
+    if change == "an empty folder":
+        flag.with_name("more").mkdir()
+    else:
+        before = flag.stat()
+        flag.write_text("1")
+        os.utime(flag, ns=(before.st_atime_ns, before.st_mtime_ns))
+    cli.probe(*command)
+
+
+def test_a_refusal_is_noticed_where_system_calls_cannot_be_seen(releases, script, tmp_path):
+    hidden = script("", "mine/hidden")
+    for name, code in {
+        "bug.py": f"subprocess.check_call(['touch', '{tmp_path}/new'])",
+        "bug.txt": f"assert not os.path.exists({str(hidden.parent)!r} + '/hidden')",
+    }.items():
+        bug = script(f"import os, subprocess, torch\n{code}", name)
+        done = on_system("no-seccomp", "run", bug, "--torch", "1.2.0")
+        assert (done.returncode, "the run may not" in done.stdout) == (3, True)

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import socket
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -97,6 +98,8 @@ def test_ordinary_work_is_allowed(run, report):
         for folder in (".", pathlib.Path.home(), tempfile.gettempdir()):
             pathlib.Path(folder, "file").write_text("x")
         os.makedirs("/usr", exist_ok=True)
+        pathlib.Path("/absent/file").unlink(missing_ok=True)
+        uuid.uuid1()
         open(os.devnull, "w").write(getpass.getuser())
         print("to a stream", file=open("/dev/stdout", "w"))
         with multiprocessing.Manager() as manager, multiprocessing.Pool(1) as pool:
@@ -108,6 +111,17 @@ def test_ordinary_work_is_allowed(run, report):
     outcome = run(code, report)
     assert outcome.passed, outcome.headline
     assert outcome.stdout == "to a stream\na\n"
+
+
+def test_asking_whether_a_folder_is_writable_meets_no_limit(run):
+    assert run("assert os.access(os.path.dirname(__file__), os.W_OK)").passed
+
+
+def test_a_signal_to_another_program_is_a_refusal(run):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        outcome = run(f"os.kill({other.pid}, 15)", hiding_errors=True)
+        assert outcome.message == f"the run may not signal the process {other.pid}"
+        assert other.poll() is None
 
 
 def test_only_the_users_own_script_reads_their_files(run, script):

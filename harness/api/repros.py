@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from harness.api.consent import refuse_unknown_packages
 from harness.core.declared import declare
 from harness.core.errors import InputError
 from harness.core.header import SIGNATURES, About, check_signature, parse_header, with_edit
@@ -30,6 +31,7 @@ from harness.session import open_installer
 _MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
 _TEXT = (".md", ".markdown", ".txt", ".text", ".rst", ".log", ".html")
 """Such a file is a report, even if it holds nothing but code."""
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ def is_url(argument: str) -> bool:
 
 
 @contextmanager
-def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
+def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> Iterator[Intake]:
+    """A caller that `will_ask` gets the user's consent to a report's packages itself."""
     _with_options(About(), options)  # a wrong flag is refused before a project is built
     if options.project is not None:
         with _open_project(Path(options.project), options, progress) as repro:
@@ -77,6 +80,8 @@ def open_repro(options: Options, progress: Progress) -> Iterator[Intake]:
         )
     declared = declare(options.env, options.data, options.network, None, options.unconfined)
     with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
+        if not will_ask:
+            refuse_unknown_packages(intake.repro, intake.name, options)
         about = _with_options(intake.repro.about, options)
         repro = replace(intake.repro, about=about, declared=declared)
         if any(getattr(options, key) for key in SIGNATURES):
@@ -219,7 +224,8 @@ def _read(argument: str) -> tuple[bytes, Origin]:
         raise InputError(f"{path} is not a file.", "Give a script or a report.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    folder = path.resolve().parent if path.is_file() else None
+    is_stream = not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS
+    folder = None if is_stream else path.resolve().parent
     return data, Origin(argument, source=escape_controls(path.name), folder=folder)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.api.consent import refuse_unknown_packages
 from harness.api.repros import with_workaround
 from harness.core.declared import declare
 from harness.core.errors import InputError
@@ -69,6 +70,7 @@ def open_scripts(options: Options) -> Iterator[list[Script]]:
         scripts = []
         for name, path in paths.items():
             repro = replace(load_repro(path, options.requirements), declared=declared)
+            refuse_unknown_packages(repro, str(path), options)
             has_edit = repro.about.workaround_edit is not None
             edited = stack.enter_context(with_workaround(repro)) if has_edit else None
             header = FileHeader(

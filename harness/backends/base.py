@@ -87,6 +87,8 @@ class Job:
             parts.append("it notes its checks")
         if declared.unconfined:
             parts.append("unconfined")
+        if self.repro.is_hidden_from_files:
+            parts.append("hidden from the user's files")
         return fingerprint(*parts)
 
 
@@ -104,6 +106,7 @@ class Environment:
     models: str = ""  # where runs that have the network keep the models that they download
     wall: Wall | None = None  # None where this system cannot confine a run
     readable: Sequence[str] = ()  # where its packages lie, if not under its Python's prefix
+    import_folders: Sequence[str] = ()  # a report may list these, to find modules in them
     bytecode: str = ""  # its folder, if byte-code may be kept there
 
     def smoke_test(self) -> dict[str, str]:
@@ -166,6 +169,7 @@ class Environment:
             "gpu": bool(self.spec.gpu),
             "models": models,
             "writable": job.writable,
+            "import_folders": self.import_folders,
             "environment": [*self.readable, *([str(repro.path)] if repro.command else [])],
         }
 

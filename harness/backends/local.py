@@ -135,21 +135,22 @@ class ExistingBackend:
         try:
             describe = [command, "-c", _DESCRIBE_PYTHON]
             output = subprocess.check_output(describe, stdin=DEVNULL, stderr=DEVNULL, timeout=60)
-            executable, user_base, *packages = os.fsdecode(output).splitlines()[-1].split("\0")
+            executable, user_base, *search_path = os.fsdecode(output).splitlines()[-1].split("\0")
         except (OSError, subprocess.SubprocessError, ValueError, IndexError):
             raise InputError(
                 f"--python {python} is not a Python interpreter, 3.{OLDEST_PYTHON} or newer.",
                 "Give a path like .venv/bin/python.",
             ) from None
         self.gpu = gpu
-        self._packages = list(map(os.path.abspath, packages))
+        self._search_path = list(map(os.path.abspath, search_path))
+        self._packages = [part for entry in self._search_path for part in _importable(Path(entry))]
         self._supervise = partial(_supervise, Path(executable), gpu)
         self._serve = partial(_serve, Path(executable), gpu)
         # The run has another home and working folder, and must still find the same packages.
         self._variables = tuning_variables() | _inherit(*_FOR_USERS_PYTHON)
         self._variables["PYTHONUSERBASE"] = user_base
-        if search_path := os.environ.get("PYTHONPATH"):
-            folders = map(os.path.abspath, search_path.split(os.pathsep))
+        if python_path := os.environ.get("PYTHONPATH"):
+            folders = map(os.path.abspath, python_path.split(os.pathsep))
             self._variables["PYTHONPATH"] = os.pathsep.join(folders)
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
@@ -170,7 +171,18 @@ class ExistingBackend:
             variables=self._variables,
             wall=local_wall(),
             readable=self._packages,
+            import_folders=self._search_path,
         )
+
+
+def _importable(entry: Path) -> list[str]:
+    """The code in one entry of sys.path, which may be a checkout or even a home folder."""
+    is_installed = entry.name.endswith("-packages") or any(entry.glob("*.dist-info"))
+    if is_installed or not entry.is_dir() or (entry / "__init__.py").exists():
+        return [str(entry)]
+    modules = [*entry.glob("*.py"), *entry.glob("*.so"), *entry.glob("*.egg-info")]
+    packages = [file.parent for file in entry.glob("*/__init__.py")]
+    return list(map(str, [*modules, *packages, entry / "__pycache__"]))
 
 
 def local_gpu() -> Gpu | None:

@@ -12,12 +12,20 @@ from harness.backends.events import read_events
 from harness.backends.inside.supervisor.states import ABSENT, FOLDER, NAMES, state_of
 from harness.core.outcome import Ending, Outcome
 from harness.core.repro import Repro, file_state
+from harness.files import fingerprint
 
-_TRIED_TO = {"write": "change", "read": "read", "connect": "reach", "socket": "reach the socket"}
+_TRIED_TO = {
+    "write": "change",
+    "read": "read",
+    "connect": "reach",
+    "socket": "reach the socket",
+    "signal": "signal the process",
+}
+_LINK, _TREE = "leads to ", "tree "
 
 
 class Refusal(msgspec.Struct, frozen=True):
-    action: Literal["write", "read", "connect", "socket"]
+    action: Literal["write", "read", "connect", "socket", "signal"]
     target: str
     report_size: int = 0  # in bytes, which tells what test was running
 
@@ -25,10 +33,20 @@ class Refusal(msgspec.Struct, frozen=True):
 class Touched(msgspec.Struct):
     refusals: list[Refusal]
     seen: dict[str, str]  # the state of each path outside the system and the scratch folder
+    links: dict[str, str]  # the names with a link in them that led to those paths
     changed: list[str]  # outside the scratch folder, by a run that is not confined
 
 
+def data_inputs(repro: Repro) -> dict[str, str]:
+    """The state of each --data. The supervisor does not list its files, which may be millions."""
+    return {str(path): _tree_state(path) for path in repro.declared.data.values()}
+
+
 def is_unchanged(path: str, state: str) -> bool:
+    if state.startswith(_LINK):
+        return state == _LINK + os.path.realpath(path)
+    if state.startswith(_TREE):
+        return state == _tree_state(Path(path))
     return state in (state_of(path, with_names=state.startswith(NAMES)), file_state(path))
 
 
@@ -55,13 +73,16 @@ def with_touched(
         if in_container:  # what else it lacks may be this system's own
             left_out += [path for path in repro.outside_files() if seen.get(path) == ABSENT]
         refusals += [Refusal("read", users_path(p)) for p in left_out if os.path.exists(p)]
-        inputs = {}
+        inputs = {p: state for p, state in inputs.items() if state == ABSENT == state_of(p)}
     elif script != str(repro.path):  # the state is a copy's
         inputs = {p: state_of(p) if state == FOLDER else state for p, state in inputs.items()}
+    for name, path in touched.links.items():
+        if users_path(path) in inputs and not in_container:
+            inputs.setdefault(users_path(name), _LINK + path)
     changed = tuple(map(users_path, touched.changed))
     outcome = replace(outcome, inputs=outcome.inputs | inputs, changed=changed)
     for refusal in reversed(refusals):  # the first is the one to be named
-        outcome = _with_refusal(outcome, refusal, events, in_container)
+        outcome = _with_refusal(outcome, refusal, events, _remedy(refusal, repro, in_container))
     return outcome
 
 
@@ -73,13 +94,23 @@ def beside_original(path: str, script: str, repro: Repro) -> str:
     return str(repro.path.parent / Path(path).relative_to(folder))
 
 
+def _tree_state(top: Path) -> str:
+    """A file's change time moves with its content, even if its size and its date are kept."""
+    entries = [top.resolve(), *sorted(top.rglob("*"))] if top.exists() else []
+    stamps = [
+        (bytes(entry), entry.lstat().st_ctime_ns if entry.is_symlink() or entry.is_file() else 0)
+        for entry in entries
+    ]
+    return _TREE + fingerprint(stamps)
+
+
 def _absent_beside(script: str, touched: Touched) -> list[str]:
     absent = (path for path, state in touched.seen.items() if state == ABSENT)
     return [path for path in absent if Path(path).is_relative_to(os.path.dirname(script))]
 
 
-def _with_refusal(outcome: Outcome, refusal: Refusal, events: str, in_container: bool) -> Outcome:
-    """Whatever came of it is no evidence. Of pytest's tests, only the one that met it is lost."""
+def _with_refusal(outcome: Outcome, refusal: Refusal, events: str, remedy: str) -> Outcome:
+    """Whatever came of it is no evidence. Later tests may depend on it, as through a fixture."""
 
     def refused(run: Outcome) -> Outcome:
         return replace(
@@ -87,33 +118,36 @@ def _with_refusal(outcome: Outcome, refusal: Refusal, events: str, in_container:
             ending=Ending.REFUSED,
             name="",
             message=f"the run may not {_TRIED_TO[refusal.action]} {refusal.target}",
-            next_step=_remedy(refusal, in_container),
+            next_step=remedy,
             statements=(),
             cause="",
             in_script=False,
             origin="input",
         )
 
-    running = _running_tests(events.encode()[: refusal.report_size]) if outcome.tests else set()
-    tests = {name: refused(t) if name in running else t for name, t in outcome.tests.items()}
-    return replace(refused(outcome), tests=tests if running else {})
+    ended = _ended_tests(events.encode()[: refusal.report_size]) if outcome.tests else set()
+    tests = {name: test if name in ended else refused(test) for name, test in outcome.tests.items()}
+    return replace(refused(outcome), tests=tests if ended else {})
 
 
-def _running_tests(report: bytes) -> set[str]:
-    """A test is torn down after its verdict is written, so the one that started last counts too."""
+def _ended_tests(report: bytes) -> set[str]:
+    """A test is torn down after its verdict is written, so the last to start has not ended."""
     events = [event for event in read_events(report.decode(errors="replace")) if event.id]
-    latest = {event.id: event.ending for event in events}
+    ended = {event.id for event in events if event.ending not in ("collected", "started")}
     started = [event.id for event in events if event.ending == "started"]
-    return {*started[-1:], *(test for test in started if latest[test] == "started")}
+    return ended - set(started[-1:])
 
 
-def _remedy(refusal: Refusal, in_container: bool) -> str:
+def _remedy(refusal: Refusal, repro: Repro, in_container: bool) -> str:
+    data = (path.resolve() for path in repro.declared.data.values())
     lift = "--backend venv --unconfined" if in_container else "--unconfined"
     match refusal.action:
         case "read":
             return f"Allow that with --data {shlex.quote(refusal.target)}."
         case "connect":
             return "Allow that with --network."
+        case "write" if any(map(Path(refusal.target).is_relative_to, data)):
+            return f"--data is read-only. Have it work on a copy, or allow that with {lift}."
         case "write":
             return f"Have it write to a relative path, or allow that with {lift}."
     return f"Allow that with {lift}."

@@ -6,33 +6,26 @@ import sys
 from typing import TYPE_CHECKING
 
 from msgspec import structs
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from harness.backends.walls import NO_WALL, can_confine
 from harness.cli.terminal import say
 from harness.core.errors import InputError
-from harness.core.header import parse_header
 from harness.core.options import Options
-from harness.core.repro import EXTRAS
-from harness.core.text import join_names
 
 if TYPE_CHECKING:
     from harness.api.repros import Intake
 
-_COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
-
 
 def to_run(intake: Intake, options: Options) -> Options:
     """Ask what a report needs to be asked. The options that come back hold the answer."""
+    from harness.api.consent import refuse_unknown_packages
+
     if options.yes or options.dry_run or not intake.repro.about.untrusted:
         return options
-    if packages := _unknown_packages(intake, options):
-        _ask(
-            f"{intake.name} asks for {join_names(packages)}, and installing a package can run "
-            "its code unconfined.",
-            "If you trust those packages, add --yes.",
-        )
+    try:
+        refuse_unknown_packages(intake.repro, intake.name, options)
+    except InputError as risk:
+        _ask(str(risk), risk.next_step)
     if options.unconfined or can_confine(options):
         return options
     _ask(
@@ -50,21 +43,6 @@ def to_reduce(options: Options) -> Options:
         "Use --backend docker; or read what the script writes and deletes, and add --yes.",
     )
     return structs.replace(options, yes=True)
-
-
-def _unknown_packages(intake: Intake, options: Options) -> list[str]:
-    """Those that only the report's own header vouches for."""
-    from harness.intake.names import PACKAGES
-
-    if options.python is not None:
-        return []
-    named = parse_header(intake.repro.source, intake.name).dependencies
-    known = set(map(_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
-    return [name for name in map(_name, named) if name not in known]
-
-
-def _name(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
 
 
 def _ask(risk: str, step: str) -> None:

@@ -113,6 +113,21 @@ def watch_imports(is_own: Callable[[str], bool], report: str) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
+class FailedImports:
+    """The last finder. Its look beside the script lets the tool notice a module added later."""
+
+    def __init__(self, folder: str, is_own: Callable[[str], bool]) -> None:
+        self._folder, self._is_own = folder, is_own
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        importer = sys._getframe(1)
+        while importer.f_back and "importlib" in importer.f_code.co_filename:
+            importer = importer.f_back
+        if path is None and self._is_own(importer.f_code.co_filename):
+            for candidate in (f"{name}.py", f"{name}/__init__.py"):
+                os.path.exists(os.path.join(self._folder, candidate))
+
+
 def watch_unittest(is_own: Callable[[str], bool], failures: list[dict[str, object]]) -> None:
     """unittest.main() ends in the same SystemExit whatever failed, so note what that was."""
     from unittest import TestResult
@@ -233,6 +248,7 @@ def main(script: str, report: str, *arguments: str) -> None:
     if b"unittest" in source:
         watch_unittest(is_own, failures)
     watch_imports(is_own, report)
+    sys.meta_path.append(FailedImports(sys.path[0], is_own))
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
     program = source

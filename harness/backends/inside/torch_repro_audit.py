@@ -14,9 +14,10 @@ from typing import Any
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 CHANGES = ("os.remove", "os.rmdir", "os.chmod", "os.chown", "os.truncate", "os.utime")
 ACTIONS = {
-    **dict.fromkeys((*CHANGES, "os.rename", "shutil.rmtree"), "change"),
+    **dict.fromkeys((*CHANGES, "shutil.rmtree"), "change"),
     **dict.fromkeys(("os.listdir", "os.scandir"), "list"),
     "os.mkdir": "make",
+    "os.stat": "look_up",  # Python has no such event; see AuditedStat
 }
 
 
@@ -27,10 +28,24 @@ def uses(event: str, arguments: tuple[Any, ...]) -> list[tuple[str, str]]:
         return [("look_up_host", arguments[0])]
     if event == "open":
         return [("write" if arguments[2] & WRITING else "read", real_path(arguments[0]))]
-    if event in ACTIONS:
-        paths = arguments[:2] if event == "os.rename" else arguments[:1]
-        return [(ACTIONS[event], real_path(path)) for path in paths]
-    return []
+    if event == "os.rename":
+        return [("change", real_path(arguments[0])), ("replace", real_path(arguments[1]))]
+    return [(ACTIONS[event], real_path(arguments[0]))] if event in ACTIONS else []
+
+
+class AuditedStat:
+    """os.stat, telling of what it does not find. pathlib would turn a function into a method."""
+
+    def __init__(self) -> None:
+        self._stat = os.stat
+
+    def __call__(self, path: Any, **named: Any) -> os.stat_result:
+        try:
+            return self._stat(path, **named)
+        except FileNotFoundError:
+            if named.get("dir_fd") is None:
+                sys.audit("os.stat", path)
+            raise
 
 
 def real_path(path: Any) -> str:
@@ -47,7 +62,7 @@ def start(log: str) -> None:
         os.close(stream)
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" or event in ACTIONS or event.startswith("socket."):
+        if event in ("open", "os.rename") or event in ACTIONS or event.startswith("socket."):
             with suppress(TypeError, ValueError, OSError):
                 for use in uses(event, arguments):
                     if use not in known or use[0] == "list":
@@ -56,3 +71,7 @@ def start(log: str) -> None:
 
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(note)
+        stat = AuditedStat()
+        for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            abilities.add(stat)
+        vars(os)["stat"] = stat

@@ -55,7 +55,7 @@ def stat_for_import(path: str) -> os.stat_result:
 
 
 def list_for_import(path: str) -> list[str]:
-    if not is_installed(path):
+    if not (is_installed(path) and f"{path}/".startswith(INSTALLED)):
         return posix.listdir(path)
     folder = posix.open(path, os.O_RDONLY, dir_fd=UNWATCHED)
     try:

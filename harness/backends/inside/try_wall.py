@@ -14,7 +14,7 @@ def main(wall: str) -> None:
     sandbox = import_module("supervisor.sandbox.sandbox")
     os.mkdir("run")
     job = {"wall": wall, "untrusted": True, "network": False, "gpu": False}
-    job.update(writable=[], data={}, environment=[])
+    job.update(writable=[], data={}, environment=[], import_folders=[])
     walls = sandbox.Sandbox(job, os.path.realpath("run"), "", list)
     os.chdir("run")
     child = os.fork()

@@ -69,7 +69,7 @@ def _find_bug(
     from harness.api import bisect, repros
 
     more = None
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         options = consent.to_reduce(options) if reduce and not options.dry_run else options
@@ -98,7 +98,7 @@ def _find_changes(
 
     if image:
         plot.check(image)
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         with showing_progress() as progress:

@@ -28,7 +28,7 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
     script, first, second = options.arguments
     before, after = parse_version(first, "A"), parse_version(second, "B")
     options = replace(options, arguments=(script,))
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         with showing_progress() as progress:

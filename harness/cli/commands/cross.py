@@ -41,8 +41,8 @@ def cross(
     if image:
         plot.check(image)
     with (
-        open_repro(replace(options, arguments=(save,)), PlainProgress()) as saver,
-        open_repro(replace(options, arguments=(load,)), PlainProgress()) as loader,
+        open_repro(replace(options, arguments=(save,)), PlainProgress(), will_ask=True) as saver,
+        open_repro(replace(options, arguments=(load,)), PlainProgress(), will_ask=True) as loader,
     ):
         text.introduce(saver)
         text.introduce(loader)

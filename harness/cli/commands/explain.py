@@ -33,7 +33,7 @@ def explain(
     if not good or not bad:
         step = "`torch-repro bisect` finds the two; then give them like --good 2.5.1 --bad 2.6.0."
         raise InputError("explain needs --good and --bad.", step)
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         with showing_progress() as progress:

@@ -37,7 +37,7 @@ def reduce(
     if bad is None or out is None:
         raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
     reduction.check_destination(out)
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         options = consent.to_reduce(options)

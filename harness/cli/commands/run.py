@@ -38,7 +38,7 @@ def run(
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
     if keep:
         keeping.check_folder(keep)
-    with repros.open_repro(options, PlainProgress()) as intake:
+    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
         text.introduce(intake)
         options = consent.to_run(intake, options)
         with showing_progress() as progress:

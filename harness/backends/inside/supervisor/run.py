@@ -87,6 +87,14 @@ def watch(
     return ""
 
 
+def read_the_rest(outputs: dict[int, Output]) -> None:
+    for stream, output in outputs.items():
+        os.set_blocking(stream, False)
+        with suppress(BlockingIOError):
+            output.add(os.read(stream, 1 << 20))
+        os.close(stream)
+
+
 def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
     work, report = root / "work", root / "report"
     for name, path in job["data"].items():
@@ -117,14 +125,10 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
     finally:
         seconds = time.monotonic() - started
         kill_descendants(child)
+        read_the_rest(outputs)
         if sandbox.listener is None:
-            sandbox.judge_afterwards(scratch.read(root, "audit"))
+            sandbox.judge_afterwards(scratch.read(root, "audit"), outputs[child.stderr].text())
         touched = sandbox.close()
-    for stream, output in outputs.items():
-        os.set_blocking(stream, False)
-        with suppress(BlockingIOError):
-            output.add(os.read(stream, 1 << 20))
-        os.close(stream)
     if job["bytecode"]:
         bytecode.note_for_later(job["bytecode"], sandbox.files.sources)
 

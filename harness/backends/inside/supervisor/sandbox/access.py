@@ -25,7 +25,9 @@ GPU_DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/infinib
 TERMINALS = ("/dev/ptmx", "/dev/pts")
 PATHS_IN_VARIABLES = ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 HOUSEKEEPING = re.compile(
-    r".*/__pycache__(/|$) | /dev/(char|log)\b | /var/cache/ | /(dev|run|tmp)/nvidia", re.VERBOSE
+    r""".*/__pycache__(/|$) | /dev/(char|log)\b | /var/cache/(ldconfig|fontconfig)
+    | /var/lib/libuuid | /run/uuidd | /(dev|run)/nvidia | /tmp/nvidia-(mps|log)""",
+    re.VERBOSE,
 )
 """Python, the C library and GPU drivers try these on their own, and do as well without them."""
 
@@ -59,6 +61,7 @@ class Access:
         self.writable = self._existing([root, *job["writable"]])
         self.data = self._existing(job["data"].values())
         self.system = self._existing([*system_paths(), *job["environment"]])
+        self.import_folders = {self._follow(f) for f in job["import_folders"] if os.path.isdir(f)}
         devices = DEVICES + (GPU_DEVICES if self.has_gpu else ())
         self.devices = self._existing(matching(devices + (() if self.hides_files else TERMINALS)))
         given = (self.writable, self.data, self.system, self.devices)
@@ -66,7 +69,7 @@ class Access:
         # The system keeps these from other users, but not from root.
         secrets = private_parts("/etc") if self.hides_files and os.geteuid() == 0 else ()
         self.secrets = Paths(path for path in secrets if path not in self.data)
-        self._on_the_way = {
+        self._on_the_way = self.import_folders | {
             folder for path in (*self.readable.tops, *self.links) for folder in parents(path)
         }
 

@@ -20,13 +20,14 @@ WORKING_FOLDER, NO_FOLLOW = -100, 0x100
 MESSAGE_HEADER = struct.Struct("=QI4xQQ")  # its address and the length, its parts and their count
 MESSAGES_APART, MOST_MESSAGES = 64, 1024
 OWN_PROCESS = re.compile(r"^/proc/(self|thread-self)\b")
+ONLY_LOOKING = ("look_up", "ask_if_writable", "read", "list")
 STREAM = re.compile(r"/dev/(stdin|stdout|stderr)$")
 
 
 class Use(NamedTuple):
     """One path that a call uses. The numbers say which of its arguments hold what."""
 
-    action: str  # a method of Files, or "open", whose flags follow the path
+    action: str  # a method of Files, or "open" or "access", whose flags follow the path
     folder: int | None  # a descriptor that the path is relative to
     path: int | None
     follows_link: bool = True
@@ -47,9 +48,9 @@ FILE_CALLS = {
     (6, None): [Use("look_up", None, 0)],  # lstat
     (262, 79): [Use("look_up", 0, 1)],  # fstatat
     (332, 291): [Use("look_up", 0, 1)],  # statx
-    (21, None): [Use("look_up", None, 0)],  # access
-    (269, 48): [Use("look_up", 0, 1)],  # faccessat
-    (439, 439): [Use("look_up", 0, 1)],  # faccessat2
+    (21, None): [Use("access", None, 0)],  # access
+    (269, 48): [Use("access", 0, 1)],  # faccessat
+    (439, 439): [Use("access", 0, 1)],  # faccessat2
     (80, 49): [Use("look_up", None, 0)],  # chdir
     (83, None): [entry("make", None, 0)],  # mkdir
     (258, 34): [entry("make", 0, 1)],  # mkdirat
@@ -62,9 +63,9 @@ FILE_CALLS = {
     (84, None): [entry("change", None, 0)],  # rmdir
     (87, None): [entry("change", None, 0)],  # unlink
     (263, 35): [entry("change", 0, 1)],  # unlinkat
-    (82, None): [entry("change", None, 0), entry("change", None, 1)],  # rename
-    (264, 38): [entry("change", 0, 1), entry("change", 2, 3)],  # renameat
-    (316, 276): [entry("change", 0, 1), entry("change", 2, 3)],  # renameat2
+    (82, None): [entry("change", None, 0), entry("replace", None, 1)],  # rename
+    (264, 38): [entry("change", 0, 1), entry("replace", 2, 3)],  # renameat
+    (316, 276): [entry("change", 0, 1), entry("replace", 2, 3)],  # renameat2
     (76, 45): [Use("change", None, 0)],  # truncate
     (90, None): [Use("change", None, 0)],  # chmod
     (91, 52): [Use("change", 0, None)],  # fchmod
@@ -118,9 +119,10 @@ class Observer:
         files: Files,
         network: Network,
         processes: Callable[[], Iterable[int]],
+        refuse: Callable[[str, str], None],
     ) -> None:
         self._access, self._files, self._network = access, files, network
-        self._processes = processes
+        self._processes, self._refuse = processes, refuse
         self._asking_names: set[tuple[int, int]] = set()  # threads, and their sockets
 
     def judge(self, call: Call) -> int | None:
@@ -176,7 +178,10 @@ class Observer:
         target, signal = abs(call.integer(0)), call.integer(1)
         if not self._access.wall or not signal or not target or target in self._processes():
             return None
-        return errno.EPERM if os.path.exists(f"/proc/{target}") else None
+        if not os.path.exists(f"/proc/{target}"):
+            return None
+        self._refuse("signal", str(target))
+        return errno.EPERM
 
     def _send(self, call: Call, address: bytes, data: int, size: int) -> int | None:
         sender = (call.thread, call.integer(0))
@@ -209,12 +214,16 @@ class Observer:
         action = use.action
         if action == "open" and use.path is not None:
             action = action_of_open(call.arguments[use.path + 1])
-        if action in ("look_up", "read", "list") and (not name or self._files.is_routine(name)):
+        if action == "access" and use.path is not None:
+            action = "ask_if_writable" if call.arguments[use.path + 1] & os.W_OK else "look_up"
+        if action in ONLY_LOOKING and (not name or self._files.is_routine(name)):
             return None
         folder = WORKING_FOLDER if use.folder is None else call.integer(use.folder)
         told_not_to = use.flags is not None and call.arguments[use.flags] & NO_FOLLOW
         path = real_path(call.thread, folder, name, use.follows_link and not told_not_to)
         error: int | None = getattr(self._files, action)(path)
+        if name.startswith("/"):
+            self._files.note_name(name, path)
         return error
 
 

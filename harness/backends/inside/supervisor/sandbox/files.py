@@ -21,6 +21,7 @@ class Files:
         self, access: Access, script: str, is_copy: bool, refuse: Callable[[str, str], None]
     ) -> None:
         self.seen: dict[str, str] = {}  # the user's paths, in the state that the run found them in
+        self.links: dict[str, str] = {}  # the other names by which it reached those paths
         self.changed: dict[str, None] = {}  # outside the scratch folder, where nothing forbids it
         self.made: set[str] = set()  # in the shared folders
         self.sources: set[str] = set()  # the environment's, which Python may have had to compile
@@ -52,6 +53,8 @@ class Files:
     def list(self, path: str) -> int | None:
         if self.is_runs_own(path) or path in self._access.shared:
             return None
+        if self._access.hides_files and path in self._access.import_folders:
+            return None
         if path == self._script_folder and not self._is_listed_for_imports:
             self._is_listed_for_imports = True
             return None
@@ -61,16 +64,30 @@ class Files:
         is_stream = path.startswith(("/proc/", "/memfd:")) and not path.startswith("/proc/sys")
         if is_stream or path in self._access.devices or path in self._access.shared:
             return None
-        return self.change(path)
+        return self.replace(path)
 
     def make(self, path: str) -> int | None:
         if os.path.lexists(path) and self._access.may_look_up(path):
             return self.look_up(path)  # the call fails by itself, as in makedirs(exist_ok=True)
-        return None if path in self._access.shared else self.change(path)
+        return None if path in self._access.shared else self.replace(path)
+
+    def ask_if_writable(self, path: str) -> int | None:
+        """The answer is the one outside the wall, so that only a real write meets the limit."""
+        error = self.look_up(path)
+        if error or self._access.wall != "namespaces" or self.is_runs_own(path):
+            return error
+        return 0 if os.access(path, os.W_OK) else None
 
     def change(self, path: str) -> int | None:
+        """Change or delete what must exist already."""
+        return self._fail_if_absent(path) or self.replace(path)
+
+    def replace(self, path: str) -> int | None:
         if self.is_runs_own(path):
             return None
+        error = self._fail_if_absent(os.path.dirname(path))
+        if error:
+            return error
         if not self._access.wall:
             if len(self.changed) < MOST_PATHS and not HOUSEKEEPING.match(path):
                 self.changed[path] = None
@@ -78,6 +95,19 @@ class Files:
         if not HOUSEKEEPING.match(path):
             self._refuse("write", path)
         return errno.EROFS
+
+    def note_name(self, name: str, path: str) -> None:
+        """A link on the way to a path may lead elsewhere next time."""
+        is_passing = name in self._access.writable or name.startswith(("/proc/", "/dev/fd/"))
+        if name != path and path in self.seen and not is_passing and len(self.links) < MOST_PATHS:
+            self.links[name] = path
+
+    def _fail_if_absent(self, path: str) -> int | None:
+        """The call would fail with no wall too, so it meets no limit. A container cannot tell."""
+        if self._access.wall == "container" or os.path.lexists(path) or self.is_runs_own(path):
+            return None
+        self.look_up(path)
+        return errno.ENOENT
 
     def _use(self, path: str, is_allowed: bool, with_names: bool = False) -> int | None:
         access = self._access

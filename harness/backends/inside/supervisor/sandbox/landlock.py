@@ -40,7 +40,7 @@ def enter(access: Access) -> None:
     allow(
         rules, read, [part for top in access.readable.tops for part in without(access.secrets, top)]
     )
-    allow(rules, read & READ_FOLDER, access.readable.tops)
+    allow(rules, read & READ_FOLDER, [*access.readable.tops, *access.import_folders])
     allow(rules, write, [*access.devices.tops, "/proc"])  # CUDA names its threads in /proc
     allow(rules, everything, [*access.writable.tops, *filter(os.path.isdir, access.shared)])
     system_call(RESTRICT_SELF, rules, 0)

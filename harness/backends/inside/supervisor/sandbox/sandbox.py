@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import errno
 import json
 import os
 import select
@@ -44,7 +45,9 @@ class Sandbox:
         is_copy = script in self.access.writable
         self.files = Files(self.access, script, is_copy, self._refuse)
         self._network = Network(self.access, processes, self._refuse)
-        self._observer = calls.Observer(self.access, self.files, self._network, processes)
+        self._observer = calls.Observer(
+            self.access, self.files, self._network, processes, self._refuse
+        )
         self._ours, self._childs = socket.socketpair()
 
     def variables(self, given: dict[str, str]) -> dict[str, str]:
@@ -92,8 +95,11 @@ class Sandbox:
                 call = seccomp.Call(self.listener)
                 call.answer(self._observer.judge(call))
 
-    def judge_afterwards(self, audit: str) -> None:
-        """Take in what an unobserved run wrote down; see torch_repro_audit.py."""
+    def judge_afterwards(self, audit: str, output: str) -> None:
+        """Take in what an unobserved run wrote down; see torch_repro_audit.py.
+
+        Other programs write nothing down, so for them there is only the wall's error in the output.
+        """
         for line in audit.splitlines():
             with suppress(ValueError):  # the process was killed as it wrote
                 action, target = json.loads(line)
@@ -102,10 +108,15 @@ class Sandbox:
                     self._network.reach(os.getpid(), host, int(port), has_ended=True)
                 elif action == "look_up_host":
                     self._network.look_up_host(target)
-                elif action in ("write", "make", "change") or (
-                    action in ("read", "list") and not self.files.is_routine(target)
+                elif action in ("write", "make", "change", "replace") or (
+                    action in ("look_up", "read", "list") and not self.files.is_routine(target)
                 ):
                     getattr(self.files, action)(target)
+        for line in output.splitlines() if self.access.wall else ():
+            if os.strerror(errno.EROFS) in line:
+                self._refuse("write", f"a file ({line.strip()[:200]})")
+            if os.strerror(errno.ENETUNREACH) in line and not self.access.has_network:
+                self._refuse("connect", f"the network ({line.strip()[:200]})")
 
     def close(self) -> dict[str, object]:
         """Returns what was learnt, for the supervisor's reply."""
@@ -125,6 +136,7 @@ class Sandbox:
         return {
             "refusals": refusals,
             "seen": {quote(path): state for path, state in self.files.seen.items()},
+            "links": {quote(name): quote(path) for name, path in self.files.links.items()},
             "changed": list(map(quote, self.files.changed)),
         }
 
