@@ -235,6 +235,8 @@ class Session(AbstractContextManager["Session"]):
             outcome = None if files is None else replace(outcome, files=files)
         if outcome and lacks_reason(outcome):
             return None
+        if outcome and outcome.hidden_from_files not in (None, job.repro.is_hidden_from_files):
+            return None  # the same text, with other limits
         is_thin = outcome and outcome.build == "thin"
         if (
             outcome
@@ -382,7 +384,8 @@ class Session(AbstractContextManager["Session"]):
             raise InputError(cause, "Run the command again.")
         if repro.declared.data_state() != data:
             raise InputError("Some --data changed during a run.", "Write to another place.")
-        return replace(outcome, setup=self._setups[environment.spec])
+        setup = self._setups[environment.spec]
+        return replace(outcome, setup=setup, hidden_from_files=repro.is_hidden_from_files)
 
     def _require_device(self, repro: Repro) -> None:
         if self.device in repro.about.devices:

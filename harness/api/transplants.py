@@ -8,7 +8,7 @@ from harness.api.boundary import Boundary
 from harness.api.side import Side
 from harness.backends.base import Watcher
 from harness.core import suspects
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.paths import SCRIPT, Path, detours
 from harness.core.suspects import Function, Result, Sources
 from harness.core.text import join_names
@@ -56,6 +56,8 @@ class Transplants:
         names = join_names([function.name for function in functions])
         for trial in self._trials:
             outcome = self._run(f"with {names} of {self._boundary.good.release}", texts, trial)
+            if outcome.ending is Ending.SKIPPED:
+                return Result.BYPASSES
             if not self._boundary.passes(outcome):
                 return Result.STILL_FAILS if self._boundary.is_as_before(outcome) else Result.BREAKS
         is_cause = self._infects_good(functions) or self._keeps_to_the_path(texts)

@@ -87,8 +87,6 @@ class Job:
             parts.append("it notes its checks")
         if declared.unconfined:
             parts.append("unconfined")
-        if self.repro.is_hidden_from_files:
-            parts.append("hidden from the user's files")
         return fingerprint(*parts)
 
 

@@ -65,6 +65,7 @@ class Outcome:
     in_script: bool = False  # the user's own statement raised it, not something that it called
     origin: Origin = ""
     inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used
+    hidden_from_files: bool | None = None  # as a report is; None if that was not recorded
     changed: tuple[str, ...] = ()  # outside its scratch folder, if it was not confined
     tests: dict[str, "Outcome"] = field(default_factory=dict)  # by id, if pytest ran
     test: str = ""  # see for_test
