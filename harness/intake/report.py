@@ -62,7 +62,6 @@ def read_report(
     _refuse_empty(tree, name, imports_suffice=is_script or bool(reported.error))
     header = parse_header(code, name)
     about = _fill_in(header.tool.torch_repro, reported)
-    about = replace(about, untrusted=about.untrusted or not is_script)
     symptom = Symptom()
     if not is_script and not about.error and not any(getattr(about, key) for key in SIGNATURES):
         argument = "-" if name == "standard input" else name
