@@ -84,7 +84,8 @@ def test_new_saves_what_would_have_run():
     answer = json.loads(CliRunner().invoke(app, ["new", report, "--json"]).stdout)
     assert answer["path"] == "repros/weight_norm_and_half_precision.py"
     with open_report(report) as direct, open_report(answer["path"]) as saved:
-        assert (saved.repro.digest, saved.report.changes) == (direct.repro.digest, ())
+        assert saved.repro.source.replace("# untrusted = true\n", "") == direct.repro.source
+        assert (saved.repro.about, saved.report.changes) == (direct.repro.about, ())
         for taken in (None, Path(report)):
             with pytest.raises(InputError, match="exists already"):
                 save(direct, taken)
