@@ -249,11 +249,11 @@ class Session(AbstractContextManager["Session"]):
         return None
 
     def _run_and_store(self, job: Job) -> Outcome:
-        outside_files, data = job.repro.outside_files(), data_inputs(job.repro)
+        outside_files = job.repro.outside_files()
         outcome = self._retrying(job, fresh=False)
         if outcome.source == "run" and outcome.started and is_cacheable(outcome):
             unchanged = dict(outside_files.items() & job.repro.outside_files().items())
-            self._store(job, replace(outcome, inputs=unchanged | outcome.inputs | data))
+            self._store(job, replace(outcome, inputs=unchanged | outcome.inputs))
         return outcome
 
     def _store(self, job: Job, outcome: Outcome) -> None:
@@ -364,7 +364,7 @@ class Session(AbstractContextManager["Session"]):
 
     def _execute_on(self, job: Job, may_be_thin: bool) -> Outcome:
         repro = job.repro
-        data = repro.declared.data_state()
+        data, data_trees = repro.declared.data_state(), data_inputs(repro)
         # Two runs of one script could meet on a port or a file, and any two in a GPU's memory.
         lock = self._run_locks["gpu" if self.backend.gpu else repro.name]
         with self.environment(job.spec, may_be_thin) as environment, cancellable_lock(lock):
@@ -384,8 +384,12 @@ class Session(AbstractContextManager["Session"]):
             raise InputError(cause, "Run the command again.")
         if repro.declared.data_state() != data:
             raise InputError("Some --data changed during a run.", "Write to another place.")
-        setup = self._setups[environment.spec]
-        return replace(outcome, setup=setup, hidden_from_files=repro.is_hidden_from_files)
+        return replace(
+            outcome,
+            setup=self._setups[environment.spec],
+            inputs=outcome.inputs | data_trees,
+            hidden_from_files=repro.is_hidden_from_files,
+        )
 
     def _require_device(self, repro: Repro) -> None:
         if self.device in repro.about.devices:

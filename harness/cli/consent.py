@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from harness.backends.walls import NO_WALL, can_confine
-from harness.cli.terminal import say
+from harness.cli import text
+from harness.cli.terminal import PlainProgress, say
 from harness.core.errors import InputError
 from harness.core.options import Options
 
 if TYPE_CHECKING:
     from harness.api.repros import Intake
+
+
+@contextmanager
+def open_and_ask(options: Options) -> Iterator[tuple[Intake, Options]]:
+    """Open the script or report, introduce it, and ask what `to_run` asks."""
+    from harness.api.repros import open_repro
+
+    with open_repro(options, PlainProgress(), will_ask=True) as intake:
+        text.introduce(intake)
+        yield intake, to_run(intake, options)
 
 
 def to_run(intake: Intake, options: Options) -> Options:

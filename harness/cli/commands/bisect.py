@@ -11,7 +11,7 @@ from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code, exit_if_dry_run
 from harness.cli.flags import RESULTS, Json, Markdown, with_options
-from harness.cli.terminal import PlainProgress, print_answer, showing_progress
+from harness.cli.terminal import print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.track import Quantity, Track, parse_track
@@ -66,12 +66,10 @@ def _find_bug(
     markdown: bool,
     json: bool,
 ) -> None:
-    from harness.api import bisect, repros
+    from harness.api import bisect
 
     more = None
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
+    with consent.open_and_ask(options) as (intake, options):
         options = consent.to_reduce(options) if reduce and not options.dry_run else options
         with showing_progress() as progress:
             cells = results or (RESULTS if RESULTS.is_dir() else None)
@@ -93,16 +91,13 @@ def _find_bug(
 def _find_changes(
     options: Options, wanted: Track, image: Path | None, markdown: bool, json: bool
 ) -> None:
-    from harness.api import repros, track
+    from harness.api import track
     from harness.cli import plot, tracking
 
     if image:
         plot.check(image)
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
-        with showing_progress() as progress:
-            found = track.track(intake.repro, wanted, options, progress)
+    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
+        found = track.track(intake.repro, wanted, options, progress)
     exit_if_dry_run(options, found.estimate, json)
     if markdown:
         md.print_comment(tracking.as_markdown(found, wanted))

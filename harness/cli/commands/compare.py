@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from harness.cli import consent, flags, text
+from harness.cli import consent, flags
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
-from harness.cli.terminal import PlainProgress, print_answer, showing_progress
+from harness.cli.terminal import print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.versions import parse_version
@@ -19,7 +19,7 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
 
     Example: torch-repro compare train.py 2.4.1 2.5.0
     """
-    from harness.api import compare, repros
+    from harness.api import compare
     from harness.cli import side_by_side
 
     if len(options.arguments) != 3:
@@ -28,11 +28,8 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
     script, first, second = options.arguments
     before, after = parse_version(first, "A"), parse_version(second, "B")
     options = replace(options, arguments=(script,))
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
-        with showing_progress() as progress:
-            found = compare.compare(intake.repro, options, progress, before, after)
+    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
+        found = compare.compare(intake.repro, options, progress, before, after)
     if markdown:
         print_comment(side_by_side.as_markdown(found))
     else:

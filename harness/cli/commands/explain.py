@@ -2,11 +2,11 @@
 
 from typer import Exit
 
-from harness.cli import consent, flags, text
+from harness.cli import consent, flags
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
-from harness.cli.terminal import PlainProgress, print_answer, showing_progress
+from harness.cli.terminal import print_answer, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 
@@ -27,17 +27,14 @@ def explain(
 
     Example: torch-repro explain bug.py --good 2.5.1 --bad 2.6.0
     """
-    from harness.api import explain, repros
+    from harness.api import explain
     from harness.cli import explanation
 
     if not good or not bad:
         step = "`torch-repro bisect` finds the two; then give them like --good 2.5.1 --bad 2.6.0."
         raise InputError("explain needs --good and --bad.", step)
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
-        with showing_progress() as progress:
-            found = explain.explain(intake.repro, options, progress, good, bad)
+    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
+        found = explain.explain(intake.repro, options, progress, good, bad)
     if markdown:
         print_comment("\n\n".join(explanation.as_markdown(found)))
     else:

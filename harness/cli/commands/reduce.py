@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.cli import consent, flags, reducing, text
+from harness.cli import consent, flags, reducing
 from harness.cli.app import app
 from harness.cli.flags import Json, Markdown, with_options
 from harness.cli.markdown import print_comment
-from harness.cli.terminal import PlainProgress, print_answer, say, showing_progress
+from harness.cli.terminal import print_answer, say, showing_progress
 from harness.core.errors import InputError, NotSavedError
 from harness.core.options import Options
 
@@ -32,14 +32,12 @@ def reduce(
 
     Example: torch-repro reduce train.py --bad 2.6.0 --good 2.5.1 --out bug.py
     """
-    from harness.api import reduce, reduction, repros
+    from harness.api import reduce, reduction
 
     if bad is None or out is None:
         raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
     reduction.check_destination(out)
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
+    with consent.open_and_ask(options) as (intake, options):
         options = consent.to_reduce(options)
         with showing_progress() as progress:
             found = reduce.reduce(intake.repro, options, progress, bad, good, budget=budget)

@@ -11,7 +11,7 @@ from harness.cli import markdown as md
 from harness.cli.app import app
 from harness.cli.exits import exit_code
 from harness.cli.flags import Json, Markdown, with_options
-from harness.cli.terminal import PlainProgress, print_answer, say, showing_progress
+from harness.cli.terminal import print_answer, say, showing_progress
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.text import join_names
@@ -32,15 +32,13 @@ def run(
     Example: torch-repro run bug.py --torch 1.13.1
     """
     from harness.api import keep as keeping
-    from harness.api import repros, run
+    from harness.api import run
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
     if keep:
         keeping.check_folder(keep)
-    with repros.open_repro(options, PlainProgress(), will_ask=True) as intake:
-        text.introduce(intake)
-        options = consent.to_run(intake, options)
+    with consent.open_and_ask(options) as (intake, options):
         with showing_progress() as progress:
             done = run.run(intake.repro, options, progress, keeping.EVERYTHING if keep else ())
         kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []

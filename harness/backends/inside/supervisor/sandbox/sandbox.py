@@ -109,7 +109,7 @@ class Sandbox:
                 elif action == "look_up_host":
                     self._network.look_up_host(target)
                 elif action in ("write", "make", "change", "replace") or (
-                    action in ("look_up", "read", "list") and not self.files.is_routine(target)
+                    action in calls.ONLY_LOOKING and not self.files.is_routine(target)
                 ):
                     getattr(self.files, action)(target)
         for line in output.splitlines() if self.access.wall else ():
