@@ -24,7 +24,8 @@ from harness.backends.touched import data_inputs, is_unchanged
 from harness.backends.walls import NO_WALL
 from harness.cache import Cache
 from harness.core.costs import CostModel, Estimate, estimate_installs
-from harness.core.cuda import variant_of
+from harness.core.cuda import KNOWN_CUDA, variant_of
+from harness.core.emulation import naming_the_emulator
 from harness.core.errors import (
     BrokenBuildError,
     InputError,
@@ -33,7 +34,7 @@ from harness.core.errors import (
     TransientError,
     UnavailableError,
 )
-from harness.core.header import Device
+from harness.core.header import EMULATED, Device
 from harness.core.options import Options
 from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
@@ -46,7 +47,7 @@ from harness.kept import KeptFiles
 from harness.packages.builds import Builds
 from harness.packages.candidates import download_size
 from harness.packages.installer import Installer
-from harness.packages.spec import EnvSpec
+from harness.packages.spec import EnvSpec, Target
 from harness.packages.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
 from harness.packages.thin.selection import REVISION, Level
 
@@ -91,12 +92,14 @@ class Session(AbstractContextManager["Session"]):
         if options.python is not None and (options.requirements or options.backend or options.cuda):
             cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
             raise InputError(cause, "Leave them out, or leave out --python.")
+        if options.device == EMULATED:
+            _check_emulation(options)
         self.options = options
         self.progress = progress
         self.limits = Limits(float(options.timeout), options.memory or _default_memory_limit())
         wants_gpu = options.device == "cuda" if options.device else "cuda" in devices
         self.backend = self._choose_backend(wants_gpu)
-        self.device: Device = "cuda" if self.backend.gpu else "cpu"
+        self.device: Device = options.device or ("cuda" if self.backend.gpu else "cpu")
         if options.channel and not options.python:
             self.installer.index.use_channel(options.channel, self._channel_variants())
         self.builds = Builds(options, progress)
@@ -132,7 +135,10 @@ class Session(AbstractContextManager["Session"]):
         return self.options.select(self.releases)[number - 1 :: count]
 
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
-        return self.builds.apply(self.backend.spec(release, needs, cuda or self.options.cuda))
+        spec = self.backend.spec(release, needs, cuda or self.options.cuda)
+        if self.device == EMULATED:  # the default index's builds are the smallest
+            return replace(spec, emulated=True, variants=())
+        return self.builds.apply(spec)
 
     def run(self, job: Job, *, fresh: bool = False) -> Outcome:
         """A job that cannot start gives an outcome too, which is never stored.
@@ -186,7 +192,10 @@ class Session(AbstractContextManager["Session"]):
 
     def costs(self, releases: Sequence[Version], may_be_thin: bool = True) -> CostModel:
         may_be_thin = may_be_thin and not self.options.whole
-        unpacked = self.installer.unpacked_versions("torch", thin_too=may_be_thin)
+        kinds = ["wheel", "thin"] if may_be_thin else ["wheel"]
+        unpacked = self.installer.unpacked_versions(
+            "torch", *(["emulated"] if self.device == EMULATED else kinds)
+        )
         sizes = {}
         installed = set()
         for release in releases:
@@ -211,6 +220,10 @@ class Session(AbstractContextManager["Session"]):
                 return task(release)
 
         return in_parallel(with_progress, releases, self.workers(self.costs(self.releases)))
+
+    def naming_device(self, answer: str) -> str:
+        """An emulated GPU is named in an answer's first sentence."""
+        return naming_the_emulator(answer) if self.device == EMULATED else answer
 
     def as_json(self) -> dict[str, object]:
         downloaded = self.progress.downloaded_bytes
@@ -392,12 +405,13 @@ class Session(AbstractContextManager["Session"]):
         )
 
     def _require_device(self, repro: Repro) -> None:
-        if self.device in repro.about.devices:
+        if repro.about.runs_on(self.device):
             return
         if "cuda" in repro.about.devices:
             raise UnavailableError(
                 "The script needs CUDA, and this run has no GPU.",
-                "Use a machine with a GPU, or try a stand-in on the CPU with --cuda-as-cpu.",
+                "Use a machine with a GPU. For an error from torch's host code, try --device "
+                "emulated-cuda, or a stand-in on the CPU with --cuda-as-cpu.",
             )
         raise UnavailableError(f"The script's header says that it does not run on {self.device}.")
 
@@ -428,7 +442,8 @@ class Session(AbstractContextManager["Session"]):
             )
         if is_auto or refusal:
             where = "Docker" if backend is docker else "plain environments"
-            self.progress.note(f"Using {where}, on {backend.gpu or 'the CPU'}.{refusal}")
+            device = "an emulated GPU" if options.device == EMULATED else backend.gpu or "the CPU"
+            self.progress.note(f"Using {where}, on {device}.{refusal}")
         return backend
 
     def _docker(self, seconds: int = 20) -> DockerBackend:
@@ -440,8 +455,21 @@ class Session(AbstractContextManager["Session"]):
     def _channel_variants(self) -> list[str]:
         if self.options.cuda:
             return [variant_of(self.options.cuda)]
+        if self.device == EMULATED:
+            return list(map(variant_of, KNOWN_CUDA))
         any_future_release = Version("999")
         return self.backend.gpu.variants(any_future_release) if self.backend.gpu else ["cpu"]
+
+
+def _check_emulation(options: Options) -> None:
+    if options.python is not None:
+        cause = "An emulated GPU needs an environment of its own, so it does not go with --python."
+        raise InputError(cause, "Name the release with --torch.")
+    if (platform := Target.this_machine().platform) != "linux-x86_64":
+        cause = (
+            f"An emulated GPU runs torch's CUDA builds for linux-x86_64, and this is {platform}."
+        )
+        raise InputError(cause, "Use such a machine, or try --cuda-as-cpu.")
 
 
 def _not_run(error: UnavailableError) -> Outcome:

@@ -106,7 +106,7 @@ def test_room_is_made_before_a_wheel_of_unlisted_size_comes(tmp_path, index, has
     def install(version):
         spec = VenvBackend(installer).spec(Version(version), Needs(), None)
         with installer.unpacked(spec, Path(sys.executable)):
-            return installer.unpacked_versions("torch", thin_too=False)
+            return installer.unpacked_versions("torch", "wheel")
 
     assert install("2.0.0") == {"2.0.0+cpu"}
     assert install("2.1.0") == {"2.1.0+cpu"}

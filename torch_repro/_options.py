@@ -33,7 +33,7 @@ class Keywords(TypedDict, total=False):
     network: bool
     unconfined: bool
     yes: bool
-    device: Literal["cpu", "cuda"]
+    device: Literal["cpu", "cuda", "emulated-cuda"]
     backend: BackendName
     channel: Literal["nightly", "test"]
     cuda: str

@@ -76,7 +76,7 @@ def bisect(
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
         found = Bisection(session, repro, package, spec_of, versions, history, nothing, steer)
         try:
-            if session.device not in repro.about.devices:  # one outcome says why none can run
+            if not repro.about.runs_on(session.device):  # one outcome says why none can run
                 release = hint or searched[-1]
                 found.history = history.record(release, _run_next(found, release, ""))
             elif _plan(found):

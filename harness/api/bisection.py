@@ -100,7 +100,7 @@ class Bisection:
         if gaps := history.left_out_between(history.releases[0], history.releases[-1]):
             unlisted = format_ranges(self.versions, gaps)
             text += f" This leaves out {unlisted}, which --releases does not list."
-        return text
+        return self.session.naming_device(text)
 
     @cached_property
     def known(self) -> list[Entry]:
@@ -171,7 +171,7 @@ class Bisection:
 
     def also_changed(self, before: Version, after: Version) -> dict[str, list[str | None]]:
         old, new = self.history.outcomes[before].setup, self.history.outcomes[after].setup
-        names = ["python", "torch", "numpy", "torchvision", "cuda"]
+        names = ["python", "torch", "numpy", "torchvision", "cuda", "gpu"]
         changed = [name for name in names if old.get(name) != new.get(name)]
         return {name: [old.get(name), new.get(name)] for name in changed if name != self.package}
 

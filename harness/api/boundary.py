@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from harness.api.side import Side
 from harness.core.advice import next_step
 from harness.core.bug import Bug
+from harness.core.emulation import NO_HOST_ERROR, gets_past
 from harness.core.errors import ReproError
 from harness.core.history import History
 from harness.core.outcome import Outcome
@@ -24,7 +25,7 @@ class Boundary:
         return self.bad.repro.bug
 
     def passes(self, outcome: Outcome) -> bool:
-        return self.bug.read(outcome).passed
+        return self.bug.read(outcome).passed and gets_past(outcome, self.failure)
 
     def shows_bug(self, outcome: Outcome) -> bool:
         return self.bug.matches(self.bug.read(outcome), self.failure)
@@ -51,15 +52,19 @@ def confirm_boundary(good: Side, bad: Side) -> Boundary:
             history = history.record(side.release, side.run("running as it is", trial=trial))
     passing, failure = history.outcomes[good.release], history.outcomes[bad.release]
     find_one = "`torch-repro bisect` finds a release that passes next to one that fails."
+
+    def refusal(cause: str, step: str) -> ReproError:
+        return ReproError(bad.session.naming_device(cause), step or find_one)
+
     if failure.passed and not passing.passed:
         cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
-        raise ReproError(cause, "Swap them.")
-    if not passing.passed:
+        raise refusal(cause, "Swap them.")
+    if not passing.passed and passing.message != NO_HOST_ERROR:
         cause = f"The script does not pass on --good {good.release}: {passing.headline}"
-        raise ReproError(cause, next_step(passing) or find_one)
+        raise refusal(cause, next_step(passing))
     if failure.passed:
-        raise ReproError(f"The script passes on --bad {bad.release} too.", find_one)
+        raise refusal(f"The script passes on --bad {bad.release} too.", find_one)
     if history.verdicts[bad.release] is not Verdict.REPRODUCED:
         cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
-        raise ReproError(cause, next_step(failure) or find_one)
+        raise refusal(cause, next_step(failure))
     return Boundary(good, bad, passing, failure, history)

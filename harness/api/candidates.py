@@ -8,6 +8,7 @@ from functools import cached_property
 
 from harness.backends.base import Job, Watcher
 from harness.core.bug import Bug
+from harness.core.emulation import gets_past
 from harness.core.errors import TooThinError
 from harness.core.header import split_header
 from harness.core.outcome import Ending, Outcome, normalise
@@ -104,7 +105,7 @@ class Judge:
         if self.good:
             for trial in trials:
                 found.append(self.good.run(code, trial))
-                if not found[-1].passed:
+                if not (found[-1].passed and gets_past(found[-1], shown)):
                     return None
         for side, original in self.other_ends:
             run = side.run(code, trials[0])

@@ -19,6 +19,7 @@ from msgspec import structs
 from harness.api.matrix import NOTHING_TO_INSTALL, Gap, Matrix, check_options, matrix
 from harness.api.scripts import (
     Script,
+    check_packages,
     devices_of,
     open_scripts,
     orphans,
@@ -49,6 +50,7 @@ def matrix_on_slurm(
     check_options(options)
     slurm, folder = Slurm(slurm_options), ResultsFolder(results.absolute())
     with open_scripts(options) as scripts:
+        check_packages(scripts, options)
         read_files(scripts, options, folder)  # a damaged folder is refused before any work
         may_use_gpu = "cuda" in devices_of(scripts) and slurm.has_gpu()
         device = options.device or ("cuda" if may_use_gpu else "cpu")

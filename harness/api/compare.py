@@ -13,6 +13,7 @@ from harness.api.pin_swap import ChangeSwap
 from harness.api.side import Side, two_sides
 from harness.backends.base import Watcher
 from harness.core.advice import next_step
+from harness.core.emulation import NO_VALUES, refuse_emulation
 from harness.core.errors import ReproError
 from harness.core.gauge import Gauge
 from harness.core.noise import Comparison, Likeness
@@ -152,6 +153,7 @@ def compare(
     repro: Repro, options: Options, progress: Progress, before: Version, after: Version
 ) -> SideBySide:
     """Raises ReproError unless the script passes on both."""
+    refuse_emulation(options, "compare", NO_VALUES)
     with Session(options, progress, repro.about.devices) as session:
         sides = two_sides(session, repro, {"A": before, "B": after})
         specs = sides[0].spec, sides[1].spec

@@ -10,6 +10,7 @@ from harness.api.crossing import Crossing, why_unsaved
 from harness.api.keep import EVERYTHING
 from harness.backends.base import Job
 from harness.core.advice import next_step
+from harness.core.emulation import refuse_emulation
 from harness.core.errors import InputError, ReproError
 from harness.core.options import Options
 from harness.core.outcome import Outcome
@@ -22,6 +23,7 @@ from harness.session import Session
 
 @on_one_build
 def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Crossing:
+    refuse_emulation(options, "cross", "it would save values that no kernel computed")
     if not (options.releases or options.oldest or options.newest):
         cause = "cross runs every pair of releases, so it needs to be told which."
         raise InputError(cause, "For example: --releases 1.13.1,2.5.1,2.6.0")

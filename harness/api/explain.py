@@ -61,6 +61,10 @@ class Explanation:
 
     @property
     def summary(self) -> str:
+        return self.boundary.bad.session.naming_device(self._summary)
+
+    @property
+    def _summary(self) -> str:
         if self.is_outside_torch:
             return f"{self.bad} fails and {self.good} passes, and {self.blame}."
         if self.blame and self.blame.cause != "package":

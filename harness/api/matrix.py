@@ -15,6 +15,7 @@ from harness.api.run import AS_INSTALLED
 from harness.api.scripts import (
     Files,
     Script,
+    check_packages,
     devices_of,
     open_scripts,
     orphans,
@@ -81,6 +82,7 @@ def matrix(options: Options, progress: Progress, results: Path) -> Matrix:
     folder = ResultsFolder(results)
     check_options(options)
     with open_scripts(options) as scripts:
+        check_packages(scripts, options)
         files = read_files(scripts, options, folder)  # a damaged folder is refused before any work
         with Session(options, progress, devices_of(scripts)) as session:
             filler = _Filler(session, scripts, folder, files)

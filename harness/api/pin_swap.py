@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from harness.api.bisection import Blame
 from harness.backends.base import Job
+from harness.core.emulation import gets_past
 from harness.core.errors import TransientError, UnavailableError
 from harness.core.history import History
 from harness.core.noise import Comparison, Likeness
@@ -178,7 +179,7 @@ class FailureSwap(_PinSwap):
             outcome = bug.read(outcome, failure.test)
             if bug.matches(outcome, failure):
                 return side != self._bad
-            if not outcome.passed:
+            if not (outcome.passed and gets_past(outcome, failure)):
                 self._obstacles.append(outcome)
                 return None
         return side == self._bad

@@ -17,6 +17,7 @@ from harness.api.reduction import Reduction
 from harness.backends.base import Job
 from harness.backends.walls import NO_WALL, can_confine
 from harness.core.advice import next_step
+from harness.core.emulation import unless_unproven
 from harness.core.errors import InputError, ReproError, TransientError, explaining_disk_errors
 from harness.core.header import split_header
 from harness.core.history import NEWER, OLDER, History, Window
@@ -152,22 +153,21 @@ def _run_original(
         return outcome
 
     outcomes = in_parallel(run, filter(None, [bad, good]), session.options.jobs)
+    failures = list(filter(bug.accepts, [outcomes[bad]]))
+    outcomes = {release: unless_unproven(run, failures) for release, run in outcomes.items()}
     for release, outcome in outcomes.items():
         kind = bug.kind(outcome)
         is_removal = kind is Kind.MISSING_API and release == bad and good
         if kind not in (Kind.PASSED, Kind.FAILED) and not is_removal:
             cause = f"{repro.name} cannot run on {release}: {outcome.headline}"
-            raise ReproError(cause, next_step(outcome) or _BISECT)
+            raise ReproError(session.naming_device(cause), next_step(outcome) or _BISECT)
     if not bug.accepts(outcomes[bad]):
         ending = f"fails in another way: {outcomes[bad].headline}"
-        raise ReproError(
-            f"On --bad {bad}, {repro.name} {ending if outcomes[bad].headline else 'passes.'}",
-            _BISECT,
-        )
+        cause = f"On --bad {bad}, {repro.name} {ending if outcomes[bad].headline else 'passes.'}"
+        raise ReproError(session.naming_device(cause), _BISECT)
     if good and not outcomes[good].passed:
-        raise ReproError(
-            f"On --good {good}, {repro.name} fails: {outcomes[good].headline}", _BISECT
-        )
+        cause = f"On --good {good}, {repro.name} fails: {outcomes[good].headline}"
+        raise ReproError(session.naming_device(cause), _BISECT)
     return outcomes
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec import structs
 from packaging.version import Version
 
+from harness.core.emulation import ON_EMULATED_GPU
 from harness.core.errors import InputError, NotSavedError
-from harness.core.header import parse_header, split_header
+from harness.core.header import EMULATED, parse_header, split_header
 from harness.core.outcome import Outcome
 from harness.core.privacy import may_read_data, quotes_the_run, without_message
 from harness.core.repro import Repro
@@ -77,7 +78,8 @@ class Reduction:
         if self.lines_after >= self.lines_before:
             size = f"Still {self.lines_after} lines"
         passes = f", and passes on {self.good}" if self.good else ""
-        return f"{size}: it fails in the same way on torch {self.bad}{passes}."
+        where = f", {ON_EMULATED_GPU}" if self.session.device == EMULATED else ""
+        return f"{size}{where}: it fails in the same way on torch {self.bad}{passes}."
 
     @property
     def notes(self) -> list[str]:

@@ -11,8 +11,9 @@ from packaging.version import Version
 from harness.api.consent import refuse_unknown_packages
 from harness.api.repros import with_workaround
 from harness.core.declared import declare
+from harness.core.emulation import OLDEST_EMULATED
 from harness.core.errors import InputError
-from harness.core.header import Device
+from harness.core.header import EMULATED, Device
 from harness.core.options import Options
 from harness.core.repro import Repro, load_repro
 from harness.core.text import join_names
@@ -39,7 +40,8 @@ class Script:
             is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
             if is_same and cuda in (None, cell.cuda) and not cell.hit_limit:
                 return False
-        return device in self.repro.about.devices
+        is_too_old = device == EMULATED and release < OLDEST_EMULATED
+        return self.repro.about.runs_on(device) and not is_too_old
 
     def discards_cells(self, file: ResultsFile) -> bool:
         """Whether its header would drop cells, other than those of a workaround that is gone."""
@@ -70,7 +72,6 @@ def open_scripts(options: Options) -> Iterator[list[Script]]:
         scripts = []
         for name, path in paths.items():
             repro = replace(load_repro(path, options.requirements), declared=declared)
-            refuse_unknown_packages(repro, str(path), options)
             has_edit = repro.about.workaround_edit is not None
             edited = stack.enter_context(with_workaround(repro)) if has_edit else None
             header = FileHeader(
@@ -84,6 +85,12 @@ def open_scripts(options: Options) -> Iterator[list[Script]]:
             if edited:
                 scripts.append(Script(name, header, edited, workaround=True))
         yield scripts
+
+
+def check_packages(scripts: list[Script], options: Options) -> None:
+    """For a command that will install them."""
+    for script in scripts:
+        refuse_unknown_packages(script.repro, script.repro.name, options)
 
 
 def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -> Files:

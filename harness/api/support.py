@@ -10,6 +10,7 @@ from packaging.version import Version
 from harness.backends.base import Job
 from harness.core.bug import Bug
 from harness.core.costs import Estimate
+from harness.core.emulation import refuse_emulation
 from harness.core.errors import InputError
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome, holds_test
@@ -219,6 +220,7 @@ def support(
         known = {release: standing(run, allowed) for release, run in runs.items()}
         return next_releases(releases, _claimed(releases, declared), known)
 
+    refuse_emulation(options, "support", "a test that ends there without an error has not passed")
     declared = declared_torch(repro.path, options.extras)
     runs: dict[Version, Outcome] = {}
     with Session(options, progress) as session:

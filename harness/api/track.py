@@ -8,6 +8,7 @@ from harness.api.tracking import Tracking
 from harness.core import noise
 from harness.core.advice import next_step
 from harness.core.changes import Step, find_steps, landmarks
+from harness.core.emulation import NO_VALUES, refuse_emulation
 from harness.core.errors import InputError, ReproError
 from harness.core.gauge import Gauge
 from harness.core.header import SIGNATURES
@@ -21,6 +22,7 @@ from harness.session import Session
 
 @on_one_build
 def track(repro: Repro, wanted: Track, options: Options, progress: Progress) -> Tracking:
+    refuse_emulation(options, "--track", NO_VALUES)
     _refuse_other_questions(options)
     with Session(options, progress, repro.about.devices) as session:
         tracker = _tracker(session, repro, wanted)

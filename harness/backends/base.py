@@ -13,6 +13,7 @@ import msgspec
 from packaging.version import Version
 
 from harness.backends import gpu
+from harness.backends.emulated import cross_checked
 from harness.backends.reply import read_reply
 from harness.backends.walls import Wall
 from harness.core.cuda import Gpu
@@ -129,13 +130,26 @@ class Environment:
             yield replace(self, supervise=supervise)
 
     def run(self, job: Job) -> Outcome:
-        printed = self.supervise(self._request(job), job.repro.given_files)
-        return read_reply(printed, job.repro, job.limits, self.wall == "container")
+        outcome = self._run_once(job)
+        if not self.spec.emulated:
+            return outcome
+
+        def run_again(variable: str, seconds: float) -> Outcome:
+            limits = replace(job.limits, seconds=min(seconds, job.limits.seconds))
+            return self._run_once(replace(job, limits=limits, keep=()), {variable: "1"})
+
+        return cross_checked(outcome, job.repro, run_again)
 
     def failed_gpu_checks(self) -> dict[str, Outcome]:
         """By library. Each has a process of its own, since a broken one may abort."""
         checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
         return {name: outcome for name, outcome in checks.items() if not outcome.passed}
+
+    def _run_once(self, job: Job, variables: Mapping[str, str] | None = None) -> Outcome:
+        request = self._request(job)
+        request["env"] |= variables or {}
+        printed = self.supervise(request, job.repro.given_files)
+        return read_reply(printed, job.repro, job.limits, self.wall == "container")
 
     def _request(self, job: Job) -> Request:
         repro, declared = job.repro, job.repro.declared
@@ -158,6 +172,7 @@ class Environment:
             "env": {**own, **self.variables, **declared.env},
             "keep": job.keep,
             "stub_trace": STUB_TRACE if self.spec.thin else None,
+            "emulated": self.spec.emulated,
             "bytecode": self.bytecode,
             # What it may touch; see inside/supervisor/sandbox/access.py.
             "wall": self.wall if keeps_wall else None,
@@ -181,7 +196,7 @@ class Environment:
         env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
         if not self.spec.gpu:
-            env["CUDA_VISIBLE_DEVICES"] = ""
+            env["CUDA_VISIBLE_DEVICES"] = "0" if self.spec.emulated else ""
         if sys.platform == "darwin" and self.wall != "container":
             env |= _NO_MPS
         if self.folder and self.spec.torch.major < 2:
@@ -192,14 +207,15 @@ class Environment:
         return env
 
     def _run_smoke_test(self) -> dict[str, str]:
-        imports, on_gpu = " ".join(self.imports), "1" if self.spec.gpu else ""
+        on_gpu = "real" if self.spec.gpu else "emulated" if self.spec.emulated else ""
+        imports = " ".join(self.imports)
         outcome = self._check("smoke_test.py", CHECK_IMPORTS=imports, CHECK_GPU=on_gpu)
         if not outcome.passed:
             stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
             stage = stages[-1] if stages else "torch does not import"
             if self.spec.thin:
                 raise TooThinError(f"{stage}: {outcome.headline}")
-            if stage.endswith("GPU"):
+            if self.spec.gpu and stage.endswith("GPU"):
                 raise gpu.check_error(stage, outcome)
             raise UnavailableError(f"{stage}: {outcome.headline}")
         line = re.findall(r"^\{.*", outcome.stdout, re.MULTILINE)[-1]
@@ -211,7 +227,7 @@ class Environment:
         writable = (f"{self.bytecode}/venv/lib",) if self.bytecode else ()
         env |= {"KEEP_BYTECODE": "1"} if writable else {}
         repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
-        return self.run(Job(repro, self.spec, _CHECK_LIMITS, writable=writable))
+        return self._run_once(Job(repro, self.spec, _CHECK_LIMITS, writable=writable))
 
 
 class Backend(Protocol):

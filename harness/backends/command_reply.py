@@ -34,6 +34,7 @@ def read_command(outcome: Outcome, report: str) -> Outcome:
     if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
         message = f"exit status {outcome.status}. {error}".strip()
         return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
+    events = [event for event in events if event.ending == "raised"]
     if not events:
         return outcome
     # A launcher fails because a rank did, and ranks fail because the first one did.

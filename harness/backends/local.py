@@ -34,10 +34,11 @@ from harness.core.errors import InputError, UnavailableError
 from harness.core.repro import OLDEST_PYTHON, Needs
 from harness.core.threads import on_cancel
 from harness.files import fingerprint
+from harness.packages.emulator.build import revision
 from harness.packages.installer import Installer, link_into
+from harness.packages.overlay import overlay_writer
 from harness.packages.programs import run_uv
 from harness.packages.spec import EnvSpec, Target
-from harness.packages.thin.stubs import write_stubs
 
 _PYTHON = "venv/bin/python"
 # Only named variables are passed on, since any other might hold a secret.
@@ -89,11 +90,13 @@ class VenvBackend:
     def _content(self, spec: EnvSpec) -> str:
         extras = self._installer.extras(spec)
         python = self._installer.resolver.resolve(spec).python
-        return fingerprint(python, list(self._installer.entries(spec)), *extras.items())
+        emulator = [revision()] if spec.emulated else []
+        return fingerprint(python, list(self._installer.entries(spec)), *extras.items(), *emulator)
 
     def _make(self, spec: EnvSpec, python: Path, folder: Path) -> None:
         installer, venv = self._installer, folder / "venv"
         with (
+            overlay_writer(spec, installer.toolchains) as write_overlay,
             installer.unpacked_extras(spec) as extras,
             installer.unpacked(spec, python) as packages,
         ):
@@ -103,8 +106,7 @@ class VenvBackend:
             site = next(venv.glob("lib/python*/site-packages"))
             for package in [*packages.values(), *extras]:
                 link_into(package, site)
-            if spec.thin:
-                write_stubs(spec.torch, packages.values(), site)
+            write_overlay(packages.values(), site)
             if (site / "bin").is_dir():
                 link_into(site / "bin", venv / "bin")
         installer.progress.status("checking that torch imports")

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from harness.backends.command_reply import read_command
+from harness.backends.emulated import with_emulator_notes
 from harness.backends.events import read_events
 from harness.backends.touched import Touched, beside_original, with_touched
 from harness.core.declared import DeclaredInputs
@@ -73,6 +74,7 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool)
         outcome = read_command(outcome, reply.events)
     else:
         outcome = _read_script(outcome, reply, repro)
+    outcome = with_emulator_notes(outcome, read_events(reply.events))
     outcome = with_touched(outcome, reply.touched, repro, reply.script, reply.events, in_container)
     return _redacted(outcome, repro.declared)
 

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from harness.cli.terminal import fail, own_words
 from harness.core.errors import InputError
-from harness.core.header import MOST_REPEATS, SIGNATURES
+from harness.core.header import MOST_REPEATS, SIGNATURES, Device
 from harness.core.options import BackendName, make_options
 from harness.core.text import parse_size
 from harness.core.versions import parse_version
@@ -68,7 +68,7 @@ _ARGUMENTS = (
     "A script, a report, a notebook, - or a URL. After --: its arguments, or --project's command."
 )
 _MEMORY = "The limit of one run: 8GB, or three quarters of a smaller machine."
-_Device = Literal["auto", "cpu", "cuda"]
+_Device = Literal["auto", Device]
 _Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
 _MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}

@@ -11,6 +11,7 @@ from packaging.version import Version
 from rich.text import Text
 
 from harness.cli.terminal import say, styled
+from harness.core.emulation import NO_HOST_ERROR
 from harness.core.history import NEWER, OLDER, History
 from harness.core.outcome import Outcome
 from harness.core.summary import by_wording, why_no_boundary
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 Lines = Iterator[Text | str]
 
-ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA"}
+ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA", "emulated-cuda": "on an emulated GPU"}
 _LABELS = {
     Verdict.REPRODUCED: ("✗ bug", "red"),
     Verdict.PASSED: ("✓ passes", "green"),
@@ -101,7 +102,9 @@ def of_run(run: Run) -> Lines:
 def run_summary(run: Run) -> str:
     torch = f"on torch {run.torch}" if run.torch else "with that Python"
     lead = _RUN_VERDICTS[run.verdict]
-    if run.outcome.message == NO_CHECK:
+    if run.outcome.message == NO_HOST_ERROR:
+        lead = f"No answer: {NO_HOST_ERROR}"
+    elif run.outcome.message == NO_CHECK:
         lead = "No answer: it checks nothing, and ran to its end"
     elif run.repro.shown == "output" and run.verdict is Verdict.PASSED:
         lead = "The reported output does not show"
@@ -115,8 +118,11 @@ def where(session: Session) -> str:
 
 
 def of_matrix(done: Matrix, results: Path) -> Lines:
-    place, size = f"{done.device} ({done.backend} back end)", format_size(done.downloaded_bytes)
-    yield f"Wrote {done.written} cells to {results}, on {place}, and downloaded {size}."
+    place, size = (
+        f"{ON_DEVICE[done.device]} ({done.backend} back end)",
+        format_size(done.downloaded_bytes),
+    )
+    yield f"Wrote {done.written} cells to {results}, {place}, and downloaded {size}."
     yield from dict.fromkeys(f"Not run on {gap.torch}: {gap.detail}" for gap in done.gaps)
 
 

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from harness.core.declared import DeclaredInputs
+from harness.core.emulation import unless_in_doubt
 from harness.core.header import About
 from harness.core.outcome import Ending, Outcome, normalise
 from harness.core.unchecked import with_swallowed_error, without_tests
@@ -31,6 +32,7 @@ class Bug:
     output: re.Pattern[str] | None = None
     hang: bool = False
     reported: str = ""  # an error that picks the reference failure, whose rewordings count too
+    quoted: str = ""  # the same error, which stays even where a command lets any failure count
     repeat: int = 1
     stand_in: bool = False  # the CPU stands in for CUDA, and so BFloat16 for Half
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
@@ -42,6 +44,7 @@ class Bug:
             output=re.compile(about.expect_output, re.MULTILINE) if about.expect_output else None,
             hang=about.expect_hang,
             reported=about.error.strip(),
+            quoted=about.error.strip(),
             repeat=about.repeat,
             stand_in=about.stand_in,
         )
@@ -58,6 +61,14 @@ class Bug:
 
     def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
         """The outcome of one test or of all, with an expected hang or output as its ending."""
+        outcome = self._read(outcome, test)
+        if outcome.emulation and self.kind(outcome) is Kind.FAILED:
+            is_named = bool(self.pattern or self.quoted)
+            is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
+            return unless_in_doubt(outcome, outcome.emulation, is_expected)
+        return outcome
+
+    def _read(self, outcome: Outcome, test: str | None) -> Outcome:
         test = test or _deciding_test(outcome)
         if test:
             outcome = outcome.for_test(test)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,7 +11,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from harness.core.errors import InputError
 from harness.core.versions import parse_version
 
-Device = Literal["cpu", "cuda"]
+Device = Literal["cpu", "cuda", "emulated-cuda"]
+EMULATED: Final = "emulated-cuda"
 MOST_REPEATS = 1000
 SIGNATURES = ("expect", "expect_output", "expect_hang")
 """The ways to say what the bug looks like. Each is a field of About, and of Options."""
@@ -34,12 +35,15 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     stand_in: bool = False  # it is a CUDA script that --cuda-as-cpu has mapped to the CPU
     untrusted: bool = False  # it is a report's code, and may not read the user's files
     seen_on: str | None = None
-    devices: tuple[Device, ...] = ("cpu", "cuda")
+    devices: tuple[Literal["cpu", "cuda"], ...] = ("cpu", "cuda")
     error: str = ""  # as reported, which may differ from every wording that has been measured
     kind: Literal["bug", "limitation", "change", "mistake", "control"] | None = None
     cause: str = ""
     workaround: str = ""
     workaround_edit: Edit | None = None
+
+    def runs_on(self, device: Device) -> bool:
+        return ("cuda" if device == EMULATED else device) in self.devices
 
 
 class _Tools(msgspec.Struct, frozen=True, rename="kebab"):

@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 from packaging.version import Version
 
 from harness.core.bug import Bug
+from harness.core.emulation import unless_unproven
 from harness.core.outcome import Ending, Outcome
 from harness.core.unchecked import without_check
 from harness.core.verdict import Kind, Verdict, remedy
@@ -42,6 +43,7 @@ class History:
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
     left_out: Sequence[Version] = ()  # releases that exist, and are not part of the search
+    is_searching: bool = False  # so an emulated run without an error is a pass, until one fails
 
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
@@ -94,7 +96,12 @@ class History:
         """The trials as the bug's signature reads them, oldest release first."""
         test = self.failing_tests[0] if self.failing_tests else None
         trials = sorted(self.trials.items())
-        return {release: [self.bug.read(run, test) for run in runs] for release, runs in trials}
+        read = {release: [self.bug.read(run, test) for run in runs] for release, runs in trials}
+        emulated = (run for runs in read.values() for run in runs if run.emulation)
+        failures = [run for run in emulated if self.bug.accepts(run)]
+        if self.is_searching and not failures:
+            return read
+        return {r: [unless_unproven(run, failures) for run in runs] for r, runs in read.items()}
 
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:

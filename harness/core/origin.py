@@ -61,6 +61,7 @@ class Raised(msgspec.Struct):
     cause: str = ""
     places: tuple[tuple[str, int], ...] = ()  # the user's files and lines, outermost first
     in_script: bool = False
+    raised_in: str = ""
     below: tuple[str, ...] = ()  # the modules that ran beneath the last of those
     named: tuple[str, ...] = ()  # the message's words and paths that came from the user's code
 
@@ -100,6 +101,7 @@ def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
     if error.name in _SKIPS:
         return replace(outcome, ending=Ending.SKIPPED, name="skipped")
     outcome = replace(outcome, ending=Ending.RAISED, in_script=error.in_script)
+    outcome = replace(outcome, raised_in=error.raised_in)
     if step := _lacking_input(error, code):
         if outcome.text == "SystemExit: 2":  # the parser has printed what it lacks
             outcome = replace(outcome, message=last_line(outcome.stderr))

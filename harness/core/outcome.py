@@ -15,7 +15,7 @@ Origin = Literal["", "api", "input", "torch"]
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
 ALL_TESTS = "(all)"
 """The id under which an error is recorded that stops pytest as a whole, as in a conftest.py."""
-ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin")
+ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin", "emulation")
 """The fields of an outcome that say how it ended."""
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
@@ -46,6 +46,25 @@ class Limits:
     memory: int
 
 
+Count = tuple[int, int]
+"""A statement of the script, and how often it was started."""
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """What was seen of a run on an emulated GPU. core/emulation.py draws the conclusions."""
+
+    has_read: bool = False  # a value that no kernel computed
+    has_clock: bool = False  # the script can tell the time, which is not a real GPU's
+    raised_in: str = ""
+    # How it ended when it was run again, and read other values.
+    ends_alike: bool = False
+    other_failure: tuple[str, tuple[int, ...]] | None = None  # its name and its statements
+    # How far it got.
+    failed_at: tuple[Count, ...] = ()
+    reached: tuple[Count, ...] = ()
+
+
 @dataclass(frozen=True)
 class Outcome:
     """It is stored as JSON, so its fields may be added to, with defaults, but never renamed."""
@@ -63,7 +82,9 @@ class Outcome:
     next_step: str = ""  # for a run that did not start, or was stopped
     cause: str = ""  # the text of the exception that this one was raised from
     in_script: bool = False  # the user's own statement raised it, not something that it called
+    raised_in: str = ""  # a library's function; or else "raise" or "call", in the user's code
     origin: Origin = ""
+    emulation: Emulation | None = None
     inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used
     hidden_from_files: bool | None = None  # as a report is; None if that was not recorded
     changed: tuple[str, ...] = ()  # outside its scratch folder, if it was not confined
@@ -129,6 +150,7 @@ class Outcome:
         else:
             own = Outcome(Ending.SKIPPED, "did not run")
         ending = {name: getattr(own, name) for name in ENDING_FIELDS}
+        ending["emulation"] = own.emulation or self.emulation
         return replace(self, test=test, next_step=own.next_step or self.next_step, **ending)
 
 

@@ -137,7 +137,7 @@ class Repro:
 
     def outside_files(self) -> dict[str, str]:
         """The state of each file that the script names in full, or in the folders above its own."""
-        strings = _strings(self._tree)
+        strings = _strings(self.tree)
         paths = [text for text in strings if re.match("/(?!proc/|sys/)", text)]
         if "__file__" in self.source:
             names = {part for text in strings for part in text.split("/")} - _NOT_DATA
@@ -157,7 +157,7 @@ class Repro:
         """
         starts = [
             node.lineno
-            for node in ast.walk(self._tree)
+            for node in ast.walk(self.tree)
             if isinstance(node, ast.stmt) and _first_line(node) <= line <= (node.end_lineno or line)
         ]
         header, _ = split_header(self.source)
@@ -168,7 +168,7 @@ class Repro:
         return " ".join(file.read_text("latin-1") for file in _code(self.files))
 
     @cached_property
-    def _tree(self) -> ast.Module:
+    def tree(self) -> ast.Module:
         return _parse(self.source, self.path)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 
 from packaging.version import Version
@@ -43,6 +44,8 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
 
     Costs only choose among runs. Whatever they are, each boundary is run on both sides.
     """
+    if any(run.emulation for runs in history.trials.values() for run in runs):
+        history = replace(history, is_searching=True)
     if history.hint and history.hint not in history.trials:
         return _and_newest(history, {history.hint: "checking the hint"})
     unconfirmed = [r for r in history.passes if len(history.trials[r]) < history.bug.repeat]

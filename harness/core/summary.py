@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from packaging.version import Version
 
+from harness.core.emulation import NO_HOST_ERROR
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Outcome
 from harness.core.repro import Shown
@@ -75,6 +76,9 @@ def _no_bug(history: History, shown: Shown) -> str:
         return "No answer: wherever the script ran, it failed in another way than the one expected."
     if any(outcome.message == NO_CHECK for outcome in history.outcomes.values()):
         return "No answer: the report does not say what the bug is, and its code checks nothing."
+    if quiet := _without_host_error(history):
+        count = f"{len(quiet)} of the {len(history.trials)} releases tried"
+        return f"No answer: {NO_HOST_ERROR} on {count}."
     return "No answer: the script could not run on any release that was tried."
 
 
@@ -117,7 +121,13 @@ def _briefly_no_bug(history: History) -> str:
         return f"no bug seen · passes {_span(history, history.passes)}"
     if history.ran:
         return "fails only in other ways"
+    if quiet := _without_host_error(history):
+        return f"{NO_HOST_ERROR} on {_span(history, quiet)}"
     return "cannot run" if history.trials else "not run"
+
+
+def _without_host_error(history: History) -> list[Version]:
+    return [release for release, run in history.outcomes.items() if run.message == NO_HOST_ERROR]
 
 
 def _how_it_starts(history: History, window: Window, kind: str | None) -> Iterator[str]:

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from harness.core.costs import DownloadSize
 from harness.core.cuda import cuda_of, variant_of
+from harness.core.emulation import OLDEST_EMULATED
 from harness.core.errors import NoBuildError, TransientError
 from harness.core.repro import OLDEST_PYTHON
 from harness.core.text import join_nonempty
@@ -37,6 +38,8 @@ def find_candidates(index: Index, spec: EnvSpec) -> Iterator[Candidate]:
     """The ways to install a spec, best first. If there is none, it raises and says why."""
     if spec.cuda and (problem := _cuda_problem(spec, spec.cuda)):
         raise NoBuildError(f"{problem}.", "Choose another --cuda.")
+    if spec.emulated and spec.torch < OLDEST_EMULATED:
+        raise NoBuildError(f"The emulated GPU needs torch {OLDEST_EMULATED} or newer.")
     problems = []
     found = False
     for variant in _variants(index, spec):
@@ -74,7 +77,8 @@ def download_size(index: Index, spec: EnvSpec, thin: bool) -> tuple[str, Downloa
     size = size or usual_size
     if thin and levels(spec.torch) and "linux" in chosen[0].filename:
         return str(version), DownloadSize(min(size, _THIN_BYTES))
-    if spec.torch >= Version("1.13") and spec.target.name.startswith("linux x86_64"):
+    is_for_linux = spec.target.name.startswith("linux x86_64")
+    if spec.torch >= Version("1.13") and is_for_linux and not spec.emulated:
         # From then on, the CUDA libraries are packages of their own.
         return str(version), DownloadSize(size, min(5 * size, _LIBRARIES_BYTES))
     return str(version), DownloadSize(size)
@@ -94,7 +98,7 @@ def _wheel_problem(index: Index, torch: File, spec: EnvSpec) -> str | None:
     if torch.folder and (told := _cuda_line(index, torch)) and told[1] != cuda_of(torch.variant):
         kind = f"CUDA {told[1]}" if told[1] else "the CPU"
         return f"the build in the {torch.folder} folder is for {kind}"
-    if not spec.cuda and not spec.gpu:
+    if not (spec.cuda or spec.gpu or spec.emulated):
         return None
     if torch.variant:
         return _cuda_problem(spec, cuda_of(torch.variant))
@@ -127,6 +131,8 @@ def _no_wheel(spec: EnvSpec, problems: list[str]) -> NoBuildError:
         demands.append(f"CUDA {spec.cuda}")
     if spec.gpu:
         demands.append("this GPU")
+    if spec.emulated:
+        demands.append("an emulated GPU")
     message = f"There is no wheel of torch {wanted} for {' and '.join(demands)}"
     return NoBuildError(join_nonempty(": ", message, *problems[:1]) + ".")
 

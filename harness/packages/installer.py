@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ import requests
 
 from harness.cache import Cache
 from harness.core.costs import UNPACKED_RATIO
-from harness.core.errors import TransientError, UnavailableError
+from harness.core.errors import TooThinError, TransientError, UnavailableError
 from harness.core.progress import Progress
 from harness.core.threads import check_cancelled, in_parallel
 from harness.files import fingerprint
@@ -31,7 +31,13 @@ from harness.packages.sources import read_sources
 from harness.packages.spec import EnvSpec, File, Target, is_part_of_torch
 from harness.packages.thin import selection
 from harness.packages.thin.install import install_thin
-from harness.packages.thin.selection import REVISION, Level, is_thinned, keeps_project
+from harness.packages.thin.selection import (
+    REVISION,
+    Level,
+    is_gpu_project,
+    is_thinned,
+    keeps_project,
+)
 from harness.packages.toolchains import Toolchains
 from harness.packages.trust import trust_variables
 
@@ -88,7 +94,12 @@ class Installer:
         for file in resolution.files:
             content = file.sha256 or (self.index.key, file.stamp)
             built_for = None if file.is_wheel else (resolution.python, spec.target)
-            if spec.thin and is_thinned(file.project):
+            if spec.emulated and is_gpu_project(file.project):
+                continue
+            if spec.emulated and file.project == "torch":
+                key = fingerprint(file.filename, content, REVISION)
+                entries[f"emulated-torch-{file.version}-{key[:12]}"] = file
+            elif spec.thin and is_thinned(file.project):
                 key = fingerprint(file.filename, content, spec.thin, REVISION)
                 entries[f"thin-{file.project}-{file.version}-{key[:12]}"] = file
             elif not spec.thin or keeps_project(file.project):
@@ -96,9 +107,10 @@ class Installer:
                 entries[f"wheel-{file.project}-{file.version}-{key[:12]}"] = file
         return entries
 
-    def unpacked_versions(self, project: str, thin_too: bool) -> set[str]:
-        kinds = (f"wheel-{project}-", f"thin-{project}-") if thin_too else f"wheel-{project}-"
-        names = [name for name in self.cache.names() if name.startswith(kinds)]
+    def unpacked_versions(self, project: str, *kinds: str) -> set[str]:
+        """`kinds` are among wheel, thin and emulated."""
+        prefixes = tuple(f"{kind}-{project}-" for kind in kinds)
+        names = [name for name in self.cache.names() if name.startswith(prefixes)]
         return {name.split("-")[-2] for name in names if self.cache.has(name)}
 
     def thin_levels(self, spec: EnvSpec) -> list[Level]:
@@ -117,7 +129,8 @@ class Installer:
     def may_thin(self, spec: EnvSpec) -> bool:
         """A part of a wheel cannot be checked against the index's hash."""
         is_for_stubs = spec.target.name.startswith("linux x86_64")
-        return is_for_stubs and not spec.gpu and not self.index.sources.require_hashes
+        is_for_cpu = not (spec.gpu or spec.emulated)
+        return is_for_stubs and is_for_cpu and not self.index.sources.require_hashes
 
     @contextmanager
     def unpacked(self, spec: EnvSpec, python: Path) -> Iterator[dict[File, Path]]:
@@ -146,12 +159,17 @@ class Installer:
                     self.index, file, url, spec.thin, folder / "files", partial(report, file)
                 )
 
+        def make_emulated(file: File, folder: Path) -> None:
+            with self._url_of(file, spec) as url:
+                self._install_emulated(url, file, folder / "files", partial(report, file))
+
         def to_fetch(name: str) -> int:
             size = 0 if self.cache.has(name) else self.index.size_of(entries[name])
             return min(size, _LARGEST_THIN) if name.startswith("thin-") else size
 
         def fetch(name: str) -> Path:
-            maker = make_thin if name.startswith("thin-") else make
+            kind = name.partition("-")[0]
+            maker = {"wheel": make, "thin": make_thin, "emulated": make_emulated}[kind]
             with self.cache.use(name, partial(maker, entries[name])) as folder:
                 return folder / "files"
 
@@ -184,6 +202,23 @@ class Installer:
             if self.index.url_of(file) is None:
                 self.resolver.forget(spec)
             raise
+
+    def _install_emulated(
+        self, url: str, file: File, folder: Path, report: Callable[[int, int], None]
+    ) -> None:
+        """In parts; or from the whole wheel, if its hash is required or parts cannot be had."""
+        if not self.index.sources.require_hashes:
+            with suppress(TooThinError):
+                install_thin(self.index, file, url, Level.EMULATED, folder, report)
+                return
+        shutil.rmtree(folder, ignore_errors=True)
+        with self.cache.scratch() as scratch:
+            archive = scratch / file.filename
+            self._download(url, file, archive, report)
+            local = archive.as_uri()
+            install_thin(
+                self.index, file, local, Level.EMULATED, folder, report, is_downloaded=True
+            )
 
     def _download(
         self, url: str, file: File, archive: Path, report: Callable[[int, int], None]

@@ -111,6 +111,8 @@ class Resolver:
         build = {name: getattr(spec, name) for name in names} | {"gpu": key_of(spec.gpu)}
         if spec.broken_variants:
             build["broken_variants"] = spec.broken_variants
+        if spec.emulated:
+            build["emulated"] = True
         wheels = index.releases[spec.torch]
         key = fingerprint(index.key, index.local_state(), wheels, build, spec.needs)
         return key, f"{key}-makeshift"

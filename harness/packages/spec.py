@@ -119,6 +119,7 @@ class EnvSpec:
     python: int | None = None
     torchvision: str | None = None  # to install unasked; "" for whichever matches
     thin: Level | None = None  # how much of the resolved files is left out
+    emulated: bool = field(default=False, kw_only=True)  # a CUDA build, on an emulated GPU
 
     @property
     def whole(self) -> "EnvSpec":

@@ -13,8 +13,8 @@ import msgspec
 from msgspec import structs
 from packaging.version import Version
 
-from harness.core.header import Device
-from harness.core.outcome import ENDING_FIELDS, Build, Ending, Origin, Outcome
+from harness.core.header import EMULATED, Device
+from harness.core.outcome import ENDING_FIELDS, Build, Emulation, Ending, Origin, Outcome
 
 _Platform = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+-[a-z\d_]+$")]
 _KEPT_FIELDS = (*ENDING_FIELDS, "statements", "build")
@@ -40,6 +40,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     in_script: bool = False
     origin: Origin = ""
     statements: tuple[int, ...] = ()
+    emulation: Emulation | None = None
     runs: int = 1
     hash: str
     build: Build = "whole"
@@ -59,6 +60,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def variant(self) -> str:
+        if self.device == EMULATED:
+            return "Emulated GPU"
         return "CPU" if self.device == "cpu" else f"CUDA {self.cuda or '0.0'}"
 
     @property
@@ -81,11 +84,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.REFUSED)
 
     @property
-    def key(self) -> tuple[bool, bool, Version, Version, str]:
+    def key(self) -> tuple[bool, Device, Version, Version, str]:
         """A file has one cell for each key, and is sorted by it."""
         on_gpu = self.device == "cuda"
         cuda = _parse_release(self.cuda if on_gpu and self.cuda else "0")
-        return self.workaround, on_gpu, cuda, self.release, self.platform
+        return self.workaround, self.device, cuda, self.release, self.platform
 
     @property
     def outcome(self) -> Outcome:

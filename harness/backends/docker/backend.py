@@ -30,9 +30,10 @@ from harness.core.cuda import Gpu, key_of, read_gpu, variant_of
 from harness.core.errors import ReproError, UnavailableError
 from harness.core.repro import Needs
 from harness.files import fingerprint, scan, shipped
+from harness.packages.emulator.build import revision
 from harness.packages.installer import Installer
+from harness.packages.overlay import overlay_writer
 from harness.packages.spec import EnvSpec, Target, is_part_of_torch
-from harness.packages.thin.stubs import write_stubs
 from harness.packages.toolchains import COMPILER
 from harness.packages.trust import certificate_bundle
 
@@ -91,8 +92,8 @@ class DockerBackend:
         resolution = self._installer.resolver.resolve(spec)
         version = str(resolution.torch.version).replace("+", "-")
         content = self._content(spec, self._dockerfile)
-        thin = ["thin"] if spec.thin else []
-        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, *thin, content[:12]]
+        kind = ["thin"] if spec.thin else ["emulated"] if spec.emulated else []
+        parts = [version, f"py3.{resolution.python}", *spec.needs.extras, *kind, content[:12]]
         return f"torch-repro:{'-'.join(parts)}"
 
     @contextmanager
@@ -187,12 +188,14 @@ class DockerBackend:
         extras = self._installer.extras(spec)
         python = self._installer.resolver.resolve(spec).python
         wheels = list(self._installer.entries(spec))
-        return fingerprint(dockerfile, COMPILER, self._base["Id"], python, wheels, extras)
+        parts = [dockerfile, COMPILER, self._base["Id"], python, wheels, extras]
+        return fingerprint(*parts, revision()) if spec.emulated else fingerprint(*parts)
 
     def _build(self, spec: EnvSpec, tag: str) -> None:
         installer, toolchains = self._installer, self._installer.toolchains
         minor = installer.resolver.resolve(spec).python
         with ExitStack() as stack:
+            write_overlay = stack.enter_context(overlay_writer(spec, toolchains))
             extras = stack.enter_context(installer.unpacked_extras(spec))
             own_python = stack.enter_context(toolchains.python(minor))
             image_python = stack.enter_context(toolchains.python(minor, spec.target))
@@ -200,14 +203,16 @@ class DockerBackend:
 
             site = f"venv/lib/python3.{minor}/site-packages"
             context: list[Member] = [("compiler/.keep", b""), ("packages/.keep", b"")]
-            if any((folder / "torch/_inductor").is_dir() for folder in packages.values()):
+            has_inductor = any(
+                (folder / "torch/_inductor").is_dir() for folder in packages.values()
+            )
+            if has_inductor and not spec.emulated:
                 compiler = stack.enter_context(toolchains.compiler(spec.target))
                 context += tree("compiler", compiler / "conda")
             context += tree("python", image_python.parent.parent.resolve())
-            if spec.thin:
-                stubs = stack.enter_context(installer.cache.scratch())
-                write_stubs(spec.torch, packages.values(), stubs)
-                context += tree(f"packages/{site}", stubs)
+            overlay = stack.enter_context(installer.cache.scratch())
+            write_overlay(packages.values(), overlay)
+            context += tree(f"packages/{site}", overlay)
             for folder in extras:
                 context += tree(f"packages/{site}", folder)
             for file, folder in packages.items():

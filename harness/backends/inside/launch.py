@@ -21,6 +21,7 @@ import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.machinery import PathFinder, SourceFileLoader
+from opcode import opname
 from typing import Any
 
 MESSAGE_LIMIT = 50_000
@@ -62,6 +63,19 @@ def named_words(
     return sorted(words)
 
 
+def raised_in(error: BaseException, is_own: Callable[[str], bool]) -> str:
+    """The innermost function; or in the user's code, whether it was a `raise` or a `call`."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if not trace:
+        return ""
+    code = trace.tb_frame.f_code
+    if is_own(code.co_filename):
+        return "raise" if "RAISE" in opname[code.co_code[trace.tb_lasti]] else "call"
+    return f"{trace.tb_frame.f_globals.get('__name__')}.{code.co_name}"
+
+
 def describe(
     error: BaseException, is_own: Callable[[str], bool], limit: int = MESSAGE_LIMIT
 ) -> dict[str, object]:
@@ -77,6 +91,7 @@ def describe(
         "cause": ": ".join(text_of(cause, limit)) if cause else "",
         "places": list(dict.fromkeys((frame.f_code.co_filename, line) for frame, line in own)),
         "in_script": bool(own) and all(frame.f_code.co_name == "__getattr__" for frame in below),
+        "raised_in": raised_in(error, is_own),
         "below": sorted({str(frame.f_globals.get("__name__")) for frame in below}),
         "named": named_words(message, [frame for frame, _ in own], below[:1]),
     }
@@ -251,10 +266,12 @@ def main(script: str, report: str, *arguments: str) -> None:
     sys.meta_path.append(FailedImports(sys.path[0], is_own))
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
     atexit.register(note_the_end, report, process)
-    program = source
+    program: Any = source
     checks = os.environ.pop("TORCH_REPRO_CHECKS", "")
     if checks:
         program = load_beside("note_checks").with_notes(source, checks, report)
+    if os.environ.pop("TORCH_REPRO_COUNT_STATEMENTS", ""):
+        program = load_beside("count_statements").with_counts(program, report)
     spare = open_report(report)  # the script may use up all descriptors
     try:
         with watching(script, report):

@@ -3,6 +3,7 @@
 Done with `struct`: on libtorch_cpu alone, pyelftools takes 2 seconds and LIEF takes 700 MB.
 """
 
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
@@ -20,7 +21,8 @@ _NEEDED_FILE = struct.Struct("<2xHIII")  # count of versions, name, to the first
 _NEEDED_VERSION = struct.Struct("<6xHII")  # number, name, to the next
 _DEFINED_VERSION = struct.Struct("<HHHHIIIII")
 
-_SHT_DYNAMIC, _SHT_DYNSYM, _SHT_VERNEED, _SHT_VERSYM = 6, 11, 0x6FFFFFFE, 0x6FFFFFFF
+_SHT_SYMTAB, _SHT_DYNAMIC, _SHT_DYNSYM = 2, 6, 11
+_SHT_VERNEED, _SHT_VERSYM = 0x6FFFFFFE, 0x6FFFFFFF
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_RELAENT = 1, 5, 6, 7, 8, 9
 _DT_STRSZ, _DT_SYMENT, _DT_SONAME, _DT_RPATH = 10, 11, 14, 15
 _DT_GNU_HASH, _DT_VERSYM = 0x6FFFFEF5, 0x6FFFFFF0
@@ -50,7 +52,7 @@ class Library:
     """Raises ValueError for a file that is something else."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             magic, *fields = _HEADER.unpack(self._read(0, _HEADER.size))
             if not magic.startswith(_MAGIC):
@@ -67,6 +69,16 @@ class Library:
     def exports(self) -> Iterator[str]:
         table, strings = self._section(_SHT_DYNSYM)
         return (_text(strings, at) for at, _, section, _ in _SYMBOL.iter_unpack(table) if section)
+
+    def functions(self, names: re.Pattern[str]) -> list[tuple[str, int]]:
+        """Those of its own, exported or not, whose names match; each with its address."""
+        table, strings = self._section(_SHT_SYMTAB)
+        found = (
+            (_text(strings, at), address)
+            for at, info, section, address in _SYMBOL.iter_unpack(table)
+            if section and info & 0xF == Kind.FUNCTION
+        )
+        return [(name, address) for name, address in found if names.fullmatch(name)]
 
     def imports(self) -> Iterator[Symbol]:
         """Those that it cannot be loaded without."""
@@ -102,7 +114,7 @@ class Library:
         return b"", b""
 
     def _read(self, offset: int, size: int) -> bytes:
-        with self._path.open("rb") as stream:
+        with self.path.open("rb") as stream:
             stream.seek(offset)
             return stream.read(size)
 

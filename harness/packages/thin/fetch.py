@@ -10,7 +10,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PathDistribution
 from pathlib import Path, PurePosixPath
@@ -21,6 +21,7 @@ from harness.core.errors import UnavailableError
 from harness.core.threads import check_cancelled
 from harness.packages.http import BadResponseError, HttpClient, RemoteFile
 from harness.packages.pages import local_path
+from harness.packages.thin.kernels import WithoutKernels
 from harness.packages.thin.ranges import Download, NoRangesError, Stream
 
 _CHUNK = 1 << 18
@@ -41,6 +42,7 @@ class _Member:
     info: zipfile.ZipInfo
     end: int  # where whatever follows it in the wheel starts
     path: Path
+    keeps_kernels: bool = True
 
     @property
     def start(self) -> int:
@@ -59,6 +61,7 @@ def fetch_members(
     installed: Iterable[Path] = (),
     report: Callable[[int, int], None] = lambda received, expected: None,
     approve: Callable[[list[str]], None] = lambda left_out: None,
+    keep_kernels: bool = True,
 ) -> list[str]:
     """Fill a new folder like site-packages, and return the names of the members left out.
 
@@ -69,7 +72,7 @@ def fetch_members(
     members = _list_members(http, url, folder)
     left_out = [member.info.filename for member in members if not keep(member.info.filename)]
     approve(left_out)
-    kept = [member for member in members if keep(member.info.filename)]
+    kept = [replace(m, keeps_kernels=keep_kernels) for m in members if keep(m.info.filename)]
     for parent in {member.path.parent for member in kept}:
         parent.mkdir(parents=True, exist_ok=True)
     download = Download(http, url, report)
@@ -206,14 +209,17 @@ def _write(member: _Member, chunks: Iterator[memoryview]) -> None:
     mode = 0o777 if member.is_executable else 0o666
     crc = 0
     with open(member.path, "wb", opener=partial(os.open, mode=mode)) as file:
+        is_library = member.path.suffix == ".so"
+        writer = WithoutKernels(file) if is_library and not member.keeps_kernels else file
         try:
             for data in _inflate(chunks) if info.compress_type == zipfile.ZIP_DEFLATED else chunks:
-                file.write(data)
+                writer.write(data)
                 crc = isal_zlib.crc32(data, crc)
         except isal_zlib.error:  # type: ignore[misc]  # its stubs declare an instance
             raise corrupt from None
         if (crc, file.tell()) != (info.CRC, info.file_size):
             raise corrupt
+        file.truncate()  # in case it ends in a hole
 
 
 def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:

@@ -25,13 +25,14 @@ def install_thin(
     level: Level,
     folder: Path,
     report: Callable[[int, int], None],
+    is_downloaded: bool = False,
 ) -> None:
     """Raises TooThinError if the wheel has to be installed whole."""
     counted = 0
 
     def count(received: int, expected: int) -> None:
         nonlocal counted
-        index.progress.count(received - counted)
+        index.progress.count(0 if is_downloaded else received - counted)
         counted = received
         report(received, expected)
 
@@ -41,8 +42,9 @@ def install_thin(
             raise TooThinError("", is_final=True)  # nothing that the user needs to hear
 
     keep = partial(keeps_member, level, file.project)
+    neighbours, keep_kernels = _neighbours(index.cache, file), level is not Level.EMULATED
     try:
-        fetch_members(index.http, url, folder, keep, _neighbours(index.cache, file), count, approve)
+        fetch_members(index.http, url, folder, keep, neighbours, count, approve, keep_kernels)
     except NoRangesError as error:
         raise TooThinError(f"its wheel cannot be had in parts: {error}", is_final=True) from None
 
@@ -52,6 +54,7 @@ def _neighbours(cache: Cache, file: File) -> list[Path]:
         other = Version(name.split("-")[-2])
         return abs(other.major - file.version.major), abs(other.minor - file.version.minor)
 
-    names = [name for name in cache.names() if name.rsplit("-", 2)[0] == f"thin-{file.project}"]
+    kinds = (f"thin-{file.project}", f"emulated-{file.project}")
+    names = [name for name in cache.names() if name.rsplit("-", 2)[0] in kinds]
     nearest = sorted(filter(cache.has, names), key=distance)[:_NEIGHBOURS]
     return [cache.folder(name) / "files" for name in nearest]

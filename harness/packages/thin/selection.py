@@ -13,15 +13,16 @@ It is part of a thin wheel's name in the cache, and outcomes of another revision
 
 
 class Level(StrEnum):
-    """How thin an environment is. At both, NVIDIA's libraries are stubs."""
+    """How thin an environment is. At each, NVIDIA's libraries are left out."""
 
     CPU = "cpu"  # torch's own GPU libraries are stubs too
     TORCH = "torch"  # torch's own libraries are all there
+    EMULATED = "emulated"  # as that, but with no kernels, and without even NVIDIA's runtime
 
 
 _GPU_PROJECT = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
 _RUNTIME_PROJECT = re.compile(r"nvidia-(cuda-runtime|cuda-cupti|nvtx)(-cu\d+)?$")
-_RUNTIME_LIBRARY = re.compile(r"lib(cudart|cupti|nvToolsExt|nvtx\w*)\.so")
+_RUNTIME_LIBRARY = re.compile(r"lib(cudart|cupti|nvToolsExt|nvtx\w*)(-\w+)?\.so")
 """A CPU run does call these, to count devices or to profile. They come to 3 MB."""
 _NVIDIA_LIBRARY = re.compile(
     r"lib(cublas|cudnn|cudss|cufft|cufile|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc|nvshmem)"
@@ -66,7 +67,13 @@ def keeps_member(level: Level, project: str, member: str) -> bool:
         return True
     if _FOR_BUILDING_OR_TESTING.match(member) or _NVIDIA_LIBRARY.match(name):
         return False
+    if level is Level.EMULATED:
+        return not _RUNTIME_LIBRARY.match(name)
     return level is Level.TORCH or not _TORCH_GPU_LIBRARY.match(name)
+
+
+def is_nvidia_library(name: str) -> bool:
+    return bool(_NVIDIA_LIBRARY.match(name) or _RUNTIME_LIBRARY.match(name))
 
 
 def is_gpu_library(name: str) -> bool:

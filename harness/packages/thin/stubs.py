@@ -7,7 +7,7 @@ the name and the symbols, and a call to it leaves a trace and ends the process.
 import os
 import re
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,13 +50,8 @@ def write_stubs(release: Version, packages: Collection[Path], overlay: Path) -> 
 
     Each package's folder, and the overlay, is laid out like site-packages.
     """
-    libraries = [library for package in packages for library in _libraries_in(package)]
-    present = {name for library in libraries for name in library.names}
-    absent = {name for library in libraries for name in library.needs} - present
-    missing = sorted(filter(is_gpu_library, absent))
-    foreign = {name for name in absent - set(missing) if not _SYSTEM_LIBRARY.match(name)}
-    symbols = _missing_symbols(libraries, missing, foreign)
-
+    libraries = [library for package in packages for library in libraries_in(package)]
+    missing, symbols = missing_parts(libraries, is_gpu_library)
     (overlay / _FOLDER).mkdir(parents=True, exist_ok=True)
     for name in missing:
         # Each loads the rest, as libtorch_cuda would, for packages whose RPATH leads elsewhere.
@@ -69,7 +64,18 @@ def write_stubs(release: Version, packages: Collection[Path], overlay: Path) -> 
     return missing
 
 
-def _libraries_in(package: Path) -> Iterator[Library]:
+def missing_parts(
+    libraries: Sequence[Library], is_left_out: Callable[[str], bool]
+) -> tuple[list[str], list[Symbol]]:
+    """The libraries that these link to and that were left out, and the symbols that they had."""
+    present = {name for library in libraries for name in library.names}
+    absent = {name for library in libraries for name in library.needs} - present
+    missing = sorted(filter(is_left_out, absent))
+    foreign = {name for name in absent - set(missing) if not _SYSTEM_LIBRARY.match(name)}
+    return missing, _missing_symbols(libraries, missing, foreign)
+
+
+def libraries_in(package: Path) -> Iterator[Library]:
     for folder, _, names in os.walk(package):
         check_cancelled()
         for name in names:

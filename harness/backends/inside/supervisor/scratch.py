@@ -54,6 +54,8 @@ def remove(root: Path) -> None:
 def variables(job: dict[str, Any], root: Path) -> dict[str, str]:
     folders = {"HOME": "home", "TMPDIR": "tmp", "TORCHINDUCTOR_CACHE_DIR": "tmp/inductor"}
     own = {name: str(short_name(root) / folder) for name, folder in folders.items()}
+    if job["emulated"]:
+        own["TORCH_REPRO_EMULATOR_REPORT"] = str(root / "report")
     return {**os.environ, **job["env"], **own}
 
 

@@ -1,0 +1,115 @@
+"""What a run on an emulated GPU is evidence of.
+
+Its host code is real, and its kernels do nothing. So the run is true to a real GPU's up to the
+first read of a value that a kernel should have computed, and it never meets an error in a kernel.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.version import Version
+
+from harness.core.errors import InputError
+from harness.core.header import EMULATED
+from harness.core.options import Options
+from harness.core.outcome import Emulation, Ending, Outcome
+
+OLDEST_EMULATED = Version("1.6")
+NO_HOST_ERROR = "no error from the host code"
+ON_EMULATED_GPU = "on an emulated GPU"
+NO_VALUES = "its kernels do nothing, so its values, times and memory are not a real GPU's"
+
+_NEEDS_A_GPU = "An emulated GPU computes no values, so this needs a real one."
+_CHECKS = re.compile(r"torch\.(testing\.|autograd\.gradcheck\.|_check|_assert)")
+"""The functions of torch that a script calls to have a condition of its own checked."""
+_ERRORS_OF_OPERATORS = ("RuntimeError", "NotImplementedError", "torch.")
+_NOT_IN_THIS_BUILD = re.compile(
+    r"""(?ix) (requires?|built\ with|supported\ (on|with|for|in))\ CUDA\ (version\ )?(>=?\ ?)?\d
+    | compute\ capability | \bsm_?\d\d\b | \b(Ampere|Hopper|Blackwell)\b
+    | device\ does\ not\ support\ bfloat16 | cuda::blas::\w+:\ not\ implemented
+    | with\ arguments\ from\ the\ '\w+CUDA'\ backend"""
+)
+"""How torch says that a script needs a newer GPU or CUDA, or a kind of kernel that it lacks."""
+
+
+def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Outcome:
+    """A failure as it is if a real GPU would have it too, and otherwise as a run that says nothing.
+
+    `is_expected` says whether it is the error that the report or the user named.
+    """
+    if failure.ending is Ending.HUNG:
+        return _no_verdict(failure, "it hung, which says nothing of a real GPU")
+    if not is_expected and _NOT_IN_THIS_BUILD.search(failure.headline):
+        step = "Try a newer release. If that lack is the bug, name it with --expect."
+        return _no_verdict(
+            failure, f"this build or its GPU lacks something: {failure.headline}", step
+        )
+    is_from_torch = _is_raised_by_torch(failure, seen)
+    if seen.has_clock and not is_from_torch and failure.ending is not Ending.SIGNALLED:
+        return _no_verdict(failure, f"its check may be about time: {failure.headline}")
+    if not seen.has_read or (is_from_torch and seen.ends_alike and is_expected):
+        return failure
+    step = _NEEDS_A_GPU
+    if is_from_torch and seen.ends_alike:
+        step = "Other values give the same error. If it is the bug, name it with --expect."
+    return _no_verdict(failure, f"it read an uncomputed value, and then: {failure.headline}", step)
+
+
+def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
+    """A run without an error is a pass only if it got past the place of others' failures."""
+    if not (outcome.passed and outcome.emulation):
+        return outcome
+    if not failures:
+        step = "The bug may lie in a kernel, or in the values. Only a real GPU can tell."
+        return _no_verdict(outcome, NO_HOST_ERROR, step)
+    if all(gets_past(outcome, failure) for failure in failures):
+        return outcome
+    message = f"{NO_HOST_ERROR}, but it was not seen to get past the place where others fail"
+    return _no_verdict(outcome, message)
+
+
+def gets_past(passing: Outcome, failure: Outcome) -> bool:
+    """True for runs that were not emulated."""
+    ours, theirs = passing.emulation, failure.emulation
+    if not (ours and theirs):
+        return True
+    if ours.other_failure == (failure.name, failure.statements):
+        return False  # the values that it happened to read led it around the bug
+    if not theirs.failed_at:  # then it has to take the very path that it would on a real GPU
+        return not ours.has_read
+    reached = dict(ours.reached)
+    return all(reached.get(statement, 0) >= count for statement, count in theirs.failed_at)
+
+
+def refuse_emulation(options: Options, what: str, reason: str) -> None:
+    """For a command whose question an emulated GPU cannot answer."""
+    if options.device == EMULATED:
+        raise InputError(
+            f"{what} cannot run {ON_EMULATED_GPU}: {reason}.", "Use --device cpu, or a real GPU."
+        )
+
+
+def naming_the_emulator(answer: str) -> str:
+    """An answer whose first sentence is true when it is read alone."""
+    if answer.startswith("No answer:"):
+        return answer.replace("No answer:", f"No answer {ON_EMULATED_GPU}:", 1)
+    first_word, _, rest = answer.partition(" ")
+    first_word = first_word.lower() if first_word.isalpha() else first_word
+    return f"As run {ON_EMULATED_GPU}, {first_word} {rest}"
+
+
+def _is_raised_by_torch(failure: Outcome, seen: Emulation) -> bool:
+    """As opposed to by the script's own check, in whatever form, or by Python or a library."""
+    if failure.ending is not Ending.RAISED or _CHECKS.match(seen.raised_in):
+        return False
+    if seen.raised_in == "call":
+        is_scripted_check = failure.name == "torch.jit.Error"
+        return failure.name.startswith(_ERRORS_OF_OPERATORS) and not is_scripted_check
+    is_assertion = failure.name == "AssertionError" and seen.has_read
+    return seen.raised_in.startswith(("torch.", "torchvision.")) and not is_assertion
+
+
+def _no_verdict(outcome: Outcome, message: str, step: str = _NEEDS_A_GPU) -> Outcome:
+    blank = replace(outcome, name="", cause="", origin="", in_script=False, statements=())
+    return replace(blank, ending=Ending.SKIPPED, message=message, next_step=step)

@@ -1,0 +1,3 @@
+import torch
+
+print(1 / torch.ones(4, device="cuda").mean().item())
