@@ -7,8 +7,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.core.emulation import ON_EMULATED_GPU
 from harness.core.errors import InputError
-from harness.core.header import Device
+from harness.core.header import EMULATED, Device
 from harness.core.outcome import Outcome
 from harness.core.text import join_nonempty
 from harness.core.verdict import Verdict
@@ -24,7 +25,7 @@ from harness.results.table import DeviceResults, Row, make_table
 from harness.results.upgrade import Effect, effect_of
 
 _MOST_LOOKALIKES = 3
-_PLACES = {"CPU": "on the CPU", "CUDA": "on a GPU"}
+_PLACES: dict[Device, str] = {"cpu": "on the CPU", "cuda": "on a GPU", EMULATED: ON_EMULATED_GPU}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Entry:
     @property
     def lanes(self) -> list[DeviceResults]:
         asked = (own for own in self.row.devices.values() if own.cells)
-        return [own for own in asked if self.device in (None, own.device.lower())]
+        return [own for own in asked if self.device in (None, own.device)]
 
     @property
     def releases(self) -> str:
@@ -133,7 +134,7 @@ def known(
     entries = [Entry(row, device) for row in rows]
 
     if untried := [r for r in (torch, upgrade_to) if r and not _has_run(table.rows, r, device)]:
-        where = _PLACES[device.upper()] if device else "on any device"
+        where = _PLACES[device] if device else "on any device"
         found = Known(f"Nothing is known: no repro has run with torch {untried[0]} {where}.", [])
     elif not entries or not torch:
         found = _of_error(entries, fit)
@@ -163,7 +164,7 @@ def refuse_long(size: int) -> None:
         )
 
 
-def lookalikes(outcomes: Iterable[Outcome], device: str) -> list[Entry]:
+def lookalikes(outcomes: Iterable[Outcome], device: Device) -> list[Entry]:
     """The published rows that a script's failures look like."""
     runs = list(outcomes)
     if all(outcome.passed for outcome in runs):

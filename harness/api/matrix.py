@@ -4,7 +4,7 @@ import math
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -224,6 +224,7 @@ class _Filler:
         endings = {cell.ending for cell in self._files[script.name].cells}
         expects_signal = (repro.about.expect or "").startswith("SIG")
         is_known_to_crash = expects_signal or Ending.SIGNALLED in endings
+        emulations = []
         runs, wanted = 0, 1
         while runs < wanted:
             outcome = session.run(Job(repro, spec, session.limits, trial=runs))
@@ -231,11 +232,14 @@ class _Filler:
                 self.done.gaps.append(gap)
                 return False
             runs += 1
-            history = history.record(release, outcome)
+            # What an emulated run proves depends on other releases, so it is judged on reading.
+            emulations.append(outcome.emulation)
+            history = history.record(release, replace(outcome, emulation=None))
             outcome = history.outcomes[release]
             wanted = repro.bug.repeat if outcome.passed else 1
             if is_known_to_crash or outcome.ending is Ending.SIGNALLED:
                 wanted = max(wanted, CRASH_TRIALS)
+        outcome = replace(outcome, emulation=emulations[history.runs[release].index(outcome)])
 
         where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
         what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}

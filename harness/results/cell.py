@@ -97,6 +97,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
         ending = {name: getattr(self, name) for name in _KEPT_FIELDS}
         ending["is_cpu_build"] = self.is_cpu_build
+        if self.device == EMULATED:  # its rules hold even for a cell that has no such facts
+            ending["emulation"] = self.emulation or Emulation()
         return Outcome(**ending, setup=setup, day=self.day, source="results")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 
 from harness.core.bug import Bug
+from harness.core.header import Device
 from harness.core.outcome import Ending, Outcome, normalise
 from harness.results.cell import anonymise
 from harness.results.table import Row
@@ -33,7 +34,7 @@ def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
     return sorted(found, key=lambda row: -_lines_in_common(row, pasted)), fit
 
 
-def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: str) -> list[Row]:
+def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: Device) -> list[Row]:
     """The rows whose error a script gave, unless the two disagree on some release."""
     failures = {own.text: _as_published(own.text) for own in outcomes if own.text}
     fits = []
@@ -119,8 +120,8 @@ def _has_words(row: Row, text: str) -> bool:
     return len(text) <= len(own) and all(word in own for word in text.casefold().split())
 
 
-def _agrees(row: Row, device: str, alike: Iterable[Outcome], passes: Iterable[Outcome]) -> bool:
-    history = row.devices[device.upper()].history
+def _agrees(row: Row, device: Device, alike: Iterable[Outcome], passes: Iterable[Outcome]) -> bool:
+    history = row.on(device).history
     failing = {outcome.torch for outcome in alike}
     # A bisect of another package passes and fails on one torch.
     passing = {outcome.torch for outcome in passes} - failing

@@ -23,7 +23,7 @@ class News:
     @property
     def id(self) -> str:
         """It outlives a new title, a new run of the cell, and a move of the site."""
-        return uuid5(NAMESPACE_URL, f"{self.row.name} {self.results.device} {self.event}").urn
+        return uuid5(NAMESPACE_URL, f"{self.row.name} {self.results.lane} {self.event}").urn
 
 
 def news_of(table: Table) -> list[News]:

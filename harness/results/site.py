@@ -23,7 +23,7 @@ from harness.results import markdown
 from harness.results.cell import Cell
 from harness.results.folder import SCHEMA
 from harness.results.news import news_of
-from harness.results.table import DEVICES, DeviceResults, JudgedCell, Row, Table
+from harness.results.table import DeviceResults, JudgedCell, Row, Table
 from harness.results.upgrade import is_free_of_bug
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -65,7 +65,7 @@ def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]
     jinja.globals |= {"commands": _commands, "coloured": _coloured, "edit_of": _edit_of}
     jinja.globals |= {"addresses": addresses, "is_free_of_bug": is_free_of_bug}
     jinja.filters |= {"description": _description}
-    for device in DEVICES:
+    for device in _PAGES:
         cells = [judged.cell for row in table.rows for judged in row.devices[device].cells]
         page = jinja.get_template("grid.html").render(device=device, cells=cells)
         yield _PAGES[device], page.encode()
@@ -89,7 +89,7 @@ def _as_xml(text: str) -> bytes:
 def _description(row: Row) -> str:
     """What a search engine shows: the releases, and the error that people look for."""
     run = (own for own in row.devices.values() if own.cells)
-    releases = [f"PyTorch on {own.device}: {own.summary}." for own in run]
+    releases = [f"PyTorch on {own.lane}: {own.summary}." for own in run]
     error = row.errors[0] if row.errors else row.about.cause or row.title
     return shorten(" ".join([*releases, *error.split()]), 300)
 

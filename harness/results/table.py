@@ -1,7 +1,7 @@
 """Results with their verdicts, which are computed by the rules that a bisect uses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from harness.core.bug import Bug
-from harness.core.header import About, parse_header
+from harness.core.header import EMULATED, About, Device, parse_header
 from harness.core.history import OLDER, History
 from harness.core.outcome import Outcome, normalise
 from harness.core.summary import by_wording, summarise_briefly
@@ -17,9 +17,10 @@ from harness.core.verdict import Verdict, overall_verdict
 from harness.core.versions import format_ranges, parse_version
 from harness.results.builds import comparable_cells
 from harness.results.cell import USUAL_PLATFORM, Cell
+from harness.results.emulated import ranges_of_sample, read_workaround, summarise_sample
 from harness.results.folder import Results, ResultsFile
 
-DEVICES = ("CPU", "CUDA")
+LANES: dict[Device, str] = {"cpu": "CPU", "cuda": "CUDA", EMULATED: "Emulated GPU"}
 """All CUDA variants share a history, since each has too few releases for one of its own."""
 _READABLE_LENGTH = 1500
 
@@ -32,30 +33,37 @@ class JudgedCell(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceResults:
-    """One repro on one of DEVICES. On a GPU, a release has a cell for each variant."""
+    """One repro on one device. On a GPU, a release has a cell for each variant."""
 
-    device: str
+    device: Device
     about: About
     history: History
     cells: list[JudgedCell]
     with_workaround: list[Cell]
     platform: str
-    lane: str  # the device; and on any platform but the table's own, that too
+    lane: str  # the device's name; and on any platform but the table's own, that too
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.device == EMULATED
 
     @cached_property
     def workaround_cells(self) -> list[JudgedCell]:
         outcomes = {cell: cell.outcome for cell in self.with_workaround}
+        if self.is_emulated:
+            outcomes = {c: read_workaround(o, c.release, self.history) for c, o in outcomes.items()}
         return [JudgedCell(cell, own, Bug().judge(own)) for cell, own in outcomes.items()]
 
     @property
     def applies(self) -> bool:
-        return self.device.lower() in self.about.devices
+        return self.about.runs_on(self.device)
 
     @cached_property
     def summary(self) -> str:
         if self.applies:
-            return summarise_briefly(self.history, self.about.kind)
-        return f"not run: the script {'needs a GPU' if self.device == 'CPU' else 'uses no GPU'}"
+            summarise = summarise_sample if self.is_emulated else summarise_briefly
+            return summarise(self.history, self.about.kind)
+        return f"not run: the script {'needs a GPU' if self.device == 'cpu' else 'uses no GPU'}"
 
     @cached_property
     def variants(self) -> dict[str, dict[Verdict, str]]:
@@ -77,7 +85,7 @@ class DeviceResults:
         """Each error that got a verdict, and its releases as ranges."""
         found = [(own.cell.release, own.outcome) for own in self.cells if own.verdict is verdict]
         groups = by_wording(sorted(found, key=lambda pair: pair[0]))
-        return {error: format_ranges(self.history.releases, seen) for error, seen in groups.items()}
+        return {error: self._span(seen) for error, seen in groups.items()}
 
     def message_of(self, wording: str) -> str:
         """The whole message behind one of the `wordings`, if that is short enough to read."""
@@ -88,12 +96,17 @@ class DeviceResults:
         groups: dict[Verdict, list[Version]] = {}
         for release, verdict in verdicts.items():
             groups.setdefault(verdict, []).append(release)
-        return {key: format_ranges(self.history.releases, group) for key, group in groups.items()}
+        return {key: self._span(group) for key, group in groups.items()}
+
+    def _span(self, releases: Collection[Version]) -> str:
+        if self.is_emulated:
+            return ranges_of_sample(self.history, releases)
+        return format_ranges(self.history.releases, releases)
 
 
 @dataclass(frozen=True)
 class Row:
-    """Its cells are judged only once `devices` is asked for, which is most of a table's cost."""
+    """Its cells are judged only once a lane is asked for, which is most of a table's cost."""
 
     name: str
     file: ResultsFile
@@ -103,13 +116,28 @@ class Row:
 
     @cached_property
     def devices(self) -> dict[str, DeviceResults]:
+        """By lane, on the table's own platform. An emulated GPU's is there if it has cells."""
+        lanes = (self.on(device) for device in LANES if device != EMULATED or self.has_emulated)
+        return {results.lane: results for results in lanes}
+
+    def on(self, device: Device) -> DeviceResults:
         """On the table's own platform."""
-        return {device: _on_device(self, device, self.platform) for device in DEVICES}
+        if device not in self._judged:
+            self._judged[device] = _on_device(self, device, self.platform)
+        return self._judged[device]
+
+    @cached_property
+    def _judged(self) -> dict[Device, DeviceResults]:
+        return {}
+
+    @cached_property
+    def has_emulated(self) -> bool:
+        return any(cell.device == EMULATED for cell in self.file.cells)
 
     @cached_property
     def lanes(self) -> dict[str, DeviceResults]:
         """Those, and a history of its own for each device of another platform that has cells."""
-        places = {(cell.device.upper(), cell.platform) for cell in self.file.cells}
+        places = {(cell.device, cell.platform) for cell in self.file.cells}
         others = [_on_device(self, *place) for place in sorted(places) if place[1] != self.platform]
         return self.devices | {results.lane: results for results in others}
 
@@ -173,17 +201,17 @@ def make_table(results: Results) -> Table:
     return Table(results.releases, rows)
 
 
-def _on_device(row: Row, device: str, platform: str) -> DeviceResults:
+def _on_device(row: Row, device: Device, platform: str) -> DeviceResults:
     file, about, releases = row.file.on_platform(platform), row.about, row.releases
     bug = Bug.from_header(about)
     hint = parse_version(about.seen_on, "seen-on") if about.seen_on else None
-    cells = [cell for cell in comparable_cells(file.cells) if cell.device == device.lower()]
+    cells = [cell for cell in comparable_cells(file.cells) if cell.device == device]
     outcomes = {cell: bug.read(cell.outcome) for cell in cells if not cell.workaround}
     if outcomes and hint and not bug.has_signature and all(c.release != hint for c in outcomes):
-        bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug))
+        bug = replace(bug, pattern=_pattern_from_other_device(file, hint, bug, device))
     history, judged = _judge(History(releases, bug, hint), outcomes)
     with_workaround = [cell for cell in cells if cell.workaround]
-    lane = device if platform == row.platform else f"{device}/{platform}"
+    lane = LANES[device] if platform == row.platform else f"{LANES[device]}/{platform}"
     return DeviceResults(device, about, history, judged, with_workaround, platform, lane)
 
 
@@ -195,7 +223,8 @@ def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, li
         trials.setdefault(cell.release, []).append(outcome)
     history = replace(history, trials=trials)
     if len(trials) == len(outcomes):  # no release has several variants
-        return history, [JudgedCell(c, outcomes[c], history.verdicts[c.release]) for c in outcomes]
+        read, verdicts = history.outcomes, history.verdicts
+        return history, [JudgedCell(c, read[c.release], verdicts[c.release]) for c in outcomes]
     reference = history.outcomes[history.reference] if history.reference else None
 
     def verdict(outcome: Outcome, may_be_the_bug: bool = True) -> Verdict:
@@ -213,12 +242,15 @@ def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, li
     ]
 
 
-def _pattern_from_other_device(file: ResultsFile, hint: Version, bug: Bug) -> re.Pattern[str]:
+def _pattern_from_other_device(
+    file: ResultsFile, hint: Version, bug: Bug, device: Device
+) -> re.Pattern[str]:
     """Without the hinted release, any failure might otherwise pass for the bug.
 
     The pattern takes the reported error, and whatever fails as the hinted release did elsewhere.
+    An emulated GPU has no say in what the bug is on a real device.
     """
-    cells = [cell for cell in file.cells if not cell.workaround]
+    cells = [c for c in file.cells if not c.workaround and c.device in ("cpu", "cuda", device)]
     hinted = [cell.outcome for cell in cells if cell.release == hint]
     texts = {bug.reported}
     for outcome in (cell.outcome for cell in cells):

@@ -1,0 +1,50 @@
+"""What sets the emulated GPU's lane apart: it is a sample of the releases, and proves less."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import pairwise
+
+from packaging.version import Version
+
+from harness.core.bug import Bug
+from harness.core.emulation import OLDEST_EMULATED, unless_unproven
+from harness.core.history import History
+from harness.core.outcome import Outcome
+from harness.core.summary import summarise_briefly
+from harness.core.verdict import Verdict
+from harness.core.versions import format_ranges
+
+WHAT_IT_IS = "An emulated GPU runs the host code of a real CUDA build, and its kernels do nothing."
+MANUAL = "docs/emulation.md"
+
+
+def summarise_sample(history: History, kind: str | None) -> str:
+    """A range spans the untried releases between two that are alike, and a boundary never does."""
+    spanned: set[Version] = set()
+    for (older, one), (newer, other) in pairwise(history.verdicts.items()):
+        if one is other and (one is not Verdict.REPRODUCED or history.alike(older, newer)):
+            spanned.update(history.between(older, newer))
+    if not spanned:
+        return summarise_briefly(history, kind)
+    shortened = replace(history, releases=[r for r in history.releases if r not in spanned])
+    possible = sum(r >= OLDEST_EMULATED or r in history.trials for r in history.releases)
+    tried = f"{len(history.trials)} of {possible} releases tried"
+    return f"{summarise_briefly(shortened, kind)} · {tried}"
+
+
+def ranges_of_sample(history: History, chosen: Collection[Version]) -> str:
+    """Such as "1.9.0 to 1.11.0 (where tried)"."""
+    ranges = format_ranges(sorted({*history.trials, *chosen}), chosen)
+    is_unbroken = ranges == format_ranges(history.releases, chosen)
+    return ranges if is_unbroken else f"{ranges} (where tried)"
+
+
+def read_workaround(outcome: Outcome, release: Version, history: History) -> Outcome:
+    """It passes only where the script has the bug, and if other values do not bring that back."""
+    outcome = Bug().read(outcome)
+    if release not in history.reproduced:
+        return unless_unproven(outcome, [])
+    other_failure = outcome.emulation and outcome.emulation.other_failure
+    if other_failure and other_failure[0] == history.outcomes[release].name:
+        return unless_unproven(outcome, [])
+    return outcome
