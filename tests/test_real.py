@@ -13,3 +13,9 @@ def test_the_first_report_was_fixed_in_1_12(cli):
     (window,) = cli.json("bisect", JIT_TWO_FC, "--from", "1.11", "--to", "1.12")["windows"]
     assert (window["last_bad"], window["fixed_in"]) == ("1.11.0", "1.12.0")
     cli("cache", "prune")
+
+
+def test_the_first_report_shows_in_its_own_words_on_an_emulated_gpu(cli):
+    done = cli("run", JIT_TWO_FC, "--torch", "1.11.0", "--device", "emulated-cuda")
+    assert "expected scalar type Half but found Float" in done.stdout
+    cli("cache", "prune")

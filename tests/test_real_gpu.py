@@ -11,6 +11,8 @@ from packaging.version import Version
 import torch_repro
 from harness.backends.local import ExistingBackend, local_gpu
 from harness.core.repro import Needs
+from harness.results.folder import shipped_results
+from harness.results.table import make_table
 from harness.session import Session
 
 pytestmark = pytest.mark.gpu
@@ -149,3 +151,19 @@ def test_reduce_forks_confined_candidates_that_use_the_gpu(script):
     reduced = torch_repro.reduce(script(code), NEW, budget=60)
     assert "Linear" not in reduced.script
     assert "cuda" in reduced.script
+
+
+def test_the_published_emulated_verdicts_hold_on_a_real_gpu(backend, tmp_path):
+    with backend.open(backend.spec(Version(NEW), Needs(), None)) as environment:
+        release = Version(Version(environment.smoke_test()["torch"]).base_version)
+    emulated, real = {}, {}
+    for row in make_table(shipped_results().read()).rows:
+        lanes = [lane for lane in row.lanes.values() if lane.cells]
+        cells = [own for lane in lanes for own in lane.cells if own.cell.device == "emulated-cuda"]
+        verdict = next((own.verdict for own in cells if own.cell.release == release), None)
+        if verdict in ("reproduced", "passed") and "torchvision" not in row.script:
+            (path := tmp_path / f"{row.name}.py").write_text(row.script)
+            emulated[row.name], real[row.name] = verdict, torch_repro.run(path, NEW).verdict
+    if not emulated:
+        pytest.skip(f"the table has no emulated verdict for torch {release}")
+    assert real == emulated

@@ -36,6 +36,8 @@ _RUNTIME = {
 _COMPILER = {
     r"nvrtcCreateProgram|cuModule(LoadData|LoadDataEx|GetFunction)": _HANDLE,
     r"nvrtc(Compile|Destroy)Program|cuModuleUnload|cuFuncSetAttribute": _NOTHING,
+    r"nvrtcAddNameExpression": _NOTHING,
+    r"nvrtcGetLoweredName": '*(const char **)$3 = "kernel";',
     r"nvrtcGet(PTX|CUBIN|ProgramLog)Size": _sizes(2),
     r"nvrtcGet(PTX|CUBIN|ProgramLog)": "memset($2, 0, 16);",
 }
@@ -48,6 +50,7 @@ _BLAS = {
     r"cublas[SDCZH]?([Gg]emm|gemv|ger[uc]?|geam|trsm|getrf|getri)(Strided)?(Batched)?(Ex|_v2)?": (
         _KERNEL
     ),
+    r"cublas[SDCZ](syrk|herk|trmm|trsv)_v2": _KERNEL,
     # torch has these write their result to the device.
     r"cublas([SDCZ]dot[uc]?_v2|DotEx)|cublasLtMatmul": _KERNEL,
     r"cublas[SDCZ]geqrfBatched": _KERNEL + _integer(7, 0),
@@ -94,6 +97,8 @@ _SOLVER = {
     r"cusolverDn[SDCZ]((or|un)gqr|(sy|he)ev(d|j|jBatched))_bufferSize": _integer(8, 1),
     r"cusolverDn[SDCZ]((or|un)mqr|gesvdjBatched)_bufferSize": _integer(12, 1),
     r"cusolverDn[SDCZ]gesvdj_bufferSize": _integer(13, 1),
+    r"cusolverDnXgeev": _KERNEL,
+    r"cusolverDnXgeev_bufferSize": _sizes(18, 19),
     r"cusolverDnXpotrf_bufferSize": _sizes(9, 10),
     r"cusolverDnXgeqrf_bufferSize": _sizes(11, 12),
     r"cusolverDnX(syevd|syevBatched|sytrs)_bufferSize": _sizes(12, 13),

@@ -317,6 +317,8 @@ struct channels cudaCreateChannelDesc(int x, int y, int z, int w, int kind) {
     return (struct channels){x, y, z, w, kind};
 }
 
+enum { REGISTERS_PER_THREAD = 32 };
+
 /* cudaFuncAttributes, as far as every version has it. */
 struct kernel_attributes {
     size_t sharedSizeBytes, constSizeBytes, localSizeBytes;
@@ -327,12 +329,24 @@ struct kernel_attributes {
 int cudaFuncGetAttributes(struct kernel_attributes *attributes) {
     *attributes = (struct kernel_attributes){
         .maxThreadsPerBlock = GPU.maxThreadsPerBlock,
-        .numRegs = 32,
+        .numRegs = REGISTERS_PER_THREAD,
         .ptxVersion = 10 * GPU.major,
         .binaryVersion = 10 * GPU.major,
         .maxDynamicSharedSizeBytes = GPU.sharedMemPerBlock,
     };
     return SUCCESS;
+}
+
+/* The numbers are those of CUfunction_attribute. */
+int cuFuncGetAttribute(int *value, int attribute) {
+    switch (attribute) {
+    case 0: return answer(value, GPU.maxThreadsPerBlock);
+    case 1 ... 3: return answer(value, 0); /* its shared, constant and local memory */
+    case 4: return answer(value, REGISTERS_PER_THREAD);
+    case 5 ... 6: return answer(value, 10 * GPU.major); /* what it was compiled for */
+    case 8: return answer(value, GPU.sharedMemPerBlock);
+    default: not_emulated("an attribute of a kernel");
+    }
 }
 
 /* ---- How far the kernels have got is as unknown as what they compute. ---- */
