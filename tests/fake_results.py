@@ -3,15 +3,19 @@
 import json
 from pathlib import Path
 
+from packaging.version import Version
 from replay import CASES, REAL_RELEASES, outcome, truth_of
 
-from harness.core.outcome import Ending, Outcome
+from harness.core.outcome import Emulation, Ending, Outcome
+from harness.core.versions import minor_of
 from harness.results.cell import Cell
 from harness.results.folder import FileHeader, ResultsFolder
 from harness.results.table import make_table
 
 REPROS = Path(__file__).parent.parent / "repros"
 TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")
+HALF = "RuntimeError: expected scalar type Half but found Float"
+UNSCALE = "ValueError: Attempting to unscale FP16 gradients."
 
 
 def script_with(**about):
@@ -47,6 +51,42 @@ def cell(torch, result="passes", **fields):
     }
     where = {"device": "cpu", "python": "3.11.0", "hardware": "Test CPU", "backend": "venv"}
     return Cell(torch=str(torch), **happened, **where | {"hash": "h", "day": "2026-01-01"} | fields)
+
+
+def emulated(torch, result="passes", *, workaround=False, hash="h", **facts):
+    """A failure is raised by an operator in statement 1, and a pass gets beyond it."""
+    seen = {"reached": ((1, 1),)}
+    if result != "passes":
+        seen = {"raised_in": "call", "failed_at": ((1, 1),)}
+    where = {"device": "emulated-cuda", "cuda": "11.3", "hardware": "Pretend V100", "hash": hash}
+    return cell(torch, result, workaround=workaround, emulation=Emulation(**seen | facts), **where)
+
+
+def sample(error, first="1.6", last="99", also=(), hash="h"):
+    """Emulated cells for the newest patch of each minor release from 1.6, and for `also`."""
+    newest = {minor_of(release): release for release in REAL_RELEASES if release >= Version("1.6")}
+    return [
+        emulated(
+            release, error if Version(first) <= release <= Version(last) else "passes", hash=hash
+        )
+        for release in sorted({*newest.values(), *map(Version, also)})
+    ]
+
+
+def with_emulated_lane(path):
+    """One row that has run on the CPU too, one that needs CUDA, and one that has no use for it."""
+    folder = ResultsFolder(path)
+    folder.add_releases(REAL_RELEASES)
+    error = HALF.replace(": ", ": It failed in the TorchScript interpreter.\nRuntimeError: ")
+    on_cpu = [cell("1.11.0", error), cell("1.12.0")]
+    cells = sample(error, "1.9.0", "1.11.0", also=["1.9.0", "1.12.0"])
+    cured = [emulated(own.torch, workaround=True) for own in cells]
+    script = (REPROS / "jit_two_fc.py").read_text()
+    folder.add_cells("two_fc", header(script), on_cpu + cells + cured)
+    script = script_with(title="Half gradients cannot be unscaled", devices=["cuda"])
+    folder.add_cells("unscale", header(script), sample(UNSCALE))
+    folder.add_cells("cpu_only", header(script_with(devices=["cpu"])), [cell("2.5.1")])
+    return folder
 
 
 def measured(path):

@@ -3,7 +3,17 @@
 import shutil
 
 import pytest
-from fake_results import REPROS, cell, header, measured, published, script_with, ways_to_ask
+from fake_results import (
+    REPROS,
+    UNSCALE,
+    cell,
+    header,
+    measured,
+    published,
+    script_with,
+    ways_to_ask,
+    with_emulated_lane,
+)
 from packaging.version import Version
 from replay import REAL_RELEASES
 
@@ -46,6 +56,14 @@ def real_site(tmp_path_factory):
     out = tmp_path_factory.mktemp("site")
     publish(REPROS.parent / "results", out, repository="https://example.test/owner/table")
     return out
+
+
+@pytest.fixture(scope="module")
+def emulated_site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("emulated")
+    results = with_emulated_lane(root / "results").path
+    publish(results, root / "site", repository="https://example.test/owner/table")
+    return (root / "site").as_uri()
 
 
 @pytest.fixture(scope="module")
@@ -238,6 +256,33 @@ def test_what_never_ran_on_a_gpu_says_so(page):
     page.select_option("#release", "2.5.1")
     page.select_option("#upgrade", "2.6.0")
     assert page.inner_text("#status") == "Nothing has been run on 2.5.1 with this device."
+
+
+def test_a_row_that_only_ran_on_an_emulated_gpu_is_found_and_leads_to_its_runs(page, emulated_site):
+    page.goto(f"{emulated_site}/index.html")
+    page.fill("#search", UNSCALE)
+    assert shown(page) == ["Half gradients cannot be unscaled"]
+    assert "run on an emulated GPU" in page.inner_text("article:not([hidden])")
+    follow(page, "nav >> text=CUDA")
+    assert page.locator("article .cell:not(.not_run)").count() == 0
+    follow(page, "nav >> text=Emulated GPU")
+    assert "its kernels do nothing" in page.inner_text("#emulation")
+    page.select_option("#release", "2.5.1")
+    assert page.inner_text("#status").startswith("As run on an emulated GPU, 1 of 3 repros match")
+    follow(page, "article:not([hidden]) [aria-label='2.5.1: reproduces']")
+    assert "--torch 2.5.1 --device emulated-cuda" in page.inner_text("details[open]")
+    assert page.get_attribute("#emulation a", "href").endswith("/docs/emulation.md")
+
+
+@pytest.mark.parametrize("view", ["index.html", "emulated.html", "repros/two_fc.html"])
+def test_axe_finds_no_barrier_in_the_emulated_lane(page, emulated_site, view):
+    from axe_playwright_python.sync_playwright import Axe
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{emulated_site}/{view}")
+    found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
+    assert found.violations_count == 0, found.generate_report()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 @pytest.mark.parametrize("width", [390, 1280])

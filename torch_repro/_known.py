@@ -42,12 +42,12 @@ def known(
     *,
     torch: str | None = None,
     upgrade_to: str | None = None,
-    device: Literal["cpu", "cuda"] | None = None,
+    device: Literal["cpu", "cuda", "emulated-cuda"] | None = None,
     results: AnyPath | None = None,
 ) -> Known:
     """Look up an error, a release (by default the installed one) or an upgrade, offline."""
-    if device not in (None, "cpu", "cuda"):
-        raise InputError(f"device is {device!r}.", 'Give "cpu" or "cuda".')
+    if device not in (None, "cpu", "cuda", "emulated-cuda"):
+        raise InputError(f"device is {device!r}.", 'Give "cpu", "cuda" or "emulated-cuda".')
     given = versions(torch=torch, upgrade_to=upgrade_to)
     old, new = given.get("torch"), given.get("upgrade_to")
     with explaining_disk_errors():

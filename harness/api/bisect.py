@@ -74,7 +74,9 @@ def bisect(
         history = History(searched, bug, hint, trials, [r for r in versions if r not in searched])
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
-        found = Bisection(session, repro, package, spec_of, versions, history, nothing, steer)
+        found = Bisection(
+            session, repro, package, spec_of, versions, history, nothing, steer, results
+        )
         try:
             if not repro.about.runs_on(session.device):  # one outcome says why none can run
                 release = hint or searched[-1]

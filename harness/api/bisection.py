@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from packaging.version import Version
 
 from harness.api import nightlies
-from harness.api.known import Entry, lookalikes
+from harness.api.known import Entry, emulated_lane, lookalikes
 from harness.api.run import probe_json
 from harness.core import advice, summary
 from harness.core.costs import Estimate
@@ -65,6 +66,7 @@ class Bisection:
     history: History
     estimate: Estimate
     is_steered: bool = False  # published cells only steer, and do not stand for runs
+    results: Path | None = None  # the folder of those cells
     unreachable: set[Version] = field(default_factory=set)  # so their cells stand after all
     contradicted: Version | None = None  # a release that behaves otherwise than its cell
     moved_to_default: set[Version] = field(default_factory=set)  # from their +cpu builds
@@ -109,6 +111,7 @@ class Bisection:
     @property
     def notes(self) -> list[str]:
         notes = [entry.as_note() for entry in self.known] + advice.notes(self.history)
+        notes.append(self._about_emulated_lane)
         for after, blame in self.blames.items():
             is_package = blame.cause == "other" and blame.others[0] not in _PROPER_NAMES
             if self.package == "torch" and is_package:
@@ -140,6 +143,18 @@ class Bisection:
         for release in dict.fromkeys(beside or history.passes[-1:]):
             if printed := " / ".join(history.outcomes[release].stdout.strip().splitlines()):
                 yield f"Check what {release} prints in its place: {shorten(printed, 300)}"
+
+    @cached_property
+    def _about_emulated_lane(self) -> str:
+        """The CPU may be blind to a part of a CUDA bug's history."""
+        if self.session.device != "cpu" or self.package != "torch":
+            return ""
+        if not (lane := emulated_lane(self.repro.behaviour_hash, self.results)):
+            return ""
+        return (
+            "On an emulated GPU (a real CUDA build's host code, with kernels that do nothing), "
+            f"the published results say: {lane.summary}. To run that: --device emulated-cuda"
+        )
 
     def _about_unexplored(self) -> str:
         stretch, history = self.history.widest_unexplored, self.history

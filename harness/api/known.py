@@ -2,16 +2,17 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.emulation import ON_EMULATED_GPU
+from harness.core.emulation import ON_EMULATED_GPU, naming_the_emulator
 from harness.core.errors import InputError
 from harness.core.header import EMULATED, Device
 from harness.core.outcome import Outcome
-from harness.core.text import join_nonempty
+from harness.core.text import join_names, join_nonempty
 from harness.core.verdict import Verdict
 from harness.core.versions import parse_version
 from harness.intake.facts import reported_error
@@ -19,6 +20,7 @@ from harness.intake.text import LIMIT
 from harness.packages.installed import installed_torch
 from harness.packages.spec import Target
 from harness.results import matching
+from harness.results.emulated import WHAT_IT_IS
 from harness.results.folder import ResultsFolder, shipped_results
 from harness.results.markdown import KINDS
 from harness.results.table import DeviceResults, Row, make_table
@@ -42,8 +44,21 @@ class Entry:
     @property
     def releases(self) -> str:
         summaries = [f"{_PLACES[own.device]}: {own.summary}" for own in self.lanes]
+        if self.device == EMULATED:
+            return "; ".join(summaries) or f"not run {ON_EMULATED_GPU}"
         needs_gpu = self.device == "cuda" or "cpu" not in self.row.about.devices
         return "; ".join(summaries) or ("not run on a GPU" if needs_gpu else "not run")
+
+    @property
+    def shows_emulated(self) -> bool:
+        return any(own.is_emulated for own in self.lanes)
+
+    def rests_on_emulation(self, old: Version, new: Version | None) -> bool:
+        """Whether real devices alone would say otherwise of a release, or of an upgrade."""
+        real = [own.history for own in self.lanes if not own.is_emulated]
+        if new:
+            return all(effect_of(history, old, new) is not self.change for history in real)
+        return all(old not in history.reproduced for history in real)
 
     @property
     def workaround_works_on(self) -> str:
@@ -68,6 +83,7 @@ class Entry:
             " ",
             "A known problem gives the same error, though yours may have another cause:",
             f'"{row.title}" ({facts}).',
+            WHAT_IT_IS if self.shows_emulated else "",
             about.workaround and f"Its workaround: {about.workaround}",
             f"For more, run `torch-repro known {row.name}`.",
         )
@@ -142,6 +158,11 @@ def known(
         found = _of_upgrade(entries, torch, upgrade_to)
     else:
         found = _of_release(entries, torch)
+    if torch and entries and not untried:
+        found = replace(found, summary=_naming_emulation(found, torch, upgrade_to, device))
+    untried_notes = [_about_untried(entries, r) for r in (torch, upgrade_to) if r]
+    if any(untried_notes) or any(one.shows_emulated for one in found.repros + found.undecided):
+        notes += filter(None, [*untried_notes, WHAT_IT_IS])
     if error and entries and torch:
         found = replace(found, summary=f"{found.summary} That counts only what matches your text.")
         notes.append(f"{_of_error(entries, fit).summary} Leave out the releases to see them all.")
@@ -175,6 +196,46 @@ def lookalikes(outcomes: Iterable[Outcome], device: Device) -> list[Entry]:
         return []
     rows = sorted(matching.lookalikes(table.rows, runs, device), key=_faults_first)
     return [Entry(row) for row in rows[:_MOST_LOOKALIKES]]
+
+
+def emulated_lane(script_hash: str, results: Path | None) -> DeviceResults | None:
+    """A script's published runs on an emulated GPU: those in `results`, or else the tool's own."""
+    for folder in [*([ResultsFolder(results)] if results else []), shipped_results()]:
+        with suppress(InputError):  # a damaged table must not cost an answer
+            for row in make_table(folder.read_script(script_hash)).rows:
+                if row.on(EMULATED).cells:
+                    return row.on(EMULATED)
+    return None
+
+
+def _naming_emulation(
+    found: Known, old: Version, new: Version | None, device: Device | None
+) -> str:
+    """The summary, with a first sentence that says how much of it rests on an emulated GPU."""
+    if device == EMULATED:
+        return naming_the_emulator(found.summary)
+    count = sum(entry.rests_on_emulation(old, new) for entry in found.repros)
+    if not count:
+        return found.summary
+    first, _, rest = found.summary.removesuffix(".").partition(". ")
+    whole = f"all {len(found.repros)}" if new else "them"
+    share = "as seen" if count == len(found.repros) else f"{count} of {whole} seen only"
+    return join_nonempty(". ", f"{first}, {share} {ON_EMULATED_GPU}", rest) + "."
+
+
+def _about_untried(entries: list[Entry], release: Version) -> str:
+    """The emulated lane is a sample of the releases, so a release may lie in one of its gaps."""
+    names = [
+        entry.row.name
+        for entry in entries
+        if entry.row.has_emulated
+        and entry.device in (None, EMULATED)
+        and entry.row.on(EMULATED).history.inferred.get(release) is Verdict.REPRODUCED
+        and not entry.fails_on(release)
+    ]
+    verb = "fails" if len(names) == 1 else "fail"
+    gap = f"{verb} before and after {release}, which was not tried"
+    return f"On an emulated GPU, {join_names(names)} {gap}." if names else ""
 
 
 def _of_error(entries: list[Entry], fit: matching.Fit) -> Known:
@@ -218,8 +279,11 @@ def _has_run(rows: Iterable[Row], release: Version, device: Device | None) -> bo
 
 def _coverage(rows: Sequence[Row]) -> str:
     on_gpu = any(cell.device == "cuda" for row in rows for cell in row.file.cells)
+    where = "" if on_gpu else ", none of them run on a GPU"
+    if where and (emulated := sum(row.has_emulated for row in rows)):
+        where += f" ({emulated} on an emulated one)"
     return (
-        f"The table has {len(rows)} repros{'' if on_gpu else ', none of them run on a GPU'}. "
+        f"The table has {len(rows)} repros{where}. "
         "To check your own code, give it to `torch-repro bisect`."
     )
 

@@ -125,7 +125,9 @@ class ResultsFolder:
         return sorted(self.path.glob("*.jsonl"), key=lambda file: file.stem)
 
     def read(self) -> Results:
-        repros = {path.stem: _read_file(path) for path in self.files()}
+        return self._results({path.stem: _read_file(path) for path in self.files()})
+
+    def _results(self, repros: dict[str, ResultsFile]) -> Results:
         seen = {cell.release for file in repros.values() for cell in file.cells}
         return Results(sorted(seen | self._read_releases()), repros)
 
@@ -147,11 +149,21 @@ class ResultsFolder:
         return [results for results in inner if results != Results()] or [self.read_existing()]
 
     def cells_of(self, script_hash: str) -> Iterator[Cell]:
-        """Under whatever name. Only the files that hold the hash are parsed."""
+        """Under whatever name."""
+        for _, file in self._files_with(script_hash):
+            yield from (cell for cell in file.cells if cell.hash == script_hash)
+
+    def read_script(self, script_hash: str) -> Results:
+        """The rows of one script, under whatever name."""
+        files = self._files_with(script_hash)
+        return self._results({name: f for name, f in files if f.header.hash == script_hash})
+
+    def _files_with(self, script_hash: str) -> Iterator[tuple[str, ResultsFile]]:
+        """Only the files that hold the hash are parsed."""
         for path in self.files():
             with path.open("rb") as stream:
                 if script_hash.encode() in stream.readline():
-                    yield from (cell for cell in _read_file(path).cells if cell.hash == script_hash)
+                    yield path.stem, _read_file(path)
 
     def add_releases(self, releases: Iterable[Version]) -> None:
         with locked_folder(self.path):

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from harness.core.errors import InputError
+from harness.core.header import EMULATED, Device
 from harness.core.summary import VERDICTS as VERDICTS
 from harness.core.verdict import Verdict
-from harness.results.table import Change, Row, Table
+from harness.results.emulated import MANUAL, WHAT_IT_IS
+from harness.results.table import LANES, Change, DeviceResults, Row, Table, devices_of
 
 KINDS = {
     "bug": "PyTorch bug",
@@ -17,7 +19,12 @@ KINDS = {
     "control": "Control",
     None: "",
 }
-WORKAROUND_VERDICTS = {
+_HEADS: dict[Device, str] = {
+    "cpu": "On the CPU",
+    "cuda": "On a GPU",
+    EMULATED: "On an emulated GPU",
+}
+_WORKAROUND_VERDICTS = {
     Verdict.PASSED: "works on",
     Verdict.REPRODUCED: "fails on",
     Verdict.CANNOT_RUN: "cannot run on",
@@ -46,18 +53,34 @@ def describe_variant(ranges: dict[Verdict, str]) -> str:
     return "; ".join(f"{VERDICTS[verdict]} on {releases}" for verdict, releases in ranges.items())
 
 
-def short_table(shown: Iterable[Row]) -> str:
-    """A line for each repro. Its links are to repros/, which the site and the project both have."""
+def describe_workaround(results: DeviceResults) -> list[str]:
+    """Such as "works on 1.10.0 to 1.11.0", for each verdict that it got."""
+    phrases, ranges = _WORKAROUND_VERDICTS, results.workaround_ranges
+    if results.is_emulated:  # it may have run well, where there is no bug to work around
+        phrases = phrases | {Verdict.CANNOT_RUN: "gets no verdict on"}
+    return [f"{phrases[verdict]} {ranges[verdict]}" for verdict in phrases if verdict in ranges]
+
+
+def short_table(shown: Sequence[Row], manual: str = MANUAL) -> str:
+    """A line for each repro. Its links are to repros/, which the site and the project both have.
+
+    `manual` is the address of the page on emulation, if that is known.
+    """
+    devices = devices_of(shown)
     rows = []
     for row in shown:
         link = f"[{escape(row.title)}](repros/{quote(row.name)}.py)"
-        summaries = [escape(results.summary) for results in row.devices.values()]
+        summaries = [escape(row.on(device).summary) for device in devices]
         rows.append([link, KINDS[row.about.kind], *summaries])
-    return grid(["Repro", "What it is", "On the CPU", "On a GPU"], rows)
+    table = grid(["Repro", "What it is", *(_HEADS[device] for device in devices)], rows)
+    if EMULATED not in devices:
+        return table
+    link = f"[emulated GPU]({manual})" if manual else "emulated GPU"
+    return f"{table}\n\n{WHAT_IT_IS.replace('emulated GPU', link)}"
 
 
-def full_page(table: Table) -> str:
-    parts = ["# PyTorch compatibility table", short_table(table.rows)]
+def full_page(table: Table, manual: str = "") -> str:
+    parts = ["# PyTorch compatibility table", short_table(table.rows, manual)]
     for row in table.rows:
         parts += [f"## {escape(row.title)}", *_details(row)]
     return "\n\n".join(parts) + "\n"
@@ -73,16 +96,16 @@ def _details(row: Row) -> Iterator[str]:
     workarounds = []
     errors = []
     for device, results in row.lanes.items():
-        for verdict, phrase in WORKAROUND_VERDICTS.items():
-            if releases := results.workaround_ranges.get(verdict):
-                workarounds.append(f"- {device}: the workaround {phrase} {releases}.")
+        workarounds += [
+            f"- {device}: the workaround {how}." for how in describe_workaround(results)
+        ]
         for error, releases in results.wordings(Verdict.REPRODUCED).items():
             errors.append([device, releases, escape(error)])
     if workarounds:
         yield "\n".join(workarounds)
     if errors:
         yield grid(["Device", "Releases", "Error"], errors)
-    if variants := row.devices["CUDA"].variants:
+    if variants := row.on("cuda").variants:
         lines = "\n".join(f"- {name}: {describe_variant(own)}" for name, own in variants.items())
         yield f"<details><summary>By CUDA variant</summary>\n\n{lines}\n\n</details>"
 
@@ -97,6 +120,8 @@ def changes_page(changes: Sequence[Change]) -> str:
     for news, rows in sections.items():
         if rows:
             parts += [f"## {news.capitalize()}", grid(["Repro", "Device", "Now", "Before"], rows)]
+    if any(change.lane == LANES[EMULATED] for change in changes):
+        parts.append(WHAT_IT_IS)
     return "\n\n".join(parts) or "No verdict changed."
 
 
@@ -118,7 +143,7 @@ def _chosen_rows(table: Table, comment: re.Match[str], document: str) -> str:
         cause = f"{document} asks for the row {unknown[0]}, which the results lack."
         raise InputError(cause, f"Correct its line {comment[0]}")
     rest = f"These are {len(names)} of [the {len(rows)} repros](repros/)."
-    return f"{comment[0]}\n{short_table(rows[name] for name in names)}\n\n{rest}"
+    return f"{comment[0]}\n{short_table([rows[name] for name in names])}\n\n{rest}"
 
 
 def grid(heads: list[str], rows: Iterable[list[str]]) -> str:

@@ -16,18 +16,19 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from harness.core.errors import InputError
-from harness.core.header import split_header, with_edit
+from harness.core.header import EMULATED, split_header, with_edit
 from harness.core.text import escape_controls, join_nonempty, shorten
 from harness.core.verdict import Verdict
 from harness.results import markdown
 from harness.results.cell import Cell
+from harness.results.emulated import MANUAL, WHAT_IT_IS
 from harness.results.folder import SCHEMA
 from harness.results.news import news_of
-from harness.results.table import DeviceResults, JudgedCell, Row, Table
+from harness.results.table import LANES, DeviceResults, JudgedCell, Row, Table
 from harness.results.upgrade import is_free_of_bug
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_PAGES = {"CPU": "index.html", "CUDA": "cuda.html"}
+_PAGES = {"cpu": "index.html", "cuda": "cuda.html", EMULATED: "emulated.html"}
 _WEB_ADDRESS = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
 
 
@@ -50,6 +51,11 @@ class Addresses:
         """A file's address, which is relative to the site's root if that is unknown."""
         return join_nonempty("/", self.site.rstrip("/"), quote(path))
 
+    @property
+    def manual(self) -> str:
+        """The page on emulation, if the repository is known."""
+        return self.repository and f"{self.repository.rstrip('/')}/blob/HEAD/{MANUAL}"
+
 
 def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]]:
     """Each file's path and content."""
@@ -61,14 +67,19 @@ def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]
         lstrip_blocks=True,
         auto_reload=False,
     )
-    jinja.globals |= {"table": table, "words": markdown, "Verdict": Verdict, "pages": _PAGES}
+    pages = {device: _PAGES[device] for device in table.devices}
+    jinja.globals |= {"table": table, "words": markdown, "Verdict": Verdict, "pages": pages}
+    jinja.globals |= {"lanes": LANES, "EMULATED": EMULATED, "what_emulation_is": WHAT_IT_IS}
     jinja.globals |= {"commands": _commands, "coloured": _coloured, "edit_of": _edit_of}
     jinja.globals |= {"addresses": addresses, "is_free_of_bug": is_free_of_bug}
-    jinja.filters |= {"description": _description}
-    for device in _PAGES:
-        cells = [judged.cell for row in table.rows for judged in row.devices[device].cells]
-        page = jinja.get_template("grid.html").render(device=device, cells=cells)
-        yield _PAGES[device], page.encode()
+    jinja.filters |= {"description": _description, "anchor": _anchor}
+    for device, path in pages.items():
+        rows = table.rows
+        if device == EMULATED:  # few rows may have cells, and those come first
+            rows = sorted(rows, key=lambda row: not row.has_emulated)
+        cells = [judged.cell for row in rows for judged in row.on(device).cells]
+        page = jinja.get_template("grid.html").render(device=device, rows=rows, cells=cells)
+        yield path, page.encode()
     for row in table.rows:
         yield f"repros/{row.name}.html", jinja.get_template("repro.html").render(row=row).encode()
         yield f"repros/{row.name}.py", row.script.encode()
@@ -78,7 +89,7 @@ def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]
     if addresses.site:  # a sitemap cannot hold relative addresses
         yield "sitemap.xml", _as_xml(jinja.get_template("sitemap.xml").render())
     yield "table.json", _as_json(table)
-    yield "table.md", markdown.full_page(table).encode()
+    yield "table.md", markdown.full_page(table, addresses.manual).encode()
 
 
 def _as_xml(text: str) -> bytes:
@@ -86,10 +97,18 @@ def _as_xml(text: str) -> bytes:
     return re.sub("[\ufffe\uffff]", "\ufffd", escape_controls(text)).encode()
 
 
+def _anchor(lane: str) -> str:
+    """An id may hold no space."""
+    return lane.replace(" ", "-")
+
+
 def _description(row: Row) -> str:
     """What a search engine shows: the releases, and the error that people look for."""
     run = (own for own in row.devices.values() if own.cells)
-    releases = [f"PyTorch on {own.lane}: {own.summary}." for own in run]
+    releases = [
+        f"PyTorch on {own.place}{' (host code only)' if own.is_emulated else ''}: {own.summary}."
+        for own in run
+    ]
     error = row.errors[0] if row.errors else row.about.cause or row.title
     return shorten(" ".join([*releases, *error.split()]), 300)
 
@@ -104,6 +123,8 @@ def _as_json(table: Table) -> bytes:
     for row in table.rows:
         devices = {
             device: {
+                "device": results.device,
+                "note": WHAT_IT_IS if results.is_emulated else "",
                 "platform": results.platform,
                 "summary": results.summary,
                 "windows": results.history.windows,

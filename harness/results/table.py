@@ -47,6 +47,11 @@ class DeviceResults:
     def is_emulated(self) -> bool:
         return self.device == EMULATED
 
+    @property
+    def place(self) -> str:
+        """As it is named after "on"."""
+        return "an emulated GPU" if self.is_emulated else self.lane
+
     @cached_property
     def workaround_cells(self) -> list[JudgedCell]:
         outcomes = {cell: cell.outcome for cell in self.with_workaround}
@@ -116,9 +121,8 @@ class Row:
 
     @cached_property
     def devices(self) -> dict[str, DeviceResults]:
-        """By lane, on the table's own platform. An emulated GPU's is there if it has cells."""
-        lanes = (self.on(device) for device in LANES if device != EMULATED or self.has_emulated)
-        return {results.lane: results for results in lanes}
+        """By lane, on the table's own platform."""
+        return {LANES[device]: self.on(device) for device in devices_of([self])}
 
     def on(self, device: Device) -> DeviceResults:
         """On the table's own platform."""
@@ -187,6 +191,16 @@ class Row:
 class Table:
     releases: list[Version]
     rows: list[Row]
+
+    @property
+    def devices(self) -> list[Device]:
+        return devices_of(self.rows)
+
+
+def devices_of(rows: Collection[Row]) -> list[Device]:
+    """Those that get a lane. An emulated GPU does only if it has cells."""
+    has_emulated = any(row.has_emulated for row in rows)
+    return [device for device in LANES if device != EMULATED or has_emulated]
 
 
 def make_table(results: Results) -> Table:

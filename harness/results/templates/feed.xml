@@ -8,7 +8,7 @@
   <updated>{{ table.rows | map(attribute="day") | max }}T00:00:00Z</updated>
   {% for entry in news %}
   <entry>
-    <title>{{ entry.event }} on {{ entry.results.lane }}: {{ entry.row.title }}</title>
+    <title>{{ entry.event }} on {{ entry.results.place }}: {{ entry.row.title }}</title>
     <id>{{ entry.id }}</id>
     <link href="{{ addresses.of('repros/' ~ entry.row.name ~ '.html') }}"/>
     <updated>{{ entry.day }}T00:00:00Z</updated>

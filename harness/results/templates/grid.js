@@ -6,6 +6,7 @@ const statusLine = document.getElementById("status");
 const grid = document.querySelector(".grid");
 const columns = [...grid.querySelectorAll(".axis button")];
 const restingStatus = statusLine.textContent;
+const isEmulated = Boolean(document.getElementById("emulation"));
 const rows = [...grid.querySelectorAll("article")].map((element) => ({
   element, marks: element.querySelector(".marks").children, ...searchable(element),
 }));
@@ -78,6 +79,7 @@ function update() {
     for (const column of [from, to]) marks[column]?.classList.add("chosen");
   }
   statusLine.textContent = to < 0 ? aboutSearch(views, query) : aboutUpgrade(views);
+  if (isEmulated && from >= 0) statusLine.textContent = `As run on an emulated GPU, ${statusLine.textContent.replace(/^U/, "u")}`;
   if (upgrade.value && from < 0) statusLine.textContent = `Choose your release, to compare it with ${upgrade.value}.`;
   const untried = [from, to].find((column) => column >= 0 && rows.every((row) => has(row.marks[column], "not_run")));
   if (untried !== undefined) statusLine.textContent = `Nothing has been run on ${columns[untried].dataset.release} with this device.`;
