@@ -72,6 +72,7 @@ def test_plan_two_shards_merge_and_publish(index, script, tmp_path):
     assert run_job("plan", tmp_path)
     planned = dict(line.split("=") for line in (tmp_path / "output").read_text().splitlines())
     assert json.loads(planned["cpu"]) == json.loads(planned["cuda"]) == ["1/2", "2/2"]
+    assert json.loads(planned["emulated-cuda"]) == ["1/2", "2/2"]
     index.faults = {"torch-1.3.0": [403, 403]}
     shards = enumerate(json.loads(planned["cpu"]))
     assert [run_job("cpu", tmp_path, shard, number) for number, shard in shards] == [True, False]
@@ -95,6 +96,17 @@ def test_strangers_reach_no_gpu_and_scripts_hold_no_rights():
     assert "vars.GPU_RUNNER != ''" in JOBS["gpu"]["if"]
     assert JOBS["gpu"]["permissions"] == JOBS["cpu"]["permissions"] == {"contents": "read"}
     assert "!cancelled()" in JOBS["publish"]["if"]
+
+
+def test_the_emulated_lane_runs_on_ordinary_runners_and_is_merged():
+    job = JOBS["emulated"]
+    *_, matrix, upload = job["steps"]
+    assert (job["runs-on"], job["permissions"]) == ("ubuntu-latest", {"contents": "read"})
+    assert JOBS["plan"]["outputs"]["emulated"] == "${{ steps.plan.outputs.emulated-cuda }}"
+    assert "needs.plan.outputs.emulated" in job["strategy"]["matrix"]["shard"]
+    assert "--device emulated-cuda" in matrix["run"]
+    assert upload["with"]["name"].startswith("results-emulated-")
+    assert "emulated" in JOBS["publish"]["needs"]
 
 
 def test_the_site_is_deployed_even_if_the_push_is_refused():

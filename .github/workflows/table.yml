@@ -22,6 +22,7 @@ jobs:
     outputs:
       cpu: ${{ steps.plan.outputs.cpu }}
       cuda: ${{ steps.plan.outputs.cuda }}
+      emulated: ${{ steps.plan.outputs.emulated-cuda }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -58,6 +59,34 @@ jobs:
           path: results
           overwrite: true
 
+  emulated:
+    needs: plan
+    if: needs.plan.outputs.emulated != '[]'
+    runs-on: ubuntu-latest
+    timeout-minutes: 330 # each cell takes two or three runs
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.emulated) }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - run: torch-repro matrix --device emulated-cuda --backend venv --shard "$SHARD"
+        env:
+          SHARD: ${{ matrix.shard }}
+          TORCH_REPRO_CACHE_SIZE: 8GB # of 14 GB of disk; a release takes about 0.8 GB
+          TORCH_REPRO_PYTORCH_INDEX: "" # the table's cells are of PyPI's builds
+      - if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: results-emulated-${{ strategy.job-index }}
+          path: results
+          overwrite: true
+
   gpu:
     needs: plan
     if: vars.GPU_RUNNER != '' && needs.plan.outputs.cuda != '[]'
@@ -86,7 +115,7 @@ jobs:
           overwrite: true
 
   publish:
-    needs: [plan, cpu, gpu]
+    needs: [plan, cpu, emulated, gpu]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:

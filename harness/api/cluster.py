@@ -111,7 +111,8 @@ class _Cluster:
             ExistingBackend(options.python)  # a wrong path is refused before it waits in a queue
             return {"(as installed)": options}
         files = self._folder.read().repros
-        here = structs.replace(options, device="cpu", backend="venv")  # a login node has no GPU
+        device = "cpu" if options.device == "cuda" else options.device  # a login node has no GPU
+        here = structs.replace(options, device=device, backend="venv")
         with Session(here, self._progress) as session:
             kept = {} if options.refresh else settled(files, Target.this_machine().platform)
             releases = session.selected_releases

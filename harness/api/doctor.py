@@ -41,7 +41,10 @@ def doctor(options: Options) -> list[Check]:
     index, cache = installer.index, installer.cache
     checks = [*_indexes(index), *_pythons(cache), _compiler(), _disk(cache), _confinement()]
     backend: Backend = VenvBackend(installer, local_gpu())
-    no_gpu = "Runs use the CPU. For CUDA, install NVIDIA's driver, or point DOCKER_HOST at a GPU."
+    no_gpu = (
+        "Runs use the CPU. For CUDA, install NVIDIA's driver, or point DOCKER_HOST at a GPU. "
+        "For an error from torch's host code, --device emulated-cuda needs neither."
+    )
     checks.append(Check("GPU", str(backend.gpu)) if backend.gpu else Check("GPU", "none", no_gpu))
     try:
         engine = Engine(seconds=5)

@@ -29,7 +29,7 @@ from harness.backends.base import Job
 from harness.core.advice import next_step
 from harness.core.costs import Estimate
 from harness.core.errors import InputError, UnavailableError
-from harness.core.header import Device
+from harness.core.header import EMULATED, Device
 from harness.core.history import History
 from harness.core.options import Options
 from harness.core.outcome import Ending, Outcome
@@ -41,7 +41,7 @@ from harness.packages.installed import installed_versions
 from harness.packages.pins import load_pins
 from harness.packages.spec import Target
 from harness.results.builds import are_mostly_default, uneven_cells
-from harness.results.cell import make_cell
+from harness.results.cell import USUAL_PLATFORM, make_cell
 from harness.results.folder import ResultsFolder
 from harness.session import Session, cache_location, open_installer
 
@@ -110,12 +110,14 @@ def plan(options: Options, progress: Progress, results: Path, size: int) -> dict
     with open_scripts(options) as scripts:
         releases = list(open_installer(options, progress).index.releases)
         files = ResultsFolder(results).read().repros
-        done = settled(files, Target.this_machine().platform)
+        platform = Target.this_machine().platform
+        done = settled(files, platform)
         count = math.ceil(len(releases) / size)
-        planned: dict[Device, list[str]] = {"cpu": [], "cuda": []}
+        planned: dict[Device, list[str]] = {"cpu": [], "cuda": [], EMULATED: []}
+        devices = [d for d in planned if d != EMULATED or platform == USUAL_PLATFORM]
         for number in range(1, count + 1):
             shard = releases[number - 1 :: count]
-            for device in planned:
+            for device in devices:
                 if with_work_on_any_build(scripts, done, shard, device):
                     planned[device].append(f"{number}/{count}")
     if not planned["cpu"] and any(s.has_new_header(files.get(s.name)) for s in scripts):
