@@ -216,6 +216,7 @@ def test_a_package_that_only_a_report_names_needs_a_yes(cli, releases, script):
     assert "asks for unheard" in cli("run", report, "--torch=1.2.0", code=2).stderr
     cli("new", report, "--out", "saved.py")
     assert "asks for unheard" in cli("matrix", "saved.py", "--releases=1.2.0", code=2).stderr
+    cli("plan", "saved.py")  # which installs nothing
     with pytest.raises(torch_repro.ReproError, match="asks for unheard"):
         torch_repro.run(report, torch="1.2.0")
     assert not releases.downloads()

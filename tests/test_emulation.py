@@ -145,6 +145,12 @@ def test_a_run_that_did_not_get_past_the_place_is_no_fix(ask, script, text):
     ]
 
 
+def test_no_release_passes_if_the_bug_may_also_show_in_a_kernel(ask, script):
+    expect = "op is broken|an illegal memory access"
+    (window,) = ask("bisect", script(START + "torch.op()"), "--expect", expect)["windows"]
+    assert (window["last_good"], window["first_bad"], window["fixed_in"]) == (None, "2.1.0", None)
+
+
 def test_a_pass_need_not_reach_the_scripts_own_raise(ask, script):
     text = "if torch.IS_BROKEN:\n    raise RuntimeError('the wrong type came out')"
     (window,) = ask("bisect", script(START + text))["windows"]

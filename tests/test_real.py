@@ -18,4 +18,6 @@ def test_the_first_report_was_fixed_in_1_12(cli):
 def test_the_first_report_shows_in_its_own_words_on_an_emulated_gpu(cli):
     done = cli("run", JIT_TWO_FC, "--torch", "1.11.0", "--device", "emulated-cuda")
     assert "expected scalar type Half but found Float" in done.stdout
+    with_torchvision = JIT_TWO_FC.with_name("deform_conv_half_offsets.py")
+    cli("run", with_torchvision, "--torch", "1.11.0", "--device", "emulated-cuda")
     cli("cache", "prune")

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from harness.core.declared import DeclaredInputs
-from harness.core.emulation import unless_in_doubt
+from harness.core.emulation import unless_in_doubt, unless_in_kernel
 from harness.core.header import About
 from harness.core.outcome import Ending, Outcome, normalise
 from harness.core.unchecked import with_swallowed_error, without_tests
@@ -66,6 +66,8 @@ class Bug:
             is_named = bool(self.pattern or self.quoted)
             is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
             return unless_in_doubt(outcome, outcome.emulation, is_expected)
+        if outcome.emulation and outcome.passed:
+            return unless_in_kernel(outcome, self.pattern.pattern if self.pattern else self.quoted)
         return outcome
 
     def _read(self, outcome: Outcome, test: str | None) -> Outcome:

@@ -24,6 +24,7 @@ _NEEDS_A_GPU = "An emulated GPU computes no values, so this needs a real one."
 _CHECKS = re.compile(r"torch\.(testing\.|autograd\.gradcheck\.|_check|_assert)")
 """The functions of torch that a script calls to have a condition of its own checked."""
 _ERRORS_OF_OPERATORS = ("RuntimeError", "NotImplementedError", "torch.")
+_KERNEL_ERRORS = re.compile(r"illegal.+(memory|instruction)|device.+side.+assert|misaligned")
 _NOT_IN_THIS_BUILD = re.compile(
     r"""(?ix) (requires?|built\ with|supported\ (on|with|for|in))\ CUDA\ (version\ )?(>=?\ ?)?\d
     | compute\ capability | \bsm_?\d\d\b | \b(Ampere|Hopper|Blackwell)\b
@@ -54,6 +55,14 @@ def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Out
     if is_from_torch and seen.ends_alike:
         step = "Other values give the same error. If it is the bug, name it with --expect."
     return _no_verdict(failure, f"it read an uncomputed value, and then: {failure.headline}", step)
+
+
+def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
+    """No run here can show that an error which only a kernel raises is absent."""
+    if not _KERNEL_ERRORS.search(expected):
+        return passing
+    step = "The error that is looked for can come from a kernel. Only a real GPU can tell."
+    return _no_verdict(passing, NO_HOST_ERROR, step)
 
 
 def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:

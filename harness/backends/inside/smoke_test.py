@@ -41,4 +41,8 @@ if os.environ["CHECK_GPU"]:
     assert total == 4 or is_emulated, f"the GPU summed 2 and 2 to {total}"
     setup["gpu"] = torch.cuda.get_device_name(0)
 
+if os.environ["CHECK_GPU"] == "emulated" and "torchvision" in setup:
+    print("if it ends here: torchvision's operators do not load")  # which its import keeps quiet
+    assert torch.ops.torchvision.nms
+
 print("\n" + json.dumps(setup))

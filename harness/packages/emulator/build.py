@@ -64,6 +64,8 @@ def write_emulator(compiler: Path, packages: Collection[Path], overlay: Path) ->
     """Each package's folder, and the overlay, is laid out like site-packages."""
     torch = next(folder for folder in packages if (folder / "torch/version.py").exists())
     libraries = [library for package in packages for library in libraries_in(package)]
+    # torchvision brings a copy of the runtime, which only some of its libraries can find.
+    libraries = [own for own in libraries if not any(map(is_nvidia_library, own.names))]
     missing, symbols = missing_parts(libraries, is_nvidia_library)
     linked_in = {
         str(library.path.relative_to(torch)): copies
