@@ -462,6 +462,8 @@ class Session(AbstractContextManager["Session"]):
 
 
 def _check_emulation(options: Options) -> None:
+    if options.cuda_as_cpu:
+        raise InputError("--cuda-as-cpu leaves nothing for an emulated GPU.", "Choose one of them.")
     if options.python is not None:
         cause = "An emulated GPU needs an environment of its own, so it does not go with --python."
         raise InputError(cause, "Name the release with --torch.")

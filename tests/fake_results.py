@@ -57,7 +57,7 @@ def emulated(torch, result="passes", *, workaround=False, hash="h", **facts):
     """A failure is raised by an operator in statement 1, and a pass gets beyond it."""
     seen = {"reached": ((1, 1),)}
     if result != "passes":
-        seen = {"raised_in": "call", "failed_at": ((1, 1),)}
+        seen = {"raised_in": "call", "error": "the bug", "failed_at": ((1, 1),)}
     where = {"device": "emulated-cuda", "cuda": "11.3", "hardware": "Pretend V100", "hash": hash}
     return cell(torch, result, workaround=workaround, emulation=Emulation(**seen | facts), **where)
 

@@ -101,7 +101,7 @@ def test_a_cell_without_an_error_says_why_it_is_no_pass(facts):
         (
             HALF,
             "passes",
-            {"has_read": True, "other_failure": ("RuntimeError", (2,))},
+            {"has_read": True, "other_errors": ("the bug",)},
             "gets no verdict on",
         ),
         (HALF, HALF, {}, "fails on"),

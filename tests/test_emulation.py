@@ -51,7 +51,7 @@ def run(ask, script):
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 def test_an_error_from_host_code_is_evidence(run, backend, index):
     probe = run("torch.op()", *backend, code=0)
-    assert (probe["verdict"], probe["setup"]["gpu"]) == ("reproduced", "Emulated A100")
+    assert (probe["verdict"], probe["setup"]["gpu"]) == ("reproduced", "NVIDIA A100 (emulated)")
     assert not [name for name in index.downloads() if name.startswith(("torch", "triton"))]
 
 
@@ -95,7 +95,9 @@ ANYTHING = ("--expect", ".")
         ("x.item()\nimport os\nos.abort()", ANYTHING, "it read an uncomputed value"),
         ("print('sum', x.item())", ("--expect-output", "sum"), "it read an uncomputed value"),
         ("while x.item() != 2: pass", ("--expect-hang", "--timeout", "1"), "it hung"),
-        ("import time\nassert time.time() < 0", ANYTHING, "may be about time"),
+        ("x.top_thousand()", ANYTHING, "it read an uncomputed value"),
+        ("x.item()\nimport torch._utils\ntorch._utils.reraise(2)", ANYTHING, "it read an"),
+        ("torch.cuda.synchronize()\nassert False, 'no error'", ANYTHING, "it waited for the GPU"),
         ("torch.needs_hopper()", (), "this build or its GPU lacks something"),
         ("torch.native.share(x.address)", ANYTHING, "cudaIpcGetMemHandle is not emulated"),
         ("import triton", ANYTHING, "the package triton is not emulated"),
@@ -143,6 +145,22 @@ def test_a_run_that_did_not_get_past_the_place_is_no_fix(ask, script, text):
     assert ends(answer) == [
         {"last_good": "2.0.0", "first_bad": "2.1.0", "last_bad": "2.1.0", "fixed_in": None}
     ]
+
+
+def test_a_failure_in_a_module_is_not_fixed_by_a_run_that_read_values(ask, script):
+    helper = "import torch\ndef step(x):\n    if torch.IS_BROKEN or x.item() == 2: torch.op()"
+    script(helper, "helper.py")
+    (window,) = ask("bisect", script(START + "import helper\nhelper.step(x)"))["windows"]
+    assert (window["last_good"], window["first_bad"], window["fixed_in"]) == (None, "2.1.0", None)
+
+
+def test_a_boundary_at_which_the_gpu_changes_is_not_blamed_on_torch(ask, script, index, libraries):
+    tiny_cuda.publish(index, libraries, ["1.12.1"], ["1.12.1"])
+    answer = ask("bisect", script(START + "torch.op()"), "--from", "1.12", "--to", "2.0")
+    lead = "As run on an emulated GPU that changes, along with CUDA, between 1.12.1 and 2.0.0, "
+    assert answer["summary"].startswith(lead)
+    (boundary,) = answer["windows"][0]["boundaries"]
+    assert boundary["blame"]["cause"] == "unseparated"
 
 
 def test_no_release_passes_if_the_bug_may_also_show_in_a_kernel(ask, script):

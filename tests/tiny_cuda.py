@@ -12,6 +12,7 @@ int cudaMemcpy(void *, void *, long, int) { return 35; }
 int cudaLaunchKernel(void *, dim3, dim3) { return 35; }
 int cudaGetDeviceProperties(void *, int) { return 35; }
 int cudaIpcGetMemHandle(void *, void *) { return 35; }
+int cudaDeviceSynchronize() { return 35; }
 }
 """
 NATIVE = """
@@ -19,11 +20,12 @@ extern "C" {
 struct dim3 { unsigned x, y, z; };
 int cudaMalloc(void **, long), cudaMemcpy(void *, void *, long, int);
 int cudaLaunchKernel(void *, dim3, dim3), cudaGetDeviceProperties(void *, int);
-int cudaIpcGetMemHandle(void *, void *);
+int cudaIpcGetMemHandle(void *, void *), cudaDeviceSynchronize();
 
 void *upload(long value) { void *p; cudaMalloc(&p, 8); cudaMemcpy(p, &value, 8, 1); return p; }
 long download(void *p) { long value; cudaMemcpy(&value, p, 8, 2); return value; }
 int launch(unsigned rows) { return cudaLaunchKernel(0, {1, rows, 1}, {1, 1, 1}); }
+int wait_for_gpu() { return cudaDeviceSynchronize(); }
 int share(void *p) { return cudaIpcGetMemHandle(0, p); }
 const char *name() { static char record[2000]; cudaGetDeviceProperties(record, 0); return record; }
 
@@ -54,6 +56,8 @@ class Tensor:
         return Tensor(0)
     def require_positive(self):
         if self.item() <= 0: raise ValueError("it has to be positive")
+    def top_thousand(self):
+        if self.item() < 1000: raise RuntimeError("k is out of range")
     def view_as_five(self):
         raise RuntimeError(f"{self.item()} elements are not 5")
 
@@ -66,6 +70,7 @@ def needs_hopper(): raise RuntimeError("this needs compute capability 9.0")
 """
 CUDA = """
 from ._C import native
+def synchronize(): native.wait_for_gpu()
 def get_device_name(device): return native.name().decode()
 """
 TESTING = """
@@ -88,10 +93,11 @@ def publish(index, libraries, broken, versions):
     files = {
         "torch/lib/libtorch_cuda.so": native,
         "torch/_C.py": C_MODULE,
-        "torch/version.py": "cuda = '12.4'\n",
         "torch/testing.py": TESTING,
+        "torch/_utils.py": "def reraise(error): raise RuntimeError(f'in a worker: {error}')",
         "torch/cuda.py": CUDA,
     }
     for version in versions:
         code = f"IS_BROKEN = {version in broken}\n{TORCH}"
+        files["torch/version.py"] = f"cuda = '{'10.2' if version < '2' else '12.4'}'\n"
         index.add("torch", version, code=code, files=files, requires=["triton"])

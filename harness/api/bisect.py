@@ -17,6 +17,7 @@ from harness.api.bisection import Bisection
 from harness.api.blame import find_blames
 from harness.backends.base import Job, tuning_variables
 from harness.core.costs import CostModel, DownloadSize, Estimate, estimate_installs, estimate_search
+from harness.core.emulation import NO_HOST_ERROR
 from harness.core.errors import InputError
 from harness.core.header import parse_requirement
 from harness.core.history import History
@@ -177,7 +178,8 @@ def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
     trial = sum(run.source != "results" for run in runs)
     with session.progress.task(subject, purpose):
         outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
-    session.progress.finish(f"{subject}: {found.repro.bug.read(outcome).headline or 'passed'}")
+    no_error = NO_HOST_ERROR if outcome.emulation else "passed"
+    session.progress.finish(f"{subject}: {found.repro.bug.read(outcome).headline or no_error}")
     return outcome
 
 

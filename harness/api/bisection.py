@@ -13,6 +13,8 @@ from harness.api.known import Entry, emulated_lane, lookalikes
 from harness.api.run import probe_json
 from harness.core import advice, summary
 from harness.core.costs import Estimate
+from harness.core.emulation import naming_the_emulator
+from harness.core.header import EMULATED
 from harness.core.history import NEWER, OLDER, History, Window
 from harness.core.outcome import Ending
 from harness.core.privacy import LEFT_OUT
@@ -23,7 +25,7 @@ from harness.core.versions import format_ranges
 from harness.packages.spec import EnvSpec
 from harness.session import Session
 
-_PROPER_NAMES = {"python": "Python", "cuda": "CUDA"}
+_PROPER_NAMES = {"python": "Python", "cuda": "CUDA", "gpu": "the GPU"}
 _REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
@@ -102,7 +104,16 @@ class Bisection:
         if gaps := history.left_out_between(history.releases[0], history.releases[-1]):
             unlisted = format_ranges(self.versions, gaps)
             text += f" This leaves out {unlisted}, which --releases does not list."
-        return self.session.naming_device(text)
+        if self.session.device == EMULATED:
+            return naming_the_emulator(text, self._change_of_gpu())
+        return text
+
+    def _change_of_gpu(self) -> str:
+        """The oldest builds get another emulated GPU, which may be all that a boundary shows."""
+        for before, after in self.history.boundaries:
+            if "gpu" in self.also_changed(before, after):
+                return f" that changes, along with CUDA, between {before} and {after}"
+        return ""
 
     @cached_property
     def known(self) -> list[Entry]:

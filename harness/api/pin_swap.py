@@ -11,6 +11,7 @@ from harness.api.bisection import Blame
 from harness.backends.base import Job
 from harness.core.emulation import gets_past
 from harness.core.errors import TransientError, UnavailableError
+from harness.core.header import EMULATED
 from harness.core.history import History
 from harness.core.noise import Comparison, Likeness
 from harness.core.outcome import Ending, Outcome
@@ -59,6 +60,10 @@ class _PinSwap(ABC):
         """On a GPU, a side runs on the other's CUDA version, if the index has such a build."""
         session = self._session
         cuda = {side: self._runs[side].setup.get("cuda") for side in self._specs}
+        gpus = {self._runs[side].setup.get("gpu") for side in self._specs}
+        if session.device == EMULATED and len(gpus) > 1:
+            reason = "the older build cannot run on the newer one's emulated GPU"
+            return Blame(self._package, "unseparated", ("cuda", "gpu"), reason)
         if not session.backend.gpu or cuda[self._old] == cuda[self._new]:
             return None
         for side, other in ((self._new, self._old), (self._old, self._new)):

@@ -220,7 +220,8 @@ def support(
         known = {release: standing(run, allowed) for release, run in runs.items()}
         return next_releases(releases, _claimed(releases, declared), known)
 
-    refuse_emulation(options, "support", "a test that ends there without an error has not passed")
+    reason = "a test that ends there without an error has not passed"
+    refuse_emulation(options, "A project's table of tests", reason)
     declared = declared_torch(repro.path, options.extras)
     runs: dict[Version, Outcome] = {}
     with Session(options, progress) as session:

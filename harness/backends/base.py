@@ -134,9 +134,9 @@ class Environment:
         if not self.spec.emulated:
             return outcome
 
-        def run_again(variable: str, seconds: float) -> Outcome:
+        def run_again(variables: Mapping[str, str], seconds: float) -> Outcome:
             limits = replace(job.limits, seconds=min(seconds, job.limits.seconds))
-            return self._run_once(replace(job, limits=limits, keep=()), {variable: "1"})
+            return self._run_once(replace(job, limits=limits, keep=()), variables)
 
         return cross_checked(outcome, job.repro, run_again)
 

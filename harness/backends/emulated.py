@@ -1,26 +1,29 @@
 """The facts about a run on an emulated GPU: what the emulator noted, and what more runs show.
 
 The run that gives the verdict is never touched. A second one counts the script's statements, and if
-an uncomputed value was read, a third reads other values. core/emulation.py draws the conclusions.
+an uncomputed value was read, two more read other values. core/emulation.py draws the conclusions.
 """
 
 import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+
+from msgspec import structs
 
 from harness.backends.events import Event
 from harness.core.outcome import Count, Emulation, Ending, Outcome
 from harness.core.repro import Repro
 from harness.core.verdict import Kind, kind_of
+from harness.files import fingerprint
 
-RunAgain = Callable[[str, float], Outcome]
-"""Runs the same job with a variable set, for at most so many seconds."""
+RunAgain = Callable[[Mapping[str, str], float], Outcome]
+"""Runs the same job with some variables set, for at most so many seconds."""
 
-_OTHER_VALUES, _COUNT_STATEMENTS = "TORCH_REPRO_OTHER_VALUES", "TORCH_REPRO_COUNT_STATEMENTS"
+_COUNTING = {"TORCH_REPRO_COUNT_STATEMENTS": "1"}
+_OTHER_VALUES = ({"TORCH_REPRO_VALUES": "zero"}, {"TORCH_REPRO_VALUES": "large"})
 _ADDRESS_OR_SCRATCH = re.compile(r"0x[0-9a-f]+|\S*torch-repro-\S+")
-_CLOCKS = {"time", "timeit", "datetime", "torch.utils.benchmark"}
 
 
 def with_emulator_notes(outcome: Outcome, events: Sequence[Event]) -> Outcome:
@@ -30,36 +33,43 @@ def with_emulator_notes(outcome: Outcome, events: Sequence[Event]) -> Outcome:
             skipped = Outcome(Ending.SKIPPED, message=message, next_step=step)
             kept = ("stdout", "stderr", "seconds", "day", "inputs")
             return replace(skipped, **{name: getattr(outcome, name) for name in kept})
-    if any(event.ending == "uncomputed_read" for event in events):
-        return replace(outcome, emulation=Emulation(has_read=True))
-    return outcome
+    notes = {event.ending for event in events}
+    seen = Emulation(has_read="uncomputed_read" in notes, has_polled="polled" in notes)
+    return outcome if seen == Emulation() else replace(outcome, emulation=seen)
 
 
 def cross_checked(outcome: Outcome, repro: Repro, run_again: RunAgain) -> Outcome:
-    seen = replace(outcome.emulation or Emulation(), has_clock=_imports_clock(repro))
+    seen = outcome.emulation or Emulation()
     seconds = 10 + 3 * outcome.seconds  # other values may make a loop endless
     has_ended = outcome.ending in (Ending.EXITED, Ending.RAISED, Ending.SIGNALLED)
-    if has_ended and not repro.command and kind_of(outcome) is not Kind.MISSING_API:
-        seen = _with_counts(seen, outcome, run_again(_COUNT_STATEMENTS, seconds), repro)
-    needs_other_values = seen.has_read and (has_ended or outcome.tests)
-    other = run_again(_OTHER_VALUES, seconds) if needs_other_values else outcome
+    is_in_script = not (repro.command or outcome.is_in_module)
+    if has_ended and is_in_script and kind_of(outcome) is not Kind.MISSING_API:
+        seen = _with_counts(seen, outcome, run_again(_COUNTING, seconds), repro)
+    others = []
+    if seen.has_read and (has_ended or outcome.tests):
+        others = [run_again(values, seconds) for values in _OTHER_VALUES]
     tests = {
-        name: _beside(test, other.for_test(name), seen) for name, test in outcome.tests.items()
+        name: _beside(test, [other.tests.get(name, other) for other in others], seen)
+        for name, test in outcome.tests.items()
     }
-    return replace(_beside(outcome, other, seen), tests=tests)
+    return replace(_beside(outcome, others, seen), tests=tests)
 
 
-def _beside(outcome: Outcome, other: Outcome, seen: Emulation) -> Outcome:
-    """`other` is the run that read other values."""
-    seen = replace(seen, raised_in=outcome.raised_in)
-    if seen.has_read:
-        texts = {_ADDRESS_OR_SCRATCH.sub("", run.text) for run in (outcome, other)}
-        seen = replace(
-            seen,
-            ends_alike=len(texts) == 1 and _ending(outcome) == _ending(other),
-            other_failure=(other.name, other.statements) if other.name else None,
-        )
+def _beside(outcome: Outcome, others: Sequence[Outcome], seen: Emulation) -> Outcome:
+    """`others` are the runs that read other values."""
+    endings = {(_ending(run), _ADDRESS_OR_SCRATCH.sub("", run.text)) for run in [outcome, *others]}
+    seen = structs.replace(
+        seen,
+        raised_in=outcome.raised_in,
+        error=_hash_of_error(outcome),
+        ends_alike=bool(others) and len(endings) == 1,
+        other_errors=tuple(sorted(set(map(_hash_of_error, others)) - {""})),
+    )
     return replace(outcome, emulation=seen)
+
+
+def _hash_of_error(outcome: Outcome) -> str:
+    return "" if outcome.passed else fingerprint(outcome.wording)[:8]
 
 
 def _with_counts(seen: Emulation, outcome: Outcome, counted: Outcome, repro: Repro) -> Emulation:
@@ -70,12 +80,12 @@ def _with_counts(seen: Emulation, outcome: Outcome, counted: Outcome, repro: Rep
     started = [statement_at[line] for line in lines]
     counts = Counter(started)
     if outcome.passed:
-        return replace(seen, reached=tuple(sorted(counts.items())))
+        return structs.replace(seen, reached=tuple(sorted(counts.items())))
     place = list(outcome.statements or started[-1:])  # a crash has no traceback
     if place and (outcome.raised_in == "raise" or outcome.name == "SystemExit"):
         place[-1] = _condition_of(place[-1], repro)
     failed_at: list[Count] = [(statement, counts[statement] or 1) for statement in place]
-    return replace(seen, failed_at=tuple(failed_at))
+    return structs.replace(seen, failed_at=tuple(failed_at))
 
 
 def _condition_of(statement: int, repro: Repro) -> int:
@@ -91,13 +101,3 @@ def _condition_of(statement: int, repro: Repro) -> int:
 
 def _ending(outcome: Outcome) -> tuple[Ending, bool, str, tuple[int, ...]]:
     return outcome.ending, outcome.passed, outcome.name, outcome.statements
-
-
-def _imports_clock(repro: Repro) -> bool:
-    modules = set()
-    for node in ast.walk(repro.tree):
-        if isinstance(node, ast.Import):
-            modules |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            modules |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return not _CLOCKS.isdisjoint(modules)

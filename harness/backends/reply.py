@@ -109,7 +109,9 @@ def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
         code = _own_code(error, reply, repro)
     lines = (line for file, line in error.places if file == reply.script)
     statements = tuple(dict.fromkeys(map(repro.statement_at, lines)))
-    return replace(with_exception(outcome, error, code), statements=statements)
+    is_in_module = bool(error.places) and error.places[-1][0] != reply.script
+    outcome = replace(outcome, statements=statements, is_in_module=is_in_module)
+    return with_exception(outcome, error, code)
 
 
 def _own_code(error: Raised, reply: _Reply, repro: Repro) -> OwnCode:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from harness.cli.markdown import fenced
 from harness.cli.terminal import styled
 from harness.cli.text import Lines
+from harness.core.header import EMULATED
 from harness.results.markdown import escape, escape_note
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def as_text(found: Reduction, out: Path | None = None) -> Lines:
 def _inputs(found: Reduction) -> Iterator[str]:
     """The words that give the result what the original was given, which no header holds."""
     declared, arguments = found.repro.declared, found.repro.arguments
+    if found.session.device == EMULATED:
+        yield f"--device={EMULATED}"
     yield from (f"--data={path}" for path in declared.data.values())
     yield from (f"--env={variable}" for variable in declared.env_flags)
     yield from ["--network"] if declared.network else []

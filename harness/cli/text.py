@@ -11,9 +11,9 @@ from packaging.version import Version
 from rich.text import Text
 
 from harness.cli.terminal import say, styled
-from harness.core.emulation import NO_HOST_ERROR
+from harness.core.emulation import NO_HOST_ERROR, ON_EMULATED_GPU
 from harness.core.history import NEWER, OLDER, History
-from harness.core.outcome import Outcome
+from harness.core.outcome import Ending, Outcome
 from harness.core.summary import by_wording, why_no_boundary
 from harness.core.text import format_size, join_nonempty
 from harness.core.unchecked import NO_CHECK
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 Lines = Iterator[Text | str]
 
-ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA", "emulated-cuda": "on an emulated GPU"}
+ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA", "emulated-cuda": ON_EMULATED_GPU}
 _LABELS = {
     Verdict.REPRODUCED: ("✗ bug", "red"),
     Verdict.PASSED: ("✓ passes", "green"),
@@ -90,7 +90,8 @@ def of_bisection(found: Bisection, name: str) -> Lines:
 def of_run(run: Run) -> Lines:
     outcome = run.outcome
     yield styled(run_summary(run), f"bold {_LABELS[run.verdict][1]}")
-    yield from filter(None, [outcome.headline])
+    if outcome.headline not in ("", NO_HOST_ERROR):
+        yield outcome.headline
     if printed := join_nonempty("\n", outcome.stdout.rstrip(), outcome.stderr.rstrip()):
         yield from ("", styled("It printed:", "dim"), printed, "")
     yield from run.notes
@@ -104,6 +105,8 @@ def run_summary(run: Run) -> str:
     lead = _RUN_VERDICTS[run.verdict]
     if run.outcome.message == NO_HOST_ERROR:
         lead = f"No answer: {NO_HOST_ERROR}"
+    elif run.outcome.emulation and run.outcome.ending is Ending.SKIPPED:
+        lead = "No answer: the run is no evidence"
     elif run.outcome.message == NO_CHECK:
         lead = "No answer: it checks nothing, and ran to its end"
     elif run.repro.shown == "output" and run.verdict is Verdict.PASSED:

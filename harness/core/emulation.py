@@ -23,6 +23,8 @@ NO_VALUES = "its kernels do nothing, so its values, times and memory are not a r
 _NEEDS_A_GPU = "An emulated GPU computes no values, so this needs a real one."
 _CHECKS = re.compile(r"torch\.(testing\.|autograd\.gradcheck\.|_check|_assert)")
 """The functions of torch that a script calls to have a condition of its own checked."""
+_RELAYS = re.compile(r"torch\.(_utils\.reraise|multiprocessing\.|distributed\.|futures\.)")
+"""These raise what another process or thread raised, which may be the script's own check."""
 _ERRORS_OF_OPERATORS = ("RuntimeError", "NotImplementedError", "torch.")
 _KERNEL_ERRORS = re.compile(r"illegal.+(memory|instruction)|device.+side.+assert|misaligned")
 _NOT_IN_THIS_BUILD = re.compile(
@@ -39,22 +41,23 @@ def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Out
 
     `is_expected` says whether it is the error that the report or the user named.
     """
+    error = failure.headline.removeprefix(f"{failure.test}: ")
     if failure.ending is Ending.HUNG:
         return _no_verdict(failure, "it hung, which says nothing of a real GPU")
-    if not is_expected and _NOT_IN_THIS_BUILD.search(failure.headline):
+    if not is_expected and _NOT_IN_THIS_BUILD.search(error):
         step = "Try a newer release. If that lack is the bug, name it with --expect."
-        return _no_verdict(
-            failure, f"this build or its GPU lacks something: {failure.headline}", step
-        )
+        return _no_verdict(failure, f"this build or its GPU lacks something: {error}", step)
     is_from_torch = _is_raised_by_torch(failure, seen)
-    if seen.has_clock and not is_from_torch and failure.ending is not Ending.SIGNALLED:
-        return _no_verdict(failure, f"its check may be about time: {failure.headline}")
+    is_own_check = not is_from_torch and failure.ending is not Ending.SIGNALLED
+    if is_own_check and seen.has_polled and not seen.has_read:
+        step = "Its check may be about time, memory or a kernel's error, so it needs a real GPU."
+        return _no_verdict(failure, f"it waited for the GPU, and then: {error}", step)
     if not seen.has_read or (is_from_torch and seen.ends_alike and is_expected):
         return failure
     step = _NEEDS_A_GPU
     if is_from_torch and seen.ends_alike:
         step = "Other values give the same error. If it is the bug, name it with --expect."
-    return _no_verdict(failure, f"it read an uncomputed value, and then: {failure.headline}", step)
+    return _no_verdict(failure, f"it read an uncomputed value, and then: {error}", step)
 
 
 def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
@@ -83,7 +86,7 @@ def gets_past(passing: Outcome, failure: Outcome) -> bool:
     ours, theirs = passing.emulation, failure.emulation
     if not (ours and theirs):
         return True
-    if ours.other_failure == (failure.name, failure.statements):
+    if theirs.error in ours.other_errors:
         return False  # the values that it happened to read led it around the bug
     if not theirs.failed_at:  # then it has to take the very path that it would on a real GPU
         return not ours.has_read
@@ -99,18 +102,20 @@ def refuse_emulation(options: Options, what: str, reason: str) -> None:
         )
 
 
-def naming_the_emulator(answer: str) -> str:
+def naming_the_emulator(answer: str, which: str = "") -> str:
     """An answer whose first sentence is true when it is read alone."""
     if answer.startswith("No answer:"):
         return answer.replace("No answer:", f"No answer {ON_EMULATED_GPU}:", 1)
     first_word, _, rest = answer.partition(" ")
     first_word = first_word.lower() if first_word.isalpha() else first_word
-    return f"As run {ON_EMULATED_GPU}, {first_word} {rest}"
+    return f"As run {ON_EMULATED_GPU}{which}, {first_word} {rest}"
 
 
 def _is_raised_by_torch(failure: Outcome, seen: Emulation) -> bool:
     """As opposed to by the script's own check, in whatever form, or by Python or a library."""
     if failure.ending is not Ending.RAISED or _CHECKS.match(seen.raised_in):
+        return False
+    if _RELAYS.match(seen.raised_in):
         return False
     if seen.raised_in == "call":
         is_scripted_check = failure.name == "torch.jit.Error"

@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
+import msgspec
+
 from harness.core.text import join_nonempty, shorten
 
 Build = Literal["thin", "whole"]
@@ -50,16 +52,16 @@ Count = tuple[int, int]
 """A statement of the script, and how often it was started."""
 
 
-@dataclass(frozen=True)
-class Emulation:
+class Emulation(msgspec.Struct, frozen=True, omit_defaults=True):
     """What was seen of a run on an emulated GPU. core/emulation.py draws the conclusions."""
 
     has_read: bool = False  # a value that no kernel computed
-    has_clock: bool = False  # the script can tell the time, which is not a real GPU's
-    raised_in: str = ""
+    has_polled: bool = False  # it waited for the GPU, or asked about its progress or its memory
+    raised_in: str = ""  # as in Outcome, whose own is not published
+    error: str = ""  # a hash of its wording
     # How it ended when it was run again, and read other values.
     ends_alike: bool = False
-    other_failure: tuple[str, tuple[int, ...]] | None = None  # its name and its statements
+    other_errors: tuple[str, ...] = ()
     # How far it got.
     failed_at: tuple[Count, ...] = ()
     reached: tuple[Count, ...] = ()
@@ -83,6 +85,7 @@ class Outcome:
     cause: str = ""  # the text of the exception that this one was raised from
     in_script: bool = False  # the user's own statement raised it, not something that it called
     raised_in: str = ""  # a library's function; or else "raise" or "call", in the user's code
+    is_in_module: bool = False  # the innermost of the user's frames lies beside the script
     origin: Origin = ""
     emulation: Emulation | None = None
     inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used

@@ -79,6 +79,8 @@ def _no_bug(history: History, shown: Shown) -> str:
     if quiet := _without_host_error(history):
         count = f"{len(quiet)} of the {len(history.trials)} releases tried"
         return f"No answer: {NO_HOST_ERROR} on {count}."
+    if any(outcome.emulation for outcome in history.outcomes.values()):
+        return "No answer: no run is evidence of what a real GPU would do."
     return "No answer: the script could not run on any release that was tried."
 
 

@@ -44,7 +44,7 @@ def read_workaround(outcome: Outcome, release: Version, history: History) -> Out
     outcome = Bug().read(outcome)
     if release not in history.reproduced:
         return unless_unproven(outcome, [])
-    other_failure = outcome.emulation and outcome.emulation.other_failure
-    if other_failure and other_failure[0] == history.outcomes[release].name:
+    ours, bug = outcome.emulation, history.outcomes[release].emulation
+    if ours and bug and bug.error in ours.other_errors:
         return unless_unproven(outcome, [])
     return outcome

@@ -187,6 +187,8 @@ def hide_mps() -> None:
 
 def wait_for_gpu() -> None:
     """Kernels run on after their calls return, and an error in one is raised by a later call."""
+    if "TORCH_REPRO_EMULATOR_REPORT" in os.environ:  # no kernel runs there
+        return
     cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
     # Tests mock the function, and the oldest releases lack it. The variable is private.
     signs = [

@@ -22,8 +22,8 @@ def _sizes(*arguments: int) -> str:
 
 _RUNTIME = {
     r"__cuda(Register(FatBinaryEnd|Function|Texture|Var)|UnregisterFatBinary|InitModule)": _NOTHING,
-    r"cuda(Device|Stream|Event)Synchronize|cuda(Stream|Event|Graph|GraphExec)Destroy": _NOTHING,
-    r"cudaEvent(Record|RecordWithFlags|Query)|cudaStreamWaitEvent": _NOTHING,
+    r"cuda(Stream|Event|Graph|GraphExec)Destroy": _NOTHING,
+    r"cudaEventRecord(WithFlags)?|cudaStreamWaitEvent": _NOTHING,
     r"cudaFuncSet(Attribute|CacheConfig)|cudaProfiler(Start|Stop)": _NOTHING,
     r"cudaThreadExchangeStreamCaptureMode|nvtx(Mark|Range)\w+": _NOTHING,
     r"cuda(Stream|Event)Create(WithFlags|WithPriority)?|cudaGraphInstantiate(WithFlags)?": _HANDLE,

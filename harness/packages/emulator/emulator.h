@@ -19,10 +19,13 @@ enum {
 
 extern bool has_skipped_kernel;
 extern bool has_context;
+extern __thread bool has_just_copied;
 
 /* Ends the run. An answer that was made up could pass for a bug in torch. */
 _Noreturn void not_emulated(const char *what);
 void note_uncomputed_read(void);
+/* The run has asked about the GPU's progress or its memory, which are not a real one's. */
+void note_poll(void);
 int skip_kernel(void);
 /* Returns the error, and keeps it for cudaGetLastError. */
 int fail(int error);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 enum kind { PINNED = 1, DEVICE = 2 }; /* as in cudaMemoryType */
-enum { PAGE = 4096, ANY_COUNT = 97 };
+enum { PAGE = 4096 };
 
 struct block {
     enum kind kind;
@@ -98,7 +98,7 @@ int cudaHostUnregister(void *address) { return remove_block(address) ? SUCCESS :
 
 /* A real GPU also holds its context, its kernels, and what other programs left there. */
 int cudaMemGetInfo(size_t *unused, size_t *total) {
-    note_uncomputed_read();
+    note_poll();
     *unused = TOTAL_MEMORY - used_memory;
     *total = TOTAL_MEMORY;
     return SUCCESS;
@@ -127,25 +127,20 @@ int cudaPointerGetAttributes(struct pointer_attributes *attributes, void *addres
     return SUCCESS;
 }
 
-/* Turns true into false, and a count of 0 into one that no script expects. */
-static void make_different(unsigned char *bytes, size_t size) {
-    static const char ZERO[8];
-    if (size == 1 || size > sizeof ZERO) {
-        for (size_t i = 0; i < size; i++) bytes[i] = !bytes[i];
-    } else if (memcmp(bytes, ZERO, size) == 0) {
-        bytes[0] = ANY_COUNT;
-    } else {
-        memset(bytes, 0, size);
-    }
+/* Bytes of 0x4b make a large positive number of any type. */
+static void replace_values(char *bytes, size_t size) {
+    const char *wanted = getenv("TORCH_REPRO_VALUES");
+    if (wanted) memset(bytes, strcmp(wanted, "zero") == 0 ? 0 : size == 1 ? true : 0x4b, size);
 }
 
 /* A kernel's arguments cannot be read without its source, so any one may have written anywhere. */
 int cudaMemcpy(char *to, char *from, size_t size) {
+    has_just_copied = true;
     if (!size) return SUCCESS;
     memmove(bytes_at(to), bytes_at(from), size);
     if (has_skipped_kernel && block_at(from).kind == DEVICE && block_at(to).kind != DEVICE) {
         note_uncomputed_read();
-        if (getenv("TORCH_REPRO_OTHER_VALUES")) make_different((unsigned char *)to, size);
+        replace_values(to, size);
     }
     return SUCCESS;
 }

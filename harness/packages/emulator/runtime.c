@@ -8,6 +8,8 @@
 
 bool has_skipped_kernel;
 bool has_context;
+__thread bool has_just_copied;
+static void *captured_graph;
 
 /* ---- Notes to the run's report. Each is written at once, since a crash may follow. ---- */
 
@@ -29,6 +31,12 @@ void not_emulated(const char *what) {
 void note_uncomputed_read(void) {
     static bool is_noted;
     if (!is_noted) note("uncomputed_read", "");
+    is_noted = true;
+}
+
+void note_poll(void) {
+    static bool is_noted;
+    if (!is_noted) note("polled", "");
     is_noted = true;
 }
 
@@ -126,14 +134,14 @@ struct properties {
 
 static const struct properties GPU = {
 #if CUDA < 11000
-    .name = "Emulated V100",
+    .name = "Tesla V100 (emulated)",
     .major = 7,
     .multiProcessorCount = 80,
     .l2CacheSize = 6 << 20,
     .sharedMemPerMultiprocessor = 96 << 10,
     .sharedMemPerBlockOptin = 96 << 10,
 #else
-    .name = "Emulated A100",
+    .name = "NVIDIA A100 (emulated)",
     .major = 8,
     .multiProcessorCount = 108,
     .l2CacheSize = 40 << 20,
@@ -262,6 +270,8 @@ static __thread struct launch next_launch;
 
 int skip_kernel(void) {
     has_skipped_kernel = true;
+    has_just_copied = false;
+    if (getenv("CUDA_LAUNCH_BLOCKING")) note_poll();
     return SUCCESS;
 }
 
@@ -349,22 +359,35 @@ int cuFuncGetAttribute(int *value, int attribute) {
     }
 }
 
-/* ---- How far the kernels have got is as unknown as what they compute. ---- */
+/* ---- Waiting. A real GPU would take its time here, and report the errors of its kernels. ---- */
 
 int cudaEventElapsedTime(float *milliseconds) {
-    note_uncomputed_read();
+    note_poll();
     *milliseconds = 1;
     return SUCCESS;
 }
 
-int cudaStreamQuery(void) {
-    if (has_skipped_kernel) note_uncomputed_read();
+int cudaEventQuery(void) {
+    if (has_skipped_kernel) note_poll();
     return SUCCESS;
 }
 
-/* ---- Graphs. While one is captured, every stream but the default one counts as part of it. ---- */
+int cudaDeviceSynchronize(void) {
+    if (captured_graph) not_emulated("waiting while a graph is captured");
+    return cudaEventQuery();
+}
 
-static void *captured_graph;
+/* torch ends each blocking copy with this call, which is then no question of the script's. */
+int cudaStreamSynchronize(void) {
+    bool ends_copy = has_just_copied && !captured_graph;
+    has_just_copied = false;
+    return ends_copy ? SUCCESS : cudaDeviceSynchronize();
+}
+
+int cudaEventSynchronize(void) { return cudaDeviceSynchronize(); }
+int cudaStreamQuery(void) { return cudaDeviceSynchronize(); }
+
+/* ---- Graphs. While one is captured, every stream but the default one counts as part of it. ---- */
 
 int cudaStreamBeginCapture(void) {
     captured_graph = new_handle();

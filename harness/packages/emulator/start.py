@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 
 _SITE = os.path.dirname(__file__)
-_VARIABLES = ("TORCH_REPRO_EMULATOR_REPORT", "TORCH_REPRO_OTHER_VALUES")
+_VARIABLES = ("TORCH_REPRO_EMULATOR_REPORT", "TORCH_REPRO_VALUES")
 _GPU_PACKAGES = ("cuda", "nvidia", "triton")
 _COMPILERS = {
     "torch._inductor.compile_fx": b"Inductor",
