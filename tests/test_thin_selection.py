@@ -73,7 +73,9 @@ def test_projects(project, kept, thinned):
     ],
 )
 def test_members_of_torch(member, kept_at):
-    assert tuple(level for level in Level if keeps_member(level, "torch", member)) == kept_at
+    assert tuple(level for level in BOTH if keeps_member(level, "torch", member)) == kept_at
+    is_torchs_own = Level.TORCH in kept_at and "libcudart" not in member
+    assert keeps_member(Level.EMULATED, "torch", member) == is_torchs_own
 
 
 def test_members_of_nvidias_runtime():

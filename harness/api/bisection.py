@@ -158,7 +158,7 @@ class Bisection:
     @cached_property
     def _about_emulated_lane(self) -> str:
         """The CPU may be blind to a part of a CUDA bug's history."""
-        if self.session.device != "cpu" or self.package != "torch":
+        if self.session.device != "cpu" or self.package != "torch" or self.repro.command:
             return ""
         if not (lane := emulated_lane(self.repro.behaviour_hash, self.results)):
             return ""
