@@ -193,9 +193,9 @@ class Session(AbstractContextManager["Session"]):
     def costs(self, releases: Sequence[Version], may_be_thin: bool = True) -> CostModel:
         may_be_thin = may_be_thin and not self.options.whole
         kinds = ["wheel", "thin"] if may_be_thin else ["wheel"]
-        unpacked = self.installer.unpacked_versions(
-            "torch", *(["emulated"] if self.device == EMULATED else kinds)
-        )
+        if self.device == EMULATED:
+            kinds = ["emulated"]
+        unpacked = self.installer.unpacked_versions("torch", *kinds)
         sizes = {}
         installed = set()
         for release in releases:

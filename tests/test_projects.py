@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from tiny import Upload
 
 from harness.backends.command_reply import read_command
+from harness.backends.events import read_events
 from harness.core.bug import Bug
 from harness.core.declared import declare
 from harness.core.errors import InputError
@@ -198,14 +199,14 @@ def test_what_a_command_means(status, said, report, verdict, text):
     if report is not None:
         events += line("", "pytest_started") + report
     process = Outcome(Ending.EXITED, status=status, stderr=stderr)
-    outcome = Bug().read(read_command(process, events))
+    outcome = Bug().read(read_command(process, read_events(events)))
     assert Bug().judge(outcome) == verdict
     assert re.search(text, outcome.text)
 
 
 def test_a_crash_belongs_to_the_test_that_was_running():
     report = line("", "pytest_started") + line("a", "passed") + line("b", "started")
-    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), report)
+    run = read_command(Outcome(Ending.SIGNALLED, "SIGSEGV"), read_events(report))
     assert Bug().read(run).headline == "b: SIGSEGV"
     assert Bug().read(run, "a").passed
 

@@ -63,7 +63,7 @@ jobs:
     needs: plan
     if: needs.plan.outputs.emulated != '[]'
     runs-on: ubuntu-latest
-    timeout-minutes: 330 # each cell takes two or three runs
+    timeout-minutes: 330 # each cell takes two runs, or four after an uncomputed read
     permissions:
       contents: read
     strategy:

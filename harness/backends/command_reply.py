@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from harness.backends.events import Event, read_events
+from harness.backends.events import Event
 from harness.core.origin import OwnCode, with_exception
 from harness.core.outcome import ALL_TESTS, PASS, Ending, Outcome
 from harness.core.text import last_line
@@ -16,8 +16,7 @@ _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
 
 
-def read_command(outcome: Outcome, report: str) -> Outcome:
-    events = read_events(report)
+def read_command(outcome: Outcome, events: list[Event]) -> Outcome:
     for event in events:
         if event.ending == "other_torch":
             message = f"The command started {event.message}, which has a torch of its own."

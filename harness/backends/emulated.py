@@ -13,6 +13,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from harness.backends.events import Event
+from harness.core.header import split_header
 from harness.core.outcome import Count, Emulation, Ending, Outcome
 from harness.core.repro import Repro
 from harness.core.verdict import Kind, kind_of
@@ -90,12 +91,13 @@ def _with_counts(seen: Emulation, outcome: Outcome, counted: Outcome, repro: Rep
 
 def _condition_of(statement: int, repro: Repro) -> int:
     """The `if` or `try` that leads to a script's own `raise`, which a pass never starts."""
+    header_lines = split_header(repro.source)[0].count("\n")  # as statement_at counts
     found = statement
     for node in ast.walk(repro.tree):  # outermost first
         if isinstance(node, ast.If | ast.Try):
             inside = (part for part in ast.walk(node) if isinstance(part, ast.Raise | ast.Expr))
-            if any(repro.statement_at(part.lineno) == statement for part in inside):
-                found = repro.statement_at(node.lineno)
+            if any(part.lineno - header_lines == statement for part in inside):
+                found = node.lineno - header_lines
     return found
 
 

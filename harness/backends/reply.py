@@ -11,7 +11,7 @@ import msgspec
 
 from harness.backends.command_reply import read_command
 from harness.backends.emulated import with_emulator_notes
-from harness.backends.events import read_events
+from harness.backends.events import Event, read_events
 from harness.backends.touched import Touched, beside_original, with_touched
 from harness.core.declared import DeclaredInputs
 from harness.core.errors import InputError, TooThinError, TransientError, UnavailableError
@@ -70,17 +70,17 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool)
         modes={name: file.mode for name, file in reply.files.items()},
     )
     outcome = _with_ending(outcome, reply, limits)
+    events = read_events(reply.events)
     if repro.command:
-        outcome = read_command(outcome, reply.events)
+        outcome = read_command(outcome, events)
     else:
-        outcome = _read_script(outcome, reply, repro)
-    outcome = with_emulator_notes(outcome, read_events(reply.events))
+        outcome = _read_script(outcome, events, reply, repro)
+    outcome = with_emulator_notes(outcome, events)
     outcome = with_touched(outcome, reply.touched, repro, reply.script, reply.events, in_container)
     return _redacted(outcome, repro.declared)
 
 
-def _read_script(outcome: Outcome, reply: _Reply, repro: Repro) -> Outcome:
-    events = read_events(reply.events)
+def _read_script(outcome: Outcome, events: list[Event], reply: _Reply, repro: Repro) -> Outcome:
     imported = {
         beside_original(path, reply.script, repro): (event.name, state)
         for event in events

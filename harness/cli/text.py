@@ -121,10 +121,8 @@ def where(session: Session) -> str:
 
 
 def of_matrix(done: Matrix, results: Path) -> Lines:
-    place, size = (
-        f"{ON_DEVICE[done.device]} ({done.backend} back end)",
-        format_size(done.downloaded_bytes),
-    )
+    place = f"{ON_DEVICE[done.device]} ({done.backend} back end)"
+    size = format_size(done.downloaded_bytes)
     yield f"Wrote {done.written} cells to {results}, {place}, and downloaded {size}."
     yield from dict.fromkeys(f"Not run on {gap.torch}: {gap.detail}" for gap in done.gaps)
 

@@ -118,6 +118,11 @@ def parse_cuda(text: str, origin: str) -> str:
     raise InputError(f"{origin} is {text!r}, which is not a CUDA version.", "Write it like 11.8.")
 
 
+def cuda_line(version_py: str) -> re.Match[str] | None:
+    """The line of torch/version.py that tells a build's CUDA version. Its group is None if none."""
+    return re.search(r"^cuda\b.*= *(?:None|['\"](\d+\.\d+))", version_py, re.MULTILINE)
+
+
 def variant_of(cuda: str) -> str:
     return "cu" + cuda.replace(".", "")
 

@@ -86,12 +86,18 @@ def gets_past(passing: Outcome, failure: Outcome) -> bool:
     ours, theirs = passing.emulation, failure.emulation
     if not (ours and theirs):
         return True
-    if theirs.error in ours.other_errors:
-        return False  # the values that it happened to read led it around the bug
+    if fails_with_other_values(passing, failure):
+        return False
     if not theirs.failed_at:  # then it has to take the very path that it would on a real GPU
         return not ours.has_read
     reached = dict(ours.reached)
     return all(reached.get(statement, 0) >= count for statement, count in theirs.failed_at)
+
+
+def fails_with_other_values(passing: Outcome, failure: Outcome) -> bool:
+    """Whether it was only the values that it happened to read that led it around the bug."""
+    ours, theirs = passing.emulation, failure.emulation
+    return bool(ours and theirs and theirs.error in ours.other_errors)
 
 
 def refuse_emulation(options: Options, what: str, reason: str) -> None:
@@ -113,9 +119,8 @@ def naming_the_emulator(answer: str, which: str = "") -> str:
 
 def _is_raised_by_torch(failure: Outcome, seen: Emulation) -> bool:
     """As opposed to by the script's own check, in whatever form, or by Python or a library."""
-    if failure.ending is not Ending.RAISED or _CHECKS.match(seen.raised_in):
-        return False
-    if _RELAYS.match(seen.raised_in):
+    may_be_a_check = _CHECKS.match(seen.raised_in) or _RELAYS.match(seen.raised_in)
+    if failure.ending is not Ending.RAISED or may_be_a_check:
         return False
     if seen.raised_in == "call":
         is_scripted_check = failure.name == "torch.jit.Error"

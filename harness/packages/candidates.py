@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from harness.core.costs import DownloadSize
-from harness.core.cuda import cuda_of, variant_of
+from harness.core.cuda import cuda_line, cuda_of, variant_of
 from harness.core.emulation import OLDEST_EMULATED
 from harness.core.errors import NoBuildError, TransientError
 from harness.core.repro import OLDEST_PYTHON
@@ -109,8 +109,7 @@ def _wheel_problem(index: Index, torch: File, spec: EnvSpec) -> str | None:
 
 def _cuda_line(index: Index, torch: File) -> re.Match[str] | None:
     """A wheel with no suffix tells its CUDA version, or None, in one small file."""
-    text = index.read_member(torch, "torch/version.py") or ""
-    return re.search(r"^cuda\b.*= *(?:None|['\"](\d+\.\d+))", text, re.MULTILINE)
+    return cuda_line(index.read_member(torch, "torch/version.py") or "")
 
 
 def _cuda_problem(spec: EnvSpec, cuda: str | None) -> str | None:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from packaging.version import Version
 
 from harness.core.bug import Bug
-from harness.core.emulation import OLDEST_EMULATED, unless_unproven
+from harness.core.emulation import OLDEST_EMULATED, fails_with_other_values, unless_unproven
 from harness.core.history import History
 from harness.core.outcome import Outcome
 from harness.core.summary import summarise_briefly
@@ -42,9 +42,7 @@ def ranges_of_sample(history: History, chosen: Collection[Version]) -> str:
 def read_workaround(outcome: Outcome, release: Version, history: History) -> Outcome:
     """It passes only where the script has the bug, and if other values do not bring that back."""
     outcome = Bug().read(outcome)
-    if release not in history.reproduced:
-        return unless_unproven(outcome, [])
-    ours, bug = outcome.emulation, history.outcomes[release].emulation
-    if ours and bug and bug.error in ours.other_errors:
-        return unless_unproven(outcome, [])
-    return outcome
+    has_bug = release in history.reproduced
+    if has_bug and not fails_with_other_values(outcome, history.outcomes[release]):
+        return outcome
+    return unless_unproven(outcome, [])

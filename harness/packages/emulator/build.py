@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+from harness.core.cuda import cuda_line
 from harness.core.errors import ReproError, TransientError, UnavailableError
 from harness.core.text import last_line
 from harness.files import fingerprint
@@ -98,11 +99,11 @@ def _called_functions(libraries: Collection[Library]) -> set[str]:
 
 
 def _cuda_version(torch: Path) -> int:
-    text = (torch / "torch/version.py").read_text()
-    match = re.search(r"^cuda\b.*= *['\"](\d+)\.(\d+)", text, re.MULTILINE)
-    if not match:
+    told = cuda_line((torch / "torch/version.py").read_text())
+    if not (told and told[1]):
         raise UnavailableError("The build on offer is for the CPU.")
-    return 1000 * int(match[1]) + 10 * int(match[2])
+    major, minor = map(int, told[1].split("."))
+    return 1000 * major + 10 * minor
 
 
 def _compile(
