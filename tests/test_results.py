@@ -49,6 +49,14 @@ def test_of_one_days_cells_the_later_wins_a_merge(tmp_path, first, second):
     assert old.merge(new) == new.merge(old) == new.merge(stopped) == new != old
 
 
+def test_a_merge_keeps_the_day_of_a_script_that_is_the_same(tmp_path):
+    ResultsFolder(tmp_path / "table").add_cells("bug", header(day="2026-01-01"), [cell("1.0.0")])
+    ResultsFolder(tmp_path / "shard").add_cells("bug", header(day="2026-03-03"), [cell("1.1.0")])
+    merge([tmp_path / "shard"], tmp_path / "table")
+    merged = ResultsFolder(tmp_path / "table").read().repros["bug"]
+    assert (merged.header.day, len(merged.cells)) == ("2026-01-01", 2)
+
+
 def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     for name in ("old", "new"):
         ResultsFolder(tmp_path / name).add_cells(

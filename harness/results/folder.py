@@ -99,6 +99,15 @@ class Results:
             repros[name] = repros.get(name, file).merge(file)
         return Results(sorted({*self.releases, *other.releases}), dict(sorted(repros.items())))
 
+    def dated_as(self, known: "Results") -> "Results":
+        """A new folder dates each script on the day of its run, although the script is no news."""
+        repros = dict(self.repros)
+        for name in repros.keys() & known.repros.keys():
+            header = known.repros[name].header
+            if replace(repros[name].header, day=header.day) == header:
+                repros[name] = ResultsFile(header, repros[name].cells)
+        return Results(self.releases, repros)
+
 
 def _refuse_rival_scripts(ours: Results, theirs: Results) -> None:
     """Only a text that was made from another may drop that one's cells."""
@@ -189,7 +198,7 @@ class ResultsFolder:
             before = after = self.read()
             for other in others:
                 _refuse_rival_scripts(after, other)
-                after = after.merge(other)
+                after = after.merge(other.dated_as(after))
             self._write_releases(after.releases)
             for name, file in after.repros.items():
                 self._write_file(name, file)
