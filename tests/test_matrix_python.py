@@ -89,3 +89,11 @@ def test_a_version_that_the_script_rules_out_gives_no_cell(install, script, want
     bug = script(f"# /// script\n# dependencies = [{wanted!r}]\n# ///\nimport torch\ntorch.op()")
     done = torch_repro.matrix(bug, python=sys.executable, device="cpu")
     assert (done.written, len(done.gaps)) == (written, 1 - written)
+
+
+def test_a_command_that_needs_what_the_portable_copy_lacks_says_so(releases):
+    program = "import sys; sys.modules['docker'] = None; from harness.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, "doctor"], capture_output=True, text=True)
+    assert done.returncode == 3
+    assert "needs the package docker" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -32,6 +32,9 @@ def _run() -> None:
             app(prog_name="torch-repro")
     except ReproError as error:
         fail(str(error), error.next_step, error.exit_code)
+    except ModuleNotFoundError as error:
+        step = "Install torch-repro with pip. The portable copy is only for --python."
+        fail(f"This command needs the package {error.name}, which is not installed.", step, 3)
     except Exception as error:
         # Left to Python, this would exit with 1, which means "the script passed".
         traceback.print_exc()
