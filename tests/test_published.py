@@ -2,6 +2,7 @@
 
 import pytest
 from fake_results import REPROS
+from gpu_endings import emulated_endings, real_endings
 
 from harness.api.scripts import open_scripts
 from harness.core.options import Options
@@ -59,3 +60,11 @@ def test_every_wording_of_a_layer_on_the_wrong_device_is_expected():
         "Expected all tensors to be on the same device, but found at least two devices",
     ):
         assert bug.pattern.search(error)
+
+
+def test_emulated_verdicts_agree_with_the_cells_of_real_gpus():
+    rows = make_table(RESULTS).rows
+    emulated, real = emulated_endings(rows), real_endings(rows)
+    shared = emulated.keys() & real.keys()
+    assert len(shared) >= 30
+    assert {key: emulated[key] for key in shared} == {key: real[key] for key in shared}

@@ -6,40 +6,71 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
+from gpu_endings import emulated_endings, real_endings
 from packaging.version import Version
 
 import torch_repro
+from harness.api.pin_swap import _PinSwap
 from harness.backends.local import ExistingBackend, local_gpu
+from harness.backends.walls import WALLS, try_wall
 from harness.core.repro import Needs
-from harness.results.folder import shipped_results
+from harness.results.folder import ResultsFolder, shipped_results
 from harness.results.table import make_table
 from harness.session import Session
 
 pytestmark = pytest.mark.gpu
 
-OLD, NEW = "1.0.0", "2.0.0"
+OLD, NEW = "2.0.0", "2.1.0"  # releases before 1.13 are traced in another way
 OUT_OF_RANGE = 'torch.ones(2, device="cuda")[torch.tensor([5], device="cuda")]'
+EMULATED_ROWS = [row for row in make_table(shipped_results().read()).rows if row.has_emulated]
+UNTRUSTED = "# /// script\n# [tool.torch-repro]\n# untrusted = true\n# ///\n"
+USES = {
+    "inductor": """
+        print(torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device="cuda")).sum().item())
+    """,
+    "pinned batches": """
+        loader = torch.utils.data.DataLoader(torch.ones(8), num_workers=2, pin_memory=True)
+        print(sum(batch.cuda().item() for batch in loader))
+    """,
+    "nccl": """
+        store = "file://" + os.path.abspath("store")
+        torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
+        ones = torch.ones(8, device="cuda")
+        torch.distributed.all_reduce(ones)
+        print(ones.sum().item())
+        torch.distributed.destroy_process_group()
+    """,
+    "profiler": """
+        with torch.profiler.profile() as profile:
+            total = torch.ones(8, device="cuda").sum().item()
+        assert any(event.device_type.name == "CUDA" for event in profile.events())
+        print(total)
+    """,
+}
 
 
 class TwoReleases(ExistingBackend):
     """One torch under two names. A script tells them apart by `is_new`."""
 
+    wall = None  # in place of this machine's strictest
+
     @contextmanager
     def open(self, spec):
         with super().open(spec) as environment:
             variables = {**environment.variables, "RELEASE": str(spec.torch)}
-            yield replace(environment, variables=variables)
+            yield replace(environment, variables=variables, wall=self.wall or environment.wall)
 
 
 @pytest.fixture(autouse=True)
-def backend(monkeypatch, tmp_path):
+def backend(monkeypatch, index):
     backend = TwoReleases(sys.executable, local_gpu())
     assert backend.gpu, "nvidia-smi shows no GPU"
-    monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "cache"))
+    for release in (OLD, NEW):
+        index.add("torch", release)
     monkeypatch.setattr(Session, "_choose_backend", lambda *_: backend)
-    monkeypatch.setattr(Session, "releases", [Version(OLD), Version(NEW)])
     monkeypatch.setattr(Session, "stored", lambda *_: [])
     monkeypatch.setattr(Session, "_thin_levels", lambda *_: [])
+    monkeypatch.setattr(_PinSwap, "_pins_of", lambda *_: {})  # the portable copy cannot resolve
     return backend
 
 
@@ -92,16 +123,22 @@ def test_the_memory_limit_does_not_count_the_gpu(script):
 
 
 def test_an_endless_kernel_meets_the_time_limit_and_frees_the_gpu(script):
-    assert torch_repro.run(script("torch.cuda._sleep(10**12)"), NEW, timeout=20).verdict == (
-        "cannot_run"
-    )
+    endless = script("torch.cuda.init(); torch.cuda._sleep(10**12)")  # _sleep skips the start
+    probe = torch_repro.run(endless, NEW, timeout=20)
+    assert probe.verdict == "cannot_run", probe.detail
     assert torch_repro.run(script('torch.ones(1, device="cuda")'), NEW).verdict == "passed"
 
 
-def test_inductor_compiles_a_kernel(script):
-    code = 'print(torch.compile(lambda x: x.sin() * 2)(torch.zeros(8, device="cuda")).sum().item())'
-    probe = torch_repro.run(script(code), NEW)
-    assert (probe.verdict, probe.stdout.strip()) == ("passed", "0.0"), probe.detail
+@pytest.mark.parametrize("wall", WALLS)
+@pytest.mark.parametrize("use", USES)
+def test_a_report_can_use_the_gpu_behind_each_wall(backend, script, wall, use):
+    if not try_wall(wall).works:
+        pytest.skip(try_wall(wall).detail)
+    backend.wall = wall
+    path = script(USES[use])
+    path.write_text(UNTRUSTED + path.read_text())
+    probe = torch_repro.run(path, NEW)
+    assert (probe.verdict, probe.stdout.split()[-1:]) == ("passed", ["8.0"]), probe.detail
 
 
 def test_compare_sees_the_gpus_memory_and_kernels_that_nothing_waits_for(script):
@@ -120,8 +157,9 @@ def test_compare_names_the_operator_whose_precision_changed(script):
         matrix = torch.linspace(0, 1, 256 * 256, device="cuda").view(256, 256)
         print((matrix @ matrix)[3, 3].item())
     """
-    operator = torch_repro.compare(script(code), OLD, NEW).operator
-    assert (operator.name, operator.line) == ("aten.mm.default", 7)
+    found = torch_repro.compare(script(code), OLD, NEW)
+    assert found.operator, found
+    assert (found.operator.name, found.operator.line) == ("aten.mm.default", 7)
 
 
 def test_explain_names_an_operator_of_the_backward_pass(script):
@@ -130,7 +168,8 @@ def test_explain_names_an_operator_of_the_backward_pass(script):
         images = torch.ones(1, 1, 4, 4, device="cuda", requires_grad=True)
         torch.nn.functional.adaptive_max_pool2d(images, 3).sum().backward()
     """
-    operator = torch_repro.explain(script(code), OLD, NEW).operator
+    found = torch_repro.explain(script(code), OLD, NEW)
+    assert (operator := found.operator), found
     assert (operator.name, operator.line) == ("aten.adaptive_max_pool2d_backward.default", 7)
 
 
@@ -139,7 +178,8 @@ def test_a_random_operator_is_not_blamed_for_an_earlier_draw(script):
         drawn = [torch.rand(size, device="cuda") for size in ([4, 5, 6] if is_new else [4, 6])]
         assert sum(tensor.numel() for tensor in drawn) == 10
     """
-    assert torch_repro.explain(script(code), OLD, NEW).operator is None
+    found = torch_repro.explain(script(code), OLD, NEW)
+    assert found.operator is None, found
 
 
 def test_reduce_forks_confined_candidates_that_use_the_gpu(script):
@@ -153,17 +193,12 @@ def test_reduce_forks_confined_candidates_that_use_the_gpu(script):
     assert "cuda" in reduced.script
 
 
-def test_the_published_emulated_verdicts_hold_on_a_real_gpu(backend, tmp_path):
-    with backend.open(backend.spec(Version(NEW), Needs(), None)) as environment:
-        release = Version(Version(environment.smoke_test()["torch"]).base_version)
-    emulated, real = {}, {}
-    for row in make_table(shipped_results().read()).rows:
-        lanes = [lane for lane in row.lanes.values() if lane.cells]
-        cells = [own for lane in lanes for own in lane.cells if own.cell.device == "emulated-cuda"]
-        verdict = next((own.verdict for own in cells if own.cell.release == release), None)
-        if verdict in ("reproduced", "passed") and "torchvision" not in row.script:
-            (path := tmp_path / f"{row.name}.py").write_text(row.script)
-            emulated[row.name], real[row.name] = verdict, torch_repro.run(path, NEW).verdict
-    if not emulated:
-        pytest.skip(f"the table has no emulated verdict for torch {release}")
-    assert real == emulated
+@pytest.mark.parametrize("row", EMULATED_ROWS, ids=lambda row: row.name)
+def test_an_emulated_verdict_holds_on_a_real_gpu(row, tmp_path):
+    (path := tmp_path / f"{row.name}.py").write_text(row.script)
+    torch_repro.matrix(path, python=sys.executable, device="cuda", results=tmp_path / "cells")
+    real = real_endings(make_table(ResultsFolder(tmp_path / "cells").read()).rows)
+    emulated = emulated_endings([row])
+    if not (shared := emulated.keys() & real.keys()):
+        pytest.skip("this release has no emulated verdict, or this Python lacks a package")
+    assert {key: real[key] for key in shared} == {key: emulated[key] for key in shared}
