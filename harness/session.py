@@ -36,7 +36,7 @@ from harness.core.errors import (
 )
 from harness.core.header import EMULATED, Device
 from harness.core.options import Options
-from harness.core.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
+from harness.core.outcome import CRASHED_ON_EXIT, HUNG_ON_EXIT, Ending, Limits, Outcome
 from harness.core.progress import Progress
 from harness.core.repro import Needs, Repro
 from harness.core.text import parse_size
@@ -481,8 +481,8 @@ def _not_run(error: UnavailableError) -> Outcome:
 def _allowed_attempts(job: Job, outcome: Outcome) -> int:
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return _ATTEMPTS
-    hung_on_exit = outcome.message == HUNG_ON_EXIT and outcome.source == "run"
-    return _ATTEMPTS_TO_EXIT if hung_on_exit and not job.repro.about.expect_hang else 1
+    failed_to_exit = outcome.message in (HUNG_ON_EXIT, CRASHED_ON_EXIT) and outcome.source == "run"
+    return _ATTEMPTS_TO_EXIT if failed_to_exit and not job.repro.about.expect_hang else 1
 
 
 def _default_memory_limit() -> int:

@@ -78,6 +78,11 @@ def test_a_value_that_was_only_copied_is_no_uncomputed_read(ask, script):
 
 
 CHILD = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', {!r}], env={{}}, check=True)"
+ABORT_ON_EXIT = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.on_exit(libc.abort, None)
+"""
 ANYTHING = ("--expect", ".")
 
 
@@ -100,6 +105,8 @@ ANYTHING = ("--expect", ".")
         ("torch.cuda.synchronize()\nassert False, 'no error'", ANYTHING, "it waited for the GPU"),
         ("torch.needs_hopper()", (), "this build or its GPU lacks something"),
         ("torch.native.share(x.address)", ANYTHING, "cudaIpcGetMemHandle is not emulated"),
+        ("torch.native.launch(70_000)", (), "a kernel's launch was refused, but nothing failed"),
+        (ABORT_ON_EXIT, ANYTHING, "its process crashed on the way out"),
         ("import triton", ANYTHING, "the package triton is not emulated"),
         ("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)", ANYTHING, "is not emulated"),
         (CHILD.format(START + "assert x.item() == 2"), ANYTHING, "it read an uncomputed value"),

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from harness.backends.events import Event
 from harness.core.header import split_header
-from harness.core.outcome import Count, Emulation, Ending, Outcome
+from harness.core.outcome import CRASHED_ON_EXIT, Count, Emulation, Ending, Outcome
 from harness.core.repro import Repro
 from harness.core.verdict import Kind, kind_of
 from harness.files import fingerprint
@@ -28,15 +28,24 @@ _ADDRESS_OR_SCRATCH = re.compile(r"0x[0-9a-f]+|\S*torch-repro-\S+")
 
 
 def with_emulator_notes(outcome: Outcome, events: Sequence[Event]) -> Outcome:
-    for event in events:
-        if event.ending == "not_emulated":
-            message, step = f"{event.name} is not emulated", "The script needs a real GPU."
-            skipped = Outcome(Ending.SKIPPED, message=message, next_step=step)
-            kept = ("stdout", "stderr", "seconds", "day", "inputs")
-            return replace(skipped, **{name: getattr(outcome, name) for name in kept})
-    notes = {event.ending for event in events}
-    seen = Emulation(has_read="uncomputed_read" in notes, has_polled="polled" in notes)
+    notes = {event.ending: event.name for event in reversed(events)}
+    if "not_emulated" in notes:
+        return _needing_a_gpu(outcome, f"{notes['not_emulated']} is not emulated")
+    if "exiting" in notes and outcome.ending is Ending.SIGNALLED:
+        # Kernels that take no time let Python exit while autograd's thread is still at work.
+        return _needing_a_gpu(outcome, CRASHED_ON_EXIT)
+    seen = Emulation(
+        has_read="uncomputed_read" in notes,
+        has_polled="polled" in notes,
+        has_refused_launch="refused_launch" in notes,
+    )
     return outcome if seen == Emulation() else replace(outcome, emulation=seen)
+
+
+def _needing_a_gpu(outcome: Outcome, message: str) -> Outcome:
+    skipped = Outcome(Ending.SKIPPED, message=message, next_step="The script needs a real GPU.")
+    kept = ("stdout", "stderr", "seconds", "day", "inputs")
+    return replace(skipped, **{name: getattr(outcome, name) for name in kept})
 
 
 def cross_checked(outcome: Outcome, repro: Repro, run_again: RunAgain) -> Outcome:

@@ -61,7 +61,10 @@ def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Out
 
 
 def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
-    """No run here can show that an error which only a kernel raises is absent."""
+    """A run without an error says nothing if the fault may lie with a kernel."""
+    if passing.emulation and passing.emulation.has_refused_launch:  # torch 1.13 drops that error
+        step = "A real GPU would skip that kernel too, and leave its output uncomputed."
+        return _no_verdict(passing, "a kernel's launch was refused, but nothing failed", step)
     if not _KERNEL_ERRORS.search(expected):
         return passing
     step = "The error that is looked for can come from a kernel. Only a real GPU can tell."

@@ -15,6 +15,7 @@ Origin = Literal["", "api", "input", "torch"]
 """What an exception's text alone does not tell; see origin.py."""
 
 HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
+CRASHED_ON_EXIT = "the script ended, but its process crashed on the way out"
 ALL_TESTS = "(all)"
 """The id under which an error is recorded that stops pytest as a whole, as in a conftest.py."""
 ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin", "emulation")
@@ -57,6 +58,7 @@ class Emulation(msgspec.Struct, frozen=True, omit_defaults=True):
 
     has_read: bool = False  # a value that no kernel computed
     has_polled: bool = False  # it waited for the GPU, or asked about its progress or its memory
+    has_refused_launch: bool = False
     raised_in: str = ""  # as in Outcome, whose own is not published
     error: str = ""  # a hash of its wording
     # How it ended when it was run again, and read other values.

@@ -245,6 +245,8 @@ def note_the_end(report: str, process: int) -> None:
     if os.getpid() == process:
         with suppress(OSError):
             os.mkdir(report + ".ended")
+            if "TORCH_REPRO_EMULATOR_REPORT" in os.environ:
+                write_event(open_report(report), {"ending": "exiting"})
 
 
 def main(script: str, report: str, *arguments: str) -> None:

@@ -282,8 +282,10 @@ static bool fits(dim3 size, const int limit[3]) {
 }
 
 static bool can_launch(dim3 grid, dim3 block) {
-    return fits(grid, GPU.maxGridSize) && fits(block, GPU.maxThreadsDim) &&
-           block.x * block.y * block.z <= (unsigned)GPU.maxThreadsPerBlock;
+    bool can = fits(grid, GPU.maxGridSize) && fits(block, GPU.maxThreadsDim) &&
+               block.x * block.y * block.z <= (unsigned)GPU.maxThreadsPerBlock;
+    if (!can) note("refused_launch", "");
+    return can;
 }
 
 int cudaLaunchKernel(void *kernel, dim3 grid, dim3 block) {
