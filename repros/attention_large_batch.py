@@ -11,7 +11,8 @@
 #   grid's third axis. CUDA allows only 65,535 blocks along it.\
 # """
 # workaround = """\
-#   Split the batch into parts of at most 65,535 sequences, and concatenate the results.\
+#   Upgrade to 2.8, or split the batch into parts of at most 65,535 sequences and concatenate the \
+#   results.\
 # """
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]

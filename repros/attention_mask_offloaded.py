@@ -11,7 +11,7 @@
 #   saves a slice of it. The trip to the CPU and back makes that slice dense, and the backward \
 #   rejects its strides.\
 # """
-# workaround = "Pad the sequences to a multiple of 16 tokens."
+# workaround = "Upgrade to 2.14, or pad the sequences to a multiple of 16 tokens."
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]
 # old = "length = 13"

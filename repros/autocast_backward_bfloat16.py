@@ -11,7 +11,7 @@
 #   dtype. That thread assumes float16, so the rule that picks a common dtype for index_put \
 #   rejects the bfloat16 gradient.\
 # """
-# workaround = "Call backward after the autocast block has ended."
+# workaround = "Upgrade to 2.5, or call backward after the autocast block has ended."
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]
 # old = "    loss.backward()"

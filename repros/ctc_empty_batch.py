@@ -8,7 +8,8 @@
 # seen-on = "2.6.0"
 # cause = """\
 #   The CUDA code sizes its grid by dividing the batch by the samples in a block, and caps the \
-#   latter at the batch's size. With no samples, that is an integer division by zero on the host.\
+#   latter at the batch's size. With no samples, that is an integer division by zero on the host. \
+#   From 2.8, an empty batch is refused with an error.\
 # """
 # workaround = "Skip the loss when the batch is empty."
 # devices = ["cuda"]

@@ -8,9 +8,10 @@
 # seen-on = "2.5.1"
 # cause = """\
 #   When export swaps a recurrent layer's weights for fake tensors, the layer packs them into one \
-#   buffer for cuDNN again. That step compares their addresses, and a fake tensor has none.\
+#   buffer for cuDNN again. That step compares their addresses, and a fake tensor has none. Up to \
+#   2.2 it fails earlier, since the packing operator has no rule for fake tensors.\
 # """
-# workaround = "Turn cuDNN off while you export."
+# workaround = "Upgrade to 2.11, or turn cuDNN off while you export."
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]
 # old = "torch.export.export("

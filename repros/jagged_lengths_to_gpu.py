@@ -10,7 +10,10 @@
 #   A jagged tensor's ragged size is registered under its lengths if it has them, and otherwise \
 #   under its offsets. The copy to another device always looks it up under the offsets.\
 # """
-# workaround = "Move the values, offsets and lengths to the GPU, and build the nested tensor there."
+# workaround = """\
+#   Upgrade to 2.6, or move the values, offsets and lengths to the GPU and build the nested tensor \
+#   there.\
+# """
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]
 # old = "tokens, starts, lengths)"

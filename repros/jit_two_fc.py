@@ -8,8 +8,8 @@
 # seen-on = "1.11.0"
 # cause = """\
 #   Autocast casts inside each call, where TorchScript's autodiff cannot see it, so the backward \
-#   that it writes multiplies a half-precision gradient by a float32 weight. From 1.12, a pass \
-#   that makes those casts explicit is on by default.\
+#   that it writes multiplies a half-precision gradient by a float32 weight. On a GPU, that \
+#   began in 1.9. From 1.12, a pass that makes those casts explicit is on by default.\
 # """
 # workaround = """\
 #   Upgrade to 1.12, or turn the graph executor's optimisations off before the first step.\

@@ -12,7 +12,8 @@
 # """
 # cause = """\
 #   A new layer keeps its weight and bias on the CPU until it is moved. PyTorch does not copy them \
-#   to the input's device.\
+#   to the input's device. From 1.9 the host code checks that; before, the kernel was given the \
+#   CPU's addresses.\
 # """
 # workaround = "Move the layer to the input's device."
 # devices = ["cuda"]

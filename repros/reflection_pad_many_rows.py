@@ -8,9 +8,13 @@
 # seen-on = "2.4.0"
 # cause = """\
 #   The kernel's launch gives each channel and each sample a block of its own, along the grid's \
-#   second and third axes. CUDA allows only 65,535 blocks along those.\
+#   second and third axes. CUDA allows only 65,535 blocks along those. 1.13 raises nothing, \
+#   because it drops the errors of launches, and so it returns an uncomputed tensor.\
 # """
-# workaround = "Pad at most 65,535 channels and samples at a time, and concatenate the results."
+# workaround = """\
+#   Upgrade to 2.10, or pad at most 65,535 channels and samples at a time and concatenate the \
+#   results.\
+# """
 # devices = ["cuda"]
 # [tool.torch-repro.workaround-edit]
 # old = "pad(clips)"
