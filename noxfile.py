@@ -65,7 +65,7 @@ def portable(session: nox.Session) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     session.install(*into, *for_python, "--only-binary=:all:", *light)
     session.install(*into, "--no-deps", "--upgrade", ".")
-    shutil.copy("harness/__main__.py", folder)
+    shutil.copy("harness/torch_repro/__main__.py", folder)
     shutil.copytree("repros", folder / "repros")
 
 

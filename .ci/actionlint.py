@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.cache import Cache
-from harness.core.progress import Progress
-from harness.packages.installer import Installer
+from torch_repro._common.progress import Progress
+from torch_repro._install.cache import Cache
+from torch_repro._install.installer import Installer
 
 prefix = Path(sys.argv[1]).absolute()
 if not (prefix / "bin/actionlint").exists():

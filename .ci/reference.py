@@ -7,8 +7,8 @@ from typing import Any
 from typer import Context
 from typer.main import get_command
 
-from harness.cli.commands import app
-from harness.results.markdown import escape, grid
+from torch_repro._answer.markdown import escape, grid
+from torch_repro._cli.commands import app
 
 LEAD = """\
 # Commands and flags

@@ -13,13 +13,13 @@ from packaging.version import Version
 from typer import Argument
 
 import torch_repro
-from harness.api.reduce import reduce
-from harness.core.errors import ReproError
-from harness.core.header import split_header
-from harness.core.options import Options
-from harness.core.progress import Progress
-from harness.core.repro import load_repro
-from harness.reduce.layout import count_lines
+from torch_repro._common.errors import ReproError
+from torch_repro._common.progress import Progress
+from torch_repro._reduce.layout import count_lines
+from torch_repro._reduce.reduce import reduce
+from torch_repro._script.header import split_header
+from torch_repro._script.options import Options
+from torch_repro._script.repro import load_repro
 
 TRAINING = Path("examples/train.py")
 _SPARE_LINES = 5

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from harness.core.repro import load_repro
+from torch_repro._script.repro import load_repro
 
 _CASES = ("jit_two_fc", "weight_norm_half", "autocast_encoder_eval")
 
@@ -91,7 +91,15 @@ def _outcomes(cache: str) -> set[Path]:
 
 def _bisect(script: Path, folder: str, jobs: int) -> tuple[float, int, dict[str, Any]]:
     """It runs in `folder`, where there are no results to draw on."""
-    command = [sys.executable, "-m", "harness", "bisect", str(script), "--json", f"--jobs={jobs}"]
+    command = [
+        sys.executable,
+        "-m",
+        "torch_repro",
+        "bisect",
+        str(script),
+        "--json",
+        f"--jobs={jobs}",
+    ]
     env = os.environ | {"TORCH_REPRO_CACHE": folder, "TORCH_REPRO_CACHE_SIZE": "45GB"}
     start, memory = time.monotonic(), 0
     with subprocess.Popen(

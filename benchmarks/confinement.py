@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec import structs
 from packaging.version import Version
 
-from harness.backends.base import Environment, Job
-from harness.backends.walls import WALLS, try_wall
-from harness.core.options import Options
-from harness.core.progress import Progress
-from harness.core.repro import Needs, load_repro
-from harness.session import Session
+from torch_repro._common.progress import Progress
+from torch_repro._runner.base import Environment, Job
+from torch_repro._runner.session import Session
+from torch_repro._runner.walls import WALLS, try_wall
+from torch_repro._script.options import Options
+from torch_repro._script.repro import Needs, load_repro
 
 ROUNDS = 15
 SCRIPTS = {"empty": "pass", "import torch": "import torch"}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.backends.base import Job
-from harness.core.options import Options
-from harness.core.progress import Progress
-from harness.core.repro import load_repro
-from harness.session import Session
+from torch_repro._common.progress import Progress
+from torch_repro._runner.base import Job
+from torch_repro._runner.session import Session
+from torch_repro._script.options import Options
+from torch_repro._script.repro import load_repro
 
 
 def container(torch: str = "1.12.0", base_image: str | None = None, runs: int = 10) -> None:

@@ -11,16 +11,16 @@ from packaging.version import Version
 from typer import Option
 
 from benchmarks.buried import TRAINING, bury, timed
-from harness.api.candidates import Failure, Judge, Side
-from harness.api.reduce import reduce
-from harness.api.reduction import Reduction
-from harness.backends.base import Job
-from harness.backends.walls import local_wall
-from harness.core.options import Options
-from harness.core.outcome import Outcome
-from harness.core.progress import Progress
-from harness.core.repro import load_repro
-from harness.reduce.layout import count_lines
+from torch_repro._common.progress import Progress
+from torch_repro._reduce.candidates import Failure, Judge, Side
+from torch_repro._reduce.layout import count_lines
+from torch_repro._reduce.reduce import reduce
+from torch_repro._reduce.reduction import Reduction
+from torch_repro._runner.base import Job
+from torch_repro._runner.walls import local_wall
+from torch_repro._script.options import Options
+from torch_repro._script.repro import load_repro
+from torch_repro._verdict.outcome import Outcome
 
 
 def minimize(

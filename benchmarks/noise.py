@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from harness.core.changes import Step, find_steps, landmarks
-from harness.core.noise import MOST_ROUNDS, TOLERANCE, Comparison, compare_figures
-from harness.files import shipped
+from torch_repro._common.files import shipped
+from torch_repro._track.changes import Step, find_steps, landmarks
+from torch_repro._verdict.noise import MOST_ROUNDS, TOLERANCE, Comparison, compare_figures
 
 
 @dataclass

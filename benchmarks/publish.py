@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from harness.api import publish as api
-from harness.results.folder import ResultsFolder
+from torch_repro._results.folder import ResultsFolder
+from torch_repro._table import publish as api
 
 
 def publish(repros: int = 500, results: Path = Path("results"), out: Path | None = None) -> None:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.costs import CostModel
-from harness.core.history import History
-from harness.core.options import Options
-from harness.core.outcome import PASS, Ending, Outcome
-from harness.core.progress import Progress
-from harness.core.repro import Needs
-from harness.core.search import plan
-from harness.core.threads import in_parallel
-from harness.results.folder import ResultsFolder
-from harness.results.table import make_table
-from harness.session import Session
+from torch_repro._bisect.search import plan
+from torch_repro._common.progress import Progress
+from torch_repro._common.threads import in_parallel
+from torch_repro._install.costs import CostModel
+from torch_repro._results.folder import ResultsFolder
+from torch_repro._results.table import make_table
+from torch_repro._runner.session import Session
+from torch_repro._script.options import Options
+from torch_repro._script.repro import Needs
+from torch_repro._verdict.history import History
+from torch_repro._verdict.outcome import PASS, Ending, Outcome
 
 Case = tuple[str, Version, dict[Version, Outcome]]
 """A name, a hint, and the outcome on every release."""

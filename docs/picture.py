@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from harness.api.publish import publish
+from torch_repro._table.publish import publish
 
 DOCS = Path(__file__).parent
 

@@ -15,14 +15,14 @@ from own_engine import OwnEngine
 from packaging.version import Version
 from tiny import TinyIndex
 
-from harness.backends.docker.backend import DockerBackend
-from harness.backends.docker.engine import Engine, remove_claimed
-from harness.cache import Cache
-from harness.core.errors import UnavailableError
-from harness.core.progress import Progress
-from harness.core.repro import Needs
-from harness.packages.installer import Installer
-from harness.packages.pins import Pins
+from torch_repro._common.errors import UnavailableError
+from torch_repro._common.progress import Progress
+from torch_repro._install.cache import Cache
+from torch_repro._install.installer import Installer
+from torch_repro._install.pins import Pins
+from torch_repro._runner.docker.backend import DockerBackend
+from torch_repro._runner.docker.engine import Engine, remove_claimed
+from torch_repro._script.repro import Needs
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -184,7 +184,7 @@ class Command:
         self.started = []
 
     def start(self, *arguments):
-        command = [sys.executable, "-m", "harness", *map(str, arguments)]
+        command = [sys.executable, "-m", "torch_repro", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.started.append(subprocess.Popen(command, text=True, **pipes))
         return self.started[-1]

@@ -6,11 +6,11 @@ from pathlib import Path
 from packaging.version import Version
 from replay import CASES, REAL_RELEASES, outcome, truth_of
 
-from harness.core.outcome import Emulation, Ending, Outcome
-from harness.core.versions import minor_of
-from harness.results.cell import Cell
-from harness.results.folder import FileHeader, ResultsFolder
-from harness.results.table import make_table
+from torch_repro._common.versions import minor_of
+from torch_repro._results.cell import Cell
+from torch_repro._results.folder import FileHeader, ResultsFolder
+from torch_repro._results.table import make_table
+from torch_repro._verdict.outcome import Emulation, Ending, Outcome
 
 REPROS = Path(__file__).parent.parent / "repros"
 TIMED_OUT = Outcome(Ending.TIMED_OUT, message="stopped")

@@ -11,17 +11,17 @@ from pathlib import Path
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "harness.cli.commands",
-        "harness.api.bisect",
-        "harness.api.matrix",
-        "harness.api.reduce",
+        "torch_repro._cli.commands",
+        "torch_repro._bisect.bisect",
+        "torch_repro._table.matrix",
+        "torch_repro._reduce.reduce",
         "scipy.stats",
     ]
 )
 
 
 def _become_the_command(arguments, env, folder, outputs):
-    from harness.cli.main import main
+    from torch_repro._cli.main import main
 
     os.environ.clear()
     os.environ.update(env)

@@ -1,6 +1,6 @@
 """How the table's scripts ended on an emulated GPU and on a real one, to set them side by side."""
 
-from harness.core.outcome import normalise
+from torch_repro._verdict.outcome import normalise
 
 
 def emulated_endings(rows):

@@ -10,7 +10,7 @@ import site
 import struct
 import sys
 
-from harness.backends.inside.supervisor.sandbox import linux, seccomp
+from torch_repro._runner.inside.supervisor.sandbox import linux, seccomp
 
 CALLS = {
     "no-namespaces": linux.number_here(272, 97),
@@ -52,4 +52,4 @@ if __name__ == "__main__":
     if not python or not os.access(__file__, os.R_OK):
         sys.exit(ONLY_FOR_ROOT)
     refuse([CALLS[feature] for feature in features if feature in CALLS])
-    os.execv(python, [python, "-m", "harness", *sys.argv[2:]])
+    os.execv(python, [python, "-m", "torch_repro", *sys.argv[2:]])

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.bug import Bug
-from harness.core.history import History
-from harness.core.outcome import Ending, Outcome
-from harness.core.search import plan
+from torch_repro._bisect.search import plan
+from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.history import History
+from torch_repro._verdict.outcome import Ending, Outcome
 
 CASES = json.loads((Path(__file__).parent / "data" / "histories.json").read_text())
 REAL_RELEASES = [

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_projects import project  # noqa: F401
+from places import ROOT
+from tiny_project import project  # noqa: F401
 from typer.main import get_command
 
-from harness.cli.commands import app
+from torch_repro._cli.commands import app
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)(?:^(?:\$ )?|^\|.*\| `|run: )torch-repro ([^`\n]+)")
 
@@ -73,7 +73,7 @@ def test_the_tutorial_runs(cli, index):
     assert "The cause is the change to save" in comment
 
 
-def test_the_how_to_runs(cli, project, releases, script, monkeypatch):  # noqa: F811
+def test_the_how_to_runs(cli, project, releases, script, monkeypatch):
     add_releases(releases, v2_5_1="pass", v2_6_0=BROKEN)
     monkeypatch.chdir(project)
     for name, text in {

@@ -1,13 +1,13 @@
 """The notebook for Colab and Kaggle, in a real kernel: nox -s notebook"""
 
 import shutil
-from pathlib import Path
 
 import pytest
+from places import ROOT
 
 import torch_repro
 
-NOTEBOOK = Path(__file__).parent.parent / "notebooks/free_gpu.ipynb"
+NOTEBOOK = ROOT / "notebooks/free_gpu.ipynb"
 
 
 @pytest.mark.notebook

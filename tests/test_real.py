@@ -1,12 +1,11 @@
 """On real releases, from the user's own index: nox -s tests -- -m real"""
 
-from pathlib import Path
-
 import pytest
+from places import ROOT
 
 pytestmark = pytest.mark.real
 
-JIT_TWO_FC = Path(__file__).parent.parent / "repros" / "jit_two_fc.py"
+JIT_TWO_FC = ROOT / "repros" / "jit_two_fc.py"
 
 
 def test_the_first_report_was_fixed_in_1_12(cli):

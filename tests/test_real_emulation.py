@@ -1,14 +1,13 @@
 """Programs that work on a real GPU, on real releases with an emulated one. It takes a while."""
 
-from pathlib import Path
-
 import pytest
+from places import DATA
 
 import torch_repro
 
 pytestmark = pytest.mark.real
 
-PROGRAMS = sorted((Path(__file__).parent / "data" / "cuda_programs").glob("*.py"))
+PROGRAMS = sorted((DATA / "cuda_programs").glob("*.py"))
 
 
 @pytest.mark.parametrize("release", ["1.11.0", "2.1.2", "2.5.1", "2.16.0"])

@@ -10,13 +10,13 @@ from gpu_endings import emulated_endings, real_endings
 from packaging.version import Version
 
 import torch_repro
-from harness.api.pin_swap import _PinSwap
-from harness.backends.local import ExistingBackend, local_gpu
-from harness.backends.walls import WALLS, try_wall
-from harness.core.repro import Needs
-from harness.results.folder import ResultsFolder, shipped_results
-from harness.results.table import make_table
-from harness.session import Session
+from torch_repro._boundary.pin_swap import _PinSwap
+from torch_repro._results.folder import ResultsFolder, shipped_results
+from torch_repro._results.table import make_table
+from torch_repro._runner.local import ExistingBackend, local_gpu
+from torch_repro._runner.session import Session
+from torch_repro._runner.walls import WALLS, try_wall
+from torch_repro._script.repro import Needs
 
 pytestmark = pytest.mark.gpu
 

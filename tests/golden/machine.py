@@ -1,4 +1,4 @@
-"""`python -m harness`, as on one made-up machine, since stored keys depend on the machine."""
+"""`python -m torch_repro`, as on one made-up machine, since stored keys depend on the machine."""
 
 import builtins
 import io
@@ -26,4 +26,4 @@ os.sysconf = sysconf
 platform.machine = lambda: "x86_64"
 platform.libc_ver = lambda: ("glibc", "2.28")
 tags.platform_tags = lambda: iter(["manylinux_2_28_x86_64", "linux_x86_64"])
-runpy.run_module("harness", run_name="__main__")
+runpy.run_module("torch_repro", run_name="__main__")

@@ -119,7 +119,7 @@ def findings(answer):
 
 def flags(command):
     """Each flag in a command's help, with a = if it takes a value."""
-    program = [sys.executable, "-m", "harness", *command.split(), "--help"]
+    program = [sys.executable, "-m", "torch_repro", *command.split(), "--help"]
     text = subprocess.check_output(program, text=True)
     found = re.findall(r"^  (--[\w-]+)( [^ ])?", text, re.MULTILINE)
     return sorted(f"{flag}=" if value else flag for flag, value in found)

@@ -1,1 +1,0 @@
-"""Places where a script can run."""

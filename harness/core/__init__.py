@@ -1,1 +1,0 @@
-"""Values and rules: what an outcome means, and what to run next."""

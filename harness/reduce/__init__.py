@@ -1,1 +1,0 @@
-"""From a script to smaller ones. Nothing here runs anything: api/candidates.py does."""

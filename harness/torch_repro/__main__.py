@@ -1,0 +1,3 @@
+from torch_repro._cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""The words for devices, verdicts and versions that several answers share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from torch_repro._verdict.emulation import ON_EMULATED_GPU
+from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.verdict import Verdict
+
+if TYPE_CHECKING:
+    from torch_repro._runner.session import Session
+
+
+ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA", "emulated-cuda": ON_EMULATED_GPU}
+_LABELS = {
+    Verdict.REPRODUCED: ("✗ bug", "red"),
+    Verdict.PASSED: ("✓ passes", "green"),
+    Verdict.OTHER_FAILURE: ("! other failure", "yellow"),
+    Verdict.CANNOT_RUN: ("- cannot run", "blue"),
+    None: ("? unknown", "dim"),
+}
+_NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
+
+
+def where(session: Session) -> str:
+    return f"{ON_DEVICE[session.device]} ({session.backend.name} back end)"
+
+
+def describe_setup(outcome: Outcome) -> str:
+    shown = (name for name in outcome.setup if name != "commit")
+    parts = [f"{_NAMES.get(name, name)} {outcome.setup[name]}" for name in shown]
+    return ", ".join([*parts, "thin build"] if outcome.build == "thin" else parts)

@@ -1,0 +1,1 @@
+"""`bisect`: find the releases in which a bug appeared and was fixed."""

@@ -1,0 +1,283 @@
+"""`bisect`: ask the search what to run, run it, and tell the search."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torch_repro._bisect.alike import drop_uneven_sides, even_out_a_boundary
+from torch_repro._bisect.bisection import Bisection
+from torch_repro._bisect.blame import find_blames
+from torch_repro._bisect.search import Cost, Plan, deciding_releases, plan
+from torch_repro._common.errors import InputError
+from torch_repro._common.progress import Progress
+from torch_repro._common.threads import TaskGroup
+from torch_repro._common.versions import find_release, parse_version
+from torch_repro._install.costs import (
+    CostModel,
+    DownloadSize,
+    Estimate,
+    estimate_installs,
+    estimate_search,
+)
+from torch_repro._install.spec import EnvSpec, File, allows, release_day
+from torch_repro._install.thin.evidence import looks_at_gpu_parts
+from torch_repro._results.folder import ResultsFolder
+from torch_repro._runner.base import Job, tuning_variables
+from torch_repro._runner.session import Session
+from torch_repro._script.header import parse_requirement
+from torch_repro._script.options import Options
+from torch_repro._script.repro import OLDEST_PYTHON, Needs, Repro
+from torch_repro._verdict.emulation import NO_HOST_ERROR
+from torch_repro._verdict.history import History
+from torch_repro._verdict.outcome import Ending, Outcome
+from torch_repro._verdict.verdict import Kind
+
+_SAME_WEEK = timedelta(days=7)
+_GIVE_UP_SECONDS = 120
+"""Once so long has been lost to transient errors, the network is taken to be down."""
+_HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
+"""Machines often set these, which matter no more than the CPU that a cell came from."""
+
+
+def bisect(
+    repro: Repro, options: Options, progress: Progress, results: Path | None, steer: bool = False
+) -> Bisection:
+    """Start from all that is known of the repro, and search until done or interrupted.
+
+    The cells of `results` stand for runs; or they only `steer`, and each window's ends run here.
+    """
+    package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
+    if options.torch and package == "torch":
+        raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
+    if repro.is_about_cost:
+        cause, _, step = repro.caveat.partition(". ")
+        raise InputError(f"{cause}.", step)
+    if repro.caveat:
+        progress.note(repro.caveat)
+    with Session(options, progress, repro.about.devices) as session:
+        versions = session.releases
+        spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
+        if package != "torch":
+            other = _OtherPackage(session, package, repro.needs)
+            versions, spec_of = other.versions, other.spec
+        searched = options.select(versions)
+
+        hint = _check_hint(options.seen_on, versions, searched) if options.seen_on else None
+        published: dict[Version, list[Outcome]] = {}
+        if package == "torch" and not options.channel:
+            hint = hint or _header_hint(repro, versions, searched, progress)
+            published = _published_trials(results, repro, session) if results else {}
+        known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
+        bug = replace(repro.bug, reported="") if options.seen_on else repro.bug
+        trials = {release: runs for release, runs in known.items() if runs}
+        history = History(searched, bug, hint, trials, [r for r in versions if r not in searched])
+
+        nothing = Estimate(0, 0, 0, session.installer.cache.cap)
+        found = Bisection(
+            session, repro, package, spec_of, versions, history, nothing, steer, results
+        )
+        try:
+            if not repro.about.runs_on(session.device):  # one outcome says why none can run
+                release = hint or searched[-1]
+                found.history = history.record(release, _run_next(found, release, ""))
+            elif _plan(found):
+                _search(found)
+            if not options.dry_run:
+                _even_out_boundaries(found)
+                found.blames = find_blames(found)
+                found.rest = _estimate_rest(found)
+        except KeyboardInterrupt:
+            if options.dry_run:
+                raise
+            found.interrupted = True
+            drop_uneven_sides(found)
+    if repro.shown == "nothing":
+        found.history = found.history.without_check()
+    return found
+
+
+def _costs(found: Bisection) -> CostModel:
+    if found.package != "torch":
+        return CostModel(dict.fromkeys(found.history.releases, DownloadSize()))
+    return found.session.costs(found.history.releases, not looks_at_gpu_parts(found.repro))
+
+
+def _estimate_rest(found: Bisection) -> Estimate | None:
+    """What --exhaustive would still install."""
+    if not found.history.widest_unexplored:
+        return None
+    untried = [r for r in found.history.releases if r not in found.history.trials]
+    return estimate_installs(untried, _costs(found), found.session.installer.cache.cap)
+
+
+def _search(found: Bisection) -> None:
+    session, exhaustive, costs = found.session, found.session.options.exhaustive, _costs(found)
+    cap = session.installer.cache.cap
+    if plan(found.history, exhaustive):
+        found.estimate = estimate_search(found.history, exhaustive, costs, cap)
+    else:
+        found.estimate = estimate_installs(_plan(found), costs, cap)
+    if session.options.dry_run:
+        return
+    session.progress.note(str(found.estimate))
+    workers = session.workers(costs)
+    seconds_lost = 0.0
+    with TaskGroup[Version, Outcome]() as tasks:
+        while seconds_lost < _GIVE_UP_SECONDS:
+            # What is under way counts as paid for, so that it is cancelled only if it is useless.
+            wanted = _plan(found, costs.after_installing(tasks.running).of_run)
+            if not wanted:
+                return
+            tasks.cancel_all_but(wanted)
+            for release, purpose in wanted.items():
+                if release not in tasks.running and len(tasks.running) < workers:
+                    tasks.start(release, partial(_run_next, found, release, purpose))
+            started = time.monotonic()
+            release, outcome = tasks.next_result()
+            if outcome.ending is Ending.TRANSIENT_ERROR:
+                seconds_lost += time.monotonic() - started
+            _record(found, release, outcome)
+            costs = costs.after_installing([release])
+
+
+def _plan(found: Bisection, cost: Cost = lambda _: 1) -> Plan:
+    """The search's runs; and then those of the answer's releases that were only published."""
+    runs = plan(found.history, found.session.options.exhaustive, cost)
+    if runs or not found.is_steered:
+        return runs
+    unconfirmed = [r for r in deciding_releases(found.history) if r in found.published]
+    return {r: "confirming a published result" for r in unconfirmed if r not in found.unreachable}
+
+
+def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
+    """A run here replaces a cell. If they disagree, no other cell is trusted either."""
+    history = found.history
+    if not found.is_steered or release not in found.published:
+        found.history = history.record(release, outcome)
+    elif outcome.ending is Ending.TRANSIENT_ERROR:
+        found.unreachable.add(release)
+    else:
+        found.history = history.without([release]).record(release, outcome)
+        if outcome.started and found.history.verdicts[release] != history.verdicts[release]:
+            found.contradicted = release
+            found.history = found.history.without(found.published)
+
+
+def _even_out_boundaries(found: Bisection) -> None:
+    """A boundary between two kinds of build could be due to them, and not to the release."""
+    while even_out_a_boundary(found, partial(_run_next, found)):
+        if _plan(found):
+            _search(found)
+
+
+def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
+    session, subject = found.session, f"{found.package} {release}"
+    runs = found.history.trials.get(release, ())
+    trial = sum(run.source != "results" for run in runs)
+    with session.progress.task(subject, purpose):
+        outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
+    no_error = NO_HOST_ERROR if outcome.emulation else "passed"
+    session.progress.finish(f"{subject}: {found.repro.bug.read(outcome).headline or no_error}")
+    return outcome
+
+
+def _check_hint(seen_on: Version, versions: list[Version], searched: list[Version]) -> Version:
+    hint = find_release(versions, seen_on, "--seen-on")
+    if hint not in searched:
+        raise InputError(
+            f"--seen-on {hint} lies outside the search, {searched[0]} to {searched[-1]}.",
+            "Widen --from and --to, or leave --seen-on out.",
+        )
+    return hint
+
+
+def _header_hint(
+    repro: Repro, versions: list[Version], searched: list[Version], progress: Progress
+) -> Version | None:
+    if not repro.about.seen_on:
+        return None
+    hint = parse_version(repro.about.seen_on, f"seen-on in {repro.name}")
+    if hint not in versions:  # perhaps a nightly's; the header's error still picks the bug
+        progress.note(f"{repro.name} was seen on {hint}, which the index does not have.")
+    return searched[searched.index(hint)] if hint in searched else None
+
+
+def _published_trials(
+    results: Path, repro: Repro, session: Session
+) -> dict[Version, list[Outcome]]:
+    """The cells of the same code, device, GPU model and back end, unless the run is unusual."""
+    options, gpu, bug = session.options, session.backend.gpu, repro.bug
+    other_kernels = any(not _HARMLESS_TUNING.search(name) for name in tuning_variables())
+    if options.refresh or options.index_url or other_kernels or repro.command:
+        return {}
+    if bug.repeat > 1 or any(repro.outside_files().values()) or "sys.path" in repro.source:
+        return {}  # a cell keeps no failure rate, and knows nothing of the user's other files
+    trials = {}
+    platform = session.spec(session.releases[-1], Needs()).target.platform
+    for cell in ResultsFolder(results).cells_of(repro.behaviour_hash):
+        if cell.device != session.device or cell.backend != session.backend.name:
+            continue
+        if cell.platform != platform:
+            continue
+        if options.cuda not in (None, cell.cuda) or (gpu and gpu.name != cell.hardware):
+            continue
+        if cell.hit_limit or cell.ending is Ending.HUNG or (options.whole and cell.build == "thin"):
+            continue
+        if bug.pattern and bug.kind(cell.outcome) is Kind.FAILED and not bug.accepts(cell.outcome):
+            continue  # its message has lost its paths, and the pattern may be looking for one
+        trials[cell.release] = [cell.outcome] * cell.runs
+    return trials
+
+
+class _OtherPackage:
+    """For --package: the versions of a package other than torch, and the spec of each."""
+
+    def __init__(self, session: Session, name: str, needs: Needs) -> None:
+        self._session, self._name, self._needs = session, name, needs
+        torch = session.options.torch
+        self._torch = find_release(session.releases, torch, "--torch") if torch else None
+        self._index = session.installer.index
+        self._target = session.spec(session.releases[-1], Needs()).target
+        self._wheels: dict[Version, list[File]] = defaultdict(list)
+        for file in self._index.files(name):
+            if file.is_wheel and not file.yanked and not file.version.is_prerelease:
+                self._wheels[Version(file.version.public)].append(file)
+        self.versions = sorted(filter(self._pythons, self._wheels))
+        if not self.versions:
+            cause = f"The index has no wheel of {name} for this machine."
+            raise InputError(cause, "Check --package's spelling.")
+
+    def spec(self, version: Version) -> EnvSpec:
+        usable = self._pythons(version)
+        gaps = (f"!=3.{minor}.*" for minor in range(usable[0], usable[-1]) if minor not in usable)
+        pythons = ",".join([f">=3.{usable[0]}", f"<3.{usable[-1] + 1}", *gaps])
+        needs = self._needs.pinning({self._name: version}, pythons)
+        return self._session.spec(self._torch or self._torch_of_its_day(version), needs)
+
+    def _pythons(self, version: Version) -> list[int]:
+        minors = range(OLDEST_PYTHON, 20)
+        wheels = {minor: self._target.best(self._wheels[version], minor) for minor in minors}
+        return [minor for minor, w in wheels.items() if w and allows(w.requires_python, minor)]
+
+    def _torch_of_its_day(self, version: Version) -> Version:
+        """For torch's own libraries, among the releases that they accept."""
+        wheels, releases = self._wheels[version], self._index.releases
+        accepted = list(releases)
+        if self._name.startswith("torch"):
+            wheel = next(filter(self._target.accepts, wheels))
+            for wanted in self._index.requirements(wheel) or ():
+                if wanted.name == "torch":
+                    accepted = list(wanted.specifier.filter(accepted)) or accepted
+        day = release_day(wheels)
+        if not day:
+            return accepted[-1]
+        out = [r for r in accepted if (release_day(releases[r]) or day) <= day + _SAME_WEEK]
+        return out[-1] if out else accepted[0]

@@ -1,0 +1,114 @@
+"""`bisect`: for a failure, or with --track for a change that raises nothing."""
+
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from torch_repro._bisect import comment, render
+from torch_repro._bisect import render_triage as findings
+from torch_repro._cli import consent, flags
+from torch_repro._cli import markdown as md
+from torch_repro._cli.app import app
+from torch_repro._cli.exits import exit_code, exit_if_dry_run
+from torch_repro._cli.flags import RESULTS, Json, Markdown, with_options
+from torch_repro._cli.terminal import print_answer, showing_progress
+from torch_repro._common.errors import InputError
+from torch_repro._script.options import Options
+from torch_repro._track.request import Quantity, Track, parse_track
+
+_TRACK = "Find where this changed, in a script that passes."
+_NUMBER = "Track the printed figure that this pattern's group picks."
+_TOLERANCE = "The relative change that counts: 1e-5 for output, and otherwise 0.2."
+_PLOT = "Draw what was tracked, as .png, .svg or .pdf."
+
+
+@app.command()
+@with_options(*flags.BISECT, *flags.RANGE, *flags.BUG, *flags.RUN)
+def bisect(
+    options: Options,
+    results: Annotated[
+        Path | None, Option(metavar="DIR", help="Let these published results stand for runs.")
+    ] = None,
+    track: Annotated[Quantity | None, Option(help=_TRACK)] = None,
+    number: Annotated[str | None, Option(metavar="REGEX", help=_NUMBER)] = None,
+    tolerance: Annotated[float | None, Option(metavar="X", help=_TOLERANCE)] = None,
+    reduce: Annotated[bool, Option("--reduce", help="Then cut it to a minimal script.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Then find what changed in torch.")] = False,
+    plot: Annotated[Path | None, Option(metavar="FILE", help=_PLOT)] = None,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Find where a bug appeared and where it was fixed, or where output, time or memory changed.
+
+    \b
+    Example: torch-repro bisect bug.py --seen-on 2.4.0
+             torch-repro bisect train.py --track time --from 2.4
+    """
+    if track and results:
+        raise InputError("--results does not go with --track.", "Leave one of them out.")
+    if (reduce or explain) and (track or options.project or options.package != "torch"):
+        cause = "--reduce and --explain need a script that fails, and a bisect of torch."
+        raise InputError(cause, "Leave out --track, --project and --package; or try `compare`.")
+    if track:
+        _find_changes(options, parse_track(track, number, tolerance), plot, markdown, json)
+    elif (number, tolerance, plot) != (None, None, None):
+        cause = "--number, --tolerance and --plot need --track."
+        raise InputError(cause, "Add --track output, --track time or --track memory.")
+    else:
+        _find_bug(options, results, reduce, explain, markdown, json)
+
+
+def _find_bug(
+    options: Options,
+    results: Path | None,
+    reduce: bool,
+    explain: bool,
+    markdown: bool,
+    json: bool,
+) -> None:
+    from torch_repro._bisect import bisect
+
+    more = None
+    with consent.open_and_ask(options) as (intake, options):
+        options = consent.to_reduce(options) if reduce and not options.dry_run else options
+        with showing_progress() as progress:
+            cells = results or (RESULTS if RESULTS.is_dir() else None)
+            found = bisect.bisect(intake.repro, options, progress, cells, steer=not results)
+            if reduce or explain:
+                from torch_repro._bisect.triage import triage
+
+                more = triage(found, progress, reducing=reduce, explaining=explain)
+    exit_if_dry_run(options, found.estimate, json)
+    if markdown:
+        md.print_comment(comment.of_bisection(found, findings.as_markdown(more) if more else ()))
+    else:
+        fields = found.as_json() | (more.as_json() if more else {}) | {"input": intake.as_json()}
+        lines = chain(
+            render.of_bisection(found, intake.name), findings.as_text(more) if more else ()
+        )
+        print_answer(json, fields, lines)
+    raise Exit(130 if (more or found).interrupted else exit_code(found.history.verdicts.values()))
+
+
+def _find_changes(
+    options: Options, wanted: Track, image: Path | None, markdown: bool, json: bool
+) -> None:
+    from torch_repro._track import plot, track
+    from torch_repro._track import render_tracking as tracking
+
+    if image:
+        plot.check(image)
+    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
+        found = track.track(intake.repro, wanted, options, progress)
+    exit_if_dry_run(options, found.estimate, json)
+    if markdown:
+        md.print_comment(tracking.as_markdown(found, wanted))
+    else:
+        fields = found.as_json() | {"input": intake.as_json()}
+        print_answer(json, fields, tracking.as_text(found, intake.name))
+    if image:
+        plot.of_tracking(found, image)
+    if not found.changes:
+        raise Exit(1 if found.is_complete else 3)

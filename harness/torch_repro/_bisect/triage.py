@@ -1,0 +1,81 @@
+"""`bisect --reduce --explain`: from a window to the minimal script and the suspect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from msgspec import structs
+from packaging.version import Version
+
+from torch_repro._bisect.bisection import Bisection
+from torch_repro._common.errors import ReproError, explaining_disk_errors
+from torch_repro._common.progress import Progress
+from torch_repro._common.text import join_nonempty
+from torch_repro._explain.explain import Explanation, explain
+from torch_repro._intake.opening import with_source
+from torch_repro._reduce.reduce import reduce
+from torch_repro._reduce.reduction import Reduction
+from torch_repro._verdict.history import History
+from torch_repro._verdict.privacy import LEFT_OUT, may_read_data
+
+
+@dataclass
+class Triage:
+    """What a bisect led to. A step that cannot be done leaves a note, and the others stand."""
+
+    reduction: Reduction | None = None
+    explanation: Explanation | None = None  # of the minimal script, if there is one
+    notes: list[str] = field(default_factory=list)
+    public_notes: list[str] = field(default_factory=list)  # the same, as they may be posted
+    has_data: bool = False  # so that an error may quote it
+    interrupted: bool = False
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "reduction": self.reduction.as_json() if self.reduction else None,
+            "explanation": self.explanation.as_json() if self.explanation else None,
+            "triage_notes": self.notes,
+        }
+
+    @contextmanager
+    def attempting(self, goal: str) -> Iterator[None]:
+        try:
+            with explaining_disk_errors():
+                yield
+        except ReproError as error:
+            self.notes.append(join_nonempty(" ", f"No {goal}:", str(error), error.next_step))
+            self.public_notes.append(f"No {goal}: {LEFT_OUT}" if self.has_data else self.notes[-1])
+        except KeyboardInterrupt:
+            self.notes.append(f"No {goal}: it was interrupted.")
+            self.public_notes.append(self.notes[-1])
+            self.interrupted = True
+
+
+def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: bool) -> Triage:
+    has_data = may_read_data(found.repro, found.history.outcomes.values())
+    done = Triage(has_data=has_data, interrupted=found.interrupted)
+    if found.interrupted or not found.history.windows:
+        return done
+    # A release that the bisect had to run whole would give another answer thin.
+    whole_only = tuple(found.session.whole_only)
+    repro, options = found.repro, structs.replace(found.session.options, whole_only=whole_only)
+    bad, good = _boundary(found.history)
+    if reducing:
+        with done.attempting("minimal script"):
+            done.reduction = reduce(repro, options, progress, bad, good)
+            done.interrupted = done.reduction.interrupted
+    if explaining and not done.interrupted:
+        smallest = with_source(repro, done.reduction.code) if done.reduction else nullcontext(repro)
+        with done.attempting("suspect"), smallest as script:
+            if not good:
+                raise ReproError("no release next to the bug passes.", "")
+            done.explanation = explain(script, options, progress, good, bad)
+    return done
+
+
+def _boundary(history: History) -> tuple[Version, Version | None]:
+    """Where the bug appeared, or else where it was fixed: a bad release, and the good one."""
+    window = next(w for w in history.windows if w.last_bad >= (history.reference or w.last_bad))
+    if window.last_good:
+        return window.first_bad, window.last_good
+    return window.last_bad, window.fixed_in

@@ -1,0 +1,86 @@
+"""The questions that are asked before code runs with less protection than usual."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from torch_repro._cli.terminal import PlainProgress, say
+from torch_repro._common.errors import InputError
+from torch_repro._runner.walls import NO_WALL, can_confine
+from torch_repro._script.options import Options
+
+if TYPE_CHECKING:
+    from torch_repro._intake.opening import Intake
+
+if TYPE_CHECKING:
+    from torch_repro._intake.opening import Intake
+
+
+@contextmanager
+def open_and_ask(options: Options) -> Iterator[tuple[Intake, Options]]:
+    """Open the script or report, introduce it, and ask what `to_run` asks."""
+    from torch_repro._intake.opening import open_repro
+
+    with open_repro(options, PlainProgress(), will_ask=True) as intake:
+        introduce(intake)
+        yield intake, to_run(intake, options)
+
+
+def to_run(intake: Intake, options: Options) -> Options:
+    """Ask what a report needs to be asked. The options that come back hold the answer."""
+    from torch_repro._intake.packages import refuse_unknown_packages
+
+    if options.yes or options.dry_run or not intake.repro.about.untrusted:
+        return options
+    try:
+        refuse_unknown_packages(intake.repro, intake.name, options)
+    except InputError as risk:
+        _ask(str(risk), risk.next_step)
+    if options.unconfined or can_confine(options):
+        return options
+    _ask(
+        f"{NO_WALL}, so the report's code could read and change your files.",
+        "Read it, then add --yes; or use --backend docker.",
+    )
+    return structs.replace(options, yes=True)
+
+
+def to_reduce(options: Options) -> Options:
+    if options.yes or options.unconfined or can_confine(options):
+        return options
+    _ask(
+        f"{NO_WALL}, and cutting a line can change what a script writes or deletes.",
+        "Use --backend docker; or read what the script writes and deletes, and add --yes.",
+    )
+    return structs.replace(options, yes=True)
+
+
+def _ask(risk: str, step: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise InputError(risk, step)
+    say(risk)
+    say("Go on? [y/N] ", end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("The code was not run.", step)
+
+
+def introduce(intake: Intake) -> None:
+    """Say what was changed and learnt, and show fetched code."""
+    about, report = intake.repro.about, intake.report
+    if report.changes:
+        say(f"Changes to a copy of {intake.name}:", *(f"  {change}" for change in report.changes))
+    if report.requirements:
+        say(f"Also needs: {', '.join(report.requirements)}")
+    if intake.repro.from_report:
+        say(f"Reported error: {about.error or 'none found'}")
+        say(f"Reported release: {about.seen_on or 'none found'}")
+    say(*report.notes)
+    if not intake.is_fetched:
+        return
+    lines = enumerate(intake.repro.source.rstrip("\n").split("\n"), 1)
+    say(f"The code from {intake.name}:", *(f"{number:4} | {line}" for number, line in lines))

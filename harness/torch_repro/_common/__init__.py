@@ -1,0 +1,1 @@
+"""What every other package uses: errors, files, threads, progress, text and versions."""

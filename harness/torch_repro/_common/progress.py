@@ -1,0 +1,69 @@
+"""How the lower layers say what they are doing."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from torch_repro._common.text import format_size
+
+
+@dataclass(eq=False)
+class Task:
+    """A piece of work, such as one release of a bisect. Several may be under way."""
+
+    subject: str
+    purpose: str = ""
+    stage: str = ""
+    quiet_until: float = 0  # for a display that limits how often it reports a download
+
+
+_task: ContextVar[Task | None] = ContextVar("task", default=None)
+
+
+class Progress:
+    """Counts downloads and shows nothing. The command line has subclasses that print."""
+
+    def __init__(self) -> None:
+        self.downloaded_bytes = 0
+        self.tasks: list[Task] = []
+        self._no_task = Task("")
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def task(self, subject: str, purpose: str = "") -> Iterator[None]:
+        """What is reported within the block, or by threads that it starts, is about this."""
+        task = Task(subject, purpose)
+        self.tasks.append(task)
+        token = _task.set(task)
+        try:
+            yield
+        finally:
+            _task.reset(token)
+            self.tasks.remove(task)
+
+    @property
+    def current(self) -> Task:
+        return _task.get() or self._no_task
+
+    def count(self, downloaded: int) -> None:
+        with self._lock:
+            self.downloaded_bytes += downloaded
+
+    def status(self, stage: str) -> None:
+        self.current.stage = stage
+
+    def download(self, done: int, total: int) -> None:
+        """The task has fetched `done` of about `total` bytes. `total` is 0 when unknown."""
+        if done == total:
+            self.status(f"unpacking {format_size(total)}")
+        else:
+            amount = format_size(done) + (f" of {format_size(total)}" if total else "")
+            self.status(f"downloading {amount}")
+
+    def finish(self, result: str) -> None:
+        self.note(result)
+
+    def note(self, text: str) -> None:
+        """Something that the user should know, apart from the work in hand."""

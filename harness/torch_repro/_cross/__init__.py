@@ -1,0 +1,1 @@
+"""`cross`: save files on each release, and load them on every other."""

@@ -1,0 +1,1 @@
+"""`explain`: find the function or operator of torch that changed."""

@@ -1,0 +1,234 @@
+"""What is kept on disk: small records, and within a cap, wheels, Pythons and environments."""
+
+import atexit
+import errno
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from torch_repro._common.errors import ReproError
+from torch_repro._common.files import Records, locked, scan
+from torch_repro._common.text import format_size
+
+T = TypeVar("T")
+
+OnDelete = Callable[[Path], bool]
+"""Frees what an entry's folder stands for elsewhere, such as an image. False if it cannot now."""
+
+_SPARE_DISK = 200_000_000
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """The receipt of a folder. It is written last, so a folder without one is unfinished."""
+
+    name: str
+    size: int
+    links_to: tuple[str, ...] = ()  # the entries that it is made of
+    checksum: str = msgspec.field(default="", name="seal")
+    size_elsewhere: int = msgspec.field(default=0, name="elsewhere")
+
+
+class Cache:
+    """An entry's users hold a shared lock on it, and its maker a second, exclusive one."""
+
+    def __init__(self, location: Path, cap: int, on_delete: OnDelete = lambda _: True) -> None:
+        # Everything lies in a folder of our own, so `location` may hold other people's files.
+        self.root = location.absolute() / "torch-repro-v1"
+        self.models = self.root / "models"
+        self.cap = cap
+        self._on_delete = on_delete
+        self._receipts = Records(self.root / "receipts", Entry)
+
+    def records(self, table: str, kind: type[T]) -> Records[T]:
+        return Records(self.root / "records" / table, kind)
+
+    def folder(self, name: str) -> Path:
+        return self.root / "entries" / name
+
+    def has(self, name: str) -> bool:
+        return self._receipts.get(name) is not None and self.folder(name).is_dir()
+
+    @contextmanager
+    def reserve(self, names: Sequence[str]) -> Iterator[None]:
+        """Keep entries from eviction, whether or not they exist yet, and count them as used."""
+        with ExitStack() as stack:
+            for name in names:
+                stack.enter_context(locked(self._lock(name, "use"), shared=True))
+            try:
+                yield
+            finally:
+                for name in names:
+                    now = time.time_ns()  # the kernel's own clock for files is too coarse
+                    with suppress(FileNotFoundError):
+                        os.utime(self.folder(name), ns=(now, now))
+
+    @contextmanager
+    def use(
+        self,
+        name: str,
+        make: Callable[[Path], int | None],
+        links_to: Sequence[str] = (),
+        is_intact: Callable[[Path], bool] = lambda _: True,
+    ) -> Iterator[Path]:
+        """Reserve an entry and yield its folder. One process makes it, if it is absent or changed.
+
+        `make` fills the folder, and returns the size of whatever it keeps elsewhere.
+        """
+        folder = self.folder(name)
+        with self.reserve([name, *links_to]):
+            with locked(self._lock(name, "make")):
+                entry = self._receipts.get(name)
+                if not (entry and folder.is_dir() and is_intact(folder) and self._verify(entry)):
+                    self._delete(name)
+                    folder.mkdir(parents=True, exist_ok=True)
+                    try:
+                        size_elsewhere = make(folder) or 0
+                    except BaseException:
+                        self._delete(name)
+                        raise
+                    self._verify(Entry(name, 0, tuple(links_to), size_elsewhere=size_elsewhere))
+            yield folder
+
+    def _verify(self, entry: Entry) -> bool:
+        """If an entry is new or unchanged, bring its receipt up to date: bytecode accrues."""
+        found = scan(self.folder(entry.name))
+        if entry.checksum and entry.checksum != found.checksum:
+            return False
+        size = entry.size_elsewhere + (found.unshared_size if entry.links_to else found.size)
+        renewed = replace(entry, size=max(size, entry.size), checksum=found.checksum)
+        if renewed != entry:
+            self._receipts.put(entry.name, renewed)
+        return True
+
+    @contextmanager
+    def scratch(self, name: str | None = None) -> Iterator[Path]:
+        """A folder that lasts until its last user leaves, or after a kill until the next trim."""
+        name = name or f"scratch-{uuid.uuid4().hex}"
+        try:
+            with self.reserve([name]):
+                self.folder(name).mkdir(parents=True, exist_ok=True)
+                yield self.folder(name)
+        finally:
+            self._evict(name)
+
+    @cached_property
+    def process_scratch(self) -> Path:
+        """For installers' caches, which hold addresses, and so perhaps a token."""
+        stack = ExitStack()
+        atexit.register(stack.close)
+        return stack.enter_context(self.scratch())
+
+    def names(self) -> list[str]:
+        return [folder.name for folder in (self.root / "entries").glob("*")]
+
+    def entries(self) -> list[Entry]:
+        """The finished entries, least recently used first."""
+        last_used = {}
+        for name in sorted(self.names()):
+            with suppress(FileNotFoundError):
+                if entry := self._receipts.get(name):
+                    last_used[entry] = self.folder(name).stat().st_mtime_ns
+        return sorted(last_used, key=lambda entry: last_used[entry])
+
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries()) + scan(self.root / "records").size
+
+    @contextmanager
+    def make_room(self, needed: int) -> Iterator[None]:
+        """Evict until `needed` more bytes fit under the cap and on the disk, and hold that room."""
+        with self.scratch(f"room-{needed}-{uuid.uuid4().hex}"):
+            if needed:
+                self._evict_for(needed)
+            try:
+                yield
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise self._too_full(needed) from None
+                raise
+
+    def _evict_for(self, needed: int) -> None:
+        self._clear_unfinished()
+        promised = sum(int(name.split("-")[1]) for name in self.names() if name.startswith("room-"))
+        self.trim(self.cap - promised)
+        shortfall = promised + _SPARE_DISK - shutil.disk_usage(self.root).free
+        if shortfall > 0:
+            self.trim(self.size() - shortfall)
+        if shutil.disk_usage(self.root).free < needed:
+            raise self._too_full(needed)
+
+    def _too_full(self, needed: int) -> ReproError:
+        free = shutil.disk_usage(self.root).free
+        size = format_size(needed)
+        amount = f"About {size}" if needed > free else f"More than the {size} expected"
+        return ReproError(
+            f"{amount} is needed in {self.root.parent}, and {format_size(free)} is free.",
+            "Free some space, or set TORCH_REPRO_CACHE to a folder on a larger disk.",
+        )
+
+    def trim(self, limit: int) -> None:
+        """Evict the least recently used down to `limit`, but nothing in use.
+
+        What cannot be deleted, such as an image on another engine, stays and is not counted.
+        """
+        self._clear_unfinished()
+        entries = self.entries()
+        remaining = {entry.name: entry.size for entry in entries}
+        limit = max(0, limit - scan(self.root / "records").size)
+        for entry in entries:
+            if sum(remaining.values()) <= limit:
+                break
+            # Its bytes are freed only when whatever links to it has gone too.
+            users = [other.name for other in entries if entry.name in other.links_to]
+            for name in [*users, entry.name]:
+                if name in remaining:
+                    if not self._evict(name):
+                        break
+                    del remaining[name]
+
+    def prune(self, keep: int, records_too: bool) -> int:
+        """Return the bytes freed. The models that scripts downloaded go with the records."""
+        before = self.size()
+        self.trim(min(keep, self.cap))
+        if records_too:
+            shutil.rmtree(self.models, ignore_errors=True)
+            shutil.rmtree(self.root / "records", ignore_errors=True)
+        return before - self.size()
+
+    def as_json(self) -> dict[str, object]:
+        entries = [{"name": e.name, "size_bytes": e.size} for e in reversed(self.entries())]
+        size = self.size()
+        return {"path": self.root, "size_bytes": size, "cap_bytes": self.cap, "entries": entries}
+
+    def _clear_unfinished(self) -> None:
+        for name in self.names():
+            if not self.has(name):
+                self._evict(name, only_unfinished=True)
+
+    def _evict(self, name: str, *, only_unfinished: bool = False) -> bool:
+        """False if the entry is wanted."""
+        with locked(self._lock(name, "use"), wait=False) as is_idle:
+            if not is_idle or (only_unfinished and self.has(name)):
+                return False
+            if self._delete(name):
+                self._lock(name, "make").unlink(missing_ok=True)
+                self._lock(name, "use").unlink()
+            return True
+
+    def _delete(self, name: str) -> bool:
+        if not self._on_delete(self.folder(name)):
+            return False
+        self._receipts.remove(name)
+        shutil.rmtree(self.folder(name), ignore_errors=True)
+        return True
+
+    def _lock(self, name: str, purpose: str) -> Path:
+        return self.root / "locks" / f"{name}.{purpose}"

@@ -1,0 +1,113 @@
+"""What releases cost to install, and about how much a command will download."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from torch_repro._bisect.search import plan
+from torch_repro._common.text import format_size
+from torch_repro._common.versions import minor_of
+from torch_repro._verdict.history import History
+from torch_repro._verdict.outcome import PASS, Ending, Outcome
+
+UNPACKED_RATIO = 2.2
+# The time that a run takes, and an install apart from its download, as bytes on a fast line.
+_RUN_BYTES = 100_000_000
+_INSTALL_BYTES = 600_000_000
+_SHARED_LIBRARIES = {0: 1.0, 1: 0.5, 2: 0.25}
+"""The part of its CUDA libraries that a release shares with one so many minor releases away."""
+
+
+class DownloadSize(NamedTuple):
+    """In bytes. Both are 0 if the index gives no sizes."""
+
+    wheel: int = 0
+    libraries: int = 0
+
+
+@dataclass(frozen=True)
+class CostModel:
+    sizes: Mapping[Version, DownloadSize]
+    installed: Collection[Version] = ()
+
+    def after_installing(self, releases: Iterable[Version]) -> "CostModel":
+        return CostModel(self.sizes, {*self.installed, *releases})
+
+    def download(self, release: Version) -> int:
+        if release in self.installed:
+            return 0
+        shared = 0.0
+        for other in self.installed:
+            if self.sizes[other].libraries:
+                distance = abs(self._minor_numbers[other] - self._minor_numbers[release])
+                shared = max(shared, _SHARED_LIBRARIES.get(distance, 0))
+        return self.sizes[release].wheel + round(self.sizes[release].libraries * (1 - shared))
+
+    def of_run(self, release: Version) -> int:
+        if release in self.installed:
+            return _RUN_BYTES
+        return _RUN_BYTES + _INSTALL_BYTES + self.download(release)
+
+    def largest_on_disk(self) -> int:
+        return round(UNPACKED_RATIO * max(sum(size) for size in self.sizes.values()))
+
+    @cached_property
+    def _minor_numbers(self) -> dict[Version, int]:
+        minors = enumerate(groupby(self.sizes, minor_of))
+        return {release: number for number, (_, releases) in minors for release in releases}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    releases: int
+    download_bytes: int
+    disk_bytes: int
+    cap_bytes: int
+
+    @property
+    def fits_cache(self) -> bool:
+        return self.disk_bytes <= self.cap_bytes
+
+    def __str__(self) -> str:
+        if not self.releases:
+            return "Nothing needs to be installed."
+        count = "1 release" if self.releases == 1 else f"{self.releases} releases"
+        if not self.download_bytes:
+            return f"About {count} to install; the index does not say how large."
+        cap = f"the cache's cap of {format_size(self.cap_bytes)}"
+        room = f"which fits {cap}" if self.fits_cache else f"so {cap} will evict some on the way"
+        return (
+            f"About {count} to install: {format_size(self.download_bytes)} to download, "
+            f"and {format_size(self.disk_bytes)} on disk, {room}."
+        )
+
+
+def estimate_installs(releases: Iterable[Version], costs: CostModel, cap: int) -> Estimate:
+    missing = [release for release in releases if release not in costs.installed]
+    total = 0
+    for release in missing:
+        total += costs.download(release)
+        costs = costs.after_installing([release])
+    return Estimate(len(missing), total, round(total * UNPACKED_RATIO), cap)
+
+
+def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
+    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
+    releases = history.releases
+    start = history.reference or history.hint or releases[len(releases) // 2]
+    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
+    failure = Outcome(Ending.EXITED, status=1)
+
+    simulated = History(releases, hint=history.hint)
+    for release in history.trials:
+        simulated = simulated.record(release, failure if history.matches(release) else PASS)
+    wanted: list[Version] = []
+    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
+        release = next(iter(runs))
+        wanted.append(release)
+        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
+    return estimate_installs(wanted, costs, cap)

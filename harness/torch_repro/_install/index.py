@@ -1,0 +1,334 @@
+"""The package indexes: which releases exist, and the files of each."""
+
+import sys
+import threading
+import time
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from email.parser import HeaderParser
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+import pypi_simple
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torch_repro._common.errors import InputError, TransientError
+from torch_repro._common.files import fingerprint
+from torch_repro._common.progress import Progress
+from torch_repro._common.threads import cancellable_lock, in_parallel
+from torch_repro._install.cache import Cache
+from torch_repro._install.http import Head, HttpClient, RemoteFile
+from torch_repro._install.pages import Page, belongs, local_path, of_variant, read_folder, read_page
+from torch_repro._install.sources import Sources, host_of, is_published_by_pytorch, without_login
+from torch_repro._install.spec import File
+
+_FORGET_OUTAGE_SECONDS = 6 * 3600
+_FALLING_BACK = "Using the default index's larger builds instead."
+_NEVER = Version("0")
+
+
+class Index:
+    """All of the user's indexes, and PyTorch's own, as one."""
+
+    def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
+        self.sources = sources
+        self.http = HttpClient(sources)
+        self.cache = cache
+        self.progress = progress
+        self._pages: dict[tuple[str, str], Page] = {}
+        self._variant_pages: dict[str, Page] = {}
+        self._heads: dict[str, Head] = {}
+        self._can_check_files = True
+        self._listed_wheels: dict[tuple[str, str], list[File]] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._outages = cache.records("outages", float)
+        self._outage_key = fingerprint(without_login(sources.pytorch or ""))
+        self._noted_refusal = False
+        if refresh:
+            self._outages.remove(self._outage_key)
+
+    @property
+    def key(self) -> str:
+        urls = (*self.sources.find_links, *self.sources.indexes)
+        return fingerprint([without_login(url) for url in urls])
+
+    def use_channel(self, channel: str, variants: Sequence[str]) -> None:
+        """Take torch from nightlies or candidates, in the first variant that is up to date.
+
+        A variant that is no longer built keeps its last wheels for months.
+        """
+        usual = self.sources
+        if not usual.pytorch:
+            raise InputError(
+                f"--channel {channel} needs PyTorch's own index, which is turned off.",
+                "Leave out --index-url, or set TORCH_REPRO_PYTORCH_INDEX to a mirror.",
+            )
+        if not variants:
+            cause = f"No build on the {channel} channel suits this GPU."
+            raise InputError(cause, "Use --device cpu.")
+        root = f"{usual.pytorch.rstrip('/')}/{channel}"
+        chosen = variants[0] if variants == ["cpu"] else self._current_variant(root, variants)
+        url = f"{root}/{chosen}"
+        self.sources = replace(usual, pytorch=None, channel=url, extras=(url, *usual.extras))
+
+    @cached_property
+    def releases(self) -> dict[Version, list[File]]:
+        """The wheels of every final release of torch, oldest first. Offline, those last seen."""
+        listings = self.cache.records("listings", list[File])
+        stored = listings.get(self.key)
+        try:
+            pages = self._pages_of("torch", optional=bool(stored))
+            files = [file for page in pages for file in page if self._is_release(file)]
+            if not files:
+                raise TransientError(
+                    "The package index lists no wheel of torch.",
+                    "Check --index-url and your pip settings; an index's URL ends like /simple.",
+                )
+        except TransientError as error:
+            if not stored:
+                raise
+            self.progress.note(f"{error} Working from the releases that were listed last time.")
+            files = stored
+            self._can_check_files = False
+        if files != stored:
+            listings.put(self.key, files)
+        releases = defaultdict(list)
+        for file in files:
+            releases[file.release].append(file)
+        return dict(sorted(releases.items()))
+
+    def files(self, project: str) -> list[File]:
+        """A project's files. Each version comes from the first index that has it."""
+        found: list[File] = []
+        for page in self._pages_of(project):
+            taken = {file.version for file in found}
+            found += [file for file in page if file.version not in taken]
+        return found
+
+    def wheels(self, project: str, variant: str) -> list[File]:
+        """One variant's wheels, from the user's indexes and then from PyTorch's own."""
+        if (project, variant) not in self._listed_wheels:  # each release of a search asks
+            self._listed_wheels[project, variant] = _wheels_among(self.files(project), variant)
+        if (project, variant) == ("torch", "cpu"):
+            self._note_refusal()
+        from_pytorch = _wheels_among(self._pytorch_page(project, variant), variant)
+        if (project, variant) == ("torch", "cpu"):
+            from_pytorch = [file for file in from_pytorch if not self._is_listed_too(file)]
+        return self._listed_wheels[project, variant] + from_pytorch
+
+    def pytorch_is_down(self) -> bool:
+        """Its page of +cpu builds is never empty, so a refusal of that page is an outage too."""
+        return bool(self.sources.pytorch) and not self._pytorch_page("torch", "cpu")
+
+    @contextmanager
+    def noting_outage(self, file: File) -> Iterator[None]:
+        """PyTorch's files lie on another host than its pages, and that one can fail alone."""
+        try:
+            yield
+        except TransientError as error:
+            page = self._pytorch_page(file.project, file.variant)
+            urls = [url for listed, url in page.items() if listed.filename == file.filename]
+            if any(host_of(url) in str(error) for url in urls):
+                self._note_outage(error)
+            raise
+
+    def sources_for(self, torch: File, requirements: Iterable[str]) -> Sources:
+        """For uv, which has one order of indexes: PyTorch's packages get their pages as links."""
+        if not self.sources.pytorch_extras:
+            return self.sources
+        wanted = [*(self.requirements(torch) or ()), *map(Requirement, requirements)]
+        projects = sorted({canonicalize_name(requirement.name) for requirement in wanted})
+        pages = []
+        for project in filter(is_published_by_pytorch, projects):
+            for root in self.sources.pytorch_extras:
+                url = f"{root.rstrip('/')}/{project}/"
+                if self._page(url, project, (403, 404), optional=False):
+                    pages.append(url)
+        return replace(self.sources, find_links=(*self.sources.find_links, *pages))
+
+    def url_of(self, file: File) -> str | None:
+        """None if no index offers the file now."""
+        for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
+            for listed, url in page.items():
+                is_same = listed.sha256 == file.sha256 and listed.folder == file.folder
+                if listed.filename == file.filename and is_same:
+                    return url
+        return None
+
+    def require_url(self, file: File) -> str:
+        url = self.url_of(file)
+        if url is None:
+            raise TransientError(f"No index offers {file.filename} now.")
+        return url
+
+    def with_stamp(self, file: File) -> File:
+        url = None if file.sha256 else self.url_of(file)
+        if url is None:
+            return file
+        if path := local_path(url):
+            return replace(file, stamp=_local_stamp(path))
+        return replace(file, stamp=fingerprint(self._head(url)))
+
+    def any_replaced(self, files: Iterable[File]) -> bool:
+        """Whether an index now has other bytes under one of these names. False if it cannot say.
+
+        A release candidate has the name of its release, and so replaces the candidate before it.
+        """
+
+        def is_replaced(file: File) -> bool:
+            is_on_channel = self.sources.channel and is_published_by_pytorch(file.project)
+            return bool(is_on_channel and not self.url_of(file)) or self.with_stamp(file) != file
+
+        doubtful = [file for file in files if self.sources.channel or not file.sha256]
+        try:
+            return self._can_check_files and any(in_parallel(is_replaced, doubtful, 8).values())
+        except TransientError:
+            self._can_check_files = False
+            return False
+
+    def size_of(self, file: File) -> int:
+        """PyTorch's pages give no sizes, so the file's host is asked. 0 if it does not say."""
+        with suppress(TransientError):  # the download will then say what is wrong
+            if not file.size and (url := self.url_of(file)):
+                if path := local_path(url):
+                    return path.stat().st_size if path.exists() else 0
+                length = self._head(url).length or ""
+                return int(length) if length.isdecimal() else 0
+        return file.size
+
+    def local_state(self) -> list[str]:
+        """Changes when a wheel is rebuilt into a find-links folder."""
+        folders = filter(None, map(local_path, self.sources.find_links))
+        return [_local_stamp(path) for folder in folders for path in sorted(folder.glob("*.*"))]
+
+    def requirements(self, wheel: File) -> list[Requirement] | None:
+        """None if its metadata cannot be read."""
+        text = self.read_member(wheel, "*.dist-info/METADATA")
+        if text is None:
+            return None
+        metadata = HeaderParser().parsestr(text)
+        return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
+
+    def read_member(self, wheel: File, pattern: str) -> str | None:
+        """One file out of a wheel, without downloading the rest. None if that cannot be done."""
+        members = self.cache.records("members", str)
+        place = self.key + (wheel.folder or "")
+        key = fingerprint(wheel.filename, wheel.sha256 or place, pattern)
+        text = members.get(key)
+        if text is None and (url := self.url_of(wheel)):
+            try:
+                with self.noting_outage(wheel), self._open_zip(url) as archive:
+                    names = [name for name in archive.namelist() if fnmatch(name, pattern)]
+                    text = archive.read(names[0]).decode(errors="replace") if names else ""
+            except (OSError, zipfile.BadZipFile):
+                return None
+            members.put(key, text)
+        return text
+
+    def _head(self, url: str) -> Head:
+        if url not in self._heads:
+            self._heads[url] = self.http.head(url)
+        return self._heads[url]
+
+    def _is_listed_too(self, torch: File) -> bool:
+        """The cpu folder has copies of the default index's wheels for macOS and ARM."""
+        listed = self.releases.get(torch.release, []) if torch.folder else []
+        namesakes = (file.sha256 for file in listed if file.filename == torch.filename)
+        return any(not (own and torch.sha256) or own == torch.sha256 for own in namesakes)
+
+    def _open_zip(self, url: str) -> zipfile.ZipFile:
+        return zipfile.ZipFile(local_path(url) or RemoteFile(self.http, url))
+
+    def _current_variant(self, root: str, variants: Sequence[str]) -> str:
+        def newest_of(variant: str) -> Version:
+            page = self._page(f"{root}/{variant}/torch/", "torch", (403, 404), optional=False)
+            return max((file.release for file in page if file.variant == variant), default=_NEVER)
+
+        newest = in_parallel(newest_of, [*variants, "cpu"], 8)
+        chosen = max(variants, key=lambda variant: newest[variant])
+        latest = max(newest.values())
+        for variant in variants[: variants.index(chosen) + 1]:
+            if _NEVER < newest[variant] < latest:
+                self.progress.note(
+                    f"The {variant} builds are stale: they stop at {newest[variant]}, "
+                    f"and others go on to {latest}."
+                )
+        return chosen
+
+    def _is_release(self, torch: File) -> bool:
+        if not torch.is_wheel:
+            return False
+        if self.sources.channel:  # its page may also list builds for other systems
+            return self.sources.channel.endswith(f"/{torch.variant}") or sys.platform == "darwin"
+        return not torch.version.is_prerelease
+
+    def _had_outage(self) -> bool:
+        return time.time() - (self._outages.get(self._outage_key) or 0) < _FORGET_OUTAGE_SECONDS
+
+    def _pages_of(self, project: str, optional: bool = False) -> list[Page]:
+        """The project's page on each of the user's sources, in their order of priority."""
+        sources = self.sources
+        if sources.channel and project in ("torch", "torchvision"):
+            return [self._page(f"{sources.channel}/{project}/", project, (403, 404), optional)]
+        pages = [self._page(url, project, (404,), optional) for url in sources.find_links]
+        for root in sources.indexes_for(project):
+            # PyTorch's index, a common extra, answers 403 for what it lacks.
+            absent = (404,) if root == sources.default else (403, 404)
+            pages.append(self._page(f"{root.rstrip('/')}/{project}/", project, absent, optional))
+        return pages
+
+    def _pytorch_page(self, project: str, variant: str) -> Page:
+        if not variant or not self.sources.pytorch:
+            return {}
+        url = f"{self.sources.pytorch.rstrip('/')}/{variant}/{project}/"
+        with cancellable_lock(self._locks[self._outage_key]):
+            try:
+                if not self._had_outage():
+                    if url not in self._variant_pages:
+                        page = self._page(url, project, (403, 404), optional=True)
+                        self._variant_pages[url] = of_variant(page, variant, self.sources.pytorch)
+                    return self._variant_pages[url]
+            except TransientError as error:
+                self._note_outage(error)
+        return {}
+
+    def _note_refusal(self) -> None:
+        """It is not remembered as an outage is, since asking again takes no time."""
+        if self.pytorch_is_down() and not self._had_outage() and not self._noted_refusal:
+            self._noted_refusal = True
+            host = host_of(self.sources.pytorch or "")
+            self.progress.note(f"{host} refuses to list the +cpu builds of torch. {_FALLING_BACK}")
+
+    def _note_outage(self, error: TransientError) -> None:
+        self._outages.put(self._outage_key, time.time())
+        self.progress.note(f"{error} {_FALLING_BACK}")
+
+    def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:
+        with cancellable_lock(self._locks[url]):
+            if (url, project) not in self._pages:
+                if path := local_path(url):
+                    page = read_folder(path, project)
+                else:
+                    page = self.http.get(
+                        url,
+                        lambda response: read_page(response, project),
+                        headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
+                        accept=absent,
+                        optional=optional,
+                    )
+                self._pages[url, project] = {f: page[f] for f in page if belongs(f, project)}
+        return self._pages[url, project]
+
+
+def _wheels_among(files: Iterable[File], variant: str) -> list[File]:
+    return [file for file in files if file.is_wheel and file.variant == variant]
+
+
+def _local_stamp(path: Path) -> str:
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""

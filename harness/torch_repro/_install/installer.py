@@ -1,0 +1,271 @@
+"""Each wheel is downloaded, checked and unpacked once. Environments link to its files.
+
+uv resolves and unpacks. Downloads are ours, for progress, byte counts and eviction by wheel.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import requests
+
+from torch_repro._common.errors import TooThinError, TransientError, UnavailableError
+from torch_repro._common.files import fingerprint
+from torch_repro._common.progress import Progress
+from torch_repro._common.threads import check_cancelled, in_parallel
+from torch_repro._install.cache import Cache
+from torch_repro._install.costs import UNPACKED_RATIO
+from torch_repro._install.http import BadResponseError
+from torch_repro._install.index import Index
+from torch_repro._install.pages import local_path
+from torch_repro._install.pins import Pins, load_pins
+from torch_repro._install.programs import run_uv
+from torch_repro._install.resolver import Resolver
+from torch_repro._install.sources import read_sources
+from torch_repro._install.spec import EnvSpec, File, Target, is_part_of_torch
+from torch_repro._install.thin import selection
+from torch_repro._install.thin.install import install_thin
+from torch_repro._install.thin.selection import (
+    REVISION,
+    Level,
+    is_gpu_project,
+    is_thinned,
+    keeps_project,
+)
+from torch_repro._install.toolchains import Toolchains
+from torch_repro._install.trust import trust_variables
+
+_PARALLEL_DOWNLOADS = 3
+_CHUNK = 1 << 18
+_LARGEST_THIN = 300_000_000
+
+
+class Installer:
+    def __init__(
+        self, cache: Cache, progress: Progress, index_url: str | None = None, refresh: bool = False
+    ) -> None:
+        sources = read_sources(index_url)
+        self.cache = cache
+        self.progress = progress
+        self.index = Index(sources, cache, progress, refresh)
+        self.toolchains = Toolchains(sources, cache, progress)
+        self.resolver = Resolver(self.index, self.toolchains, refresh)
+
+    @cached_property
+    def pins(self) -> Pins:
+        return load_pins()
+
+    def extras(self, spec: EnvSpec) -> dict[str, str]:
+        """The identity of each extra's source, by its name."""
+        if not spec.needs.extras:
+            return {}
+        extras = self.pins.extras_for(spec.torch, spec.needs)
+        return {name: extra.identity(name) for name, extra in extras.items()}
+
+    @contextmanager
+    def unpacked_extras(self, spec: EnvSpec) -> Iterator[list[Path]]:
+        """A folder for each, laid out like site-packages."""
+
+        def make(name: str, folder: Path) -> None:
+            self.progress.status(f"fetching {name}")
+            sources = self.index.sources
+            with self.cache.scratch() as scratch:
+                network = trust_variables(sources, scratch)
+                network |= {f"{scheme}_proxy": url for scheme, url in sources.proxies.items()}
+                self.pins.extra(name).install(name, folder / "files", scratch, network)
+
+        with ExitStack() as stack:
+            folders = []
+            for name, identity in self.extras(spec).items():
+                entry = self.cache.use(f"extra-{name}-{identity[:12]}", partial(make, name))
+                folders.append(stack.enter_context(entry) / "files")
+            yield folders
+
+    def entries(self, spec: EnvSpec) -> dict[str, File]:
+        """The files that a spec installs, by their names in the cache."""
+        resolution = self.resolver.resolve(spec)
+        entries = {}
+        for file in resolution.files:
+            content = file.sha256 or (self.index.key, file.stamp)
+            built_for = None if file.is_wheel else (resolution.python, spec.target)
+            if spec.emulated and is_gpu_project(file.project):
+                continue
+            if spec.emulated and file.project == "torch":
+                key = fingerprint(file.filename, content, REVISION)
+                entries[f"emulated-torch-{file.version}-{key[:12]}"] = file
+            elif spec.thin and is_thinned(file.project):
+                key = fingerprint(file.filename, content, spec.thin, REVISION)
+                entries[f"thin-{file.project}-{file.version}-{key[:12]}"] = file
+            elif not spec.thin or keeps_project(file.project):
+                key = fingerprint(file.filename, content, built_for)
+                entries[f"wheel-{file.project}-{file.version}-{key[:12]}"] = file
+        return entries
+
+    def unpacked_versions(self, project: str, *kinds: str) -> set[str]:
+        """`kinds` are among wheel, thin and emulated."""
+        prefixes = tuple(f"{kind}-{project}-" for kind in kinds)
+        names = [name for name in self.cache.names() if name.startswith(prefixes)]
+        return {name.split("-")[-2] for name in names if self.cache.has(name)}
+
+    def thin_levels(self, spec: EnvSpec) -> list[Level]:
+        """Those to try before the whole build. What is in the cache already comes first."""
+        if not self.may_thin(spec) or self.resolver.resolve(spec).torch.variant == "cpu":
+            return []
+        levels = list(selection.levels(spec.torch))
+        for place, level in enumerate([*levels, None]):
+            entries = self.entries(replace(spec, thin=level))
+            if all(
+                self.cache.has(name) for name in entries if is_part_of_torch(entries[name].project)
+            ):
+                return levels[place:]
+        return levels
+
+    def may_thin(self, spec: EnvSpec) -> bool:
+        """A part of a wheel cannot be checked against the index's hash."""
+        is_for_stubs = spec.target.name.startswith("linux x86_64")
+        is_for_cpu = not (spec.gpu or spec.emulated)
+        return is_for_stubs and is_for_cpu and not self.index.sources.require_hashes
+
+    @contextmanager
+    def unpacked(self, spec: EnvSpec, python: Path) -> Iterator[dict[File, Path]]:
+        """A folder for each file, laid out like site-packages, with its commands under bin/."""
+        entries = self.entries(spec)
+        sizes: dict[File, int] = {}
+        received = dict.fromkeys(entries.values(), 0)
+
+        def report(file: File, done: int, size: int) -> None:
+            received[file] = done
+            sizes[file] = size or sizes[file]
+            self.progress.download(sum(received.values()), sum(sizes.values()))
+
+        def make(file: File, folder: Path) -> None:
+            with self.cache.scratch() as scratch:
+                archive = scratch / file.filename
+                with self._url_of(file, spec) as url:
+                    self._download(url, file, archive, partial(report, file))
+                self.unpack(archive, scratch / "files", spec.target, python)
+                (scratch / "files").rename(folder / "files")
+
+        def make_thin(file: File, folder: Path) -> None:
+            assert spec.thin
+            with self._url_of(file, spec) as url:
+                install_thin(
+                    self.index, file, url, spec.thin, folder / "files", partial(report, file)
+                )
+
+        def make_emulated(file: File, folder: Path) -> None:
+            with self._url_of(file, spec) as url:
+                self._install_emulated(url, file, folder / "files", partial(report, file))
+
+        def to_fetch(name: str) -> int:
+            size = 0 if self.cache.has(name) else self.index.size_of(entries[name])
+            return min(size, _LARGEST_THIN) if name.startswith("thin-") else size
+
+        def fetch(name: str) -> Path:
+            kind = name.partition("-")[0]
+            maker = {"wheel": make, "thin": make_thin, "emulated": make_emulated}[kind]
+            with self.cache.use(name, partial(maker, entries[name])) as folder:
+                return folder / "files"
+
+        with self.cache.reserve(list(entries)):
+            sizes |= {entries[name]: n for name, n in in_parallel(to_fetch, entries, 8).items()}
+            archives = sum(sorted(sizes.values())[-_PARALLEL_DOWNLOADS:])
+            largest_first = sorted(entries, key=lambda name: sizes[entries[name]], reverse=True)
+            with self.cache.make_room(round(sum(sizes.values()) * UNPACKED_RATIO) + archives):
+                folders = in_parallel(fetch, largest_first, _PARALLEL_DOWNLOADS)
+            yield {file: folders[name] for name, file in entries.items()}
+
+    def unpack(self, archive: Path, folder: Path, target: Target, python: Path) -> None:
+        options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
+        if target.uv_platform:
+            options.append(f"--python-platform={target.uv_platform}")
+        # By a relative name, since uv reads a "#" in a whole path as the start of a URL's fragment.
+        options.append(f"./{archive.name}")
+        run_uv(self.index.sources, archive.parent, "pip", "install", *options)
+        (folder / ".lock").unlink(missing_ok=True)
+        for command in filter(Path.is_file, folder.glob("bin/*")):
+            _use_python_on_path(command, python)
+
+    @contextmanager
+    def _url_of(self, file: File, spec: EnvSpec) -> Iterator[str]:
+        """If the file has gone from the indexes, or goes meanwhile, a next try resolves again."""
+        try:
+            with self.index.noting_outage(file):
+                yield self.index.require_url(file)
+        except TransientError:
+            if self.index.url_of(file) is None:
+                self.resolver.forget(spec)
+            raise
+
+    def _install_emulated(
+        self, url: str, file: File, folder: Path, report: Callable[[int, int], None]
+    ) -> None:
+        """In parts; or from the whole wheel, if its hash is required or parts cannot be had."""
+        if not self.index.sources.require_hashes:
+            with suppress(TooThinError):
+                install_thin(self.index, file, url, Level.EMULATED, folder, report)
+                return
+        shutil.rmtree(folder, ignore_errors=True)
+        with self.cache.scratch() as scratch:
+            archive = scratch / file.filename
+            self._download(url, file, archive, report)
+            local = archive.as_uri()
+            install_thin(
+                self.index, file, local, Level.EMULATED, folder, report, is_downloaded=True
+            )
+
+    def _download(
+        self, url: str, file: File, archive: Path, report: Callable[[int, int], None]
+    ) -> None:
+        def save(chunks: Iterable[bytes], size: int) -> None:
+            digest = hashlib.sha256()
+            with archive.open("wb") as stream:
+                for chunk in chunks:
+                    stream.write(chunk)
+                    digest.update(chunk)
+                    self.progress.count(len(chunk))
+                    check_cancelled()
+                    report(stream.tell(), size)
+            if file.sha256 and digest.hexdigest() != file.sha256:
+                raise BadResponseError(f"a copy of {file.filename} with the wrong hash")
+
+        def read(response: requests.Response) -> None:
+            save(response.iter_content(_CHUNK), int(response.headers.get("Content-Length") or 0))
+
+        path = local_path(url)
+        if path is None:
+            self.index.http.get(url, read, headers={"Accept-Encoding": "identity"})
+            return
+        try:
+            with path.open("rb") as source:
+                save(iter(partial(source.read, _CHUNK), b""), file.size)
+        except (FileNotFoundError, BadResponseError):
+            raise UnavailableError(f"{path} is missing, or has the wrong hash.") from None
+
+
+def _use_python_on_path(command: Path, python: Path) -> None:
+    """Rewrite a command's #! line, since every environment that links to it has its own Python."""
+    with command.open("rb") as stream:
+        shebang = re.match(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*\n", stream.read(4096))
+    if shebang and bytes(python) in shebang[0]:
+        command.write_bytes(b"#!/usr/bin/env python\n" + command.read_bytes()[shebang.end() :])
+
+
+def link_into(source: Path, destination: Path) -> None:
+    """Merge a folder into another, by hard links where the file system has them."""
+
+    def link(old: str, new: str) -> None:
+        if os.path.lexists(new):
+            os.unlink(new)  # writing over it would change the wheel that it came from
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)

@@ -1,0 +1,234 @@
+"""Install some members of a wheel, without downloading the others.
+
+A wheel is a zip file: each member is compressed by itself, and a directory at the end says where
+it starts. The index's hash covers the whole wheel, so each member is checked by its CRC instead.
+"""
+
+import csv
+import os
+import struct
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import PathDistribution
+from pathlib import Path, PurePosixPath
+
+from isal import isal_zlib
+
+from torch_repro._common.errors import UnavailableError
+from torch_repro._common.threads import check_cancelled
+from torch_repro._install.http import BadResponseError, HttpClient, RemoteFile
+from torch_repro._install.pages import local_path
+from torch_repro._install.thin.kernels import WithoutKernels
+from torch_repro._install.thin.ranges import Download, NoRangesError, Stream
+
+_CHUNK = 1 << 18
+_LARGEST_GAP = 1 << 19
+"""Reading past this many unwanted bytes takes about as long as making another request."""
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
+_SHEBANG = "#!/usr/bin/env python"
+_COMMAND = """{shebang}
+import sys
+from {module} import {name}
+if __name__ == "__main__":
+    sys.exit({function}())
+"""
+
+
+@dataclass(frozen=True)
+class _Member:
+    info: zipfile.ZipInfo
+    end: int  # where whatever follows it in the wheel starts
+    path: Path
+    keeps_kernels: bool = True
+
+    @property
+    def start(self) -> int:
+        return self.info.header_offset
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.info.external_attr >> 16 & 0o111)
+
+
+def fetch_members(
+    http: HttpClient,
+    url: str,
+    folder: Path,
+    keep: Callable[[str], bool],
+    installed: Iterable[Path] = (),
+    report: Callable[[int, int], None] = lambda received, expected: None,
+    approve: Callable[[list[str]], None] = lambda left_out: None,
+    keep_kernels: bool = True,
+) -> list[str]:
+    """Fill a new folder like site-packages, and return the names of the members left out.
+
+    `installed` are such folders of other releases, whose files are linked where they are the same.
+    `report` is given the bytes received, which only grow, and the bytes expected.
+    `approve` is given the names to be left out before anything is fetched, and may raise.
+    """
+    members = _list_members(http, url, folder)
+    left_out = [member.info.filename for member in members if not keep(member.info.filename)]
+    approve(left_out)
+    kept = [replace(m, keeps_kernels=keep_kernels) for m in members if keep(m.info.filename)]
+    for parent in {member.path.parent for member in kept}:
+        parent.mkdir(parents=True, exist_ok=True)
+    download = Download(http, url, report)
+    wanted = kept
+    if others := list(installed):
+        records = [member for member in kept if member.path.match("*.dist-info/RECORD")]
+        _save(download, records)
+        twins = _find_twins(folder, others)
+        rest = (member for member in kept if member not in records)
+        wanted = [m for m in rest if not _link(twins.get(m.info.filename), m)]
+    _save(download, wanted)
+    _write_commands(folder, kept)
+    return left_out
+
+
+def _list_members(http: HttpClient, url: str, folder: Path) -> list[_Member]:
+    """The wheel's files, in the order in which they lie in it."""
+    try:
+        with zipfile.ZipFile(local_path(url) or RemoteFile(http, url)) as archive:
+            infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
+            ends = [*(info.header_offset for info in infos), archive.start_dir][1:]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise NoRangesError(f"its list of members cannot be read: {error}") from None
+    if {info.compress_type for info in infos} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise NoRangesError("it is compressed in an unusual way")
+    files = [(info, end) for info, end in zip(infos, ends, strict=True) if not info.is_dir()]
+    members = [_Member(info, end, folder / _place_of(info.filename)) for info, end in files]
+    if len({member.path for member in members}) < len(members):
+        raise NoRangesError("it has two members for one file")
+    return members
+
+
+def _place_of(name: str) -> PurePosixPath:
+    """Where `pip install --target` puts a member."""
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise UnavailableError(f"A wheel has a member that would leave its folder: {name!r}.")
+    if len(path.parts) < 3 or not path.parts[0].endswith(".data"):
+        return path
+    data, kind, *rest = path.parts
+    folders = {"scripts": "bin", "headers": f"include/{data.partition('-')[0]}"}
+    return PurePosixPath(folders.get(kind, ""), *rest)
+
+
+def _find_twins(folder: Path, others: Iterable[Path]) -> dict[str, Path]:
+    """By a member's name: a file of another release with the same hash."""
+    unmatched = _hashes(folder)
+    twins = {}
+    for other in others:
+        names = {digest: name for name, digest in _hashes(other).items()}
+        for name in [name for name, digest in unmatched.items() if digest in names]:
+            twins[name] = other / names[unmatched.pop(name)]
+    return twins
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    """What a folder's RECORD says of each file. Nothing, if the folder has been evicted."""
+    with suppress(OSError, ValueError, csv.Error):
+        for record in folder.glob("*.dist-info/RECORD"):
+            rows = filter(None, csv.reader(record.read_text("utf-8").splitlines()))
+            return {name: digest for name, digest, _ in rows if digest}
+    return {}
+
+
+def _link(twin: Path | None, member: _Member) -> bool:
+    """Use another release's copy, if it is still there and its RECORD told the truth."""
+    if twin is None:
+        return False
+    check_cancelled()
+    with suppress(OSError):
+        os.link(twin, member.path)
+        crc = 0
+        with member.path.open("rb") as stream:
+            while chunk := stream.read(_CHUNK):
+                crc = isal_zlib.crc32(chunk, crc)
+        is_executable = bool(member.path.stat().st_mode & 0o100)
+        if crc == member.info.CRC and is_executable == member.is_executable:
+            return True
+    member.path.unlink(missing_ok=True)
+    return False
+
+
+def _write_commands(folder: Path, members: Iterable[_Member]) -> None:
+    commands = {}
+    for member in members:
+        if ".data/scripts/" in member.info.filename:
+            first_line, newline, rest = member.path.read_bytes().partition(b"\n")
+            first_line = _SHEBANG.encode() if first_line.startswith(b"#!python") else first_line
+            commands[member.path] = first_line + newline + rest
+    for metadata in folder.glob("*.dist-info"):
+        for entry in PathDistribution(metadata).entry_points:
+            if entry.group in ("console_scripts", "gui_scripts"):
+                name = entry.attr.partition(".")[0]
+                text = _COMMAND.format(
+                    shebang=_SHEBANG, module=entry.module, name=name, function=entry.attr
+                )
+                commands[folder / _place_of(f"bin/{entry.name}")] = text.encode()
+    for path, content in commands.items():
+        path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)  # it may be a link to another release's file
+        path.write_bytes(content)
+        path.chmod(0o755)
+
+
+def _save(download: Download, members: Sequence[_Member]) -> None:
+    """Neighbouring members share a range."""
+    runs: list[list[_Member]] = []
+    for member in members:
+        if not runs or member.start - runs[-1][-1].end > _LARGEST_GAP:
+            runs.append([])
+        runs[-1].append(member)
+    members_in = {range(run[0].start, run[-1].end): run for run in runs}
+
+    def unpack(span: range, stream: Stream) -> None:
+        for member in members_in[span]:
+            _skip_header(member, stream)
+            _write(member, stream.take(member.info.compress_size))
+
+    download.read(list(members_in), unpack)
+
+
+def _skip_header(member: _Member, stream: Stream) -> None:
+    stream.skip_to(member.start)
+    name_size, extra_size = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+    name = stream.read(name_size + extra_size)[:name_size]
+    # No CRC covers the names in the directory.
+    if name.isascii() and name.decode() != member.info.orig_filename:
+        raise BadResponseError(f"something else in place of {member.info.filename}")
+
+
+def _write(member: _Member, chunks: Iterator[memoryview]) -> None:
+    info = member.info
+    corrupt = BadResponseError(f"a corrupt copy of {info.filename}")
+    mode = 0o777 if member.is_executable else 0o666
+    crc = 0
+    with open(member.path, "wb", opener=partial(os.open, mode=mode)) as file:
+        is_library = member.path.suffix == ".so"
+        writer = WithoutKernels(file) if is_library and not member.keeps_kernels else file
+        try:
+            for data in _inflate(chunks) if info.compress_type == zipfile.ZIP_DEFLATED else chunks:
+                writer.write(data)
+                crc = isal_zlib.crc32(data, crc)
+        except isal_zlib.error:  # type: ignore[misc]  # its stubs declare an instance
+            raise corrupt from None
+        if (crc, file.tell()) != (info.CRC, info.file_size):
+            raise corrupt
+        file.truncate()  # in case it ends in a hole
+
+
+def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:
+    """In bounded steps, since a chunk of a library's padding grows a thousandfold."""
+    inflater = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
+    for chunk in chunks:
+        yield inflater.decompress(chunk, 4 * _CHUNK)
+        while inflater.unconsumed_tail and not inflater.eof:
+            yield inflater.decompress(inflater.unconsumed_tail, 4 * _CHUNK)
+        if inflater.eof:
+            break
+    yield inflater.flush()

@@ -1,0 +1,133 @@
+"""Pythons and a C++ compiler: found on this machine, fetched by uv, or taken from conda-forge."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
+from glob import glob
+from pathlib import Path
+
+from torch_repro._common.errors import TransientError, UnavailableError
+from torch_repro._common.files import fingerprint
+from torch_repro._common.progress import Progress
+from torch_repro._common.text import last_line
+from torch_repro._install.cache import Cache
+from torch_repro._install.programs import run_program, run_uv
+from torch_repro._install.sources import Sources
+from torch_repro._install.spec import Target
+from torch_repro._install.trust import trust_variables
+
+COMPILER = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
+"""A later g++ may need a newer libstdc++ than a base image has. Inductor hashes with openssl."""
+
+_ONE_SHORT_TRY = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
+# The first records the channel's URL, login and all. The rest are thousands of small files.
+_UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
+# A Python that was built without these libraries would fail in ways that look like bugs.
+_CHECK_PYTHON = """
+import bz2, ctypes, lzma, sqlite3, ssl, sys, sysconfig, zlib
+assert sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
+print(sys.version_info[1], sys.executable)
+"""
+
+
+class Toolchains:
+    def __init__(self, sources: Sources, cache: Cache, progress: Progress) -> None:
+        self._sources = sources
+        self._cache = cache
+        self._progress = progress
+        self._failures: dict[str, TransientError] = {}  # every release would ask again
+
+    @contextmanager
+    def python(self, minor: int, image: Target | None = None) -> Iterator[Path]:
+        """The executable of Python 3.`minor`. One for an `image` works at /opt/python there."""
+        name = f"python-3.{minor}-{image.machine}" if image else f"python-3.{minor}"
+        if not image and not self._cache.has(name) and (found := find_python(minor)):
+            yield found
+        else:
+            with self._cache.use(name, partial(self._fetch_python, minor, image)) as folder:
+                yield max(folder.glob(f"*/bin/python3.{minor}"))
+
+    def compiler(self, image: Target) -> AbstractContextManager[Path]:
+        """A folder whose conda/ works at /opt/compiler in any image. torch.compile needs it."""
+
+        def fetch(folder: Path) -> None:
+            self._progress.status("fetching a C++ compiler")
+            self.install_conda(COMPILER, folder / "conda", image, "/opt/compiler")
+
+        return self._cache.use(f"compiler-{fingerprint(COMPILER, image.machine)[:12]}", fetch)
+
+    def install_conda(
+        self, specs: Sequence[str], prefix: Path, image: Target | None = None, place: str = ""
+    ) -> None:
+        """With `image`, the packages are made to work at `place` there, not here."""
+        if self._sources.offline:
+            raise TransientError("uv is set to be offline.")
+        with self._cache.scratch() as scratch:
+            request = {
+                "channel": os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge",
+                "specs": specs,
+                "proxies": self._sources.proxies,
+                "repodata": str(self._cache.process_scratch / "repodata"),
+                "downloads": str(scratch),
+                "prefix": str(prefix),
+                "final_prefix": place if image else None,
+                "machine": image.machine if image else None,
+            }
+            program = Path(__file__).with_name("conda_install.py")  # a process can be cancelled
+            env = os.environ | trust_variables(self._sources, scratch)
+            done = run_program([sys.executable, "-P", program], json.dumps(request), env)
+        if done.returncode:
+            raise TransientError(last_line(done.stderr) or "it was killed")
+        self._progress.count(int(done.stdout))
+        for folder in _UNWANTED:
+            shutil.rmtree(prefix / folder, ignore_errors=True)
+
+    def _fetch_python(self, minor: int, image: Target | None, folder: Path) -> None:
+        request = f"cpython-3.{minor}-linux-{image.machine}-gnu" if image else f"cpython-3.{minor}"
+        if request in self._failures:
+            raise self._failures[request]
+        self._progress.status(f"fetching Python 3.{minor}")
+        with self._cache.scratch() as scratch, suppress(UnavailableError):
+            install = ("python", "install", request, "--no-bin", f"--install-dir={folder}")
+            run_uv(self._sources, scratch, *install, **_ONE_SHORT_TRY)
+            return
+        try:
+            cpython = f"python 3.{minor}.* *_cp*"
+            self.install_conda([cpython], folder / "conda", image, "/opt/python")
+        except TransientError as error:
+            step = "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
+            step += "." if image else f", or put python3.{minor} on PATH."
+            cause = f"Neither uv nor conda-forge gave Python 3.{minor}: {error}"
+            self._failures[request] = TransientError(cause, step)
+            raise self._failures[request] from None
+
+
+def _newest_first(folder: Path, pattern: str) -> list[Path]:
+    """The folder may be another user's, as after `su`. Path.glob() would then raise."""
+    return [folder / name for name in sorted(glob(pattern, root_dir=folder), reverse=True)]
+
+
+@cache
+def find_python(minor: int) -> Path | None:
+    command = f"python3.{minor}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    managed = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
+    for candidate in (
+        Path(sys.base_prefix, "bin", command),
+        *_newest_first(managed, f"cpython-3.{minor}.*/bin/{command}"),
+        *_newest_first(pyenv, f"3.{minor}.*/bin/{command}"),
+        command,
+    ):
+        with suppress(OSError, subprocess.SubprocessError):
+            check = [str(candidate), "-I", "-S", "-c", _CHECK_PYTHON]
+            output = subprocess.check_output(check, stderr=subprocess.DEVNULL, timeout=20)
+            version, _, executable = os.fsdecode(output).strip().partition(" ")
+            if version == str(minor):
+                return Path(executable).resolve()
+    return None

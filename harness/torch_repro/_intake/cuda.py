@@ -1,0 +1,242 @@
+"""Detecting that a script hard-codes CUDA, and rewriting it for the CPU."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch_repro._common.errors import InputError
+from torch_repro._intake.syntax import Definition, Editor, dotted_name
+from torch_repro._intake.text import excerpt
+
+# As ast.unparse writes them: 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n
+_DEVICE_STRING = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")
+_AUTOCAST = re.compile(r"torch\.cuda\.amp\.(autocast_mode\.)?autocast")
+_TENSOR_TYPE = re.compile(r"torch\.cuda\.(\w+Tensor)")
+_NO_EFFECT_ON_CPU = re.compile(r"torch\.cuda\.(synchronize|set_device)")
+# Everything in torch.cuda, except what is known to work without a GPU
+_NEEDS_GPU = re.compile(
+    r"torch\.cuda\.(?!is_|device_count|empty_cache|(manual_)?seed|amp|\w*Error|(max_)?memory_[ar])"
+)
+_BRANCH = ast.If | ast.IfExp | ast.While | ast.BoolOp | ast.Try | ast.Match | ast.Lambda
+_TOLERATES_NO_GPU = re.compile(r"(?i)fake|raises|suppress")  # the names of context managers
+
+
+class _Visit(NamedTuple):
+    node: ast.AST
+    parent: ast.AST
+    name: str  # the node's full dotted name, whatever it was imported as
+    always_runs: bool  # every run gets here, and a missing GPU would stop the script
+
+    def calls_gpu(self) -> bool:
+        return isinstance(self.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(self.name))
+
+    def enables_cuda_autocast(self) -> bool:
+        if not self.name.endswith("autocast") or not isinstance(self.parent, ast.Call):
+            return False
+        call = self.name + ast.unparse(self.parent)
+        return "cuda" in call and not re.search("enabled=(?!True)|False", call)
+
+
+def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
+    """Whether a script is sure to use CUDA. What this misses fails when it runs."""
+    if _idles_without_gpu(tree.body, tree):
+        return True
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+    gpu_variables = set()
+    devices = []
+    for visit in _walk(tree):
+        if not visit.always_runs:
+            continue
+        match visit.node:
+            case ast.Assign([ast.Name(name)], value) if assignments[name] == 1 and _is_gpu(value):
+                gpu_variables.add(name)
+            case ast.keyword("device" | "map_location", device):
+                devices.append(device)
+            case ast.Call(
+                ast.Attribute(attr="to" | "to_empty" | "set_default_device"), [first, *_]
+            ):
+                devices.append(first)
+            case ast.Assert(ast.Call(func)) if dotted_name(func).endswith("cuda.is_available"):
+                return True
+            case ast.Call(ast.Attribute(attr="cuda")):
+                return True
+        if visit.calls_gpu() or (count_autocast and visit.enables_cuda_autocast()):
+            return True
+    return any(_is_gpu(device) or dotted_name(device) in gpu_variables for device in devices)
+
+
+def _idles_without_gpu(body: list[ast.stmt], tree: ast.Module) -> bool:
+    """Whether all of the work lies behind a test for a GPU, so that a CPU run checks nothing."""
+    match _work(body):
+        case [ast.If(test, _, orelse)] if ast.unparse(test).endswith("cuda.is_available()"):
+            return not _work(orelse)
+        case [ast.If(test, [*before, ast.Return(None)]), *_] if not _work(before):
+            return ast.unparse(test) == "not torch.cuda.is_available()"
+        case [ast.If(test, block, [])] if "__main__" in ast.unparse(test):
+            return _idles_without_gpu(block, tree)
+        case [ast.Expr(ast.Call(ast.Name(name)))]:
+            called = [f for f in tree.body if isinstance(f, ast.FunctionDef) and f.name == name]
+            rest = ast.Module([node for node in tree.body if node not in called], [])
+            return any(_idles_without_gpu(function.body, rest) for function in called)
+    return False
+
+
+def _work(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements other than imports, definitions and messages."""
+
+    def is_work(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Expr(ast.Constant() | ast.Call(ast.Name("print"), [ast.Constant()])):
+                return False
+        return not isinstance(statement, ast.Import | ast.ImportFrom | Definition)
+
+    return list(filter(is_work, body))
+
+
+def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]) -> str:
+    """Rewrite the code. CUDA with no CPU counterpart is an error if it always runs, else a note."""
+    editor = Editor(code)
+    is_hard_coded = hard_codes_cuda(tree)
+    for visit in _walk(tree):
+        node = visit.node
+        replacement = _cpu_replacement(visit, editor, is_hard_coded)
+        reads_is_cuda = isinstance(node, ast.Attribute) and node.attr == "is_cuda"
+        match node:
+            case ast.Call(ast.Attribute(attr="cuda") as method):
+                _, method_end = editor.span(method)
+                _, call_end = editor.span(node)
+                editor.replace_span(method_end - len("cuda"), call_end, "cpu()")
+                changes.append("Mapped `.cuda()` to `.cpu()`.")
+            case ast.Call(function) if dotted_name(function).endswith("autocast"):
+                _map_autocast_dtype(node, editor, changes, notes)
+        if replacement:
+            target, text = replacement
+            editor.replace(target, text)
+            changes.append(f"Mapped `{excerpt(editor.text(target))}` to `{text}`.")
+        elif visit.calls_gpu() and visit.always_runs:
+            raise InputError(
+                f"--cuda-as-cpu has no CPU counterpart for {visit.name}.",
+                "Take that out of the script, or run it on a GPU without the flag.",
+            )
+        elif visit.calls_gpu() or reads_is_cuda or "cuda.amp.custom_" in visit.name:
+            notes.append(f"`{visit.name or '.is_cuda'}` has no CPU counterpart, and stays.")
+    return editor.result()
+
+
+def _cpu_replacement(
+    visit: _Visit, editor: Editor, is_hard_coded: bool
+) -> tuple[ast.expr, str] | None:
+    """The node to replace, which is the visited one or the call around it, and its new text."""
+    node, parent, name, _ = visit
+    if not isinstance(node, ast.expr):
+        return None
+    if isinstance(parent, ast.Call):
+        if parent.func is node and _NO_EFFECT_ON_CPU.fullmatch(name):
+            return parent, "None"
+        if is_hard_coded and name == "torch.cuda.is_available":
+            return parent, "True"
+    match node:
+        case ast.Constant(value) if type(value) is int and _takes_device(parent):
+            return node, '"cpu"'
+        case ast.Constant(str(value)) if _TENSOR_TYPE.fullmatch(value):
+            return node, editor.text(node).replace(".cuda", "")
+        case ast.Call(ast.Attribute(attr="device") as function, arguments):
+            # A single argument is replaced when it is visited itself.
+            if len(arguments) > 1 and _is_gpu(node):
+                return node, f'{dotted_name(function)}("cpu")'
+            return None
+    if _AUTOCAST.fullmatch(name):
+        return node, "torch.cpu.amp.autocast"
+    if _TENSOR_TYPE.fullmatch(name):
+        return node, name.replace(".cuda", "")
+    if _is_gpu(node) and not _is_only_text(node, parent):
+        return node, "'cpu'" if editor.text(node).endswith("'") else '"cpu"'
+    return None
+
+
+def _map_autocast_dtype(
+    call: ast.Call, editor: Editor, changes: list[str], notes: list[str]
+) -> None:
+    """Most releases turn CPU autocast off, with only a warning, when it is asked for float16."""
+    dtypes = call.args[1:2]
+    dtypes += [keyword.value for keyword in call.keywords if keyword.arg in ("dtype", "fast_dtype")]
+    for dtype in dtypes:
+        name = dotted_name(dtype)
+        if name.endswith((".float16", ".half")):
+            editor.replace(dtype, name.rpartition(".")[0] + ".bfloat16")
+            changes.append(f"Mapped autocast's `{name}` to `torch.bfloat16`.")
+        elif not name.endswith(".bfloat16") and not isinstance(dtype, ast.Constant):
+            notes.append(
+                f"Autocast's dtype is `{excerpt(editor.text(dtype))}`. Unless that is bfloat16, "
+                "older releases turn CPU autocast off."
+            )
+
+
+def _is_gpu(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(attr="device"), [first, *_]):
+            return _is_gpu(first)
+        case ast.Constant() | ast.JoinedStr() | ast.BinOp(ast.Constant()):
+            return bool(_DEVICE_STRING.fullmatch(ast.unparse(node)))
+        case ast.Call(ast.Attribute(ast.Constant("cuda:{}" | "cuda:{0}"), "format")):
+            return True
+    return False
+
+
+def _takes_device(node: ast.AST) -> bool:
+    match node:
+        case ast.keyword("device") | ast.Call(ast.Attribute(attr="to"), [_]):
+            return True
+    return False
+
+
+def _is_only_text(node: ast.AST, parent: ast.AST) -> bool:
+    """Whether a string like "cuda" is printed or used as a key, rather than as a device."""
+    match parent:
+        case ast.Call(function):
+            return dotted_name(function).endswith(("print", "attr", "info", "debug", "write"))
+        case ast.Dict(keys):
+            return node in keys
+    return isinstance(parent, ast.Expr | ast.Subscript | ast.JoinedStr)
+
+
+def _walk(tree: ast.Module) -> Iterator[_Visit]:
+    """Visit every node. A definition always runs only if code that always runs refers to it."""
+    imports: dict[str, str] = {}
+    referenced = {"__init__", "forward"}
+    deferred: dict[str, list[ast.AST]] = {}
+    stack: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, True)]
+    while stack or deferred:
+        if not stack:
+            _, unreferenced = deferred.popitem()
+            stack = [(definition, tree, False) for definition in unreferenced]
+        node, parent, always_runs = stack.pop()
+        if always_runs and isinstance(node, Definition) and node.name not in referenced:
+            deferred.setdefault(node.name, []).append(node)
+            continue
+        match node:
+            case ast.Name(name) | ast.Attribute(attr=name) if always_runs:
+                referenced.add(name)
+                stack += [(definition, tree, True) for definition in deferred.pop(name, [])]
+            case ast.alias(name, alias):
+                prefix = f"{parent.module}." if isinstance(parent, ast.ImportFrom) else ""
+                imports[alias or name] = prefix + name
+            case ast.With(items) if any(_TOLERATES_NO_GPU.search(ast.unparse(i)) for i in items):
+                always_runs = False
+        written = "" if isinstance(parent, ast.Attribute) else dotted_name(node)
+        first, dot, rest = written.partition(".")
+        yield _Visit(node, parent, imports.get(first, first) + dot + rest, always_runs)
+        if isinstance(node, _BRANCH) and not _is_main_guard(node):
+            always_runs = False
+        children = list(ast.iter_child_nodes(node))
+        stack += [(child, node, always_runs) for child in reversed(children)]
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    match getattr(node, "test", None):
+        case ast.Compare(ast.Name("__name__")):
+            return True
+    return False

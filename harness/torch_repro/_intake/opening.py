@@ -1,0 +1,294 @@
+"""From a script, a report, a URL or a project to a repro: for one command, or saved by `new`."""
+
+import os
+import re
+import shlex
+import sys
+import tempfile
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from torch_repro._common.errors import InputError
+from torch_repro._common.files import fingerprint, write_new
+from torch_repro._common.progress import Progress
+from torch_repro._common.text import escape_controls
+from torch_repro._install.project import built_project, project_files, project_needs
+from torch_repro._intake.fetch import fetch
+from torch_repro._intake.packages import refuse_unknown_packages
+from torch_repro._intake.report import Origin, Report, read_report, with_header
+from torch_repro._intake.text import NOTEBOOK_LIMIT
+from torch_repro._runner.session import open_installer
+from torch_repro._script.declared import declare
+from torch_repro._script.header import SIGNATURES, About, check_signature, parse_header, with_edit
+from torch_repro._script.options import Options
+from torch_repro._script.repro import FOLDERS_ABOVE, RESERVED_MODULES, Repro, load_repro, needs_of
+
+_MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
+_TEXT = (".md", ".markdown", ".txt", ".text", ".rst", ".log", ".html")
+"""Such a file is a report, even if it holds nothing but code."""
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """The script or report, and what was learnt and changed in reading it."""
+
+    name: str
+    title: str
+    reported_error: str | None
+    seen_on: str | None
+    changes: list[str]
+    notes: list[str]
+    requirements: list[str]
+    needs_cuda: bool
+    stand_in: bool
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A repro, and what was learnt and changed in reading it."""
+
+    repro: Repro
+    name: str  # the path, the URL or "standard input"; the repro's own path may be temporary
+    report: Report
+
+    @property
+    def is_fetched(self) -> bool:
+        return is_url(self.name)
+
+    @property
+    def input(self) -> Input:
+        about = self.repro.about
+        return Input(
+            name=self.name,
+            title=about.title,
+            reported_error=about.error or None,
+            seen_on=about.seen_on,
+            changes=list(self.report.changes),
+            notes=list(self.report.notes),
+            requirements=list(self.repro.needs.requirements),
+            needs_cuda=self.report.needs_cuda,
+            stand_in=about.stand_in,
+        )
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self.input)
+
+
+def is_url(argument: str) -> bool:
+    return argument.lower().startswith(("http://", "https://"))
+
+
+@contextmanager
+def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> Iterator[Intake]:
+    """A caller that `will_ask` gets the user's consent to a report's packages itself."""
+    _with_options(About(), options)  # a wrong flag is refused before a project is built
+    if options.project is not None:
+        with _open_project(Path(options.project), options, progress) as repro:
+            yield Intake(repro, repro.name, Report())
+        return
+    if len(options.arguments) != 1 or options.extras:
+        raise InputError(
+            "Give one script or report, or else --project and a command.",
+            "For example: bug.py -- --size 8; or --project . --extra test -- pytest -k attention",
+        )
+    declared = declare(options.env, options.data, options.network, None, options.unconfined)
+    with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
+        if not will_ask:
+            refuse_unknown_packages(intake.repro, intake.name, options)
+        about = _with_options(intake.repro.about, options)
+        repro = replace(intake.repro, about=about, declared=declared)
+        if any(getattr(options, key) for key in SIGNATURES):
+            repro = replace(repro, caveat="", is_about_cost=False, shown="failure")
+        yield replace(intake, repro=replace(repro, arguments=options.script_arguments))
+
+
+@contextmanager
+def open_report(
+    argument: str, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
+) -> Iterator[Intake]:
+    """A script that needs no change is used where it is, and anything else from a copy."""
+    data, origin = fetch(argument) if is_url(argument) else _read(argument)
+    report = read_report(data, origin, requirements, cuda_as_cpu)
+    original = Path(argument).resolve() if origin.folder else None
+    is_python_file = original is not None and original.suffix == ".py"
+    with _on_disk(report, original) as path:
+        try:
+            repro = load_repro(path, [*requirements, *report.requirements])
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
+        repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
+        repro = replace(repro, is_about_cost=bool(report.symptom.cost), shown=report.symptom.shown)
+        if is_python_file and path != original:
+            repro = replace(repro, original=original)
+        if not (original and report.is_script) or Path(argument).suffix.lower() in _TEXT:
+            repro = replace(repro, about=structs.replace(repro.about, untrusted=True))
+        if report.needs_cuda:
+            repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
+        yield Intake(repro, origin.name, report)
+
+
+@contextmanager
+def with_workaround(repro: Repro) -> Iterator[Repro]:
+    edit = repro.about.workaround_edit
+    if not edit:
+        raise InputError(f"{repro.name} has no workaround.", "Give workaround-edit in its header.")
+    text = with_edit(repro.source, edit)
+    with _edited_copy(repro.path, text) as script:
+        try:
+            edited = load_repro(script, [*repro.needs.requirements, *repro.needs.special])
+        except InputError as error:
+            place_in_copy = rf"{re.escape(str(script))}(, line \d+)?"
+            cause = re.sub(place_in_copy, "the edited script", str(error))
+            raise InputError(
+                f"With the workaround-edit of {repro.name}, {cause}", "Correct its `old` or `new`."
+            ) from None
+        about = structs.replace(repro.about, expect=None, error="", workaround_edit=None)
+        yield _with_inputs_of(repro, replace(edited, about=about))
+
+
+@contextmanager
+def with_source(repro: Repro, text: str) -> Iterator[Repro]:
+    """The same bug, inputs and environment, with other code."""
+    with _edited_copy(repro.path, text) as script:
+        edited = replace(load_repro(script), about=repro.about, needs=repro.needs)
+        yield _with_inputs_of(repro, edited)
+
+
+def save(intake: Intake, out: Path | None = None) -> Path:
+    """Write the script with a full header, to a file that does not exist yet."""
+    repro, needs = intake.repro, intake.repro.needs
+    stem = "report" if intake.name == "standard input" else Path(intake.name).stem
+    about = structs.replace(repro.about, title=repro.about.title or escape_controls(stem))
+    if intake.is_fetched:
+        about = structs.replace(about, source=about.source or intake.name)
+    header = parse_header(repro.source, intake.name)
+    unimported = [name for name in needs.special if name not in repro.source]
+    wanted = dict.fromkeys([*header.dependencies, *needs.requirements, *unimported])
+    text = with_header(repro.source, structs.replace(header, dependencies=tuple(wanted)), about)
+
+    name = f"{_slug(about.title if repro.from_report or intake.is_fetched else stem)}.py"
+    path = out or Path("repros", name)
+    if out and out.is_dir():
+        path = out / name
+    try:
+        write_new(path, text.encode())
+    except OSError as error:
+        cause = "it exists already" if path.exists() else error.strerror
+        raise InputError(f"Cannot write {path}: {cause}.", "Name another with --out.") from None
+    return path
+
+
+def _with_inputs_of(repro: Repro, copy: Repro) -> Repro:
+    original = repro.original or repro.path
+    return replace(copy, declared=repro.declared, arguments=repro.arguments, original=original)
+
+
+def _with_options(about: About, options: Options) -> About:
+    """A signature among the options sets the header's aside, even if it is empty."""
+    signature = {key: getattr(options, key) for key in SIGNATURES}
+    if any(value not in (None, False) for value in signature.values()):
+        about = structs.replace(about, **signature)
+        check_signature(about, "--{}")
+    return structs.replace(about, repeat=options.repeat or about.repeat)
+
+
+@contextmanager
+def _open_project(root: Path, options: Options, progress: Progress) -> Iterator[Repro]:
+    if not options.arguments or options.cuda_as_cpu:
+        cause = "--project takes a command, and no --cuda-as-cpu."
+        raise InputError(cause, "For example: --project . -- pytest")
+    declared = declare(
+        options.env, options.data, options.network, options.project, options.unconfined
+    )
+    installer = open_installer(options, progress)
+    files = project_files(root, without=[*declared.data.values(), installer.cache.root])
+    for place, path in declared.data.items():
+        if any(file.is_relative_to(place) for file in files):
+            raise InputError(f"--data {path} would hide the project's {place}.", "Rename it.")
+    # A path into the project means the same path in its copy.
+    roots = "|".join(map(re.escape, (os.path.realpath(root), os.path.abspath(root))))
+    path_to_root = re.compile(rf"(?<![\w./-])(?:{roots})(?![\w.-])")
+    command = tuple(path_to_root.sub(".", word) for word in options.arguments)
+
+    with built_project(root.resolve(), files, installer) as folder:
+        requirements, python = project_needs(folder, options.extras)
+        if re.search(r"\bpytest\b", " ".join(command)):
+            requirements.append("pytest")
+        yield Repro(
+            path=folder,
+            about=_with_options(About(title=declared.redact(shlex.join(command))), options),
+            needs=needs_of([*options.requirements, *requirements], python=python),
+            digest=fingerprint(folder.name.removeprefix("project-"), command),
+            declared=declared,
+            command=command,
+        )
+
+
+def _read(argument: str) -> tuple[bytes, Origin]:
+    if argument == "-":
+        if sys.stdin is None:
+            raise InputError("Standard input is closed.", "Pipe the report in, or give its path.")
+        return sys.stdin.buffer.read(NOTEBOOK_LIMIT + 1), Origin("standard input")
+    path = Path(argument)
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(NOTEBOOK_LIMIT + 1)
+    except IsADirectoryError:
+        raise InputError(f"{path} is not a file.", "Give a script or a report.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    is_stream = not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS
+    folder = None if is_stream else path.resolve().parent
+    return data, Origin(argument, source=escape_controls(path.name), folder=folder)
+
+
+def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Path]:
+    if original and report.is_script and not report.changes:
+        return nullcontext(original)
+    if original and original.suffix == ".py":
+        return _edited_copy(original, report.script)
+    return _extracted_script(report)
+
+
+@contextmanager
+def _edited_copy(original: Path, text: str) -> Iterator[Path]:
+    """It lies in a mirror of the folders above the original, so that relative paths still hold."""
+    with tempfile.TemporaryDirectory(prefix="torch-repro-copy-") as root:
+        top = original.parents[:_MIRRORED_FOLDERS][-1]
+        copy = Path(root, original.relative_to(top))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(text, encoding="utf-8")
+        for folder, mirror in zip(original.parents[:_MIRRORED_FOLDERS], copy.parents, strict=False):
+            with suppress(PermissionError):
+                _link(folder.iterdir(), mirror)
+        yield copy
+
+
+@contextmanager
+def _extracted_script(report: Report) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
+        Path(folder, "report.py").write_text(report.script, encoding="utf-8")
+        _link(report.beside, Path(folder))
+        yield Path(folder, "report.py")
+
+
+def _link(paths: Iterable[Path], folder: Path) -> None:
+    """Links, not copies: a script may make up the names of its files as it runs."""
+    for path in paths:
+        if path.name != "__pycache__":
+            with suppress(FileExistsError):
+                (folder / path.name).symlink_to(path)
+
+
+def _slug(title: str) -> str:
+    """A name that hides no module from the scripts beside it."""
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
+    words = re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))
+    slug = "_".join(words[:8])[:60] or "report"
+    return f"{slug}_bug" if slug in sys.stdlib_module_names or slug in RESERVED_MODULES else slug

@@ -1,0 +1,301 @@
+"""Telling code from the Markdown, sentences, logs and tracebacks around it."""
+
+import html
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from markdown_it import MarkdownIt
+
+from torch_repro._common.errors import syntax_error
+from torch_repro._intake.facts import ERROR_LINE
+from torch_repro._intake.syntax import Block, expand_indent, is_command, repair, straighten
+from torch_repro._intake.text import MAX_BLOCKS, MAX_LINES, check_limit, excerpt
+
+_MAX_CONTINUATIONS = 60
+"""How many unindented lines may continue a statement that has an open bracket."""
+
+_PYTHON_LABEL = re.compile(r"i?py(thon|con|torch)?[\d.]*(-repl|-console)?|torch|.*\.py")
+_GENERIC_LABEL = re.compile(r"|text|txt|plain(text)?|none|auto|code|lang-auto|markdown|md")
+# Code on the line of the opening fence, as in "```python x = 1"
+_CODE_AFTER_FENCE = re.compile(
+    r"(?:python3? )? *((?:import |from |[\w.]+(?:[(\[]|=\w+[.(])|[\w., ]+ = ).*)"
+)
+_BLOCKQUOTE = re.compile(r"^ {0,3}(?!>>>)>(?: ?(?!>>>)>)* ?", re.M)
+_HTML_COMMENT = re.compile(r"(?ms)^ *<!--.*?(?P<end>-->|\Z)")
+_OPENING_TAG = re.compile(r"^(?:<pre\b[^>\n]*>(?:<code\b[^>\n]*>)?|\[code\])\n?", re.M)
+_CLOSING_TAG = re.compile(r"(?:</code>)?</pre>|\[/code\]")
+
+# A keyword, a decorator or a magic; or the start of "f(", "a, b =", "a: int =" or "a @ b"
+_STATEMENT_START = re.compile(
+    r"""\s*+(
+      (import|from|def|class|for|while|if|with|assert|del|raise|async)\ | try: | @\w | %(time|env)
+    | [(\[]*+[^\W\d][\w.]*+ (
+        [(\[] | (,\ ?[\w.*]++)*+\)?\ *+[-+*/@%&|]{0,2}=(?!=) | :\ [\w.\[\], ]++= | \ [-+*/@]+\s
+      )
+    )""",
+    re.VERBOSE,
+)
+_CONTINUATION = re.compile(r"[)\]}]|(else|elif|except|finally)\b.*:")
+_IMPORT = re.compile(r"^[ \t]*+(import [\w.]++(,| as | *$| *[#;])|from [\w.]++ import )", re.M)
+# A line of a warning, or of a traceback from Python, IPython, Colab or TorchScript
+_TRACEBACK = re.compile(
+    r"""\s*+(\[rank\d+\]:\s*)?(
+      (\w+\ +)?Traceback\ (\(most|of\ Torch) | File\ ["\u201c].*,\ line\ \d | -{60}
+    | (\S+:\d+:\ \w*|[A-Z]\w+)Warning: | File\ \S+:\d | [/~<]\S*+\ in\s | \d+\ frames$ | -+>\ *\d
+    )""",
+    re.VERBOSE,
+)
+# "tensor([1.])" or "torch.Size([2])", but not "tensor(1).sum()"
+_PRINTED_VALUE = re.compile(
+    r"(?<![\w.])(tensor|array|device)\((?!.{0,200}\)\.\w)|grad_fn=<"
+    r"|^\s*+(torch\.(Size|return_types)|Out\[|graph\()"
+)
+_PRINTED_SUBMODULE = re.compile(r"\s*\(\w+\): ")
+_CPU_INFO = re.compile(r"[A-Z]\w*(\([sR]\)|[a-z]\w*=)")  # "CPU(s): 8" in collect_env's output
+# Python never has two words in a row, unless one is a keyword.
+_NOT_KEYWORD = rf"\b(?!(?:{'|'.join(keyword.kwlist)})\b)"
+_TWO_WORDS = re.compile(rf"(?:\)|{_NOT_KEYWORD}\w++) {_NOT_KEYWORD}\w")
+# "f(", "a = [" or "class A:"
+_CLEARLY_CODE = re.compile(r"""\w\(|^\s*[\w.]+ = [\[{("']|^\s*class \w+:""")
+_COMPOUND_START = re.compile(r"\s*(for \w+ in \S+|(if|while|with) \S+|try:)\s*")
+_STRING_OR_COMMENT = re.compile(r"#.*|\"[^\"]*\"|'[^']*'")
+
+_Kind = Literal["python", "unlabelled", "other language", "prose"]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A fenced block, or the text between two of them."""
+
+    kind: _Kind
+    text: str
+    line: int
+
+
+def split_sections(text: str) -> Iterator[Section]:
+    lines = _strip_code_tags(strip_html_comments(text)).split("\n")
+    check_limit(len(lines), MAX_LINES, "lines")
+    # Only the lines that may be fences are parsed, so that a long log costs next to nothing.
+    fences = [number for number, line in enumerate(lines) if _may_be_fence(line)]
+    check_limit(len(fences) // 2, MAX_BLOCKS, "blocks")
+    parser = MarkdownIt("zero").enable(["fence", "blockquote", "list"]).disable("inline")
+    position = 0
+    for token in parser.parse("".join(lines[number][:200] + "\n" for number in fences)):
+        if token.type != "fence" or not token.map:
+            continue
+        first = token.map[0]
+        last = token.map[1] - 1
+        is_closed = token.content.count("\n") < last - first
+        start = fences[first]
+        end = fences[last] if is_closed else len(lines)
+        if start < position:
+            continue
+        yield Section("prose", _BLOCKQUOTE.sub("", "\n".join(lines[position:start])), position + 1)
+        body = "\n".join(lines[start + 1 : end])
+        # A fence inside the block means that the block's own closing fence was misplaced.
+        kind = "prose" if token.markup in body else _kind_of_fence(token.info)
+        if lines[start].lstrip().startswith(">"):
+            body = _BLOCKQUOTE.sub("", body)
+        if code := _CODE_AFTER_FENCE.match(lines[start].partition(token.markup)[2]):
+            yield Section("unlabelled", f"{code[1]}\n{body}", start + 1)
+        else:
+            yield Section(kind, body, start + 2)
+        position = end + 1
+    yield Section("prose", _BLOCKQUOTE.sub("", "\n".join(lines[position:])), position + 1)
+
+
+def with_leads(sections: list[Section]) -> Iterator[tuple[str, Section]]:
+    """Each section, after the line of text that introduces it."""
+    for before, section in pairwise([Section("prose", "", 0), *sections]):
+        last_line = before.text.strip().rpartition("\n")[2]
+        yield last_line[-500:] if before.kind == "prose" else "", section
+
+
+def strip_html_comments(text: str) -> str:
+    """Issue templates keep their instructions, and sample code, in HTML comments."""
+
+    def blank(comment: re.Match[str]) -> str:
+        return "\n" * comment[0].count("\n") if comment["end"] else comment[0]
+
+    return _HTML_COMMENT.sub(blank, text) if "-->" in text else text
+
+
+def _strip_code_tags(text: str) -> str:
+    """Drop the HTML and forum tags around code, which is then found as it is in prose."""
+    before, *tagged = _OPENING_TAG.split(text)
+    parts = [before]
+    for part in tagged:
+        code, *after = _CLOSING_TAG.split(part, maxsplit=1)
+        parts += ["\n", html.unescape(code), *after]
+    return "".join(parts)
+
+
+def _may_be_fence(line: str) -> bool:
+    underlines_code = "^" in line or "<---" in line  # tracebacks use tildes too
+    return "```" in line or ("~~~" in line and not underlines_code)
+
+
+def _kind_of_fence(info: str) -> _Kind:
+    label = re.split(r"[\s,:}]", info.strip().lower().lstrip("{."))[0]
+    if _PYTHON_LABEL.fullmatch(label):
+        return "python"
+    return "unlabelled" if _GENERIC_LABEL.fullmatch(label) else "other language"
+
+
+def has_import(text: str) -> bool:
+    return "import " in text and bool(_IMPORT.search(text))
+
+
+def is_printed_value(line: str) -> bool:
+    return bool(_PRINTED_VALUE.match(line.lstrip(" \t([")))
+
+
+def is_statement(line: str) -> bool:
+    """Whether a line starts as a statement does, and not as output."""
+    if not _STATEMENT_START.match(line):
+        return False
+    return not is_printed_value(line) and not _CPU_INFO.match(line)
+
+
+def is_sentence(line: str) -> bool:
+    line = straighten(line[:300])
+    return not is_command(line) and bool(_TWO_WORDS.search(_STRING_OR_COMMENT.sub("''", line)))
+
+
+def starts_like_code(text: str) -> bool:
+    for line in text.split("\n", 50):
+        if line.strip() and not line.lstrip().startswith("#") and not is_command(line):
+            return is_statement(line)
+    return False
+
+
+def blank_tracebacks(lines: list[str]) -> list[str]:
+    """Blank out tracebacks and warnings, since the code that they quote is not the script."""
+    result = []
+    inside = False
+    seen_message = False
+    after_blank = False
+    for line in lines:
+        is_indented = line[:1].isspace()
+        if not line.strip():
+            pass
+        elif _TRACEBACK.match(line):
+            inside = True
+            seen_message = "Warning:" in line
+        elif ERROR_LINE.match(line) and not line.lstrip().startswith("#"):
+            inside = True
+            seen_message = True
+        elif inside and after_blank:
+            inside = is_indented and not seen_message
+        elif inside and seen_message and not is_indented and _STATEMENT_START.match(line):
+            is_code = ("(" in line or has_import(line)) and not is_sentence(line)
+            inside = not is_code
+        result.append("" if inside else line)
+        after_blank = not line.strip()
+    return result
+
+
+def find_code(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[Block]:
+    """Each stretch of code in a text that has no fences. Broken code is an error, not prose."""
+    lines = blank_tracebacks([_strip_backticks(line) for line in text.split("\n")])
+    pending: list[str] = []
+    start = 0
+    number = 0
+    while number < len(lines):
+        line = lines[number]
+        statement = _read_statement(lines, number, first_line, name, changes)
+        if statement:
+            if not pending:
+                start = number
+            code, number = statement
+            pending.append(code)
+            continue
+        if pending and (not line.strip() or line.lstrip().startswith("#")):
+            pending.append(line.strip())
+        elif is_command(line):
+            changes.append(f"Left out `{excerpt(line)}`.")
+        elif pending:
+            if pending[-1]:
+                changes.append(f"Took `{excerpt(line)}` for text, not code.")
+            yield from _join_statements(pending, first_line + start)
+            pending = []
+        number += 1
+    yield from _join_statements(pending, first_line + start)
+
+
+def _strip_backticks(line: str) -> str:
+    stripped = line.strip()
+    if not stripped.endswith("`") or "`" in stripped.strip("`"):
+        return line
+    return stripped.strip("`") if stripped.startswith("`") else line.rstrip().rstrip("`")
+
+
+def _join_statements(statements: list[str], line: int) -> Iterator[Block]:
+    # A comment at the end is as likely to be the next Markdown heading.
+    while statements and (not statements[-1] or statements[-1].startswith("#")):
+        statements.pop()
+    if statements:
+        block = repair("\n".join(statements), line, [])
+        if isinstance(block, Block):
+            yield block
+
+
+def _read_statement(
+    lines: list[str], start: int, first_line: int, name: str, changes: list[str]
+) -> tuple[str, int] | None:
+    """The statement at `start` and the index of the line after it, or None if it is not code."""
+    head = lines[start]
+    has_string = '"' in head or "'" in head
+    if not is_statement(head) or (not has_string and is_sentence(head)):
+        return None
+    errors: list[SyntaxError] = []
+    end = start
+    while end < len(lines) and len(errors) <= _MAX_CONTINUATIONS:
+        end = _end_of_statement(lines, end)
+        result = repair("\n".join(lines[start:end]), first_line + start, changes)
+        if isinstance(result, Block):
+            return result.code, end
+        if not _must_be_code(lines, start):
+            return None
+        errors.append(result)
+        is_unfinished = re.search("never closed|triple|EOF", result.msg)
+        if not is_unfinished and not head.lstrip().startswith("@"):
+            break
+    raise syntax_error(errors[0], name, first_line + start)
+
+
+def _must_be_code(lines: list[str], start: int) -> bool:
+    """Whether a line was written as code, even though it does not parse."""
+    head = lines[start]
+    if _PRINTED_VALUE.search(head) or is_sentence(head):
+        return False
+    if start + 1 < len(lines):
+        below = lines[start + 1]
+        if _PRINTED_SUBMODULE.match(below):
+            return False
+        if _COMPOUND_START.fullmatch(head) and len(expand_indent(below)) > len(expand_indent(head)):
+            return True
+        if head.lstrip().startswith("@"):
+            return below.lstrip().startswith(("def ", "class ", "@"))
+    return bool(_CLEARLY_CODE.search(head)) or has_import(head)
+
+
+def _end_of_statement(lines: list[str], start: int) -> int:
+    """The index of the line after a statement, going by indentation alone."""
+    head = _STRING_OR_COMMENT.sub("", lines[start]).rstrip()
+    has_open_bracket = sum(map(head.count, "([{")) > sum(map(head.count, ")]}"))
+    end = start + 1
+    if not has_open_bracket and not head.endswith((":", "\\")):
+        return end
+    margin = len(expand_indent(lines[start]))
+    for number in range(start + 1, len(lines)):
+        line = lines[number].strip()
+        if line and not line.startswith("#"):
+            if len(expand_indent(lines[number])) <= margin and not _CONTINUATION.match(line):
+                break
+            end = number + 1
+    return end

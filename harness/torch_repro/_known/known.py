@@ -1,0 +1,320 @@
+"""`known`: what the published table says of a release, an upgrade or an error. Nothing is run."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from torch_repro._common.errors import InputError
+from torch_repro._common.text import join_names, join_nonempty
+from torch_repro._common.versions import parse_version
+from torch_repro._install.installed import installed_torch
+from torch_repro._install.spec import Target
+from torch_repro._intake.facts import reported_error
+from torch_repro._intake.text import LIMIT
+from torch_repro._results import matching
+from torch_repro._results.emulated import WHAT_IT_IS
+from torch_repro._results.folder import ResultsFolder, shipped_results
+from torch_repro._results.table import DeviceResults, Row, make_table
+from torch_repro._results.upgrade import Effect, effect_of
+from torch_repro._script.header import EMULATED, Device
+from torch_repro._table.markdown import KINDS
+from torch_repro._verdict.emulation import ON_EMULATED_GPU, naming_the_emulator
+from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.verdict import Verdict
+
+_MOST_LOOKALIKES = 3
+_PLACES: dict[Device, str] = {"cpu": "on the CPU", "cuda": "on a GPU", EMULATED: ON_EMULATED_GPU}
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    device: Device | None = None  # None stands for every device
+    change: Effect | None = None
+
+    @property
+    def lanes(self) -> list[DeviceResults]:
+        asked = (own for own in self.row.devices.values() if own.cells)
+        return [own for own in asked if self.device in (None, own.device)]
+
+    @property
+    def releases(self) -> str:
+        summaries = [f"{_PLACES[own.device]}: {own.summary}" for own in self.lanes]
+        if self.device == EMULATED:
+            return "; ".join(summaries) or f"not run {ON_EMULATED_GPU}"
+        needs_gpu = self.device == "cuda" or "cpu" not in self.row.about.devices
+        return "; ".join(summaries) or ("not run on a GPU" if needs_gpu else "not run")
+
+    @property
+    def shows_emulated(self) -> bool:
+        return any(own.is_emulated for own in self.lanes)
+
+    def rests_on_emulation(self, old: Version, new: Version | None) -> bool:
+        """Whether real devices alone would say otherwise of a release, or of an upgrade."""
+        real = [own.history for own in self.lanes if not own.is_emulated]
+        if new:
+            return all(effect_of(history, old, new) is not self.change for history in real)
+        return all(old not in history.reproduced for history in real)
+
+    @property
+    def workaround_works_on(self) -> str:
+        ranges = {own.device: own.workaround_ranges.get(Verdict.PASSED) for own in self.lanes}
+        return "; ".join(f"{span} {_PLACES[name]}" for name, span in ranges.items() if span)
+
+    def fails_on(self, release: Version) -> bool:
+        return self._may_fail_on(release) and any(
+            release in own.history.reproduced for own in self.lanes
+        )
+
+    def upgraded(self, old: Version, new: Version) -> "Entry":
+        if not self._may_fail_on(old) and not self._may_fail_on(new):
+            return self
+        effects = [effect_of(own.history, old, new) for own in self.lanes]
+        return replace(self, change=next((one for one in Effect if one in effects), None))
+
+    def as_note(self) -> str:
+        row, about = self.row, self.row.about
+        facts = join_nonempty("; ", KINDS[about.kind], self.releases)
+        return join_nonempty(
+            " ",
+            "A known problem gives the same error, though yours may have another cause:",
+            f'"{row.title}" ({facts}).',
+            WHAT_IT_IS if self.shows_emulated else "",
+            about.workaround and f"Its workaround: {about.workaround}",
+            f"For more, run `torch-repro known {row.name}`.",
+        )
+
+    def as_json(self) -> dict[str, object]:
+        row, about = self.row, self.row.about
+        return {
+            "name": row.name,
+            "title": row.title,
+            "change": self.change,
+            "kind": about.kind,
+            "releases": self.releases,
+            "errors": row.errors,
+            "cause": about.cause,
+            "workaround": about.workaround,
+            "workaround_works_on": self.workaround_works_on,
+            "source": about.source,
+        }
+
+    def _may_fail_on(self, release: Version) -> bool:
+        """A row that only passes there need not be judged."""
+        cells = (cell for cell in self.row.file.cells if cell.release == release)
+        return not all(cell.outcome.passed for cell in cells if not cell.workaround)
+
+
+@dataclass(frozen=True)
+class Known:
+    summary: str
+    repros: list[Entry]
+    torch: Version | None = None
+    upgrade_to: Version | None = None
+    undecided: list[Entry] = field(default_factory=list)
+    similar: bool = False  # no row has the error itself
+    notes: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, object]:
+        lists = {"repros": self.repros, "undecided": self.undecided}
+        return vars(self) | {key: [one.as_json() for one in own] for key, own in lists.items()}
+
+
+def known(
+    error: str | None = None,
+    torch: Version | None = None,
+    upgrade_to: Version | None = None,
+    device: Device | None = None,
+    results: Path | None = None,
+) -> Known:
+    table = make_table((ResultsFolder(results) if results else shipped_results()).read_existing())
+    notes = []
+    if torch:
+        torch = _in_table(table.releases, torch, "--torch")
+    elif upgrade_to or error is None:
+        torch, python = _users_torch(table.releases)
+        notes.append(f"{torch} is the torch of {python}. --torch names another.")
+    if torch and upgrade_to:
+        upgrade_to = _newer_release(table.releases, torch, upgrade_to)
+
+    rows, fit = sorted(table.rows, key=_faults_first), matching.Fit.PART
+    if error is not None:
+        if not error.strip():
+            raise InputError("The error to look for is empty.", "Give its text, or keywords.")
+        refuse_long(len(error))
+        rows, fit = matching.search(rows, error, reported_error(error))
+    entries = [Entry(row, device) for row in rows]
+
+    if untried := [r for r in (torch, upgrade_to) if r and not _has_run(table.rows, r, device)]:
+        where = _PLACES[device] if device else "on any device"
+        found = Known(f"Nothing is known: no repro has run with torch {untried[0]} {where}.", [])
+    elif not entries or not torch:
+        found = _of_error(entries, fit)
+    elif upgrade_to:
+        found = _of_upgrade(entries, torch, upgrade_to)
+    else:
+        found = _of_release(entries, torch)
+    if torch and entries and not untried:
+        found = replace(found, summary=_naming_emulation(found, torch, upgrade_to, device))
+    untried_notes = [_about_untried(entries, r) for r in (torch, upgrade_to) if r]
+    if any(untried_notes) or any(one.shows_emulated for one in found.repros + found.undecided):
+        notes += filter(None, [*untried_notes, WHAT_IT_IS])
+    if error and entries and torch:
+        found = replace(found, summary=f"{found.summary} That counts only what matches your text.")
+        notes.append(f"{_of_error(entries, fit).summary} Leave out the releases to see them all.")
+    if error and entries and fit is not matching.Fit.NAME:
+        notes.append(
+            "The same error can have another cause: check that the problem fits your code."
+        )
+    if table.rows and (platform := table.rows[0].platform) != Target.this_machine().platform:
+        found = replace(found, summary=f"{found.summary.removesuffix('.')} (as run on {platform}).")
+    notes.append(_coverage(table.rows))
+    similar = fit is matching.Fit.SIMILAR
+    return replace(found, torch=torch, upgrade_to=upgrade_to, similar=similar, notes=notes)
+
+
+def refuse_long(size: int) -> None:
+    if size > LIMIT:
+        raise InputError(
+            f"The text to look up is larger than {LIMIT // 10**6} MB, which is the limit.",
+            "Give the end of the log, as in: tail -n 500 train.log | torch-repro known -",
+        )
+
+
+def lookalikes(outcomes: Iterable[Outcome], device: Device) -> list[Entry]:
+    """The published rows that a script's failures look like."""
+    runs = list(outcomes)
+    if all(outcome.passed for outcome in runs):
+        return []
+    try:
+        table = make_table(shipped_results().read())
+    except InputError:  # a checkout's damaged table must not cost an answer; `known` names the file
+        return []
+    rows = sorted(matching.lookalikes(table.rows, runs, device), key=_faults_first)
+    return [Entry(row) for row in rows[:_MOST_LOOKALIKES]]
+
+
+def emulated_lane(script_hash: str, results: Path | None) -> DeviceResults | None:
+    """A script's published runs on an emulated GPU: those in `results`, or else the tool's own."""
+    for folder in [*([ResultsFolder(results)] if results else []), shipped_results()]:
+        with suppress(InputError):  # a damaged table must not cost an answer
+            for row in make_table(folder.read_script(script_hash)).rows:
+                if row.on(EMULATED).cells:
+                    return row.on(EMULATED)
+    return None
+
+
+def _naming_emulation(
+    found: Known, old: Version, new: Version | None, device: Device | None
+) -> str:
+    """The summary, with a first sentence that says how much of it rests on an emulated GPU."""
+    if device == EMULATED:
+        return naming_the_emulator(found.summary)
+    count = sum(entry.rests_on_emulation(old, new) for entry in found.repros)
+    if not count:
+        return found.summary
+    first, _, rest = found.summary.removesuffix(".").partition(". ")
+    whole = f"all {len(found.repros)}" if new else "them"
+    share = "as seen" if count == len(found.repros) else f"{count} of {whole} seen only"
+    return join_nonempty(". ", f"{first}, {share} {ON_EMULATED_GPU}", rest) + "."
+
+
+def _about_untried(entries: list[Entry], release: Version) -> str:
+    """The emulated lane is a sample of the releases, so a release may lie in one of its gaps."""
+    names = [
+        entry.row.name
+        for entry in entries
+        if entry.row.has_emulated
+        and entry.device in (None, EMULATED)
+        and entry.row.on(EMULATED).history.inferred.get(release) is Verdict.REPRODUCED
+        and not entry.fails_on(release)
+    ]
+    verb = "fails" if len(names) == 1 else "fail"
+    gap = f"{verb} before and after {release}, which was not tried"
+    return f"On an emulated GPU, {join_names(names)} {gap}." if names else ""
+
+
+def _of_error(entries: list[Entry], fit: matching.Fit) -> Known:
+    if not entries:
+        return Known("No known problem matches this.", [])
+    if fit is matching.Fit.SIMILAR:
+        verb = "has" if len(entries) == 1 else "have"
+        return Known(f"Nothing matches exactly; {_count(entries)} {verb} a similar error.", entries)
+    return Known(f"This matches {_count(entries)}.", entries)
+
+
+def _of_release(entries: list[Entry], torch: Version) -> Known:
+    failing = [entry for entry in entries if entry.fails_on(torch)]
+    return Known(f"torch {torch} has {_count(failing)}.", failing)
+
+
+def _of_upgrade(entries: list[Entry], old: Version, new: Version) -> Known:
+    upgraded = [entry.upgraded(old, new) for entry in entries]
+    appears, stays, fixed, unknown = ([e for e in upgraded if e.change is one] for one in Effect)
+    summary = (
+        f"Upgrading torch from {old} to {new} brings {_count(appears)}, "
+        f"fixes {len(fixed) or 'none'} and leaves {len(stays) or 'none'}."
+    )
+    if unknown:
+        summary += f" For {len(unknown)} more, one of the two gave no evidence."
+    return Known(summary, appears + fixed + stays, undecided=unknown)
+
+
+def _count(entries: Sequence[Entry]) -> str:
+    return f"{len(entries) or 'no'} known problem{'s' if entries[1:] else ''}"
+
+
+def _faults_first(row: Row) -> int:
+    return list(KINDS).index(row.about.kind)
+
+
+def _has_run(rows: Iterable[Row], release: Version, device: Device | None) -> bool:
+    cells = (cell for row in rows for cell in row.file.cells)
+    return any(cell.release == release and device in (None, cell.device) for cell in cells)
+
+
+def _coverage(rows: Sequence[Row]) -> str:
+    on_gpu = any(cell.device == "cuda" for row in rows for cell in row.file.cells)
+    where = "" if on_gpu else ", none of them run on a GPU"
+    if where and (emulated := sum(row.has_emulated for row in rows)):
+        where += f" ({emulated} on an emulated one)"
+    return (
+        f"The table has {len(rows)} repros{where}. "
+        "To check your own code, give it to `torch-repro bisect`."
+    )
+
+
+def _users_torch(releases: Sequence[Version]) -> tuple[Version, str]:
+    if not (found := installed_torch()):
+        raise InputError(
+            "No torch is installed in this environment.",
+            f"Name a release, as in --torch {releases[-1]}, or give an error to look for.",
+        )
+    version, python = found
+    origin = f"The torch of {python}"
+    return _in_table(releases, parse_version(version, origin), origin), python
+
+
+def _newer_release(releases: Sequence[Version], old: Version, new: Version) -> Version:
+    if new <= old:
+        raise InputError(
+            f"--upgrade-to {new} is not newer than torch {old}.",
+            "Give the older release to --torch, and the newer to --upgrade-to.",
+        )
+    return _in_table(releases, new, "--upgrade-to")
+
+
+def _in_table(releases: Sequence[Version], wanted: Version, origin: str) -> Version:
+    place = bisect_left(releases, wanted)
+    if wanted in releases:
+        return releases[place]
+    nearest = " or ".join(map(str, releases[max(place - 1, 0) : place + 1]))
+    flag = origin if origin.startswith("--") else "--torch"
+    raise InputError(
+        f"{origin} is {wanted}, which the table does not have.",
+        f"Try {flag} {nearest}. A newer torch-repro has newer releases.",
+    )

@@ -1,0 +1,1 @@
+"""`doctor`, `cache` and `images`: show what this machine has."""

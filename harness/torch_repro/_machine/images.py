@@ -1,0 +1,70 @@
+"""`images`: listing them, and building them ahead of their use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from torch_repro._common.errors import InputError, UnavailableError
+from torch_repro._common.progress import Progress
+from torch_repro._common.versions import find_release, parse_version
+from torch_repro._install.pins import load_pins
+from torch_repro._install.spec import EnvSpec
+from torch_repro._runner.docker.backend import DockerBackend
+from torch_repro._runner.docker.engine import IMAGE_LABEL, Engine, engine_errors
+from torch_repro._runner.session import Session
+from torch_repro._script.cuda import parse_cuda, variant_of
+from torch_repro._script.options import Options
+from torch_repro._script.repro import needs_of
+
+
+def list_images() -> dict[str, Any]:
+    """The pins, the images that are built, and a note if the engine could not be asked."""
+    pins = [structs.asdict(pin) for pin in load_pins().images]
+    try:
+        with engine_errors("listing images"):
+            images = Engine().api.images(filters={"label": IMAGE_LABEL, "dangling": False})
+    except UnavailableError as error:
+        return {"pins": pins, "built": [], "note": str(error)}
+    built = []
+    for image in sorted(images, key=lambda image: image["Labels"][IMAGE_LABEL]):
+        tag = image["Labels"][IMAGE_LABEL]
+        packages = image["Labels"].get("torch-repro.pins", "").split()
+        if tag in (image["RepoTags"] or ()):
+            built.append({"tag": tag, "size_bytes": image["Size"], "packages": packages})
+    return {"pins": pins, "built": built, "note": None}
+
+
+def build_images(
+    names: Sequence[str], every_pin: bool, options: Options, progress: Progress
+) -> list[dict[str, str | None]]:
+    """`names` are like 1.12.0 or 1.12.0+cu116. One failure does not stop the rest."""
+    wanted: list[tuple[str, str | None, tuple[str, ...]]] = []
+    for name in names:
+        variant = name.partition("+")[2]
+        cuda = parse_cuda(variant, f"The variant of {name}") if variant else options.cuda
+        wanted.append((name, cuda, ()))
+    if every_pin:
+        wanted += [(pin.torch, pin.cuda, pin.extras) for pin in load_pins().images]
+    if not wanted:
+        raise InputError("Name a release to build, or pass --all.", "For example: build 1.12.0")
+
+    with Session(structs.replace(options, backend="docker"), progress) as session:
+        specs = []
+        for name, cuda, extras in wanted:
+            release = find_release(session.releases, parse_version(name, "RELEASE"), "RELEASE")
+            specs.append(session.spec(release, needs_of([*options.requirements, *extras]), cuda))
+        return [_build(session, spec) for spec in specs]
+
+
+def _build(session: Session, spec: EnvSpec) -> dict[str, str | None]:
+    assert isinstance(session.backend, DockerBackend)
+    version = f"{spec.torch}+{variant_of(spec.cuda)}" if spec.cuda else str(spec.torch)
+    name = " with ".join([version, *spec.needs.extras])
+    try:
+        with session.progress.task(f"torch {name}"), session.environment(spec) as environment:
+            session.progress.finish(f"torch {name}: ready")
+            return {"image": name, "tag": session.backend.tag(environment.spec), "error": None}
+    except UnavailableError as error:
+        session.progress.finish(f"torch {name}: not built")
+        return {"image": name, "tag": None, "error": f"{error} {error.next_step}".strip()}

@@ -1,0 +1,1 @@
+"""`reduce`: cut a script down to a minimal one with the same bug."""

@@ -1,0 +1,1 @@
+"""The files of the compatibility table, and the verdicts that are computed from them."""

@@ -1,0 +1,1 @@
+"""`run` and `new`: run one report on one release, or save it as a script."""

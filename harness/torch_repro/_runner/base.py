@@ -1,0 +1,251 @@
+"""A job, the back ends that can run one, and the environments that they make."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+from packaging.version import Version
+
+from torch_repro._common.errors import TooThinError, UnavailableError
+from torch_repro._common.files import Records, fingerprint
+from torch_repro._install.spec import EnvSpec
+from torch_repro._install.thin.stubs import STUB_TRACE
+from torch_repro._runner import gpu
+from torch_repro._runner.emulated import cross_checked
+from torch_repro._runner.reply import read_reply
+from torch_repro._runner.walls import Wall
+from torch_repro._script.cuda import Gpu
+from torch_repro._script.declared import DeclaredInputs
+from torch_repro._script.guarded import guarded_checks
+from torch_repro._script.header import About
+from torch_repro._script.repro import Needs, Repro
+from torch_repro._verdict.outcome import Limits, Outcome
+
+INSIDE = Path(__file__).parent / "inside"
+GRACE_SECONDS = 30
+"""How long past a job's limit to wait for the supervisor itself."""
+_CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
+_TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
+_NO_MPS = {
+    "TORCH_REPRO_HIDE_MPS": "1",  # see inside/launch.py
+    # A script that takes a Mac's GPU without asking gets no memory on it.
+    "PYTORCH_MPS_HIGH_WATERMARK_RATIO": "1e-12",
+    "PYTORCH_MPS_LOW_WATERMARK_RATIO": "0",
+}
+
+Request = dict[str, Any]
+Supervise = Callable[[Request, Sequence[Path]], bytes]
+"""Gives a supervisor a request and the files that it needs; returns what it printed."""
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """A module of inside/ that is wrapped around the script; see launch.py."""
+
+    module: str
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return fingerprint((INSIDE / f"{self.module}.py").read_bytes(), self.settings)
+
+
+@dataclass(frozen=True)
+class Job:
+    repro: Repro
+    spec: EnvSpec
+    limits: Limits
+    trial: int = 0
+    keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
+    watcher: Watcher | None = None
+    is_edited: bool = False  # `repro.source` runs, from a scratch folder, in place of the file
+    writable: tuple[str, ...] = ()  # besides its scratch folder; only for this tool's own checks
+
+    def key(self, environment_key: str) -> str:
+        """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
+        parts = [self.repro.digest, environment_key, self.limits, self.trial]
+        if self.repro.about.expect_hang:
+            parts.append("hangs are not tried again")
+        declared = self.repro.declared
+        if declared:
+            parts += [declared.env, sorted(declared.secrets)]
+            parts += [declared.data_state(), declared.network]
+        if self.repro.arguments:
+            parts.append({"arguments": self.repro.arguments})
+        if self.keep:
+            parts.append(self.keep)
+        if self.watcher:
+            parts.append(self.watcher.key)
+        if self.is_edited:
+            parts.append({"source": self.repro.source})
+        if guarded_checks(self.repro.source):
+            parts.append("it notes its checks")
+        if declared.unconfined:
+            parts.append("unconfined")
+        return fingerprint(*parts)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """One installed spec. Its outcomes agree with any other's, since they share a supervisor."""
+
+    supervise: Supervise  # with inside/supervise.py, which runs one job
+    serve: Callable[[Request, Sequence[Path]], AbstractContextManager[Supervise]]
+    """Starts inside/warm.py, for requests that are like this one."""
+    spec: EnvSpec
+    imports: Sequence[str]  # the modules that must import before it may give a verdict
+    variables: Mapping[str, str]
+    folder: Path | None = None  # where the result of its smoke test is kept
+    models: str = ""  # where runs that have the network keep the models that they download
+    wall: Wall | None = None  # None where this system cannot confine a run
+    readable: Sequence[str] = ()  # where its packages lie, if not under its Python's prefix
+    import_folders: Sequence[str] = ()  # a report may list these, to find modules in them
+    bytecode: str = ""  # its folder, if byte-code may be kept there
+
+    def smoke_test(self) -> dict[str, str]:
+        """See torch work here, and return the versions. Not cached for a GPU, which can vanish."""
+        if self.spec.gpu or not self.folder:
+            return self._run_smoke_test()
+        passed = Records(self.folder, dict[str, str])
+        key = "-".join(["proof", *self.imports])
+        setup = passed.get(key)
+        if not setup:
+            setup = self._run_smoke_test()
+            passed.put(key, setup)
+        return setup
+
+    @contextmanager
+    def warm(self, job: Job) -> Iterator["Environment"]:
+        """This environment with torch imported ahead, for edits of one job, one at a time.
+
+        A fork is not quite a new process, so what is learnt from it must be confirmed in one.
+        """
+        with self.serve(self._request(job), job.repro.given_files) as supervise:
+            yield replace(self, supervise=supervise)
+
+    def run(self, job: Job) -> Outcome:
+        outcome = self._run_once(job)
+        if not self.spec.emulated:
+            return outcome
+
+        def run_again(variables: Mapping[str, str], seconds: float) -> Outcome:
+            limits = replace(job.limits, seconds=min(seconds, job.limits.seconds))
+            return self._run_once(replace(job, limits=limits, keep=()), variables)
+
+        return cross_checked(outcome, job.repro, run_again)
+
+    def failed_gpu_checks(self) -> dict[str, Outcome]:
+        """By library. Each has a process of its own, since a broken one may abort."""
+        checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
+        return {name: outcome for name, outcome in checks.items() if not outcome.passed}
+
+    def _run_once(self, job: Job, variables: Mapping[str, str] | None = None) -> Outcome:
+        request = self._request(job)
+        request["env"] |= variables or {}
+        printed = self.supervise(request, job.repro.given_files)
+        return read_reply(printed, job.repro, job.limits, self.wall == "container")
+
+    def _request(self, job: Job) -> Request:
+        repro, declared = job.repro, job.repro.declared
+        # Nobody has read a cut-down script, so --unconfined does not let it write.
+        keeps_wall = not declared.unconfined or job.is_edited or self.wall == "container"
+        models = self._models(repro)
+        own = self._own_variables(models)
+        if checks := guarded_checks(repro.source):
+            own["TORCH_REPRO_CHECKS"] = " ".join(checks.places)
+        return {
+            "script": str(repro.path),
+            "source": repro.source if job.is_edited or repro.is_hidden_from_files else None,
+            "beside": [str(f.relative_to(repro.path.parent)) for f in repro.given_files[1:]],
+            "trial": job.trial,
+            "arguments": repro.arguments,
+            "command": repro.command,
+            "watcher": job.watcher,
+            "seconds": job.limits.seconds,
+            "memory": job.limits.memory,
+            "env": {**own, **self.variables, **declared.env},
+            "keep": job.keep,
+            "stub_trace": STUB_TRACE if self.spec.thin else None,
+            "emulated": self.spec.emulated,
+            "bytecode": self.bytecode,
+            # What it may touch; see inside/supervisor/sandbox/access.py.
+            "wall": self.wall if keeps_wall else None,
+            "untrusted": repro.is_hidden_from_files,
+            "data": {str(place): str(path) for place, path in declared.data.items()},
+            "network": declared.network or declared.unconfined,
+            "gpu": bool(self.spec.gpu),
+            "models": models,
+            "writable": job.writable,
+            "import_folders": self.import_folders,
+            "environment": [*self.readable, *([str(repro.path)] if repro.command else [])],
+        }
+
+    def _models(self, repro: Repro) -> str:
+        """Reports have their own, so that none can read a private model or plant one."""
+        if not (repro.declared.network and self.models):
+            return ""
+        return f"{self.models}/for-reports" if repro.is_hidden_from_files else self.models
+
+    def _own_variables(self, models: str) -> dict[str, str]:
+        env = {"PYTHONUNBUFFERED": "1"}  # so that a crash loses no output
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # so that nothing is written beside the user's script
+        if not self.spec.gpu:
+            env["CUDA_VISIBLE_DEVICES"] = "0" if self.spec.emulated else ""
+        if sys.platform == "darwin" and self.wall != "container":
+            env |= _NO_MPS
+        if self.folder and self.spec.torch.major < 2:
+            # Its libraries may ask for an executable stack, which glibc 2.41 refuses.
+            env["GLIBC_TUNABLES"] = "glibc.rtld.execstack=2"
+        if models:
+            env |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
+        return env
+
+    def _run_smoke_test(self) -> dict[str, str]:
+        on_gpu = "real" if self.spec.gpu else "emulated" if self.spec.emulated else ""
+        imports = " ".join(self.imports)
+        outcome = self._check("smoke_test.py", CHECK_IMPORTS=imports, CHECK_GPU=on_gpu)
+        if not outcome.passed:
+            stages = re.findall(r"^if it ends here: (.*)", outcome.stdout, re.MULTILINE)
+            stage = stages[-1] if stages else "torch does not import"
+            if self.spec.thin:
+                raise TooThinError(f"{stage}: {outcome.headline}")
+            if self.spec.gpu and stage.endswith("GPU"):
+                raise gpu.check_error(stage, outcome)
+            raise UnavailableError(f"{stage}: {outcome.headline}")
+        line = re.findall(r"^\{.*", outcome.stdout, re.MULTILINE)[-1]
+        driver = {"driver": self.spec.gpu.driver} if self.spec.gpu else {}
+        return msgspec.json.decode(line, type=dict[str, str]) | driver
+
+    def _check(self, program: str, **env: str) -> Outcome:
+        script = INSIDE / program
+        writable = (f"{self.bytecode}/venv/lib",) if self.bytecode else ()
+        env |= {"KEEP_BYTECODE": "1"} if writable else {}
+        repro = Repro(script, About(), Needs(), "", files=(script,), declared=DeclaredInputs(env))
+        return self._run_once(Job(repro, self.spec, _CHECK_LIMITS, writable=writable))
+
+
+class Backend(Protocol):
+    """`key` and `open` raise UnavailableError for a spec that cannot be had here."""
+
+    name: str
+    gpu: Gpu | None  # None when runs use the CPU
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        """Add this back end's machine, and the builds that it prefers."""
+
+    def key(self, spec: EnvSpec) -> str | None:
+        """Differs whenever an outcome could. None if outcomes cannot be stored."""
+
+    def open(self, spec: EnvSpec) -> AbstractContextManager[Environment]:
+        """Install the spec if need be, and keep it from eviction meanwhile."""
+
+
+def tuning_variables() -> dict[str, str]:
+    """The user's settings for numerical libraries. Some CPUs compute wrongly without theirs."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}

@@ -1,0 +1,277 @@
+"""The back ends on this machine: virtual environments, and an interpreter that the user has."""
+
+import os
+import platform
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import IO
+
+import msgspec
+from packaging.version import Version
+
+from torch_repro._common.errors import InputError, UnavailableError
+from torch_repro._common.files import fingerprint
+from torch_repro._common.threads import on_cancel
+from torch_repro._install.emulator.build import revision
+from torch_repro._install.installer import Installer, link_into
+from torch_repro._install.overlay import overlay_writer
+from torch_repro._install.programs import run_uv
+from torch_repro._install.spec import EnvSpec, Target
+from torch_repro._runner.base import (
+    GRACE_SECONDS,
+    INSIDE,
+    Environment,
+    Request,
+    Supervise,
+    tuning_variables,
+)
+from torch_repro._runner.channel import converse
+from torch_repro._runner.walls import local_wall
+from torch_repro._script.cuda import Gpu, key_of, read_gpu
+from torch_repro._script.repro import OLDEST_PYTHON, Needs
+
+_PYTHON = "venv/bin/python"
+# Only named variables are passed on, since any other might hold a secret.
+_FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_FOR_THE_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "HF_ENDPOINT")
+_FOR_A_GPU = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
+_FOR_USERS_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONNOUSERSITE", "GLIBC_TUNABLES")
+_DESCRIBE_PYTHON = f"""
+import importlib.util, site, sys
+assert sys.version_info >= (3, {OLDEST_PYTHON})
+del sys.path[0]
+specs = filter(None, map(importlib.util.find_spec, ["torch", "torchvision"]))
+packages = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+print(chr(0).join([sys.executable, site.getuserbase(), *sys.path, *packages]))
+"""
+
+
+class VenvBackend:
+    """An environment's files are hard links to unpacked wheels."""
+
+    name = "venv"
+
+    def __init__(self, installer: Installer, gpu: Gpu | None = None) -> None:
+        self.gpu = gpu
+        self._installer = installer
+        self._target = Target.this_machine()
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        variants = () if self.gpu else ("cpu",)
+        if needs.extras:
+            needs = self._installer.pins.with_requirements_of_extras(needs)
+        return EnvSpec(release, needs, self._target, self.gpu, cuda, variants)
+
+    def key(self, spec: EnvSpec) -> str:
+        machine = (self._target.name, _cpu_model(), key_of(self.gpu), tuning_variables())
+        return fingerprint(self.name, self._content(spec.whole), machine)
+
+    @contextmanager
+    def open(self, spec: EnvSpec) -> Iterator[Environment]:
+        installer = self._installer
+        resolution = installer.resolver.resolve(spec)
+        name = f"venv-torch-{resolution.torch.version}-{self._content(spec)[:12]}"
+        parts = [*installer.entries(spec), f"python-3.{resolution.python}"]
+        with installer.toolchains.python(resolution.python) as python:
+            make = partial(self._make, spec, python)
+            with installer.cache.use(name, make, parts, lambda f: (f / _PYTHON).exists()) as folder:
+                yield self._environment(spec, folder)
+
+    def _content(self, spec: EnvSpec) -> str:
+        extras = self._installer.extras(spec)
+        python = self._installer.resolver.resolve(spec).python
+        emulator = [revision()] if spec.emulated else []
+        return fingerprint(python, list(self._installer.entries(spec)), *extras.items(), *emulator)
+
+    def _make(self, spec: EnvSpec, python: Path, folder: Path) -> None:
+        installer, venv = self._installer, folder / "venv"
+        with (
+            overlay_writer(spec, installer.toolchains) as write_overlay,
+            installer.unpacked_extras(spec) as extras,
+            installer.unpacked(spec, python) as packages,
+        ):
+            installer.progress.status("installing")
+            scratch = installer.cache.process_scratch  # where uv has noted what this Python is
+            run_uv(installer.index.sources, scratch, "venv", "--no-project", "-p", python, venv)
+            site = next(venv.glob("lib/python*/site-packages"))
+            for package in [*packages.values(), *extras]:
+                link_into(package, site)
+            write_overlay(packages.values(), site)
+            if (site / "bin").is_dir():
+                link_into(site / "bin", venv / "bin")
+        installer.progress.status("checking that torch imports")
+        self._environment(spec, folder).smoke_test()
+
+    def _environment(self, spec: EnvSpec, folder: Path) -> Environment:
+        return Environment(
+            supervise=partial(_supervise, folder / _PYTHON, self.gpu),
+            serve=partial(_serve, folder / _PYTHON, self.gpu),
+            spec=spec,
+            imports=[*self._installer.resolver.resolve(spec).imports, *spec.needs.extras],
+            variables=tuning_variables(),
+            folder=folder,
+            models=str(self._installer.cache.models),
+            wall=local_wall(),
+            bytecode=os.path.realpath(folder),
+        )
+
+
+class ExistingBackend:
+    """Every spec is the user's interpreter, as it is."""
+
+    name = "existing"
+
+    def __init__(self, python: str, gpu: Gpu | None = None) -> None:
+        """Find the real interpreter behind a path, a command or a shim."""
+        command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+        try:
+            describe = [command, "-c", _DESCRIBE_PYTHON]
+            output = subprocess.check_output(describe, stdin=DEVNULL, stderr=DEVNULL, timeout=60)
+            executable, user_base, *search_path = os.fsdecode(output).splitlines()[-1].split("\0")
+        except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+            raise InputError(
+                f"--python {python} is not a Python interpreter, 3.{OLDEST_PYTHON} or newer.",
+                "Give a path like .venv/bin/python.",
+            ) from None
+        self.gpu = gpu
+        self._search_path = list(map(os.path.abspath, search_path))
+        self._packages = [part for entry in self._search_path for part in _importable(Path(entry))]
+        self._supervise = partial(_supervise, Path(executable), gpu)
+        self._serve = partial(_serve, Path(executable), gpu)
+        # The run has another home and working folder, and must still find the same packages.
+        self._variables = tuning_variables() | _inherit(*_FOR_USERS_PYTHON)
+        self._variables["PYTHONUSERBASE"] = user_base
+        if python_path := os.environ.get("PYTHONPATH"):
+            folders = map(os.path.abspath, python_path.split(os.pathsep))
+            self._variables["PYTHONPATH"] = os.pathsep.join(folders)
+
+    def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
+        return EnvSpec(release, needs, Target.this_machine(), self.gpu)
+
+    def key(self, spec: EnvSpec) -> None:
+        """The user's packages can change without a version changing."""
+
+    @contextmanager
+    def open(self, spec: EnvSpec) -> Iterator[Environment]:
+        imports = ["torch", "torchvision"] if spec.needs.torchvision else ["torch"]
+        imports += spec.needs.extras
+        yield Environment(
+            supervise=self._supervise,
+            serve=self._serve,
+            spec=spec,
+            imports=imports,
+            variables=self._variables,
+            wall=local_wall(),
+            readable=self._packages,
+            import_folders=self._search_path,
+        )
+
+
+def _importable(entry: Path) -> list[str]:
+    """The code in one entry of sys.path, which may be a checkout or even a home folder."""
+    is_installed = entry.name.endswith("-packages") or any(entry.glob("*.dist-info"))
+    if is_installed or not entry.is_dir() or (entry / "__init__.py").exists():
+        return [str(entry)]
+    modules = [*entry.glob("*.py"), *entry.glob("*.so"), *entry.glob("*.egg-info")]
+    packages = [file.parent for file in entry.glob("*/__init__.py")]
+    return list(map(str, [*modules, *packages, entry / "__pycache__"]))
+
+
+def local_gpu() -> Gpu | None:
+    def nvidia_smi(command: list[str]) -> str:
+        try:
+            return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+
+    return read_gpu(nvidia_smi, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]) -> bytes:
+    with tempfile.TemporaryFile() as output:
+        with _start(python, gpu, "supervise.py", request, output, output) as supervisor:
+            assert supervisor.stdin
+            with suppress(BrokenPipeError):  # what it printed says why
+                supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
+            # wait() with a timeout polls, and would add up to 50 ms to every run.
+            seconds, started = request["seconds"] + GRACE_SECONDS, time.monotonic()
+            alarm = threading.Timer(seconds, supervisor.kill)
+            alarm.start()
+            try:
+                with on_cancel(supervisor.stdin.close):
+                    supervisor.wait()
+            finally:
+                alarm.cancel()
+            if time.monotonic() - started >= seconds:
+                raise UnavailableError(f"{python} did not run the script.")
+        output.seek(0)
+        return output.read()
+
+
+@contextmanager
+def _serve(
+    python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]
+) -> Iterator[Supervise]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = _start(python, gpu, "warm.py", request, theirs.fileno(), DEVNULL, theirs.fileno())
+    try:
+        with ours:
+            yield converse(ours, partial(ours.recv, 1 << 16), request)
+    finally:
+        try:
+            server.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+
+def _start(
+    python: Path,
+    gpu: Gpu | None,
+    program: str,
+    request: Request,
+    stdout: IO[bytes] | int,
+    stderr: IO[bytes] | int,
+    stdin: int = PIPE,
+) -> subprocess.Popen[bytes]:
+    """A supervisor must outlive a killed tool, to clean up. Closing its input ends the run."""
+    env = _inherit(*_FOR_ANY_RUN)
+    if gpu:
+        env |= _inherit(*_FOR_A_GPU)
+    if request["network"]:
+        env |= _inherit(*_FOR_THE_NETWORK, *map(str.lower, _FOR_THE_NETWORK))
+    env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    env["USER"] = "torch-repro"  # for a report, the system's list of users may be out of reach
+    env["LANG"] = "C.UTF-8"
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
+    return subprocess.Popen(
+        [str(python), "-I", "-S", str(INSIDE / program)],
+        bufsize=0,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        env=env,
+        start_new_session=True,
+    )
+
+
+def _inherit(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+@cache
+def _cpu_model() -> str:
+    with suppress(OSError):
+        if match := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return match[1]
+    return platform.machine()

@@ -1,0 +1,166 @@
+"""What inside/supervise.py prints about a script or a project's command, read as an outcome."""
+
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from torch_repro._common.errors import InputError, TooThinError, TransientError, UnavailableError
+from torch_repro._common.text import format_size, last_line, shorten
+from torch_repro._runner.command_reply import read_command
+from torch_repro._runner.emulated import with_emulator_notes
+from torch_repro._runner.events import Event, read_events
+from torch_repro._runner.touched import Touched, beside_original, with_touched
+from torch_repro._script.declared import DeclaredInputs
+from torch_repro._script.guarded import guarded_checks
+from torch_repro._script.repro import Repro
+from torch_repro._verdict.origin import OwnCode, Raised, with_early_exit, with_exception
+from torch_repro._verdict.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
+from torch_repro._verdict.verdict import redacted
+
+_SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
+
+
+class _File(msgspec.Struct):
+    mode: int
+    content: bytes
+
+
+class _Reply(msgspec.Struct):
+    stopped: str
+    status: int
+    script: str  # where it lay: an edited one runs from a scratch folder
+    events: str
+    stdout: str
+    stderr: str
+    seconds: float
+    measurements: dict[str, float]
+    files: dict[str, _File] | None
+    touched: Touched
+    left_out: str  # what the run asked of a thin environment in vain, a line each
+
+
+def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool) -> Outcome:
+    redact = repro.declared.redact
+    try:
+        reply = msgspec.json.decode(printed.strip().rpartition(b"\n")[2], type=_Reply)
+    except msgspec.DecodeError:
+        raise _no_report(redact(printed.decode(errors="replace"))) from None
+    if reply.left_out:
+        raise TooThinError(f"the run needed {shorten(reply.left_out.splitlines()[0], 60)}")
+    if reply.stopped == "not_launched":
+        raise _no_report(redact(reply.stderr))
+    if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script
+        raise TransientError("The machine ran out of memory, and the kernel killed the script.")
+    if reply.files is None:
+        raise UnavailableError("The files to keep are too large.", "Have the script write less.")
+    outcome = Outcome(
+        Ending.EXITED,
+        status=reply.status,
+        stdout=redact(reply.stdout),
+        stderr=redact(reply.stderr),
+        seconds=reply.seconds,
+        day=datetime.now(UTC).date().isoformat(),
+        measurements=reply.measurements,
+        files={name: file.content for name, file in reply.files.items()},
+        modes={name: file.mode for name, file in reply.files.items()},
+    )
+    outcome = _with_ending(outcome, reply, limits)
+    events = read_events(reply.events)
+    if repro.command:
+        outcome = read_command(outcome, events)
+    else:
+        outcome = _read_script(outcome, events, reply, repro)
+    outcome = with_emulator_notes(outcome, events)
+    outcome = with_touched(outcome, reply.touched, repro, reply.script, reply.events, in_container)
+    return _redacted(outcome, repro.declared)
+
+
+def _read_script(outcome: Outcome, events: list[Event], reply: _Reply, repro: Repro) -> Outcome:
+    imported = {
+        beside_original(path, reply.script, repro): (event.name, state)
+        for event in events
+        if event.ending == "imported"
+        for path, state in event.found.items()
+    }
+    if not outcome.passed:
+        _refuse_shadowing({path: name for path, (name, _) in imported.items()}, repro)
+    in_key = {str(place) for file in repro.files for place in (file, file.resolve())}
+    inputs = {path: state for path, (_, state) in imported.items() if path not in in_key}
+    watched = tuple(event.found for event in events if event.ending == "watched")
+    outcome = replace(outcome, inputs=inputs, watched=watched)
+
+    errors = [event for event in events if event.ending == "raised"]
+    checks = guarded_checks(repro.source)
+    if checks and outcome.passed and not any(e.ending in ("checked", "raised") for e in events):
+        return checks.passed_over(outcome)
+    if not errors or reply.stopped:
+        return outcome
+    error: Raised = errors[-1]
+    code = _own_code(error, reply, repro)
+    if not reply.status:
+        return with_early_exit(outcome, code)
+    if errors[-1].context and code.raises_again:  # the handler broke on its way to that
+        error = errors[-1].context
+        code = _own_code(error, reply, repro)
+    lines = (line for file, line in error.places if file == reply.script)
+    statements = tuple(dict.fromkeys(map(repro.statement_at, lines)))
+    is_in_module = bool(error.places) and error.places[-1][0] != reply.script
+    outcome = replace(outcome, statements=statements, is_in_module=is_in_module)
+    return with_exception(outcome, error, code)
+
+
+def _own_code(error: Raised, reply: _Reply, repro: Repro) -> OwnCode:
+    file = error.places[-1][0] if error.places else ""
+    if file == reply.script:
+        return OwnCode.at(error, repro.source)
+    file = beside_original(file, reply.script, repro)
+    with suppress(OSError):
+        if Path(file) in repro.files:
+            return OwnCode.at(error, Path(file).read_bytes())
+    return OwnCode()
+
+
+def _refuse_shadowing(modules: dict[str, str], repro: Repro) -> None:
+    for path, name in modules.items():
+        if name in sys.stdlib_module_names or path == str(repro.path):
+            shown = repro.name if path == str(repro.path) else path
+            cause = f"{shown} is imported in place of the real {name}."
+            raise InputError(cause, "Rename it.")
+
+
+def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
+    if reply.stopped == "timed_out":
+        message = f"stopped at the time limit of {limits.seconds:g} s"
+        step = "If the script needs longer, raise --timeout."
+        return replace(outcome, ending=Ending.TIMED_OUT, message=message, next_step=step)
+    if reply.stopped == "hung_on_exit":
+        return replace(outcome, ending=Ending.TIMED_OUT, message=HUNG_ON_EXIT)
+    if reply.stopped == "out_of_memory":
+        message = f"stopped at the memory limit of {format_size(limits.memory)}"
+        step = "If the script needs more memory, raise --memory."
+        return replace(outcome, ending=Ending.OUT_OF_MEMORY, message=message, next_step=step)
+    if reply.status < 0:
+        name = _SIGNAL_NAMES.get(-reply.status, f"signal {-reply.status}")
+        return replace(outcome, ending=Ending.SIGNALLED, name=name)
+    return outcome
+
+
+def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
+    tests = {declared.redact(name): _redacted(t, declared) for name, t in outcome.tests.items()}
+    # A path that held a secret is then never as it was, so the run is done again.
+    inputs = {
+        declared.redact(path): state if declared.redact(path) == path else "secret"
+        for path, state in outcome.inputs.items()
+    }
+    changed = tuple(map(declared.redact, outcome.changed))
+    return replace(redacted(outcome, declared), tests=tests, inputs=inputs, changed=changed)
+
+
+def _no_report(output: str) -> TransientError:
+    reason = last_line(output)[:300] or "it was killed"
+    return TransientError(f"The run ended without a report: {reason}")

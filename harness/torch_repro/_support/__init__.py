@@ -1,0 +1,1 @@
+"""`support`: find the releases that pass a project's tests."""

@@ -1,0 +1,1 @@
+"""`matrix`, `plan`, `merge` and `publish`: fill the compatibility table, and publish it."""

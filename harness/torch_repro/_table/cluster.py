@@ -1,0 +1,213 @@
+"""`matrix --slurm`: a shard for each release, run as a job array and merged as it ends.
+
+Each shard writes to a folder of its own below the results, since locks may not hold between nodes.
+That folder also names its job, so a later command can take over from one that was killed.
+"""
+
+import shutil
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from torch_repro._common.errors import InputError, ReproError, explaining_disk_errors
+from torch_repro._common.files import Records, locked
+from torch_repro._common.progress import Progress
+from torch_repro._common.text import join_names
+from torch_repro._install.spec import Target
+from torch_repro._results.folder import Results, ResultsFolder
+from torch_repro._runner.local import ExistingBackend
+from torch_repro._runner.session import Session
+from torch_repro._script.options import Options
+from torch_repro._table.matrix import NOTHING_TO_INSTALL, Gap, Matrix, check_options, matrix
+from torch_repro._table.scripts import (
+    Script,
+    check_packages,
+    devices_of,
+    open_scripts,
+    orphans,
+    read_files,
+    settled,
+    with_work,
+    with_work_on_any_build,
+    write_headers,
+)
+from torch_repro._table.shard_cache import holding_probe, remove_probe, safe_cache
+from torch_repro._table.slurm import Slurm
+
+_LONGEST_POLL_SECONDS = 15
+
+
+def matrix_on_slurm(
+    options: Options, progress: Progress, results: Path, slurm_options: Iterable[str]
+) -> Matrix:
+    check_options(options)
+    slurm, folder = Slurm(slurm_options), ResultsFolder(results.absolute())
+    with open_scripts(options) as scripts:
+        check_packages(scripts, options)
+        read_files(scripts, options, folder)  # a damaged folder is refused before any work
+        may_use_gpu = "cuda" in devices_of(scripts) and slurm.has_gpu()
+        device = options.device or ("cuda" if may_use_gpu else "cpu")
+        options = structs.replace(options, device=device)
+        if options.python is None:
+            options = structs.replace(options, backend=options.backend or "venv")
+        strays = orphans(scripts, options, folder)
+        done = Matrix(device, options.backend or "existing", NOTHING_TO_INSTALL, strays)
+        cluster = _Cluster(slurm, scripts, options, progress, folder, done)
+        if options.dry_run:
+            cluster.plan()
+        else:
+            cluster.run()
+    return done
+
+
+class _Cluster:
+    def __init__(
+        self,
+        slurm: Slurm,
+        scripts: list[Script],
+        options: Options,
+        progress: Progress,
+        folder: ResultsFolder,
+        done: Matrix,
+    ) -> None:
+        self._slurm, self._scripts, self._options = slurm, scripts, options
+        self._progress, self._folder, self._done = progress, folder, done
+        self._work = folder.path / ".slurm"
+        self._logs = self._work / "logs"
+        self._probes = ExitStack()
+
+    def run(self) -> None:
+        self._require_own_folder()
+        self._work.mkdir(0o700, parents=True, exist_ok=True)  # the options may hold secrets
+        (self._work / ".gitignore").write_text("*\n")
+        with locked(self._work / "lock", wait=False) as is_ours, self._probes:
+            if not is_ours:
+                cause = f"Another `matrix --slurm` is filling {self._folder.path}."
+                raise InputError(cause, "Wait for it, or give another --results.")
+            try:
+                self._collect_all()  # an earlier command's, whose gaps are tried again below
+                self._done.gaps.clear()
+                self._submit(self.plan())
+                self._collect_all()
+            except KeyboardInterrupt:
+                self._slurm.cancel([job for job in self._jobs().values() if job])
+                for shard in self._jobs():
+                    self._merge(shard)
+                raise
+            if all(gap.impossible for gap in self._done.gaps):
+                shutil.rmtree(self._work, ignore_errors=True)
+
+    def plan(self) -> dict[str, Options]:
+        """The options of each shard that has work, by its name."""
+        options = self._options
+        if options.python is not None:
+            ExistingBackend(options.python)  # a wrong path is refused before it waits in a queue
+            return {"(as installed)": options}
+        files = self._folder.read().repros
+        device = "cpu" if options.device == "cuda" else options.device  # a login node has no GPU
+        here = structs.replace(options, device=device, backend="venv")
+        with Session(here, self._progress) as session:
+            kept = {} if options.refresh else settled(files, Target.this_machine().platform)
+            releases = session.selected_releases
+            if options.cuda:
+                wanted = with_work(self._scripts, kept, releases, self._done.device, options.cuda)
+            else:
+                wanted = with_work_on_any_build(self._scripts, kept, releases, self._done.device)
+            self._done.estimate = session.estimate(wanted)
+            if not options.dry_run:
+                self._folder.add_releases(session.releases)
+                write_headers(self._scripts, files, self._folder)
+        whole_range = structs.replace(options, releases=(), shard=(1, 1))
+        return {str(r): structs.replace(whole_range, oldest=r, newest=r) for r in wanted}
+
+    def _require_own_folder(self) -> None:
+        """It is deleted at the end, and Slurm keeps a user's settings in a folder of this name."""
+        names = {path.name for path in self._work.glob("*")}
+        mark = self._work / ".gitignore"
+        is_marked = mark.is_file() and mark.read_bytes() == b"*\n"
+        if names and not (is_marked and names <= {mark.name, "lock", "logs", "shards"}):
+            cause = f"{self._work} holds files that `matrix --slurm` did not write."
+            raise InputError(cause, "Move them away, or give another --results.")
+
+    def _submit(self, shards: dict[str, Options]) -> None:
+        if not shards:
+            return
+        results = self._folder.read()
+        names = {script.name for script in self._scripts}
+        known = Results(results.releases, {n: f for n, f in results.repros.items() if n in names})
+        folders = {self._work / "shards" / name: options for name, options in shards.items()}
+        for shard in folders:
+            ResultsFolder(shard).merge([known])
+            self._probes.enter_context(holding_probe(shard))
+        shutil.rmtree(self._logs, ignore_errors=True)
+        tasks = [partial(_run_shard, options, shard) for shard, options in folders.items()]
+        jobs = self._slurm.submit(
+            tasks, self._logs, self._options.jobs, self._done.device == "cuda"
+        )
+        for shard, job in zip(folders, jobs, strict=True):
+            Records(shard, str).put("job", job)
+        array = jobs[0].partition("_")[0]
+        self._progress.note(
+            f"Slurm job {array} runs {join_names(list(shards))} on {self._done.device}."
+        )
+
+    def _jobs(self) -> dict[Path, str | None]:
+        return {shard: Records(shard, str).get("job") for shard in self._work.glob("shards/*")}
+
+    def _collect_all(self) -> None:
+        jobs, seconds, status = self._jobs(), 0.5, ""
+        while jobs:
+            queue = self._slurm.queue()
+            for shard in [shard for shard, job in jobs.items() if job not in queue]:
+                self._collect(shard, jobs.pop(shard))
+            states = Counter(state for job, state in queue.items() if job in jobs.values())
+            summary = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+            if summary and summary != status:
+                status = summary
+                self._progress.status(f"shards in Slurm: {status}")
+            if jobs:
+                time.sleep(seconds)
+                seconds = min(seconds * 1.2, _LONGEST_POLL_SECONDS)
+
+    def _collect(self, shard: Path, job: str | None) -> None:
+        count = self._merge(shard)
+        if report := Records(shard, Matrix).get("report"):
+            self._done.gaps += report.gaps
+            self._done.downloaded_bytes += report.downloaded_bytes
+        else:
+            cause = Records(shard, str).get("error") or (
+                f"Slurm job {job} was cancelled or failed; its log is in {self._logs}. "
+                "The same command runs what is left."
+            )
+            self._done.gaps.append(Gap(None, shard.name, cause))
+        shutil.rmtree(shard)
+        remove_probe(shard)
+        if job:
+            self._progress.finish(f"torch {shard.name}: {count} new cells")
+
+    def _merge(self, shard: Path) -> int:
+        """Returns the number of new cells."""
+        before, after = self._folder.merge([ResultsFolder(shard).read()])
+        old = {(name, cell) for name, file in before.repros.items() for cell in file.cells}
+        new = {(name, cell) for name, file in after.repros.items() for cell in file.cells}
+        self._done.written += len(new - old)
+        return len(new - old)
+
+
+def _run_shard(options: Options, shard: Path) -> None:
+    """On a node. If the job is pre-empted and started again, the folder has its cells so far."""
+    # submitit ignores SIGTERM, and would take a script that Slurm has killed for a crash.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt), explaining_disk_errors(), safe_cache(shard):
+            done = matrix(options, Progress(), shard)
+            Records(shard, Matrix).put("report", replace(done, orphans=[]))
+    except ReproError as error:
+        Records(shard, str).put("error", f"{error} {error.next_step}".strip())

@@ -1,0 +1,140 @@
+"""`matrix`, `plan`, `merge` and `publish`: filling the table, and publishing it."""
+
+import json as jsonlib
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from msgspec.structs import replace
+from typer import Argument, Exit, Option
+
+from torch_repro._cli import flags
+from torch_repro._cli.app import app
+from torch_repro._cli.exits import exit_if_dry_run
+from torch_repro._cli.flags import RESULTS, Json, Markdown, Results, with_options
+from torch_repro._cli.terminal import print_answer, say, showing_progress
+from torch_repro._common.errors import InputError
+from torch_repro._script.options import Options
+from torch_repro._support.search import Standing
+from torch_repro._table import render
+from torch_repro._table.markdown import changes_page
+
+_SITE_URL = "Where the site will be served. The sitemap needs it."
+_REPOSITORY = "The repository that pages link to; on GitHub Actions, by default its own."
+
+
+@app.command()
+@with_options(*flags.RANGE, "shard", "python", *flags.RUN)
+def matrix(
+    options: Options,
+    results: Results = RESULTS,
+    slurm: Annotated[bool, Option("--slurm", help="Run the releases as a job array.")] = False,
+    slurm_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For sbatch, like partition=gpu.")
+    ] = None,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Run scripts, or a project's tests, on every release.
+
+    The scripts are those in repros/ by default, and only missing or stale cells are run.
+
+    Example: torch-repro matrix --from 2.14 --shard 1/2
+    """
+    from torch_repro._table import cluster, matrix
+
+    if slurm_option and not slurm:
+        raise InputError("--slurm-option needs --slurm.", "Add it.")
+    if options.project is not None:
+        if slurm or options.python is not None:
+            cause = "In a matrix, --slurm and --python take scripts, and no --project."
+            raise InputError(cause, "For one interpreter, use `run --project`.")
+        _matrix_of_project(options, markdown, json)
+
+    if markdown:
+        raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
+    with showing_progress() as progress:
+        if slurm:
+            done = cluster.matrix_on_slurm(options, progress, results, slurm_option or ())
+        else:
+            done = matrix.matrix(options, progress, results)
+    say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
+    exit_if_dry_run(options, done.estimate, json)
+    print_answer(json, done.as_json(), render.of_matrix(done, results))
+    raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
+
+
+def _matrix_of_project(options: Options, markdown: bool, json: bool) -> NoReturn:
+    from torch_repro._intake import opening as repros
+    from torch_repro._support import render as show
+    from torch_repro._support import support
+
+    with showing_progress() as progress, repros.open_repro(options, progress) as intake:
+        found = support.support(intake.repro, replace(options, exhaustive=True), progress)
+    exit_if_dry_run(options, found.estimate, json)
+    headline = show.tally(found)
+    lines = [show.as_markdown(found, headline)] if markdown else show.as_text(found, headline)
+    print_answer(json, found.as_json(), lines)
+    if found.missed or set(found.standings.values()) == {Standing.UNKNOWN}:
+        raise Exit(3)
+    raise Exit(0 if found.supported else 1)
+
+
+@app.command()
+@with_options("arguments", "index_url")
+def plan(
+    options: Options,
+    results: Results = RESULTS,
+    size: Annotated[int, Option(min=1, help="The most releases in a shard.")] = 8,
+    json: Json = False,
+) -> None:
+    """List the shards that have work, as lines for $GITHUB_OUTPUT."""
+    from torch_repro._table import matrix
+
+    with showing_progress() as progress:
+        shards = matrix.plan(options, progress, results, size)
+    lines = [f"{device}={jsonlib.dumps(names)}" for device, names in shards.items()]
+    print_answer(json, dict(shards.items()), lines)
+
+
+@app.command()
+def merge(
+    shards: Annotated[list[Path] | None, Argument(metavar="DIR...", help="Results to add.")] = None,
+    results: Results = RESULTS,
+    json: Json = False,
+) -> None:
+    """Join results, and list the changed verdicts as Markdown."""
+    from torch_repro._table import publish
+
+    changes, outdated = publish.merge(shards or (), results)
+    say(*(f"Cells from an older script of {name} were left out." for name in outdated))
+    fields = {"changes": [asdict(change) for change in changes], "outdated": outdated}
+    print_answer(json, fields, [changes_page(changes)])
+
+
+@app.command()
+def publish(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
+    results: Results = RESULTS,
+    readme: Annotated[Path | None, Option(metavar="FILE", help="Update its short table.")] = None,
+    site_url: Annotated[str, Option(metavar="URL", help=_SITE_URL)] = "",
+    repository: Annotated[str, Option(metavar="URL", help=_REPOSITORY)] = "",
+    json: Json = False,
+) -> None:
+    """Write the table as a static site, JSON and Markdown.
+
+    Example: torch-repro publish --out site
+    """
+    from torch_repro._table import publish
+
+    on_github = [os.environ.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")]
+    if not repository and all(on_github):
+        repository = "/".join(on_github)
+    count = publish.publish(results, out, readme, site_url, repository)
+    if not site_url:
+        say("For a sitemap, add --site-url.")
+    if not repository:
+        say("For a link to the repository on each page, add --repository.")
+    done = f"Published {count} repros: open {out / 'index.html'}"
+    print_answer(json, {"repros": count, "out": out}, [done])

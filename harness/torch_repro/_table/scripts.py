@@ -1,0 +1,153 @@
+"""The scripts of a matrix, and which of their cells a results folder lacks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.version import Version
+
+from torch_repro._common.errors import InputError
+from torch_repro._common.text import join_names
+from torch_repro._install.pins import load_pins
+from torch_repro._intake.opening import with_workaround
+from torch_repro._intake.packages import refuse_unknown_packages
+from torch_repro._results.builds import uneven_cells
+from torch_repro._results.folder import FileHeader, ResultsFile, ResultsFolder
+from torch_repro._script.declared import declare
+from torch_repro._script.header import EMULATED, Device
+from torch_repro._script.options import Options
+from torch_repro._script.repro import Repro, load_repro
+from torch_repro._verdict.emulation import OLDEST_EMULATED
+
+Files = dict[str, ResultsFile]
+
+
+@dataclass(frozen=True)
+class Script:
+    """A repro or its workaround. The two share a name and a results file."""
+
+    name: str
+    header: FileHeader
+    repro: Repro
+    workaround: bool = False
+
+    def is_missing(self, files: Files, release: Version, device: Device, cuda: str | None) -> bool:
+        """With no `cuda`, a cell of any build will do. One that hit a limit will not."""
+        wanted = (release, device, self.workaround, self.repro.behaviour_hash)
+        for cell in files[self.name].cells if self.name in files else ():
+            is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
+            if is_same and cuda in (None, cell.cuda) and not cell.hit_limit:
+                return False
+        is_too_old = device == EMULATED and release < OLDEST_EMULATED
+        return self.repro.about.runs_on(device) and not is_too_old
+
+    def discards_cells(self, file: ResultsFile) -> bool:
+        """Whether its header would drop cells, other than those of a workaround that is gone."""
+        stale = [cell for cell in file.cells if not self.header.is_current(cell)]
+        return any(self.header.workaround_hash or not cell.workaround for cell in stale)
+
+    def has_new_header(self, file: ResultsFile | None) -> bool:
+        """One that can be written at once. One that discards cells waits for its first own."""
+        if file is None:
+            return True
+        return not self.discards_cells(file) and file.with_header(self.header) is not file
+
+
+@contextmanager
+def open_scripts(options: Options) -> Iterator[list[Script]]:
+    """A folder stands for the scripts in it, and no argument at all for repros/."""
+    declared = declare(options.env, options.data, options.network, None, options.unconfined)
+    paths: dict[str, Path] = {}
+    for argument in map(Path, options.arguments or ["repros"]):
+        is_folder = argument.is_dir() or not options.arguments
+        found = sorted(argument.glob("*.py")) if is_folder else [argument]
+        if not found:
+            raise InputError(f"There is no script in {argument}/.", "Name the scripts to run.")
+        for path in found:
+            if paths.setdefault(path.stem, path).resolve() != path.resolve():
+                raise InputError(f"{paths[path.stem]} and {path} would share a row.", "Rename one.")
+    with ExitStack() as stack:
+        scripts = []
+        for name, path in paths.items():
+            repro = replace(load_repro(path, options.requirements), declared=declared)
+            has_edit = repro.about.workaround_edit is not None
+            edited = stack.enter_context(with_workaround(repro)) if has_edit else None
+            header = FileHeader(
+                day=datetime.now(UTC).date().isoformat(),
+                revision=1,
+                hash=repro.behaviour_hash,
+                workaround_hash=edited.behaviour_hash if edited else None,
+                script=repro.source,
+            )
+            scripts.append(Script(name, header, repro))
+            if edited:
+                scripts.append(Script(name, header, edited, workaround=True))
+        yield scripts
+
+
+def check_packages(scripts: list[Script], options: Options) -> None:
+    """For a command that will install them."""
+    for script in scripts:
+        refuse_unknown_packages(script.repro, script.repro.name, options)
+
+
+def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -> Files:
+    """Flags that change every hash, although no script has changed, may discard no cell."""
+    files = folder.read().repros
+    names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
+    if names and (options.requirements or scripts[0].repro.declared):
+        raise InputError(
+            "This run's --with, --env, --data or --network would discard the cells of "
+            f"{join_names(sorted(names))} in {folder.path}.",
+            "Give it a folder of its own with --results.",
+        )
+    return files
+
+
+def settled(files: Files, platform: str) -> Files:
+    """The cells that need no run on a platform: its own, but for those that are uneven."""
+    kept = {}
+    for name, file in files.items():
+        cells = file.on_platform(platform).cells
+        uneven = uneven_cells(cells)
+        kept[name] = ResultsFile(file.header, tuple(cell for cell in cells if cell not in uneven))
+    return kept
+
+
+def write_headers(scripts: list[Script], files: Files, folder: ResultsFolder) -> None:
+    for script in scripts:
+        if script.has_new_header(files.get(script.name)):
+            files[script.name] = folder.add_cells(script.name, script.header)
+
+
+def orphans(scripts: list[Script], options: Options, folder: ResultsFolder) -> list[Path]:
+    """The results files that have no script, if whole folders of scripts were named."""
+    if not all(Path(argument).is_dir() for argument in options.arguments):
+        return []
+    names = {script.name for script in scripts}
+    return [path for path in folder.files() if path.stem not in names]
+
+
+def devices_of(scripts: list[Script]) -> set[Device]:
+    return {device for script in scripts for device in script.repro.about.devices}
+
+
+def with_work(
+    scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
+) -> list[Version]:
+    return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]
+
+
+def with_work_on_any_build(
+    scripts: list[Script], files: Files, releases: list[Version], device: Device
+) -> list[Version]:
+    """Each pinned CUDA build has cells of its own. Only its GPU can tell that one is impossible."""
+    pins = load_pins()
+
+    def has_work(release: Version) -> bool:
+        builds = [*pins.cuda_for(release), None] if device == "cuda" else [None]
+        return any(with_work(scripts, files, [release], device, cuda) for cuda in builds)
+
+    return list(filter(has_work, releases))

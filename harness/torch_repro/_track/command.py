@@ -1,0 +1,37 @@
+"""`compare`."""
+
+from msgspec.structs import replace
+
+from torch_repro._cli import consent, flags
+from torch_repro._cli.app import app
+from torch_repro._cli.flags import Json, Markdown, with_options
+from torch_repro._cli.markdown import print_comment
+from torch_repro._cli.terminal import print_answer, showing_progress
+from torch_repro._common.errors import InputError
+from torch_repro._common.versions import parse_version
+from torch_repro._script.options import Options
+
+
+@app.command()
+@with_options("cuda_as_cpu", *flags.RUN_SCRIPT)
+def compare(options: Options, markdown: Markdown = False, json: Json = False) -> None:
+    """Compare a script's output, time and memory on two releases, given after it.
+
+    Example: torch-repro compare train.py 2.4.1 2.5.0
+    """
+    from torch_repro._track import compare
+    from torch_repro._track import render_comparison as side_by_side
+
+    if len(options.arguments) != 3:
+        step = "For example: torch-repro compare train.py 2.4.1 2.5.0"
+        raise InputError("compare takes a script and two releases.", step)
+    script, first, second = options.arguments
+    before, after = parse_version(first, "A"), parse_version(second, "B")
+    options = replace(options, arguments=(script,))
+    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
+        found = compare.compare(intake.repro, options, progress, before, after)
+    if markdown:
+        print_comment(side_by_side.as_markdown(found))
+    else:
+        fields = found.as_json() | {"input": intake.as_json()}
+        print_answer(json, fields, side_by_side.as_text(found))

@@ -1,0 +1,231 @@
+"""What is looked for, and the only place that says whether two failures are the same."""
+
+import re
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from functools import lru_cache
+
+from torch_repro._script.declared import DeclaredInputs
+from torch_repro._script.header import About
+from torch_repro._verdict.emulation import unless_in_doubt, unless_in_kernel
+from torch_repro._verdict.outcome import Ending, Outcome, normalise
+from torch_repro._verdict.unchecked import with_swallowed_error, without_tests
+from torch_repro._verdict.verdict import Kind, Verdict, kind_of, redacted
+
+_SIMILAR_ENOUGH = 0.8
+_TELLING_WORDS = 3
+"""A shorter message may be printed by chance."""
+_IN_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")
+_WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n){1,50}?)  \S.*$", re.MULTILINE)
+_CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
+_STILL_BROKEN = re.compile(
+    r"are not (close|equal)|killed by signal|with signal SIG|exited unexpectedly"
+)
+_TRUNCATED = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Bug:
+    """`pattern`, `output` and `hang` are the kinds of signature. A bug has one at most."""
+
+    pattern: re.Pattern[str] | None = None
+    output: re.Pattern[str] | None = None
+    hang: bool = False
+    reported: str = ""  # an error that picks the reference failure, whose rewordings count too
+    quoted: str = ""  # the same error, which stays even where a command lets any failure count
+    repeat: int = 1
+    stand_in: bool = False  # the CPU stands in for CUDA, and so BFloat16 for Half
+    declared: DeclaredInputs = field(default_factory=DeclaredInputs)
+
+    @classmethod
+    def from_header(cls, about: About) -> "Bug":
+        return cls(
+            pattern=re.compile(about.expect) if about.expect else None,
+            output=re.compile(about.expect_output, re.MULTILINE) if about.expect_output else None,
+            hang=about.expect_hang,
+            reported=about.error.strip(),
+            quoted=about.error.strip(),
+            repeat=about.repeat,
+            stand_in=about.stand_in,
+        )
+
+    @property
+    def has_signature(self) -> bool:
+        return bool(self.pattern or self.output or self.hang)
+
+    @property
+    def key(self) -> str:
+        """Part of the key of a stored blame, spelt as the first release spelt it."""
+        names = ("pattern", "output", "hang", "reported", "repeat", "stand_in")
+        return f"Sought({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
+        """The outcome of one test or of all, with an expected hang or output as its ending."""
+        outcome = self._read(outcome, test)
+        if outcome.emulation and self.kind(outcome) is Kind.FAILED:
+            is_named = bool(self.pattern or self.quoted)
+            is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
+            return unless_in_doubt(outcome, outcome.emulation, is_expected)
+        if outcome.emulation and outcome.passed:
+            return unless_in_kernel(outcome, self.pattern.pattern if self.pattern else self.quoted)
+        return outcome
+
+    def _read(self, outcome: Outcome, test: str | None) -> Outcome:
+        test = test or _deciding_test(outcome)
+        if test:
+            outcome = outcome.for_test(test)
+        if self.hang and outcome.ending is Ending.TIMED_OUT:
+            return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
+        if not outcome.tests:
+            outcome = self._unless_unchecked(outcome)
+        if self.output and self.kind(outcome) in (Kind.PASSED, Kind.FAILED):
+            return self._read_output(outcome, self.output)
+        return outcome
+
+    def kind(self, outcome: Outcome) -> Kind:
+        return kind_of(outcome, self.pattern)
+
+    def accepts(self, outcome: Outcome) -> bool:
+        """Whether an outcome is a failure that could be the one that the user means."""
+        if not self.kind(outcome).is_failure or outcome.ending is Ending.SKIPPED:
+            return False
+        if self.output or self.hang:
+            return outcome.ending in (Ending.PRINTED, Ending.HUNG)
+        if self.pattern:
+            return any(self.pattern.search(text) for text in self._texts(outcome))
+        return not self.reported or self.is_reported(outcome) or self._resembles_report(outcome)
+
+    def matches(self, outcome: Outcome, reference: Outcome) -> bool:
+        """Whether an outcome shows this bug, given the failure that defines it."""
+        if self.has_signature:
+            return self.accepts(outcome)
+        return self.same_failure(outcome, reference)
+
+    def same_failure(self, one: Outcome, other: Outcome) -> bool:
+        """In any wording: one exception type from one place, or one signal."""
+        return self.kind(one) is self.kind(other) and _place(one) == _place(other)
+
+    def judge(self, outcome: Outcome) -> Verdict:
+        """The verdict with no other release to compare."""
+        kind = self.kind(outcome)
+        if kind is Kind.FAILED and self.accepts(outcome):
+            return Verdict.REPRODUCED
+        return kind.default_verdict
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether it is a signal that is looked for."""
+        return bool(self.pattern or self.reported) and any(
+            self.accepts(Outcome(Ending.SIGNALLED, name)) for name in _CRASHES
+        )
+
+    def is_ordinary_error(self, outcome: Outcome) -> bool:
+        """An exception from a library, as opposed to the script's check or a worker's crash."""
+        if outcome.ending is not Ending.RAISED or self.kind(outcome) is not Kind.FAILED:
+            return False
+        is_own_check = outcome.name in ("AssertionError", "SystemExit") and outcome.in_script
+        return not is_own_check and not _STILL_BROKEN.search(outcome.text)
+
+    def is_reported(self, outcome: Outcome) -> bool:
+        if not self.reported:
+            return False
+        reported = _on_one_line(self.reported).rstrip(".")
+        return any(reported in _on_one_line(text) for text in self._texts(outcome))
+
+    def _resembles_report(self, outcome: Outcome) -> bool:
+        """Reports come from other systems and devices, and are often cut short."""
+        reported_type, *reported_words = _without_details(self.reported).split()
+        for line in outcome.headline.removeprefix(f"{outcome.test}: ").split(" … "):
+            own_type, _, message = _without_details(line).partition(" ")
+            ours = message.split()[: len(reported_words)]
+            theirs = reported_words[: len(ours)]
+            if (
+                ours
+                and _unqualified(own_type) == _unqualified(reported_type)
+                and _operators(ours) == _operators(theirs)
+                and SequenceMatcher(None, theirs, ours, autojunk=False).ratio() >= _SIMILAR_ENOUGH
+            ):
+                return True
+        return False
+
+    def _unless_unchecked(self, outcome: Outcome) -> Outcome:
+        """A pass is a pass only if the script's check was reached."""
+        if skipped := without_tests(outcome):
+            return skipped
+        if not outcome.passed:
+            return outcome
+        printed = self.declared.reveal(f"{outcome.stdout}\n{outcome.stderr}")
+        swallowed = with_swallowed_error(outcome, printed)
+        if swallowed and kind_of(swallowed) is Kind.MISSING_API:
+            return redacted(swallowed, self.declared)
+        if self._prints_report(printed):
+            return replace(outcome, ending=Ending.PRINTED, name="printed", message=self.reported)
+        if swallowed and not self.output:  # or else the user has said which text counts
+            return redacted(swallowed, self.declared)
+        return outcome
+
+    def _prints_report(self, printed: str) -> bool:
+        """Whether the script caught the reported error, and printed it."""
+        message = self.reported.partition(": ")[2].rstrip(".")
+        if self.has_signature or len(message.split()) < _TELLING_WORDS:
+            return False
+        return _on_one_line(message) in _on_one_line(printed)
+
+    def _read_output(self, outcome: Outcome, pattern: re.Pattern[str]) -> Outcome:
+        # Tracebacks and warnings quote the script, which may hold the words that it would print.
+        stderr = outcome.stderr
+        if outcome.ending is Ending.RAISED:
+            stderr = stderr.rpartition("Traceback (most recent call last)")[0]
+        for stream in (outcome.stdout, _WARNING_WITH_SOURCE.sub(r"\1", stderr)):
+            text = self.declared.reveal(stream)
+            if text and (match := pattern.search(text)):
+                line_start = text.rfind("\n", 0, match.start()) + 1
+                line = self.declared.redact(text[line_start:].partition("\n")[0])
+                return replace(outcome, ending=Ending.PRINTED, name="printed", message=line)
+        if outcome.passed and _TRUNCATED.search(outcome.stdout + outcome.stderr):
+            message = "it printed more than is kept"
+            step = "Make the script print less."
+            return replace(outcome, ending=Ending.OVERFLOWED, message=message, next_step=step)
+        return outcome
+
+    def _texts(self, outcome: Outcome) -> list[str]:
+        """Outcomes are stored without the user's secrets, and are matched with them."""
+        texts = [self.declared.reveal(outcome.text)]
+        if self.stand_in:
+            texts.append(texts[0].replace("BFloat16", "Half").replace("bfloat16", "float16"))
+        if outcome.test:
+            texts.append(outcome.test)
+        return texts
+
+
+def _deciding_test(run: Outcome) -> str | None:
+    """The test that speaks for a pytest run. None if some test passed and the rest skipped."""
+    failed = [name for name, test in run.tests.items() if kind_of(test) is Kind.FAILED]
+    stopped = [name for name, t in run.tests.items() if not t.passed and t.name != "skipped"]
+    candidates = failed + stopped
+    if not any(test.passed for test in run.tests.values()):
+        candidates += run.tests
+    return candidates[0] if candidates else None
+
+
+@lru_cache(maxsize=32)  # one long log is compared with every error in the table
+def _on_one_line(text: str) -> str:
+    return normalise(" ".join(text.split()))
+
+
+def _place(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:
+    return _unqualified(outcome.name) or outcome.text, outcome.statements, outcome.test
+
+
+def _without_details(error: str) -> str:
+    """Releases print the values and types in brackets differently."""
+    return _IN_BRACKETS.sub("()", error)
+
+
+def _unqualified(exception_type: str) -> str:
+    return exception_type.rpartition(".")[2]
+
+
+def _operators(words: list[str]) -> list[str]:
+    """torch puts a kernel's name in double quotes."""
+    return [word for word in words if word.startswith('"')]

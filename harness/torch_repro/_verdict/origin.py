@@ -1,0 +1,278 @@
+"""Whose fault an exception is, where its text does not tell: read from where it was raised.
+
+A script can lack only what its own code names. So an absent file, keyword or attribute that torch
+came up with by itself may be the bug, and one that the script asked for is no evidence.
+"""
+
+import ast
+import builtins
+import re
+import sys
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from torch_repro._common.text import last_line
+from torch_repro._verdict.outcome import Ending, Origin, Outcome
+from torch_repro._verdict.verdict import ABSENT_FILE
+
+_GIVE_ARGUMENTS = "The script lacks its arguments. Give them after --, as in: bug.py -- --size 8"
+_GIVE_FILE = "The script lacks a file. Pass it with --data, or find it through __file__."
+_TORCH = {"torch", "torchgen", "torchvision", "functorch"}
+_SKIPS = ("unittest.case.SkipTest", "Skipped", "_pytest.outcomes.Skipped")
+_ARGUMENT_PARSERS = {"argparse", "optparse", "click", "typer", "fire"}
+_UNKNOWN_NAME = re.compile(
+    r"(?:keyword argument|module 'torch[\w.]*' has no attribute|cannot import name) '(\w+)'"
+)
+# How TorchScript and Dynamo say that a tensor or a module lacks a name.
+_UNKNOWN_TO_COMPILER = re.compile(
+    r"""(?: Tensor[^']*'\ object\ has\ no\ attribute(?:\ or\ method)?\ \\?'
+      | nonexistent\ attribute\ or\ method\ '(?=\w+'\ of\ type\ 'Tensor)
+      | module\ \\?'torch[\w.]*\\?'\ has\ no\ attribute\ \\?'
+      | ^object\ has\ no\ attribute\  | [Uu]nknown\ builtin\ op:\ \w+::
+      | [Kk]eyword\ argument\ \\?'?
+    )(\w+)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_VARIABLE = re.compile(r"(?:environ|getenv)\b(?:\.get)?\W+(\w+)")
+_NONE_IF_MISSING = re.compile(
+    r"getattr\((torch|nn|F)\b[\w.]*, '\w+', None\)|^except .*(Import|Module|Attribute)\w*Error",
+    re.M,
+)
+_ASKS_FOR_API = re.compile(r"(?<!assert not )hasattr\((torch|nn|F)\b|__version__|find_spec")
+_ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
+_ASKS_FOR_FILE = re.compile(r"(assert(?! not)|if not) .*(exists|is_?file|is_?dir)\(")
+_UNSET_VARIABLE = re.compile(r"(?:environ\.get|getenv)\('(\w+)'\)")
+# The calls with which a script asks about its surroundings, and says why it gives up.
+_NO_WORK = re.compile(
+    r"is_\w*(available|supported|built)|device_count|hasattr|getattr|find_spec|getenv|get|len"
+    r"|int|str|tuple|map|split|startswith|lower|parse|\w*Version|format|join"
+    r"|exists|is_?file|is_?dir|Path|exit|quit|\w*(Error|Exception|Exit)"
+)
+
+
+class Raised(msgspec.Struct):
+    """An exception, as backends/inside/launch.py describes it."""
+
+    name: str = ""
+    message: str = ""
+    cause: str = ""
+    places: tuple[tuple[str, int], ...] = ()  # the user's files and lines, outermost first
+    in_script: bool = False
+    raised_in: str = ""
+    below: tuple[str, ...] = ()  # the modules that ran beneath the last of those
+    named: tuple[str, ...] = ()  # the message's words and paths that came from the user's code
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """The user's statement from which an exception came, and what led to it."""
+
+    statement: str = ""  # with the assignments to the names in it
+    guard: str = ""  # the `assert`, `if` or `except` that ends the script, if it computes nothing
+    raises_again: bool = False  # it lies in a handler that ends in a bare `raise`
+
+    @classmethod
+    def at(cls, error: Raised, source: str | bytes) -> "OwnCode":
+        """`source` is that of the error's last place."""
+        _, line = error.places[-1]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(source)
+        except SyntaxError:
+            return cls()
+        blocks = (n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.ExceptHandler))
+        holders = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
+        if not holders:
+            return cls()
+        *around, statement = holders
+        guard = _guard(error, statement, around[-1] if around else None, tree)
+        handlers = [node for node in around if isinstance(node, ast.ExceptHandler)]
+        raises_again = any(
+            ast.unparse(h.body[-1]) in ("raise", f"raise {h.name}") for h in handlers
+        )
+        return cls(_with_assignments(statement, tree), guard, raises_again)
+
+
+def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
+    outcome = replace(outcome, name=error.name, message=error.message, cause=error.cause)
+    if error.name in _SKIPS:
+        return replace(outcome, ending=Ending.SKIPPED, name="skipped")
+    outcome = replace(outcome, ending=Ending.RAISED, in_script=error.in_script)
+    outcome = replace(outcome, raised_in=error.raised_in)
+    if step := _lacking_input(error, code):
+        if outcome.text == "SystemExit: 2":  # the parser has printed what it lacks
+            outcome = replace(outcome, message=last_line(outcome.stderr))
+        return replace(outcome, origin="input", next_step=step)
+    if _ASKS_FOR_DEVICE.search(code.guard):
+        return with_early_exit(outcome, code)
+    return replace(outcome, origin=_origin(outcome, error, code))
+
+
+def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
+    """A script that leaves because something is not there has not reached its check."""
+    lacks_api = _gives_up_on_api(code)
+    if not (lacks_api or _ASKS_FOR_DEVICE.search(code.guard) or _asks_for_input(code.guard)):
+        return outcome
+    message = "the script left at: " + code.guard.partition("\n")[0]
+    skipped = replace(outcome, ending=Ending.SKIPPED, name="skipped", message=message)
+    return replace(
+        skipped, origin="api" if lacks_api else "", next_step=_asks_for_input(code.guard)
+    )
+
+
+def asks_about_surroundings(branch: ast.If, tree: ast.Module) -> str:
+    """Its guard, if all that it tests is whether an API, a device or an input is there."""
+    guard = _with_assignments(ast.If(branch.test, [ast.Pass()], []), tree)
+    asks = _gives_up_on_api(OwnCode(guard=guard)) or _ASKS_FOR_DEVICE.search(guard)
+    is_guard = (asks or _asks_for_input(guard)) and _only_asks(
+        guard, branch.test, branch.test, tree
+    )
+    return guard if is_guard else ""
+
+
+def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module) -> str:
+    """A condition that computes something is the script's check, whatever else it mentions."""
+    exits = error.name == "SystemExit"
+    if exits and isinstance(holder, ast.ExceptHandler):
+        return _with_assignments(holder, tree)
+    if isinstance(statement, ast.Assert) and error.name == "AssertionError":
+        condition = statement.test
+        guard = _with_assignments(ast.Assert(condition), tree)
+    elif isinstance(holder, ast.If) and (exits or isinstance(statement, ast.Raise)):
+        condition = holder.test
+        guard = _with_assignments(holder, tree)
+    else:
+        return ""
+    return guard if _only_asks(guard, condition, statement, tree) else ""
+
+
+def _only_asks(guard: str, condition: ast.expr, statement: ast.AST, tree: ast.Module) -> bool:
+    if _ASKS_FOR_FILE.match(guard) and _may_have_written(condition, tree):
+        return False
+    parts: list[ast.AST] = [condition]
+    if not any(ask.search(ast.unparse(condition)) for ask in (_ASKS_FOR_DEVICE, _ASKS_FOR_API)):
+        assignments = [
+            node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Assign) and _targets(node) & _names(condition)
+        ]
+        parts += [node.value for node in assignments]
+        aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+        known = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+        known = known.union(dir(builtins), *map(_targets, assignments))
+        if any(_names(part) - known for part in parts):
+            return False
+    calls = (n for part in [*parts, statement] for n in ast.walk(part) if isinstance(n, ast.Call))
+    called = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
+    return all(map(_NO_WORK.fullmatch, called))
+
+
+def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
+    """Whether a file that the script asks about may be its own result, and not its input."""
+
+    def words(node: ast.AST) -> set[str]:
+        texts = (repr(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant))
+        return {*texts, *_names(node)} - {"os", "Path", "str"}
+
+    return any(
+        isinstance(call, ast.Call)
+        and call.lineno < condition.lineno
+        and not _NO_WORK.fullmatch(ast.unparse(call.func).rpartition(".")[2])
+        and words(call) & words(condition)
+        for call in ast.walk(tree)
+    )
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+
+
+def _lacking_input(error: Raised, code: OwnCode) -> str:
+    """What to do if the script lacks its arguments or a variable."""
+    packages = {module.partition(".")[0] for module in error.below}
+    if error.name == "SystemExit":
+        is_refusal = error.message == "2" and packages & _ARGUMENT_PARSERS
+        if is_refusal or error.message.lower().startswith("usage"):
+            return _GIVE_ARGUMENTS
+    if error.name == "KeyError" and packages == {"os"}:
+        return _give_variable(error.message.strip("'"))
+    if code.guard:
+        return _asks_for_input(code.guard)
+    if "sys.stdin" in code.statement and not packages & _TORCH and error.name != "AssertionError":
+        return "Scripts get no standard input. Put the data in the code, or pass it with --data."
+    is_too_short = re.match(r"list index out of range|not enough values|pop from", error.message)
+    if error.in_script and is_too_short and "argv" in code.statement:
+        return _GIVE_ARGUMENTS
+    met_none = "NoneType" in error.message
+    variable = (_UNSET_VARIABLE if packages & _TORCH else _VARIABLE).search(code.statement)
+    return _give_variable(variable[1]) if met_none and variable else ""
+
+
+def _asks_for_input(guard: str) -> str:
+    if "argv" in guard:
+        return _GIVE_ARGUMENTS
+    if _ASKS_FOR_FILE.match(guard):
+        return _GIVE_FILE
+    variable = re.search(r"'(\w+)' (?:not )?in \S*environ", guard) or _VARIABLE.search(guard)
+    return _give_variable(variable[1]) if variable else ""
+
+
+def _give_variable(name: str) -> str:
+    step = f"The script lacks the variable {name}. Set it with --env {name}=VALUE"
+    if re.search("RANK|WORLD_SIZE|MASTER_", name):
+        return f"{step}, or start it with: --project . -- torchrun SCRIPT"
+    return f"{step}."
+
+
+def _gives_up_on_api(code: OwnCode) -> bool:
+    return bool(_ASKS_FOR_API.search(code.guard) or _NONE_IF_MISSING.search(code.guard))
+
+
+def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
+    if error.name == "SystemExit" or code.guard:
+        return "api" if _gives_up_on_api(code) else ""
+    if error.in_script:
+        met_none = "'NoneType' object" in error.message
+        return "api" if met_none and _NONE_IF_MISSING.search(code.statement) else ""
+    packages = {module.partition(".")[0] for module in error.below}
+    if error.name.startswith(("RuntimeError", "torch.")) and packages & _TORCH:
+        unknown = _UNKNOWN_TO_COMPILER.search(error.message)
+        if unknown and unknown[1] in error.named:
+            return "api"
+    only_torch_ran = packages & _TORCH and packages - _TORCH <= sys.stdlib_module_names
+    # A worker's traceback has frames that were not seen here; an absent program is the machine's.
+    if not only_torch_ran or "Traceback" in error.message or "subprocess" in packages:
+        return ""
+    if unknown := _UNKNOWN_NAME.search(error.message):
+        return "" if unknown[1] in error.named else "torch"
+    if ABSENT_FILE.search(outcome.text):
+        return "" if _names_the_file(error) else "torch"
+    return ""
+
+
+def _names_the_file(error: Raised) -> bool:
+    paths = re.findall(r"(?<=')[^']+(?=')|[^\s']*[./]\w[^\s']*", error.message)
+    parts = {part for path in paths for part in (path, Path(path).stem, *Path(path).parts[:1])}
+    folders = {str(folder) for path in paths for folder in Path(path).parents}
+    return not paths or not (parts | folders).isdisjoint(set(error.named) - {"/", "."})
+
+
+def _with_assignments(node: ast.AST, tree: ast.Module) -> str:
+    """A statement's first line; then each assignment to a name in it, and the handler around."""
+    lines = [ast.unparse(node).partition("\n")[0]]
+    names = set(re.findall(r"(?<![.\w])\w+", lines[0]))
+    for parent in ast.walk(tree):
+        for child in ast.iter_child_nodes(parent):
+            if isinstance(child, ast.Assign) and names & _targets(child):
+                if isinstance(parent, ast.ExceptHandler):
+                    lines.append(ast.unparse(parent).partition("\n")[0])
+                lines.append(ast.unparse(child))
+    return "\n".join(lines)
+
+
+def _targets(assignment: ast.Assign) -> set[str]:
+    nodes = (node for target in assignment.targets for node in ast.walk(target))
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

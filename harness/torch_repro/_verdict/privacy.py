@@ -1,0 +1,107 @@
+"""Whether a run may have read the user's data, and how to keep that data out of a comment."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch_repro._common.text import join_nonempty
+from torch_repro._script.reach import project_can_reach_data, script_can_name_a_file
+from torch_repro._script.repro import Repro
+from torch_repro._verdict.advice import how_to_follow
+from torch_repro._verdict.noise import Comparison
+from torch_repro._verdict.outcome import Ending, Outcome
+
+LEFT_OUT = "(left out, since it may quote private data)"
+OUTPUT_LEFT_OUT = "What it printed is left out, since that may quote private data."
+_IN_OUR_WORDS = (Ending.TIMED_OUT, Ending.HUNG, Ending.OUT_OF_MEMORY, Ending.OVERFLOWED)
+
+
+def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
+    """Whether anything of the user's, other than the script itself, could have reached a run."""
+    declared = repro.declared
+    if declared.data or any(map(_found_something, outcomes)):
+        return True
+    if repro.command:
+        return declared.network or project_can_reach_data(repro)
+    if repro.files[1:]:
+        return True
+    return not repro.from_report and (declared.network or script_can_name_a_file(repro))
+
+
+def quotes_the_run(outcome: Outcome) -> bool:
+    """Whether its message comes from the script's process, and not from this tool."""
+    return bool(outcome.message) and outcome.started and outcome.ending not in _IN_OUR_WORDS
+
+
+def without_message(outcome: Outcome) -> str:
+    return join_nonempty(": ", outcome.name, LEFT_OUT)
+
+
+def without_quote(comparison: Comparison) -> Comparison:
+    ours, colon, _ = comparison.reason.partition(": ")
+    return replace(comparison, reason=f"{ours}: {LEFT_OUT}", next_step="") if colon else comparison
+
+
+@dataclass(frozen=True)
+class Censor:
+    """Keeps some runs' messages and test parameters out of a comment, if they had data."""
+
+    repro: Repro
+    outcomes: Collection[Outcome]
+    other_messages: Collection[str] = ()  # from runs whose outcomes are not at hand
+
+    @cached_property
+    def is_needed(self) -> bool:
+        return may_read_data(self.repro, self.outcomes)
+
+    def error(self, outcome: Outcome) -> str:
+        """Its headline, as it may be posted."""
+        if not self.is_needed:
+            return outcome.headline
+        if not quotes_the_run(outcome):
+            return self(outcome.headline)
+        return join_nonempty(": ", self.test(outcome.test), without_message(outcome))
+
+    def test(self, name: str) -> str:
+        """A test's id, with a number in place of its parameters."""
+        return self._numbered_tests.get(name, name)
+
+    def __call__(self, text: str) -> str:
+        if not self._replacements:
+            return text
+        return self._pattern.sub(lambda match: self._replacements[match[0]], text).strip()
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self._replacements, key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, longest_first)))
+
+    @cached_property
+    def _replacements(self) -> dict[str, str]:
+        if not self.is_needed:
+            return {}
+        found = self._numbered_tests | dict.fromkeys(self.other_messages, LEFT_OUT)
+        for outcome in filter(quotes_the_run, self.outcomes):
+            found |= {how_to_follow(outcome): "", outcome.next_step: ""}
+            found[outcome.headline] = self.error(outcome)
+        return {text: replacement for text, replacement in found.items() if text}
+
+    @cached_property
+    def _numbered_tests(self) -> dict[str, str]:
+        if not self.is_needed:
+            return {}
+        cases: Counter[str] = Counter()
+        found = {}
+        for name in dict.fromkeys(name for run in self.outcomes for name in run.tests):
+            function, bracket, _ = name.partition("[")
+            if bracket:
+                cases[function] += 1
+                found[name] = f"{function}[case {cases[function]}]"
+        return found
+
+
+def _found_something(outcome: Outcome) -> bool:
+    """Whether it used a file of the user's, or the names in a folder."""
+    return any(state not in ("", "absent", "folder") for state in outcome.inputs.values())

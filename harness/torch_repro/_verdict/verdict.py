@@ -1,0 +1,239 @@
+"""What one outcome means. The rules that need several releases are in history.py."""
+
+import builtins
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from enum import Enum, StrEnum, auto
+from functools import lru_cache
+from typing import Any
+
+from torch_repro._script.declared import DeclaredInputs
+from torch_repro._verdict.outcome import Ending, Origin, Outcome
+
+
+class Verdict(StrEnum):
+    """In order of weight: where a release has several, the first stands for it."""
+
+    REPRODUCED = "reproduced"
+    PASSED = "passed"
+    OTHER_FAILURE = "other_failure"
+    CANNOT_RUN = "cannot_run"
+
+
+class Kind(Enum):
+    """An outcome's meaning, whichever bug is looked for."""
+
+    PASSED = auto()
+    FAILED = auto()
+    MISSING_API = auto()  # the release lacks something that the script uses
+    BLOCKED = auto()  # no evidence about this release, nor about its neighbours
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Kind.FAILED, Kind.MISSING_API)
+
+    @property
+    def default_verdict(self) -> Verdict:
+        """The verdict unless the outcome is the bug."""
+        if self is Kind.PASSED:
+            return Verdict.PASSED
+        return Verdict.OTHER_FAILURE if self is Kind.FAILED else Verdict.CANNOT_RUN
+
+
+# Workers and wrappers quote the error that they caught, so it may start any line.
+_MISSING_API = re.compile(
+    r"""^(
+      ModuleNotFoundError:
+    | ImportError:\ (cannot\ import\ name|No\ module\ named)
+    | AttributeError:\ (module|type\ object)\ '[\w.]+'\ has\ no\ attribute
+    | AttributeError:\ '(module|_OpNamespace)'.*\ has\ no\ attribute
+    | A\w+Error:\ (Unknown\ attribute|torch\.[\w.]+\ does\ not\ exist)
+    | AttributeError:\ `\w+\.\w+`\ was\ removed
+    | RuntimeError:\ No\ such\ operator
+    | AttributeError:\ The\ underlying\ op\ .*\ has\ no\ overload
+    | [\w.]*InvalidBackend:
+    | \S+:\ command\ not\ found
+    | RuntimeError:\ .*(not\ yet\ supported\ for\ torch.compile|Dynamo\ is\ not\ supported\ on)
+    | TypeError:\ .*(unexpected|invalid|takes\ no)\ keyword\ argument
+    | TypeError:\ (?s:.*)(keywords\ were\ incorrect|unrecognized\ keys)
+    # The release's Python is too old for the script.
+    | SyntaxError:\ .*\(.+\.py,\ line\ \d+\)
+    | AttributeError:\ '(str|bytes|int)'\ .*'(removeprefix|removesuffix|bit_count)'
+    | TypeError:\ '(type|ABCMeta)'\ object\ is\ not\ subscriptable
+    | TypeError:\ unsupported\ operand\ type\(s\)\ for\ \|=?:\ '(type|dict|[\w.]*TensorMeta)'
+    )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_MISSING_METHOD = re.compile(r"[\w.]*AttributeError: '([\w.]+)' object has no attribute")
+# What a release says to a call or a `with` that only other releases take.
+_MISSING_USE = re.compile(
+    r"""AttributeError:\ __(enter|exit)__$
+    | TypeError:\ '(?!NoneType).*does\ not\ support\ the\ context\ manager
+    | TypeError:\ .*(takes\ .*argument.*given|missing\ \d+\ required)
+    """,
+    re.VERBOSE,
+)
+# Errors that come from the machine, and what to do about each.
+_MACHINE_ERRORS = {
+    r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
+    r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
+    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda"
+    r"|NCCL is only supported with GPUs|doesn't have NCCL built in": (
+        "The script needs a GPU. Pick its device with torch.cuda.is_available()."
+    ),
+    r"not compiled with (MPS|XPU|MTIA)|not linked with support for (?!cuda)\w+ devices"
+    r"|'aten::empty[\w.]*' with arguments from the '(MPS|XPU|XLA|HPU|MTIA|Vulkan)' backend": (
+        "The script needs a kind of device that this build lacks. Give it the CPU or CUDA."
+    ),
+    r"MPS backend out of memory": "The script asks for a Mac's GPU. Give it the CPU.",
+    r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
+        "This build cannot load its compiler for GPU kernels. Try another --cuda."
+    ),
+    r"No working C\+\+ compiler|Failed to find C compiler|Python\.h: No such file": (
+        "Install a C++ compiler and Python's headers, or use --backend docker, which has both."
+    ),
+    r"failure in name resolution|Network is unreachable|Name or service not known": (
+        "The script needs the network, which it did not have. Allow it with --network."
+    ),
+    r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack": (
+        "This machine's C library does not suit the release. Use --backend docker."
+    ),
+    r"bad marshal data|marshal data too short": "Repair the cache with `torch-repro cache prune`.",
+}
+ABSENT_FILE = re.compile(
+    r"""(?mx)^(?!.*'(/dev/|/proc/|.*/torch-repro-\w+/tmp/|.*/site-packages/))(
+      FileNotFoundError:\ (?!Caught)
+    | OSError:\ \S+\ not\ found
+    | ValueError:\ The\ provided\ filename\ .*\ does\ not\ exist
+    | \w+Error:\ .*(No\ such\ file\ or\ directory|errno\ (=\ )?2\b)
+    )"""
+)
+_GIVE_DATA = (
+    "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
+)
+# Errors that seldom come from torch. They are evidence only when a pattern asks for them.
+_SETUP_ERRORS = {
+    r"(libtorch_cuda\w*|libc10_cuda|libcudart)\.so[\d.]*: cannot open": (
+        "A package needs a CUDA library that this build of torch lacks. Try another --cuda."
+    ),
+    r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
+    ABSENT_FILE.pattern: _GIVE_DATA,
+    r"^RuntimeError: Dataset not found": _GIVE_DATA,
+    r"^EOFError: EOF when reading a line": "Scripts get no typed input. Put the value in the code.",
+    r"env:// rendezvous: environment variable \w+ expected": (
+        "The script needs a launcher. Start it with: --project . -- torchrun SCRIPT"
+    ),
+    r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
+    r"invalid device ordinal|Invalid device id|Attempting to deserialize object on (a )?CUDA": (
+        "The script asks for a GPU that is not here. Name one that is, or load with map_location."
+    ),
+    r"AF_UNIX path too long": "Set TMPDIR to a folder with a shorter path.",
+    r"No space left on device": "Free some space in the temporary folder.",
+    r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
+        "The script met the limit on processes and threads. Make it start fewer."
+    ),
+    r"^OSError: \[Errno 30\]|^PermissionError: \[Errno 13\]": (
+        "Write only to the working or the temporary folder, and make --data readable by all."
+    ),
+    r"[Aa]ddress already in use|EADDRINUSE": "Another program has the script's port. Try again.",
+    r"no kernel image is available|invalid value for --gpu-architecture|unsupported toolchain": (
+        "This build does not fully support the GPU or its driver. Try another --cuda."
+    ),
+    r"CU(BLAS|DNN)_STATUS_ALLOC_FAILED|busy or unavailable": "Free the GPU, and try again.",
+    r"^(urllib\.error|requests\.exceptions)\.": "A download in the script failed. Try again.",
+    r"^[\w.]*MemoryError|DefaultCPUAllocator: can't allocate": "Make the script need less memory.",
+}
+_KNOWN_ERRORS = _MACHINE_ERRORS | _SETUP_ERRORS
+_COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
+
+
+def overall_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=list(Verdict).index)
+
+
+def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
+    if outcome.passed:
+        return Kind.PASSED
+    is_expected = pattern is not None and pattern.search(outcome.text)
+    if outcome.name == "SIGILL" and not is_expected:
+        return Kind.BLOCKED
+    if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
+        return Kind.FAILED
+    if outcome.ending is Ending.SKIPPED and _is_missing_api(outcome):
+        return Kind.MISSING_API
+    if outcome.ending is not Ending.RAISED or _look_up(outcome, _MACHINE_ERRORS):
+        return Kind.BLOCKED
+    if _is_missing_api(outcome):
+        return Kind.MISSING_API
+    lacks_input = outcome.origin == "input" or _is_undefined_name(outcome)
+    if not is_expected and (lacks_input or _look_up(outcome, _SETUP_ERRORS)):
+        return Kind.BLOCKED
+    return Kind.FAILED
+
+
+def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
+    """Without the user's secrets. If they were part of what told its kind, that is kept."""
+    texts = ("message", "cause", "next_step")
+    changes: dict[str, Any] = {name: declared.redact(getattr(outcome, name)) for name in texts}
+    hidden = replace(outcome, **changes)
+    if hidden == outcome or kind_of(hidden) is kind_of(outcome):
+        return hidden
+    origin: Origin = "api" if kind_of(outcome) is Kind.MISSING_API else "input"
+    return replace(hidden, origin=origin, next_step=declared.redact(remedy(outcome)))
+
+
+def is_cacheable(outcome: Outcome) -> bool:
+    """False if the run lacked something that the machine may have next time."""
+    if outcome.ending is Ending.TRANSIENT_ERROR:
+        return False
+    runs = [outcome, *outcome.tests.values()]
+    return not any(run.origin == "input" or _look_up(run, _KNOWN_ERRORS) for run in runs)
+
+
+def remedy(outcome: Outcome) -> str:
+    """What to do when the machine or the command is at fault, so that no release would help."""
+    if outcome.origin == "input" and outcome.next_step:
+        return outcome.next_step
+    error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
+    command = re.match(r"(?!torchrun)(\S+): command not found", error)
+    if command and outcome.ending is Ending.SKIPPED:
+        return f"Name the package that provides {command[1]} with --with or --extra."
+    if match := re.match(r"ModuleNotFoundError: No module named '(\w+)'", error):
+        name = match[1]
+        if not _COMES_WITH_TORCH.fullmatch(name) and name not in sys.stdlib_module_names:
+            return f"Name the package that provides {name} with --with, or in the script's header."
+    if _is_undefined_name(outcome):
+        return "Define that name in the script, or import it."
+    return _look_up(outcome, _KNOWN_ERRORS)
+
+
+def _is_missing_api(outcome: Outcome) -> bool:
+    if outcome.origin:
+        return outcome.origin == "api"
+    if outcome.in_script and _MISSING_USE.match(outcome.text):
+        return True
+    error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
+    if outcome.in_script and (match := _MISSING_METHOD.match(error)):
+        # None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old.
+        is_builtin = match[1] == "NoneType" or hasattr(builtins, match[1])
+        if not is_builtin:
+            return True
+    return bool(_MISSING_API.search(outcome.text) or _MISSING_API.search(outcome.cause))
+
+
+def _is_undefined_name(outcome: Outcome) -> bool:
+    return outcome.name == "NameError" and outcome.in_script
+
+
+def _look_up(outcome: Outcome, remedies: dict[str, str]) -> str:
+    found = _errors_in(outcome.text, outcome.cause) if outcome.ending is Ending.RAISED else []
+    if outcome.origin == "torch":
+        found = [error for error in found if error != ABSENT_FILE.pattern]
+    return next((remedies[error] for error in found if error in remedies), "")
+
+
+@lru_cache(maxsize=1024)  # a table has the same few errors in thousands of cells
+def _errors_in(text: str, cause: str) -> list[str]:
+    return [error for error in _KNOWN_ERRORS if re.search(error, text) or re.search(error, cause)]

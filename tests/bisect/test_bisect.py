@@ -1,0 +1,181 @@
+import signal
+import subprocess
+import sys
+
+from conftest import RELEASES, WINDOW, ends, wait_for
+from places import ROOT
+
+from torch_repro._answer.markdown import as_comment
+
+HEADER = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.2.0"\n# ///\nimport torch\ntorch.op()'
+
+
+def test_answer_is_found_stored_and_given_again_offline(cli, releases, script):
+    first = cli.json("bisect", script(HEADER))
+    assert (first["schema"], first["device"], first["backend"]) == (1, "cpu", "venv")
+    assert ends(first) == [WINDOW]
+    assert [probe["torch"] for probe in first["probes"]] == RELEASES[2:]
+    assert first["probes"][1]["detail"] == "RuntimeError: op is broken"
+    assert first["downloaded_bytes"] == sum(len(u.content) for u in releases.uploads[2:])
+    assert not any(probe["cached"] for probe in first["probes"])
+
+    releases.stop()
+    cli("cache", "prune")
+    again = cli.json("bisect", script(HEADER))
+    assert (ends(again), again["downloaded_bytes"]) == ([WINDOW], 0)
+    assert all(probe["cached"] for probe in again["probes"])
+
+
+def test_text_answer(cli, releases, script):
+    releases.add("numpy", "1.0", "2019-01-01")
+    releases.add("numpy", "1.1", "2020-06-15")
+    done = cli("bisect", script().name, "--device", "cpu")
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert lines[1] == "The bug appeared in 1.2.0 and was fixed in 1.3.1."
+    assert "on the CPU (venv back end)" in lines[-1]
+    assert "1.2.0 to 1.3.0 ✗ bug ran" in lines
+    assert "also changed numpy 1.0 → 1.1" in lines
+    assert "commits https://github.com/pytorch/pytorch/compare/v1.3.0...v1.3.1" in lines
+    assert "torch 2.0.0: looking for a failure" in done.stderr
+
+
+def test_listed_releases_are_not_taken_for_neighbours(cli, releases, script):
+    answer = cli.json("bisect", script(), "--releases=1.1.1,1.2.0,2.0.0")
+    assert answer["summary"] == (
+        "The bug appeared in 1.2.0 and was fixed after 1.2.0, and by 2.0.0. "
+        "This leaves out 1.3.0 to 1.3.1, which --releases does not list."
+    )
+    (window,) = answer["windows"]
+    assert (window["last_good"], window["fixed_in"]) == ("1.1.1", None)
+    assert window["no_fixed_in_because"] == "the search leaves out 1.3.0 to 1.3.1"
+    assert (window["nearest_newer_pass"], window["boundaries"][1]["release_notes"]) == (
+        "2.0.0",
+        None,
+    )
+
+
+def test_an_answer_fits_a_comment_on_github(cli, releases, script):
+    long = script("import torch\ntorch.op()\n" + "# ``` some words\n" * 5000)
+    page = cli("run", long, "--torch=1.2", "--device=cpu", "--markdown").stdout
+    assert "too long for a comment" in page
+    assert "some words" not in page
+    assert page.endswith("```\n\n</details>\n")
+
+    table = as_comment("**Headline**\n\n" + "| a test | fails |\n" * 9000)
+    assert len(table) <= 65_536
+    assert "| fails |\n\n*The rest is too long" in table
+
+
+def test_progress_does_not_call_the_sought_output_a_pass(cli, releases, script):
+    flags = ("--expect-output=wrong", "--releases=1.1.0", "--device=cpu")
+    said = cli("bisect", script("print('wrong')"), *flags).stderr
+    assert "torch 1.1.0: printed: wrong" in said
+
+
+def test_bounds_hold_and_a_header_hint_outside_them_is_ignored(cli, releases, script):
+    answer = cli.json("bisect", script(HEADER), "--from", "1.3", "--to", "1.3")
+    assert [probe["torch"] for probe in answer["probes"]] == ["1.3.0", "1.3.1"]
+    assert ends(answer) == [WINDOW | {"last_good": None, "first_bad": "1.3.0"}]
+    assert "oldest release in the search" in answer["windows"][0]["no_last_good_because"]
+
+
+def test_exit_codes_without_the_bug(cli, releases, script):
+    assert cli.json("bisect", script(), "--to", "1.1", code=1)["windows"] == []
+    (probe,) = cli.json("bisect", script(), "--to", "1.0", code=3)["probes"]
+    assert probe["verdict"] == "cannot_run"
+    assert (
+        cli.probe(script(), "--torch", "1.2", "--expect", "x", code=3)["verdict"] == "other_failure"
+    )
+
+
+def test_a_release_that_does_not_import_is_stepped_around(cli, releases, script):
+    releases.add("torch", "1.2.1", code="raise OSError('libtorch.so is missing')")
+    answer = cli.json("bisect", script(), "--exhaustive", "--from", "1.1.1", "--to", "1.3")
+    assert ends(answer) == [WINDOW]
+    broken = answer["probes"][2]
+    assert (broken["torch"], broken["verdict"]) == ("1.2.1", "cannot_run")
+    assert broken["detail"] == "torch does not import: OSError: libtorch.so is missing"
+
+
+def test_a_new_release_needs_no_change(cli, releases, script):
+    cli.json("bisect", script(), "--from", "2", code=1)
+    releases.add("torch", "3.0.0", code="def op(): raise RuntimeError('again')")
+    releases.add("torch", "3.1.0rc1")
+    answer = cli.json("bisect", script(), "--from", "2")
+    assert answer["summary"].endswith("3.0.0, the newest release.")
+
+
+def test_an_outcome_goes_stale_with_anything_that_the_script_uses(cli, releases, script):
+    script(
+        "from pathlib import Path\nTEXT = Path(__file__).with_name('a.txt').read_text()", "aid.py"
+    )
+    main = script("import aid\nraise ValueError(aid.TEXT)")
+
+    def run(*flags):
+        probe = cli.probe(main, "--torch", "2.0", *flags)
+        return probe["detail"], probe["cached"]
+
+    script("one", "a.txt")
+    assert run() == ("ValueError: one", False)
+    script("unrelated", "other.py")
+    assert run() == ("ValueError: one", True)
+    assert run("--refresh") == ("ValueError: one", False)
+    assert run("--timeout", "100") == ("ValueError: one", False)
+    script("two", "a.txt")
+    assert run() == ("ValueError: two", False)
+    assert len(releases.downloads()) == 1
+
+
+def test_a_file_named_by_its_absolute_path_counts(cli, releases, script):
+    data = script("one", "data/in.txt")
+    main = script(f"raise ValueError(open({str(data)!r}).read())")
+    assert [cli.probe(main, "--torch", "2.0")["cached"] for _ in range(2)] == [False, True]
+    data.write_text("other")
+    assert cli.probe(main, "--torch", "2.0")["detail"] == "ValueError: other"
+
+
+def test_a_reader_that_leaves_does_not_change_the_exit_code(cli, releases, script):
+    with cli.start("run", script(), "--torch", "1.2") as process:
+        process.stdout.close()
+        process.stderr.close()
+    assert process.returncode == 0
+
+
+def test_a_script_edited_during_its_run_gives_no_outcome(cli, releases, script):
+    editor = script("open(__file__, 'a').write('# more')")
+    assert "changed while" in cli("run", editor, "--torch", "2.0", "--unconfined", code=2).stderr
+
+
+def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
+    marker = tmp_path / "waiting"
+    slow = script(f"""
+        import pathlib, time, torch
+        torch.op()
+        pathlib.Path({str(marker)!r}).touch()
+        time.sleep(600)
+    """)
+    process = cli.start(
+        "bisect", slow, "--seen-on=1.3.0", "--device=cpu", "--jobs=1", "--unconfined"
+    )
+    wait_for(marker.exists)
+    process.send_signal(signal.SIGINT)
+    stdout, _ = process.communicate()
+    assert process.returncode == 130
+    assert "1.3.1 was not tried" in stdout
+    assert "fixed" not in stdout
+
+
+def test_terminal_escapes_and_markup_stay_text(cli, releases, script):
+    done = cli("run", script(r"raise ValueError('\x1b[2J[bold]x[/bold]')"), "--torch", "2.0")
+    assert r"ValueError: \x1b[2J[bold]x[/bold]" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_nox_passes_arguments_and_relative_paths_through(releases, script):
+    script(name="a folder/bug.py")
+    noxfile = ROOT / "noxfile.py"
+    nox = [sys.executable, "-m", "nox", "-f", noxfile, "--no-venv", "-s", "bisect", "--"]
+    arguments = ["a folder/bug.py", "--from", "1.3", "--to", "1.3"]
+    done = subprocess.run([*nox, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "was fixed in 1.3.1" in done.stdout

@@ -1,0 +1,28 @@
+"""Helpers that write reports and read them."""
+
+import json
+
+from places import DATA
+
+from torch_repro._intake.report import Origin, read_report
+from torch_repro._script.header import parse_header
+
+PASTES = DATA / "pastes"
+
+
+def about(report):
+    return parse_header(report.script, "report").tool.torch_repro
+
+
+def read(text, name="report.md", **more):
+    return read_report(text if isinstance(text, bytes) else text.encode(), Origin(name), **more)
+
+
+def fence(text, label="", mark="```"):
+    return f"{mark}{label}\n{text}{mark}\n"
+
+
+def notebook(*cells):
+    cells = [cell if isinstance(cell, tuple) else (cell,) for cell in cells]
+    made = [{"cell_type": "code", "source": s.splitlines(True), "outputs": o} for s, *o in cells]
+    return json.dumps({"cells": made, "nbformat": 4})

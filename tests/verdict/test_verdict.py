@@ -1,0 +1,86 @@
+import re
+
+import pytest
+from replay import outcome
+
+from torch_repro._verdict.verdict import Kind, kind_of
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AttributeError: module 'torch.jit' has no attribute 'trace'. Did you mean: '_trace'?",
+        "AttributeError: 'Tensor' object has no attribute 'bfloat16'",
+        "ModuleNotFoundError: No module named 'torch.amp'",
+        "ImportError: cannot import name 'autocast' from 'torch'",
+        "TypeError: __init__() got an unexpected keyword argument 'bias'",
+        "TypeError: div() received an invalid combination of arguments - got (Tensor, mode=str)\n"
+        "      didn't match because some of the keywords were incorrect: mode",
+        "AttributeError: 'Linear' object has no attribute 'compile'",
+        "AttributeError: 'str' object has no attribute 'removeprefix'",
+        "SyntaxError: invalid syntax (aid.py, line 2)",
+        "RuntimeError: Caught it in a worker.\nAttributeError: module 'torch' has no attribute 'x'",
+        "TypeError: unsupported operand type(s) for |: 'dict' and 'dict'",
+        "TypeError: 'type' object is not subscriptable",
+    ],
+)
+def test_missing_api(text):
+    assert kind_of(outcome(text)) is Kind.MISSING_API
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AttributeError: 'NoneType' object has no attribute 'device'",
+        "AttributeError: 'tuple' object has no attribute 'shape'",
+        "TypeError: cannot pickle 'WeakMethod' object",
+        "RuntimeError: \"norm_cpu\" not implemented for 'Half'",
+        "AssertionError: module 'torch' has no attribute 'x'",
+        "SIGSEGV",
+    ],
+)
+def test_real_failure(text):
+    assert kind_of(outcome(text)) is Kind.FAILED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AssertionError: Torch not compiled with CUDA enabled",
+        "RuntimeError: Found no NVIDIA driver on your system.",
+        "torch._inductor.exc.InductorError: InvalidCxxCompiler: No working C++ compiler found",
+    ],
+)
+def test_a_lack_of_the_machine_is_no_evidence(text):
+    assert kind_of(outcome(text)) is Kind.BLOCKED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "FileNotFoundError: [Errno 2] No such file or directory: 'data.txt'",
+        "urllib.error.HTTPError: HTTP Error 404: Not Found",
+        "MemoryError",
+        "OSError: [Errno 30] Read-only file system: '/var/tmp/x'",
+        "RuntimeError: nvrtc: error: invalid value for --gpu-architecture (-arch)",
+        "NameError: name 'nn' is not defined",
+    ],
+)
+def test_a_likely_fault_of_the_script_counts_only_when_a_pattern_asks(text):
+    assert kind_of(outcome(text)) is Kind.BLOCKED
+    assert kind_of(outcome(text), re.compile("Error")) is Kind.FAILED
+
+
+def test_a_wording_ignores_numbers_addresses_and_paths():
+    one = outcome("RuntimeError: got 0.25 at 0x7f00 in /tmp/a/b.py")
+    assert one.wording == outcome("RuntimeError: got -1e-05 at 0x55aa in /var/c.py").wording
+    assert one.wording != outcome("RuntimeError: lost 0.25 at 0x7f00 in /tmp/a/b.py").wording
+
+
+def test_bold_words_are_plain_words():
+    assert outcome("Error: do \x1b[1monly\x1b[0m that").text == "Error: do only that"
+
+
+def test_a_headline_keeps_the_inner_error():
+    nested = outcome("RuntimeError: It failed.\nTraceback:\n  code\nValueError: the cause\n")
+    assert nested.headline == "RuntimeError: It failed. … ValueError: the cause"
