@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 
-from torch_repro._install.costs import CostModel, DownloadSize, estimate_search
+from torch_repro._bisect.search import estimate_search
+from torch_repro._install.costs import CostModel, DownloadSize
 from torch_repro._verdict.advice import notes
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome

@@ -15,18 +15,12 @@ from packaging.version import Version
 from torch_repro._bisect.alike import drop_uneven_sides, even_out_a_boundary
 from torch_repro._bisect.bisection import Bisection
 from torch_repro._bisect.blame import find_blames
-from torch_repro._bisect.search import Cost, Plan, deciding_releases, plan
+from torch_repro._bisect.search import Cost, Plan, deciding_releases, estimate_search, plan
 from torch_repro._common.errors import InputError
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup
 from torch_repro._common.versions import find_release, parse_version
-from torch_repro._install.costs import (
-    CostModel,
-    DownloadSize,
-    Estimate,
-    estimate_installs,
-    estimate_search,
-)
+from torch_repro._install.costs import CostModel, DownloadSize, Estimate, estimate_installs
 from torch_repro._install.spec import EnvSpec, File, allows, release_day
 from torch_repro._install.thin.evidence import looks_at_gpu_parts
 from torch_repro._results.folder import ResultsFolder

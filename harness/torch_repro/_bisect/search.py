@@ -8,8 +8,10 @@ from itertools import accumulate, groupby, pairwise
 from packaging.version import Version
 
 from torch_repro._common.versions import minor_of
+from torch_repro._install.costs import CostModel, Estimate, estimate_installs
+from torch_repro._verdict.bug import CRASH_TRIALS, FLAKY_CRASH_TRIALS
 from torch_repro._verdict.history import NEWER, OLDER, History
-from torch_repro._verdict.outcome import Ending
+from torch_repro._verdict.outcome import PASS, Ending, Outcome
 from torch_repro._verdict.verdict import Kind, Verdict, remedy
 
 Plan = dict[Version, str]
@@ -17,8 +19,6 @@ Plan = dict[Version, str]
 Cost = Callable[[Version], float]
 """What a run on a release would cost, in any unit."""
 
-CRASH_TRIALS = 3
-FLAKY_CRASH_TRIALS = 10
 _RATE_TRIALS = 20
 _COARSE_STEP = 4
 """A first look tries one minor release in this many."""
@@ -305,3 +305,21 @@ def _end_odds(releases: Sequence[Version], minors_so_far: int) -> list[float]:
 
 def _entropy(chance: float) -> float:
     return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
+
+
+def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
+    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
+    releases = history.releases
+    start = history.reference or history.hint or releases[len(releases) // 2]
+    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
+    failure = Outcome(Ending.EXITED, status=1)
+
+    simulated = History(releases, hint=history.hint)
+    for release in history.trials:
+        simulated = simulated.record(release, failure if history.matches(release) else PASS)
+    wanted: list[Version] = []
+    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
+        release = next(iter(runs))
+        wanted.append(release)
+        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
+    return estimate_installs(wanted, costs, cap)

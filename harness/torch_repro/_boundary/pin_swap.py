@@ -7,7 +7,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torch_repro._bisect.search import FLAKY_CRASH_TRIALS
 from torch_repro._boundary.blame import Blame
 from torch_repro._common.errors import TransientError, UnavailableError
 from torch_repro._install.builds import are_mixed
@@ -16,6 +15,7 @@ from torch_repro._runner.base import Job
 from torch_repro._runner.session import Session
 from torch_repro._script.header import EMULATED
 from torch_repro._script.repro import Repro
+from torch_repro._verdict.bug import FLAKY_CRASH_TRIALS
 from torch_repro._verdict.emulation import gets_past
 from torch_repro._verdict.history import History
 from torch_repro._verdict.noise import Comparison, Likeness

@@ -11,8 +11,8 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
 from torch_repro._cross.crossing import Crossing, why_unsaved
 from torch_repro._install.builds import on_one_build
-from torch_repro._run.keep import EVERYTHING
 from torch_repro._runner.base import Job
+from torch_repro._runner.kept import EVERYTHING
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro

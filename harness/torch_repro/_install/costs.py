@@ -8,11 +8,8 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from torch_repro._bisect.search import plan
 from torch_repro._common.text import format_size
 from torch_repro._common.versions import minor_of
-from torch_repro._verdict.history import History
-from torch_repro._verdict.outcome import PASS, Ending, Outcome
 
 UNPACKED_RATIO = 2.2
 # The time that a run takes, and an install apart from its download, as bytes on a fast line.
@@ -93,21 +90,3 @@ def estimate_installs(releases: Iterable[Version], costs: CostModel, cap: int) -
         total += costs.download(release)
         costs = costs.after_installing([release])
     return Estimate(len(missing), total, round(total * UNPACKED_RATIO), cap)
-
-
-def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
-    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
-    releases = history.releases
-    start = history.reference or history.hint or releases[len(releases) // 2]
-    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
-    failure = Outcome(Ending.EXITED, status=1)
-
-    simulated = History(releases, hint=history.hint)
-    for release in history.trials:
-        simulated = simulated.record(release, failure if history.matches(release) else PASS)
-    wanted: list[Version] = []
-    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
-        release = next(iter(runs))
-        wanted.append(release)
-        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
-    return estimate_installs(wanted, costs, cap)

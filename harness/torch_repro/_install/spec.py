@@ -20,6 +20,9 @@ from torch_repro._install.thin.selection import Level
 from torch_repro._script.cuda import Gpu
 from torch_repro._script.repro import Needs
 
+AS_INSTALLED = Version("0")
+"""This stands for whichever release the interpreter of --python has."""
+
 
 @dataclass(frozen=True)
 class File:

@@ -34,6 +34,7 @@ def run(
     """
     from torch_repro._run import keep as keeping
     from torch_repro._run import run
+    from torch_repro._runner.kept import EVERYTHING
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
@@ -41,7 +42,7 @@ def run(
         keeping.check_folder(keep)
     with consent.open_and_ask(options) as (intake, options):
         with showing_progress() as progress:
-            done = run.run(intake.repro, options, progress, keeping.EVERYTHING if keep else ())
+            done = run.run(intake.repro, options, progress, EVERYTHING if keep else ())
         kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []
     if markdown:
         md.print_comment(comment.of_run(done))

@@ -10,8 +10,6 @@ from torch_repro._runner.kept import inside
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.outcome import Outcome
 
-EVERYTHING = ("**/*",)
-"""For Job.keep."""
 _PRIVATE = 0o600
 """For a stored file whose mode was not recorded."""
 

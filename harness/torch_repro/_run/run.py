@@ -4,10 +4,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from packaging.version import Version
-
 from torch_repro._common.progress import Progress
 from torch_repro._common.versions import find_release
+from torch_repro._install.spec import AS_INSTALLED
 from torch_repro._intake.opening import with_workaround
 from torch_repro._known.known import Entry, lookalikes
 from torch_repro._runner.base import Job
@@ -19,9 +18,6 @@ from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.unchecked import without_check
 from torch_repro._verdict.verdict import Kind, Verdict, overall_verdict
-
-AS_INSTALLED = Version("0")
-"""Stands for whichever release the interpreter of --python has."""
 
 
 @dataclass(frozen=True)

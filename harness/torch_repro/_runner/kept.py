@@ -11,6 +11,8 @@ from torch_repro._install.cache import Cache
 
 Files = Mapping[str, bytes]
 """By their paths in a run's working folder."""
+EVERYTHING = ("**/*",)
+"""These patterns keep every file that a run writes."""
 
 
 class KeptFiles:

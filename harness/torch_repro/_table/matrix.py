@@ -11,17 +11,15 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torch_repro._bisect.search import CRASH_TRIALS
 from torch_repro._common.errors import InputError, UnavailableError
 from torch_repro._common.progress import Progress
 from torch_repro._install.costs import Estimate
 from torch_repro._install.installed import installed_versions
 from torch_repro._install.pins import load_pins
-from torch_repro._install.spec import Target
+from torch_repro._install.spec import AS_INSTALLED, Target
 from torch_repro._results.builds import are_mostly_default, uneven_cells
 from torch_repro._results.cell import USUAL_PLATFORM, make_cell
 from torch_repro._results.folder import ResultsFolder
-from torch_repro._run.run import AS_INSTALLED
 from torch_repro._runner.base import Job
 from torch_repro._runner.session import Session, cache_location, open_installer
 from torch_repro._script.header import EMULATED, Device
@@ -41,6 +39,7 @@ from torch_repro._table.scripts import (
     write_headers,
 )
 from torch_repro._verdict.advice import next_step
+from torch_repro._verdict.bug import CRASH_TRIALS
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import is_cacheable

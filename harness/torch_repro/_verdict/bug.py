@@ -12,6 +12,10 @@ from torch_repro._verdict.outcome import Ending, Outcome, normalise
 from torch_repro._verdict.unchecked import with_swallowed_error, without_tests
 from torch_repro._verdict.verdict import Kind, Verdict, kind_of, redacted
 
+CRASH_TRIALS = 3
+"""A crash may come by chance, so a release at its boundary runs this many times."""
+FLAKY_CRASH_TRIALS = 10
+"""This count applies once some release has both failed and passed."""
 _SIMILAR_ENOUGH = 0.8
 _TELLING_WORDS = 3
 """A shorter message may be printed by chance."""
