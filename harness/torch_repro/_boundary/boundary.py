@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from torch_repro._boundary.side import Side
-from torch_repro._common.errors import ReproError
+from packaging.version import Version
+
+from torch_repro._common.errors import InputError, ReproError
+from torch_repro._common.versions import find_release
+from torch_repro._runner.runner import Runner
+from torch_repro._runner.session import Session
+from torch_repro._script.repro import Repro
 from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import NO_HOST_ERROR, gets_past
@@ -14,8 +19,8 @@ from torch_repro._verdict.verdict import Verdict
 
 @dataclass(frozen=True)
 class Boundary:
-    good: Side
-    bad: Side
+    good: Runner
+    bad: Runner
     passing: Outcome
     failure: Outcome
     history: History
@@ -39,17 +44,32 @@ class Boundary:
     def fails_in_the_same_words(self, outcome: Outcome) -> bool:
         return self.shows_bug(outcome) and self.bug.read(outcome).wording == self.failure.wording
 
-    def is_undisturbed(self, side: Side, outcome: Outcome) -> bool:
+    def is_undisturbed(self, side: Runner, outcome: Outcome) -> bool:
         return self.passes(outcome) if side == self.good else self.shows_bug(outcome)
 
 
-def confirm_boundary(good: Side, bad: Side) -> Boundary:
+def two_runners(
+    session: Session, repro: Repro, releases: dict[str, Version]
+) -> tuple[Runner, Runner]:
+    """Look up two releases. Each key is the flag or argument that an error should name."""
+    if repro.command:
+        cause = "Only a script can be watched, and not a project's command."
+        raise InputError(cause, "Write a script that calls the project's code.")
+    first, second = (find_release(session.releases, r, name) for name, r in releases.items())
+    if first == second:
+        raise InputError(f"{' and '.join(releases)} are both {first}.", "Name two releases.")
+    return Runner.on(session, repro, first), Runner.on(session, repro, second)
+
+
+def confirm_boundary(good: Runner, bad: Runner) -> Boundary:
     """Run both unwatched, and refuse unless the one passes and the other has the bug."""
     bug = replace(bad.repro.bug, reported="")  # the bad release's own failure defines the bug
     history = History(sorted([good.release, bad.release]), bug, hint=bad.release)
     for side in (good, bad):
         for trial in range(bug.repeat):
-            history = history.record(side.release, side.run("running as it is", trial=trial))
+            history = history.record(
+                side.release, side.run_or_raise("running as it is", trial=trial)
+            )
     passing, failure = history.outcomes[good.release], history.outcomes[bad.release]
     find_one = "`torch-repro bisect` finds a release that passes next to one that fails."
 

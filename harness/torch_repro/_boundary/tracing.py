@@ -7,12 +7,12 @@ from typing import Literal
 from packaging.version import Version
 
 from torch_repro._boundary.operators import Operator, Trace, divergences, measure
-from torch_repro._boundary.side import Side
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Outcome
 
 Method = Literal["modes", "wrappers"]
-Check = Callable[[Side, Outcome], bool]
+Check = Callable[[Runner, Outcome], bool]
 
 _FIRST_WITH_MODES = Version("1.13.0.dev0")
 _MOST_MEASURED = 8
@@ -20,7 +20,7 @@ _MOST_MEASURED = 8
 
 @dataclass(frozen=True)
 class Traces:
-    sides: tuple[Side, Side]
+    sides: tuple[Runner, Runner]
     method: Method
     first: Trace
     second: Trace
@@ -65,7 +65,7 @@ class Traces:
         return None
 
 
-def trace(first: Side, second: Side, is_undisturbed: Check) -> Traces | None:
+def trace(first: Runner, second: Runner, is_undisturbed: Check) -> Traces | None:
     """By the first method that disturbs neither run. None if each does."""
     methods: list[Method] = ["wrappers"]
     if min(first.release, second.release) >= _FIRST_WITH_MODES:
@@ -82,7 +82,7 @@ def trace(first: Side, second: Side, is_undisturbed: Check) -> Traces | None:
     return None
 
 
-def _run(side: Side, method: Method, samples: Mapping[int, int]) -> Outcome:
+def _run(side: Runner, method: Method, samples: Mapping[int, int]) -> Outcome:
     folder = side.repro.path.parent
     files = [str(file.relative_to(folder)) for file in side.repro.files if file.suffix == ".py"]
     settings = {
@@ -91,4 +91,4 @@ def _run(side: Side, method: Method, samples: Mapping[int, int]) -> Outcome:
         "samples": {str(number): output for number, output in samples.items()},
     }
     purpose = "measuring the difference" if samples else "tracing operators"
-    return side.run(purpose, Watcher("trace_operators", settings))
+    return side.run_or_raise(purpose, Watcher("trace_operators", settings))

@@ -6,10 +6,9 @@ from hashlib import sha256
 from packaging.version import Version
 
 from torch_repro._boundary.blame import Blame
-from torch_repro._boundary.boundary import Boundary, confirm_boundary
+from torch_repro._boundary.boundary import Boundary, confirm_boundary, two_runners
 from torch_repro._boundary.operators import Operator
 from torch_repro._boundary.pin_swap import FailureSwap
-from torch_repro._boundary.side import two_sides
 from torch_repro._boundary.tracing import trace
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_names
@@ -179,11 +178,11 @@ def explain(
 ) -> Explanation:
     """Either release may be the newer. Raises ReproError unless `good` passes and `bad` fails."""
     with Session(options, progress, repro.about.devices) as session:
-        boundary = confirm_boundary(*two_sides(session, repro, {"--good": good, "--bad": bad}))
+        boundary = confirm_boundary(*two_runners(session, repro, {"--good": good, "--bad": bad}))
         found = Explanation(boundary, find_functions(boundary))
         if found.culprits:
             return found
-        specs = {side.release: side.spec for side in (boundary.good, boundary.bad)}
+        specs = {r: session.spec(r, repro.needs) for r in (found.good, found.bad)}
         swap = FailureSwap(session, repro, "torch", specs, boundary.history)
         found = replace(found, blame=swap.blame())
         return found if found.is_outside_torch else _with_operator(found)

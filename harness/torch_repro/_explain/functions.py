@@ -6,13 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from torch_repro._boundary.boundary import Boundary
-from torch_repro._boundary.side import Side
 from torch_repro._common.errors import ReproError
 from torch_repro._explain import suspects
 from torch_repro._explain.source_file import MODULE
 from torch_repro._explain.suspects import Calls, Result, Sources, Suspect
 from torch_repro._explain.transplants import PACKAGES, Transplants
 from torch_repro._runner.base import INSIDE, Watcher
+from torch_repro._runner.runner import Runner
 from torch_repro._script.repro import load_repro
 
 
@@ -26,7 +26,7 @@ class Functions:
 def find_functions(boundary: Boundary) -> Functions:
     sides = boundary.good, boundary.bad
     watcher = Watcher("trace_functions", {"packages": PACKAGES})
-    outcomes = [side.run("noting which functions run", watcher) for side in sides]
+    outcomes = [side.run_or_raise("noting which functions run", watcher) for side in sides]
     notes = [
         f"Noting its calls changed how the script ends on {side.release}, so some may be missing."
         for side, outcome in zip(sides, outcomes, strict=True)
@@ -55,9 +55,9 @@ def find_functions(boundary: Boundary) -> Functions:
     return Functions(count, found, notes + transplants.notes)
 
 
-def _sources(side: Side, files: Collection[str]) -> Sources:
+def _sources(side: Runner, files: Collection[str]) -> Sources:
     program = replace(load_repro(INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
-    outcome = side.run_job("reading their code", replace(side.job, repro=program, keep=("*.zip",)))
+    outcome = replace(side, repro=program, keep=("*.zip",)).run("reading their code")
     if not outcome.passed:
         cause = f"The code of torch {side.release} could not be read: {outcome.headline}"
         raise ReproError(cause, outcome.next_step)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from torch_repro._boundary.boundary import Boundary
-from torch_repro._boundary.side import Side
 from torch_repro._common.text import join_names
 from torch_repro._explain import suspects
 from torch_repro._explain.paths import SCRIPT, Path, detours
 from torch_repro._explain.suspects import Function, Result, Sources
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Ending, Outcome
 
 PACKAGES = ("torch", "torchvision")
@@ -71,7 +71,7 @@ class Transplants:
         boundary = self._boundary
         watcher = Watcher("transplant", {"files": suspects.transplanted(functions, bad, good)})
         purpose = f"with that code of {boundary.bad.release}"
-        runs = (boundary.good.run(purpose, watcher, n) for n in range(boundary.bug.repeat))
+        runs = (boundary.good.run_or_raise(purpose, watcher, n) for n in range(boundary.bug.repeat))
         return any(map(boundary.fails_in_the_same_words, runs))
 
     def _keeps_to_the_path(self, texts: dict[str, str]) -> bool:
@@ -84,13 +84,13 @@ class Transplants:
         cured = good and bad and self._path(boundary.bad, self._bad, texts)
         return bool(good and bad and cured and not detours(cured, good, bad))
 
-    def _path(self, side: Side, sources: Sources, texts: dict[str, str]) -> Path | None:
+    def _path(self, side: Runner, sources: Sources, texts: dict[str, str]) -> Path | None:
         """None if the run ends otherwise when it is followed."""
         boundary = self._boundary
         settings = {"packages": PACKAGES, "files": texts, "transplant": Watcher("transplant").key}
         watcher = Watcher("trace_lines", settings)
         for trial in range(boundary.bug.repeat):
-            outcome = side.run("following its path", watcher, trial)
+            outcome = side.run_or_raise("following its path", watcher, trial)
             if boundary.passes(outcome) if texts else boundary.is_undisturbed(side, outcome):
                 edited = {SCRIPT: side.repro.source} | texts
                 own = suspects.parse_sources({file: text.encode() for file, text in edited.items()})
@@ -111,4 +111,6 @@ class Transplants:
         return False
 
     def _run(self, purpose: str, texts: dict[str, str], trial: int) -> Outcome:
-        return self._boundary.bad.run(purpose, Watcher("transplant", {"files": texts}), trial)
+        return self._boundary.bad.run_or_raise(
+            purpose, Watcher("transplant", {"files": texts}), trial
+        )

@@ -7,6 +7,7 @@ from typing import Self
 
 from packaging.version import Version
 
+from torch_repro._common.errors import ReproError
 from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Job, Watcher
 from torch_repro._runner.session import Session
@@ -38,6 +39,16 @@ class Runner:
         """Run it once. A `purpose` is shown as progress, and a `fresh` run bypasses the store."""
         with self._task(purpose):
             return self.session.run(self.job(trial, watcher), fresh=fresh)
+
+    def run_or_raise(
+        self, purpose: str = "", watcher: Watcher | None = None, trial: int = 0, fresh: bool = False
+    ) -> Outcome:
+        """Run it once, and raise ReproError if the run could not start."""
+        outcome = self.run(purpose, watcher, trial, fresh)
+        if not outcome.started:
+            cause = f"torch {self.release} cannot run here: {outcome.headline}"
+            raise ReproError(cause, outcome.next_step)
+        return outcome
 
     def trials(self, count: int, purpose: str = "", first: int = 0) -> Iterator[Outcome]:
         """Run it up to `count` times, and stop after a run that could not start."""

@@ -6,9 +6,9 @@ from functools import partial
 from packaging.version import Version
 
 from torch_repro._boundary.blame import Blame
+from torch_repro._boundary.boundary import two_runners
 from torch_repro._boundary.operators import Operator
 from torch_repro._boundary.pin_swap import ChangeSwap
-from torch_repro._boundary.side import Side, two_sides
 from torch_repro._boundary.tracing import trace
 from torch_repro._common.errors import ReproError
 from torch_repro._common.progress import Progress
@@ -16,6 +16,7 @@ from torch_repro._common.text import join_names, join_nonempty
 from torch_repro._install.builds import on_one_build
 from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
@@ -42,7 +43,7 @@ _MOST_ROUNDS = 10
 
 @dataclass(frozen=True)
 class SideBySide:
-    sides: tuple[Side, Side]
+    sides: tuple[Runner, Runner]
     measured: Measurement
     diff: OutputDiff
     time: Comparison
@@ -161,7 +162,7 @@ def compare(
     """Raises ReproError unless the script passes on both."""
     refuse_emulation(options, "compare", NO_VALUES)
     with Session(options, progress, repro.about.devices) as session:
-        sides = two_sides(session, repro, {"A": before, "B": after})
+        sides = two_runners(session, repro, {"A": before, "B": after})
         specs = sides[0].spec, sides[1].spec
         measured = measure(session, repro, specs, [TIME, MEMORY], _MOST_ROUNDS)
         _require_passes(measured)
@@ -216,9 +217,7 @@ def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
 
 def _with_operator_times(found: SideBySide) -> SideBySide:
     profiler = Watcher("time_operators")
-    runs = [
-        s.run_job("profiling", replace(s.job, watcher=profiler), fresh=True) for s in found.sides
-    ]
+    runs = [s.run_or_raise("profiling", profiler, fresh=True) for s in found.sides]
     for release, run in zip(found.releases, runs, strict=True):
         if not (run.passed and run.watched):
             note = f"No operator was timed: under the profiler, the run on {release} failed."
@@ -233,7 +232,7 @@ def _with_operator_times(found: SideBySide) -> SideBySide:
 
 
 def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
-    def is_undisturbed(side: Side, traced: Outcome) -> bool:
+    def is_undisturbed(side: Runner, traced: Outcome) -> bool:
         spec = list(found.measured.runs)[found.sides.index(side)]
         is_comparable = found.output.verdict is not Likeness.UNKNOWN
         return traced.passed and (not is_comparable or outputs.is_like(spec, traced))
