@@ -8,7 +8,6 @@ use, since the command line starts through this file too.
 import lazy_loader
 
 from torch_repro._common import errors as _errors
-from torch_repro._common.systems import require_supported_system
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
@@ -16,7 +15,7 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 def __getattr__(name: str) -> object:
     if name in __all__:
         try:
-            require_supported_system()
+            _errors.require_supported_system()
         except _errors.InputError as error:
             raise ImportError(f"{error} {error.next_step}") from None
     return _load(name)

@@ -13,7 +13,7 @@ import trustme
 from tiny import TinyIndex, wheel
 
 from torch_repro._install.http import BadResponseError
-from torch_repro._install.pages import read_page
+from torch_repro._install.index import read_page
 from torch_repro._install.sources import read_sources, redact
 
 

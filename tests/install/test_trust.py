@@ -12,8 +12,8 @@ from tiny import conda_channel
 
 from torch_repro._common.progress import Progress
 from torch_repro._install.installer import Installer
+from torch_repro._install.programs import trust_variables
 from torch_repro._install.sources import read_sources
-from torch_repro._install.trust import trust_variables
 from torch_repro._runner.session import open_cache
 
 

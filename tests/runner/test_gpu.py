@@ -8,8 +8,8 @@ from packaging.version import Version
 
 from torch_repro._common.errors import UnavailableError
 from torch_repro._common.progress import Progress
-from torch_repro._install.candidates import find_candidates
 from torch_repro._install.installer import Installer
+from torch_repro._install.resolver import find_candidates
 from torch_repro._install.spec import EnvSpec, Target
 from torch_repro._runner.session import open_cache
 from torch_repro._script.cuda import Gpu, read_gpu

@@ -21,8 +21,11 @@ def _run() -> None:
     import traceback
 
     from torch_repro._cli.terminal import fail
-    from torch_repro._common.errors import ReproError, explaining_disk_errors
-    from torch_repro._common.systems import require_supported_system
+    from torch_repro._common.errors import (
+        ReproError,
+        explaining_disk_errors,
+        require_supported_system,
+    )
 
     try:
         require_supported_system()

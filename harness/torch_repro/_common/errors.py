@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,3 +82,10 @@ def explaining_disk_errors() -> Iterator[None]:
             f"{error.strerror or error}{where}.",
             "Check that path's disk space and permissions; TORCH_REPRO_CACHE moves the cache.",
         ) from None
+
+
+def require_supported_system() -> None:
+    """Call it before other imports: Windows lacks modules that they need, such as fcntl."""
+    if sys.platform not in ("linux", "darwin"):
+        name = "Windows" if sys.platform == "win32" else platform.system()
+        raise InputError(f"{name} is not supported.", "Use Linux, or WSL on Windows.")

@@ -12,10 +12,12 @@ from email.parser import HeaderParser
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pypi_simple
+import requests
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, canonicalize_name
 from packaging.version import Version
 
 from torch_repro._common.errors import InputError, TransientError
@@ -23,14 +25,22 @@ from torch_repro._common.files import fingerprint
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import cancellable_lock, in_parallel
 from torch_repro._install.cache import Cache
-from torch_repro._install.http import Head, HttpClient, RemoteFile
-from torch_repro._install.pages import Page, belongs, local_path, of_variant, read_folder, read_page
-from torch_repro._install.sources import Sources, host_of, is_published_by_pytorch, without_login
+from torch_repro._install.http import BadResponseError, Head, HttpClient, RemoteFile
+from torch_repro._install.sources import (
+    Sources,
+    host_of,
+    is_published_by_pytorch,
+    local_path,
+    without_login,
+)
 from torch_repro._install.spec import File
 
 _FORGET_OUTAGE_SECONDS = 6 * 3600
 _FALLING_BACK = "Using the default index's larger builds instead."
 _NEVER = Version("0")
+
+Page = dict[File, str]
+"""A project's files on one index, and their URLs."""
 
 
 class Index:
@@ -332,3 +342,60 @@ def _wheels_among(files: Iterable[File], variant: str) -> list[File]:
 
 def _local_stamp(path: Path) -> str:
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
+
+
+def read_page(response: requests.Response, project: str) -> Page:
+    if not response.ok:
+        return {}
+    try:
+        page = pypi_simple.ProjectPage.from_response(response, project)
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        raise BadResponseError("something other than an index page") from error
+    if not page.packages and b"<form" in response.content.lower():
+        raise BadResponseError("a login page in place of an index page")
+    return _files_on(page)
+
+
+def read_folder(path: Path, project: str) -> Page:
+    """A folder of files, or an HTML page on this machine."""
+    html = path if path.is_file() else path / "index.html"
+    if html.is_file():
+        page = pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
+        return _files_on(page)
+    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
+
+
+def _files_on(page: pypi_simple.ProjectPage) -> Page:
+    return {
+        File(
+            filename=package.filename,
+            sha256=package.digests.get("sha256", "").lower(),
+            size=package.size or 0,
+            uploaded=package.upload_time.date() if package.upload_time else None,
+            yanked=package.is_yanked,
+            requires_python=package.requires_python or "",
+        ): package.url
+        for package in page.packages
+    }
+
+
+def belongs(file: File, project: str) -> bool:
+    try:
+        return "/" not in file.filename and file.project == project
+    except (InvalidWheelFilename, InvalidSdistFilename):
+        return False
+
+
+def of_variant(page: Page, variant: str, root: str) -> Page:
+    """A page of PyTorch's index, whose folder names the variant of a file that has no suffix.
+
+    Each such page also lists the files that lie in the index's `root`, which are of no variant.
+    """
+    root_path = urlsplit(root).path.rstrip("/")
+    named = {}
+    for file, url in page.items():
+        if file.variant:
+            named[file] = url
+        elif urlsplit(url).path.rpartition("/")[0] != root_path:
+            named[replace(file, folder=variant)] = url
+    return named

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,16 +21,16 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.threads import check_cancelled, in_parallel
 from torch_repro._install.cache import Cache
 from torch_repro._install.costs import UNPACKED_RATIO
+from torch_repro._install.emulator.build import c_compiler, write_emulator
 from torch_repro._install.http import BadResponseError
 from torch_repro._install.index import Index
-from torch_repro._install.pages import local_path
 from torch_repro._install.pins import Pins, load_pins
-from torch_repro._install.programs import run_uv
+from torch_repro._install.programs import run_uv, trust_variables
 from torch_repro._install.resolver import Resolver
-from torch_repro._install.sources import read_sources
+from torch_repro._install.sources import local_path, read_sources
 from torch_repro._install.spec import EnvSpec, File, Target, is_part_of_torch
 from torch_repro._install.thin import selection
-from torch_repro._install.thin.install import install_thin
+from torch_repro._install.thin.fetch import install_thin
 from torch_repro._install.thin.selection import (
     REVISION,
     Level,
@@ -38,8 +38,8 @@ from torch_repro._install.thin.selection import (
     is_thinned,
     keeps_project,
 )
+from torch_repro._install.thin.stubs import write_stubs
 from torch_repro._install.toolchains import Toolchains
-from torch_repro._install.trust import trust_variables
 
 _PARALLEL_DOWNLOADS = 3
 _CHUNK = 1 << 18
@@ -269,3 +269,19 @@ def link_into(source: Path, destination: Path) -> None:
             shutil.copy2(old, new)
 
     shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)
+
+
+WriteOverlay = Callable[[Collection[Path], Path], object]
+"""Takes the packages' folders, and the one to write to. Each is laid out like site-packages."""
+
+
+@contextmanager
+def overlay_writer(spec: EnvSpec, toolchains: Toolchains) -> Iterator[WriteOverlay]:
+    """Enter it before the packages are fetched, so that a missing compiler wastes no download."""
+    if spec.emulated:
+        with c_compiler(toolchains) as compiler:
+            yield partial(write_emulator, compiler)
+    elif spec.thin:
+        yield partial(write_stubs, spec.torch)
+    else:
+        yield lambda packages, overlay: None

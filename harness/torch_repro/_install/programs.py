@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import sysconfig
@@ -13,11 +14,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE
 
+import certifi
+
 from torch_repro._common.errors import NoBuildError, TransientError, UnavailableError
+from torch_repro._common.files import write_atomically
 from torch_repro._common.text import escape_controls
 from torch_repro._common.threads import on_cancel
 from torch_repro._install.sources import Sources, redact
-from torch_repro._install.trust import trust_variables
 
 # find_uv_bin reads this table. Before Python 3.12, a second thread can find it half filled.
 sysconfig.get_config_vars()
@@ -106,3 +109,21 @@ def _uv_environment(sources: Sources) -> dict[str, str]:
         **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in sources.proxies.items()},
     }
     return inherited | {name: value for name, value in ours.items() if value}
+
+
+def certificate_bundle(sources: Sources) -> bytes:
+    """The public authorities, this machine's, and the private ones that pip is set to trust."""
+    system = ssl.get_default_verify_paths()
+    places = map(Path, filter(None, [certifi.where(), system.cafile, sources.cert]))
+    files = [file for place in places for file in [place, *sorted(place.glob("*"))]]
+    return b"\n".join(file.read_bytes() for file in files if file.is_file())
+
+
+def trust_variables(sources: Sources, scratch: Path) -> dict[str, str]:
+    """For uv, rattler and git. The file that they are given replaces all their other roots."""
+    if not sources.cert:
+        return {}
+    bundle = scratch / "certificates.pem"
+    if not bundle.exists():
+        write_atomically(bundle, certificate_bundle(sources), durable=False)
+    return {"SSL_CERT_FILE": str(bundle), "GIT_SSL_CAINFO": str(bundle)}

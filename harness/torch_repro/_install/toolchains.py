@@ -9,17 +9,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from glob import glob
+from importlib.metadata import distributions
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import TransientError, UnavailableError
 from torch_repro._common.files import fingerprint
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import last_line
 from torch_repro._install.cache import Cache
-from torch_repro._install.programs import run_program, run_uv
+from torch_repro._install.programs import run_program, run_uv, trust_variables
 from torch_repro._install.sources import Sources
 from torch_repro._install.spec import Target
-from torch_repro._install.trust import trust_variables
 
 COMPILER = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
 """A later g++ may need a newer libstdc++ than a base image has. Inductor hashes with openssl."""
@@ -131,3 +133,37 @@ def find_python(minor: int) -> Path | None:
             if version == str(minor):
                 return Path(executable).resolve()
     return None
+
+
+_PRINT_PATH = "import sys; print(*sys.path, sep='\\n')"
+
+
+def installed_torch() -> tuple[str, str] | None:
+    """Its version and its interpreter: ours, or else the one on PATH, as under pipx."""
+    for python, folders in _interpreters():
+        for found in distributions(name="torch", path=[folder for folder in folders if folder]):
+            return found.version, python
+    return None
+
+
+def installed_versions(python: str) -> dict[str, str]:
+    """The version of each package that an interpreter, or a virtual environment, would import."""
+    command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+    found = distributions(path=[folder for folder in _search_path(command) if folder])
+    named = [own for own in found if "Name" in own.metadata]
+    return {canonicalize_name(own.name): own.version for own in reversed(named)}
+
+
+def _interpreters() -> Iterator[tuple[str, list[str]]]:
+    yield sys.executable, sys.path
+    if python := shutil.which("python") or shutil.which("python3"):
+        yield python, _search_path(python)
+
+
+def _search_path(python: str) -> list[str]:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = [python, "-c", _PRINT_PATH]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=10
+        ).stdout.splitlines()
+    return []

@@ -11,8 +11,8 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import join_names, join_nonempty
 from torch_repro._common.versions import parse_version
-from torch_repro._install.installed import installed_torch
 from torch_repro._install.spec import Target
+from torch_repro._install.toolchains import installed_torch
 from torch_repro._intake.facts import reported_error
 from torch_repro._intake.text import LIMIT
 from torch_repro._results import matching

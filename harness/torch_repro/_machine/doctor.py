@@ -13,9 +13,9 @@ from torch_repro._common.text import format_size
 from torch_repro._common.threads import in_parallel
 from torch_repro._common.versions import format_ranges
 from torch_repro._install.cache import Cache
-from torch_repro._install.candidates import USUAL_PYTHONS, find_candidates
 from torch_repro._install.index import Index
 from torch_repro._install.installer import Installer
+from torch_repro._install.resolver import USUAL_PYTHONS, find_candidates
 from torch_repro._install.toolchains import find_python
 from torch_repro._runner.base import Backend
 from torch_repro._runner.docker.backend import DockerBackend

@@ -23,8 +23,7 @@ from torch_repro._common.errors import InputError, UnavailableError
 from torch_repro._common.files import fingerprint
 from torch_repro._common.threads import on_cancel
 from torch_repro._install.emulator.build import revision
-from torch_repro._install.installer import Installer, link_into
-from torch_repro._install.overlay import overlay_writer
+from torch_repro._install.installer import Installer, link_into, overlay_writer
 from torch_repro._install.programs import run_uv
 from torch_repro._install.spec import EnvSpec, Target
 from torch_repro._runner.base import (

@@ -28,9 +28,9 @@ from torch_repro._common.text import parse_size
 from torch_repro._common.threads import cancellable_lock, in_parallel
 from torch_repro._install.builds import Builds
 from torch_repro._install.cache import Cache
-from torch_repro._install.candidates import download_size
 from torch_repro._install.costs import CostModel, Estimate, estimate_installs
 from torch_repro._install.installer import Installer
+from torch_repro._install.resolver import download_size
 from torch_repro._install.spec import EnvSpec, Target
 from torch_repro._install.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
 from torch_repro._install.thin.selection import REVISION, Level

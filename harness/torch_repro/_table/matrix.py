@@ -14,9 +14,9 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError, UnavailableError
 from torch_repro._common.progress import Progress
 from torch_repro._install.costs import Estimate
-from torch_repro._install.installed import installed_versions
 from torch_repro._install.pins import load_pins
 from torch_repro._install.spec import AS_INSTALLED, Target
+from torch_repro._install.toolchains import installed_versions
 from torch_repro._results.builds import are_mostly_default, uneven_cells
 from torch_repro._results.cell import USUAL_PLATFORM, make_cell
 from torch_repro._results.folder import ResultsFolder

@@ -6,6 +6,7 @@ it starts. The index's hash covers the whole wheel, so each member is checked by
 
 import csv
 import os
+import re
 import struct
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,15 +15,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PathDistribution
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from isal import isal_zlib
+from packaging.version import Version
 
-from torch_repro._common.errors import UnavailableError
+from torch_repro._common.errors import TooThinError, UnavailableError
 from torch_repro._common.threads import check_cancelled
+from torch_repro._install.cache import Cache
 from torch_repro._install.http import BadResponseError, HttpClient, RemoteFile
-from torch_repro._install.pages import local_path
-from torch_repro._install.thin.kernels import WithoutKernels
+from torch_repro._install.index import Index
+from torch_repro._install.sources import local_path
+from torch_repro._install.spec import File
 from torch_repro._install.thin.ranges import Download, NoRangesError, Stream
+from torch_repro._install.thin.selection import Level, is_gpu_library, keeps_member
 
 _CHUNK = 1 << 18
 _LARGEST_GAP = 1 << 19
@@ -232,3 +238,76 @@ def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:
         if inflater.eof:
             break
     yield inflater.flush()
+
+
+# A magic number, a version and the header's size; the size of what follows; and the start of that,
+# which says that it is PTX or machine code.
+_FAT_BINARY = re.compile(rb"\x50\xed\x55\xba\x01\0\x10\0(.{4})\0{4}(?=[\x01\x02]\0\x01\x01)", re.S)
+
+
+class WithoutKernels:
+    """Writes to a file. A header that is split between two writes only costs its space."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._to_skip = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        start = 0
+        while start < len(data):
+            if self._to_skip:
+                end = min(len(data), start + self._to_skip)
+                self._to_skip -= end - start
+                self._file.seek(end - start, os.SEEK_CUR)
+            else:
+                header = _FAT_BINARY.search(data, start)
+                end = header.end() if header else len(data)
+                self._to_skip = int.from_bytes(header[1], "little") if header else 0
+                self._file.write(data[start:end])
+            start = end
+
+
+_NEIGHBOURS = 2
+"""So many other versions are searched for files that need not be fetched again."""
+
+
+def install_thin(
+    index: Index,
+    file: File,
+    url: str,
+    level: Level,
+    folder: Path,
+    report: Callable[[int, int], None],
+    is_downloaded: bool = False,
+) -> None:
+    """Raises TooThinError if the wheel has to be installed whole."""
+    counted = 0
+
+    def count(received: int, expected: int) -> None:
+        nonlocal counted
+        index.progress.count(0 if is_downloaded else received - counted)
+        counted = received
+        report(received, expected)
+
+    def approve(left_out: list[str]) -> None:
+        has_gpu_code = any(is_gpu_library(PurePosixPath(name).name) for name in left_out)
+        if file.project == "torch" and level is Level.CPU and not has_gpu_code:
+            raise TooThinError("", is_final=True)  # nothing that the user needs to hear
+
+    keep = partial(keeps_member, level, file.project)
+    neighbours, keep_kernels = _neighbours(index.cache, file), level is not Level.EMULATED
+    try:
+        fetch_members(index.http, url, folder, keep, neighbours, count, approve, keep_kernels)
+    except NoRangesError as error:
+        raise TooThinError(f"its wheel cannot be had in parts: {error}", is_final=True) from None
+
+
+def _neighbours(cache: Cache, file: File) -> list[Path]:
+    def distance(name: str) -> tuple[int, int]:
+        other = Version(name.split("-")[-2])
+        return abs(other.major - file.version.major), abs(other.minor - file.version.minor)
+
+    kinds = (f"thin-{file.project}", f"emulated-{file.project}")
+    names = [name for name in cache.names() if name.rsplit("-", 2)[0] in kinds]
+    nearest = sorted(filter(cache.has, names), key=distance)[:_NEIGHBOURS]
+    return [cache.folder(name) / "files" for name in nearest]

@@ -14,8 +14,7 @@ import requests
 from torch_repro._common.errors import TransientError, UnavailableError
 from torch_repro._common.threads import check_cancelled, in_order
 from torch_repro._install.http import NETWORK_STEP, BadResponseError, HttpClient
-from torch_repro._install.pages import local_path
-from torch_repro._install.sources import host_of
+from torch_repro._install.sources import host_of, local_path
 
 _PARALLEL_REQUESTS = 4
 _PIECE = 1 << 22

@@ -18,11 +18,10 @@ from packaging.version import Version
 from torch_repro._common.errors import ReproError, UnavailableError
 from torch_repro._common.files import fingerprint, scan, shipped
 from torch_repro._install.emulator.build import revision
-from torch_repro._install.installer import Installer
-from torch_repro._install.overlay import overlay_writer
+from torch_repro._install.installer import Installer, overlay_writer
+from torch_repro._install.programs import certificate_bundle
 from torch_repro._install.spec import EnvSpec, Target, is_part_of_torch
 from torch_repro._install.toolchains import COMPILER
-from torch_repro._install.trust import certificate_bundle
 from torch_repro._runner.base import (
     GRACE_SECONDS,
     INSIDE,
