@@ -1,8 +1,12 @@
 """Different, same and cannot tell."""
 
-import pytest
+import math
+import random
 
-from torch_repro._verdict.noise import Likeness, compare_figures
+import pytest
+from scipy.stats import ttest_ind
+
+from torch_repro._verdict.noise import FEWEST_ROUNDS, MOST_ROUNDS, Likeness, compare_figures
 
 QUIET = [1.0, 1.02, 0.97, 1.01, 0.99, 1.03, 0.98]
 
@@ -38,3 +42,17 @@ def test_wild_or_few_figures_cannot_tell(before, after):
 def test_figures_that_never_vary_are_exact():
     assert compare_figures([4] * 5, [4] * 5).interval == (1, 1)
     assert compare_figures([4] * 5, [8] * 5).verdict is Likeness.DIFFERENT
+
+
+@pytest.mark.parametrize("count", range(FEWEST_ROUNDS, MOST_ROUNDS + 1))
+@pytest.mark.parametrize("spread", [0, 0.01, 0.1, 0.5])
+@pytest.mark.filterwarnings("ignore:Precision loss")
+def test_the_interval_and_the_verdict_agree_with_scipy(count, spread):
+    chance = random.Random(count)
+    old = [chance.gauss(0, spread) for _ in range(count)]
+    new = [chance.gauss(0.3, 0.1) for _ in range(count)]
+    found = compare_figures(list(map(math.exp, old)), list(map(math.exp, new)))
+    oracle = ttest_ind(new, old, equal_var=False, trim=0.2)
+    assert list(map(math.log, found.interval)) == pytest.approx(oracle.confidence_interval(0.95))
+    is_change = found.ratio > 1.2 and oracle.confidence_interval(0.999).low > math.log(1.2) / 2
+    assert (found.verdict is Likeness.DIFFERENT) == is_change

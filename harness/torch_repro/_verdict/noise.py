@@ -1,11 +1,11 @@
 """Whether two sets of noisy figures differ, are the same, or cannot be told apart."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from statistics import median
+from statistics import fmean, median, pvariance
+from typing import NamedTuple, Self
 
 TOLERANCE = 0.2
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 40
@@ -57,26 +57,50 @@ def compare_figures(
     A change has a ratio beyond the tolerance, and is surely more than half of that. A difference
     below `floor`, in the figures' own unit, is none whatever its ratio.
     """
-    from scipy.stats import trim_mean, ttest_ind  # it takes a second to import
-
     if min(len(before), len(after)) < FEWEST_ROUNDS:
         return Comparison(Likeness.UNKNOWN, reason="there were too few runs", needs_more_runs=True)
-    old, new = list(map(math.log, before)), list(map(math.log, after))
-    shift = float(trim_mean(new, _TRIM) - trim_mean(old, _TRIM))
-    with warnings.catch_warnings(action="ignore"):  # of figures that never vary
-        test = ttest_ind(new, old, equal_var=False, trim=_TRIM)
-
-    def error(confidence: float) -> float:
-        low, high = test.confidence_interval(confidence)
-        return float(high - low) / 2 if high > low else 0
-
+    old, new = _Sample.of(before), _Sample.of(after)
+    shift = new.mean - old.mean
     margin = math.log1p(max(tolerance, floor / min(median(before), median(after))))
-    shown, ratio = error(CONFIDENCE), math.exp(shift)
+    shown, ratio = _half_interval(old, new, CONFIDENCE), math.exp(shift)
     interval = (math.exp(shift - shown), math.exp(shift + shown))
     if abs(shift) + shown <= margin:
         return Comparison(Likeness.SAME, ratio, interval)
-    if abs(shift) > margin and abs(shift) - error(_CONFIDENCE_IN_A_CHANGE) > margin / 2:
+    if abs(shift) > max(margin, margin / 2 + _half_interval(old, new, _CONFIDENCE_IN_A_CHANGE)):
         return Comparison(Likeness.DIFFERENT, ratio, interval)
     reason = f"after {len(before)} runs of each, the ratio may lie on either side of the tolerance"
     step = "Quieten the machine, give the script more work, or choose another --tolerance."
     return Comparison(Likeness.UNKNOWN, ratio, interval, reason, step, needs_more_runs=True)
+
+
+class _Sample(NamedTuple):
+    """The trimmed mean of some figures' logarithms, and how uncertain that mean is."""
+
+    mean: float
+    variance: float
+    freedom: int  # the degrees of freedom
+
+    @classmethod
+    def of(cls, figures: Sequence[float]) -> Self:
+        cut = int(_TRIM * len(figures))
+        kept = sorted(map(math.log, figures))[cut : len(figures) - cut]
+        winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+        squares = pvariance(winsorized) * len(winsorized)
+        return cls(fmean(kept), squares / (len(kept) * (len(kept) - 1)), len(kept) - 1)
+
+
+def _half_interval(old: _Sample, new: _Sample, confidence: float) -> float:
+    """Return half the width of Welch's interval for the difference of two means."""
+    from mpmath import fp
+
+    if not (variance := old.variance + new.variance):
+        return 0
+    freedom = 1 / sum((sample.variance / variance) ** 2 / sample.freedom for sample in (old, new))
+
+    def excess(t: float) -> float:
+        """The incomplete beta function gives the chance that Student's t lies beyond ±t."""
+        tails = fp.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t * t), regularized=True)
+        return math.log(tails / (1 - confidence))
+
+    quantile: float = fp.findroot(excess, (2, 2.5))
+    return quantile * math.sqrt(variance)
