@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from torch_repro._common.files import shipped
 from torch_repro._track.changes import Step, find_steps, landmarks
-from torch_repro._verdict.noise import MOST_ROUNDS, TOLERANCE, Comparison, compare_figures
+from torch_repro._verdict.noise import MOST_ROUNDS, TOLERANCE, Contrast, compare_figures
 
 
 @dataclass
@@ -22,7 +22,7 @@ class NoisyMachine:
     def runs_on(self, release: Version) -> bool:
         return release in self.times
 
-    def compare(self, before: Version, after: Version) -> Comparison:
+    def compare(self, before: Version, after: Version) -> Contrast:
         old: list[float] = []
         new: list[float] = []
         for _ in range(MOST_ROUNDS):

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from benchmarks.noise import NoisyMachine
 from torch_repro._track.changes import find_steps, landmarks
-from torch_repro._verdict.noise import TOLERANCE, Comparison, Likeness
+from torch_repro._verdict.noise import TOLERANCE, Agreement, Contrast
 
 RELEASES = [Version(f"1.{minor}.{patch}") for minor in range(4) for patch in range(3)]
 
@@ -26,7 +26,7 @@ class Exact:
     def compare(self, before, after):
         ratio = self.figures[after] / self.figures[before]
         differs = max(ratio, 1 / ratio) > 1 + TOLERANCE
-        return Comparison(Likeness.DIFFERENT if differs else Likeness.SAME, ratio)
+        return Contrast(Agreement.DIFFERENT if differs else Agreement.SAME, ratio)
 
 
 def changes(figures, start=None):

@@ -16,7 +16,7 @@ from torch_repro._cli.flags import RESULTS, Json, Markdown, with_options
 from torch_repro._cli.terminal import print_answer, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
-from torch_repro._track.request import Quantity, Track, parse_track
+from torch_repro._track.request import Quantity, parse_track
 
 _TRACK = "Find where this changed, in a script that passes."
 _NUMBER = "Track the printed figure that this pattern's group picks."
@@ -52,7 +52,9 @@ def bisect(
         cause = "--reduce and --explain need a script that fails, and a bisect of torch."
         raise InputError(cause, "Leave out --track, --project and --package; or try `compare`.")
     if track:
-        _find_changes(options, parse_track(track, number, tolerance), plot, markdown, json)
+        from torch_repro._track.command import find_changes
+
+        find_changes(options, parse_track(track, number, tolerance), plot, markdown, json)
     elif (number, tolerance, plot) != (None, None, None):
         cause = "--number, --tolerance and --plot need --track."
         raise InputError(cause, "Add --track output, --track time or --track memory.")
@@ -90,25 +92,3 @@ def _find_bug(
         )
         print_answer(json, fields, lines)
     raise Exit(130 if (more or found).interrupted else exit_code(found.history.verdicts.values()))
-
-
-def _find_changes(
-    options: Options, wanted: Track, image: Path | None, markdown: bool, json: bool
-) -> None:
-    from torch_repro._track import plot, track
-    from torch_repro._track import render_tracking as tracking
-
-    if image:
-        plot.check(image)
-    with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
-        found = track.track(intake.repro, wanted, options, progress)
-    exit_if_dry_run(options, found.estimate, json)
-    if markdown:
-        md.print_comment(tracking.as_markdown(found, wanted))
-    else:
-        fields = found.as_json() | {"input": intake.as_json()}
-        print_answer(json, fields, tracking.as_text(found, intake.name))
-    if image:
-        plot.of_tracking(found, image)
-    if not found.changes:
-        raise Exit(1 if found.is_complete else 3)

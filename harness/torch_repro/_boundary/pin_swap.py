@@ -18,7 +18,7 @@ from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import FLAKY_CRASH_TRIALS
 from torch_repro._verdict.emulation import gets_past
 from torch_repro._verdict.history import History
-from torch_repro._verdict.noise import Comparison, Likeness
+from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import is_cacheable
 
@@ -199,7 +199,7 @@ class ChangeSwap(_PinSwap):
         repro: Repro,
         specs: Mapping[Version, EnvSpec],
         runs: Mapping[Version, Outcome],
-        compare: Callable[[EnvSpec, EnvSpec], Comparison],
+        compare: Callable[[EnvSpec, EnvSpec], Contrast],
     ) -> None:
         super().__init__(session, repro, "torch", specs, runs)
         self._compare = compare
@@ -210,7 +210,7 @@ class ChangeSwap(_PinSwap):
             reason = "with the other's pins, a release is like neither"
             for like in (side, self._old if side == self._new else self._new):
                 found = self._compare(self._specs[like], spec)
-                if found.verdict is Likeness.SAME:
+                if found.verdict is Agreement.SAME:
                     return like != side
                 reason = found.reason or reason
             run = Outcome(Ending.SKIPPED, message=reason)

@@ -11,6 +11,7 @@ from torch_repro._cli.app import app
 from torch_repro._cli.exits import exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.markdown import print_comment
+from torch_repro._cli.pictures import check_plot
 from torch_repro._cli.terminal import PlainProgress, print_answer, showing_progress
 from torch_repro._script.options import Options
 from torch_repro._verdict.verdict import Verdict
@@ -34,13 +35,12 @@ def cross(
 
     Example: torch-repro cross save.py load.py --releases 1.13.1,2.5.1,2.6.0
     """
-    from torch_repro._cross import cross
+    from torch_repro._cross import cross, plot
     from torch_repro._cross import render as crossing
     from torch_repro._intake.opening import open_repro
-    from torch_repro._track import plot
 
     if image:
-        plot.check(image)
+        check_plot(image)
     with (
         open_repro(replace(options, arguments=(save,)), PlainProgress(), will_ask=True) as saver,
         open_repro(replace(options, arguments=(load,)), PlainProgress(), will_ask=True) as loader,

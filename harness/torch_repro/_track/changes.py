@@ -9,7 +9,7 @@ from typing import Protocol
 from packaging.version import Version
 
 from torch_repro._common.versions import minor_of
-from torch_repro._verdict.noise import Comparison, Likeness
+from torch_repro._verdict.noise import Agreement, Contrast
 
 
 class Tracker(Protocol):
@@ -18,18 +18,18 @@ class Tracker(Protocol):
     def runs_on(self, release: Version) -> bool:
         """It is asked many times, and remembers."""
 
-    def compare(self, before: Version, after: Version) -> Comparison: ...
+    def compare(self, before: Version, after: Version) -> Contrast: ...
 
 
 @dataclass(frozen=True)
 class Step:
     before: Version
     after: Version
-    comparison: Comparison
+    comparison: Contrast
 
     @property
     def is_change(self) -> bool:
-        return self.comparison.verdict is Likeness.DIFFERENT
+        return self.comparison.verdict is Agreement.DIFFERENT
 
 
 def landmarks(releases: Sequence[Version]) -> list[Version]:

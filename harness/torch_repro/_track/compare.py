@@ -33,7 +33,7 @@ from torch_repro._track.outputs import (
 from torch_repro._track.printed import ChangedLine, is_cut_short
 from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
-from torch_repro._verdict.noise import Comparison, Likeness
+from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.privacy import OUTPUT_LEFT_OUT, may_read_data, without_quote
 
@@ -46,8 +46,8 @@ class SideBySide:
     sides: tuple[Runner, Runner]
     measured: Measurement
     diff: OutputDiff
-    time: Comparison
-    memory: Comparison
+    time: Contrast
+    memory: Contrast
     operator: Operator | None = None  # the first whose inputs agree and whose outputs differ
     no_operator_because: str = ""
     operator_times: list[OperatorTime] = field(default_factory=list)
@@ -73,7 +73,7 @@ class SideBySide:
         return [side.release for side in self.sides]
 
     @property
-    def output(self) -> Comparison:
+    def output(self) -> Contrast:
         return self.diff.comparison
 
     @property
@@ -82,28 +82,28 @@ class SideBySide:
         return before[0], after[0]
 
     @property
-    def comparisons(self) -> dict[str, Comparison]:
+    def comparisons(self) -> dict[str, Contrast]:
         return {"output": self.output, "time": self.time, "memory": self.memory}
 
     @property
     def changed_lines(self) -> list[ChangedLine]:
-        is_different = self.output.verdict is Likeness.DIFFERENT
+        is_different = self.output.verdict is Agreement.DIFFERENT
         return self.diff.changed if is_different else []
 
     @property
     def summary(self) -> str:
-        def having(verdict: Likeness) -> str:
+        def having(verdict: Agreement) -> str:
             return join_names(
                 [self._label(n) for n, c in self.comparisons.items() if c.verdict is verdict]
             )
 
         releases = join_names(list(map(str, self.releases)))
-        different, same, unknown = map(having, Likeness)
+        different, same, unknown = map(having, Agreement)
         if different:
             lead = f"{releases} differ in {different}" + (f", and agree in {same}" if same else "")
         else:
             lead = f"{releases} agree in {same}" if same else f"{releases} both run the script"
-        if self.output.verdict is Likeness.SAME:
+        if self.output.verdict is Agreement.SAME:
             lead += apart_from([self.diff])
         return lead + (f"; {unknown} could not be compared." if unknown else ".")
 
@@ -112,7 +112,7 @@ class SideBySide:
         notes = [
             join_nonempty(" ", f"{name.capitalize()}: {found.reason}.", found.next_step)
             for name, found in self.comparisons.items()
-            if found.verdict is Likeness.UNKNOWN
+            if found.verdict is Agreement.UNKNOWN
         ]
         notes += left_out_notes([self.diff])
         if self.diff.is_private and self.diff.lines:
@@ -140,7 +140,7 @@ class SideBySide:
 
     @property
     def _passes_over_stderr(self) -> bool:
-        return self.output.verdict is Likeness.SAME and any(run.stderr for run in self.first_runs)
+        return self.output.verdict is Agreement.SAME and any(run.stderr for run in self.first_runs)
 
     def _label(self, aspect: str) -> str:
         if aspect == "output" and self._passes_over_stderr:
@@ -149,7 +149,7 @@ class SideBySide:
         blame = self.blames.get(aspect)
         return f"{name} ({blame})" if blame and blame.cause != "package" else name
 
-    def _figure_json(self, found: Comparison, gauge: Gauge) -> dict[str, object]:
+    def _figure_json(self, found: Contrast, gauge: Gauge) -> dict[str, object]:
         before, after = self.measured.figures(gauge)
         figures = {"before": before, "after": after}
         return _verdict_json(found) | figures | {"ratio": found.ratio, "interval": found.interval}
@@ -172,7 +172,7 @@ def compare(
             sides, measured, output, measured.compare(TIME), measured.compare(MEMORY)
         )
         found = replace(found, blames=_blames(found, outputs))
-        if found.time.verdict is Likeness.DIFFERENT:
+        if found.time.verdict is Agreement.DIFFERENT:
             found = _with_operator_times(found)
         return _with_operator(found, outputs)
 
@@ -187,7 +187,7 @@ def _require_passes(measured: Measurement) -> None:
 
 def _compare_output(outputs: Outputs, specs: tuple[EnvSpec, EnvSpec]) -> OutputDiff:
     def unknown(reason: str, step: str) -> OutputDiff:
-        return OutputDiff(Comparison(Likeness.UNKNOWN, reason=reason, next_step=step))
+        return OutputDiff(Contrast(Agreement.UNKNOWN, reason=reason, next_step=step))
 
     runs = list(map(outputs.first_run, specs))
     if not any(run.stdout.strip() for run in runs):
@@ -202,7 +202,7 @@ def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
     specs = {spec.torch: spec for spec in found.measured.runs}
     runs = dict(zip(specs, found.first_runs, strict=True))
 
-    def compare_in(aspect: str, one: EnvSpec, other: EnvSpec) -> Comparison:
+    def compare_in(aspect: str, one: EnvSpec, other: EnvSpec) -> Contrast:
         if aspect == "output":
             return outputs.compare(one, other).comparison
         gauge = TIME if aspect == "time" else MEMORY
@@ -211,7 +211,7 @@ def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
     return {
         aspect: ChangeSwap(session, repro, specs, runs, partial(compare_in, aspect)).blame()
         for aspect, comparison in found.comparisons.items()
-        if comparison.verdict is Likeness.DIFFERENT
+        if comparison.verdict is Agreement.DIFFERENT
     }
 
 
@@ -234,7 +234,7 @@ def _with_operator_times(found: SideBySide) -> SideBySide:
 def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
     def is_undisturbed(side: Runner, traced: Outcome) -> bool:
         spec = list(found.measured.runs)[found.sides.index(side)]
-        is_comparable = found.output.verdict is not Likeness.UNKNOWN
+        is_comparable = found.output.verdict is not Agreement.UNKNOWN
         return traced.passed and (not is_comparable or outputs.is_like(spec, traced))
 
     traces = trace(*found.sides, is_undisturbed)
@@ -246,5 +246,5 @@ def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
     return replace(found, no_operator_because=traces.why_none_differs)
 
 
-def _verdict_json(found: Comparison) -> dict[str, object]:
+def _verdict_json(found: Contrast) -> dict[str, object]:
     return {"verdict": found.verdict, "reason": found.reason or None}

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from torch_repro._common.text import format_size
 from torch_repro._track.printed import printed_number
-from torch_repro._verdict.noise import TOLERANCE, Comparison, Likeness, compare_figures
+from torch_repro._verdict.noise import TOLERANCE, Agreement, Contrast, compare_figures
 from torch_repro._verdict.outcome import Outcome
 
 BRIEFEST_SECONDS = 0.05
@@ -64,7 +64,7 @@ class Gauge:
             return "it starts other processes, whose memory this system does not show"
         return "it left through os._exit or exec, before it could be measured"
 
-    def compare(self, before: Sequence[Reading], after: Sequence[Reading]) -> Comparison:
+    def compare(self, before: Sequence[Reading], after: Sequence[Reading]) -> Contrast:
         readings = [*before, *after]
         if all(reading.is_too_small for reading in readings):
             return self._too_small()
@@ -78,13 +78,13 @@ class Gauge:
             return format_size(value)
         return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.0f} ms"
 
-    def _too_small(self) -> Comparison:
+    def _too_small(self) -> Contrast:
         if self.number:
             reason, step = "the figure is printed as zero", "Print more digits, or do more work."
         else:
             reason = f"the script's own work, under {BRIEFEST_SECONDS} s, is too brief to time"
             step = "Repeat the work in a loop, for about a second."
-        return Comparison(Likeness.UNKNOWN, reason=reason, next_step=step)
+        return Contrast(Agreement.UNKNOWN, reason=reason, next_step=step)
 
 
 def _read_printed(text: str | None) -> Reading | None:

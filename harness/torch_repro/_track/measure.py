@@ -12,7 +12,7 @@ from torch_repro._script.repro import Repro
 from torch_repro._track.gauge import Gauge, Reading
 from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.noise import MOST_ROUNDS, Comparison, Likeness
+from torch_repro._verdict.noise import MOST_ROUNDS, Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -31,30 +31,30 @@ class Measurement:
         values = ([reading.value for reading in self.readings(gauge, spec)] for spec in self.runs)
         return [median(each) if each else None for each in values]
 
-    def compare(self, gauge: Gauge) -> Comparison:
+    def compare(self, gauge: Gauge) -> Contrast:
         """Threads that wait for each other slow down unevenly on a busy machine."""
         found = self._compare(gauge)
         if not self.needs_one_thread(gauge):
             return found
         again = self.on_one_thread.compare(gauge) if self.on_one_thread else None
-        is_confirmed = again and again.verdict is Likeness.DIFFERENT
+        is_confirmed = again and again.verdict is Agreement.DIFFERENT
         if again and is_confirmed and ((again.ratio or 1) > 1) == ((found.ratio or 1) > 1):
             return replace(again, on_one_thread=True)
         reason = "other programs held up its threads, and one thread did not show the same change"
-        return Comparison(Likeness.UNKNOWN, reason=reason, next_step="Try on a quiet machine.")
+        return Contrast(Agreement.UNKNOWN, reason=reason, next_step="Try on a quiet machine.")
 
     def needs_one_thread(self, gauge: Gauge) -> bool:
         crowded = (median(map(gauge.is_crowded, runs)) for runs in self.runs.values())
-        return any(crowded) and self._compare(gauge).verdict is Likeness.DIFFERENT
+        return any(crowded) and self._compare(gauge).verdict is Agreement.DIFFERENT
 
     def needs_more_runs(self, gauge: Gauge) -> bool:
         return self._compare(gauge).needs_more_runs
 
-    def _compare(self, gauge: Gauge) -> Comparison:
+    def _compare(self, gauge: Gauge) -> Contrast:
         for spec, runs in self.runs.items():
             if unread := next((run for run in runs if not gauge.read(run)), None):
                 reason = f"a run on {spec.torch} gave no figure: {gauge.why_unread(unread)}"
-                return Comparison(Likeness.UNKNOWN, reason=reason, next_step=next_step(unread))
+                return Contrast(Agreement.UNKNOWN, reason=reason, next_step=next_step(unread))
         before, after = (self.readings(gauge, spec) for spec in self.runs)
         return gauge.compare(before, after)
 

@@ -22,7 +22,7 @@ from torch_repro._track.printed import (
     is_cut_short,
     printed_number,
 )
-from torch_repro._verdict.noise import Comparison, Likeness
+from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import without_quote
 
@@ -31,7 +31,7 @@ STDERR_NOT_COMPARED = "Standard error was not compared. `bisect --number` reads 
 
 @dataclass(frozen=True)
 class OutputDiff:
-    comparison: Comparison
+    comparison: Contrast
     lines: Sequence[tuple[ChangedLine, Why]] = ()
     is_all_noise: bool = False  # so no other pair of releases could be compared either
     is_private: bool = False  # so its lines still count, and are never shown
@@ -81,7 +81,7 @@ class Outputs:
         for spec in (before, after):
             if reason := self.why_useless(self.first_run(spec)):
                 reason = f"a run on {spec.torch} cannot be compared: {reason}"
-                return OutputDiff(Comparison(Likeness.UNKNOWN, reason=reason))
+                return OutputDiff(Contrast(Agreement.UNKNOWN, reason=reason))
         lines = self.differences(before, after)
         for run_again in self._further_runs(before, after):
             if all(why < Why.UNCLEAR for _, why in lines):
@@ -90,7 +90,7 @@ class Outputs:
             lines = self.differences(before, after)
         line, why = max(lines, key=lambda found: found[1], default=(None, None))
         if why is Why.CHANGED:
-            return OutputDiff(Comparison(Likeness.DIFFERENT), lines)
+            return OutputDiff(Contrast(Agreement.DIFFERENT), lines)
         if line and why and why >= Why.VARIES:
             varying = [spec for spec in (before, after) if self._printed(spec).varies]
             is_all_noise = all(self._printed(spec).is_all_noise for spec in varying)
@@ -98,9 +98,9 @@ class Outputs:
                 one, other = (shorten(text or "", 80) for text in line)
                 reason = f"it varies from run to run on {varying[0].torch}: {one!r}, {other!r}"
                 step = how_to_steady(self.repro.source)
-                unknown = Comparison(Likeness.UNKNOWN, reason=reason, next_step=step)
+                unknown = Contrast(Agreement.UNKNOWN, reason=reason, next_step=step)
                 return OutputDiff(unknown, lines, is_all_noise)
-        return OutputDiff(Comparison(Likeness.SAME), lines)
+        return OutputDiff(Contrast(Agreement.SAME), lines)
 
     def differences(self, before: EnvSpec, after: EnvSpec) -> list[tuple[ChangedLine, Why]]:
         """By the runs so far."""

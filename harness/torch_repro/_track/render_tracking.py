@@ -14,11 +14,11 @@ from torch_repro._track.changes import Step
 from torch_repro._track.printed import ChangedLine
 from torch_repro._track.request import Track
 from torch_repro._track.tracking import Tracking
-from torch_repro._verdict.noise import Likeness
+from torch_repro._verdict.noise import Agreement
 
 _BAR_WIDTH = 30
 _MOST_LINES = 4
-_COLOURS = {Likeness.DIFFERENT: "red", Likeness.SAME: "dim", Likeness.UNKNOWN: "yellow"}
+_COLOURS = {Agreement.DIFFERENT: "red", Agreement.SAME: "dim", Agreement.UNKNOWN: "yellow"}
 LINE_COLOURS = {"-": "red", "+": "green"}
 
 

@@ -16,7 +16,7 @@ from torch_repro._track.gauge import Gauge
 from torch_repro._track.measure import measure, measured_run
 from torch_repro._track.outputs import OutputDiff, Outputs
 from torch_repro._track.printed import Why, printed_number
-from torch_repro._verdict.noise import Comparison
+from torch_repro._verdict.noise import Contrast
 from torch_repro._verdict.outcome import Outcome
 
 
@@ -37,13 +37,13 @@ class _Tracker(ABC):
                 self.session.progress.finish(f"torch {release}: {reason}")
         return release not in self.skipped
 
-    def compare(self, before: Version, after: Version) -> Comparison:
+    def compare(self, before: Version, after: Version) -> Contrast:
         found = self._compare(before, after)
         self.session.progress.finish(f"{before} → {after}: {found}")
         return found
 
     @abstractmethod
-    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Contrast:
         """For environments other than the releases' own. It adds nothing to the answer."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class _Tracker(ABC):
     def _why_useless(self, outcome: Outcome) -> str: ...
 
     @abstractmethod
-    def _compare(self, before: Version, after: Version) -> Comparison: ...
+    def _compare(self, before: Version, after: Version) -> Contrast: ...
 
 
 @dataclass
@@ -77,7 +77,7 @@ class OutputTracker(_Tracker):
     def format(self, value: float) -> str:
         return f"{value:.10g}"
 
-    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Contrast:
         return self.outputs.compare(before, after).comparison
 
     def _first_run(self, spec: EnvSpec) -> Outcome:
@@ -86,7 +86,7 @@ class OutputTracker(_Tracker):
     def _why_useless(self, outcome: Outcome) -> str:
         return self.outputs.why_useless(outcome)
 
-    def _compare(self, before: Version, after: Version) -> Comparison:
+    def _compare(self, before: Version, after: Version) -> Contrast:
         diff = self.outputs.compare(self.specs[before], self.specs[after])
         if diff.is_all_noise:
             cause = f"The output cannot be compared, since {diff.comparison.reason}."
@@ -123,7 +123,7 @@ class FigureTracker(_Tracker):
     def format(self, value: float) -> str:
         return self.gauge.format(value)
 
-    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Comparison:
+    def compare_specs(self, before: EnvSpec, after: EnvSpec) -> Contrast:
         return measure(self.session, self.repro, (before, after), [self.gauge]).compare(self.gauge)
 
     def _first_run(self, spec: EnvSpec) -> Outcome:
@@ -133,7 +133,7 @@ class FigureTracker(_Tracker):
     def _why_useless(self, outcome: Outcome) -> str:
         return "" if self.gauge.read(outcome) else self.gauge.why_unread(outcome)
 
-    def _compare(self, before: Version, after: Version) -> Comparison:
+    def _compare(self, before: Version, after: Version) -> Contrast:
         specs = self.specs[before], self.specs[after]
         measured = measure(self.session, self.repro, specs, [self.gauge])
         for spec in specs:

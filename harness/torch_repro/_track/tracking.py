@@ -13,7 +13,7 @@ from torch_repro._track.outputs import STDERR_NOT_COMPARED, OutputDiff, apart_fr
 from torch_repro._track.printed import ChangedLine
 from torch_repro._track.trackers import FigureTracker, OutputTracker
 from torch_repro._verdict.advice import next_step
-from torch_repro._verdict.noise import Likeness
+from torch_repro._verdict.noise import Agreement
 from torch_repro._verdict.outcome import Ending
 from torch_repro._verdict.privacy import (
     OUTPUT_LEFT_OUT,
@@ -61,7 +61,7 @@ class Tracking:
 
     @cached_property
     def undecided(self) -> list[Step]:
-        return [step for step in self.steps if step.comparison.verdict is Likeness.UNKNOWN]
+        return [step for step in self.steps if step.comparison.verdict is Agreement.UNKNOWN]
 
     @cached_property
     def compared(self) -> list[Version]:

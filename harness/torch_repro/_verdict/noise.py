@@ -17,15 +17,15 @@ _TRIM = 0.2
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-class Likeness(StrEnum):
+class Agreement(StrEnum):
     DIFFERENT = "different"
     SAME = "same"
     UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
-class Comparison:
-    verdict: Likeness
+class Contrast:
+    verdict: Agreement
     ratio: float | None = None  # after over before
     interval: tuple[float, float] | None = None
     reason: str = ""  # why it is unknown, in our words up to a colon, and then in the run's
@@ -34,7 +34,7 @@ class Comparison:
     on_one_thread: bool = False  # since the machine was busy
 
     def __str__(self) -> str:
-        verdict = "cannot tell" if self.verdict is Likeness.UNKNOWN else self.verdict
+        verdict = "cannot tell" if self.verdict is Agreement.UNKNOWN else self.verdict
         if not self.ratio or not self.interval:
             return verdict
         low, high = map(format_ratio, self.interval)
@@ -51,26 +51,26 @@ def format_ratio(ratio: float) -> str:
 
 def compare_figures(
     before: Sequence[float], after: Sequence[float], tolerance: float = TOLERANCE, floor: float = 0
-) -> Comparison:
+) -> Contrast:
     """Yuen's trimmed t-test on the logarithms of positive figures, so that outliers do no harm.
 
     A change has a ratio beyond the tolerance, and is surely more than half of that. A difference
     below `floor`, in the figures' own unit, is none whatever its ratio.
     """
     if min(len(before), len(after)) < FEWEST_ROUNDS:
-        return Comparison(Likeness.UNKNOWN, reason="there were too few runs", needs_more_runs=True)
+        return Contrast(Agreement.UNKNOWN, reason="there were too few runs", needs_more_runs=True)
     old, new = _Sample.of(before), _Sample.of(after)
     shift = new.mean - old.mean
     margin = math.log1p(max(tolerance, floor / min(median(before), median(after))))
     shown, ratio = _half_interval(old, new, CONFIDENCE), math.exp(shift)
     interval = (math.exp(shift - shown), math.exp(shift + shown))
     if abs(shift) + shown <= margin:
-        return Comparison(Likeness.SAME, ratio, interval)
+        return Contrast(Agreement.SAME, ratio, interval)
     if abs(shift) > max(margin, margin / 2 + _half_interval(old, new, _CONFIDENCE_IN_A_CHANGE)):
-        return Comparison(Likeness.DIFFERENT, ratio, interval)
+        return Contrast(Agreement.DIFFERENT, ratio, interval)
     reason = f"after {len(before)} runs of each, the ratio may lie on either side of the tolerance"
     step = "Quieten the machine, give the script more work, or choose another --tolerance."
-    return Comparison(Likeness.UNKNOWN, ratio, interval, reason, step, needs_more_runs=True)
+    return Contrast(Agreement.UNKNOWN, ratio, interval, reason, step, needs_more_runs=True)
 
 
 class _Sample(NamedTuple):

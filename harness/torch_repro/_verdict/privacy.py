@@ -10,7 +10,7 @@ from torch_repro._common.text import join_nonempty
 from torch_repro._script.reach import project_can_reach_data, script_can_name_a_file
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.advice import how_to_follow
-from torch_repro._verdict.noise import Comparison
+from torch_repro._verdict.noise import Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
 
 LEFT_OUT = "(left out, since it may quote private data)"
@@ -39,7 +39,7 @@ def without_message(outcome: Outcome) -> str:
     return join_nonempty(": ", outcome.name, LEFT_OUT)
 
 
-def without_quote(comparison: Comparison) -> Comparison:
+def without_quote(comparison: Contrast) -> Contrast:
     ours, colon, _ = comparison.reason.partition(": ")
     return replace(comparison, reason=f"{ours}: {LEFT_OUT}", next_step="") if colon else comparison
 
