@@ -20,6 +20,7 @@ from torch_repro._runner.base import Job
 from torch_repro._runner.walls import local_wall
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Outcome
 
 
@@ -77,7 +78,7 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
     assert local_wall(), "its candidates could write anywhere"
     with ExitStack() as stack, suppress(TimeoutError):
         judge = Judge(
-            Failure(repro.bug, repro.source, ours.failure), side(ours.bad), side(ours.good)
+            Failure(Bug.of(repro), repro.source, ours.failure), side(ours.bad), side(ours.good)
         )
         judge.allow_seconds(60)
         accepted.append(rival.minimize(repro.source, checker))

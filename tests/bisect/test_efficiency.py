@@ -15,8 +15,7 @@ from torch_repro._bisect.bisect import bisect
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup, cancellable_sleep, in_parallel, on_cancel
 from torch_repro._runner.session import open_installer
-from torch_repro._script.declared import declare
-from torch_repro._script.options import Options
+from torch_repro._script.options import Options, declare
 from torch_repro._script.repro import load_repro
 
 

@@ -11,10 +11,9 @@ from replay import CASES, REAL_RELEASES, outcome, search, truth_of, windows
 
 from torch_repro._bisect.search import estimate_search
 from torch_repro._install.costs import CostModel, DownloadSize
-from torch_repro._verdict.advice import notes
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.summary import summarise
+from torch_repro._verdict.summary import notes, summarise
 from torch_repro._verdict.verdict import Verdict
 
 OLD = Version("1.12.1")

@@ -12,9 +12,8 @@ from torch_repro._answer.markdown import escape_note
 from torch_repro._common.errors import InputError
 from torch_repro._intake.facts import reported_error
 from torch_repro._script.header import find_header
-from torch_repro._verdict.advice import notes
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.summary import summarise, summarise_briefly
+from torch_repro._verdict.summary import notes, summarise, summarise_briefly
 
 PRINTS = fence("import torch\nprint(torch.op(2))\n", "python")
 MASKED = "import torch\nprint(torch.op(mask=float('-inf')))\n"

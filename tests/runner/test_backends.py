@@ -17,8 +17,8 @@ from environments import (
 from torch_repro._common.errors import UnavailableError
 from torch_repro._runner.base import Job
 from torch_repro._script.repro import load_repro
-from torch_repro._verdict.outcome import HUNG_ON_EXIT, Ending, Limits
-from torch_repro._verdict.verdict import Kind, kind_of
+from torch_repro._verdict.outcome import Ending, Inconclusive, Limits
+from torch_repro._verdict.verdict import Evidence, evidence_of
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_other_endings(run, code, text, status):
     ],
 )
 def test_a_missing_api_is_seen_through_wrappers(run, code):
-    assert kind_of(run(f"import torch\n{code}")) is Kind.MISSING_API
+    assert evidence_of(run(f"import torch\n{code}")) is Evidence.MISSING_API
 
 
 def test_hang(run):
@@ -232,4 +232,5 @@ def test_a_process_that_hangs_after_its_script_has_ended(run):
         """,
         seconds=2,
     )
-    assert (outcome.ending, outcome.message) == (Ending.TIMED_OUT, HUNG_ON_EXIT)
+    assert (outcome.ending, outcome.inconclusive) == (Ending.TIMED_OUT, Inconclusive.FAILED_TO_EXIT)
+    assert outcome.message == "the script ended, but its process hung on the way out"

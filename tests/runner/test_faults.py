@@ -19,12 +19,11 @@ from torch_repro._common.progress import Progress
 from torch_repro._install.cache import Cache
 from torch_repro._runner.base import Job
 from torch_repro._runner.session import Session
-from torch_repro._script.declared import declare
-from torch_repro._script.options import Options
+from torch_repro._script.options import Options, declare
 from torch_repro._script.repro import load_repro
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.outcome import PASS
-from torch_repro._verdict.verdict import Kind, kind_of
+from torch_repro._verdict.summary import next_step
+from torch_repro._verdict.verdict import Evidence, evidence_of
 
 BISECT = ("bisect", "bug.py", "--seen-on=1.2.0", "--from=1.1.1", "--to=1.3")
 
@@ -160,7 +159,7 @@ def test_two_bisects_and_a_prune(cli, releases, script, cache):
     ],
 )
 def test_a_fault_of_the_machine_is_no_evidence(run, step):
-    assert kind_of(run) is Kind.BLOCKED
+    assert evidence_of(run) is Evidence.BLOCKED
     assert step in next_step(run)
 
 

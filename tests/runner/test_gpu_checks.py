@@ -8,7 +8,7 @@ import pytest
 from pretend_cuda import cuda_build
 
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Kind, kind_of
+from torch_repro._verdict.verdict import Evidence, evidence_of
 
 pytestmark = pytest.mark.usefixtures("ada")
 
@@ -84,7 +84,7 @@ def test_a_gpu_out_of_order_costs_no_second_download(probe, index, error):
 
 def test_a_build_without_its_compiler_gives_no_verdict():
     message = "nvrtc: error: failed to open libnvrtc-builtins.so.11.1."
-    assert kind_of(Outcome(Ending.RAISED, "RuntimeError", message)) is Kind.BLOCKED
+    assert evidence_of(Outcome(Ending.RAISED, "RuntimeError", message)) is Evidence.BLOCKED
 
 
 LATE = "import sys, torch\ntorch.ones(1)\ntorch.late_errors.append('illegal memory access')\n"

@@ -18,7 +18,7 @@ from msgspec import structs
 
 from torch_repro._runner.base import Job
 from torch_repro._runner.walls import try_wall
-from torch_repro._script.declared import declare
+from torch_repro._script.options import declare
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.outcome import Ending, Limits
 

@@ -10,6 +10,7 @@ from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
 from torch_repro._table.markdown import with_table
 from torch_repro._table.scripts import open_scripts
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome
 
 RESULTS = ResultsFolder(REPROS.parent / "results").read()
@@ -41,7 +42,7 @@ def test_every_repro_explains_itself():
 
 @pytest.mark.parametrize("name", ["jit_two_fc", "deform_conv_apex_o1", "se_block_grad_dtype"])
 def test_a_broken_gpu_is_not_taken_for_a_founding_report(name):
-    bug = load_repro(REPROS / f"{name}.py").bug
+    bug = Bug.of(load_repro(REPROS / f"{name}.py"))
     for error in (
         "CUDA error: CUBLAS_STATUS_INTERNAL_ERROR when calling `cublasCreate(handle)`",
         "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
@@ -53,7 +54,7 @@ def test_a_broken_gpu_is_not_taken_for_a_founding_report(name):
 
 
 def test_every_wording_of_a_layer_on_the_wrong_device_is_expected():
-    bug = load_repro(REPROS / "layer_norm_wrong_device.py").bug
+    bug = Bug.of(load_repro(REPROS / "layer_norm_wrong_device.py"))
     for error in (
         "Expected object of backend CPU but got backend CUDA for argument #3 'tensor1'",
         "CUDA error: an illegal memory access was encountered",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torch_repro._script.guarded import guarded_checks
+from torch_repro._verdict.origin import guarded_checks
 
 HAS_OP = "hasattr(torch, 'op')"
 

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 from packaging.version import Version
 from replay import REAL_RELEASES, outcome, search, windows
 
-from torch_repro._verdict.advice import notes
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import PASS, Ending, Outcome
+from torch_repro._verdict.summary import notes
 from torch_repro._verdict.verdict import Verdict
 
 BROKEN = outcome("RuntimeError: broken")

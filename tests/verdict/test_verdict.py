@@ -3,7 +3,7 @@ import re
 import pytest
 from replay import outcome
 
-from torch_repro._verdict.verdict import Kind, kind_of
+from torch_repro._verdict.verdict import Evidence, evidence_of
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from torch_repro._verdict.verdict import Kind, kind_of
     ],
 )
 def test_missing_api(text):
-    assert kind_of(outcome(text)) is Kind.MISSING_API
+    assert evidence_of(outcome(text)) is Evidence.MISSING_API
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_missing_api(text):
     ],
 )
 def test_real_failure(text):
-    assert kind_of(outcome(text)) is Kind.FAILED
+    assert evidence_of(outcome(text)) is Evidence.FAILED
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_real_failure(text):
     ],
 )
 def test_a_lack_of_the_machine_is_no_evidence(text):
-    assert kind_of(outcome(text)) is Kind.BLOCKED
+    assert evidence_of(outcome(text)) is Evidence.BLOCKED
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_a_lack_of_the_machine_is_no_evidence(text):
     ],
 )
 def test_a_likely_fault_of_the_script_counts_only_when_a_pattern_asks(text):
-    assert kind_of(outcome(text)) is Kind.BLOCKED
-    assert kind_of(outcome(text), re.compile("Error")) is Kind.FAILED
+    assert evidence_of(outcome(text)) is Evidence.BLOCKED
+    assert evidence_of(outcome(text), re.compile("Error")) is Evidence.FAILED
 
 
 def test_a_wording_ignores_numbers_addresses_and_paths():

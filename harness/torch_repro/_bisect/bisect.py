@@ -29,10 +29,11 @@ from torch_repro._runner.session import Session
 from torch_repro._script.header import parse_requirement
 from torch_repro._script.options import Options
 from torch_repro._script.repro import OLDEST_PYTHON, Needs, Repro
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import NO_HOST_ERROR
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Kind
+from torch_repro._verdict.verdict import Evidence
 
 _SAME_WEEK = timedelta(days=7)
 _GIVE_UP_SECONDS = 120
@@ -70,7 +71,7 @@ def bisect(
             hint = hint or _header_hint(repro, versions, searched, progress)
             published = _published_trials(results, repro, session) if results else {}
         known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
-        bug = replace(repro.bug, reported="") if options.seen_on else repro.bug
+        bug = replace(Bug.of(repro), reported="") if options.seen_on else Bug.of(repro)
         trials = {release: runs for release, runs in known.items() if runs}
         history = History(searched, bug, hint, trials, [r for r in versions if r not in searched])
 
@@ -179,7 +180,7 @@ def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
     with session.progress.task(subject, purpose):
         outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
     no_error = NO_HOST_ERROR if outcome.emulation else "passed"
-    session.progress.finish(f"{subject}: {found.repro.bug.read(outcome).headline or no_error}")
+    session.progress.finish(f"{subject}: {Bug.of(found.repro).read(outcome).headline or no_error}")
     return outcome
 
 
@@ -208,7 +209,7 @@ def _published_trials(
     results: Path, repro: Repro, session: Session
 ) -> dict[Version, list[Outcome]]:
     """The cells of the same code, device, GPU model and back end, unless the run is unusual."""
-    options, gpu, bug = session.options, session.backend.gpu, repro.bug
+    options, gpu, bug = session.options, session.backend.gpu, Bug.of(repro)
     other_kernels = any(not _HARMLESS_TUNING.search(name) for name in tuning_variables())
     if options.refresh or options.index_url or other_kernels or repro.command:
         return {}
@@ -225,7 +226,11 @@ def _published_trials(
             continue
         if cell.hit_limit or cell.ending is Ending.HUNG or (options.whole and cell.build == "thin"):
             continue
-        if bug.pattern and bug.kind(cell.outcome) is Kind.FAILED and not bug.accepts(cell.outcome):
+        if (
+            bug.pattern
+            and bug.evidence(cell.outcome) is Evidence.FAILED
+            and not bug.accepts(cell.outcome)
+        ):
             continue  # its message has lost its paths, and the pattern may be looking for one
         trials[cell.release] = [cell.outcome] * cell.runs
     return trials

@@ -18,7 +18,8 @@ from torch_repro._run.run import probe_json
 from torch_repro._runner.session import Session
 from torch_repro._script.header import EMULATED
 from torch_repro._script.repro import Repro
-from torch_repro._verdict import advice, summary
+from torch_repro._verdict import summary
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import naming_the_emulator
 from torch_repro._verdict.history import NEWER, OLDER, History, Window
 from torch_repro._verdict.outcome import Ending
@@ -90,7 +91,7 @@ class Bisection:
 
     @property
     def notes(self) -> list[str]:
-        notes = [entry.as_note() for entry in self.known] + advice.notes(self.history)
+        notes = [entry.as_note() for entry in self.known] + summary.notes(self.history)
         notes.append(self._about_emulated_lane)
         for after, blame in self.blames.items():
             is_package = blame.cause == "other" and blame.others[0] not in _PROPER_NAMES
@@ -110,7 +111,7 @@ class Bisection:
             )
         if self.published:
             notes.append(self._about_published())
-        if not self.history.windows or self.repro.bug.output:
+        if not self.history.windows or Bug.of(self.repro).output:
             notes.append(self.repro.caveat)
         return list(filter(None, [*notes, *self.other_output(), self._about_unexplored()]))
 

@@ -12,7 +12,7 @@ from torch_repro._install.costs import CostModel, Estimate, estimate_installs
 from torch_repro._verdict.bug import CRASH_TRIALS, FLAKY_CRASH_TRIALS
 from torch_repro._verdict.history import NEWER, OLDER, History
 from torch_repro._verdict.outcome import PASS, Ending, Outcome
-from torch_repro._verdict.verdict import Kind, Verdict, remedy
+from torch_repro._verdict.verdict import Evidence, Verdict, remedy
 
 Plan = dict[Version, str]
 """Releases to run, the most urgent first, each with the reason to show to the user."""
@@ -112,7 +112,7 @@ def _scan(history: History, cost: Cost) -> Plan:
 
 def _may_have_api(history: History, untried: Sequence[Version]) -> list[Version]:
     """An API that no release so far has had may have come and gone: each minor, then the rest."""
-    if Kind.MISSING_API not in history.kinds.values():
+    if Evidence.MISSING_API not in history.evidence.values():
         return []
     seen = {minor_of(release) for release in history.trials}
     return [release for release in untried if minor_of(release) not in seen] or list(untried)
@@ -135,11 +135,11 @@ def _is_between_alike(history: History, release: Version) -> bool:
 
 def _boundaries(history: History, cost: Cost, reference: Version) -> Plan:
     """The newest release that can run, and both ends of each window, the reference's first."""
-    newest = max(r for r in history.releases if history.kinds.get(r) is not Kind.BLOCKED)
+    newest = max(r for r in history.releases if history.evidence.get(r) is not Evidence.BLOCKED)
     runs: Plan = {}
     if newest not in history.trials:
         runs = {newest: _NEWEST}
-    elif history.kinds[newest] is Kind.MISSING_API and not history.matches(newest):
+    elif history.evidence[newest] is Evidence.MISSING_API and not history.matches(newest):
         runs = dict.fromkeys(_walk(history, cost, newest, OLDER, until=history.ran[-1]), _NEWEST)
     newest_is_known = not runs  # until then, there may be no fix to look for
 
@@ -167,22 +167,22 @@ def _walk(
     known = origin
     gap: list[Version] = []
     for release in history.beyond(origin, direction):
-        kind = history.kinds.get(release)
+        kind = history.evidence.get(release)
         if kind is None:
             gap.append(release)
             continue
-        if kind is Kind.BLOCKED:
+        if kind is Evidence.BLOCKED:
             continue
         if gap and not history.alike(known, release):
             return narrow(known, *gap, release)
         if origin == history.hint and (spots := _spot_checks(history, origin, known, gap, release)):
             nearest_minor = [spot for spot in spots if minor_of(spot) == minor_of(spots[0])]
             return [min(nearest_minor, key=cost)]
-        if kind is Kind.PASSED or release == until:
+        if kind is Evidence.PASSED or release == until:
             return []
         if not history.matches(release):
             ran_further = set(history.ran) & set(history.beyond(release, direction))
-            if kind is Kind.MISSING_API and not ran_further:
+            if kind is Evidence.MISSING_API and not ran_further:
                 return []
             if not history.alike(known, release):
                 origin = release

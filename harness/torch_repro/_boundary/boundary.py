@@ -9,11 +9,11 @@ from torch_repro._common.versions import find_release
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.emulation import NO_HOST_ERROR, gets_past
+from torch_repro._verdict.emulation import gets_past
 from torch_repro._verdict.history import History
-from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.outcome import Inconclusive, Outcome
+from torch_repro._verdict.summary import next_step
 from torch_repro._verdict.verdict import Verdict
 
 
@@ -27,7 +27,7 @@ class Boundary:
 
     @property
     def bug(self) -> Bug:
-        return self.bad.repro.bug
+        return Bug.of(self.bad.repro)
 
     def passes(self, outcome: Outcome) -> bool:
         return self.bug.read(outcome).passed and gets_past(outcome, self.failure)
@@ -63,7 +63,7 @@ def two_runners(
 
 def confirm_boundary(good: Runner, bad: Runner) -> Boundary:
     """Run both unwatched, and refuse unless the one passes and the other has the bug."""
-    bug = replace(bad.repro.bug, reported="")  # the bad release's own failure defines the bug
+    bug = replace(Bug.of(bad.repro), reported="")  # the bad release's own failure defines the bug
     history = History(sorted([good.release, bad.release]), bug, hint=bad.release)
     for side in (good, bad):
         for trial in range(bug.repeat):
@@ -79,7 +79,7 @@ def confirm_boundary(good: Runner, bad: Runner) -> Boundary:
     if failure.passed and not passing.passed:
         cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
         raise refusal(cause, "Swap them.")
-    if not passing.passed and passing.message != NO_HOST_ERROR:
+    if not passing.passed and passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
         cause = f"The script does not pass on --good {good.release}: {passing.headline}"
         raise refusal(cause, next_step(passing))
     if failure.passed:

@@ -33,7 +33,7 @@ def open_and_ask(options: Options) -> Iterator[tuple[Intake, Options]]:
 
 def to_run(intake: Intake, options: Options) -> Options:
     """Ask what a report needs to be asked. The options that come back hold the answer."""
-    from torch_repro._intake.packages import refuse_unknown_packages
+    from torch_repro._intake.opening import refuse_unknown_packages
 
     if options.yes or options.dry_run or not intake.repro.about.untrusted:
         return options

@@ -16,9 +16,10 @@ from torch_repro._runner.kept import EVERYTHING
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
-from torch_repro._verdict.advice import next_step
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import refuse_emulation
 from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.summary import next_step
 
 
 @on_one_build
@@ -32,7 +33,7 @@ def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Cro
 
     def run(repro: Repro, release: Version, keep: tuple[str, ...] = ()) -> Outcome:
         job = Job(repro, session.spec(release, needs), session.limits, keep=keep)
-        return repro.bug.read(session.run(job))
+        return Bug.of(repro).read(session.run(job))
 
     def load_each(release: Version) -> dict[Version, Outcome]:
         return {saved_on: run(loader, release) for saved_on, loader in loaders.items()}

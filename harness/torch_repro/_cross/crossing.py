@@ -11,10 +11,10 @@ from torch_repro._common.versions import format_ranges
 from torch_repro._install.costs import Estimate
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.advice import next_step
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.summary import by_wording
-from torch_repro._verdict.verdict import Kind, Verdict
+from torch_repro._verdict.summary import by_wording, next_step
+from torch_repro._verdict.verdict import Evidence, Verdict
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,12 @@ class Crossing:
         return [*self.saves.values(), *loads]
 
     def _verdict(self, saved_on: Version, loaded_on: Version) -> Verdict:
-        bug, column = self.load.bug, self.loads[loaded_on]
+        bug, column = Bug.of(self.load), self.loads[loaded_on]
         if saved_on not in column:
             return Verdict.CANNOT_RUN
         # If the script runs here on other files, it is these files that need the missing API.
         script_runs = any(outcome.passed for outcome in column.values())
-        if script_runs and bug.kind(column[saved_on]) is Kind.MISSING_API:
+        if script_runs and bug.evidence(column[saved_on]) is Evidence.MISSING_API:
             return Verdict.REPRODUCED
         return bug.judge(column[saved_on])
 

@@ -12,8 +12,17 @@ from torch_repro._intake import names, prose
 from torch_repro._intake.facts import ERROR_LINE
 from torch_repro._intake.interactive import PROMPT, read_transcript
 from torch_repro._intake.prose import Section
-from torch_repro._intake.syntax import Block, Definition, repair, straighten, try_parse
-from torch_repro._intake.text import MAX_BLOCKS, MAX_CODE, MAX_STATEMENTS, check_limit, excerpt
+from torch_repro._intake.text import (
+    MAX_BLOCKS,
+    MAX_CODE,
+    MAX_STATEMENTS,
+    Block,
+    check_limit,
+    excerpt,
+    repair,
+    straighten,
+)
+from torch_repro._script.syntax import Definition, try_parse, used_names
 
 _MAX_DOUBTFUL_CODE = 5000
 """An unlabelled block of more characters is parsed only if it looks like code."""
@@ -163,7 +172,7 @@ def _drop_output(blocks: list[Block]) -> Iterator[Block]:
     aliases = [node for node in _top_level_nodes(*certain) if isinstance(node, ast.alias)]
     imported = {alias.asname or alias.name for alias in aliases}
     for block in blocks:
-        used = names.used_names(block.tree)
+        used = used_names(block.tree)
         if block in certain or (not certain and _is_function_body(block)):
             yield block
         elif prose.is_printed_value(block.code):
@@ -289,7 +298,7 @@ def _refuse_missing_step(
             if not _is_missing_step(step, line, code):
                 continue
             tree = try_parse(step)
-            if isinstance(tree, ast.Module) and variables & names.used_names(tree):
+            if isinstance(tree, ast.Module) and variables & used_names(tree):
                 raise InputError(
                     f"{name} has `{excerpt(step)}`, but no block of code holds it.",
                     "Add that line to the code if it shows the bug, and otherwise take it out.",

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torch_repro._common.errors import InputError
-from torch_repro._intake.syntax import Definition, Editor, dotted_name
 from torch_repro._intake.text import excerpt
+from torch_repro._script.syntax import Definition, Editor, dotted_name
 
 # As ast.unparse writes them: 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n
 _DEVICE_STRING = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import islice, pairwise
 
-from torch_repro._intake.syntax import straighten
+from torch_repro._intake.text import straighten
 
 _MAX_MATCHES = 200
 _MAX_LINE_LENGTH = 1000

@@ -12,8 +12,16 @@ import msgspec
 from torch_repro._common.errors import InputError, syntax_error
 from torch_repro._intake.facts import ERROR_LINE, is_typo, reported_error
 from torch_repro._intake.prose import blank_tracebacks, find_code, is_printed_value
-from torch_repro._intake.syntax import Block, Editor, dotted_name, parse, repair
-from torch_repro._intake.text import LIMIT, NOTEBOOK_LIMIT, check_limit, excerpt, normalize_newlines
+from torch_repro._intake.text import (
+    LIMIT,
+    NOTEBOOK_LIMIT,
+    Block,
+    check_limit,
+    excerpt,
+    normalize_newlines,
+    repair,
+)
+from torch_repro._script.syntax import Editor, dotted_name, parse
 
 PROMPT = re.compile(r"^[ \t\xa0]*+(?:>>>|In ?\[[\d *]*\]:)[ \xa0]?(?=.*\S)", re.M)
 _EMPTY_PROMPT = re.compile(r"^[ \t]*+(?:>>>|In ?\[[\d *]*\]:)[ \t]*$", re.M)

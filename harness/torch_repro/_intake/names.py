@@ -12,9 +12,9 @@ from pyflakes.checker import Checker
 from pyflakes.messages import UndefinedName
 
 from torch_repro._common.errors import InputError
-from torch_repro._intake.syntax import Definition, Editor, Import, dotted_name
 from torch_repro._script.header import parse_requirement
 from torch_repro._script.repro import EXTRAS
+from torch_repro._script.syntax import Definition, Editor, Import, dotted_name, used_names
 
 _COMMON_MODULES = (
     "torch torchvision numpy copy functools gc io itertools json math os pickle random re sys "
@@ -69,11 +69,6 @@ _DYNAMIC_LOOKUPS = {"globals", "vars", "locals", "exec", "eval", "builtins"}
 _ACTIVE_DECORATOR = re.compile(r"jit|script|library|custom_op|register|impl")
 _ENTRY_POINT = re.compile(r"(?i:test|repro|reproduce|reproducer|reproduction)s?(?![a-z])|main$")
 _TEST_RUNNER = re.compile(r"(unittest|pytest)\.main\(|run_tests\(")
-
-
-def used_names(tree: ast.AST) -> set[str]:
-    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return {node.id for node in nodes if isinstance(node.ctx, ast.Load)}
 
 
 def undefined_names(tree: ast.Module) -> list[str]:

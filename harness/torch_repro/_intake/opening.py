@@ -12,21 +12,29 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import InputError
 from torch_repro._common.files import fingerprint, write_new
 from torch_repro._common.progress import Progress
-from torch_repro._common.text import escape_controls
+from torch_repro._common.text import escape_controls, join_names
 from torch_repro._install.project import built_project, project_files, project_needs
 from torch_repro._intake.fetch import fetch
-from torch_repro._intake.packages import refuse_unknown_packages
+from torch_repro._intake.names import PACKAGES
 from torch_repro._intake.report import Origin, Report, read_report, with_header
 from torch_repro._intake.text import NOTEBOOK_LIMIT
 from torch_repro._runner.session import open_installer
-from torch_repro._script.declared import declare
 from torch_repro._script.header import SIGNATURES, About, check_signature, parse_header, with_edit
-from torch_repro._script.options import Options
-from torch_repro._script.repro import FOLDERS_ABOVE, RESERVED_MODULES, Repro, load_repro, needs_of
+from torch_repro._script.options import Options, declare
+from torch_repro._script.repro import (
+    EXTRAS,
+    FOLDERS_ABOVE,
+    RESERVED_MODULES,
+    Repro,
+    load_repro,
+    needs_of,
+)
 
 _MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
 _TEXT = (".md", ".markdown", ".txt", ".text", ".rst", ".log", ".html")
@@ -292,3 +300,24 @@ def _slug(title: str) -> str:
     words = re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))
     slug = "_".join(words[:8])[:60] or "report"
     return f"{slug}_bug" if slug in sys.stdlib_module_names or slug in RESERVED_MODULES else slug
+
+
+_COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
+
+
+def refuse_unknown_packages(repro: Repro, name: str, options: Options) -> None:
+    """Raise InputError if only the report's own header vouches for one of them."""
+    if options.yes or options.dry_run or options.python is not None or not repro.about.untrusted:
+        return
+    named = map(_name, parse_header(repro.source, name).dependencies)
+    known = set(map(_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
+    if unknown := [package for package in named if package not in known]:
+        raise InputError(
+            f"{name} asks for {join_names(unknown)}, and installing a package can run its code "
+            "unconfined.",
+            "If you trust those packages, add --yes.",
+        )
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)

@@ -12,8 +12,17 @@ from markdown_it import MarkdownIt
 
 from torch_repro._common.errors import syntax_error
 from torch_repro._intake.facts import ERROR_LINE
-from torch_repro._intake.syntax import Block, expand_indent, is_command, repair, straighten
-from torch_repro._intake.text import MAX_BLOCKS, MAX_LINES, check_limit, excerpt
+from torch_repro._intake.text import (
+    MAX_BLOCKS,
+    MAX_LINES,
+    Block,
+    check_limit,
+    excerpt,
+    expand_indent,
+    is_command,
+    repair,
+    straighten,
+)
 
 _MAX_CONTINUATIONS = 60
 """How many unindented lines may continue a statement that has an open bracket."""

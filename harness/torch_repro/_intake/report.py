@@ -17,9 +17,9 @@ from torch_repro._intake.blocks import extract_script
 from torch_repro._intake.interactive import read_notebook, without_pictures
 from torch_repro._intake.prose import strip_html_comments
 from torch_repro._intake.symptom import Symptom, find_symptom
-from torch_repro._intake.syntax import Import, parse, try_parse
 from torch_repro._intake.text import MAX_CODE, check_limit, decode
 from torch_repro._script.header import SIGNATURES, About, Header, find_header, parse_header
+from torch_repro._script.syntax import Import, parse, try_parse
 
 # "# coding: latin-1" on the first or second line
 _CODING_COMMENT = re.compile(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")

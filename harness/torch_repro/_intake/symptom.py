@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from torch_repro._common.text import as_pattern, shorten
 from torch_repro._intake.facts import without_section
 from torch_repro._intake.interactive import PROMPT
-from torch_repro._intake.names import used_names
 from torch_repro._intake.prose import Section, has_import, is_statement, split_sections, with_leads
-from torch_repro._intake.syntax import Definition
 from torch_repro._script.repro import Shown
+from torch_repro._script.syntax import Definition, used_names
 
 _MOST_LINES = 20
 _LONGEST_LINE = 1000

@@ -79,7 +79,7 @@ class Side:
             outcome = self.execute(replace(self.job, repro=repro, trial=trial, watcher=watcher))
         except TooThinError as error:
             return Outcome(Ending.NOT_STARTED, message=str(error))
-        return repro.bug.read(outcome)
+        return Bug.of(repro).read(outcome)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from torch_repro._intake.names import used_names
+from torch_repro._script.syntax import used_names
 
 _ENDS = re.compile(r"_?assert\w*|_?exit|fail|(grad)+check")
 _HELPERS = re.compile(r"(check|verify|compare)(_\w+)?")

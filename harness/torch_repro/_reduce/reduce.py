@@ -32,11 +32,12 @@ from torch_repro._runner.walls import NO_WALL, can_confine
 from torch_repro._script.header import split_header
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.advice import next_step
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import unless_unproven
 from torch_repro._verdict.history import NEWER, OLDER, History, Window
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Kind
+from torch_repro._verdict.summary import next_step
+from torch_repro._verdict.verdict import Evidence
 
 BUDGET_SECONDS = 600
 _BISECT = "`torch-repro bisect` finds a release that fails and one that passes."
@@ -118,7 +119,7 @@ def _begin(
 def _stored_history(session: Session, repro: Repro, bad: Version) -> History:
     releases = session.releases
     stored = {r: session.stored(repro, session.spec(r, repro.needs)) for r in releases}
-    return History(releases, repro.bug, bad, {r: runs for r, runs in stored.items() if runs})
+    return History(releases, Bug.of(repro), bad, {r: runs for r, runs in stored.items() if runs})
 
 
 def _window_of(history: History, bad: Version) -> Window | None:
@@ -146,7 +147,7 @@ def _run_original(
     session: Session, repro: Repro, bad: Version, good: Version | None
 ) -> dict[Version, Outcome]:
     """Raises unless the releases are what they are said to be."""
-    bug = replace(repro.bug, reported="")  # its wording varies by release
+    bug = replace(Bug.of(repro), reported="")  # its wording varies by release
 
     def run(release: Version) -> Outcome:
         job = Job(repro, session.spec(release, repro.needs), session.limits)
@@ -161,9 +162,9 @@ def _run_original(
     failures = list(filter(bug.accepts, [outcomes[bad]]))
     outcomes = {release: unless_unproven(run, failures) for release, run in outcomes.items()}
     for release, outcome in outcomes.items():
-        kind = bug.kind(outcome)
-        is_removal = kind is Kind.MISSING_API and release == bad and good
-        if kind not in (Kind.PASSED, Kind.FAILED) and not is_removal:
+        kind = bug.evidence(outcome)
+        is_removal = kind is Evidence.MISSING_API and release == bad and good
+        if kind not in (Evidence.PASSED, Evidence.FAILED) and not is_removal:
             cause = f"{repro.name} cannot run on {release}: {outcome.headline}"
             raise ReproError(session.naming_device(cause), next_step(outcome) or _BISECT)
     if not bug.accepts(outcomes[bad]):
@@ -185,7 +186,7 @@ class _Reducer:
         started = time.monotonic()
         self._code = layout.one_statement_a_line(found.code)
         budget.shorten(2 * (time.monotonic() - started))  # to tidy the result takes about so long
-        bug = replace(found.repro.bug, reported="")
+        bug = replace(Bug.of(found.repro), reported="")
         self._failure = Failure(bug, found.code, found.failure)
         self._last = found.failure  # the latest outcome
         self._fresh = self._judge(lambda _: partial(self._session.run, fresh=True))

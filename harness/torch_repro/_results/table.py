@@ -244,7 +244,7 @@ def _judge(history: History, outcomes: dict[Cell, Outcome]) -> tuple[History, li
     def verdict(outcome: Outcome, may_be_the_bug: bool = True) -> Verdict:
         if may_be_the_bug and reference and bug.matches(outcome, reference):
             return Verdict.REPRODUCED
-        return bug.kind(outcome).default_verdict
+        return bug.evidence(outcome).default_verdict
 
     def rank(outcome: Outcome) -> tuple[int, bool]:
         return list(Verdict).index(verdict(outcome)), not bug.accepts(outcome)

@@ -13,11 +13,11 @@ from torch_repro._runner.base import Job
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
-from torch_repro._verdict.advice import NOT_ADDED_YET, STAND_IN, how_to_follow, next_step
+from torch_repro._verdict.bug import Bug, without_check
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.unchecked import without_check
-from torch_repro._verdict.verdict import Kind, Verdict, overall_verdict
+from torch_repro._verdict.summary import NOT_ADDED_YET, STAND_IN, how_to_follow, next_step
+from torch_repro._verdict.verdict import Evidence, Verdict, overall_verdict
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        bug, reproduced = self.repro.bug, self.verdicts.count(Verdict.REPRODUCED)
+        bug, reproduced = Bug.of(self.repro), self.verdicts.count(Verdict.REPRODUCED)
         notes = [STAND_IN] if bug.stand_in else []
         if len(self.verdicts) > 1:
             notes.append(f"It reproduced in {reproduced} of {len(self.verdicts)} runs.")
@@ -51,7 +51,7 @@ class Run:
         elif self.verdict is Verdict.OTHER_FAILURE:
             notes.append(how_to_follow(self.outcome))
         notes.append(next_step(self.outcome))
-        if bug.kind(self.outcome) is Kind.MISSING_API and not notes[-1]:
+        if bug.evidence(self.outcome) is Evidence.MISSING_API and not notes[-1]:
             if self.repro.from_report and bug.is_reported(self.outcome):
                 notes.append(f"This is the reported error. {NOT_ADDED_YET}")
             else:
@@ -80,7 +80,7 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
         if options.workaround:
             repro = stack.enter_context(with_workaround(repro))
         # A header's `error` is ignored: its wording varies by release, and only one is run here.
-        bug = repro.bug if repro.from_report else replace(repro.bug, reported="")
+        bug = Bug.of(repro) if repro.from_report else replace(Bug.of(repro), reported="")
         if repro.caveat:
             progress.note(repro.caveat)
         session = stack.enter_context(Session(options, progress, repro.about.devices))
@@ -97,7 +97,7 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
                     break
     verdicts = [bug.judge(outcome) for outcome in history.runs[release]]
     if repro.is_about_cost:  # its bug is no failure
-        verdicts = [bug.kind(outcome).default_verdict for outcome in history.runs[release]]
+        verdicts = [bug.evidence(outcome).default_verdict for outcome in history.runs[release]]
     outcome = history.runs[release][verdicts.index(overall_verdict(verdicts))]
     return Run(session, repro, str(release) if torch else outcome.torch, outcome, verdicts)
 

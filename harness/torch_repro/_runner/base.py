@@ -21,10 +21,10 @@ from torch_repro._runner.emulated import cross_checked
 from torch_repro._runner.reply import read_reply
 from torch_repro._runner.walls import Wall
 from torch_repro._script.cuda import Gpu
-from torch_repro._script.declared import DeclaredInputs
-from torch_repro._script.guarded import guarded_checks
 from torch_repro._script.header import About
+from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Needs, Repro
+from torch_repro._verdict.origin import guarded_checks
 from torch_repro._verdict.outcome import Limits, Outcome
 
 INSIDE = Path(__file__).parent / "inside"

@@ -16,8 +16,8 @@ from torch_repro._common.files import fingerprint
 from torch_repro._runner.events import Event
 from torch_repro._script.header import split_header
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.outcome import CRASHED_ON_EXIT, Count, Emulation, Ending, Outcome
-from torch_repro._verdict.verdict import Kind, kind_of
+from torch_repro._verdict.outcome import Count, Emulation, Ending, Inconclusive, Outcome
+from torch_repro._verdict.verdict import Evidence, evidence_of
 
 RunAgain = Callable[[Mapping[str, str], float], Outcome]
 """Runs the same job with some variables set, for at most so many seconds."""
@@ -33,7 +33,8 @@ def with_emulator_notes(outcome: Outcome, events: Sequence[Event]) -> Outcome:
         return _needing_a_gpu(outcome, f"{notes['not_emulated']} is not emulated")
     if "exiting" in notes and outcome.ending is Ending.SIGNALLED:
         # Kernels that take no time let Python exit while autograd's thread is still at work.
-        return _needing_a_gpu(outcome, CRASHED_ON_EXIT)
+        message = "the script ended, but its process crashed on the way out"
+        return replace(_needing_a_gpu(outcome, message), inconclusive=Inconclusive.FAILED_TO_EXIT)
     seen = Emulation(
         has_read="uncomputed_read" in notes,
         has_polled="polled" in notes,
@@ -53,7 +54,7 @@ def cross_checked(outcome: Outcome, repro: Repro, run_again: RunAgain) -> Outcom
     seconds = 10 + 3 * outcome.seconds  # other values may make a loop endless
     has_ended = outcome.ending in (Ending.EXITED, Ending.RAISED, Ending.SIGNALLED)
     is_in_script = not (repro.command or outcome.is_in_module)
-    if has_ended and is_in_script and kind_of(outcome) is not Kind.MISSING_API:
+    if has_ended and is_in_script and evidence_of(outcome) is not Evidence.MISSING_API:
         seen = _with_counts(seen, outcome, run_again(_COUNTING, seconds), repro)
     others = []
     if seen.has_read and (has_ended or outcome.tests):

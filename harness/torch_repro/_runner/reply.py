@@ -15,11 +15,16 @@ from torch_repro._runner.command_reply import read_command
 from torch_repro._runner.emulated import with_emulator_notes
 from torch_repro._runner.events import Event, read_events
 from torch_repro._runner.touched import Touched, beside_original, with_touched
-from torch_repro._script.declared import DeclaredInputs
-from torch_repro._script.guarded import guarded_checks
+from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.origin import OwnCode, Raised, with_early_exit, with_exception
-from torch_repro._verdict.outcome import HUNG_ON_EXIT, Ending, Limits, Outcome
+from torch_repro._verdict.origin import (
+    OwnCode,
+    Raised,
+    guarded_checks,
+    with_early_exit,
+    with_exception,
+)
+from torch_repro._verdict.outcome import Ending, Inconclusive, Limits, Outcome
 from torch_repro._verdict.verdict import redacted
 
 _SIGNAL_NAMES = {known.value: known.name for known in signal.Signals}
@@ -139,7 +144,9 @@ def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
         step = "If the script needs longer, raise --timeout."
         return replace(outcome, ending=Ending.TIMED_OUT, message=message, next_step=step)
     if reply.stopped == "hung_on_exit":
-        return replace(outcome, ending=Ending.TIMED_OUT, message=HUNG_ON_EXIT)
+        message = "the script ended, but its process hung on the way out"
+        reason = Inconclusive.FAILED_TO_EXIT
+        return replace(outcome, ending=Ending.TIMED_OUT, message=message, inconclusive=reason)
     if reply.stopped == "out_of_memory":
         message = f"stopped at the memory limit of {format_size(limits.memory)}"
         step = "If the script needs more memory, raise --memory."

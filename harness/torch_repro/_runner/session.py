@@ -48,7 +48,7 @@ from torch_repro._script.header import EMULATED, Device
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._verdict.emulation import naming_the_emulator
-from torch_repro._verdict.outcome import CRASHED_ON_EXIT, HUNG_ON_EXIT, Ending, Limits, Outcome
+from torch_repro._verdict.outcome import Ending, Inconclusive, Limits, Outcome
 from torch_repro._verdict.verdict import is_cacheable
 
 T = TypeVar("T")
@@ -493,7 +493,7 @@ def _not_run(error: UnavailableError) -> Outcome:
 def _allowed_attempts(job: Job, outcome: Outcome) -> int:
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return _ATTEMPTS
-    failed_to_exit = outcome.message in (HUNG_ON_EXIT, CRASHED_ON_EXIT) and outcome.source == "run"
+    failed_to_exit = outcome.inconclusive is Inconclusive.FAILED_TO_EXIT and outcome.source == "run"
     return _ATTEMPTS_TO_EXIT if failed_to_exit and not job.repro.about.expect_hang else 1
 
 

@@ -1,6 +1,10 @@
 """What a command is asked to do. Each option is a flag, and most are keywords of the API."""
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -76,3 +80,91 @@ def make_options(given: Mapping[str, object]) -> Options:
     if options.cuda is None:
         return options
     return msgspec.structs.replace(options, cuda=parse_cuda(options.cuda, "--cuda"))
+
+
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
+_LOGIN_OR_TOKEN = re.compile(r"://[^/]*@|[\w+/-]{32}")
+_SHORTEST_SECRET = 4
+_LONGEST_FRAGMENT = 128
+_RESERVED = ("HOME", "TMPDIR", "PATH", "PYTHONPATH", "PYTHONHOME", "CUDA_VISIBLE_DEVICES")
+
+
+@dataclass(frozen=True)
+class DeclaredInputs:
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: frozenset[str] = frozenset()  # the variables that are neither printed nor stored
+    data: Mapping[Path, Path] = field(default_factory=dict)  # by its path in the working folder
+    network: bool = False
+    unconfined: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.env or self.data or self.network)
+
+    @property
+    def env_flags(self) -> list[str]:
+        return [n if n in self.secrets else f"{n}={value}" for n, value in self.env.items()]
+
+    def data_state(self) -> list[tuple[str, int, int]]:
+        """Names, sizes and times: data may be too large to hash."""
+        files = (file for path in self.data.values() for file in [path, *sorted(path.rglob("*"))])
+        stats = {str(file): file.stat() for file in files if file.is_file()}
+        return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+
+    def redact(self, text: str) -> str:
+        """The ends of a secret go too, since pytest cuts the middle out of a long value."""
+        for name, value in self._secrets_longest_first():
+            text = text.replace(value, f"<{name}>")
+            for length in reversed(range(_SHORTEST_SECRET, min(len(value), _LONGEST_FRAGMENT + 1))):
+                text = text.replace(f"{value[:length]}...", f"<part of {name}>...")
+                text = text.replace(f"...{value[-length:]}", f"...<part of {name}>")
+        return text
+
+    def reveal(self, text: str) -> str:
+        for name, value in self._secrets_longest_first():
+            text = text.replace(f"<{name}>", value)
+        return text
+
+    def _secrets_longest_first(self) -> list[tuple[str, str]]:
+        names = sorted(self.secrets, key=lambda name: len(self.env[name]), reverse=True)
+        return [(name, self.env[name]) for name in names if len(self.env[name]) >= _SHORTEST_SECRET]
+
+
+def declare(
+    env: Iterable[str] = (),
+    data: Iterable[str] = (),
+    network: bool = False,
+    project: str | None = None,
+    unconfined: bool = False,
+) -> DeclaredInputs:
+    """`env` holds NAME=VALUE, or NAME for a variable that is passed on."""
+    values = {}
+    secrets = set()
+    for text in env:
+        name, has_value, value = text.partition("=")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise InputError("An --env does not start with a name.", "Write NAME or NAME=VALUE.")
+        if name in _RESERVED:
+            raise InputError(f"--env cannot set {name}: each run gets its own.", "Leave it out.")
+        if not has_value and name not in os.environ:
+            raise InputError(f"--env {name} is not set here.", f"Export it, or write {name}=VALUE.")
+        values[name] = value if has_value else os.environ[name]
+        if not has_value or _SECRET_NAME.search(name) or _LOGIN_OR_TOKEN.search(value):
+            secrets.add(name)
+    paths = _place_data(data, project)
+    variables = dict(sorted(values.items()))
+    return DeclaredInputs(variables, frozenset(secrets), paths, network, unconfined)
+
+
+def _place_data(data: Iterable[str], project: str | None) -> dict[Path, Path]:
+    """Data lies in the working folder under its name, or where it lay in the project."""
+    placed: dict[Path, Path] = {}
+    for text in data:
+        path = Path(os.path.abspath(text))
+        if not path.exists():
+            raise InputError(f"--data {path} does not exist.", "Check the path.")
+        place = Path(path.name)
+        if project is not None and path.parent.resolve().is_relative_to(Path(project).resolve()):
+            place = path.parent.resolve().relative_to(Path(project).resolve()) / path.name
+        if placed.setdefault(place, path) != path:
+            raise InputError(f"Two --data are called {place}.", "Give a folder that holds both.")
+    return placed

@@ -20,9 +20,8 @@ from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import InputError, syntax_error
 from torch_repro._common.text import join_nonempty
-from torch_repro._script.declared import DeclaredInputs
 from torch_repro._script.header import About, parse_header, parse_requirement, split_header
-from torch_repro._verdict.bug import Bug
+from torch_repro._script.options import DeclaredInputs
 
 Shown = Literal["failure", "output", "nothing"]
 """What a script or a report tells its bug by: an error or a check, its output, or nothing."""
@@ -87,10 +86,6 @@ class Repro:
     @property
     def name(self) -> str:
         return self.about.title if self.command else self.path.name
-
-    @property
-    def bug(self) -> Bug:
-        return replace(Bug.from_header(self.about), declared=self.declared)
 
     @property
     def is_hidden_from_files(self) -> bool:

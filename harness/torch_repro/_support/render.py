@@ -14,11 +14,10 @@ from torch_repro._cli.text import Lines
 from torch_repro._common.errors import InputError
 from torch_repro._support.search import Standing, is_allowed
 from torch_repro._support.support import Support
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import Censor, quotes_the_run, without_message
-from torch_repro._verdict.summary import by_wording
+from torch_repro._verdict.summary import by_wording, next_step
 from torch_repro._verdict.verdict import Verdict
 
 _LABELS = {

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Kind, kind_of, remedy
+from torch_repro._verdict.verdict import Evidence, evidence_of, remedy
 
 
 class Standing(StrEnum):
@@ -83,8 +83,8 @@ def _has_failed(test: Outcome) -> bool:
 
 def _of_test(test: Outcome) -> Standing:
     """A release that lacks an API fails the project. A package that nobody installed does not."""
-    kind = kind_of(test)
-    if kind is Kind.PASSED:
+    kind = evidence_of(test)
+    if kind is Evidence.PASSED:
         return Standing.SUPPORTED
     is_broken = kind.is_failure or _has_failed(test)
     return Standing.FAILS if is_broken and not remedy(test) else Standing.UNKNOWN

@@ -38,10 +38,10 @@ from torch_repro._table.scripts import (
     with_work_on_any_build,
     write_headers,
 )
-from torch_repro._verdict.advice import next_step
-from torch_repro._verdict.bug import CRASH_TRIALS
+from torch_repro._verdict.bug import CRASH_TRIALS, Bug
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
+from torch_repro._verdict.summary import next_step
 from torch_repro._verdict.verdict import is_cacheable
 
 NOTHING_TO_INSTALL = Estimate(0, 0, 0, 0)
@@ -221,7 +221,7 @@ class _Filler:
             self.done.gaps.append(Gap(script.name, str(release), unmet, impossible=True))
             return False
         spec = session.spec(release, repro.needs, cuda)
-        history = History([release], repro.bug)
+        history = History([release], Bug.of(repro))
         endings = {cell.ending for cell in self._files[script.name].cells}
         expects_signal = (repro.about.expect or "").startswith("SIG")
         is_known_to_crash = expects_signal or Ending.SIGNALLED in endings
@@ -237,7 +237,7 @@ class _Filler:
             emulations.append(outcome.emulation)
             history = history.record(release, replace(outcome, emulation=None))
             outcome = history.outcomes[release]
-            wanted = repro.bug.repeat if outcome.passed else 1
+            wanted = Bug.of(repro).repeat if outcome.passed else 1
             if is_known_to_crash or outcome.ending is Ending.SIGNALLED:
                 wanted = max(wanted, CRASH_TRIALS)
         outcome = replace(outcome, emulation=emulations[history.runs[release].index(outcome)])

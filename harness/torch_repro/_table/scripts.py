@@ -11,13 +11,11 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import join_names
 from torch_repro._install.pins import load_pins
-from torch_repro._intake.opening import with_workaround
-from torch_repro._intake.packages import refuse_unknown_packages
+from torch_repro._intake.opening import refuse_unknown_packages, with_workaround
 from torch_repro._results.builds import uneven_cells
 from torch_repro._results.folder import FileHeader, ResultsFile, ResultsFolder
-from torch_repro._script.declared import declare
 from torch_repro._script.header import EMULATED, Device
-from torch_repro._script.options import Options
+from torch_repro._script.options import Options, declare
 from torch_repro._script.repro import Repro, load_repro
 from torch_repro._verdict.emulation import OLDEST_EMULATED
 

@@ -31,11 +31,11 @@ from torch_repro._track.outputs import (
     left_out_notes,
 )
 from torch_repro._track.printed import ChangedLine, is_cut_short
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
 from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.privacy import OUTPUT_LEFT_OUT, may_read_data, without_quote
+from torch_repro._verdict.summary import next_step
 
 TIME, MEMORY = Gauge("time"), Gauge("memory")
 _MOST_ROUNDS = 10

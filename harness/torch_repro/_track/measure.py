@@ -10,10 +10,10 @@ from torch_repro._runner.base import Job, Watcher
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
 from torch_repro._track.gauge import Gauge, Reading
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.noise import MOST_ROUNDS, Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.summary import next_step
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 

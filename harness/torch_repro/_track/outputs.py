@@ -22,6 +22,7 @@ from torch_repro._track.printed import (
     is_cut_short,
     printed_number,
 )
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import without_quote
@@ -119,7 +120,7 @@ class Outputs:
         return agrees()
 
     def _further_runs(self, before: EnvSpec, after: EnvSpec) -> Iterator[Callable[[], None]]:
-        for trial in range(1, max(TRIALS, self.repro.bug.repeat)):
+        for trial in range(1, max(TRIALS, Bug.of(self.repro).repeat)):
             lacking = [spec for spec in (before, after) if len(self.runs[spec]) <= trial]
             yield from (partial(self._repeat, spec) for spec in lacking)
         if not self.number:

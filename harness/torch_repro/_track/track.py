@@ -16,8 +16,8 @@ from torch_repro._track.request import Track
 from torch_repro._track.trackers import FigureTracker, OutputTracker
 from torch_repro._track.tracking import Tracking
 from torch_repro._verdict import noise
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
+from torch_repro._verdict.summary import next_step
 
 
 @on_one_build

@@ -12,7 +12,6 @@ from torch_repro._track.changes import Step
 from torch_repro._track.outputs import STDERR_NOT_COMPARED, OutputDiff, apart_from, left_out_notes
 from torch_repro._track.printed import ChangedLine
 from torch_repro._track.trackers import FigureTracker, OutputTracker
-from torch_repro._verdict.advice import next_step
 from torch_repro._verdict.noise import Agreement
 from torch_repro._verdict.outcome import Ending
 from torch_repro._verdict.privacy import (
@@ -22,6 +21,7 @@ from torch_repro._verdict.privacy import (
     without_message,
     without_quote,
 )
+from torch_repro._verdict.summary import next_step
 
 _COMPANIONS = ("python", "numpy", "torchvision")
 

@@ -1,16 +1,19 @@
 """What is looked for, and the only place that says whether two failures are the same."""
 
 import re
+import shlex
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from torch_repro._script.declared import DeclaredInputs
+from torch_repro._common.text import as_pattern
 from torch_repro._script.header import About
+from torch_repro._script.options import DeclaredInputs
+from torch_repro._script.repro import Repro
 from torch_repro._verdict.emulation import unless_in_doubt, unless_in_kernel
-from torch_repro._verdict.outcome import Ending, Outcome, normalise
-from torch_repro._verdict.unchecked import with_swallowed_error, without_tests
-from torch_repro._verdict.verdict import Kind, Verdict, kind_of, redacted
+from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome, normalise, without_colours
+from torch_repro._verdict.verdict import Evidence, Verdict, evidence_of, redacted
 
 CRASH_TRIALS = 3
 """A crash may come by chance, so a release at its boundary runs this many times."""
@@ -53,6 +56,10 @@ class Bug:
             stand_in=about.stand_in,
         )
 
+    @classmethod
+    def of(cls, repro: Repro) -> "Bug":
+        return replace(cls.from_header(repro.about), declared=repro.declared)
+
     @property
     def has_signature(self) -> bool:
         return bool(self.pattern or self.output or self.hang)
@@ -66,7 +73,7 @@ class Bug:
     def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
         """The outcome of one test or of all, with an expected hang or output as its ending."""
         outcome = self._read(outcome, test)
-        if outcome.emulation and self.kind(outcome) is Kind.FAILED:
+        if outcome.emulation and self.evidence(outcome) is Evidence.FAILED:
             is_named = bool(self.pattern or self.quoted)
             is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
             return unless_in_doubt(outcome, outcome.emulation, is_expected)
@@ -82,16 +89,16 @@ class Bug:
             return replace(outcome, ending=Ending.HUNG, name="hung", next_step="")
         if not outcome.tests:
             outcome = self._unless_unchecked(outcome)
-        if self.output and self.kind(outcome) in (Kind.PASSED, Kind.FAILED):
+        if self.output and self.evidence(outcome) in (Evidence.PASSED, Evidence.FAILED):
             return self._read_output(outcome, self.output)
         return outcome
 
-    def kind(self, outcome: Outcome) -> Kind:
-        return kind_of(outcome, self.pattern)
+    def evidence(self, outcome: Outcome) -> Evidence:
+        return evidence_of(outcome, self.pattern)
 
     def accepts(self, outcome: Outcome) -> bool:
         """Whether an outcome is a failure that could be the one that the user means."""
-        if not self.kind(outcome).is_failure or outcome.ending is Ending.SKIPPED:
+        if not self.evidence(outcome).is_failure or outcome.ending is Ending.SKIPPED:
             return False
         if self.output or self.hang:
             return outcome.ending in (Ending.PRINTED, Ending.HUNG)
@@ -107,12 +114,12 @@ class Bug:
 
     def same_failure(self, one: Outcome, other: Outcome) -> bool:
         """In any wording: one exception type from one place, or one signal."""
-        return self.kind(one) is self.kind(other) and _place(one) == _place(other)
+        return self.evidence(one) is self.evidence(other) and _place(one) == _place(other)
 
     def judge(self, outcome: Outcome) -> Verdict:
         """The verdict with no other release to compare."""
-        kind = self.kind(outcome)
-        if kind is Kind.FAILED and self.accepts(outcome):
+        kind = self.evidence(outcome)
+        if kind is Evidence.FAILED and self.accepts(outcome):
             return Verdict.REPRODUCED
         return kind.default_verdict
 
@@ -125,7 +132,7 @@ class Bug:
 
     def is_ordinary_error(self, outcome: Outcome) -> bool:
         """An exception from a library, as opposed to the script's check or a worker's crash."""
-        if outcome.ending is not Ending.RAISED or self.kind(outcome) is not Kind.FAILED:
+        if outcome.ending is not Ending.RAISED or self.evidence(outcome) is not Evidence.FAILED:
             return False
         is_own_check = outcome.name in ("AssertionError", "SystemExit") and outcome.in_script
         return not is_own_check and not _STILL_BROKEN.search(outcome.text)
@@ -160,7 +167,7 @@ class Bug:
             return outcome
         printed = self.declared.reveal(f"{outcome.stdout}\n{outcome.stderr}")
         swallowed = with_swallowed_error(outcome, printed)
-        if swallowed and kind_of(swallowed) is Kind.MISSING_API:
+        if swallowed and evidence_of(swallowed) is Evidence.MISSING_API:
             return redacted(swallowed, self.declared)
         if self._prints_report(printed):
             return replace(outcome, ending=Ending.PRINTED, name="printed", message=self.reported)
@@ -204,7 +211,7 @@ class Bug:
 
 def _deciding_test(run: Outcome) -> str | None:
     """The test that speaks for a pytest run. None if some test passed and the rest skipped."""
-    failed = [name for name, test in run.tests.items() if kind_of(test) is Kind.FAILED]
+    failed = [name for name, test in run.tests.items() if evidence_of(test) is Evidence.FAILED]
     stopped = [name for name, t in run.tests.items() if not t.passed and t.name != "skipped"]
     candidates = failed + stopped
     if not any(test.passed for test in run.tests.values()):
@@ -233,3 +240,83 @@ def _unqualified(exception_type: str) -> str:
 def _operators(words: list[str]) -> list[str]:
     """torch puts a kernel's name in double quotes."""
     return [word for word in words if word.startswith('"')]
+
+
+_UNITTEST_TOTALS = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|NO TESTS RAN)(.*)", re.MULTILINE)
+# Tests may run in a process of their own, so the runner's last line is all that is seen of them.
+_PYTEST_COUNT = (
+    r"[1-9]\d* (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warnings?|errors?|rerun)"
+)
+_PYTEST_TOTALS = re.compile(
+    rf"^(?:=+ )?({_PYTEST_COUNT}(?:, {_PYTEST_COUNT})*|no tests ran)"
+    r" in \d+\.\d\d(?:s| seconds)(?: \([\d:]+\))?(?: =+)?$",
+    re.MULTILINE,
+)
+_TRACEBACK = re.compile(
+    r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)++)(?P<error>\w[\w.]*(?::.*|$))",
+    re.MULTILINE,
+)
+_PRINTED_MISSING_API = re.compile(r"(module 'torch[\w.]*' has no attribute '\w+')")
+_OWN_FRAME = re.compile(r'File "(?!<|.*(-packages|/lib/python3[\d.]*)/)')
+
+
+def without_check(outcome: Outcome) -> Outcome:
+    """The run of a report that shows no bug: reaching the end of its code is no pass."""
+    if not outcome.passed:
+        return outcome
+    message = "it ran to its end, and nothing in the report says what a right result is"
+    return replace(
+        outcome, ending=Ending.SKIPPED, message=message, inconclusive=Inconclusive.NO_CHECK
+    )
+
+
+def count_tests(outcome: Outcome) -> tuple[int, int] | None:
+    """How many of a script's tests ran and how many were skipped, over all its runners' totals."""
+    printed = without_colours(f"{outcome.stdout}\n{outcome.stderr}")
+    totals = []
+    for found, details in _UNITTEST_TOTALS.findall(printed):
+        skipped = sum(map(int, re.findall(r"=(\d+)", details)))
+        totals.append((max(0, int(found) - skipped), skipped))
+    for line in _PYTEST_TOTALS.findall(printed):
+        counts = Counter({word: int(count) for count, word in re.findall(r"(\d+) (\w+)", line)})
+        ran = sum(counts[word] for word in ("passed", "failed", "xpassed", "error", "errors"))
+        totals.append((ran, counts["skipped"] + counts["xfailed"]))
+    if not totals:
+        return None
+    return sum(ran for ran, _ in totals), sum(skipped for _, skipped in totals)
+
+
+def without_tests(outcome: Outcome) -> Outcome | None:
+    """The run as a skipped one, if none of its tests ran."""
+    counts = count_tests(outcome)
+    if outcome.ending not in (Ending.EXITED, Ending.RAISED) or outcome.name not in (
+        "",
+        "SystemExit",
+    ):
+        return None
+    if counts is None or counts[0]:
+        return None
+    message = "every test was skipped" if counts[1] else "no test ran"
+    step = "Give the tests what they ask for, or take out the condition that skips them."
+    skipped = replace(outcome, ending=Ending.SKIPPED, name="skipped", message=message)
+    return replace(skipped, next_step=step if counts[1] else "Check the tests' names.")
+
+
+def with_swallowed_error(outcome: Outcome, printed: str) -> Outcome | None:
+    """The run as a skipped one, if it printed an error from the user's code and went on."""
+    tracebacks = [m for m in _TRACEBACK.finditer(printed) if _OWN_FRAME.search(m["frames"])]
+    totals = _PYTEST_TOTALS.search(without_colours(printed))
+    if tracebacks:
+        error = tracebacks[-1]["error"]
+        last_frame = "File " + tracebacks[-1]["frames"].rpartition("File ")[2]
+        outcome = replace(outcome, in_script=bool(_OWN_FRAME.match(last_frame)))
+    elif missing := _PRINTED_MISSING_API.search(printed):
+        error = f"AttributeError: {missing[1]}"
+    elif totals and (failed := re.search(r"\d+ (failed|error)", totals[1])):
+        error = failed[0]
+    else:
+        return None
+    flag = f"--expect-output {shlex.quote(as_pattern(error))}"
+    step = f"If that error is the bug, add {flag}. If it is harmless, do not print it."
+    message = f"it printed an error and went on: {error}"
+    return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error, next_step=step)

@@ -13,7 +13,7 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError
 from torch_repro._script.header import EMULATED
 from torch_repro._script.options import Options
-from torch_repro._verdict.outcome import Emulation, Ending, Outcome
+from torch_repro._verdict.outcome import Emulation, Ending, Inconclusive, Outcome
 
 OLDEST_EMULATED = Version("1.6")
 NO_HOST_ERROR = "no error from the host code"
@@ -68,7 +68,7 @@ def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
     if not _KERNEL_ERRORS.search(expected):
         return passing
     step = "The error that is looked for can come from a kernel. Only a real GPU can tell."
-    return _no_verdict(passing, NO_HOST_ERROR, step)
+    return _no_host_error(passing, step)
 
 
 def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
@@ -77,7 +77,7 @@ def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
         return outcome
     if not failures:
         step = "The bug may lie in a kernel, or in the values. Only a real GPU can tell."
-        return _no_verdict(outcome, NO_HOST_ERROR, step)
+        return _no_host_error(outcome, step)
     if all(gets_past(outcome, failure) for failure in failures):
         return outcome
     message = f"{NO_HOST_ERROR}, but it was not seen to get past the place where others fail"
@@ -130,6 +130,11 @@ def _is_raised_by_torch(failure: Outcome, seen: Emulation) -> bool:
         return failure.name.startswith(_ERRORS_OF_OPERATORS) and not is_scripted_check
     is_assertion = failure.name == "AssertionError" and seen.has_read
     return seen.raised_in.startswith(("torch.", "torchvision.")) and not is_assertion
+
+
+def _no_host_error(passing: Outcome, step: str) -> Outcome:
+    skipped = _no_verdict(passing, NO_HOST_ERROR, step)
+    return replace(skipped, inconclusive=Inconclusive.NO_HOST_ERROR)
 
 
 def _no_verdict(outcome: Outcome, message: str, step: str = _NEEDS_A_GPU) -> Outcome:

@@ -9,11 +9,10 @@ from itertools import groupby, pairwise
 
 from packaging.version import Version
 
-from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.bug import Bug, without_check
 from torch_repro._verdict.emulation import unless_unproven
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.unchecked import without_check
-from torch_repro._verdict.verdict import Kind, Verdict, remedy
+from torch_repro._verdict.verdict import Evidence, Verdict, remedy
 
 OLDER, NEWER = -1, +1
 _ONE_WINDOW_ODDS = 20
@@ -108,28 +107,30 @@ class History:
         """The run that speaks for each release tried. One failure outweighs any passes."""
 
         def weight(outcome: Outcome) -> tuple[bool, bool, bool]:
-            failed = self.bug.kind(outcome) is Kind.FAILED
+            failed = self.bug.evidence(outcome) is Evidence.FAILED
             return failed, failed and self.bug.accepts(outcome), outcome.passed
 
         return {release: max(runs, key=weight) for release, runs in self.runs.items()}
 
     @cached_property
-    def kinds(self) -> dict[Version, Kind]:
-        return {release: self.bug.kind(outcome) for release, outcome in self.outcomes.items()}
+    def evidence(self) -> dict[Version, Evidence]:
+        return {release: self.bug.evidence(outcome) for release, outcome in self.outcomes.items()}
 
     @cached_property
     def passes(self) -> list[Version]:
-        return [release for release, kind in self.kinds.items() if kind is Kind.PASSED]
+        return [release for release, kind in self.evidence.items() if kind is Evidence.PASSED]
 
     @cached_property
     def ran(self) -> list[Version]:
         """The releases on which the script passed or really failed."""
-        return [r for r, kind in self.kinds.items() if kind in (Kind.PASSED, Kind.FAILED)]
+        return [
+            r for r, kind in self.evidence.items() if kind in (Evidence.PASSED, Evidence.FAILED)
+        ]
 
     @cached_property
     def informative(self) -> list[Version]:
         """Those on which it ran, or met a missing API."""
-        return [release for release, kind in self.kinds.items() if kind is not Kind.BLOCKED]
+        return [release for release, kind in self.evidence.items() if kind is not Evidence.BLOCKED]
 
     @cached_property
     def suspects(self) -> list[Version]:
@@ -211,7 +212,7 @@ class History:
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:
         """For each release that was tried, oldest first."""
-        verdicts = {release: kind.default_verdict for release, kind in self.kinds.items()}
+        verdicts = {release: kind.default_verdict for release, kind in self.evidence.items()}
         return verdicts | dict.fromkeys(self.reproduced, Verdict.REPRODUCED)
 
     @cached_property
@@ -250,7 +251,7 @@ class History:
         if self.bug.has_signature:
             failures = sum(self.bug.accepts(run) for run in runs)
         else:
-            failures = sum(self.bug.kind(run).is_failure for run in runs)
+            failures = sum(self.bug.evidence(run).is_failure for run in runs)
         return failures, failures + passes
 
     def false_pass_chances(self, window: Window) -> dict[Version, float]:
@@ -271,7 +272,7 @@ class History:
         odds = 0.0
         passes = 0
         for release in (start, *self.beyond(start, direction)):
-            if release in self.kinds and self.kinds[release].is_failure:
+            if release in self.evidence and self.evidence[release].is_failure:
                 if self.matches(release):
                     odds += _ONE_WINDOW_ODDS * chance_of(passes)
                 break
@@ -284,7 +285,7 @@ class History:
         older = [run for other, runs in self.trials.items() if other < release for run in runs]
 
         def is_suspect(test: Outcome) -> bool:
-            if release == self.hint or self.bug.kind(test) is Kind.FAILED:
+            if release == self.hint or self.bug.evidence(test) is Evidence.FAILED:
                 return True
             return not remedy(test) and any(run.for_test(test.test).passed for run in older)
 
@@ -295,7 +296,7 @@ class History:
         outcome = self.outcomes[release]
         if not self.bug.accepts(outcome):
             return False
-        if self.kinds[release] is Kind.FAILED:
+        if self.evidence[release] is Evidence.FAILED:
             return True
         # A missing API is suspect if the user points to it, or if it ends a run of passes.
         if release == self.hint or self.bug.has_signature or self.bug.is_reported(outcome):
@@ -305,9 +306,9 @@ class History:
 
     def _is_evidence(self, release: Version) -> bool:
         """A missing API can be a bug only if it was taken away: an older release passed."""
-        if self.kinds[release] is Kind.MISSING_API:
+        if self.evidence[release] is Evidence.MISSING_API:
             return bool(self.passes) and self.passes[0] < release
-        return self.kinds[release] is Kind.FAILED
+        return self.evidence[release] is Evidence.FAILED
 
     def _matching_groups(self) -> list[list[Version]]:
         """Matching releases, split wherever another result lies or could hide between them."""

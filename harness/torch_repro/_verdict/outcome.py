@@ -14,8 +14,6 @@ Build = Literal["thin", "whole"]
 Origin = Literal["", "api", "input", "torch"]
 """What an exception's text alone does not tell; see origin.py."""
 
-HUNG_ON_EXIT = "the script ended, but its process hung on the way out"
-CRASHED_ON_EXIT = "the script ended, but its process crashed on the way out"
 ALL_TESTS = "(all)"
 """The id under which an error is recorded that stops pytest as a whole, as in a conftest.py."""
 ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin", "emulation")
@@ -41,6 +39,14 @@ class Ending(StrEnum):
     PRINTED = "printed"
     HUNG = "hung"
     OVERFLOWED = "overflowed"
+
+
+class Inconclusive(StrEnum):
+    """These are the reasons for which a script can reach its end and still get no verdict."""
+
+    NO_CHECK = "no_check"  # neither the report nor its code says what a right result is
+    NO_HOST_ERROR = "no_host_error"  # an emulated GPU cannot show errors in kernels or values
+    FAILED_TO_EXIT = "failed_to_exit"  # its process hung or crashed while Python was exiting
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,7 @@ class Outcome:
     raised_in: str = ""  # a library's function; or else "raise" or "call", in the user's code
     is_in_module: bool = False  # the innermost of the user's frames lies beside the script
     origin: Origin = ""
+    inconclusive: Inconclusive | None = None
     emulation: Emulation | None = None
     inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used
     hidden_from_files: bool | None = None  # as a report is; None if that was not recorded

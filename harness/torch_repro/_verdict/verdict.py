@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import Any
 
-from torch_repro._script.declared import DeclaredInputs
+from torch_repro._script.options import DeclaredInputs
 from torch_repro._verdict.outcome import Ending, Origin, Outcome
 
 
@@ -22,7 +22,7 @@ class Verdict(StrEnum):
     CANNOT_RUN = "cannot_run"
 
 
-class Kind(Enum):
+class Evidence(Enum):
     """An outcome's meaning, whichever bug is looked for."""
 
     PASSED = auto()
@@ -32,14 +32,14 @@ class Kind(Enum):
 
     @property
     def is_failure(self) -> bool:
-        return self in (Kind.FAILED, Kind.MISSING_API)
+        return self in (Evidence.FAILED, Evidence.MISSING_API)
 
     @property
     def default_verdict(self) -> Verdict:
         """The verdict unless the outcome is the bug."""
-        if self is Kind.PASSED:
+        if self is Evidence.PASSED:
             return Verdict.PASSED
-        return Verdict.OTHER_FAILURE if self is Kind.FAILED else Verdict.CANNOT_RUN
+        return Verdict.OTHER_FAILURE if self is Evidence.FAILED else Verdict.CANNOT_RUN
 
 
 # Workers and wrappers quote the error that they caught, so it may start any line.
@@ -153,24 +153,24 @@ def overall_verdict(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=list(Verdict).index)
 
 
-def kind_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Kind:
+def evidence_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Evidence:
     if outcome.passed:
-        return Kind.PASSED
+        return Evidence.PASSED
     is_expected = pattern is not None and pattern.search(outcome.text)
     if outcome.name == "SIGILL" and not is_expected:
-        return Kind.BLOCKED
+        return Evidence.BLOCKED
     if outcome.ending in (Ending.EXITED, Ending.SIGNALLED, Ending.PRINTED, Ending.HUNG):
-        return Kind.FAILED
+        return Evidence.FAILED
     if outcome.ending is Ending.SKIPPED and _is_missing_api(outcome):
-        return Kind.MISSING_API
+        return Evidence.MISSING_API
     if outcome.ending is not Ending.RAISED or _look_up(outcome, _MACHINE_ERRORS):
-        return Kind.BLOCKED
+        return Evidence.BLOCKED
     if _is_missing_api(outcome):
-        return Kind.MISSING_API
+        return Evidence.MISSING_API
     lacks_input = outcome.origin == "input" or _is_undefined_name(outcome)
     if not is_expected and (lacks_input or _look_up(outcome, _SETUP_ERRORS)):
-        return Kind.BLOCKED
-    return Kind.FAILED
+        return Evidence.BLOCKED
+    return Evidence.FAILED
 
 
 def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
@@ -178,9 +178,9 @@ def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
     texts = ("message", "cause", "next_step")
     changes: dict[str, Any] = {name: declared.redact(getattr(outcome, name)) for name in texts}
     hidden = replace(outcome, **changes)
-    if hidden == outcome or kind_of(hidden) is kind_of(outcome):
+    if hidden == outcome or evidence_of(hidden) is evidence_of(outcome):
         return hidden
-    origin: Origin = "api" if kind_of(outcome) is Kind.MISSING_API else "input"
+    origin: Origin = "api" if evidence_of(outcome) is Evidence.MISSING_API else "input"
     return replace(hidden, origin=origin, next_step=declared.redact(remedy(outcome)))
 
 
