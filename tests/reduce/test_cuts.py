@@ -7,9 +7,9 @@ import pytest
 from torch_repro._reduce import layout, probes, search
 from torch_repro._reduce.checks import Checks, loses_seed
 from torch_repro._reduce.expressions import operands
+from torch_repro._reduce.inside.values import watching
 from torch_repro._reduce.script import Script
 from torch_repro._reduce.slicing import backward_slice
-from torch_repro._runner.inside.values import watching
 
 LIBRARY = """
 class Module:

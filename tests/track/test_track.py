@@ -10,11 +10,11 @@ from pretend_cuda import cuda_build
 
 from torch_repro import track
 from torch_repro._common.progress import Progress
-from torch_repro._runner.inside import measure as meter
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
 from torch_repro._track.gauge import Gauge
+from torch_repro._track.inside import measure as meter
 from torch_repro._track.measure import Measurement, measured_run
 from torch_repro._verdict.outcome import PASS
 

@@ -11,8 +11,8 @@ import pytest
 from tiny_kernels import FUSED, TINY_TORCH
 from tiny_project import project  # noqa: F401 - its index has pytest
 
-from torch_repro._runner.inside import wording
-from torch_repro._runner.inside.values import Literals
+from torch_repro._reduce.inside import wording
+from torch_repro._reduce.inside.values import Literals
 from torch_repro._script.header import About, split_header
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._track.operator_times import OperatorTime

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from packaging.version import Version
@@ -11,6 +12,7 @@ from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Outcome
 
+_INSIDE = Path(__file__).parent / "inside"
 Method = Literal["modes", "wrappers"]
 Check = Callable[[Runner, Outcome], bool]
 
@@ -91,4 +93,4 @@ def _run(side: Runner, method: Method, samples: Mapping[int, int]) -> Outcome:
         "samples": {str(number): output for number, output in samples.items()},
     }
     purpose = "measuring the difference" if samples else "tracing operators"
-    return side.run_or_raise(purpose, Watcher("trace_operators", settings))
+    return side.run_or_raise(purpose, Watcher(_INSIDE / "trace_operators.py", settings))

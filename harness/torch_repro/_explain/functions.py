@@ -4,6 +4,7 @@ import io
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError
@@ -11,9 +12,11 @@ from torch_repro._explain import suspects
 from torch_repro._explain.source_file import MODULE
 from torch_repro._explain.suspects import Calls, Result, Sources, Suspect
 from torch_repro._explain.transplants import PACKAGES, Transplants
-from torch_repro._runner.base import INSIDE, Watcher
+from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._script.repro import load_repro
+
+_INSIDE = Path(__file__).parent / "inside"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Functions:
 
 def find_functions(boundary: Boundary) -> Functions:
     sides = boundary.good, boundary.bad
-    watcher = Watcher("trace_functions", {"packages": PACKAGES})
+    watcher = Watcher(_INSIDE / "trace_functions.py", {"packages": PACKAGES})
     outcomes = [side.run_or_raise("noting which functions run", watcher) for side in sides]
     notes = [
         f"Noting its calls changed how the script ends on {side.release}, so some may be missing."
@@ -56,7 +59,7 @@ def find_functions(boundary: Boundary) -> Functions:
 
 
 def _sources(side: Runner, files: Collection[str]) -> Sources:
-    program = replace(load_repro(INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
+    program = replace(load_repro(_INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
     outcome = replace(side, repro=program, keep=("*.zip",)).run("reading their code")
     if not outcome.passed:
         cause = f"The code of torch {side.release} could not be read: {outcome.headline}"

@@ -1,5 +1,6 @@
 """Runs of one release with some of the other's functions, and what they prove."""
 
+import pathlib
 from collections.abc import Sequence
 
 from packaging.version import Version
@@ -13,6 +14,7 @@ from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Ending, Outcome
 
+_INSIDE = pathlib.Path(__file__).parent / "inside"
 PACKAGES = ("torch", "torchvision")
 _MOST_TRIED_ALONE = 20
 _MOST_FILES_TRIED = 3
@@ -69,7 +71,9 @@ class Transplants:
         if not all(f.file in bad and suspects.can_transplant(f, bad, good) for f in functions):
             return False
         boundary = self._boundary
-        watcher = Watcher("transplant", {"files": suspects.transplanted(functions, bad, good)})
+        watcher = Watcher(
+            _INSIDE / "transplant.py", {"files": suspects.transplanted(functions, bad, good)}
+        )
         purpose = f"with that code of {boundary.bad.release}"
         runs = (boundary.good.run_or_raise(purpose, watcher, n) for n in range(boundary.bug.repeat))
         return any(map(boundary.fails_in_the_same_words, runs))
@@ -87,8 +91,12 @@ class Transplants:
     def _path(self, side: Runner, sources: Sources, texts: dict[str, str]) -> Path | None:
         """None if the run ends otherwise when it is followed."""
         boundary = self._boundary
-        settings = {"packages": PACKAGES, "files": texts, "transplant": Watcher("transplant").key}
-        watcher = Watcher("trace_lines", settings)
+        settings = {
+            "packages": PACKAGES,
+            "files": texts,
+            "transplant": Watcher(_INSIDE / "transplant.py").key,
+        }
+        watcher = Watcher(_INSIDE / "trace_lines.py", settings)
         for trial in range(boundary.bug.repeat):
             outcome = side.run_or_raise("following its path", watcher, trial)
             if boundary.passes(outcome) if texts else boundary.is_undisturbed(side, outcome):
@@ -112,5 +120,5 @@ class Transplants:
 
     def _run(self, purpose: str, texts: dict[str, str], trial: int) -> Outcome:
         return self._boundary.bad.run_or_raise(
-            purpose, Watcher("transplant", {"files": texts}), trial
+            purpose, Watcher(_INSIDE / "transplant.py", {"files": texts}), trial
         )

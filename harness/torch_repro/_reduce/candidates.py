@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from torch_repro._common.errors import TooThinError
 from torch_repro._reduce import probes
@@ -16,6 +17,7 @@ from torch_repro._verdict.emulation import gets_past
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
 from torch_repro._verdict.privacy import may_read_data
 
+_INSIDE = Path(__file__).parent / "inside"
 _MOST_TRIALS, FEWEST_TRIALS, _SECONDS_FOR_TRIALS = 20, 3, 8
 """To be steady, a script must hold so many times; a slow one gets fewer."""
 _WARNING = re.compile(r"\b\w+Warning: .*")
@@ -130,7 +132,9 @@ class Judge:
     def values_in(self, code: str) -> dict[str, str]:
         """A literal for the first value of each expression that has one."""
         has_data = may_read_data(self.bad.job.repro, [self.failure.outcome])
-        watcher = Watcher("values", {"constants": probes.constants(code), "has_data": has_data})
+        watcher = Watcher(
+            _INSIDE / "values.py", {"constants": probes.constants(code), "has_data": has_data}
+        )
         outcome = self.bad.run(probes.of_everything(code), watcher=watcher)
         values = {note["expression"]: note["value"] for note in outcome.watched}
         hide = self.failure.bug.declared.redact
@@ -140,7 +144,7 @@ class Judge:
         """The part of the failure's message that cannot have come from the user's data."""
         failure = self.failure.outcome
         message = failure.headline.removeprefix(f"{failure.name}: ")
-        watcher = Watcher("wording", {"message": message, "script": self.failure.code})
+        watcher = Watcher(_INSIDE / "wording.py", {"message": message, "script": self.failure.code})
         notes = self.bad.run("pass", watcher=watcher).watched
         return "".join(note["message"] for note in notes)
 
@@ -178,7 +182,7 @@ class Baseline:
         if not self.watches_checks:
             return set()
         probe = probes.of_checks(code, with_prints=bool(self._judge.failure.bug.output))
-        outcome = self._judge.bad.run(probe, watcher=Watcher("values"))
+        outcome = self._judge.bad.run(probe, watcher=Watcher(_INSIDE / "values.py"))
         return {(note["expression"], note["value"]) for note in outcome.watched}
 
 

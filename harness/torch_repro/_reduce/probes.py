@@ -1,4 +1,4 @@
-"""A script rewritten to show its values to backends/inside/values.py."""
+"""A script rewritten to show its values to inside/values.py."""
 
 import ast
 from collections.abc import Collection

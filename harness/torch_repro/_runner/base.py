@@ -46,14 +46,23 @@ Supervise = Callable[[Request, Sequence[Path]], bytes]
 
 @dataclass(frozen=True)
 class Watcher:
-    """A module of inside/ that is wrapped around the script; see launch.py."""
+    """A module that is wrapped around the script, as inside/launch.py describes.
 
-    module: str
+    It runs in the environment, so it may use only Python 3.7 and the standard library.
+    """
+
+    file: Path
     settings: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
-        return fingerprint((INSIDE / f"{self.module}.py").read_bytes(), self.settings)
+        return fingerprint(self.file.read_bytes(), self.settings)
+
+    @property
+    def request(self) -> Request:
+        """The modules of its folder travel with it, since it may load them."""
+        sources = {file.name: file.read_text("utf-8") for file in self.file.parent.glob("*.py")}
+        return {"file": self.file.name, "sources": sources, "settings": self.settings}
 
 
 @dataclass(frozen=True)
@@ -166,7 +175,7 @@ class Environment:
             "trial": job.trial,
             "arguments": repro.arguments,
             "command": repro.command,
-            "watcher": job.watcher,
+            "watcher": job.watcher and job.watcher.request,
             "seconds": job.limits.seconds,
             "memory": job.limits.memory,
             "env": {**own, **self.variables, **declared.env},

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -37,6 +38,7 @@ from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.privacy import OUTPUT_LEFT_OUT, may_read_data, without_quote
 from torch_repro._verdict.summary import next_step
 
+_INSIDE = Path(__file__).parent / "inside"
 TIME, MEMORY = Gauge("time"), Gauge("memory")
 _MOST_ROUNDS = 10
 
@@ -216,7 +218,7 @@ def _blames(found: SideBySide, outputs: Outputs) -> dict[str, Blame]:
 
 
 def _with_operator_times(found: SideBySide) -> SideBySide:
-    profiler = Watcher("time_operators")
+    profiler = Watcher(_INSIDE / "time_operators.py")
     runs = [s.run_or_raise("profiling", profiler, fresh=True) for s in found.sides]
     for release, run in zip(found.releases, runs, strict=True):
         if not (run.passed and run.watched):

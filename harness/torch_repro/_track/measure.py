@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 
 from torch_repro._install.spec import EnvSpec
@@ -15,6 +16,7 @@ from torch_repro._verdict.noise import MOST_ROUNDS, Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.summary import next_step
 
+_INSIDE = Path(__file__).parent / "inside"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -100,5 +102,5 @@ def _take_turns(
 
 
 def measured_run(session: Session, repro: Repro, spec: EnvSpec) -> Outcome:
-    job = Job(repro, spec, session.limits, watcher=Watcher("measure"))
+    job = Job(repro, spec, session.limits, watcher=Watcher(_INSIDE / "measure.py"))
     return Bug().read(session.run(job, fresh=True))  # a run that skipped its work has no figure

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from torch_repro._common.errors import ReproError
 from torch_repro._common.text import shorten
@@ -27,6 +28,7 @@ from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import without_quote
 
+_INSIDE = Path(__file__).parent / "inside"
 STDERR_NOT_COMPARED = "Standard error was not compared. `bisect --number` reads that too."
 
 
@@ -149,7 +151,7 @@ class Outputs:
         return self._is_unseeded
 
     def _run(self, spec: EnvSpec, trial: int = 0, fresh: bool = False, **varied: object) -> Outcome:
-        watcher = Watcher("vary", varied) if varied else None
+        watcher = Watcher(_INSIDE / "vary.py", varied) if varied else None
         with self.session.progress.task(f"torch {spec.torch}"):
             job = Job(self.repro, spec, self.session.limits, trial, watcher=watcher)
             return self.session.run(job, fresh=fresh)

@@ -2,9 +2,9 @@
 
 Usage: python launch.py SCRIPT REPORT [ARGUMENT...]
 
-REPORT.watcher may name a module beside this one, and its settings. That module's context manager
-`watching(script, settings, note)` is then wrapped around the script, and whatever it passes to
-`note` is written down at once, so that it outlives a crash.
+A folder named watcher may lie beside REPORT, with a module and its settings. That module's context
+manager `watching(script, settings, note)` is then wrapped around the script, and whatever it passes
+to `note` is written down at once, so that it outlives a crash.
 """
 
 from __future__ import annotations
@@ -208,10 +208,10 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
     wait_for_gpu()
 
 
-def load_beside(name: str) -> Any:
-    """Load a module of this folder without taking its name from the script."""
+def load(file: str, folder: str = os.path.dirname(__file__)) -> Any:
+    """Load a module without taking its name from the script."""
     module = types.ModuleType("torch_repro_watcher")
-    path = os.path.join(os.path.dirname(__file__), name + ".py")
+    path = os.path.join(folder, file)
     SourceFileLoader(module.__name__, path).exec_module(module)
     return module
 
@@ -221,23 +221,24 @@ def prepare_python() -> None:
     if os.environ.get("TORCH_REPRO_HIDE_MPS"):
         hide_mps()
     if os.environ.get("TORCH_REPRO_AUDIT"):
-        load_beside("torch_repro_audit").start(os.environ["TORCH_REPRO_AUDIT"])
+        load("torch_repro_audit.py").start(os.environ["TORCH_REPRO_AUDIT"])
     else:
-        load_beside("torch_repro_unwatched").start()
+        load("torch_repro_unwatched.py").start()
 
 
 def watching(script: str, report: str) -> AbstractContextManager[object]:
-    if not os.path.exists(report + ".watcher"):
+    folder = os.path.join(os.path.dirname(report), "watcher")
+    if not os.path.exists(folder):
         return nullcontext()
-    with open(report + ".watcher") as stream:
-        watcher = json.load(stream)
-    module = load_beside(watcher["module"])
+    with open(os.path.join(folder, "watcher.json")) as stream:
+        file, settings = json.load(stream)
+    module = load(file, folder)
     notes = open_report(report)
 
     def note(found: dict[str, object]) -> None:
         write_event(notes, {"ending": "watched", "found": found})
 
-    manager: AbstractContextManager[object] = module.watching(script, watcher["settings"], note)
+    manager: AbstractContextManager[object] = module.watching(script, settings, note)
     return manager
 
 
@@ -273,9 +274,9 @@ def main(script: str, report: str, *arguments: str) -> None:
     program: Any = source
     checks = os.environ.pop("TORCH_REPRO_CHECKS", "")
     if checks:
-        program = load_beside("note_checks").with_notes(source, checks, report)
+        program = load("note_checks.py").with_notes(source, checks, report)
     if os.environ.pop("TORCH_REPRO_COUNT_STATEMENTS", ""):
-        program = load_beside("count_statements").with_counts(program, report)
+        program = load("count_statements.py").with_counts(program, report)
     spare = open_report(report)  # the script may use up all descriptors
     try:
         with watching(script, report):

@@ -101,7 +101,7 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).symlink_to(path)
     if job["watcher"]:
-        report.with_suffix(".watcher").write_text(json.dumps(job["watcher"]))
+        scratch.write_watcher(job["watcher"], root / "watcher")
     script = job["script"] if job["source"] is None else scratch.write_script(job, root / "script")
     launcher = LAUNCHERS / ("command.py" if job["command"] else "launch.py")
     command = [str(launcher), str(script), str(report), *job["command"], *job["arguments"]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 import shutil
 import stat
@@ -72,6 +73,13 @@ def write_script(job: dict[str, Any], folder: Path) -> Path:
             shutil.copy(file, copy)
     (folder / original.name).write_text(job["source"], encoding="utf-8")
     return folder / original.name
+
+
+def write_watcher(watcher: dict[str, Any], folder: Path) -> None:
+    folder.mkdir()
+    for name, source in watcher["sources"].items():
+        (folder / name).write_text(source, encoding="utf-8")
+    (folder / "watcher.json").write_text(json.dumps([watcher["file"], watcher["settings"]]))
 
 
 def lies_in(root: Path, path: Path) -> bool:
