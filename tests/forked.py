@@ -8,10 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from places import ROOT
+
+_COMMANDS = sorted(ROOT.glob("harness/torch_repro/*/command.py"))
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "torch_repro._cli.commands",
+        *(f"torch_repro.{file.parent.name}.command" for file in _COMMANDS),
         "torch_repro._bisect.bisect",
         "torch_repro._table.matrix",
         "torch_repro._reduce.reduce",

@@ -12,7 +12,8 @@ from places import ROOT
 from tiny_project import project  # noqa: F401
 from typer.main import get_command
 
-from torch_repro._cli.commands import app
+from torch_repro._cli.app import Topic, with_all_commands
+from torch_repro._cli.flags import Group
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)(?:^(?:\$ )?|^\|.*\| `|run: )torch-repro ([^`\n]+)")
@@ -47,10 +48,23 @@ def test_the_reference_is_that_of_the_code():
     assert (ROOT / "docs/reference.md").read_text() == written, "run `nox -s reference`"
 
 
+def test_the_help_and_the_reference_name_every_flag_of_a_command(cli):
+    flags = {flag.opts[0] for flag in get_command(with_all_commands()).commands["bisect"].params}
+    section = (ROOT / "docs/reference.md").read_text().split("\n## ")[1]
+    text = cli("bisect", "--help").stdout
+    assert set(re.findall(r"`(--[\w-]+)", section)) == flags - {"arguments"}
+    assert set(re.findall(r"(?m)^  (--[\w-]+)", text)) == flags - {"arguments"} | {"--help"}
+    assert re.findall(r"(?m)^(\w.*):$", text) == ["For bisect", *Group]
+
+
+def test_every_command_is_listed_under_a_topic(cli):
+    assert re.findall(r"(?m)^(\w.*):$", cli("--help").stdout) == ["Options", *Topic]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     for words in commands(page):
-        command = get_command(app)
+        command = get_command(with_all_commands())
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("torch-repro", words)

@@ -17,7 +17,7 @@ from places import DATA, ROOT
 from typer.testing import CliRunner
 
 from torch_repro._cli import consent
-from torch_repro._cli.commands import app
+from torch_repro._cli.app import with_all_commands
 from torch_repro._cli.consent import introduce
 from torch_repro._common.errors import InputError, TransientError
 from torch_repro._intake.opening import open_report, save
@@ -84,7 +84,7 @@ def test_an_endless_file_is_refused():
 
 def test_new_saves_what_would_have_run():
     report = str(PASTES / "forum_plain.txt")
-    answer = json.loads(CliRunner().invoke(app, ["new", report, "--json"]).stdout)
+    answer = json.loads(CliRunner().invoke(with_all_commands(), ["new", report, "--json"]).stdout)
     assert answer["path"] == "repros/weight_norm_and_half_precision.py"
     with open_report(report) as direct, open_report(answer["path"]) as saved:
         assert saved.repro.source.replace("# untrusted = true\n", "") == direct.repro.source

@@ -10,8 +10,7 @@ from torch_repro._bisect import comment, render
 from torch_repro._bisect import render_triage as findings
 from torch_repro._cli import consent, flags
 from torch_repro._cli import markdown as md
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_code, exit_if_dry_run
+from torch_repro._cli.app import Topic, app, exit_code, exit_if_dry_run
 from torch_repro._cli.flags import RESULTS, Json, Markdown, with_options
 from torch_repro._cli.terminal import print_answer, showing_progress
 from torch_repro._common.errors import InputError
@@ -24,7 +23,7 @@ _TOLERANCE = "The relative change that counts: 1e-5 for output, and otherwise 0.
 _PLOT = "Draw what was tracked, as .png, .svg or .pdf."
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.BUG)
 @with_options(*flags.BISECT, *flags.RANGE, *flags.BUG, *flags.RUN)
 def bisect(
     options: Options,

@@ -17,13 +17,10 @@ from torch_repro._script.options import Options
 if TYPE_CHECKING:
     from torch_repro._intake.opening import Intake
 
-if TYPE_CHECKING:
-    from torch_repro._intake.opening import Intake
-
 
 @contextmanager
 def open_and_ask(options: Options) -> Iterator[tuple[Intake, Options]]:
-    """Open the script or report, introduce it, and ask what `to_run` asks."""
+    """Open the script or report, say what was read from it, and ask about any risk."""
     from torch_repro._intake.opening import open_repro
 
     with open_repro(options, PlainProgress(), will_ask=True) as intake:
@@ -32,7 +29,7 @@ def open_and_ask(options: Options) -> Iterator[tuple[Intake, Options]]:
 
 
 def to_run(intake: Intake, options: Options) -> Options:
-    """Ask what a report needs to be asked. The options that come back hold the answer."""
+    """Ask before a report installs unknown packages or runs unconfined. Return the new options."""
     from torch_repro._intake.opening import refuse_unknown_packages
 
     if options.yes or options.dry_run or not intake.repro.about.untrusted:
@@ -70,7 +67,7 @@ def _ask(risk: str, step: str) -> None:
 
 
 def introduce(intake: Intake) -> None:
-    """Say what was changed and learnt, and show fetched code."""
+    """Say what was read from a report and changed in it, and show code that was fetched."""
     about, report = intake.repro.about, intake.report
     if report.changes:
         say(f"Changes to a copy of {intake.name}:", *(f"  {change}" for change in report.changes))

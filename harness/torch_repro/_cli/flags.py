@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable
+from enum import StrEnum
 from functools import partial, update_wrapper
 from inspect import Parameter, Signature, signature
 from itertools import pairwise
@@ -20,10 +21,24 @@ from torch_repro._common.versions import parse_version
 from torch_repro._script.header import MOST_REPEATS, SIGNATURES, Device
 from torch_repro._script.options import BackendName, make_options
 
+
+class Group(StrEnum):
+    """The headings of a command's help. They follow the flags that the command declares itself."""
+
+    SCRIPT = "What to run"
+    BUG = "What counts as the bug"
+    RELEASES = "Which releases"
+    PLACE = "Where it runs"
+    LIMITS = "Limits and permissions"
+    OUTPUT = "Output"
+
+
+_output = partial(Option, rich_help_panel=Group.OUTPUT)
+
 RESULTS = Path("results")
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
-Markdown = Annotated[bool, Option("--markdown", help="Print the answer as Markdown.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Markdown = Annotated[bool, _output("--markdown", help="Print the answer as Markdown.")]
+Json = Annotated[bool, _output("--json", help="Print one JSON object.")]
 
 
 def _parse_timeout(text: str) -> float:
@@ -63,6 +78,12 @@ def release(name: str, text: str) -> Any:
     return _flag(name, "V", text, parser=partial(parse_version, origin=name))
 
 
+def _group(heading: Group, **flags: Any) -> dict[str, Any]:
+    for annotation in flags.values():
+        annotation.__metadata__[0].rich_help_panel = heading
+    return flags
+
+
 _KEYWORD = Parameter.KEYWORD_ONLY
 _ARGUMENTS = (
     "A script, a report, a notebook, - or a URL. After --: its arguments, or --project's command."
@@ -73,48 +94,60 @@ _Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
 _MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
 
-# By their names in Options. One that is left out is None here, and gets its default there.
-_FLAGS = {
-    "torch": release("--torch", "The release to run on; in a bisect, with --package."),
-    "python": _flag("--python", "PATH", "An interpreter with torch, used as it is."),
-    "workaround": _switch("--workaround", "Apply the header's workaround-edit first."),
-    "oldest": release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
-    "newest": release("--to", "The newest release to try."),
-    "releases": _flag(
-        "--releases", "A,B,C", "Only these, in place of bounds.", parser=_parse_releases
-    ),
-    "seen_on": release("--seen-on", "A release whose failure defines the bug."),
-    "exhaustive": _switch("--exhaustive", "Run every release."),
-    "package": _flag("--package", "NAME", "Bisect this package's versions, not torch's."),
-    "shard": _flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
-    "dry_run": _switch("--dry-run", "Say what would be downloaded, and stop."),
-    "expect": _flag("--expect", "REGEX", "A failure whose 'Type: message' matches."),
-    "expect_output": _flag("--expect-output", "REGEX", "Printed text or a warning that matches."),
-    "expect_hang": _switch("--expect-hang", "A run that reaches --timeout."),
-    "repeat": _flag("--repeat", "N", "How many runs must pass.", int, min=1, max=MOST_REPEATS),
-    "cuda_as_cpu": _switch("--cuda-as-cpu", "Map hard-coded CUDA to the CPU, as a stand-in."),
-    "arguments": Annotated[list[str] | None, Argument(metavar="SCRIPT", help=_ARGUMENTS)],
-    "requirements": _flag("--with", "REQUIREMENT", "Install this too. Repeatable.", list[str]),
-    "project": _flag("--project", "DIR", "Install this project, and run a command in it."),
-    "extras": _flag("--extra", "NAME", "An extra of the project.", list[str]),
-    "env": _flag("--env", "NAME[=VALUE]", "Set or pass on a variable.", list[str]),
-    "data": _flag("--data", "PATH", "A file or folder to read.", list[str]),
-    "network": _switch("--network", "Allow the network. Models go into one cache."),
-    "unconfined": _switch("--unconfined", "Let the script read, write and reach all that you can."),
-    "yes": _switch("--yes", "Agree to a report's packages, and to runs that cannot be confined."),
-    "device": _flag("--device", None, "auto, the default, takes a GPU if there is one.", _Device),
-    "backend": _flag("--backend", None, "auto, the default, takes Docker for a GPU.", _Backend),
-    "cuda": _flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
-    "base_image": _flag("--base-image", "NAME", "What images are built on."),
-    "timeout": _flag("--timeout", "SECONDS", "The limit of one run: 300.", parser=_parse_timeout),
-    "memory": _flag("--memory", "SIZE", _MEMORY, parser=_parse_memory),
-    "index_url": _flag("--index-url", "URL", "Take every package from this index alone."),
-    "channel": _flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
-    "refresh": _switch("--refresh", "Resolve and run again, whatever is stored or published."),
-    "whole": _switch("--whole", "Install the GPU's code too, even for a run on the CPU."),
-    "jobs": _flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
-    "verbose": _switch("--verbose", "Show the installers' own output."),
-}
+# Each key is a field of Options. A flag that the user leaves out gets its default there.
+_FLAGS = _group(
+    Group.RELEASES,
+    torch=release("--torch", "The release to run on; in a bisect, with --package."),
+    python=_flag("--python", "PATH", "An interpreter with torch, used as it is."),
+    oldest=release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
+    newest=release("--to", "The newest release to try."),
+    releases=_flag("--releases", "A,B,C", "Try only these releases.", parser=_parse_releases),
+    exhaustive=_switch("--exhaustive", "Run every release."),
+    package=_flag("--package", "NAME", "Bisect this package's versions, not torch's."),
+    channel=_flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
+    shard=_flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
+    dry_run=_switch("--dry-run", "Say what would be downloaded, and stop."),
+)
+_FLAGS |= _group(
+    Group.SCRIPT,
+    arguments=Annotated[list[str] | None, Argument(metavar="SCRIPT", help=_ARGUMENTS)],
+    project=_flag("--project", "DIR", "Install this project, and run a command in it."),
+    extras=_flag("--extra", "NAME", "An extra of the project.", list[str]),
+    requirements=_flag("--with", "REQUIREMENT", "Install this too. Repeatable.", list[str]),
+    env=_flag("--env", "NAME[=VALUE]", "Set or pass on a variable.", list[str]),
+    data=_flag("--data", "PATH", "A file or folder to read.", list[str]),
+    workaround=_switch("--workaround", "Apply the header's workaround-edit first."),
+    cuda_as_cpu=_switch("--cuda-as-cpu", "Map hard-coded CUDA to the CPU, as a stand-in."),
+)
+_FLAGS |= _group(
+    Group.BUG,
+    seen_on=release("--seen-on", "A release whose failure defines the bug."),
+    expect=_flag("--expect", "REGEX", "A failure whose 'Type: message' matches."),
+    expect_output=_flag("--expect-output", "REGEX", "Printed text or a warning that matches."),
+    expect_hang=_switch("--expect-hang", "A run that reaches --timeout."),
+    repeat=_flag("--repeat", "N", "How many runs must pass.", int, min=1, max=MOST_REPEATS),
+)
+_FLAGS |= _group(
+    Group.PLACE,
+    device=_flag("--device", None, "auto, the default, takes a GPU if there is one.", _Device),
+    backend=_flag("--backend", None, "auto, the default, takes Docker for a GPU.", _Backend),
+    cuda=_flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
+    base_image=_flag("--base-image", "NAME", "What images are built on."),
+    index_url=_flag("--index-url", "URL", "Take every package from this index alone."),
+    whole=_switch("--whole", "Install the GPU's code too, even for a run on the CPU."),
+    refresh=_switch("--refresh", "Resolve and run again, whatever is stored or published."),
+)
+_FLAGS |= _group(
+    Group.LIMITS,
+    timeout=_flag("--timeout", "SECONDS", "The limit of one run: 300.", parser=_parse_timeout),
+    memory=_flag("--memory", "SIZE", _MEMORY, parser=_parse_memory),
+    jobs=_flag("--jobs", "N", "How many releases to work on at once: 2.", int, min=1),
+    network=_switch("--network", "Allow the network. Models go into one cache."),
+    unconfined=_switch("--unconfined", "Let the script read, write and reach all that you can."),
+    yes=_switch("--yes", "Agree to a report's packages, and to runs that cannot be confined."),
+)
+_FLAGS |= _group(Group.OUTPUT, verbose=_switch("--verbose", "Show the installers' own output."))
+
 _ONE_VALUE = {
     "--torch": "For several releases: bisect SCRIPT --releases A,B --exhaustive",
     "--releases": "Join them with commas.",
@@ -132,7 +165,7 @@ RUN_SCRIPT = [name for name in RUN if name not in ("project", "extras")]
 
 
 def _refuse_repeats() -> None:
-    """The parser would keep the last value, where the user means both."""
+    """Refuse a flag that is given two values, since the parser would silently keep the last."""
     words = [part for word in own_words() for part in word.split("=", 1)]
     for flag, step in _ONE_VALUE.items():
         if len({value for word, value in pairwise(words) if word == flag}) > 1:
@@ -140,7 +173,7 @@ def _refuse_repeats() -> None:
 
 
 def _script_arguments(given: dict[str, Any]) -> dict[str, list[str]]:
-    """The words after --, unless they are a project's command, or the script is among them."""
+    """Split off the words after --, unless they are a project's command or hold the script."""
     if "--" not in sys.argv or "project" in given or "arguments" not in given:
         return {}
     words: list[str] = given["arguments"]
@@ -168,7 +201,10 @@ def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., N
 
         _, *own = signature(command).parameters.values()
         parameters = [parameter.replace(kind=_KEYWORD) for parameter in own]
-        parameters += [Parameter(n, _KEYWORD, default=None, annotation=_FLAGS[n]) for n in names]
+        parameters += [
+            Parameter(name, _KEYWORD, default=None, annotation=_FLAGS[name])
+            for name in sorted(names, key=list(_FLAGS).index)
+        ]
         update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
         vars(wrapper)["__signature__"] = Signature(parameters)
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

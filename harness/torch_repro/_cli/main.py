@@ -29,10 +29,10 @@ def _run() -> None:
 
     try:
         require_supported_system()
-        from torch_repro._cli.commands import app
+        from torch_repro._cli.app import with_all_commands
 
         with explaining_disk_errors():
-            app(prog_name="torch-repro")
+            with_all_commands()(prog_name="torch-repro")
     except ReproError as error:
         fail(str(error), error.next_step, error.exit_code)
     except ModuleNotFoundError as error:

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from torch_repro._cli import consent, flags
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_if_dry_run
+from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.markdown import print_comment
 from torch_repro._cli.pictures import check_plot
@@ -19,7 +18,7 @@ from torch_repro._verdict.verdict import Verdict
 _RUN = [name for name in flags.RUN_SCRIPT if name != "arguments"]
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.UPGRADE)
 @with_options(*flags.RANGE, *_RUN)
 def cross(
     options: Options,

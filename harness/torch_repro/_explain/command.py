@@ -3,7 +3,7 @@
 from typer import Exit
 
 from torch_repro._cli import consent, flags
-from torch_repro._cli.app import app
+from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.markdown import print_comment
 from torch_repro._cli.terminal import print_answer, showing_progress
@@ -14,7 +14,7 @@ Good = flags.release("--good", "A release on which the script passes; it may be 
 Bad = flags.release("--bad", "A release that has the bug.")
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.BUG)
 @with_options(*flags.BUG, *flags.RUN_SCRIPT)
 def explain(
     options: Options,

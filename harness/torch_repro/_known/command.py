@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from torch_repro._cli.app import app
+from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json
 from torch_repro._cli.terminal import print_answer
 from torch_repro._common.text import decode_loosely
@@ -19,7 +19,7 @@ _UPGRADE = "List what moving to this release brings and fixes."
 _RESULTS = "A folder of results, in place of those that come with the tool."
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.UPGRADE)
 def known(
     error: Annotated[list[str] | None, Argument(metavar="[ERROR]", help=_ERROR)] = None,
     torch: Annotated[str | None, Option(metavar="V", help=_TORCH)] = None,

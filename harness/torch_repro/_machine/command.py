@@ -2,23 +2,23 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 from torch_repro._cli import flags
-from torch_repro._cli.app import app
+from torch_repro._cli.app import Program, Topic, app
 from torch_repro._cli.flags import Json, with_options
 from torch_repro._cli.terminal import print_answer, showing_progress
 from torch_repro._common.text import format_size, parse_size
 from torch_repro._machine import render
 from torch_repro._script.options import Options
 
-cache_app = Typer(no_args_is_help=True, help="Show or shrink what is kept on disk.")
-images_app = Typer(no_args_is_help=True, help="List or build the Docker images.")
-app.add_typer(cache_app, name="cache")
-app.add_typer(images_app, name="images")
+cache_app = Program(help="Show or shrink what is kept on disk.")
+images_app = Program(help="List or build the Docker images.")
+app.add_typer(cache_app, name="cache", rich_help_panel=Topic.MACHINE)
+app.add_typer(images_app, name="images", rich_help_panel=Topic.MACHINE)
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.MACHINE)
 @with_options("base_image", "index_url")
 def doctor(options: Options, json: Json = False) -> None:
     """Show what this machine can do, and how to get what it lacks."""

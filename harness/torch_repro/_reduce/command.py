@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from torch_repro._cli import consent, flags
-from torch_repro._cli.app import app
+from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.markdown import print_comment
 from torch_repro._cli.terminal import print_answer, say, showing_progress
@@ -18,7 +18,7 @@ Bad = flags.release("--bad", "A release on which the script fails.")
 Good = flags.release("--good", "One on which it passes; else that of a stored bisect.")
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.BUG)
 @with_options(*flags.BUG, *flags.RUN_SCRIPT)
 def reduce(
     options: Options,

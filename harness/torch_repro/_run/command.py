@@ -8,8 +8,7 @@ from typer import Argument, Exit, Option
 
 from torch_repro._cli import consent, flags
 from torch_repro._cli import markdown as md
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_code
+from torch_repro._cli.app import Topic, app, exit_code
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.terminal import print_answer, say, showing_progress
 from torch_repro._common.errors import InputError
@@ -18,7 +17,7 @@ from torch_repro._run import comment, render
 from torch_repro._script.options import Options
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.BUG)
 @with_options("torch", "python", "workaround", *flags.BUG, *flags.RUN)
 def run(
     options: Options,
@@ -56,7 +55,7 @@ def run(
     raise Exit(exit_code([done.verdict]))
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.BUG)
 @with_options("cuda_as_cpu", "requirements")
 def new(
     options: Options,

@@ -7,15 +7,14 @@ from typing import Annotated
 from typer import Exit, Option
 
 from torch_repro._cli import flags
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_if_dry_run
+from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.terminal import print_answer, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.UPGRADE)
 @with_options(*flags.RANGE, "exhaustive", *flags.RUN)
 def support(
     options: Options,

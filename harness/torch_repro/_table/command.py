@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from torch_repro._cli import flags
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_if_dry_run
+from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import RESULTS, Json, Markdown, Results, with_options
 from torch_repro._cli.terminal import print_answer, say, showing_progress
 from torch_repro._common.errors import InputError
@@ -24,7 +23,7 @@ _SITE_URL = "Where the site will be served. The sitemap needs it."
 _REPOSITORY = "The repository that pages link to; on GitHub Actions, by default its own."
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.TABLE)
 @with_options(*flags.RANGE, "shard", "python", *flags.RUN)
 def matrix(
     options: Options,
@@ -81,7 +80,7 @@ def _matrix_of_project(options: Options, markdown: bool, json: bool) -> NoReturn
     raise Exit(0 if found.supported else 1)
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.TABLE)
 @with_options("arguments", "index_url")
 def plan(
     options: Options,
@@ -98,7 +97,7 @@ def plan(
     print_answer(json, dict(shards.items()), lines)
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.TABLE)
 def merge(
     shards: Annotated[list[Path] | None, Argument(metavar="DIR...", help="Results to add.")] = None,
     results: Results = RESULTS,
@@ -113,7 +112,7 @@ def merge(
     print_answer(json, fields, [changes_page(changes)])
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.TABLE)
 def publish(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the site.")],
     results: Results = RESULTS,

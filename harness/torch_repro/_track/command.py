@@ -6,8 +6,7 @@ from msgspec.structs import replace
 from typer import Exit
 
 from torch_repro._cli import consent, flags
-from torch_repro._cli.app import app
-from torch_repro._cli.exits import exit_if_dry_run
+from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
 from torch_repro._cli.markdown import print_comment
 from torch_repro._cli.pictures import check_plot
@@ -18,7 +17,7 @@ from torch_repro._script.options import Options
 from torch_repro._track.request import Track
 
 
-@app.command()
+@app.command(rich_help_panel=Topic.UPGRADE)
 @with_options("cuda_as_cpu", *flags.RUN_SCRIPT)
 def compare(options: Options, markdown: Markdown = False, json: Json = False) -> None:
     """Compare a script's output, time and memory on two releases, given after it.
