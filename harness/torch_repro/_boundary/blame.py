@@ -1,6 +1,6 @@
 """Which package a difference between two releases is due to."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from torch_repro._common.text import join_names
@@ -13,16 +13,20 @@ _PROPER_NAMES = {"python": "Python", "cuda": "CUDA", "gpu": "the GPU"}
 class Blame:
     package: str
     cause: Literal["package", "other", "both", "unseparated"]
-    others: tuple[str, ...] = ()  # what was pinned, if the package is the cause; else the suspects
-    reason: str = ""
+    others: tuple[str, ...] = ()  # the packages that were ruled out, or else those under suspicion
+    reason: str = ""  # why the packages could not be separated
+    text: str = field(default="", init=False, compare=False)  # the same finding as a sentence
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", str(self))
 
     @property
     def without_quote(self) -> "Blame":
-        """Its reason may be the error of a run that had the user's data."""
+        """Leave out the reason, which may quote a run that read the user's data."""
         return replace(self, reason=self.reason and LEFT_OUT)
 
     def as_json(self) -> dict[str, object]:
-        return asdict(self) | {"text": str(self)}
+        return asdict(self)
 
     def __str__(self) -> str:
         others = join_names([_PROPER_NAMES.get(name, name) for name in self.others])
