@@ -1,22 +1,79 @@
-"""On real releases, from the user's own index: nox -s tests -- -m real"""
+"""On real releases, from the user's own index: nox -s tests -- -m real tests/test_real.py"""
+
+import shutil
 
 import pytest
 from places import ROOT
 
 pytestmark = pytest.mark.real
 
-JIT_TWO_FC = ROOT / "repros" / "jit_two_fc.py"
+REPROS = ROOT / "repros"
+JIT_TWO_FC = REPROS / "jit_two_fc.py"
+NEWEST = (ROOT / "results/releases.txt").read_text().split()[-1]
+
+TRAINS = """
+    import torch
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.Flatten(), torch.nn.Linear(8, 1))
+    optimizer = torch.optim.Adam(model.parameters())
+    x = torch.randn(4, 1, 4, 4)
+    before = model(x).square().mean()
+    before.backward()
+    optimizer.step()
+    torch.save(model.state_dict(), "weights.pt")
+    model.load_state_dict(torch.load("weights.pt"))
+    assert model(x).square().mean() < before
+"""
+ATTENDS = """
+    import torch
+    torch.manual_seed(0)
+    x = torch.randn(2, 32, 16).bfloat16()
+    print(torch.nn.functional.scaled_dot_product_attention(x, x, x).double().sum().item())
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    yield (folder := tmp_path_factory.mktemp("real-cache"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def _install_each_release_once(_own_settings, shared_cache, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(shared_cache))
 
 
 def test_the_first_report_was_fixed_in_1_12(cli):
     (window,) = cli.json("bisect", JIT_TWO_FC, "--from", "1.11", "--to", "1.12")["windows"]
     assert (window["last_bad"], window["fixed_in"]) == ("1.11.0", "1.12.0")
-    cli("cache", "prune")
+
+
+def test_explain_names_an_operator_before_torch_had_modes_to_trace_with(cli):
+    releases = ["--good", "1.12.1", "--bad", "1.12.0"]
+    operator = cli.json("explain", REPROS / "weight_norm_half.py", *releases)["operator"]
+    assert "weight_norm" in operator["name"]
+
+
+def test_explain_proves_a_function(cli):
+    releases = ["--good", "1.12.1", "--bad", "1.13.0"]
+    culprit = cli.json("explain", REPROS / "cyclic_lr_checkpoint.py", *releases)["functions"][0]
+    assert (culprit["name"], culprit["cures"]) == ("CyclicLR.__init__", True)
+
+
+def test_compare_names_the_operator_whose_numbers_changed(cli, script):
+    answer = cli.json("compare", script(ATTENDS), "2.4.1", "2.5.0")
+    assert answer["output"]["verdict"] == "different"
+    assert answer["operator"]["name"] == "aten.scaled_dot_product_attention.default"
+
+
+def test_the_newest_release_trains_on_a_thin_build(cli, script, monkeypatch):
+    monkeypatch.setenv("TORCH_REPRO_PYTORCH_INDEX", "")  # its +cpu builds need no thinning
+    probe = cli.probe(script(TRAINS), "--torch", NEWEST, code=1)
+    assert (probe["verdict"], probe["build"]) == ("passed", "thin")
 
 
 def test_the_first_report_shows_in_its_own_words_on_an_emulated_gpu(cli):
     done = cli("run", JIT_TWO_FC, "--torch", "1.11.0", "--device", "emulated-cuda")
     assert "expected scalar type Half but found Float" in done.stdout
-    with_torchvision = JIT_TWO_FC.with_name("deform_conv_half_offsets.py")
+    with_torchvision = REPROS / "deform_conv_half_offsets.py"
     cli("run", with_torchvision, "--torch", "1.11.0", "--device", "emulated-cuda")
-    cli("cache", "prune")

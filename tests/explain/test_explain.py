@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from places import ROOT, TESTS
+from places import TESTS
 
 import torch_repro
 from torch_repro import explain as explain_call
@@ -245,18 +245,6 @@ def test_the_python_call(index, script):
         index.add("torch", version, files={"torch/io.py": f"def save(): {body}"})
     found = explain_call(script(SAVE), good="2.0.0", bad="2.1.0", device="cpu")
     assert [(function.name, function.cures) for function in found.functions] == [("save", True)]
-
-
-@pytest.mark.real
-def test_a_real_function_and_a_real_operator(cli):
-    repros = ROOT / "repros"
-    releases = ["--good", "1.12.1", "--bad", "1.13.0"]
-    culprit = cli.json("explain", repros / "cyclic_lr_checkpoint.py", *releases)["functions"][0]
-    assert (culprit["name"], culprit["cures"]) == ("CyclicLR.__init__", True)
-    releases = ["--good", "1.12.1", "--bad", "1.12.0"]
-    operator = cli.json("explain", repros / "weight_norm_half.py", *releases)["operator"]
-    assert "weight_norm" in operator["name"]
-    cli("cache", "prune")
 
 
 def test_another_error_from_the_same_line_rules_nothing_out(explain):

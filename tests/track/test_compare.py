@@ -109,17 +109,3 @@ def test_bad_input(cli, releases, script):
     )
     failure = cli("compare", script(), "1.1.0", "1.2.0", code=3).stderr
     assert "does not pass on torch 1.2.0: RuntimeError: op is broken" in failure
-
-
-@pytest.mark.real
-def test_a_real_drift(cli, script):
-    source = """
-        import torch
-        torch.manual_seed(0)
-        x = torch.randn(2, 32, 16).bfloat16()
-        print(torch.nn.functional.scaled_dot_product_attention(x, x, x).double().sum().item())
-    """
-    answer = cli.json("compare", script(source), "2.4.1", "2.5.0")
-    assert answer["output"]["verdict"] == "different"
-    assert answer["operator"]["name"] == "aten.scaled_dot_product_attention.default"
-    cli("cache", "prune")
