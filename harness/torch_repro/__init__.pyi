@@ -6,9 +6,9 @@ from ._cross.call import Crossing as Crossing
 from ._cross.call import cross as cross
 from ._explain.call import Explanation as Explanation
 from ._explain.call import explain as explain
-from ._known.call import Known as Known
-from ._known.call import KnownRepro as KnownRepro
-from ._known.call import known as known
+from ._known.answer import Known as Known
+from ._known.answer import KnownRepro as KnownRepro
+from ._known.known import known as known
 from ._reduce.call import Reduction as Reduction
 from ._reduce.call import reduce as reduce
 from ._results.window import Window as Window

@@ -19,7 +19,7 @@ from fake_results import (
 )
 
 import torch_repro
-from torch_repro._results import matching
+from torch_repro._known import matching
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._results.table import make_table
 

@@ -21,8 +21,7 @@ from replay import REAL_RELEASES, outcome
 
 import torch_repro
 from torch_repro._install.spec import Target
-from torch_repro._known import known
-from torch_repro._results import matching
+from torch_repro._known import known, matching
 from torch_repro._results.emulated import WHAT_IT_IS
 from torch_repro._results.folder import Results, ResultsFile, ResultsFolder
 from torch_repro._results.table import changes, make_table

@@ -14,10 +14,9 @@ from fake_results import (
     ways_to_ask,
     with_emulated_lane,
 )
-from packaging.version import Version
 from replay import REAL_RELEASES
 
-from torch_repro._known.known import known
+import torch_repro
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._table.publish import publish
 
@@ -146,13 +145,13 @@ def test_an_upgrade_reads_as_it_does_in_known(page, real_site, old, new):
     assert page.inner_text("#status").startswith("Choose your release")
     page.select_option("#release", old)
     page.reload()
-    answer = known(torch=Version(old), upgrade_to=Version(new), device="cpu")
+    answer = torch_repro.known(torch=old, upgrade_to=new, device="cpu")
     effects = page.locator("article:not([hidden]) .effect").evaluate_all(
         "labels => labels.map(label => label.classList[1])"
     )
     entries = answer.repros + answer.undecided
     assert effects == [entry.change for entry in entries]
-    assert dict(zip(shown(page), effects, strict=True)) == {e.row.title: e.change for e in entries}
+    assert dict(zip(shown(page), effects, strict=True)) == {e.title: e.change for e in entries}
     assert page.inner_text("#status") == answer.summary
 
 

@@ -222,7 +222,7 @@ class Bisection:
             "unexplored": history.widest_unexplored,
             "exhaustive_estimate": asdict(self.rest) if self.rest else None,
             "notes": self.notes,
-            "known": [entry.as_json() for entry in self.known],
+            "known": [vars(entry.as_repro()) for entry in self.known],
         }
 
     def _probe_json(self, release: Version) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""`known`: looking things up in the published table."""
+"""The command `known`."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json
-from torch_repro._cli.terminal import print_answer
+from torch_repro._cli.terminal import show
 from torch_repro._common.text import decode_loosely
 from torch_repro._common.versions import parse_version
 from torch_repro._script.header import Device
@@ -34,14 +34,14 @@ def known(
     Example: torch-repro known --torch 2.5.1 --upgrade-to 2.6.0
              torch-repro known "Weights only load failed"
     """
-    from torch_repro._known import known
-    from torch_repro._known.render import as_text
+    from torch_repro._known.answer import blocks
+    from torch_repro._known.known import look_up
 
     old = None if torch is None else parse_version(torch, "--torch")
     new = None if upgrade_to is None else parse_version(upgrade_to, "--upgrade-to")
-    found = known.known(_read(error) if error else None, old, new, device, results)
-    print_answer(json, found.as_json(), as_text(found))
-    raise Exit(0 if found.repros else 1)
+    answer = look_up(_read(error) if error else None, old, new, device, results)
+    show(answer, blocks(answer), json=json)
+    raise Exit(0 if answer.repros else 1)
 
 
 def _read(words: list[str]) -> str:

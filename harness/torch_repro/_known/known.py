@@ -1,27 +1,28 @@
-"""`known`: what the published table says of a release, an upgrade or an error. Nothing is run."""
+"""Look up a release, an upgrade or an error in the published table, without running anything."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from torch_repro._common.errors import InputError
+from torch_repro._answer.keywords import AnyPath, versions
+from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.text import join_names, join_nonempty
 from torch_repro._common.versions import parse_version
 from torch_repro._install.spec import Target
 from torch_repro._install.toolchains import installed_torch
 from torch_repro._intake.facts import reported_error
 from torch_repro._intake.text import LIMIT
-from torch_repro._results import matching
+from torch_repro._known import matching
+from torch_repro._known.answer import Known, KnownRepro
 from torch_repro._results.emulated import WHAT_IT_IS
 from torch_repro._results.folder import ResultsFolder, shipped_results
-from torch_repro._results.table import DeviceResults, Row, make_table
+from torch_repro._results.table import KINDS, DeviceResults, Row, make_table
 from torch_repro._results.upgrade import Effect, effect_of
 from torch_repro._script.header import EMULATED, Device
-from torch_repro._table.markdown import KINDS
 from torch_repro._verdict.emulation import ON_EMULATED_GPU, naming_the_emulator
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.verdict import Verdict
@@ -32,6 +33,8 @@ _PLACES: dict[Device, str] = {"cpu": "on the CPU", "cuda": "on a GPU", EMULATED:
 
 @dataclass(frozen=True)
 class Entry:
+    """A row of the table, limited to the device that was asked about."""
+
     row: Row
     device: Device | None = None  # None stands for every device
     change: Effect | None = None
@@ -54,7 +57,7 @@ class Entry:
         return any(own.is_emulated for own in self.lanes)
 
     def rests_on_emulation(self, old: Version, new: Version | None) -> bool:
-        """Whether real devices alone would say otherwise of a release, or of an upgrade."""
+        """Whether the result for a release or an upgrade would differ without emulated runs."""
         real = [own.history for own in self.lanes if not own.is_emulated]
         if new:
             return all(effect_of(history, old, new) is not self.change for history in real)
@@ -88,48 +91,50 @@ class Entry:
             f"For more, run `torch-repro known {row.name}`.",
         )
 
-    def as_json(self) -> dict[str, object]:
+    def as_repro(self) -> KnownRepro:
         row, about = self.row, self.row.about
-        return {
-            "name": row.name,
-            "title": row.title,
-            "change": self.change,
-            "kind": about.kind,
-            "releases": self.releases,
-            "errors": row.errors,
-            "cause": about.cause,
-            "workaround": about.workaround,
-            "workaround_works_on": self.workaround_works_on,
-            "source": about.source,
-        }
+        return KnownRepro(
+            name=row.name,
+            title=row.title,
+            change=self.change,
+            kind=about.kind,
+            releases=self.releases,
+            errors=row.errors,
+            cause=about.cause,
+            workaround=about.workaround,
+            workaround_works_on=self.workaround_works_on,
+            source=about.source,
+        )
 
     def _may_fail_on(self, release: Version) -> bool:
-        """A row that only passes there need not be judged."""
+        """Judging a row is slow, and is not needed if all its cells on the release passed."""
         cells = (cell for cell in self.row.file.cells if cell.release == release)
         return not all(cell.outcome.passed for cell in cells if not cell.workaround)
 
 
-@dataclass(frozen=True)
-class Known:
-    summary: str
-    repros: list[Entry]
-    torch: Version | None = None
-    upgrade_to: Version | None = None
-    undecided: list[Entry] = field(default_factory=list)
-    similar: bool = False  # no row has the error itself
-    notes: list[str] = field(default_factory=list)
-
-    def as_json(self) -> dict[str, object]:
-        lists = {"repros": self.repros, "undecided": self.undecided}
-        return vars(self) | {key: [one.as_json() for one in own] for key, own in lists.items()}
-
-
 def known(
     error: str | None = None,
-    torch: Version | None = None,
-    upgrade_to: Version | None = None,
+    *,
+    torch: str | None = None,
+    upgrade_to: str | None = None,
     device: Device | None = None,
-    results: Path | None = None,
+    results: AnyPath | None = None,
+) -> Known:
+    """Look up an error, a release (by default the installed one) or an upgrade, offline."""
+    if device not in (None, *_PLACES):
+        raise InputError(f"device is {device!r}.", 'Give "cpu", "cuda" or "emulated-cuda".')
+    given = versions(torch=torch, upgrade_to=upgrade_to)
+    folder = Path(results) if results else None
+    with explaining_disk_errors():
+        return look_up(error, given.get("torch"), given.get("upgrade_to"), device, folder)
+
+
+def look_up(
+    error: str | None,
+    torch: Version | None,
+    upgrade_to: Version | None,
+    device: Device | None,
+    results: Path | None,
 ) -> Known:
     table = make_table((ResultsFolder(results) if results else shipped_results()).read_existing())
     notes = []
@@ -140,6 +145,7 @@ def known(
         notes.append(f"{torch} is the torch of {python}. --torch names another.")
     if torch and upgrade_to:
         upgrade_to = _newer_release(table.releases, torch, upgrade_to)
+    releases = [release for release in (torch, upgrade_to) if release]
 
     rows, fit = sorted(table.rows, key=_faults_first), matching.Fit.PART
     if error is not None:
@@ -149,32 +155,36 @@ def known(
         rows, fit = matching.search(rows, error, reported_error(error))
     entries = [Entry(row, device) for row in rows]
 
-    if untried := [r for r in (torch, upgrade_to) if r and not _has_run(table.rows, r, device)]:
+    listed: list[Entry]
+    if untried := [release for release in releases if not _has_run(table.rows, release, device)]:
         where = _PLACES[device] if device else "on any device"
-        found = Known(f"Nothing is known: no repro has run with torch {untried[0]} {where}.", [])
-    elif not entries or not torch:
-        found = _of_error(entries, fit)
-    elif upgrade_to:
-        found = _of_upgrade(entries, torch, upgrade_to)
+        summary, listed = f"Nothing is known: no repro has run with torch {untried[0]} {where}.", []
+    elif entries and torch:
+        summary, listed = _on_releases(entries, torch, upgrade_to, device)
     else:
-        found = _of_release(entries, torch)
-    if torch and entries and not untried:
-        found = replace(found, summary=_naming_emulation(found, torch, upgrade_to, device))
-    untried_notes = [_about_untried(entries, r) for r in (torch, upgrade_to) if r]
-    if any(untried_notes) or any(one.shows_emulated for one in found.repros + found.undecided):
-        notes += filter(None, [*untried_notes, WHAT_IT_IS])
+        summary, listed = _about_matches(entries, fit), entries
+
+    gaps = [_about_emulated_gap(entries, release) for release in releases]
+    if any(gaps) or any(entry.shows_emulated for entry in listed):
+        notes += filter(None, [*gaps, WHAT_IT_IS])
     if error and entries and torch:
-        found = replace(found, summary=f"{found.summary} That counts only what matches your text.")
-        notes.append(f"{_of_error(entries, fit).summary} Leave out the releases to see them all.")
+        summary += " That counts only what matches your text."
+        notes.append(f"{_about_matches(entries, fit)} Leave out the releases to see them all.")
     if error and entries and fit is not matching.Fit.NAME:
         notes.append(
             "The same error can have another cause: check that the problem fits your code."
         )
     if table.rows and (platform := table.rows[0].platform) != Target.this_machine().platform:
-        found = replace(found, summary=f"{found.summary.removesuffix('.')} (as run on {platform}).")
-    notes.append(_coverage(table.rows))
-    similar = fit is matching.Fit.SIMILAR
-    return replace(found, torch=torch, upgrade_to=upgrade_to, similar=similar, notes=notes)
+        summary = f"{summary.removesuffix('.')} (as run on {platform})."
+    return Known(
+        summary=summary,
+        repros=[entry.as_repro() for entry in listed if entry.change is not Effect.UNKNOWN],
+        undecided=[entry.as_repro() for entry in listed if entry.change is Effect.UNKNOWN],
+        torch=str(torch) if torch else None,
+        upgrade_to=str(upgrade_to) if upgrade_to else None,
+        similar=fit is matching.Fit.SIMILAR,
+        notes=[*notes, _coverage(table.rows)],
+    )
 
 
 def refuse_long(size: int) -> None:
@@ -186,44 +196,57 @@ def refuse_long(size: int) -> None:
 
 
 def lookalikes(outcomes: Iterable[Outcome], device: Device) -> list[Entry]:
-    """The published rows that a script's failures look like."""
+    """Return the published rows whose errors are like a script's failures."""
     runs = list(outcomes)
     if all(outcome.passed for outcome in runs):
         return []
     try:
         table = make_table(shipped_results().read())
-    except InputError:  # a checkout's damaged table must not cost an answer; `known` names the file
+    except InputError:  # the answer is still given if the table is damaged
         return []
     rows = sorted(matching.lookalikes(table.rows, runs, device), key=_faults_first)
     return [Entry(row) for row in rows[:_MOST_LOOKALIKES]]
 
 
 def emulated_lane(script_hash: str, results: Path | None) -> DeviceResults | None:
-    """A script's published runs on an emulated GPU: those in `results`, or else the tool's own."""
+    """Find a script's runs on an emulated GPU in `results`, or else in the published table."""
     for folder in [*([ResultsFolder(results)] if results else []), shipped_results()]:
-        with suppress(InputError):  # a damaged table must not cost an answer
+        with suppress(InputError):  # the answer is still given if the table is damaged
             for row in make_table(folder.read_script(script_hash)).rows:
                 if row.on(EMULATED).cells:
                     return row.on(EMULATED)
     return None
 
 
-def _naming_emulation(
-    found: Known, old: Version, new: Version | None, device: Device | None
-) -> str:
-    """The summary, with a first sentence that says how much of it rests on an emulated GPU."""
+def _on_releases(
+    entries: list[Entry], old: Version, new: Version | None, device: Device | None
+) -> tuple[str, list[Entry]]:
+    """Return the summary, and the entries that fail on a release or on a side of an upgrade."""
+    unknown: list[Entry] = []
+    if new:
+        upgraded = [entry.upgraded(old, new) for entry in entries]
+        appears, stays, fixed, unknown = ([e for e in upgraded if e.change is x] for x in Effect)
+        failing = appears + fixed + stays
+        summary = (
+            f"Upgrading torch from {old} to {new} brings {_count(appears)}, "
+            f"fixes {len(fixed) or 'none'} and leaves {len(stays) or 'none'}"
+        )
+    else:
+        failing = [entry for entry in entries if entry.fails_on(old)]
+        summary = f"torch {old} has {_count(failing)}"
+
     if device == EMULATED:
-        return naming_the_emulator(found.summary)
-    count = sum(entry.rests_on_emulation(old, new) for entry in found.repros)
-    if not count:
-        return found.summary
-    first, _, rest = found.summary.removesuffix(".").partition(". ")
-    whole = f"all {len(found.repros)}" if new else "them"
-    share = "as seen" if count == len(found.repros) else f"{count} of {whole} seen only"
-    return join_nonempty(". ", f"{first}, {share} {ON_EMULATED_GPU}", rest) + "."
+        summary = naming_the_emulator(summary)
+    elif count := sum(entry.rests_on_emulation(old, new) for entry in failing):
+        whole = f"all {len(failing)}" if new else "them"
+        share = "as seen" if count == len(failing) else f"{count} of {whole} seen only"
+        summary += f", {share} {ON_EMULATED_GPU}"
+    if unknown:
+        summary += f". For {len(unknown)} more, one of the two gave no evidence"
+    return f"{summary}.", failing + unknown
 
 
-def _about_untried(entries: list[Entry], release: Version) -> str:
+def _about_emulated_gap(entries: list[Entry], release: Version) -> str:
     """The emulated lane is a sample of the releases, so a release may lie in one of its gaps."""
     names = [
         entry.row.name
@@ -238,30 +261,13 @@ def _about_untried(entries: list[Entry], release: Version) -> str:
     return f"On an emulated GPU, {join_names(names)} {gap}." if names else ""
 
 
-def _of_error(entries: list[Entry], fit: matching.Fit) -> Known:
+def _about_matches(entries: list[Entry], fit: matching.Fit) -> str:
     if not entries:
-        return Known("No known problem matches this.", [])
+        return "No known problem matches this."
     if fit is matching.Fit.SIMILAR:
         verb = "has" if len(entries) == 1 else "have"
-        return Known(f"Nothing matches exactly; {_count(entries)} {verb} a similar error.", entries)
-    return Known(f"This matches {_count(entries)}.", entries)
-
-
-def _of_release(entries: list[Entry], torch: Version) -> Known:
-    failing = [entry for entry in entries if entry.fails_on(torch)]
-    return Known(f"torch {torch} has {_count(failing)}.", failing)
-
-
-def _of_upgrade(entries: list[Entry], old: Version, new: Version) -> Known:
-    upgraded = [entry.upgraded(old, new) for entry in entries]
-    appears, stays, fixed, unknown = ([e for e in upgraded if e.change is one] for one in Effect)
-    summary = (
-        f"Upgrading torch from {old} to {new} brings {_count(appears)}, "
-        f"fixes {len(fixed) or 'none'} and leaves {len(stays) or 'none'}."
-    )
-    if unknown:
-        summary += f" For {len(unknown)} more, one of the two gave no evidence."
-    return Known(summary, appears + fixed + stays, undecided=unknown)
+        return f"Nothing matches exactly; {_count(entries)} {verb} a similar error."
+    return f"This matches {_count(entries)}."
 
 
 def _count(entries: Sequence[Entry]) -> str:

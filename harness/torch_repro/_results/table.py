@@ -11,7 +11,11 @@ from packaging.version import Version
 from torch_repro._common.versions import format_ranges, parse_version
 from torch_repro._results.builds import comparable_cells
 from torch_repro._results.cell import USUAL_PLATFORM, Cell
-from torch_repro._results.emulated import ranges_of_sample, read_workaround, summarise_sample
+from torch_repro._results.emulated import (
+    ranges_of_sample,
+    read_workaround,
+    summarise_sample,
+)
 from torch_repro._results.folder import Results, ResultsFile
 from torch_repro._script.header import EMULATED, About, Device, parse_header
 from torch_repro._verdict.bug import Bug
@@ -311,3 +315,13 @@ def changes(before: Table, after: Table) -> Iterator[Change]:
                 if was and was is not verdict:
                     news = _NEWS.get((was, verdict), "changed")
                     yield Change(news, row.name, lane, release, verdict, was, was_on)
+
+
+KINDS = {
+    "bug": "PyTorch bug",
+    "limitation": "PyTorch limitation",
+    "change": "Deliberate change",
+    "mistake": "Mistake in the calling code",
+    "control": "Control",
+    None: "",
+}

@@ -70,7 +70,7 @@ class Run:
             "stand_in": self.repro.about.stand_in,
             "rate": {"reproduced": reproduced, "runs": len(self.verdicts)},
             "notes": self.notes,
-            "known": [entry.as_json() for entry in self.known],
+            "known": [vars(entry.as_repro()) for entry in self.known],
         }
 
 

@@ -7,19 +7,11 @@ from urllib.parse import quote
 from torch_repro._answer.markdown import escape, grid
 from torch_repro._common.errors import InputError
 from torch_repro._results.emulated import MANUAL, WHAT_IT_IS
-from torch_repro._results.table import LANES, Change, DeviceResults, Row, Table, devices_of
+from torch_repro._results.table import KINDS, LANES, Change, DeviceResults, Row, Table, devices_of
 from torch_repro._script.header import EMULATED, Device
 from torch_repro._verdict.summary import VERDICTS
 from torch_repro._verdict.verdict import Verdict
 
-KINDS = {
-    "bug": "PyTorch bug",
-    "limitation": "PyTorch limitation",
-    "change": "Deliberate change",
-    "mistake": "Mistake in the calling code",
-    "control": "Control",
-    None: "",
-}
 _HEADS: dict[Device, str] = {
     "cpu": "On the CPU",
     "cuda": "On a GPU",

@@ -1,4 +1,4 @@
-"""Which rows an error belongs to. Whether two failures are the same is for Bug to say."""
+"""Find the rows that have an error. The site's search.js does the same in a browser."""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
@@ -9,8 +9,8 @@ from torch_repro._script.header import Device
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
 
-_TELLING_WORDS = 3
-"""With fewer, as in a signal or a bare AssertionError, unrelated failures read alike."""
+_FEWEST_WORDS = 3
+"""An error with fewer words, such as a bare AssertionError, matches unrelated failures."""
 _PYTHONS_OWN = ("AttributeError", "IndexError", "KeyError")
 """Any code may raise these in the same words, such as "list index out of range"."""
 
@@ -35,7 +35,7 @@ def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
 
 
 def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: Device) -> list[Row]:
-    """The rows whose error a script gave, unless the two disagree on some release."""
+    """Return the rows whose error a script gave, unless the two disagree on some release."""
     failures = {own.text: _as_published(own.text) for own in outcomes if own.text}
     fits = []
     for row in rows:
@@ -49,7 +49,7 @@ def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: Device)
 
 
 def _as_published(text: str) -> Outcome:
-    """Without the paths and addresses that a cell has lost too."""
+    """Remove paths and addresses from the text, as they were removed from the cells."""
     return Outcome(Ending.RAISED, message=anonymise(text, ()))
 
 
@@ -59,7 +59,7 @@ def _best(fits: Sequence[tuple[Row, Fit]]) -> tuple[list[Row], Fit]:
 
 
 def _is_clue(error: str) -> bool:
-    """An exception's type alone says too little."""
+    """Whether an error has a message or is a signal. A type alone would match too many rows."""
     return ": " in error or error.startswith("SIG")
 
 
@@ -91,14 +91,14 @@ def _lines_in_common(row: Row, failure: Outcome) -> int:
 
 
 def _may_share_origin(row: Row, failure: Outcome) -> bool:
-    """The script's own IndexError is not the one that a row meets inside torch."""
+    """An IndexError in the script's own code does not match a row's IndexError inside torch."""
     if failure.name not in _PYTHONS_OWN:
         return True
     return any(own.in_script == failure.in_script for own in row.failures)
 
 
 def _may_fit(row: Row, failures: Iterable[Outcome]) -> bool:
-    """Tried on all the errors of a row's cells, which spares judging most rows."""
+    """This quick test on the raw cells rules out most rows, which then need not be judged."""
     worded = (cell for cell in row.file.cells if cell.ending in (Ending.RAISED, Ending.PRINTED))
     cells = {(cell.name, cell.message): cell for cell in worded}
     errors = {row.about.error, *(_innermost(cell.outcome.headline) for cell in cells.values())}
@@ -106,12 +106,12 @@ def _may_fit(row: Row, failures: Iterable[Outcome]) -> bool:
 
 
 def _quotes(failure: Outcome, errors: Iterable[str]) -> bool:
-    telling = (error for error in errors if len(error.split()) >= _TELLING_WORDS)
-    return any(Bug(reported=error).is_reported(failure) for error in telling)
+    specific = (error for error in errors if len(error.split()) >= _FEWEST_WORDS)
+    return any(Bug(reported=error).is_reported(failure) for error in specific)
 
 
 def _innermost(headline: str) -> str:
-    """Wrappers such as TorchScript's say the same of every error."""
+    """Drop the text of a wrapper such as TorchScript, which is the same for every error."""
     return headline.rpartition(" … ")[2].removesuffix("…")
 
 
