@@ -10,6 +10,8 @@ from golden import released
 import torch_repro
 
 EXPECTED = json.loads((released.GOLDEN / "expected.json").read_text())
+BREAKS = {".scouted"}
+"""The JSON keys that were removed on purpose. The changelog lists each."""
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the keys are those of a Linux")
 
 
@@ -26,7 +28,7 @@ def contents(folder):
 def check(name, command, folder):
     status, answer = released.call(command, folder)
     assert status == EXPECTED["commands"][name]["status"], answer
-    assert released.key_paths(answer) >= set(EXPECTED["commands"][name]["keys"])
+    assert released.key_paths(answer) >= set(EXPECTED["commands"][name]["keys"]) - BREAKS
     return answer
 
 

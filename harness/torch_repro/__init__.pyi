@@ -1,5 +1,6 @@
+from ._answer.window import Window as Window
 from ._bisect.answer import Answer as Answer
-from ._bisect.call import bisect as bisect
+from ._bisect.bisect import bisect as bisect
 from ._common.errors import InputError as InputError
 from ._common.errors import ReproError as ReproError
 from ._cross.call import Crossing as Crossing
@@ -11,9 +12,8 @@ from ._known.answer import KnownRepro as KnownRepro
 from ._known.known import known as known
 from ._reduce.call import Reduction as Reduction
 from ._reduce.call import reduce as reduce
-from ._results.window import Window as Window
 from ._run.answer import Probe as Probe
-from ._run.call import run as run
+from ._run.run import run as run
 from ._support.call import Support as Support
 from ._support.call import support as support
 from ._table.answer import Matrix as Matrix

@@ -31,7 +31,7 @@ def test_text_answer(cli, releases, script):
     releases.add("numpy", "1.1", "2020-06-15")
     done = cli("bisect", script().name, "--device", "cpu")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert lines[1] == "The bug appeared in 1.2.0 and was fixed in 1.3.1."
+    assert lines[0] == "The bug appeared in 1.2.0 and was fixed in 1.3.1."
     assert "on the CPU (venv back end)" in lines[-1]
     assert "1.2.0 to 1.3.0 ✗ bug ran" in lines
     assert "also changed numpy 1.0 → 1.1" in lines

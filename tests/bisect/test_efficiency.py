@@ -11,7 +11,7 @@ from packaging.version import Version
 from replay import windows
 from tiny import conda_channel
 
-from torch_repro._bisect.bisect import bisect
+from torch_repro._bisect.bisect import find_bug
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup, cancellable_sleep, in_parallel, on_cancel
 from torch_repro._runner.session import open_installer
@@ -22,7 +22,7 @@ from torch_repro._script.repro import load_repro
 def search(path, hint, results=None, **more):
     options = Options(device="cpu", backend="venv", seen_on=Version(hint), **more)
     repro = replace(load_repro(path), declared=declare(unconfined=options.unconfined))
-    return bisect(repro, options, Progress(), results)
+    return find_bug(repro, options, Progress(), results)
 
 
 def sources(found):

@@ -9,7 +9,7 @@ from conftest import WINDOW, ends
 from torch_repro._common.errors import InputError
 from torch_repro._common.progress import Progress
 from torch_repro._intake.opening import open_repro
-from torch_repro._run.run import run
+from torch_repro._run.run import run_repro
 from torch_repro._runner.base import Environment
 from torch_repro._script.options import make_options
 
@@ -54,7 +54,7 @@ def tried(script, monkeypatch, tmp_path):
         given |= {"arguments": [str(path)], "python": sys.executable, "device": "cpu"}
         options = make_options(given)
         with open_repro(options, Progress()) as intake:
-            return run(intake.repro, options, Progress())
+            return run_repro(intake.repro, options, Progress())
 
     return tried
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from torch_repro._answer.blocks import Span
 from torch_repro._verdict.emulation import ON_EMULATED_GPU
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.verdict import Verdict
@@ -13,14 +14,14 @@ if TYPE_CHECKING:
 
 
 ON_DEVICE = {"cpu": "on the CPU", "cuda": "on CUDA", "emulated-cuda": ON_EMULATED_GPU}
-_LABELS = {
-    Verdict.REPRODUCED: ("✗ bug", "red"),
-    Verdict.PASSED: ("✓ passes", "green"),
-    Verdict.OTHER_FAILURE: ("! other failure", "yellow"),
-    Verdict.CANNOT_RUN: ("- cannot run", "blue"),
-    None: ("? unknown", "dim"),
+LABELS = {
+    Verdict.REPRODUCED: Span("✗ bug", "bad"),
+    Verdict.PASSED: Span("✓ passes", "good"),
+    Verdict.OTHER_FAILURE: Span("! other failure", "warning"),
+    Verdict.CANNOT_RUN: Span("- cannot run", "absent"),
+    None: Span("? unknown", "faint"),
 }
-_NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
+SETUP_NAMES = {"python": "Python", "cuda": "CUDA", "cpu": "CPU", "gpu": "GPU"}
 
 
 def where(session: Session) -> str:
@@ -29,5 +30,5 @@ def where(session: Session) -> str:
 
 def describe_setup(outcome: Outcome) -> str:
     shown = (name for name in outcome.setup if name != "commit")
-    parts = [f"{_NAMES.get(name, name)} {outcome.setup[name]}" for name in shown]
+    parts = [f"{SETUP_NAMES.get(name, name)} {outcome.setup[name]}" for name in shown]
     return ", ".join([*parts, "thin build"] if outcome.build == "thin" else parts)

@@ -3,51 +3,79 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torch_repro._bisect.alike import drop_uneven_sides, even_out_a_boundary
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._bisect.answer import Answer, answer_of
 from torch_repro._bisect.bisection import Bisection
-from torch_repro._bisect.blame import find_blames
+from torch_repro._bisect.boundaries import drop_uneven_sides, even_out_a_boundary, find_blames
 from torch_repro._bisect.search import Cost, Plan, deciding_releases, estimate_search, plan
-from torch_repro._common.errors import InputError
+from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup
 from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.costs import CostModel, DownloadSize, Estimate, estimate_installs
 from torch_repro._install.spec import EnvSpec, File, allows, release_day
 from torch_repro._install.thin.evidence import looks_at_gpu_parts
+from torch_repro._intake.opening import open_repro
 from torch_repro._results.folder import ResultsFolder
-from torch_repro._runner.base import Job, tuning_variables
+from torch_repro._runner.base import tuning_variables
 from torch_repro._runner.session import Session
 from torch_repro._script.header import parse_requirement
 from torch_repro._script.options import Options
 from torch_repro._script.repro import OLDEST_PYTHON, Needs, Repro
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.emulation import NO_HOST_ERROR
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Evidence
 
 _SAME_WEEK = timedelta(days=7)
 _GIVE_UP_SECONDS = 120
-"""Once so long has been lost to transient errors, the network is taken to be down."""
+"""The search stops once transient errors have cost this much time: the network must be down."""
 _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
-"""Machines often set these, which matter no more than the CPU that a cell came from."""
+"""Many machines set these variables, so they do not rule out published results."""
 
 
 def bisect(
+    path: AnyPath,
+    *,
+    seen_on: str | None = None,
+    oldest: str | None = None,
+    newest: str | None = None,
+    releases: Sequence[str] = (),
+    exhaustive: bool = False,
+    package: str | None = None,
+    torch: str | None = None,
+    results: AnyPath | None = None,
+    **options: Unpack[Keywords],
+) -> Answer:
+    """Find the releases that have the bug of a script or report; with `command`, of a project."""
+    given = versions(seen_on=seen_on, oldest=oldest, newest=newest, torch=torch)
+    search = {"exhaustive": bool(exhaustive), "package": package or "torch"}
+    checked = check([path], options, **search, **given, releases=listed(releases))
+    progress = Progress()
+    with explaining_disk_errors(), open_repro(checked, progress) as intake:
+        found = find_bug(intake.repro, checked, progress, Path(results) if results else None)
+    if found.interrupted:
+        raise KeyboardInterrupt
+    return answer_of(found, intake.input)
+
+
+def find_bug(
     repro: Repro, options: Options, progress: Progress, results: Path | None, steer: bool = False
 ) -> Bisection:
     """Start from all that is known of the repro, and search until done or interrupted.
 
-    The cells of `results` stand for runs; or they only `steer`, and each window's ends run here.
+    The published `results` replace runs. With `steer` they only guide the search, and both sides
+    of each boundary run here.
     """
     package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
     if options.torch and package == "torch":
@@ -58,37 +86,37 @@ def bisect(
     if repro.caveat:
         progress.note(repro.caveat)
     with Session(options, progress, repro.about.devices) as session:
-        versions = session.releases
+        available = session.releases
         spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
         if package != "torch":
             other = _OtherPackage(session, package, repro.needs)
-            versions, spec_of = other.versions, other.spec
-        searched = options.select(versions)
+            available, spec_of = other.versions, other.spec
+        searched = options.select(available)
 
-        hint = _check_hint(options.seen_on, versions, searched) if options.seen_on else None
+        hint = _check_hint(options.seen_on, available, searched) if options.seen_on else None
         published: dict[Version, list[Outcome]] = {}
         if package == "torch" and not options.channel:
-            hint = hint or _header_hint(repro, versions, searched, progress)
+            hint = hint or _header_hint(repro, available, searched, progress)
             published = _published_trials(results, repro, session) if results else {}
         known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
         bug = replace(Bug.of(repro), reported="") if options.seen_on else Bug.of(repro)
         trials = {release: runs for release, runs in known.items() if runs}
-        history = History(searched, bug, hint, trials, [r for r in versions if r not in searched])
+        history = History(searched, bug, hint, trials, [r for r in available if r not in searched])
 
         nothing = Estimate(0, 0, 0, session.installer.cache.cap)
         found = Bisection(
-            session, repro, package, spec_of, versions, history, nothing, steer, results
+            session, repro, package, spec_of, available, history, nothing, results, steer
         )
         try:
             if not repro.about.runs_on(session.device):  # one outcome says why none can run
                 release = hint or searched[-1]
-                found.history = history.record(release, _run_next(found, release, ""))
+                found.history = history.record(release, found.run_next(release, ""))
             elif _plan(found):
                 _search(found)
             if not options.dry_run:
                 _even_out_boundaries(found)
                 found.blames = find_blames(found)
-                found.rest = _estimate_rest(found)
+                found.exhaustive_estimate = _estimate_exhaustive(found)
         except KeyboardInterrupt:
             if options.dry_run:
                 raise
@@ -105,8 +133,7 @@ def _costs(found: Bisection) -> CostModel:
     return found.session.costs(found.history.releases, not looks_at_gpu_parts(found.repro))
 
 
-def _estimate_rest(found: Bisection) -> Estimate | None:
-    """What --exhaustive would still install."""
+def _estimate_exhaustive(found: Bisection) -> Estimate | None:
     if not found.history.widest_unexplored:
         return None
     untried = [r for r in found.history.releases if r not in found.history.trials]
@@ -127,14 +154,14 @@ def _search(found: Bisection) -> None:
     seconds_lost = 0.0
     with TaskGroup[Version, Outcome]() as tasks:
         while seconds_lost < _GIVE_UP_SECONDS:
-            # What is under way counts as paid for, so that it is cancelled only if it is useless.
+            # A running install counts as free, so that it is cancelled only if it is useless.
             wanted = _plan(found, costs.after_installing(tasks.running).of_run)
             if not wanted:
                 return
             tasks.cancel_all_but(wanted)
             for release, purpose in wanted.items():
                 if release not in tasks.running and len(tasks.running) < workers:
-                    tasks.start(release, partial(_run_next, found, release, purpose))
+                    tasks.start(release, partial(found.run_next, release, purpose))
             started = time.monotonic()
             release, outcome = tasks.next_result()
             if outcome.ending is Ending.TRANSIENT_ERROR:
@@ -144,7 +171,7 @@ def _search(found: Bisection) -> None:
 
 
 def _plan(found: Bisection, cost: Cost = lambda _: 1) -> Plan:
-    """The search's runs; and then those of the answer's releases that were only published."""
+    """Plan the search's runs. After those, confirm the published results that decide the answer."""
     runs = plan(found.history, found.session.options.exhaustive, cost)
     if runs or not found.is_steered:
         return runs
@@ -153,7 +180,7 @@ def _plan(found: Bisection, cost: Cost = lambda _: 1) -> Plan:
 
 
 def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
-    """A run here replaces a cell. If they disagree, no other cell is trusted either."""
+    """A run replaces its published result. If they disagree, no published result is trusted."""
     history = found.history
     if not found.is_steered or release not in found.published:
         found.history = history.record(release, outcome)
@@ -167,25 +194,14 @@ def _record(found: Bisection, release: Version, outcome: Outcome) -> None:
 
 
 def _even_out_boundaries(found: Bisection) -> None:
-    """A boundary between two kinds of build could be due to them, and not to the release."""
-    while even_out_a_boundary(found, partial(_run_next, found)):
+    """If a boundary's sides ran on different kinds of build, the builds could be its cause."""
+    while even_out_a_boundary(found):
         if _plan(found):
             _search(found)
 
 
-def _run_next(found: Bisection, release: Version, purpose: str) -> Outcome:
-    session, subject = found.session, f"{found.package} {release}"
-    runs = found.history.trials.get(release, ())
-    trial = sum(run.source != "results" for run in runs)
-    with session.progress.task(subject, purpose):
-        outcome = session.run(Job(found.repro, found.spec_of(release), session.limits, trial))
-    no_error = NO_HOST_ERROR if outcome.emulation else "passed"
-    session.progress.finish(f"{subject}: {Bug.of(found.repro).read(outcome).headline or no_error}")
-    return outcome
-
-
-def _check_hint(seen_on: Version, versions: list[Version], searched: list[Version]) -> Version:
-    hint = find_release(versions, seen_on, "--seen-on")
+def _check_hint(seen_on: Version, available: list[Version], searched: list[Version]) -> Version:
+    hint = find_release(available, seen_on, "--seen-on")
     if hint not in searched:
         raise InputError(
             f"--seen-on {hint} lies outside the search, {searched[0]} to {searched[-1]}.",
@@ -195,12 +211,12 @@ def _check_hint(seen_on: Version, versions: list[Version], searched: list[Versio
 
 
 def _header_hint(
-    repro: Repro, versions: list[Version], searched: list[Version], progress: Progress
+    repro: Repro, available: list[Version], searched: list[Version], progress: Progress
 ) -> Version | None:
     if not repro.about.seen_on:
         return None
     hint = parse_version(repro.about.seen_on, f"seen-on in {repro.name}")
-    if hint not in versions:  # perhaps a nightly's; the header's error still picks the bug
+    if hint not in available:  # it may be a nightly; the header's error still picks the bug
         progress.note(f"{repro.name} was seen on {hint}, which the index does not have.")
     return searched[searched.index(hint)] if hint in searched else None
 
@@ -208,7 +224,7 @@ def _header_hint(
 def _published_trials(
     results: Path, repro: Repro, session: Session
 ) -> dict[Version, list[Outcome]]:
-    """The cells of the same code, device, GPU model and back end, unless the run is unusual."""
+    """Find results for the same code, device, GPU and back end. An unusual run gets none."""
     options, gpu, bug = session.options, session.backend.gpu, Bug.of(repro)
     other_kernels = any(not _HARMLESS_TUNING.search(name) for name in tuning_variables())
     if options.refresh or options.index_url or other_kernels or repro.command:
@@ -231,13 +247,13 @@ def _published_trials(
             and bug.evidence(cell.outcome) is Evidence.FAILED
             and not bug.accepts(cell.outcome)
         ):
-            continue  # its message has lost its paths, and the pattern may be looking for one
+            continue  # a published message has no paths, and the pattern may look for one
         trials[cell.release] = [cell.outcome] * cell.runs
     return trials
 
 
 class _OtherPackage:
-    """For --package: the versions of a package other than torch, and the spec of each."""
+    """The package that --package names: its versions, and an environment for each."""
 
     def __init__(self, session: Session, name: str, needs: Needs) -> None:
         self._session, self._name, self._needs = session, name, needs
@@ -267,7 +283,7 @@ class _OtherPackage:
         return [minor for minor, w in wheels.items() if w and allows(w.requires_python, minor)]
 
     def _torch_of_its_day(self, version: Version) -> Version:
-        """For torch's own libraries, among the releases that they accept."""
+        """Find the newest torch at a version's release. A torch library must accept it too."""
         wheels, releases = self._wheels[version], self._index.releases
         accepted = list(releases)
         if self._name.startswith("torch"):

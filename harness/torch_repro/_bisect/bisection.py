@@ -1,51 +1,65 @@
-"""What a bisect found. Its JSON fields may be added to, and never renamed or removed."""
+"""A bisect's state, which the search fills in, and the sentences that describe it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from packaging.version import Version
 
-from torch_repro._bisect import nightlies
-from torch_repro._boundary.blame import _PROPER_NAMES, Blame
+from torch_repro._bisect.links import Links
+from torch_repro._boundary.blame import Blame
 from torch_repro._common.text import format_size, join_names, shorten
 from torch_repro._common.versions import format_ranges
 from torch_repro._install.costs import Estimate
 from torch_repro._install.spec import EnvSpec
 from torch_repro._known.known import Entry, emulated_lane, lookalikes
-from torch_repro._run.run import probe_json
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.header import EMULATED
 from torch_repro._script.repro import Repro
 from torch_repro._verdict import summary
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.emulation import naming_the_emulator
-from torch_repro._verdict.history import NEWER, OLDER, History, Window
-from torch_repro._verdict.outcome import Ending
+from torch_repro._verdict.emulation import NO_HOST_ERROR, naming_the_emulator
+from torch_repro._verdict.history import OLDER, History
+from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Verdict
-
-_REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
 @dataclass
 class Bisection:
     session: Session
     repro: Repro
-    package: str  # the one whose versions the history holds
-    spec_of: Callable[[Version], EnvSpec]  # for a version of that package
-    versions: Sequence[Version]  # all on the index, whether searched or not
+    package: str  # the history holds versions of this package
+    spec_of: Callable[[Version], EnvSpec]  # gives the environment for one of those versions
+    versions: Sequence[Version]  # every version on the index, whether it is searched or not
     history: History
-    estimate: Estimate
-    is_steered: bool = False  # published cells only steer, and do not stand for runs
-    results: Path | None = None  # the folder of those cells
-    unreachable: set[Version] = field(default_factory=set)  # so their cells stand after all
-    contradicted: Version | None = None  # a release that behaves otherwise than its cell
-    moved_to_default: set[Version] = field(default_factory=set)  # from their +cpu builds
-    differs_by_build: Version | None = None  # its verdict depends on the kind of build
-    blames: dict[Version, Blame] = field(default_factory=dict)  # by a boundary's newer side
+    estimate: Estimate  # what the search was expected to install
+    results: Path | None  # the folder of published results
+    is_steered: bool  # published results only guide the search, and do not replace runs
+    # These releases could not be downloaded, so their published results are used.
+    unreachable: set[Version] = field(default_factory=set)
+    contradicted: Version | None = None  # this release disagreed with its published result
+    # These releases ran on their +cpu builds first, and then on their default builds.
+    moved_to_default: set[Version] = field(default_factory=set)
+    differs_by_build: Version | None = None  # this release's two builds gave different verdicts
+    blames: dict[Version, Blame] = field(default_factory=dict)  # keyed by a boundary's newer side
     interrupted: bool = False
-    rest: Estimate | None = None  # of the releases that were not tried
+    exhaustive_estimate: Estimate | None = None  # what --exhaustive would still install
+
+    def runner(self, release: Version) -> Runner:
+        return Runner(self.session, self.repro, self.spec_of(release))
+
+    def run_next(self, release: Version, purpose: str) -> Outcome:
+        """Run a release's next trial. The caller records it, since trials run in threads."""
+        progress, subject = self.session.progress, f"{self.package} {release}"
+        trial = sum(run.source != "results" for run in self.history.trials.get(release, ()))
+        with progress.task(subject, purpose):
+            outcome = self.runner(release).run(trial=trial)
+        no_error = NO_HOST_ERROR if outcome.emulation else "passed"
+        progress.finish(f"{subject}: {Bug.of(self.repro).read(outcome).headline or no_error}")
+        return outcome
 
     @property
     def newest(self) -> Version:
@@ -79,7 +93,7 @@ class Bisection:
         return text
 
     def _change_of_gpu(self) -> str:
-        """The oldest builds get another emulated GPU, which may be all that a boundary shows."""
+        """The oldest builds get another emulated GPU, and that alone could cause a boundary."""
         for before, after in self.history.boundaries:
             if "gpu" in self.also_changed(before, after):
                 return f" that changes, along with CUDA, between {before} and {after}"
@@ -89,22 +103,24 @@ class Bisection:
     def known(self) -> list[Entry]:
         return lookalikes(self.history.outcomes.values(), self.session.device)
 
-    @property
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.session, self.package, self.history)
+
+    @cached_property
     def notes(self) -> list[str]:
         notes = [entry.as_note() for entry in self.known] + summary.notes(self.history)
-        notes.append(self._about_emulated_lane)
+        notes.append(self._about_emulated_lane())
         for after, blame in self.blames.items():
-            is_package = blame.cause == "other" and blame.others[0] not in _PROPER_NAMES
-            if self.package == "torch" and is_package:
+            if self.package == "torch" and (other := blame.other_package):
                 before = self.history.neighbour(after, OLDER)
-                notes.append(f"To bisect that, add: --package {blame.others[0]} --torch {before}")
+                notes.append(f"To bisect that, add: --package {other} --torch {before}")
         if self.differs_by_build:
             notes.append(
                 f"The result on {self.differs_by_build} depends on the build: its +cpu build gives "
                 "another. This answer is for the default index's builds."
             )
-        if None in self._on_main.values():
-            notes.append(nightlies.WITHOUT_GITHUB)
+        notes.append(self.links.note)
         if self.contradicted:
             notes.append(
                 f"{self.contradicted} differs here from its published result: none was used."
@@ -113,10 +129,10 @@ class Bisection:
             notes.append(self._about_published())
         if not self.history.windows or Bug.of(self.repro).output:
             notes.append(self.repro.caveat)
-        return list(filter(None, [*notes, *self.other_output(), self._about_unexplored()]))
+        return list(filter(None, [*notes, *self.notes_quoting_output(), self._about_unexplored()]))
 
-    def other_output(self) -> Iterator[str]:
-        """The report does not say that any other output is right, so the reader has to judge it."""
+    def notes_quoting_output(self) -> Iterator[str]:
+        """Quote what the passing releases print: it may be wrong too, in another way."""
         if self.repro.shown != "output":
             return
         history = self.history
@@ -125,9 +141,8 @@ class Bisection:
             if printed := " / ".join(history.outcomes[release].stdout.strip().splitlines()):
                 yield f"Check what {release} prints in its place: {shorten(printed, 300)}"
 
-    @cached_property
     def _about_emulated_lane(self) -> str:
-        """The CPU may be blind to a part of a CUDA bug's history."""
+        """A search on the CPU can miss releases that have the bug only on CUDA."""
         if self.session.device != "cpu" or self.package != "torch" or self.repro.command:
             return ""
         if not (lane := emulated_lane(self.repro.behaviour_hash, self.results)):
@@ -138,15 +153,16 @@ class Bisection:
         )
 
     def _about_unexplored(self) -> str:
-        stretch, history = self.history.widest_unexplored, self.history
-        if not self.rest or not history.ran:
+        history, estimate = self.history, self.exhaustive_estimate
+        stretch = history.widest_unexplored
+        if not estimate or not history.ran:
             return ""
         span = f"{stretch[0]} to {stretch[-1]}" if stretch[1:] else str(stretch[0])
         hidden = "a fix" if history.inferred.get(stretch[0]) is Verdict.REPRODUCED else "the bug"
         count = len(history.releases) - len(history.trials)
         cost = f"--exhaustive would run {count} more"
-        if self.rest.download_bytes:
-            cost += f", and download about {format_size(self.rest.download_bytes)}"
+        if estimate.download_bytes:
+            cost += f", and download about {format_size(estimate.download_bytes)}"
         return f"The widest stretch that was not run, {span}, could still hide {hidden}. {cost}."
 
     def _about_published(self) -> str:
@@ -162,7 +178,7 @@ class Bisection:
             return f"{lead} They only steered the search: the answer's own releases ran here."
         return f"{lead} They stand for runs; --refresh runs the script here."
 
-    def source(self, release: Version) -> str:
+    def source(self, release: Version) -> Literal["run", "store", "results"]:
         return self.history.trials[release][-1].source
 
     def also_changed(self, before: Version, after: Version) -> dict[str, list[str | None]]:
@@ -170,105 +186,3 @@ class Bisection:
         names = ["python", "torch", "numpy", "torchvision", "cuda", "gpu"]
         changed = [name for name in names if old.get(name) != new.get(name)]
         return {name: [old.get(name), new.get(name)] for name in changed if name != self.package}
-
-    def links(self, before: Version, after: Version) -> dict[str, str]:
-        """Nightlies and candidates have no tags, and are told apart by their commits."""
-        repository = f"https://github.com/{_REPOSITORIES.get(self.package)}"
-        if self.package in _REPOSITORIES and not self.session.options.channel:
-            commits = {"commits": f"{repository}/compare/v{before}...v{after}"}
-            if self.history.left_out_between(before, after):
-                return commits
-            return {"release notes": f"{repository}/releases/tag/v{after}"} | commits
-        old, new = self._commit(before), self._commit(after)
-        if not old or not new:
-            return {}
-        if self.session.options.channel != "nightly":
-            return {"commits": f"{repository}/compare/{old}...{new}"}
-        if self._on_main[old] and self._on_main[new]:
-            return {"commits": f"{repository}/compare/{self._on_main[old]}...{self._on_main[new]}"}
-        return {
-            "commits": f"{repository}/commits/main{nightlies.by_date(before, after)}",
-            "nightlies": f"{repository}/compare/{old}~1...{new}",
-        }
-
-    def _commit(self, release: Version) -> str | None:
-        setup = self.history.outcomes[release].setup
-        return setup.get("commit") if self.package == "torch" else None
-
-    @cached_property
-    def _on_main(self) -> dict[str, str | None]:
-        """For the commit of each nightly at a boundary, the one on main that it was cut from."""
-        if self.session.options.channel != "nightly":
-            return {}
-        commits = (self._commit(side) for pair in self.history.boundaries for side in pair)
-        cache = self.session.installer.cache
-        return {commit: nightlies.on_main(commit, cache) for commit in commits if commit}
-
-    def as_json(self) -> dict[str, object]:
-        history, rate = self.history, self.history.failure_rate
-        return self.session.as_json() | {
-            "summary": self.summary,
-            "complete": not self.missed and not self.interrupted,
-            "interrupted": self.interrupted,
-            "package": self.package,
-            "channel": self.session.options.channel or "stable",
-            "reference": history.reference,
-            "windows": [self._window_json(window) for window in history.windows],
-            "probes": [self._probe_json(release) for release in history.outcomes],
-            "inferred": {str(release): verdict for release, verdict in history.inferred.items()},
-            "stand_in": history.bug.stand_in,
-            "rate": {"reproduced": rate[0], "runs": rate[1]} if rate else None,
-            "scouted": [],
-            "unexplored": history.widest_unexplored,
-            "exhaustive_estimate": asdict(self.rest) if self.rest else None,
-            "notes": self.notes,
-            "known": [vars(entry.as_repro()) for entry in self.known],
-        }
-
-    def _probe_json(self, release: Version) -> dict[str, object]:
-        history = self.history
-        outcome, verdict = history.outcomes[release], history.verdicts[release]
-        torch = str(release) if self.package == "torch" else outcome.torch
-        return probe_json(torch, verdict, outcome) | {
-            "cached": self.source(release) != "run",
-            "version": release,
-            "similar": verdict is Verdict.OTHER_FAILURE and history.matches(release),
-            "source": self.source(release),
-            "runs": len(history.trials[release]),
-        }
-
-    def _window_json(self, window: Window) -> dict[str, object]:
-        history, first, last = self.history, window.first_bad, window.last_bad
-        inside = [release for release in history.reproduced if first <= release <= last]
-        wordings = summary.by_wording((release, history.outcomes[release]) for release in inside)
-        raising = history.raises_from(window)
-
-        def if_adjacent(edge: Version, other: Version | None) -> Version | None:
-            return None if not other or history.left_out_between(edge, other) else other
-
-        return {
-            "last_good": if_adjacent(first, window.last_good),
-            "first_bad": first,
-            "last_bad": last,
-            "fixed_in": if_adjacent(last, window.fixed_in),
-            "raises_from": if_adjacent(last, raising),
-            "raises": history.outcomes[raising].headline if raising else None,
-            "no_last_good_because": summary.why_no_boundary(history, first, OLDER),
-            "no_fixed_in_because": summary.why_no_boundary(history, last, NEWER),
-            "nearest_older_pass": history.nearest_pass(first, OLDER),
-            "nearest_newer_pass": history.nearest_pass(last, NEWER),
-            "chance_of_luck": {str(r): p for r, p in history.false_pass_chances(window).items()},
-            "wordings": [{"text": text, "releases": seen} for text, seen in wordings.items()],
-            "boundaries": [self._boundary_json(*pair) for pair in window.boundaries],
-        }
-
-    def _boundary_json(self, before: Version, after: Version) -> dict[str, object]:
-        blame, links = self.blames.get(after), self.links(before, after)
-        return {
-            "before": before,
-            "after": after,
-            "also_changed": self.also_changed(before, after),
-            "release_notes": links.get("release notes"),
-            "commits": links.get("commits"),
-            "blame": blame.as_json() if blame else None,
-        }

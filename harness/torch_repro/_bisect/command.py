@@ -1,18 +1,14 @@
 """`bisect`: for a failure, or with --track for a change that raises nothing."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from torch_repro._bisect import comment, render
-from torch_repro._bisect import render_triage as findings
 from torch_repro._cli import consent, flags
-from torch_repro._cli import markdown as md
 from torch_repro._cli.app import Topic, app, exit_code, exit_if_dry_run
 from torch_repro._cli.flags import RESULTS, Json, Markdown, with_options
-from torch_repro._cli.terminal import print_answer, showing_progress
+from torch_repro._cli.terminal import show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
 from torch_repro._track.request import Quantity, parse_track
@@ -69,25 +65,25 @@ def _find_bug(
     markdown: bool,
     json: bool,
 ) -> None:
-    from torch_repro._bisect import bisect
+    from torch_repro._bisect.answer import answer_of, blocks
+    from torch_repro._bisect.bisect import find_bug
 
     more = None
     with consent.open_and_ask(options) as (intake, options):
         options = consent.to_reduce(options) if reduce and not options.dry_run else options
         with showing_progress() as progress:
             cells = results or (RESULTS if RESULTS.is_dir() else None)
-            found = bisect.bisect(intake.repro, options, progress, cells, steer=not results)
+            found = find_bug(intake.repro, options, progress, cells, steer=not results)
             if reduce or explain:
                 from torch_repro._bisect.triage import triage
 
                 more = triage(found, progress, reducing=reduce, explaining=explain)
     exit_if_dry_run(options, found.estimate, json)
-    if markdown:
-        md.print_comment(comment.of_bisection(found, findings.as_markdown(more) if more else ()))
+    answer, shown = answer_of(found, intake.input), blocks(found, intake.name, markdown)
+    if more:
+        from torch_repro._bisect.render_triage import show_with_triage
+
+        show_with_triage(answer, list(shown), more, json, markdown)
     else:
-        fields = found.as_json() | (more.as_json() if more else {}) | {"input": intake.as_json()}
-        lines = chain(
-            render.of_bisection(found, intake.name), findings.as_text(more) if more else ()
-        )
-        print_answer(json, fields, lines)
+        show(answer, shown, json=json, markdown=markdown)
     raise Exit(130 if (more or found).interrupted else exit_code(found.history.verdicts.values()))

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from torch_repro._answer import markdown, text
+from torch_repro._answer.blocks import Block
 from torch_repro._answer.markdown import escape_note
+from torch_repro._cli.terminal import print_json, print_lines
 from torch_repro._cli.text import Lines
 from torch_repro._explain import render as explanation
 from torch_repro._reduce import render as reducing
@@ -31,3 +36,19 @@ def as_markdown(done: Triage) -> Iterator[str]:
     if done.explanation:
         yield from explanation.as_markdown(done.explanation)
     yield from map(escape_note, done.public_notes)
+
+
+def show_with_triage(
+    answer: object, blocks: list[Block], done: Triage, json: bool, is_comment: bool
+) -> None:
+    if json:
+        print_json(msgspec.to_builtins(answer, enc_hook=str) | done.as_json())
+    elif is_comment:
+        parts = [
+            markdown.as_markdown(blocks[:-1]),
+            *as_markdown(done),
+            markdown.as_markdown(blocks[-1:]),
+        ]
+        print_lines([markdown.as_comment("\n\n".join(filter(None, parts)))])
+    else:
+        print_lines([*text.as_text(blocks), *as_text(done)])

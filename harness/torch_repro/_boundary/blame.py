@@ -21,6 +21,12 @@ class Blame:
         object.__setattr__(self, "text", str(self))
 
     @property
+    def other_package(self) -> str | None:
+        """The package that is the cause instead. Python, CUDA and the GPU do not count."""
+        is_package = self.cause == "other" and self.others[0] not in _PROPER_NAMES
+        return self.others[0] if is_package else None
+
+    @property
     def without_quote(self) -> "Blame":
         """Leave out the reason, which may quote a run that read the user's data."""
         return replace(self, reason=self.reason and LEFT_OUT)

@@ -1,8 +1,44 @@
-"""What `run` answers."""
+"""What `run` and `new` answer, and the blocks that show it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
 
-from torch_repro._verdict.verdict import Verdict
+from msgspec import structs
+
+from torch_repro._answer.blocks import (
+    Block,
+    Code,
+    Heading,
+    Paragraph,
+    Span,
+    Summary,
+    Table,
+    paragraphs,
+)
+from torch_repro._answer.repeat import steps_to_repeat
+from torch_repro._answer.wording import LABELS, ON_DEVICE, describe_setup
+from torch_repro._common.text import join_nonempty
+from torch_repro._intake.opening import Input
+from torch_repro._known.answer import KnownRepro
+from torch_repro._known.known import Entry, lookalikes
+from torch_repro._runner.session import Session
+from torch_repro._script.repro import Repro
+from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.emulation import NO_HOST_ERROR
+from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome
+from torch_repro._verdict.privacy import Censor
+from torch_repro._verdict.summary import NOT_ADDED_YET, STAND_IN, VERDICTS, how_to_follow, next_step
+from torch_repro._verdict.verdict import Evidence, Verdict, overall_verdict
+
+_LEADS = {
+    Verdict.REPRODUCED: "The bug shows",
+    Verdict.PASSED: "It passes",
+    Verdict.OTHER_FAILURE: "It fails in another way",
+    Verdict.CANNOT_RUN: "No answer: it cannot run",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +51,168 @@ class Probe:
     cached: bool
     setup: dict[str, str]
     version: str | None = None
-    """In a bisect, that of the package being bisected."""
+    """In a bisect, this is the version of the package that is bisected."""
     stdout: str = ""
     stderr: str = ""
+    """Only `run` fills in these two."""
     build: str = "whole"
-    """Or "thin", if it ran without the GPU's code."""
+    """It is "thin" if the release ran without the GPU's code."""
+    cuda: str | None = field(default=None, compare=False)
+    test: str | None = field(default=None, compare=False)
+    seconds: float = field(default=0.0, compare=False)
+    source: Literal["run", "store", "results"] = field(default="run", compare=False)
+    runs: int = field(default=1, compare=False)
+    similar: bool = field(default=False, compare=False)
+    """In a bisect, the failure resembles the bug, but has other words and its own window."""
+
+    @classmethod
+    def of(cls, outcome: Outcome, torch: str | None, verdict: Verdict, runs: int) -> Self:
+        return cls(
+            torch=torch,
+            verdict=verdict,
+            detail=outcome.text,
+            cached=outcome.source != "run",
+            setup=dict(outcome.setup),
+            build=outcome.build,
+            cuda=outcome.setup.get("cuda"),
+            test=outcome.test or None,
+            seconds=outcome.seconds,
+            source=outcome.source,
+            runs=runs,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rate:
+    reproduced: int
+    runs: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunAnswer:
+    device: str
+    backend: str
+    downloaded_bytes: int
+    probes: list[Probe]
+    """It has one probe, and is a list so that programs can read it as they read a bisect's."""
+    stand_in: bool
+    rate: Rate
+    notes: list[str]
+    known: list[KnownRepro]
+    input: Input
+    kept: list[Path]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved(Input):
+    """The answer of `new`."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Run:
+    """The trials of one repro on one release."""
+
+    session: Session
+    repro: Repro
+    torch: str | None  # None if the user's interpreter has no torch that imports
+    outcome: Outcome  # the trial that gave the verdict
+    verdicts: list[Verdict]  # one for each trial
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall_verdict(self.verdicts)
+
+    @property
+    def probe(self) -> Probe:
+        probe = Probe.of(self.outcome, self.torch, self.verdict, len(self.verdicts))
+        return replace(probe, stdout=self.outcome.stdout, stderr=self.outcome.stderr)
+
+    @cached_property
+    def known(self) -> list[Entry]:
+        return lookalikes([self.outcome], self.session.device)
+
+    @property
+    def summary(self) -> str:
+        outcome, shown = self.outcome, self.repro.shown
+        lead = _LEADS[self.verdict]
+        if outcome.inconclusive is Inconclusive.NO_HOST_ERROR:
+            lead = f"No answer: {NO_HOST_ERROR}"
+        elif outcome.emulation and outcome.ending is Ending.SKIPPED:
+            lead = "No answer: the run is no evidence"
+        elif outcome.inconclusive is Inconclusive.NO_CHECK:
+            lead = "No answer: it checks nothing, and ran to its end"
+        elif shown == "output" and self.verdict is Verdict.PASSED:
+            lead = "The reported output does not show"
+        elif shown == "nothing" and self.verdict is Verdict.REPRODUCED:
+            lead = "A failure that the report does not mention shows"
+        torch = f"on torch {self.torch}" if self.torch else "with that Python"
+        return f"{lead} {torch}, {ON_DEVICE[self.session.device]}."
+
+    @property
+    def notes(self) -> list[str]:
+        bug, reproduced = Bug.of(self.repro), self.verdicts.count(Verdict.REPRODUCED)
+        notes = [STAND_IN] if bug.stand_in else []
+        if len(self.verdicts) > 1:
+            notes.append(f"It reproduced in {reproduced} of {len(self.verdicts)} runs.")
+        is_unexpected = not self.outcome.passed and not bug.is_reported(self.outcome)
+        if self.repro.from_report and bug.reported and is_unexpected:
+            notes.append(f"The report's error is: {bug.reported}")
+        if bug.is_crash and bug.is_ordinary_error(self.outcome):
+            notes.append("The crash is gone: this release raises an exception in its place.")
+            notes.append("`bisect` names the release that fixed it.")
+        elif self.verdict is Verdict.OTHER_FAILURE:
+            notes.append(how_to_follow(self.outcome))
+        notes.append(next_step(self.outcome))
+        if bug.evidence(self.outcome) is Evidence.MISSING_API and not notes[-1]:
+            if self.repro.from_report and bug.is_reported(self.outcome):
+                notes.append(f"This is the reported error. {NOT_ADDED_YET}")
+            else:
+                notes.append("This release lacks something that the script uses. Try another.")
+                notes.append(f"If its removal is the bug, use `bisect --seen-on {self.torch}`.")
+        if self.outcome.ending is not Ending.RAISED or self.repro.is_about_cost:
+            notes.append(self.repro.caveat)
+        notes += [entry.as_note() for entry in self.known]
+        return list(filter(None, notes))
+
+
+def answer_of(run: Run, input: Input, kept: list[Path]) -> RunAnswer:
+    return RunAnswer(
+        **run.session.usage,
+        probes=[run.probe],
+        stand_in=run.repro.about.stand_in,
+        rate=Rate(reproduced=run.verdicts.count(Verdict.REPRODUCED), runs=len(run.verdicts)),
+        notes=run.notes,
+        known=[entry.as_repro() for entry in run.known],
+        input=input,
+        kept=kept,
+    )
+
+
+def blocks(run: Run, is_comment: bool) -> Iterator[Block]:
+    outcome, session = run.outcome, run.session
+    yield Summary(run.summary, LABELS[run.verdict].tone)
+    if is_comment:
+        censor = Censor(run.repro, [outcome])
+        yield verdict_table("torch", {run.torch or "(none)": (run.verdict, outcome)}, censor)
+        yield from paragraphs(map(censor, run.notes))
+        options = structs.replace(session.options, torch=run.torch)
+        yield steps_to_repeat(session, [run.repro], [outcome], ["run"], options)
+        return
+    if outcome.inconclusive is not Inconclusive.NO_HOST_ERROR:  # the summary has said that
+        yield from paragraphs([outcome.headline])
+    if printed := join_nonempty("\n", outcome.stdout.rstrip(), outcome.stderr.rstrip()):
+        yield from (Heading("It printed:"), Code(printed))
+    yield from paragraphs(run.notes)
+    stored = "a stored outcome; --refresh runs it again" if outcome.source == "store" else ""
+    backend = f"{session.backend.name} back end"
+    yield Paragraph(Span(join_nonempty("; ", describe_setup(outcome), backend, stored), "faint"))
+
+
+def verdict_table(
+    package: str, rows: Mapping[str, tuple[Verdict, Outcome]], censor: Censor
+) -> Table:
+    """Make a comment's table, with a row for each version of `package`."""
+    cells = [[name, VERDICTS[verdict], censor.error(run)] for name, (verdict, run) in rows.items()]
+    return Table(cells, [package, "Result", "Detail"])

@@ -1,19 +1,19 @@
-"""`run` and `new`: one report, run or saved."""
+"""The commands `run` and `new`, which run one report or save it."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from torch_repro._answer.blocks import Paragraph
 from torch_repro._cli import consent, flags
-from torch_repro._cli import markdown as md
 from torch_repro._cli.app import Topic, app, exit_code
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.terminal import print_answer, say, showing_progress
+from torch_repro._cli.terminal import say, show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import join_names
-from torch_repro._run import comment, render
 from torch_repro._script.options import Options
 
 
@@ -31,23 +31,18 @@ def run(
 
     Example: torch-repro run bug.py --torch 1.13.1
     """
-    from torch_repro._run import keep as keeping
-    from torch_repro._run import run
-    from torch_repro._runner.kept import EVERYTHING
+    from torch_repro._run.answer import answer_of, blocks
+    from torch_repro._run.run import check_keep_folder, copy_files, run_repro
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
     if keep:
-        keeping.check_folder(keep)
+        check_keep_folder(keep)
     with consent.open_and_ask(options) as (intake, options):
         with showing_progress() as progress:
-            done = run.run(intake.repro, options, progress, EVERYTHING if keep else ())
-        kept = keeping.copy_out(done.repro, done.outcome, keep) if keep else []
-    if markdown:
-        md.print_comment(comment.of_run(done))
-    else:
-        fields = done.as_json() | {"input": intake.as_json(), "kept": kept}
-        print_answer(json, fields, render.of_run(done))
+            done = run_repro(intake.repro, options, progress, keep_files=bool(keep))
+        kept = copy_files(done, keep) if keep else []
+    show(answer_of(done, intake.input, kept), blocks(done, markdown), json=json, markdown=markdown)
     if kept:
         say(f"Kept {join_names(list(map(str, kept)))}.")
     elif keep:
@@ -67,17 +62,18 @@ def new(
 
     Example: torch-repro new issue.md
     """
-    from torch_repro._intake import opening as repros
+    from torch_repro._intake.opening import open_report, save
+    from torch_repro._run.answer import Saved
 
-    with repros.open_report(report, options.requirements, options.cuda_as_cpu) as intake:
+    with open_report(report, options.requirements, options.cuda_as_cpu) as intake:
         consent.introduce(intake)
-        path = repros.save(intake, out)
+        path = save(intake, out)
     if others := [file.name for file in intake.repro.files[1:]]:
         say(f"It uses {', '.join(others)}, which must lie beside it.")
-    symptom, fields = intake.report.symptom, {"path": path, **intake.as_json()}
+    symptom, answer = intake.report.symptom, Saved(**vars(intake.input), path=path)
     if symptom.caveat:
         say(symptom.caveat)
-        fields["notes"] = [*intake.report.notes, symptom.caveat]
+        answer = replace(answer, notes=[*answer.notes, symptom.caveat])
     track = f" --track {symptom.cost}" if symptom.cost else ""
     saved = f"Saved {path}. Next: torch-repro bisect {shlex.quote(str(path))}{track}"
-    print_answer(json, fields, [saved])
+    show(answer, [Paragraph(saved)], json=json)

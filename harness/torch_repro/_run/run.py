@@ -1,80 +1,42 @@
-"""`run`: one repro on one release, or on an interpreter that the user has."""
+"""`run`: run one repro on one release, or on the user's interpreter, and keep what it wrote."""
 
+import os
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
 
+from torch_repro._answer.keywords import AnyPath, Keywords, check
+from torch_repro._common.errors import InputError, explaining_disk_errors
+from torch_repro._common.files import write_atomically
 from torch_repro._common.progress import Progress
-from torch_repro._common.versions import find_release
+from torch_repro._common.text import join_names
+from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.spec import AS_INSTALLED
-from torch_repro._intake.opening import with_workaround
-from torch_repro._known.known import Entry, lookalikes
-from torch_repro._runner.base import Job
+from torch_repro._intake.opening import open_repro, with_workaround
+from torch_repro._run.answer import Probe, Run
+from torch_repro._runner.kept import EVERYTHING, inside
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._verdict.bug import Bug, without_check
 from torch_repro._verdict.history import History
-from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.summary import NOT_ADDED_YET, STAND_IN, how_to_follow, next_step
-from torch_repro._verdict.verdict import Evidence, Verdict, overall_verdict
+from torch_repro._verdict.verdict import overall_verdict
+
+_PRIVATE = 0o600
+"""A stored file gets this mode if its own was not recorded."""
 
 
-@dataclass(frozen=True)
-class Run:
-    session: Session
-    repro: Repro
-    torch: str | None  # None if the user's interpreter has no torch that imports
-    outcome: Outcome  # of several trials, the one that gave the verdict
-    verdicts: list[Verdict]
-
-    @property
-    def verdict(self) -> Verdict:
-        return overall_verdict(self.verdicts)
-
-    @cached_property
-    def known(self) -> list[Entry]:
-        return lookalikes([self.outcome], self.session.device)
-
-    @property
-    def notes(self) -> list[str]:
-        bug, reproduced = Bug.of(self.repro), self.verdicts.count(Verdict.REPRODUCED)
-        notes = [STAND_IN] if bug.stand_in else []
-        if len(self.verdicts) > 1:
-            notes.append(f"It reproduced in {reproduced} of {len(self.verdicts)} runs.")
-        is_unexpected = not self.outcome.passed and not bug.is_reported(self.outcome)
-        if self.repro.from_report and bug.reported and is_unexpected:
-            notes.append(f"The report's error is: {bug.reported}")
-        if bug.is_crash and bug.is_ordinary_error(self.outcome):
-            notes.append("The crash is gone: this release raises an exception in its place.")
-            notes.append("`bisect` names the release that fixed it.")
-        elif self.verdict is Verdict.OTHER_FAILURE:
-            notes.append(how_to_follow(self.outcome))
-        notes.append(next_step(self.outcome))
-        if bug.evidence(self.outcome) is Evidence.MISSING_API and not notes[-1]:
-            if self.repro.from_report and bug.is_reported(self.outcome):
-                notes.append(f"This is the reported error. {NOT_ADDED_YET}")
-            else:
-                notes.append("This release lacks something that the script uses. Try another.")
-                notes.append(f"If its removal is the bug, use `bisect --seen-on {self.torch}`.")
-        if self.outcome.ending is not Ending.RAISED or self.repro.is_about_cost:
-            notes.append(self.repro.caveat)
-        notes += [entry.as_note() for entry in self.known]
-        return list(filter(None, notes))
-
-    def as_json(self) -> dict[str, object]:
-        output = {"stdout": self.outcome.stdout, "stderr": self.outcome.stderr}
-        reproduced = self.verdicts.count(Verdict.REPRODUCED)
-        return self.session.as_json() | {
-            "probes": [probe_json(self.torch, self.verdict, self.outcome) | output],
-            "stand_in": self.repro.about.stand_in,
-            "rate": {"reproduced": reproduced, "runs": len(self.verdicts)},
-            "notes": self.notes,
-            "known": [vars(entry.as_repro()) for entry in self.known],
-        }
+def run(path: AnyPath, torch: str, **options: Unpack[Keywords]) -> Probe:
+    """Run a script or report on one release; with `command`, a project."""
+    checked = check([path], options, torch=parse_version(torch, "torch"))
+    progress = Progress()
+    with explaining_disk_errors(), open_repro(checked, progress) as intake:
+        return run_repro(intake.repro, checked, progress).probe
 
 
-def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...] = ()) -> Run:
+def run_repro(repro: Repro, options: Options, progress: Progress, keep_files: bool = False) -> Run:
     torch = options.torch  # None if the options name an interpreter
     with ExitStack() as stack:
         if options.workaround:
@@ -86,31 +48,49 @@ def run(repro: Repro, options: Options, progress: Progress, keep: tuple[str, ...
         session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else AS_INSTALLED
         spec = session.spec(release, repro.needs if torch else Needs())
-        history = History([release], bug)
+        runner = Runner(session, repro, spec, EVERYTHING if keep_files else ())
         with progress.task(f"torch {release}" if torch else ""):
-            for trial in range(bug.repeat):
-                outcome = session.run(Job(repro, spec, session.limits, trial, keep))
-                if repro.shown == "nothing":
-                    outcome = without_check(bug.read(outcome))
-                history = history.record(release, outcome)
-                if not outcome.started:
-                    break
-    verdicts = [bug.judge(outcome) for outcome in history.runs[release]]
-    if repro.is_about_cost:  # its bug is no failure
-        verdicts = [bug.evidence(outcome).default_verdict for outcome in history.runs[release]]
-    outcome = history.runs[release][verdicts.index(overall_verdict(verdicts))]
+            trials = list(runner.trials(bug.repeat))
+    if repro.shown == "nothing":
+        trials = [without_check(bug.read(trial)) for trial in trials]
+    outcomes = History([release], bug, trials={release: trials}).runs[release]
+    if repro.is_about_cost:  # a report about time or memory has no failing run
+        verdicts = [bug.evidence(outcome).default_verdict for outcome in outcomes]
+    else:
+        verdicts = [bug.judge(outcome) for outcome in outcomes]
+    outcome = outcomes[verdicts.index(overall_verdict(verdicts))]
     return Run(session, repro, str(release) if torch else outcome.torch, outcome, verdicts)
 
 
-def probe_json(torch: str | None, verdict: Verdict, outcome: Outcome) -> dict[str, object]:
-    return {
-        "torch": torch,
-        "cuda": outcome.setup.get("cuda"),
-        "verdict": verdict,
-        "test": outcome.test or None,
-        "detail": outcome.text,
-        "cached": outcome.source != "run",
-        "seconds": outcome.seconds,
-        "setup": outcome.setup,
-        "build": outcome.build,
+def check_keep_folder(folder: Path) -> None:
+    """Refuse a folder before the run, if copying into it would fail afterwards."""
+    existing = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        cause = f"--keep needs a folder that you can write to, and {existing} is not one."
+        raise InputError(cause, "Name another.")
+
+
+def copy_files(done: Run, folder: Path) -> list[Path]:
+    """Copy what a run wrote into the user's folder, and overwrite nothing."""
+    repro, outcome = done.repro, done.outcome
+    files = {
+        inside(folder, name): content
+        for name, content in sorted(outcome.files.items())
+        # A project's command starts in a copy of its source, whose unchanged files are left out.
+        if not (repro.command and _holds(repro.path / "source" / name, content))
     }
+    taken = [str(path) for path in files if path.exists() and not _holds(path, files[path])]
+    if taken:
+        raise InputError(
+            f"Nothing was kept, since that would overwrite {join_names(taken)}.",
+            "Give --keep another folder, or move what is in the way.",
+        )
+    modes = {folder / name: mode for name, mode in outcome.modes.items()}
+    for path, content in files.items():
+        if not path.exists():
+            write_atomically(path, content, mode=modes.get(path, _PRIVATE))
+    return list(files)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch_repro._results.window import Window
+from torch_repro._answer.window import Window
 from torch_repro._table.matrix import Gap
 from torch_repro._verdict.verdict import Verdict
 

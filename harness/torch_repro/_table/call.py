@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Unpack
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check, convert, listed, versions
+from torch_repro._answer.window import Window
 from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._results.table import make_table
-from torch_repro._results.window import Window
 from torch_repro._script.header import SIGNATURES
 from torch_repro._table import matrix as _matrix
 from torch_repro._table.answer import Matrix, Row

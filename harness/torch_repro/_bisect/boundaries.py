@@ -1,25 +1,26 @@
-"""A bisect's boundaries, each between two runs on the same kind of build."""
+"""Checks that a boundary is due to the bisected package, and not to a build or another package."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from packaging.version import Version
 
 from torch_repro._bisect.bisection import Bisection
+from torch_repro._boundary.blame import Blame
+from torch_repro._boundary.pin_swap import FailureSwap
+from torch_repro._common.files import fingerprint
+from torch_repro._common.threads import in_parallel
 from torch_repro._install.builds import NO_SHARED_BUILD, SHARE_A_BUILD, are_mixed, differ_in_cuda
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
 
-RunNext = Callable[[Version, str], Outcome]
-"""Runs a release once more. The text is the purpose that the user is shown."""
 
-
-def even_out_a_boundary(found: Bisection, run_next: RunNext) -> bool:
-    """Repeat one side of a boundary on the other side's kind of build. False if none needs that."""
-    return _use_default_build(found, run_next) or _use_whole_build(found, run_next)
+def even_out_a_boundary(found: Bisection) -> bool:
+    """Repeat one side of a boundary on the other's kind of build. Return False if none needs it."""
+    return _use_default_build(found) or _use_whole_build(found)
 
 
 def drop_uneven_sides(found: Bisection) -> None:
-    """For an interrupted bisect, which has no time to repeat the +cpu side of a boundary."""
+    """Forget the +cpu side of each mixed boundary, since an interrupted bisect cannot repeat it."""
     history = found.history
     for sides in _pairs(history):
         if are_mixed(run for side in sides for run in history.trials[side]):
@@ -27,7 +28,7 @@ def drop_uneven_sides(found: Bisection) -> None:
             found.history = found.history.without(dropped)
 
 
-def _use_default_build(found: Bisection, run_next: RunNext) -> bool:
+def _use_default_build(found: Bisection) -> bool:
     """If the +cpu side has another verdict on the default build, no +cpu run is trusted."""
     session, history = found.session, found.history
     for sides in _pairs(history):
@@ -46,7 +47,7 @@ def _use_default_build(found: Bisection, run_next: RunNext) -> bool:
 
     found.moved_to_default.add(release)
     session.builds.use_default([found.spec_of(release).torch])
-    if _changes_verdict(found, release, run_next, "repeating on its neighbour's kind of build"):
+    if _changes_verdict(found, release, "repeating on its neighbour's kind of build"):
         found.differs_by_build = release
         session.builds.use_default()
         on_cpu_build = [r for r in found.history.trials if _ran_on_cpu_build(found.history, r)]
@@ -54,7 +55,7 @@ def _use_default_build(found: Bisection, run_next: RunNext) -> bool:
     return True
 
 
-def _use_whole_build(found: Bisection, run_next: RunNext) -> bool:
+def _use_whole_build(found: Bisection) -> bool:
     """If the thin side has another verdict when it is whole, no thin run is trusted."""
     session = found.session
     for sides in _pairs(found.history):
@@ -65,7 +66,7 @@ def _use_whole_build(found: Bisection, run_next: RunNext) -> bool:
         return False
 
     session.whole_only.add(found.spec_of(thin[0]).torch)
-    if _changes_verdict(found, thin[0], run_next, "confirming on the whole build"):
+    if _changes_verdict(found, thin[0], "confirming on the whole build"):
         session.progress.note(f"{thin[0]} differs on its whole build: no thin one is used.")
         session.whole_only.update(session.releases)
         thin = [r for r, run in found.history.outcomes.items() if run.build == "thin"]
@@ -73,17 +74,17 @@ def _use_whole_build(found: Bisection, run_next: RunNext) -> bool:
     return True
 
 
-def _changes_verdict(found: Bisection, release: Version, run_next: RunNext, purpose: str) -> bool:
-    """Replace a release's runs with a new one."""
+def _changes_verdict(found: Bisection, release: Version, purpose: str) -> bool:
+    """Replace a release's runs with a new one, and say whether its verdict changed."""
     verdict = found.history.verdicts[release]
     found.history = found.history.without([release])
-    outcome = run_next(release, purpose)
+    outcome = found.run_next(release, purpose)
     found.history = found.history.record(release, outcome)
     return outcome.started and found.history.verdicts[release] != verdict
 
 
 def _pairs(history: History) -> Iterator[tuple[Version, Version]]:
-    """The neighbours on which the answer rests."""
+    """Yield the pairs of neighbours that the answer depends on."""
     yield from history.boundaries
     for window in history.windows:
         if raising := history.raises_from(window):
@@ -92,3 +93,31 @@ def _pairs(history: History) -> Iterator[tuple[Version, Version]]:
 
 def _ran_on_cpu_build(history: History, release: Version) -> bool:
     return any(run.is_cpu_build for run in history.trials[release])
+
+
+def find_blames(found: Bisection) -> dict[Version, Blame]:
+    """Published boundaries are skipped: checking them would mean installing after all."""
+    skip = set(found.published)
+    before = {new: old for old, new in found.history.boundaries if skip.isdisjoint((old, new))}
+
+    return in_parallel(
+        lambda new: _blame(found, before[new], new), before, found.session.options.jobs
+    )
+
+
+def _blame(found: Bisection, old: Version, new: Version) -> Blame:
+    """The result is stored, since it is slow to learn that two pins cannot go together."""
+    session, history = found.session, found.history
+    specs = {side: found.spec_of(side) for side in (new, old)}
+    swap = FailureSwap(session, found.repro, found.package, specs, history)
+    job_keys = [session.key(found.runner(side).job()) for side in specs]
+    key = fingerprint(job_keys, found.package, history.bug.key, history.failing_tests[:1])
+    if session.installer.index.sources.pytorch:  # older records did not check the builds
+        key = fingerprint(key, "on one kind of build")
+    stored = session.installer.cache.records("blame", Blame)
+    blame = None if session.options.refresh else stored.get(key)
+    if not blame:
+        blame = swap.blame()
+        if swap.is_final:
+            stored.put(key, blame)
+    return blame
