@@ -1,4 +1,4 @@
-"""Which releases to run next. A pure function of the history: it keeps no state and does no I/O."""
+"""Chooses the releases to run next, from the history alone. It keeps no state and does no I/O."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,15 +23,17 @@ _RATE_TRIALS = 20
 _COARSE_STEP = 4
 """A first look tries one minor release in this many."""
 _UNHINTED_MINORS = 4
-"""A hint tends to lie near its window's ends. Any other failure counts as this many minors in."""
+"""Without a hint, assume that a window has lasted this many minor releases before the failure."""
 _SPOT_CHECK_MINORS = {OLDER: {1}, NEWER: {2, 3}}
+"""A spot check runs a release that lies this many minor releases from the hint."""
 _NEWEST = "checking the newest release that can run"
 
-# Odds decide the order of runs, never an answer.
-# How often a patch release fixes a bug, or brings one, for each minor release that does.
+# These odds decide the order of runs, and never an answer.
+# A patch release fixes a bug, or brings one, this often for each minor release that does.
 _PATCH_FIXES = 0.5
 _PATCH_BREAKS = 0.1
-# The chance that the minor release after a hint fixes its bug, and that the hint's own brought it.
+# These are the chances that the minor release after a hint fixes its bug, and that the hint's
+# own minor release brought it.
 _NEXT_MINOR_FIXES = 1 / 3
 _SAME_MINOR_BREAKS = 1 / 2
 # Few bugs reach the oldest release, since few scripts can run there.
@@ -40,7 +42,7 @@ _LIKELY = 0.7
 
 
 def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -> Plan:
-    """The runs that are wanted now; none when the search is over.
+    """Return the runs that are wanted now. The search is over when there are none.
 
     Costs only choose among runs. Whatever they are, each boundary is run on both sides.
     """
@@ -65,12 +67,30 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
 
 
 def deciding_releases(history: History) -> list[Version]:
-    """Both sides of each window's ends. With no window, the newest release that gave evidence."""
+    """Return both sides of each window's ends, or else the newest release that gave evidence."""
     found: list[Version | None] = []
     for window in history.windows:
         found += [window.last_bad, history.neighbour(window.last_bad, NEWER)]
         found += [window.first_bad, history.neighbour(window.first_bad, OLDER)]
     return list(filter(None, found)) or (history.ran or list(history.trials))[-1:]
+
+
+def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
+    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
+    releases = history.releases
+    start = history.reference or history.hint or releases[len(releases) // 2]
+    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
+    failure = Outcome(Ending.EXITED, status=1)
+
+    simulated = History(releases, hint=history.hint)
+    for release in history.trials:
+        simulated = simulated.record(release, failure if history.matches(release) else PASS)
+    wanted: list[Version] = []
+    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
+        release = next(iter(runs))
+        wanted.append(release)
+        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
+    return estimate_installs(wanted, costs, cap)
 
 
 def _and_newest(history: History, runs: Plan) -> Plan:
@@ -111,7 +131,7 @@ def _scan(history: History, cost: Cost) -> Plan:
 
 
 def _may_have_api(history: History, untried: Sequence[Version]) -> list[Version]:
-    """An API that no release so far has had may have come and gone: each minor, then the rest."""
+    """An API may have come and gone between the runs, so try each minor release, then the rest."""
     if Evidence.MISSING_API not in history.evidence.values():
         return []
     seen = {minor_of(release) for release in history.trials}
@@ -119,7 +139,7 @@ def _may_have_api(history: History, untried: Sequence[Version]) -> list[Version]
 
 
 def _coarse_sample(releases: Sequence[Version]) -> list[Version]:
-    """The newest release, the first of every few minors (where regressions land), the oldest."""
+    """Pick the newest and oldest release, and the first of every few minors, where bugs land."""
     minors = [next(group) for _, group in groupby(releases, minor_of)]
     newest_first = minors[::-1]
     return [*releases[-1:], *newest_first[_COARSE_STEP::_COARSE_STEP], *releases[:1]]
@@ -134,7 +154,7 @@ def _is_between_alike(history: History, release: Version) -> bool:
 
 
 def _boundaries(history: History, cost: Cost, reference: Version) -> Plan:
-    """The newest release that can run, and both ends of each window, the reference's first."""
+    """Find the newest release that can run, and each window's ends, the reference's first."""
     newest = max(r for r in history.releases if history.evidence.get(r) is not Evidence.BLOCKED)
     runs: Plan = {}
     if newest not in history.trials:
@@ -194,7 +214,7 @@ def _walk(
 def _spot_checks(
     history: History, hint: Version, near: Version, gap: list[Version], far: Version
 ) -> list[Version]:
-    """One of these is run before the gap between two failures is inferred.
+    """Return the releases of which one must run before a gap between two failures is inferred.
 
     Most windows are short, so a failure far from the hint may belong to another window.
     """
@@ -234,7 +254,7 @@ def _repeats(history: History) -> Plan:
 def _find_boundary(
     history: History, cost: Cost, releases: Sequence[Version], minors_so_far: int
 ) -> list[Version]:
-    """The best run for finding how many of `releases` behave like the first.
+    """Choose the best run for finding how many of `releases` behave like the first.
 
     The rest are untried, except that the last may be known to differ. If the boundary probably
     lies next to the best run, the release on its other side is returned too.
@@ -262,7 +282,7 @@ def _find_boundary(
 
 
 def _find_failure(history: History, cost: Cost, untried: Sequence[Version]) -> Version:
-    """The run that is likeliest, for its cost, to land in a window of which nothing is known."""
+    """Choose the run that is likeliest, for its cost, to land in a window that is not yet known."""
     releases = history.releases
     informative = set(history.informative)
     odds = dict.fromkeys(releases, 0.0)
@@ -285,7 +305,7 @@ def _find_failure(history: History, cost: Cost, untried: Sequence[Version]) -> V
 
 
 def _end_odds(releases: Sequence[Version], minors_so_far: int) -> list[float]:
-    """For each release, the chance that a window which holds the first one ends with it."""
+    """Give each release the chance that a window which holds the first release ends with it."""
     odds = []
     still_open = 1.0
     for release, following in pairwise(releases):
@@ -305,21 +325,3 @@ def _end_odds(releases: Sequence[Version], minors_so_far: int) -> list[float]:
 
 def _entropy(chance: float) -> float:
     return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
-
-
-def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: int) -> Estimate:
-    """Simulate the search on a bug that lasts two minor releases, from the hint or the middle."""
-    releases = history.releases
-    start = history.reference or history.hint or releases[len(releases) // 2]
-    bad_minors = sorted({minor_of(release) for release in releases if release >= start})[:2]
-    failure = Outcome(Ending.EXITED, status=1)
-
-    simulated = History(releases, hint=history.hint)
-    for release in history.trials:
-        simulated = simulated.record(release, failure if history.matches(release) else PASS)
-    wanted: list[Version] = []
-    while runs := plan(simulated, exhaustive, costs.after_installing(wanted).of_run):
-        release = next(iter(runs))
-        wanted.append(release)
-        simulated = simulated.record(release, failure if minor_of(release) in bad_minors else PASS)
-    return estimate_installs(wanted, costs, cap)
