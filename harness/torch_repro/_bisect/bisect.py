@@ -80,9 +80,8 @@ def find_bug(
     package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
     if options.torch and package == "torch":
         raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
-    if repro.is_about_cost:
-        cause, _, step = repro.caveat.partition(". ")
-        raise InputError(f"{cause}.", step)
+    if repro.why_no_failure:
+        raise InputError(*repro.why_no_failure)
     if repro.caveat:
         progress.note(repro.caveat)
     with Session(options, progress, repro.about.devices) as session:

@@ -112,7 +112,7 @@ def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> 
         about = _with_options(intake.repro.about, options)
         repro = replace(intake.repro, about=about, declared=declared)
         if any(getattr(options, key) for key in SIGNATURES):
-            repro = replace(repro, caveat="", is_about_cost=False, shown="failure")
+            repro = replace(repro, caveat="", why_no_failure=None, shown="failure")
         yield replace(intake, repro=replace(repro, arguments=options.script_arguments))
 
 
@@ -131,7 +131,9 @@ def open_report(
         except InputError as error:
             raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
         repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
-        repro = replace(repro, is_about_cost=bool(report.symptom.cost), shown=report.symptom.shown)
+        repro = replace(
+            repro, why_no_failure=report.symptom.why_no_failure, shown=report.symptom.shown
+        )
         if is_python_file and path != original:
             repro = replace(repro, original=original)
         if not (original and report.is_script) or Path(argument).suffix.lower() in _TEXT:

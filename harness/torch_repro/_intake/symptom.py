@@ -46,6 +46,7 @@ class Symptom:
     cost: str = ""  # "time" or "memory", if the report is about that
     caveat: str = ""  # what a pass does not prove, and what to do instead
     shown: Shown = "failure"
+    why_no_failure: tuple[str, str] | None = None  # with a cost: the caveat's cause and next step
 
 
 def find_symptom(text: str, title: str, code: str, tree: ast.Module, name: str) -> Symptom:
@@ -75,12 +76,10 @@ def _shown(text: str, title: str, code: str, bisect: str, has_check: bool) -> Sy
     prose = "\n".join(section.text for section in sections if section.kind == "prose")
     if _SAYS_SLOW.search(title) or (_TIMER.search(code) and _SAYS_SLOW.search(prose)):
         step = f"Run `{bisect} --track time`, or set a limit: --expect-hang --timeout SECONDS."
-        caveat = f"The report is about speed, so it cannot fail. {step}"
-        return Symptom(cost="time", caveat=caveat, shown="nothing")
+        return _about_cost("time", "The report is about speed, so it cannot fail.", step)
     if _SAYS_LARGE.search(title):
         step = f"Run `{bisect} --track memory`."
-        caveat = f"The report is about memory, so it cannot fail. {step}"
-        return Symptom(cost="memory", caveat=caveat, shown="nothing")
+        return _about_cost("memory", "The report is about memory, so it cannot fail.", step)
     step = f"Name the wrong output with --expect-output, or run `{bisect} --track output`."
     if not prints:
         step = f"Add an assert; or print the wrong value, and run `{bisect} --track output`."
@@ -93,6 +92,12 @@ def _shown(text: str, title: str, code: str, bisect: str, has_check: bool) -> Sy
         return _looking_for(" / ".join(quoted[0]), rf"^\s*{pattern}\s*$", bisect)
     cause = "The report shows no error, and its code checks nothing, so it cannot pass."
     return Symptom(caveat=f"{cause} {step}", shown="nothing")
+
+
+def _about_cost(cost: str, cause: str, step: str) -> Symptom:
+    return Symptom(
+        cost=cost, caveat=f"{cause} {step}", shown="nothing", why_no_failure=(cause, step)
+    )
 
 
 def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:

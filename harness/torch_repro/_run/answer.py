@@ -171,7 +171,7 @@ class Run:
             else:
                 notes.append("This release lacks something that the script uses. Try another.")
                 notes.append(f"If its removal is the bug, use `bisect --seen-on {self.torch}`.")
-        if self.outcome.ending is not Ending.RAISED or self.repro.is_about_cost:
+        if self.outcome.ending is not Ending.RAISED or self.repro.why_no_failure:
             notes.append(self.repro.caveat)
         notes += [entry.as_note() for entry in self.known]
         return list(filter(None, notes))

@@ -54,7 +54,7 @@ def run_repro(repro: Repro, options: Options, progress: Progress, keep_files: bo
     if repro.shown == "nothing":
         trials = [without_check(bug.read(trial)) for trial in trials]
     outcomes = History([release], bug, trials={release: trials}).runs[release]
-    if repro.is_about_cost:  # a report about time or memory has no failing run
+    if repro.why_no_failure:  # a report about time or memory has no failing run
         verdicts = [bug.evidence(outcome).default_verdict for outcome in outcomes]
     else:
         verdicts = [bug.judge(outcome) for outcome in outcomes]

@@ -77,7 +77,8 @@ class Repro:
     from_report: bool = False  # so its error and release are only a reporter's word
     shown: Shown = "failure"
     caveat: str = ""  # for a report that quotes no error: what a pass does not prove
-    is_about_cost: bool = False  # the report is about time or memory, and so never fails
+    # A report about time or memory never fails. This is the cause and next step that say so.
+    why_no_failure: tuple[str, str] | None = None
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()  # the script's own
