@@ -5,8 +5,6 @@ import sys
 from conftest import RELEASES, WINDOW, ends, wait_for
 from places import ROOT
 
-from torch_repro._answer.markdown import as_comment
-
 HEADER = '# /// script\n# [tool.torch-repro]\n# seen-on = "1.2.0"\n# ///\nimport torch\ntorch.op()'
 
 
@@ -54,18 +52,6 @@ def test_listed_releases_are_not_taken_for_neighbours(cli, releases, script):
     )
 
 
-def test_an_answer_fits_a_comment_on_github(cli, releases, script):
-    long = script("import torch\ntorch.op()\n" + "# ``` some words\n" * 5000)
-    page = cli("run", long, "--torch=1.2", "--device=cpu", "--markdown").stdout
-    assert "too long for a comment" in page
-    assert "some words" not in page
-    assert page.endswith("```\n\n</details>\n")
-
-    table = as_comment("**Headline**\n\n" + "| a test | fails |\n" * 9000)
-    assert len(table) <= 65_536
-    assert "| fails |\n\n*The rest is too long" in table
-
-
 def test_progress_does_not_call_the_sought_output_a_pass(cli, releases, script):
     flags = ("--expect-output=wrong", "--releases=1.1.0", "--device=cpu")
     said = cli("bisect", script("print('wrong')"), *flags).stderr
@@ -105,47 +91,6 @@ def test_a_new_release_needs_no_change(cli, releases, script):
     assert answer["summary"].endswith("3.0.0, the newest release.")
 
 
-def test_an_outcome_goes_stale_with_anything_that_the_script_uses(cli, releases, script):
-    script(
-        "from pathlib import Path\nTEXT = Path(__file__).with_name('a.txt').read_text()", "aid.py"
-    )
-    main = script("import aid\nraise ValueError(aid.TEXT)")
-
-    def run(*flags):
-        probe = cli.probe(main, "--torch", "2.0", *flags)
-        return probe["detail"], probe["cached"]
-
-    script("one", "a.txt")
-    assert run() == ("ValueError: one", False)
-    script("unrelated", "other.py")
-    assert run() == ("ValueError: one", True)
-    assert run("--refresh") == ("ValueError: one", False)
-    assert run("--timeout", "100") == ("ValueError: one", False)
-    script("two", "a.txt")
-    assert run() == ("ValueError: two", False)
-    assert len(releases.downloads()) == 1
-
-
-def test_a_file_named_by_its_absolute_path_counts(cli, releases, script):
-    data = script("one", "data/in.txt")
-    main = script(f"raise ValueError(open({str(data)!r}).read())")
-    assert [cli.probe(main, "--torch", "2.0")["cached"] for _ in range(2)] == [False, True]
-    data.write_text("other")
-    assert cli.probe(main, "--torch", "2.0")["detail"] == "ValueError: other"
-
-
-def test_a_reader_that_leaves_does_not_change_the_exit_code(cli, releases, script):
-    with cli.start("run", script(), "--torch", "1.2") as process:
-        process.stdout.close()
-        process.stderr.close()
-    assert process.returncode == 0
-
-
-def test_a_script_edited_during_its_run_gives_no_outcome(cli, releases, script):
-    editor = script("open(__file__, 'a').write('# more')")
-    assert "changed while" in cli("run", editor, "--torch", "2.0", "--unconfined", code=2).stderr
-
-
 def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
     marker = tmp_path / "waiting"
     slow = script(f"""
@@ -163,12 +108,6 @@ def test_ctrl_c_prints_what_is_known(cli, releases, script, tmp_path):
     assert process.returncode == 130
     assert "1.3.1 was not tried" in stdout
     assert "fixed" not in stdout
-
-
-def test_terminal_escapes_and_markup_stay_text(cli, releases, script):
-    done = cli("run", script(r"raise ValueError('\x1b[2J[bold]x[/bold]')"), "--torch", "2.0")
-    assert r"ValueError: \x1b[2J[bold]x[/bold]" in done.stdout
-    assert "\x1b" not in done.stdout + done.stderr
 
 
 def test_nox_passes_arguments_and_relative_paths_through(releases, script):

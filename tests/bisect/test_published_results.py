@@ -1,10 +1,12 @@
-"""By default, the cells of results/ choose what a bisect runs, and do not stand for its answer."""
+"""Published results guide a bisect, and replace its runs only if their folder is named."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 from conftest import RELEASES, WINDOW, ends
+
+import torch_repro
 
 
 @pytest.fixture
@@ -60,3 +62,31 @@ def test_a_file_that_happens_to_be_named_results_is_ignored(cli, published):
     shutil.rmtree("results")
     Path("results").write_text("loss 0.3\n")
     assert ends(cli.json("bisect", published)) == [WINDOW]
+
+
+def test_cells_stand_only_for_the_same_code_and_options(
+    cli, releases, script, tmp_path, monkeypatch
+):
+    def search(path, **options):
+        options |= {"oldest": "1.3", "newest": "1.3", "results": tmp_path / "results"}
+        return torch_repro.bisect(path, seen_on="1.3.0", device="cpu", backend="venv", **options)
+
+    cli("matrix", script(), "--from", "1.3", "--to", "1.3", "--device", "cpu")
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "another cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    releases.requests.clear()
+
+    found = search(script(name="copy.py"))
+    assert found.windows == [
+        torch_repro.Window(last_good=None, first_bad="1.3.0", last_bad="1.3.0", fixed_in="1.3.1")
+    ]
+    assert {probe.source for probe in found.probes} == {"results"}
+    assert "2 outcomes are published results" in found.notes[-1]
+    assert not releases.downloads()
+
+    for path, options in [
+        (script("import torch\ntorch.op()  # edited\n", "edited.py"), {}),
+        (script(), {"refresh": True}),
+        (script(), {"index_url": releases.url}),
+    ]:
+        assert "results" not in {probe.source for probe in search(path, **options).probes}
