@@ -60,3 +60,9 @@ def test_terminal_escapes_and_markup_stay_text(cli, releases, script):
     done = cli("run", script(r"raise ValueError('\x1b[2J[bold]x[/bold]')"), "--torch", "2.0")
     assert r"ValueError: \x1b[2J[bold]x[/bold]" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_an_error_cannot_end_its_cell_in_a_comment(cli, releases, script):
+    bug = script("raise ValueError('`bisect | @someone`')")
+    page = cli("run", bug, "--torch=2.0", "--device=cpu", "--markdown").stdout
+    assert r"| ValueError: \`bisect \| \@someone\` |" in page

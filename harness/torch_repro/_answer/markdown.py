@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torch_repro._answer.blocks import (
     Block,
@@ -82,7 +82,8 @@ def _block(block: Block) -> str:
         case Items(lines):
             return "\n".join(f"- {_inline(line)}" for line in lines)
         case Table(rows, heads):
-            cells = [list(map(_inline, row)) for row in rows]
+            # A cell holds no code, since a | ends a cell even between backticks.
+            cells = [[_inline(cell, escape) for cell in row] for row in rows]
             return grid(list(map(escape, heads)), cells) if cells else ""
         case Code(text, language):
             return fenced(text, language)
@@ -91,7 +92,7 @@ def _block(block: Block) -> str:
             return join_nonempty("\n\n", summary, as_markdown(blocks), "</details>")
 
 
-def _inline(line: Line) -> str:
+def _inline(line: Line, escaped: Callable[[str], str] = escape_note) -> str:
     spans = spans_of(line)
-    parts = (f"[{escape(s.text)}]({s.url})" if s.url else escape_note(s.text) for s in spans)
+    parts = (f"[{escape(s.text)}]({s.url})" if s.url else escaped(s.text) for s in spans)
     return join_nonempty(" ", *parts)
