@@ -14,8 +14,8 @@ from ._reduce.call import Reduction as Reduction
 from ._reduce.call import reduce as reduce
 from ._run.answer import Probe as Probe
 from ._run.run import run as run
-from ._support.call import Support as Support
-from ._support.call import support as support
+from ._support.answer import Support as Support
+from ._support.support import support as support
 from ._table.answer import Matrix as Matrix
 from ._table.answer import Row as Row
 from ._table.call import matrix as matrix

@@ -14,8 +14,9 @@ from tiny_project import project  # noqa: F401 - its index has pytest
 
 import torch_repro
 from torch_repro._install.project import declared_torch
-from torch_repro._support.search import Standing, is_allowed, next_releases, standing
+from torch_repro._support.search import is_allowed, next_releases, release_verdict
 from torch_repro._verdict.outcome import PASS, Ending, Outcome
+from torch_repro._verdict.verdict import Verdict
 
 TESTS = "import torch\ndef test_op(): torch.op()\ndef test_fine(): pass\n"
 
@@ -128,7 +129,7 @@ def test_listed_releases_run_whatever_is_declared(cli, library):
     found = json.loads(cli(*command("--json", "--releases=1.1.1,1.2.0,2.0.0")).stdout)
     assert (found["supported"], found["failing"]) == (["1.1.1", "2.0.0"], ["1.2.0"])
     assert "Its tests fail on 1.2.0, which it does not declare." in found["notes"]
-    assert "2.0.0             ✓ supported" in cli(*command("--releases=2.0.0"), code=3).stdout
+    assert "2.0.0  ✓ supported" in cli(*command("--releases=2.0.0"), code=3).stdout
 
 
 def test_a_badge_spans_no_failure_and_marks_a_sample(cli, library):
@@ -174,24 +175,28 @@ STATUS_1 = Outcome(Ending.SKIPPED, message="pytest left with status 1.")
 @pytest.mark.parametrize(
     ("process", "tests", "wanted"),
     [
-        (PASS, {"a": PASS, "b": SKIPPED}, "supported"),
-        (PASS, {"b": SKIPPED}, "unknown"),
-        (STATUS_1, {"a": PASS, "b": FAILED}, "fails"),
-        (STATUS_1, {"a": PASS, "flaky": FAILED}, "supported"),
-        (STATUS_1, {"flaky": FAILED}, "unknown"),
-        (STATUS_1, {"a": PASS}, "unknown"),
-        (STATUS_1, {"a": outcome("AttributeError: module 'torch' has no attribute 'x'")}, "fails"),
+        (PASS, {"a": PASS, "b": SKIPPED}, Verdict.PASSED),
+        (PASS, {"b": SKIPPED}, Verdict.CANNOT_RUN),
+        (STATUS_1, {"a": PASS, "b": FAILED}, Verdict.REPRODUCED),
+        (STATUS_1, {"a": PASS, "flaky": FAILED}, Verdict.PASSED),
+        (STATUS_1, {"flaky": FAILED}, Verdict.CANNOT_RUN),
+        (STATUS_1, {"a": PASS}, Verdict.CANNOT_RUN),
+        (
+            STATUS_1,
+            {"a": outcome("AttributeError: module 'torch' has no attribute 'x'")},
+            Verdict.REPRODUCED,
+        ),
         (
             STATUS_1,
             {"a": PASS, "b": outcome("ModuleNotFoundError: No module named 'x'")},
-            "unknown",
+            Verdict.CANNOT_RUN,
         ),
-        (outcome("SIGSEGV"), {"a": PASS, "flaky": FAILED}, "fails"),
-        (outcome("no wheel"), {}, "unknown"),
+        (outcome("SIGSEGV"), {"a": PASS, "flaky": FAILED}, Verdict.REPRODUCED),
+        (outcome("no wheel"), {}, Verdict.CANNOT_RUN),
     ],
 )
-def test_a_releases_standing(process, tests, wanted):
-    assert standing(replace(process, tests=tests), ["flaky"]) == wanted
+def test_a_releases_verdict(process, tests, wanted):
+    assert release_verdict(replace(process, tests=tests), ["flaky"]) == wanted
 
 
 def test_a_test_is_excused_by_whole_parts_of_its_id():
@@ -205,8 +210,8 @@ def test_a_test_is_excused_by_whole_parts_of_its_id():
 def test_the_search_finds_the_bound_in_few_runs(bound, floor):
     known, declared = {}, [r for r in REAL_RELEASES if r >= floor]
     while wanted := next_releases(REAL_RELEASES, declared, known):
-        known |= {r: Standing.SUPPORTED if r >= bound else Standing.FAILS for r in wanted}
-    assert min(r for r in known if known[r] is Standing.SUPPORTED) == bound
+        known |= {r: Verdict.PASSED if r >= bound else Verdict.REPRODUCED for r in wanted}
+    assert min(r for r in known if known[r] is Verdict.PASSED) == bound
     assert set([r for r in REAL_RELEASES if r < bound][-1:]) <= known.keys()
     assert floor in known
     assert len(known) <= 3 * math.log2(len(REAL_RELEASES)) + 2

@@ -67,7 +67,7 @@ def blocks(answer: Known) -> Iterator[Block]:
 
 
 def _title(repro: KnownRepro) -> Line:
-    return repro.title, Span(repro.name, "faint")
+    return repro.title, Span(f"({repro.name})", "faint")
 
 
 def _facts(repro: KnownRepro, in_full: bool) -> Table:

@@ -1,17 +1,26 @@
-"""`support`."""
+"""The command `support`, and `matrix --project`, which shows the same runs."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
+from msgspec import structs
 from typer import Exit, Option
 
+from torch_repro._answer.markdown import as_comment, as_markdown
 from torch_repro._cli import flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.terminal import print_answer, showing_progress
+from torch_repro._cli.pictures import is_picture_or_empty
+from torch_repro._cli.terminal import show, showing_progress
 from torch_repro._common.errors import InputError
+from torch_repro._common.files import write_atomically
 from torch_repro._script.options import Options
+from torch_repro._verdict.verdict import Verdict
+
+if TYPE_CHECKING:
+    from torch_repro._support.support import Survey
 
 
 @app.command(rich_help_panel=Topic.UPGRADE)
@@ -29,26 +38,49 @@ def support(
 
     Example: torch-repro support --project . --extra test -- pytest
     """
-    from torch_repro._common.files import write_atomically
-    from torch_repro._intake import opening as repros
-    from torch_repro._support import render as show
-    from torch_repro._support import support
+    from torch_repro._support.answer import badge_svg, blocks
 
     if options.project is None:
         raise InputError("support needs a project.", "For example: --project . -- pytest")
     if badge:
-        show.check_badge_file(badge)
-    with showing_progress() as progress, repros.open_repro(options, progress) as intake:
-        found = support.support(intake.repro, options, progress, allow_failing or ())
-    exit_if_dry_run(options, found.estimate, json)
-    page = show.as_markdown(found, found.summary)
-    print_answer(json, found.as_json(), [page] if markdown else show.as_text(found, found.summary))
+        _check_badge_file(badge)
+    found = _survey(options, json, allow_failing or ())
+    show(found.answer, blocks(found, found.summary, markdown), json=json, markdown=markdown)
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        page = as_comment(as_markdown(blocks(found, found.summary, is_comment=True)))
         with open(step_summary, "a", encoding="utf-8") as stream:
             stream.write(f"{page}\n\n")
     if badge:
-        show.check_badge_file(badge)  # a file may have appeared while the tests ran
-        write_atomically(badge, show.as_badge(found).encode())
+        _check_badge_file(badge)  # a file may have appeared while the tests ran
+        write_atomically(badge, badge_svg(found).encode())
     if found.is_open:
         raise Exit(3)
     raise Exit(0 if found.holds else 1)
+
+
+def matrix_of_project(options: Options, markdown: bool, json: bool) -> NoReturn:
+    """It is `support --exhaustive`, but its headline and exit code ignore what is declared."""
+    from torch_repro._support.answer import blocks, tally
+
+    found = _survey(structs.replace(options, exhaustive=True), json)
+    show(found.answer, blocks(found, tally(found), markdown), json=json, markdown=markdown)
+    if found.missed or set(found.verdicts.values()) == {Verdict.CANNOT_RUN}:
+        raise Exit(3)
+    raise Exit(0 if found.supported else 1)
+
+
+def _survey(options: Options, json: bool, allowed: Sequence[str] = ()) -> "Survey":
+    from torch_repro._intake.opening import open_repro
+    from torch_repro._support.support import survey
+
+    with showing_progress() as progress, open_repro(options, progress) as intake:
+        found = survey(intake.repro, options, progress, allowed)
+    exit_if_dry_run(options, found.estimate, json)
+    return found
+
+
+def _check_badge_file(path: Path) -> None:
+    """A badge replaces only another SVG picture, or an empty file."""
+    if path.exists() and not (path.is_file() and is_picture_or_empty(path, "SVG")):
+        cause = f"--badge {path} exists and is no SVG file, so it is not replaced."
+        raise InputError(cause, "Name another file, like torch.svg.")

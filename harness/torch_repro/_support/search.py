@@ -1,25 +1,21 @@
-"""Whether a release passes a project's tests, and the search for the oldest that does."""
+"""Decide whether a release passes a project's tests, and search for the oldest that does."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from enum import StrEnum
 from itertools import pairwise
 
 from packaging.version import Version
 
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Evidence, evidence_of, remedy
+from torch_repro._verdict.verdict import Evidence, Verdict, evidence_of, remedy
+
+FAILED = Verdict.REPRODUCED
+"""No particular bug is looked for in a project's tests, so every failure has this verdict."""
 
 
-class Standing(StrEnum):
-    SUPPORTED = "supported"
-    FAILS = "fails"
-    UNKNOWN = "unknown"  # the tests could not run, which is no fault of the release
-
-
-def standing(run: Outcome, allowed: Collection[str] = ()) -> Standing:
-    """From one release's own run alone. The `allowed` tests may fail."""
+def release_verdict(run: Outcome, allowed: Collection[str] = ()) -> Verdict:
+    """Judge a release by its own run alone. The `allowed` tests may fail."""
     if not run.tests:
         return _of_test(Bug().read(run))
     counted = [test for name, test in run.tests.items() if not is_allowed(name, allowed)]
@@ -28,9 +24,9 @@ def standing(run: Outcome, allowed: Collection[str] = ()) -> Standing:
     is_explained = run.ending is Ending.SKIPPED and any(map(_has_failed, run.tests.values()))
     if not run.passed and not is_explained:
         found.add(_of_test(run))
-    if Standing.FAILS in found:
-        return Standing.FAILS
-    return Standing.SUPPORTED if found == {Standing.SUPPORTED} else Standing.UNKNOWN
+    if FAILED in found:
+        return FAILED
+    return Verdict.PASSED if found == {Verdict.PASSED} else Verdict.CANNOT_RUN
 
 
 def skips_itself(run: Outcome, allowed: Collection[str] = ()) -> bool:
@@ -42,14 +38,14 @@ def skips_itself(run: Outcome, allowed: Collection[str] = ()) -> bool:
 
 
 def is_allowed(test: str, allowed: Collection[str]) -> bool:
-    """A name is a test's id, or any whole parts of it: its file, its class or its function."""
+    """Whether a name in `allowed` is the test's id, or its file, its class or its function."""
     spellings = (f"::{text}::" for text in (test, test.partition("[")[0]))
     parts = [text.replace("/", "::") for text in spellings]
     return any(f"::{name}::".replace("/", "::") in text for name in allowed for text in parts)
 
 
 def next_releases(
-    releases: Sequence[Version], declared: Sequence[Version], known: Mapping[Version, Standing]
+    releases: Sequence[Version], declared: Sequence[Version], known: Mapping[Version, Verdict]
 ) -> list[Version]:
     """The releases to try now; none when the search is over.
 
@@ -63,14 +59,14 @@ def next_releases(
     gaps = {(a, b): [r for r in releases if a < r < b] for a, b in pairwise(tried)}
     for (older, newer), gap in gaps.items():
         is_change = known[older] is not known[newer]
-        if gap and is_change and Standing.SUPPORTED in (known[older], known[newer]):
+        if gap and is_change and Verdict.PASSED in (known[older], known[newer]):
             return [gap[len(gap) // 2]]
     below = [release for release in releases if release < tried[0]]
-    if below and known[tried[0]] is Standing.SUPPORTED:
+    if below and known[tried[0]] is Verdict.PASSED:
         distance = len([r for r in releases if tried[0] <= r <= claim[0]])  # doubles each time
         return [below[-min(distance, len(below))]]
 
-    bound = next((r for r in tried if known[r] is Standing.SUPPORTED), tried[0])
+    bound = next((r for r in tried if known[r] is Verdict.PASSED), tried[0])
     unchecked = ([r for r in gap if r in claim and r > bound] for gap in gaps.values())
     widest = max(unchecked, key=len, default=[])
     is_wide = len(widest) > len(claim) / (2 + math.log2(len(claim)))
@@ -81,10 +77,10 @@ def _has_failed(test: Outcome) -> bool:
     return test.ending is Ending.RAISED
 
 
-def _of_test(test: Outcome) -> Standing:
+def _of_test(test: Outcome) -> Verdict:
     """A release that lacks an API fails the project. A package that nobody installed does not."""
     kind = evidence_of(test)
     if kind is Evidence.PASSED:
-        return Standing.SUPPORTED
+        return Verdict.PASSED
     is_broken = kind.is_failure or _has_failed(test)
-    return Standing.FAILS if is_broken and not remedy(test) else Standing.UNKNOWN
+    return FAILED if is_broken and not remedy(test) else Verdict.CANNOT_RUN

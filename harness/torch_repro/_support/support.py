@@ -1,24 +1,35 @@
-"""`support` and `matrix --project`: which releases pass a project's tests?"""
+"""Find the releases that pass a project's tests, for `support` and `matrix --project`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Unpack
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torch_repro._common.errors import InputError
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
 from torch_repro._common.versions import format_ranges
 from torch_repro._install.builds import on_one_build
 from torch_repro._install.costs import Estimate
 from torch_repro._install.project import declared_torch
-from torch_repro._runner.base import Job
+from torch_repro._intake.opening import open_repro
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._script.header import SIGNATURES
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
-from torch_repro._support.search import Standing, is_allowed, next_releases, skips_itself, standing
+from torch_repro._support.answer import Support, TestResult
+from torch_repro._support.search import (
+    FAILED,
+    is_allowed,
+    next_releases,
+    release_verdict,
+    skips_itself,
+)
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import refuse_emulation
 from torch_repro._verdict.outcome import Ending, Outcome, holds_test
@@ -26,25 +37,27 @@ from torch_repro._verdict.verdict import Verdict
 
 
 @dataclass(frozen=True)
-class Support:
+class Survey:
+    """The runs of a project's tests, and what they show about the torch that it declares."""
+
     session: Session
     repro: Repro
     estimate: Estimate
-    releases: list[Version]  # all in the range, whether they ran or not
+    releases: list[Version]  # every release in the range, whether it ran or not
     declared: SpecifierSet | None  # None if the project does not require torch
     allowed: Sequence[str]
-    runs: dict[Version, Outcome] = field(default_factory=dict)
+    runs: dict[Version, Outcome]
 
     @cached_property
-    def standings(self) -> dict[Version, Standing]:
-        return {release: standing(run, self.allowed) for release, run in self.runs.items()}
+    def verdicts(self) -> dict[Version, Verdict]:
+        return {release: release_verdict(run, self.allowed) for release, run in self.runs.items()}
 
-    def having(self, wanted: Standing) -> list[Version]:
-        return [release for release, found in self.standings.items() if found is wanted]
+    def having(self, wanted: Verdict) -> list[Version]:
+        return [release for release, found in self.verdicts.items() if found is wanted]
 
     @property
     def supported(self) -> list[Version]:
-        return self.having(Standing.SUPPORTED)
+        return self.having(Verdict.PASSED)
 
     @property
     def claimed(self) -> list[Version]:
@@ -52,17 +65,17 @@ class Support:
 
     @property
     def all_claimed(self) -> list[Version]:
-        """Those outside the range too."""
+        """The declared releases, including those outside the range."""
         return _claimed(self.session.releases, self.declared)
 
     @property
     def broken(self) -> list[Version]:
-        return [release for release in self.having(Standing.FAILS) if release in self.claimed]
+        return [release for release in self.having(FAILED) if release in self.claimed]
 
     @cached_property
     def stopped(self) -> list[Version]:
         """The declared releases on which the command started, and did not get to a result."""
-        runs = {r: self.runs[r] for r in self.having(Standing.UNKNOWN) if r in self.claimed}
+        runs = {r: self.runs[r] for r in self.having(Verdict.CANNOT_RUN) if r in self.claimed}
         return [r for r, run in runs.items() if run.started and not skips_itself(run, self.allowed)]
 
     @property
@@ -90,7 +103,7 @@ class Support:
 
     @property
     def summary(self) -> str:
-        """The verdict on the claim, and then the oldest release that works."""
+        """It says whether the claim is true, and then names the oldest release that works."""
         return join_nonempty(" ", self._about_the_claim(), self._about_the_bound())
 
     def _about_the_claim(self) -> str:
@@ -119,7 +132,7 @@ class Support:
         if oldest == self.releases[0]:
             return f"It works on {oldest}, the oldest release in the range."
         previous = max(release for release in self.session.releases if release < oldest)
-        if self.standings.get(previous) is Standing.FAILS:
+        if self.verdicts.get(previous) is FAILED:
             return f"The oldest release that works is {oldest}."
         why = "could not be tested" if previous in self.runs else "was not run"
         return f"The oldest release known to work is {oldest}; {previous} {why}."
@@ -135,16 +148,14 @@ class Support:
             notes.append(f"Declared, but not run: {self.ranges(untried)}. --exhaustive runs them.")
         if outside := [release for release in self.all_claimed if release not in self.releases]:
             notes.append(f"Declared, but outside the range: {self.ranges(outside)}.")
-        if self.holds and (
-            above := [r for r in self.having(Standing.FAILS) if r > self.supported[0]]
-        ):
+        if self.holds and (above := [r for r in self.having(FAILED) if r > self.supported[0]]):
             notes.append(f"Its tests fail on {self.ranges(above)}, which it does not declare.")
         if self.broken and self.supported and self.broken[-1] < self.supported[0]:
             notes.append(
                 f"Declare torch>={self.supported[0]}, or mend the tests on older releases."
             )
         never = [test for test in self.never_passing if not is_allowed(test, self.allowed)]
-        if failing := [test for test in never if "failed" in self.verdicts[test].values()]:
+        if failing := [test for test in never if FAILED in self.test_verdicts[test].values()]:
             step = "If torch is not the cause, excuse it with `support --allow-failing`."
             notes.append(f"{failing[0]} passes on no release that was run. {step}")
         for name in self.allowed:
@@ -154,7 +165,7 @@ class Support:
 
     @cached_property
     def tests(self) -> dict[str, dict[Version, Outcome]]:
-        """By test and release. A command other than pytest is one test."""
+        """The outcome of each test on each release. A command other than pytest is one test."""
         ids = dict.fromkeys(test for run in reversed(self.runs.values()) for test in run.tests)
         stopped = {t for run in self.runs.values() for t in run.tests if "::" not in t}
         parents = {name for name in stopped if any(holds_test(name, test) for test in ids)}
@@ -163,16 +174,12 @@ class Support:
         return {test: {r: run.for_test(test) for r, run in runs.items()} for test in tests}
 
     @cached_property
-    def verdicts(self) -> dict[str, dict[Version, str]]:
-        def verdict(outcome: Outcome) -> str:
-            found = Bug().judge(outcome)
-            return "failed" if found is Verdict.REPRODUCED else found
-
-        return {test: {r: verdict(row[r]) for r in row} for test, row in self.tests.items()}
+    def test_verdicts(self) -> dict[str, dict[Version, Verdict]]:
+        return {test: {r: Bug().judge(row[r]) for r in row} for test, row in self.tests.items()}
 
     @cached_property
     def never_passing(self) -> list[str]:
-        """Those that fail or skip themselves wherever tests run."""
+        """The tests that fail or skip themselves on every release where tests ran."""
         tested = [r for r, run in self.runs.items() if run.tests or r in self.missed]
         return [
             test
@@ -181,43 +188,67 @@ class Support:
             and not any(outcome.passed for outcome in row.values())
         ]
 
-    def as_json(self) -> dict[str, object]:
-        tests = {
-            test: {str(r): {"verdict": self.verdicts[test][r], "detail": row[r].text} for r in row}
-            for test, row in self.tests.items()
-        }
-        return self.session.as_json() | {
-            "summary": self.summary,
-            "complete": not self.missed and not self.stopped,
-            "holds": self.holds,
-            "declared": self.declared,
-            "releases": list(self.runs),
-            "supported": self.supported,
-            "oldest_supported": min(self.supported, default=None),
-            "broken": self.broken,
-            "failing": self.having(Standing.FAILS),
-            "never_passing": self.never_passing,
-            "tests": tests,
-            "notes": self.notes,
-        }
+    @property
+    def answer(self) -> Support:
+        def result(test: str, release: Version) -> TestResult:
+            verdict = self.test_verdicts[test][release]
+            detail = self.tests[test][release].text
+            return {"verdict": "failed" if verdict is FAILED else verdict.value, "detail": detail}
+
+        return Support(
+            summary=self.summary,
+            holds=self.holds,
+            declared=None if self.declared is None else str(self.declared),
+            supported=list(map(str, self.supported)),
+            oldest_supported=str(self.supported[0]) if self.supported else None,
+            broken=list(map(str, self.broken)),
+            tests={test: {str(r): result(test, r) for r in self.runs} for test in self.tests},
+            notes=self.notes,
+            complete=not self.missed and not self.stopped,
+            releases=list(map(str, self.runs)),
+            failing=list(map(str, self.having(FAILED))),
+            never_passing=self.never_passing,
+            **self.session.usage,
+        )
+
+
+def support(
+    project: AnyPath,
+    *,
+    allow_failing: Sequence[str] = (),
+    exhaustive: bool = False,
+    oldest: str | None = None,
+    newest: str | None = None,
+    releases: Sequence[str] = (),
+    **options: Unpack[Keywords],
+) -> Support:
+    """Check the torch that a project declares against its `command`, by default pytest."""
+    if unusable := options.keys() & {"arguments", "cuda_as_cpu", "repeat", *SIGNATURES}:
+        raise TypeError(f"unexpected keyword argument {min(unusable)!r}")
+    options.setdefault("command", ["pytest"])
+    bounds = versions(oldest=oldest, newest=newest)
+    checked = check([project], options, exhaustive=exhaustive, releases=listed(releases), **bounds)
+    allowed = [allow_failing] if isinstance(allow_failing, str) else allow_failing
+    with explaining_disk_errors(), open_repro(checked, Progress()) as intake:
+        return survey(intake.repro, checked, Progress(), allowed).answer
 
 
 @on_one_build
-def support(
+def survey(
     repro: Repro, options: Options, progress: Progress, allowed: Sequence[str] = ()
-) -> Support:
+) -> Survey:
     """Search for the oldest release that passes, or run all if they are listed or `exhaustive`."""
     runs_all = options.exhaustive or bool(options.releases)
 
     def run_on(release: Version) -> Outcome:
-        outcome = session.run(Job(repro, session.spec(release, repro.needs), session.limits))
+        outcome = Runner.on(session, repro, release).run()
         progress.finish(f"torch {release}: {Bug().read(outcome).headline or 'passed'}")
         return outcome
 
     def wanted() -> list[Version]:
         if runs_all:
             return [release for release in releases if release not in runs]
-        known = {release: standing(run, allowed) for release, run in runs.items()}
+        known = {release: release_verdict(run, allowed) for release, run in runs.items()}
         return next_releases(releases, _claimed(releases, declared), known)
 
     reason = "a test that ends there without an error has not passed"
@@ -236,7 +267,7 @@ def support(
             while batch := wanted():
                 runs |= session.for_each(batch, run_on)
     runs = dict(sorted(runs.items()))
-    return Support(session, repro, estimate, releases, declared, allowed, runs)
+    return Survey(session, repro, estimate, releases, declared, allowed, runs)
 
 
 def _claimed(releases: Sequence[Version], declared: SpecifierSet | None) -> list[Version]:

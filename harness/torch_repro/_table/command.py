@@ -4,9 +4,8 @@ import json as jsonlib
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
-from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from torch_repro._cli import flags
@@ -15,7 +14,6 @@ from torch_repro._cli.flags import RESULTS, Json, Markdown, Results, with_option
 from torch_repro._cli.terminal import print_answer, say, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
-from torch_repro._support.search import Standing
 from torch_repro._table import render
 from torch_repro._table.markdown import changes_page
 
@@ -41,6 +39,7 @@ def matrix(
 
     Example: torch-repro matrix --from 2.14 --shard 1/2
     """
+    from torch_repro._support.command import matrix_of_project
     from torch_repro._table import cluster, matrix
 
     if slurm_option and not slurm:
@@ -49,7 +48,7 @@ def matrix(
         if slurm or options.python is not None:
             cause = "In a matrix, --slurm and --python take scripts, and no --project."
             raise InputError(cause, "For one interpreter, use `run --project`.")
-        _matrix_of_project(options, markdown, json)
+        matrix_of_project(options, markdown, json)
 
     if markdown:
         raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
@@ -62,22 +61,6 @@ def matrix(
     exit_if_dry_run(options, done.estimate, json)
     print_answer(json, done.as_json(), render.of_matrix(done, results))
     raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
-
-
-def _matrix_of_project(options: Options, markdown: bool, json: bool) -> NoReturn:
-    from torch_repro._intake import opening as repros
-    from torch_repro._support import render as show
-    from torch_repro._support import support
-
-    with showing_progress() as progress, repros.open_repro(options, progress) as intake:
-        found = support.support(intake.repro, replace(options, exhaustive=True), progress)
-    exit_if_dry_run(options, found.estimate, json)
-    headline = show.tally(found)
-    lines = [show.as_markdown(found, headline)] if markdown else show.as_text(found, headline)
-    print_answer(json, found.as_json(), lines)
-    if found.missed or set(found.standings.values()) == {Standing.UNKNOWN}:
-        raise Exit(3)
-    raise Exit(0 if found.supported else 1)
 
 
 @app.command(rich_help_panel=Topic.TABLE)
