@@ -58,7 +58,7 @@ def portable(session: nox.Session) -> None:
     """Make dist/portable/, for `matrix --python` on a closed machine: nox -s portable -- 3.12"""
     folder = Path("dist/portable")
     dependencies = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
-    heavy = ("docker", "libcst", "mpmath", "py-rattler", "uv")
+    heavy = ("docker", "libcst", "mpmath", "uv")
     light = [text for text in dependencies if not text.startswith(heavy)]
     into = [f"--target={folder}", "--no-compile"]
     for_python = [f"--python-version={version}" for version in session.posargs]

@@ -12,6 +12,7 @@ from glob import glob
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import TransientError, UnavailableError
@@ -26,6 +27,9 @@ from torch_repro._install.spec import Target
 COMPILER = ["gxx 12.*", "gcc 12.*", "binutils", "openssl"]
 """A later g++ may need a newer libstdc++ than a base image has. Inductor hashes with openssl."""
 
+RATTLER = Requirement("py-rattler~=0.30.0")
+"""It installs conda packages. It takes 90 MB and few users need it, so it is fetched on use."""
+
 _ONE_SHORT_TRY = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
 # The first records the channel's URL, login and all. The rest are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
@@ -35,6 +39,7 @@ import bz2, ctypes, lzma, sqlite3, ssl, sys, sysconfig, zlib
 assert sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
 print(sys.version_info[1], sys.executable)
 """
+_PRINT_PATH = "import sys; print(*sys.path, sep='\\n')"
 
 
 class Toolchains:
@@ -69,7 +74,7 @@ class Toolchains:
         """With `image`, the packages are made to work at `place` there, not here."""
         if self._sources.offline:
             raise TransientError("uv is set to be offline.")
-        with self._cache.scratch() as scratch:
+        with self._rattler() as search_path, self._cache.scratch() as scratch:
             request = {
                 "channel": os.environ.get("TORCH_REPRO_CONDA_CHANNEL") or "conda-forge",
                 "specs": specs,
@@ -81,13 +86,36 @@ class Toolchains:
                 "machine": image.machine if image else None,
             }
             program = Path(__file__).with_name("conda_install.py")  # a process can be cancelled
-            env = os.environ | trust_variables(self._sources, scratch)
+            env = os.environ | trust_variables(self._sources, scratch) | search_path
             done = run_program([sys.executable, "-P", program], json.dumps(request), env)
         if done.returncode:
             raise TransientError(last_line(done.stderr) or "it was killed")
         self._progress.count(int(done.stdout))
         for folder in _UNWANTED:
             shutil.rmtree(prefix / folder, ignore_errors=True)
+
+    @contextmanager
+    def _rattler(self) -> Iterator[dict[str, str]]:
+        """Yield the variables with which this Python can import py-rattler."""
+        if _is_installed(RATTLER):
+            yield {}
+            return
+        key = fingerprint(str(RATTLER), sys.implementation.cache_tag, Target.this_machine().name)
+        with self._cache.use(f"rattler-{key[:12]}", self._fetch_rattler) as folder:
+            yield {"PYTHONPATH": str(folder / "files")}
+
+    def _fetch_rattler(self, folder: Path) -> None:
+        self._progress.status(f"fetching {RATTLER.name}")
+        options = [f"--python={sys.executable}", f"--target={folder / 'files'}", "--no-build"]
+        try:
+            with self._cache.scratch() as scratch:
+                run_uv(self._sources, scratch, "pip", "install", *options, str(RATTLER))
+        except UnavailableError as error:
+            raise TransientError(
+                f"Packages from conda-forge need {RATTLER.name}, "
+                f"which could not be fetched from the package index. {error}",
+                f"Check your index settings, or install '{RATTLER}' beside torch-repro.",
+            ) from None
 
     def _fetch_python(self, minor: int, image: Target | None, folder: Path) -> None:
         request = f"cpython-3.{minor}-linux-{image.machine}-gnu" if image else f"cpython-3.{minor}"
@@ -105,8 +133,13 @@ class Toolchains:
             step = "Set TORCH_REPRO_CONDA_CHANNEL to a mirror of conda-forge"
             step += "." if image else f", or put python3.{minor} on PATH."
             cause = f"Neither uv nor conda-forge gave Python 3.{minor}: {error}"
-            self._failures[request] = TransientError(cause, step)
+            self._failures[request] = TransientError(cause, error.next_step or step)
             raise self._failures[request] from None
+
+
+def _is_installed(wanted: Requirement) -> bool:
+    found = next(iter(distributions(name=wanted.name)), None)
+    return found is not None and found.version in wanted.specifier
 
 
 def _newest_first(folder: Path, pattern: str) -> list[Path]:
@@ -133,9 +166,6 @@ def find_python(minor: int) -> Path | None:
             if version == str(minor):
                 return Path(executable).resolve()
     return None
-
-
-_PRINT_PATH = "import sys; print(*sys.path, sep='\\n')"
 
 
 def installed_torch() -> tuple[str, str] | None:
