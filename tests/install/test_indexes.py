@@ -137,6 +137,13 @@ def test_a_private_certificate_authority(cli, script, monkeypatch, tmp_path):
     index.stop()
 
 
+def test_a_new_release_is_seen_at_once(cli, releases, script):
+    cli.probe(script(), "--torch", "1.2")
+    assert cli.probe(script(), "--torch", "1.3")["verdict"] == "reproduced"  # an unchanged page
+    releases.add("torch", "3.0.0")
+    assert cli.probe(script("pass"), "--torch", "3.0", code=1)["verdict"] == "passed"
+
+
 def test_transient_errors_are_retried(cli, releases, script):
     releases.faults = {"/simple/torch": [503], "torch-1.2.0": ["cut", "corrupt"]}
     assert cli.probe(script(), "--torch", "1.2")["verdict"] == "reproduced"

@@ -11,8 +11,6 @@ from typing import NoReturn, TextIO
 
 import msgspec
 from rich.console import Console, Group
-from rich.live import Live
-from rich.spinner import Spinner
 from rich.text import Text
 
 from torch_repro._answer.blocks import Block
@@ -84,6 +82,8 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield PlainProgress()
         return
+    from rich.live import Live  # only a terminal needs it
+
     progress = _LiveProgress()
     with Live(console=progress.console, get_renderable=progress.render, transient=True):
         yield progress
@@ -91,6 +91,8 @@ def showing_progress() -> Iterator[Progress]:
 
 class _LiveProgress(Progress):
     def __init__(self) -> None:
+        from rich.spinner import Spinner  # only a terminal needs it
+
         super().__init__()
         self.console = Console(stderr=True)
         self._spinner = Spinner("dots")

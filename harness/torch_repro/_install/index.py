@@ -1,20 +1,21 @@
 """The package indexes: which releases exist, and the files of each."""
 
+import hashlib
 import sys
 import threading
 import time
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from email.parser import HeaderParser
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import pypi_simple
 import requests
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, canonicalize_name
@@ -35,12 +36,44 @@ from torch_repro._install.sources import (
 )
 from torch_repro._install.spec import File
 
+if TYPE_CHECKING:
+    from pypi_simple import ProjectPage
+
+_PAGE_HEADERS = {
+    "Accept": "application/vnd.pypi.simple.v1+json, "
+    "application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
+}
 _FORGET_OUTAGE_SECONDS = 6 * 3600
 _FALLING_BACK = "Using the default index's larger builds instead."
 _NEVER = Version("0")
 
-Page = dict[File, str]
+Page = Mapping[File, str]
 """A project's files on one index, and their URLs."""
+
+
+@dataclass(frozen=True)
+class _SeenPage:
+    """The files on a page, and the page's hash. URLs are not stored, since they may be secret."""
+
+    sha256: str
+    files: list[File]
+
+
+class _UnchangedPage(Page):
+    """A page whose files are known already. It is parsed only when a URL is needed."""
+
+    def __init__(self, files: list[File], parse: Callable[[], Page]) -> None:
+        self._files = files
+        self._parse = cache(parse)
+
+    def __getitem__(self, file: File) -> str:
+        return self._parse()[file]
+
+    def __iter__(self) -> Iterator[File]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
 
 
 class Index:
@@ -51,8 +84,7 @@ class Index:
         self.http = HttpClient(sources)
         self.cache = cache
         self.progress = progress
-        self._pages: dict[tuple[str, str], Page] = {}
-        self._variant_pages: dict[str, Page] = {}
+        self._pages: dict[tuple[str, str, str], Page] = {}
         self._heads: dict[str, Head] = {}
         self._can_check_files = True
         self._listed_wheels: dict[tuple[str, str], list[File]] = {}
@@ -300,10 +332,7 @@ class Index:
         with cancellable_lock(self._locks[self._outage_key]):
             try:
                 if not self._had_outage():
-                    if url not in self._variant_pages:
-                        page = self._page(url, project, (403, 404), optional=True)
-                        self._variant_pages[url] = of_variant(page, variant, self.sources.pytorch)
-                    return self._variant_pages[url]
+                    return self._page(url, project, (403, 404), optional=True, variant=variant)
             except TransientError as error:
                 self._note_outage(error)
         return {}
@@ -319,21 +348,40 @@ class Index:
         self._outages.put(self._outage_key, time.time())
         self.progress.note(f"{error} {_FALLING_BACK}")
 
-    def _page(self, url: str, project: str, absent: tuple[int, ...], optional: bool) -> Page:
+    def _page(
+        self, url: str, project: str, absent: tuple[int, ...], optional: bool, variant: str = ""
+    ) -> Page:
+        """The statuses in `absent` give an empty page. `variant` is for PyTorch's own index."""
+
+        def named(page: Page) -> Page:
+            return _of_variant(page, variant, self.sources.pytorch or "") if variant else page
+
+        def read(response: requests.Response) -> Page:
+            if project != "torch" or not response.ok:
+                return named(read_page(response, project))
+            record = fingerprint(without_login(url), variant)
+            return self._remembered(record, response, lambda: named(read_page(response, project)))
+
+        key = (url, project, variant)
         with cancellable_lock(self._locks[url]):
-            if (url, project) not in self._pages:
+            if key not in self._pages:
                 if path := local_path(url):
-                    page = read_folder(path, project)
+                    self._pages[key] = named(_read_folder(path, project))
                 else:
-                    page = self.http.get(
-                        url,
-                        lambda response: read_page(response, project),
-                        headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
-                        accept=absent,
-                        optional=optional,
+                    self._pages[key] = self.http.get(
+                        url, read, headers=_PAGE_HEADERS, accept=absent, optional=optional
                     )
-                self._pages[url, project] = {f: page[f] for f in page if belongs(f, project)}
-        return self._pages[url, project]
+        return self._pages[key]
+
+    def _remembered(self, key: str, response: requests.Response, parse: Callable[[], Page]) -> Page:
+        """Every command asks for torch's pages, so those are parsed only when they change."""
+        pages = self.cache.records("pages", _SeenPage)
+        sha256 = hashlib.sha256(response.content).hexdigest()
+        if (seen := pages.get(key)) and seen.sha256 == sha256:
+            return _UnchangedPage(seen.files, parse)
+        page = parse()
+        pages.put(key, _SeenPage(sha256, list(page)))
+        return page
 
 
 def _wheels_among(files: Iterable[File], variant: str) -> list[File]:
@@ -347,25 +395,29 @@ def _local_stamp(path: Path) -> str:
 def read_page(response: requests.Response, project: str) -> Page:
     if not response.ok:
         return {}
+    import pypi_simple  # it takes 0.2 seconds to import
+
     try:
         page = pypi_simple.ProjectPage.from_response(response, project)
     except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
         raise BadResponseError("something other than an index page") from error
     if not page.packages and b"<form" in response.content.lower():
         raise BadResponseError("a login page in place of an index page")
-    return _files_on(page)
+    return _files_on(page, project)
 
 
-def read_folder(path: Path, project: str) -> Page:
+def _read_folder(path: Path, project: str) -> Page:
     """A folder of files, or an HTML page on this machine."""
     html = path if path.is_file() else path / "index.html"
     if html.is_file():
-        page = pypi_simple.ProjectPage.from_html(project, html.read_bytes(), html.as_uri())
-        return _files_on(page)
-    return {File(f.name, size=f.stat().st_size): f.as_uri() for f in sorted(path.glob("*.*"))}
+        from pypi_simple import ProjectPage
+
+        return _files_on(ProjectPage.from_html(project, html.read_bytes(), html.as_uri()), project)
+    files = [file for file in sorted(path.glob("*.*")) if _belongs(file.name, project)]
+    return {File(file.name, size=file.stat().st_size): file.as_uri() for file in files}
 
 
-def _files_on(page: pypi_simple.ProjectPage) -> Page:
+def _files_on(page: "ProjectPage", project: str) -> Page:
     return {
         File(
             filename=package.filename,
@@ -376,17 +428,18 @@ def _files_on(page: pypi_simple.ProjectPage) -> Page:
             requires_python=package.requires_python or "",
         ): package.url
         for package in page.packages
+        if _belongs(package.filename, project)
     }
 
 
-def belongs(file: File, project: str) -> bool:
+def _belongs(filename: str, project: str) -> bool:
     try:
-        return "/" not in file.filename and file.project == project
+        return "/" not in filename and File(filename).project == project
     except (InvalidWheelFilename, InvalidSdistFilename):
         return False
 
 
-def of_variant(page: Page, variant: str, root: str) -> Page:
+def _of_variant(page: Page, variant: str, root: str) -> Page:
     """A page of PyTorch's index, whose folder names the variant of a file that has no suffix.
 
     Each such page also lists the files that lie in the index's `root`, which are of no variant.

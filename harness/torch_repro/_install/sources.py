@@ -7,13 +7,13 @@ import sys
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 import platformdirs
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from torch_repro._common.errors import InputError
 
@@ -95,7 +95,7 @@ def read_sources(index_url: str | None = None) -> Sources:
         from_uv = [value for layer in uv for value in layer.get(key, [])]
         return list(dict.fromkeys(from_uv + first(key, pip)))
 
-    default = _checked_url(index_url or text("index-url") or PYPI_SIMPLE_ENDPOINT)
+    default = _checked_url(index_url or text("index-url") or _usual_index())
     no_index = is_on("no-index") and not index_url
     extras = [] if index_url else combined("extra-index-url")
     links = [] if index_url else combined("find-links")
@@ -117,6 +117,17 @@ def read_sources(index_url: str | None = None) -> Sources:
         require_hashes=is_on("require-hashes"),
         stall_seconds=int(stall) if stall.isdecimal() and int(stall) else Sources.stall_seconds,
     )
+
+
+def _usual_index() -> str:
+    """PyPI's address. It is read from pypi-simple's source, since the import takes 0.2 seconds."""
+    spec = find_spec("pypi_simple")
+    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
+    if match := re.search(rb'^PYPI_SIMPLE_ENDPOINT\b.*= "(.+)"$', source, re.MULTILINE):
+        return match[1].decode()
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
 
 
 def _checked_url(text: str) -> str:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from markdown_it import MarkdownIt
-
 from torch_repro._common.errors import syntax_error
 from torch_repro._intake.facts import ERROR_LINE
 from torch_repro._intake.text import (
@@ -91,6 +89,8 @@ def split_sections(text: str) -> Iterator[Section]:
     # Only the lines that may be fences are parsed, so that a long log costs next to nothing.
     fences = [number for number, line in enumerate(lines) if _may_be_fence(line)]
     check_limit(len(fences) // 2, MAX_BLOCKS, "blocks")
+    from markdown_it import MarkdownIt  # it is slow to import, and seldom needed
+
     parser = MarkdownIt("zero").enable(["fence", "blockquote", "list"]).disable("inline")
     position = 0
     for token in parser.parse("".join(lines[number][:200] + "\n" for number in fences)):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomlkit
 from msgspec.structs import replace
 
 from torch_repro._common.errors import InputError, syntax_error
@@ -211,6 +210,8 @@ def with_header(source: str, header: Header, about: About) -> str:
         document["tool"] = {"torch-repro": table}
     if not document:
         return source
+    import tomlkit  # it is slow to import, and seldom needed
+
     # Not splitlines(), which would also split at a U+2028 inside a string.
     toml = [line for line in tomlkit.dumps(document).split("\n") if line]
     return above + "".join(f"# {line}\n" for line in ["/// script", *toml, "///"]) + code
