@@ -6,11 +6,23 @@ import sys
 
 import pytest
 
-# requests, with its charset_normalizer, is not here: the index is asked for new releases.
 HEAVY = {
-    *("anybadge", "bs4", "docker", "jinja2", "libcst", "markdown_it", "matplotlib", "mpmath"),
-    *("numpy", "pydantic", "pypi_simple", "rattler", "rich.live", "scipy", "tomlkit", "uv"),
+    "anybadge",
+    "bs4",
+    "docker",
+    "doctest",
+    "jinja2",
+    "libcst",
+    "markdown_it",
+    "matplotlib",
+    "mpmath",
+    "pypi_simple",
+    "rattler",
+    "rich.live",
+    "tomlkit",
+    "uv",
 }
+"""requests is not among them, since a bisect always asks the index for new releases."""
 
 
 def imported(*arguments):

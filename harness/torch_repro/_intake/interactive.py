@@ -4,7 +4,6 @@ import ast
 import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
-from doctest import DocTestParser
 from typing import Any
 
 import msgspec
@@ -51,6 +50,8 @@ def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iter
 
 def _typed_lines(text: str, line: int, name: str, changes: list[str]) -> tuple[list[str], set[int]]:
     """The session with all but its input blanked, and the last line of each input with output."""
+    from doctest import DocTestParser  # it is slow to import, and seldom needed
+
     as_doctest = _CONTINUATION_PROMPT.sub("... ", PROMPT.sub(">>> ", text))
     as_doctest = as_doctest.replace("doctest:", "doctest")  # or the parser checks the directives
     unprompted = blank_tracebacks(text.split("\n"))
