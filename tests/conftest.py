@@ -95,7 +95,7 @@ def own_engine():
             Engine(seconds=5)
         except UnavailableError as error:
             pytest.skip(str(error))
-        pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/docker.md.")
+        pytest.skip("Docker tests need TORCH_REPRO_TEST_BASE_IMAGE; see docs/contributing.md.")
     assert Engine().inspect(name), f"the engine has no {name}"
     with closing(OwnEngine(name)) as engine:
         yield engine

@@ -1,4 +1,4 @@
-"""On a real GPU, with the CUDA build of torch that this Python has. See docs/gpus.md."""
+"""On a real GPU, with the CUDA build of torch that this Python has. See docs/untested.md."""
 
 import sys
 import textwrap
