@@ -16,7 +16,7 @@ import torch_repro
 from torch_repro._common.errors import ReproError
 from torch_repro._common.progress import Progress
 from torch_repro._reduce.layout import count_lines
-from torch_repro._reduce.reduce import reduce
+from torch_repro._reduce.reduce import reduce_repro
 from torch_repro._script.header import split_header
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
@@ -84,9 +84,9 @@ def _comes_back(name: str, window: torch_repro.Window) -> bool:
         ends = [release for release in vars(window).values() if release]
         torch_repro.bisect(script, releases=ends, exhaustive=True, device="cpu")
         with timed(name):
-            found = reduce(load_repro(script), Options(device="cpu"), Progress(), bad, good)
+            found = reduce_repro(load_repro(script), Options(device="cpu"), Progress(), bad, good)
         print(textwrap.indent(found.code, "    "), *found.notes, flush=True)
-        script.write_text(found.text)
+        script.write_text(found.script)
         answer = torch_repro.bisect(script, releases=ends, exhaustive=True, device="cpu")
     own, is_same = count_lines(_code_of(name)), answer.windows == [window]
     print(

@@ -12,16 +12,17 @@ from typer import Option
 
 from benchmarks.buried import TRAINING, bury, timed
 from torch_repro._common.progress import Progress
-from torch_repro._reduce.candidates import Failure, Judge, Side
+from torch_repro._reduce.answer import Reduction
+from torch_repro._reduce.candidates import Judge
 from torch_repro._reduce.layout import count_lines
-from torch_repro._reduce.reduce import reduce
-from torch_repro._reduce.reduction import Reduction
-from torch_repro._runner.base import Job
+from torch_repro._reduce.reduce import reduce_repro, run_original
+from torch_repro._runner.runner import Runner
+from torch_repro._runner.session import Session
 from torch_repro._runner.walls import local_wall
 from torch_repro._script.options import Options
-from torch_repro._script.repro import load_repro
-from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.outcome import Outcome
+from torch_repro._script.repro import Repro, load_repro
+
+_ON_CPU = Options(device="cpu")
 
 
 def minimize(
@@ -38,34 +39,19 @@ def minimize(
             (script := Path(folder, "train.py")).write_text(bury(buried))
         with timed("reduce"):
             repro = load_repro(script)
-            ours = reduce(repro, Options(device="cpu"), Progress(), Version(bad), Version(good))
+            ours = reduce_repro(repro, _ON_CPU, Progress(), Version(bad), Version(good))
         _show(ours.code, ours.runs)
         if patience:
             with timed("pysource-minimize, with a new process for each run"):
-                _theirs(ours, is_warm=False, seconds=patience * ours.seconds)
+                _theirs(repro, ours, is_warm=False, seconds=patience * ours.seconds)
         if warm:
             with timed("pysource-minimize, with our warm processes"):
-                _theirs(ours, is_warm=True, seconds=math.inf)
+                _theirs(repro, ours, is_warm=True, seconds=math.inf)
 
 
-def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
-    rival = import_module("pysource_minimize")
-    session, repro, deadline = ours.session, ours.repro, time.monotonic() + seconds
-    outcomes: list[Outcome] = []
+def _theirs(repro: Repro, ours: Reduction, is_warm: bool, seconds: float) -> None:
+    rival, deadline = import_module("pysource_minimize"), time.monotonic() + seconds
     accepted = [repro.source]
-
-    def side(release: Version) -> Side:
-        spec = session.spec(release, repro.needs)
-        job = Job(repro, spec, session.limits, is_edited=True)
-        environment = stack.enter_context(session.environment(spec))
-        if is_warm:
-            environment = stack.enter_context(environment.warm(job))
-
-        def run(job: Job) -> Outcome:
-            outcomes.append(environment.run(job))
-            return outcomes[-1]
-
-        return Side(job, run)
 
     def checker(code: str) -> bool:
         if time.monotonic() > deadline:
@@ -76,14 +62,17 @@ def _theirs(ours: Reduction, is_warm: bool, seconds: float) -> None:
 
     assert ours.good
     assert local_wall(), "its candidates could write anywhere"
-    with ExitStack() as stack, suppress(TimeoutError):
-        judge = Judge(
-            Failure(Bug.of(repro), repro.source, ours.failure), side(ours.bad), side(ours.good)
-        )
+    with Session(_ON_CPU, Progress()) as session, ExitStack() as stack, suppress(TimeoutError):
+        original = run_original(session, repro, Version(ours.bad), Version(ours.good))
+        runners = {}
+        for release, run in original.outcomes.items():
+            runner = Runner.on(session, repro, release)
+            runners[release] = stack.enter_context(runner.open_edits(like=run, warm=is_warm))
+        judge = Judge(original, runners)
         judge.allow_seconds(60)
         accepted.append(rival.minimize(repro.source, checker))
     state = "stopped unfinished at " if time.monotonic() > deadline else ""
-    _show(accepted[-1], len(outcomes), state)
+    _show(accepted[-1], judge.runs, state)
 
 
 def _show(code: str, runs: int, state: str = "") -> None:

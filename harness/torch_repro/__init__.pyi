@@ -5,13 +5,13 @@ from ._common.errors import InputError as InputError
 from ._common.errors import ReproError as ReproError
 from ._cross.call import Crossing as Crossing
 from ._cross.call import cross as cross
-from ._explain.call import Explanation as Explanation
-from ._explain.call import explain as explain
+from ._explain.answer import Explanation as Explanation
+from ._explain.explain import explain as explain
 from ._known.answer import Known as Known
 from ._known.answer import KnownRepro as KnownRepro
 from ._known.known import known as known
-from ._reduce.call import Reduction as Reduction
-from ._reduce.call import reduce as reduce
+from ._reduce.answer import Reduction as Reduction
+from ._reduce.reduce import reduce as reduce
 from ._run.answer import Probe as Probe
 from ._run.run import run as run
 from ._support.answer import Support as Support

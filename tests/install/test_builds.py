@@ -161,7 +161,8 @@ class TestEveryCommandThatCompares:
 
     def test_reduce(self, cli, script):
         flags = ("--good=2.2", "--bad=2.3", "--out=small.py", "--yes")
-        assert "2.2.0, bug.py fails" in cli("reduce", script(NEEDS_NO_CUDA), *flags, code=3).stderr
+        done = cli("reduce", script(NEEDS_NO_CUDA), *flags, code=3)
+        assert "does not pass on --good 2.2.0" in done.stderr
 
     def test_cross(self, cli, script):
         save = script("import torch\nopen('f', 'w').write(str(torch.version.cuda))", "save.py")

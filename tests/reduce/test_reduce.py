@@ -201,7 +201,7 @@ def test_a_script_that_is_made_meanwhile_stays_and_the_result_is_printed(cli, sc
 def test_a_full_disk_does_not_lose_the_result(cli, script):
     Path("small.py").symlink_to("/dev/full")
     done = cli("reduce", script(SCRIPT), *BOTH, "--out=small.py", "--device=cpu", code=3)
-    assert "  torch.op()" in done.stdout
+    assert "\n\ntorch.op()\n" in done.stdout
     assert "Saved" not in done.stdout
     assert "No space left" in done.stderr
     assert f"# ///\n{MINIMAL}" in done.stderr

@@ -12,8 +12,8 @@ from torch_repro._answer.blocks import Block
 from torch_repro._answer.markdown import escape_note
 from torch_repro._cli.terminal import print_json, print_lines
 from torch_repro._cli.text import Lines
-from torch_repro._explain import render as explanation
-from torch_repro._reduce import render as reducing
+from torch_repro._explain import answer as explanation
+from torch_repro._reduce import answer as reducing
 
 if TYPE_CHECKING:
     from torch_repro._bisect.triage import Triage
@@ -22,19 +22,19 @@ if TYPE_CHECKING:
 def as_text(done: Triage) -> Lines:
     if done.reduction:
         yield ""
-        yield from reducing.as_text(done.reduction)
+        yield from text.as_text(reducing.blocks(done.reduction, is_comment=False))
     if done.explanation:
         yield ""
-        yield from explanation.as_text(done.explanation)
+        yield from text.as_text(explanation.blocks(done.explanation, is_comment=False))
     for note in done.notes:
         yield from ("", note)
 
 
 def as_markdown(done: Triage) -> Iterator[str]:
     if done.reduction:
-        yield from reducing.as_markdown(done.reduction)
+        yield markdown.as_markdown(reducing.blocks(done.reduction, is_comment=True))
     if done.explanation:
-        yield from explanation.as_markdown(done.explanation)
+        yield markdown.as_markdown(explanation.blocks(done.explanation, is_comment=True))
     yield from map(escape_note, done.public_notes)
 
 

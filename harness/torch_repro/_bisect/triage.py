@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 from packaging.version import Version
 
 from torch_repro._bisect.bisection import Bisection
 from torch_repro._common.errors import ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
-from torch_repro._explain.explain import Explanation, explain
+from torch_repro._explain.answer import Explanation
+from torch_repro._explain.explain import explain_repro
 from torch_repro._intake.opening import with_source
-from torch_repro._reduce.reduce import reduce
-from torch_repro._reduce.reduction import Reduction
+from torch_repro._reduce.answer import Reduction
+from torch_repro._reduce.reduce import reduce_repro
 from torch_repro._verdict.history import History
 from torch_repro._verdict.privacy import LEFT_OUT, may_read_data
 
@@ -32,8 +33,8 @@ class Triage:
 
     def as_json(self) -> dict[str, object]:
         return {
-            "reduction": self.reduction.as_json() if self.reduction else None,
-            "explanation": self.explanation.as_json() if self.explanation else None,
+            "reduction": to_builtins(self.reduction),
+            "explanation": to_builtins(self.explanation),
             "triage_notes": self.notes,
         }
 
@@ -62,14 +63,14 @@ def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: 
     bad, good = _boundary(found.history)
     if reducing:
         with done.attempting("minimal script"):
-            done.reduction = reduce(repro, options, progress, bad, good)
+            done.reduction = reduce_repro(repro, options, progress, bad, good)
             done.interrupted = done.reduction.interrupted
     if explaining and not done.interrupted:
         smallest = with_source(repro, done.reduction.code) if done.reduction else nullcontext(repro)
         with done.attempting("suspect"), smallest as script:
             if not good:
                 raise ReproError("no release next to the bug passes.", "")
-            done.explanation = explain(script, options, progress, good, bad)
+            done.explanation = explain_repro(script, options, progress, good, bad)
     return done
 
 

@@ -1,11 +1,14 @@
-"""A release that passes, one that has the bug, and whether a watched run still agrees with them."""
+"""The check that a script passes on a good release and has its bug on a bad one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from torch_repro._common.errors import InputError, ReproError
+from torch_repro._common.threads import in_parallel
 from torch_repro._common.versions import find_release
+from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
@@ -16,36 +19,8 @@ from torch_repro._verdict.outcome import Inconclusive, Outcome
 from torch_repro._verdict.summary import next_step
 from torch_repro._verdict.verdict import Verdict
 
-
-@dataclass(frozen=True)
-class Boundary:
-    good: Runner
-    bad: Runner
-    passing: Outcome
-    failure: Outcome
-    history: History
-
-    @property
-    def bug(self) -> Bug:
-        return Bug.of(self.bad.repro)
-
-    def passes(self, outcome: Outcome) -> bool:
-        return self.bug.read(outcome).passed and gets_past(outcome, self.failure)
-
-    def shows_bug(self, outcome: Outcome) -> bool:
-        return self.bug.matches(self.bug.read(outcome), self.failure)
-
-    def is_as_before(self, outcome: Outcome) -> bool:
-        """On the bad release itself, other words mean another error, even from the same line."""
-        if self.bug.has_signature:
-            return self.shows_bug(outcome)
-        return self.fails_in_the_same_words(outcome)
-
-    def fails_in_the_same_words(self, outcome: Outcome) -> bool:
-        return self.shows_bug(outcome) and self.bug.read(outcome).wording == self.failure.wording
-
-    def is_undisturbed(self, side: Runner, outcome: Outcome) -> bool:
-        return self.passes(outcome) if side == self.good else self.shows_bug(outcome)
+_FIND_ONE = "`torch-repro bisect` finds a release that passes next to one that fails."
+_PURPOSE = "running as it is"
 
 
 def two_runners(
@@ -61,30 +36,100 @@ def two_runners(
     return Runner.on(session, repro, first), Runner.on(session, repro, second)
 
 
-def confirm_boundary(good: Runner, bad: Runner) -> Boundary:
-    """Run both unwatched, and refuse unless the one passes and the other has the bug."""
+def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool = False) -> History:
+    """Run the script, and raise ReproError unless it passes on `good` and has the bug on `bad`.
+
+    A missing API is a bug only if an older release had it. With `allow_missing_api`, the good
+    release may also be the newer one.
+    """
     bug = replace(Bug.of(bad.repro), reported="")  # the bad release's own failure defines the bug
-    history = History(sorted([good.release, bad.release]), bug, hint=bad.release)
-    for side in (good, bad):
-        for trial in range(bug.repeat):
-            history = history.record(
-                side.release, side.run_or_raise("running as it is", trial=trial)
-            )
-    passing, failure = history.outcomes[good.release], history.outcomes[bad.release]
-    find_one = "`torch-repro bisect` finds a release that passes next to one that fails."
+    runners = {runner.release: runner for runner in (good, bad) if runner}
+
+    def run_until_bug(release: Version) -> list[Outcome]:
+        runner, runs = runners[release], []
+        for run in runner.trials(bug.repeat, _PURPOSE):
+            runs.append(runner.require_started(run))
+            if bug.judge(bug.read(run)) is Verdict.REPRODUCED:
+                break
+        return runs
+
+    trials = in_parallel(run_until_bug, runners, bad.session.options.jobs)
+    history = History(sorted(runners), bug, bad.release, trials)
+    failure = history.outcomes[bad.release]
 
     def refusal(cause: str, step: str) -> ReproError:
-        return ReproError(bad.session.naming_device(cause), step or find_one)
+        return ReproError(bad.session.naming_device(cause), step or _FIND_ONE)
 
-    if failure.passed and not passing.passed:
-        cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
-        raise refusal(cause, "Swap them.")
-    if not passing.passed and passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
-        cause = f"The script does not pass on --good {good.release}: {passing.headline}"
-        raise refusal(cause, next_step(passing))
+    if good and not (passing := history.outcomes[good.release]).passed:
+        if failure.passed:
+            cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
+            raise refusal(cause, "Swap them.")
+        if passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
+            cause = f"The script does not pass on --good {good.release}: {passing.headline}"
+            raise refusal(cause, next_step(passing))
     if failure.passed:
-        raise refusal(f"The script passes on --bad {bad.release} too.", find_one)
-    if history.verdicts[bad.release] is not Verdict.REPRODUCED:
+        raise refusal(f"The script passes on --bad {bad.release}{' too' if good else ''}.", "")
+    is_allowed = allow_missing_api and good and bug.accepts(failure)
+    if history.verdicts[bad.release] is not Verdict.REPRODUCED and not is_allowed:
         cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
         raise refusal(cause, next_step(failure))
-    return Boundary(good, bad, passing, failure, history)
+    return history
+
+
+def is_pass(outcome: Outcome, failure: Outcome) -> bool:
+    """Tell whether a run passed. An emulated run must also get past the place of `failure`."""
+    return outcome.passed and gets_past(outcome, failure)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Two confirmed releases, against whose first runs every later run is judged."""
+
+    good: Runner
+    bad: Runner
+    history: History  # from `confirm_boundary`
+
+    @property
+    def bug(self) -> Bug:
+        return Bug.of(self.bad.repro)
+
+    @property
+    def passing(self) -> Outcome:
+        return self.history.outcomes[self.good.release]
+
+    @property
+    def failure(self) -> Outcome:
+        return self.history.outcomes[self.bad.release]
+
+    def trials(
+        self, runner: Runner, purpose: str, watcher: Watcher, at_least: int = 1
+    ) -> Iterator[Outcome]:
+        """Run one release under a watcher, as many times as --repeat asks for."""
+        runs = runner.trials(max(self.bug.repeat, at_least), purpose, watcher=watcher)
+        return map(runner.require_started, runs)
+
+    def history_of_all_trials(self) -> History:
+        """Run the trials that follow the bad release's first failure, to see if it is flaky."""
+        history, bad = self.history, self.bad
+        for run in bad.trials(self.bug.repeat, _PURPOSE, first=len(history.trials[bad.release])):
+            history = history.record(bad.release, run)
+        return history
+
+    def passes(self, outcome: Outcome) -> bool:
+        return is_pass(self.bug.read(outcome), self.failure)
+
+    def shows_bug(self, outcome: Outcome) -> bool:
+        return self.bug.matches(self.bug.read(outcome), self.failure)
+
+    def fails_as_before(self, outcome: Outcome) -> bool:
+        """Judge a run of the bad release, where another message means another error."""
+        if self.bug.has_signature:
+            return self.shows_bug(outcome)
+        return self.fails_in_the_same_words(outcome)
+
+    def fails_in_the_same_words(self, outcome: Outcome) -> bool:
+        return self.shows_bug(outcome) and self.bug.read(outcome).wording == self.failure.wording
+
+    def is_undisturbed(self, runner: Runner, outcome: Outcome) -> bool:
+        """Tell whether a watched run ended as its release does without a watcher."""
+        return self.passes(outcome) if runner == self.good else self.shows_bug(outcome)

@@ -1,34 +1,69 @@
-"""`explain`: from a boundary to the function, or else the operator, that changed."""
+"""`explain`: find the function, or else the operator, that changed between two releases."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from typing import Unpack
 
 from packaging.version import Version
 
+from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import Boundary, confirm_boundary, two_runners
 from torch_repro._boundary.operators import Operator
 from torch_repro._boundary.pin_swap import FailureSwap
 from torch_repro._boundary.tracing import trace
+from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_names
-from torch_repro._explain.functions import Functions, find_functions
-from torch_repro._explain.suspects import Result, Suspect
+from torch_repro._common.versions import parse_version
+from torch_repro._explain.answer import Censored, Explanation, Suspect, culprits, unproven
+from torch_repro._explain.suspects import Function, Result, find_suspects
+from torch_repro._explain.transplants import Transplants
 from torch_repro._install.builds import on_one_build
+from torch_repro._intake.opening import open_repro
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
+from torch_repro._verdict.privacy import Censor
 
 _REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
+def explain(path: AnyPath, good: str, bad: str, **options: Unpack[Keywords]) -> Explanation:
+    """Find the function or operator that makes a script fail on `bad` and pass on `good`."""
+    releases = parse_version(good, "good"), parse_version(bad, "bad")
+    checked, progress = check([path], options), Progress()
+    with explaining_disk_errors(), open_repro(checked, progress) as intake:
+        found = explain_repro(intake.repro, checked, progress, *releases)
+    return replace(found, input=intake.input)
+
+
+@on_one_build
+def explain_repro(
+    repro: Repro, options: Options, progress: Progress, good: Version, bad: Version
+) -> Explanation:
+    """Raise ReproError unless `good` passes and `bad` fails. Either release may be the newer."""
+    with Session(options, progress, repro.about.devices) as session:
+        runners = two_runners(session, repro, {"--good": good, "--bad": bad})
+        boundary = Boundary(*runners, confirm_boundary(*runners))
+        found = _try_functions(boundary)
+        if not culprits(found.functions):
+            specs = {r.release: session.spec(r.release, repro.needs) for r in runners}
+            swap = FailureSwap(session, repro, "torch", specs, boundary.history_of_all_trials())
+            found = replace(found, blame=swap.blame())
+        return (found if found.is_proven else _with_operator(found)).answer()
+
+
 @dataclass(frozen=True)
-class Explanation:
+class _Findings:
     boundary: Boundary
-    functions: Functions
+    functions_run: int
+    functions: list[Suspect]
+    notes_on_runs: list[str]
+    blame: Blame | None = None
     operator: Operator | None = None
-    no_operator_because: str = ""  # if one was looked for
-    blame: Blame | None = None  # if no function cures
+    no_operator_because: str = ""  # it is set only if an operator was looked for
 
     @property
     def good(self) -> Version:
@@ -39,157 +74,108 @@ class Explanation:
         return self.boundary.bad.release
 
     @property
-    def culprits(self) -> list[Suspect]:
-        """The function that cures the bad release, or those that do so together."""
-        return [suspect for suspect in self.functions.suspects if suspect.result.weight > 0]
+    def is_proven(self) -> bool:
+        return bool(culprits(self.functions) or (self.blame and self.blame.cause == "other"))
 
-    @property
-    def unproven(self) -> list[Suspect]:
-        """The functions that were neither proven nor ruled out."""
-        if self.is_outside_torch:
-            return []
-        return [suspect for suspect in self.functions.suspects if suspect.result.weight == 0]
+    def answer(self) -> Explanation:
+        runner, failure = self.boundary.bad, self.boundary.failure
+        censor, censored = Censor(runner.repro, [failure]), None
+        if censor.is_needed:
+            summary = self._summary(self.blame and self.blame.without_quote)
+            censored = Censored(runner.session.naming_device(summary), censor.error(failure))
+        return Explanation(
+            summary=runner.session.naming_device(self._summary(self.blame)),
+            proven=self.is_proven,
+            functions=self.functions,
+            operator=self.operator,
+            notes=list(self._notes()),
+            good=str(self.good),
+            bad=str(self.bad),
+            error=failure.headline,
+            detail=failure.text,
+            functions_run=self.functions_run,
+            blame=self.blame,
+            commits=_links(self.boundary).get("commits"),
+            censored=censored,
+            **runner.session.usage,
+        )
 
-    @property
-    def has_suspect(self) -> bool:
-        return bool(self.culprits or self.operator or self.unproven or self.is_outside_torch)
+    def _summary(self, blame: Blame | None) -> str:
+        if blame and blame.cause == "other":
+            return f"{self.bad} fails and {self.good} passes, and {blame}."
+        if blame and blame.cause != "package":
+            return f"{self._finding()}; but {blame}."
+        return f"{self._finding()}."
 
-    @property
-    def is_outside_torch(self) -> bool:
-        return bool(self.blame and self.blame.cause == "other")
-
-    @property
-    def summary(self) -> str:
-        return self.boundary.bad.session.naming_device(self._summary)
-
-    @property
-    def _summary(self) -> str:
-        if self.is_outside_torch:
-            return f"{self.bad} fails and {self.good} passes, and {self.blame}."
-        if self.blame and self.blame.cause != "package":
-            return f"{self._finding.removesuffix('.')}; but {self.blame}."
-        return self._finding
-
-    @property
     def _finding(self) -> str:
-        if self.culprits:
-            return self._about_culprits()
+        if curing := culprits(self.functions):
+            return self._about_culprits(curing)
         if self.operator:
             return self._about_operator(self.operator)
-        if self.unproven[1:]:
-            return (
-                f"Nothing is proven: {len(self.unproven)} functions differ and are not ruled out, "
-                f"of which {self.unproven[0].function} ranks first."
-            )
-        if self.unproven:
-            return (
-                f"Nothing is proven, but {self.unproven[0].function} differs and is not ruled out."
-            )
-        return f"Nothing was found that explains why {self.bad} fails and {self.good} passes."
+        match unproven(self.functions):
+            case [only]:
+                return f"Nothing is proven, but {only} differs and is not ruled out"
+            case [first, *_] as several:
+                return (
+                    f"Nothing is proven: {len(several)} functions differ and are not ruled out, "
+                    f"of which {first} ranks first"
+                )
+        return f"Nothing was found that explains why {self.bad} fails and {self.good} passes"
 
-    @property
-    def notes(self) -> list[str]:
-        notes = [*self.functions.notes]
-        bypassing = [
-            s.function.name for s in self.functions.suspects if s.result is Result.BYPASSES
-        ]
-        if bypassing and not self.culprits:
-            notes.append(
-                f"{self.bad} passes with {self.good}'s {join_names(bypassing)}, but that proves "
-                f"nothing: it was not seen to take the path that {self.good} takes."
-            )
-        if self.operator:
-            notes.append(_what_an_operator_shows(self.operator, self.good))
-        if self.no_operator_because:
-            notes.append(f"No operator can be named: {self.no_operator_because}.")
-        return notes
-
-    def links(self, file: str | None = None) -> dict[str, str]:
-        """To a file's commits up to the newer release, and to its changes since the older one."""
-        package = file.partition("/")[0] if file else "torch"
-        old, new = self._refs(package)
-        if not old or not new:
-            return {}
-        repository = f"https://github.com/{_REPOSITORIES[package]}"
-        commits = f"{repository}/compare/{old}...{new}"
-        if not file:
-            return {"commits": commits}
-        anchor = sha256(file.encode()).hexdigest()
-        return {
-            "history": f"{repository}/commits/{new}/{file}",
-            "changes": f"{commits}#diff-{anchor}",
-        }
-
-    def as_json(self) -> dict[str, object]:
-        return self.boundary.bad.session.as_json() | {
-            "summary": self.summary,
-            "proven": bool(self.culprits) or self.is_outside_torch,
-            "blame": self.blame.as_json() if self.blame else None,
-            "good": self.good,
-            "bad": self.bad,
-            "detail": self.boundary.failure.text,
-            "functions_run": self.functions.ran,
-            "functions": list(map(self._function_json, self.functions.suspects)),
-            "operator": self.operator.as_json() if self.operator else None,
-            "notes": self.notes,
-        }
-
-    def _function_json(self, suspect: Suspect) -> dict[str, object]:
-        links = self.links(suspect.function.file)
-        return suspect.function._asdict() | {
-            "cures": suspect.result is Result.CURES,
-            "result": suspect.result,
-            "diff": suspect.diff,
-            "history": links.get("history"),
-            "changes": links.get("changes"),
-        }
-
-    def _refs(self, package: str) -> list[str | None]:
-        """Git's names for the two sides, the older first. Nightlies have no tags."""
-        setups = [self.boundary.passing.setup, self.boundary.failure.setup]
-        if self.good > self.bad:
-            setups.reverse()
-        if self.boundary.bad.session.options.channel:
-            return [setup.get("commit") if package == "torch" else None for setup in setups]
-        versions = [setup.get(package, "").partition("+")[0] for setup in setups]
-        return [f"v{version}" if version else None for version in versions]
-
-    def _about_culprits(self) -> str:
-        first = self.culprits[0].function
-        what = str(first)
-        if len(self.culprits) > 1:
-            names = join_names([suspect.function.name for suspect in self.culprits])
-            what = f"{names} in {first.file}, together"
+    def _about_culprits(self, curing: list[Suspect]) -> str:
+        what = str(curing[0])
+        if len(curing) > 1:
+            names = join_names([suspect.name for suspect in curing])
+            what = f"{names} in {curing[0].file}, together"
         lead = "The fix is in" if self.good > self.bad else "The cause is the change to"
-        return f"{lead} {what}: with {self.good}'s code for that, {self.bad} passes."
+        return f"{lead} {what}: with {self.good}'s code for that, {self.bad} passes"
 
     def _about_operator(self, operator: Operator) -> str:
         lead = f"The suspect is {operator}"
         if operator.how == "differs":
-            return f"{lead}: the same inputs give other outputs on the two releases."
+            return f"{lead}: the same inputs give other outputs on the two releases"
         if operator.same_inputs:
-            return f"{lead}: {self.bad} fails on inputs that {self.good} accepts."
-        return f"{lead}: that is where {self.bad} fails."
+            return f"{lead}: {self.bad} fails on inputs that {self.good} accepts"
+        return f"{lead}: that is where {self.bad} fails"
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.notes_on_runs
+        bypassing = [s.name for s in self.functions if s.result is Result.BYPASSES]
+        if bypassing and not culprits(self.functions):
+            yield (
+                f"{self.bad} passes with {self.good}'s {join_names(bypassing)}, but that proves "
+                f"nothing: it was not seen to take the path that {self.good} takes."
+            )
+        if self.operator:
+            yield _what_an_operator_shows(self.operator, self.good)
+        if self.no_operator_because:
+            yield f"No operator can be named: {self.no_operator_because}."
 
 
-@on_one_build
-def explain(
-    repro: Repro, options: Options, progress: Progress, good: Version, bad: Version
-) -> Explanation:
-    """Either release may be the newer. Raises ReproError unless `good` passes and `bad` fails."""
-    with Session(options, progress, repro.about.devices) as session:
-        boundary = confirm_boundary(*two_runners(session, repro, {"--good": good, "--bad": bad}))
-        found = Explanation(boundary, find_functions(boundary))
-        if found.culprits:
-            return found
-        specs = {r: session.spec(r, repro.needs) for r in (found.good, found.bad)}
-        swap = FailureSwap(session, repro, "torch", specs, boundary.history)
-        found = replace(found, blame=swap.blame())
-        return found if found.is_outside_torch else _with_operator(found)
+def _try_functions(boundary: Boundary) -> _Findings:
+    """Find the functions that differ, and run the bad release with the good one's code for each."""
+    found = find_suspects(boundary)
+    transplants = Transplants(boundary, found.good, found.bad)
+    results = transplants.search(list(found.diffs))
+
+    def describe(function: Function) -> Suspect:
+        result, links = results.get(function, Result.NOT_TRIED), _links(boundary, function.file)
+        return Suspect(
+            file=function.file,
+            name=function.name,
+            cures=result is Result.CURES,
+            result=result,
+            diff=found.diffs[function],
+            history=links.get("history"),
+            changes=links.get("changes"),
+        )
+
+    functions = sorted(map(describe, found.diffs), key=lambda s: s.result.weight, reverse=True)
+    return _Findings(boundary, found.functions_run, functions, found.notes + transplants.notes)
 
 
-def _with_operator(found: Explanation) -> Explanation:
-    """Releases often round differently, so such an operator is named only if no other is."""
+def _with_operator(found: _Findings) -> _Findings:
+    """Name an operator. A difference in rounding is common, so it is the last choice."""
     boundary = found.boundary
     traces = trace(boundary.good, boundary.bad, boundary.is_undisturbed)
     if not traces:
@@ -213,3 +199,23 @@ def _what_an_operator_shows(operator: Operator, good: Version) -> str:
     if operator.name.startswith("torch."):
         return "The change lies within that call, and this is as far as explain can see."
     return "The operator's code is C++, so this is as far as explain can see."
+
+
+def _links(boundary: Boundary, file: str = "torch") -> dict[str, str]:
+    """Link to the commits between the releases, and to one file's history and changes."""
+    package = file.partition("/")[0]
+    setups = [outcome.setup for outcome in boundary.history.outcomes.values()]  # the older first
+    if boundary.bad.session.options.channel:  # nightlies have no tags
+        old, new = (setup.get("commit") if package == "torch" else None for setup in setups)
+    else:
+        versions = (setup.get(package, "").partition("+")[0] for setup in setups)
+        old, new = (f"v{version}" if version else None for version in versions)
+    if not old or not new:
+        return {}
+    repository = f"https://github.com/{_REPOSITORIES[package]}"
+    commits = f"{repository}/compare/{old}...{new}"
+    return {
+        "commits": commits,
+        "history": f"{repository}/commits/{new}/{file}",
+        "changes": f"{commits}#diff-{sha256(file.encode()).hexdigest()}",
+    }

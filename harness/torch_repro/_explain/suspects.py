@@ -1,17 +1,28 @@
-"""The functions that ran and that differ between two releases, likeliest culprit first."""
+"""Find the functions that a script ran and that differ between two releases, and rank them."""
 
 import difflib
+import io
 import re
+import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
+from torch_repro._boundary.boundary import Boundary
+from torch_repro._common.errors import ReproError
 from torch_repro._explain.source_file import MODULE, SourceFile
+from torch_repro._runner.base import Watcher
+from torch_repro._runner.runner import Runner
+from torch_repro._script.repro import load_repro
+from torch_repro._verdict.outcome import Outcome
 
 Sources = Mapping[str, SourceFile]
 
+PACKAGES = ("torch", "torchvision")
+INSIDE = Path(__file__).parent / "inside"
 _WORD = re.compile(r"[A-Za-z_]\w{3,}")
 
 
@@ -35,34 +46,48 @@ class Result(StrEnum):
 
     @property
     def weight(self) -> int:
-        """Above 0 for a culprit, and below for a function that is no suspect any more."""
+        """The weight is positive for a culprit, and negative for a cleared function."""
         if self in (Result.CURES, Result.CURES_WITH_OTHERS):
             return 1
         return -1 if self in (Result.STILL_FAILS, Result.BYPASSES) else 0
 
 
 @dataclass(frozen=True)
-class Suspect:
-    function: Function
-    diff: str  # from the older release to the newer
-    result: Result = Result.NOT_TRIED
+class Suspects:
+    diffs: dict[Function, str]  # the likeliest culprit comes first
+    functions_run: int
+    good: Sources
+    bad: Sources
+    notes: list[str]
 
 
-@dataclass(frozen=True)
-class Calls:
-    """What inside/trace_functions.py noted, as files and lines."""
+def find_suspects(boundary: Boundary) -> Suspects:
+    runners = boundary.good, boundary.bad
+    watcher = Watcher(INSIDE / "trace_functions.py", {"packages": PACKAGES})
+    outcomes = [runner.run_or_raise("noting which functions run", watcher) for runner in runners]
+    notes = [
+        f"Noting its calls changed how the script ends on {runner.release}, so some may be missing."
+        for runner, outcome in zip(runners, outcomes, strict=True)
+        if not boundary.is_undisturbed(runner, outcome)
+    ]
+    good_calls, bad_calls = map(_calls, outcomes)
+    files = {file for file, _ in good_calls + bad_calls}
+    good, bad = (_read_sources(runner, files) for runner in runners)
 
-    ran: list[tuple[str, int]]  # in the order of their first calls
-    traceback: list[tuple[str, int]]  # innermost first
-
-    @classmethod
-    def read(cls, notes: Sequence[Mapping[str, Any]]) -> "Calls":
-        ran = [tuple(note["ran"]) for note in notes if "ran" in note]
-        return cls(ran, [tuple(frame) for note in notes for frame in note.get("traceback", ())])
+    # Of equally likely functions, those that the bad release called last come first.
+    ran = _functions_at(reversed(bad_calls), bad)
+    ran += [f for f in _functions_at(reversed(good_calls), good) if f not in ran]
+    by_release = sorted({boundary.good.release: good, boundary.bad.release: bad}.items())
+    versions = {str(release): sources for release, sources in by_release}
+    diffs = {f: _diff(f, versions) for f in ran if _differs(f, good, bad)}
+    frames = (frame for note in outcomes[1].watched for frame in note.get("traceback", ()))
+    traceback = _functions_at(frames, bad)
+    diffs = _ranked(diffs, traceback, boundary.failure.text, boundary.bad.repro.source)
+    return Suspects(diffs, sum(function.name != MODULE for function in ran), good, bad, notes)
 
 
 def parse_sources(texts: Mapping[str, bytes]) -> Sources:
-    """A file whose syntax is newer than our Python's has no functions that we can see."""
+    """Parse each file. One whose syntax is too new for this Python counts as empty."""
     sources = dict.fromkeys(texts, SourceFile(""))
     for file, text in texts.items():
         with suppress(SyntaxError, ValueError):
@@ -70,7 +95,22 @@ def parse_sources(texts: Mapping[str, bytes]) -> Sources:
     return sources
 
 
-def functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Function]:
+def _calls(outcome: Outcome) -> list[tuple[str, int]]:
+    """Return the file and line of each function that ran, in the order of their first calls."""
+    return [tuple(note["ran"]) for note in outcome.watched if "ran" in note]
+
+
+def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
+    program = replace(load_repro(INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
+    outcome = replace(runner, repro=program, keep=("*.zip",)).run_or_raise("reading their code")
+    if not outcome.passed:
+        cause = f"The code of torch {runner.release} could not be read: {outcome.headline}"
+        raise ReproError(cause, outcome.next_step)
+    with zipfile.ZipFile(io.BytesIO(outcome.files["sources.zip"])) as archive:
+        return parse_sources({name: archive.read(name) for name in archive.namelist()})
+
+
+def _functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Function]:
     found = []
     for file, line in places:
         if file in sources and (name := sources[file].function_at(line) if line else MODULE):
@@ -78,64 +118,42 @@ def functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Fu
     return list(dict.fromkeys(found))
 
 
-def differs(function: Function, good: Sources, bad: Sources) -> bool:
+def _differs(function: Function, good: Sources, bad: Sources) -> bool:
     file, name = function
     if file not in good or file not in bad:
         return name != MODULE or file in good
     return good[file].code_of(name) != bad[file].code_of(name)
 
 
-def text_of(function: Function, sources: Sources) -> str:
+def _text(function: Function, sources: Sources) -> str:
     file, name = function
     if file not in sources:
         return ""
     return sources[file].text if name == MODULE else sources[file].text_of(name)
 
 
-def diff_of(function: Function, versions: Mapping[str, Sources]) -> str:
+def _diff(function: Function, versions: Mapping[str, Sources]) -> str:
     """`versions` has two releases, the older first."""
-    old, new = (text_of(function, sources).splitlines() for sources in versions.values())
+    old, new = (_text(function, sources).splitlines() for sources in versions.values())
     labels = [f"{function.file} ({release})" for release in versions]
     return "\n".join(difflib.unified_diff(old, new, labels[0], labels[1], lineterm=""))
 
 
-def rank(
-    suspects: Sequence[Suspect], traceback: Sequence[Function], error: str, script: str
-) -> list[Suspect]:
-    """By the traceback, and by the words that each shares with the error and the script."""
+def _ranked(
+    diffs: Mapping[Function, str], traceback: Sequence[Function], error: str, script: str
+) -> dict[Function, str]:
+    """Rank by nearness to the traceback's end, and by words shared with the error or the script."""
     error_words, script_words = _words(error), _words(script)
 
-    def likelihood(suspect: Suspect) -> float:
-        function = suspect.function
-        changed = _words("\n".join(re.findall(r"^[-+](?![-+]).*", suspect.diff, re.MULTILINE)))
+    def likelihood(function: Function) -> float:
+        changed = _words("\n".join(re.findall(r"^[-+](?![-+]).*", diffs[function], re.MULTILINE)))
         own_words = _words(function.name if function.name != MODULE else function.file)
-        points = 2 * _share(own_words, script_words | error_words) + 2 * _share(
-            error_words, changed
-        )
+        points = 2 * (_share(own_words, script_words | error_words) + _share(error_words, changed))
         if function in traceback:
             points += 1 + 3 / (1 + traceback.index(function))
         return points + any(function.file == frame.file for frame in traceback[:1])
 
-    return sorted(suspects, key=likelihood, reverse=True)
-
-
-def transplanted(functions: Collection[Function], good: Sources, bad: Sources) -> dict[str, str]:
-    """The text of the bad release's files, with these functions as the good release has them."""
-    texts = {}
-    for file in sorted({function.file for function in functions}):
-        names = [function.name for function in functions if function.file == file]
-        texts[file] = (
-            bad[file].with_functions_of(good[file], names) if file in bad else good[file].text
-        )
-    return texts
-
-
-def can_transplant(function: Function, good: Sources, bad: Sources) -> bool:
-    """Not from or to a file that has moved."""
-    file, name = function
-    if file not in good or file not in bad:
-        return name == MODULE
-    return bad[file].can_take(name, good[file])
+    return {function: diffs[function] for function in sorted(diffs, key=likelihood, reverse=True)}
 
 
 def _words(text: str) -> set[str]:

@@ -1,36 +1,73 @@
-"""Runs of one release with some of the other's functions, and what they prove."""
+"""Run one release with some of the other's functions, and decide what such a run proves."""
 
-import pathlib
-from collections.abc import Sequence
-
-from packaging.version import Version
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.text import join_names
-from torch_repro._explain import suspects
-from torch_repro._explain.paths import SCRIPT, Path, detours
-from torch_repro._explain.suspects import Function, Result, Sources
+from torch_repro._explain.source_file import MODULE
+from torch_repro._explain.suspects import INSIDE, PACKAGES, Function, Result, Sources, parse_sources
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
-from torch_repro._verdict.outcome import Ending, Outcome
+from torch_repro._verdict.outcome import Ending
 
-_INSIDE = pathlib.Path(__file__).parent / "inside"
-PACKAGES = ("torch", "torchvision")
+_TRANSPLANT = INSIDE / "transplant.py"
+_SCRIPT = ""
+"""inside/trace_lines.py gives the script's own file this name."""
 _MOST_TRIED_ALONE = 20
 _MOST_FILES_TRIED = 3
 _RUNS_TO_PROVE = 3
 
 
+class _Mark(NamedTuple):
+    """Something that a statement did. The text identifies it, since line numbers change."""
+
+    file: str
+    function: str
+    statement: str
+    event: str  # such as "raises KeyError" or "calls addmm"; empty if the statement only ran
+
+
+@dataclass(frozen=True)
+class _CodePath:
+    """The path that one run took through the code."""
+
+    marks: frozenset[_Mark]
+    sources: Sources
+
+    @classmethod
+    def read(cls, notes: Iterable[Mapping[str, Any]], sources: Sources) -> Self:
+        marks = (
+            _Mark(file, *statement, event)
+            for file, line, event in (note["mark"] for note in notes)
+            if file in sources and (statement := sources[file].statements.get(line))
+        )
+        return cls(frozenset(marks), sources)
+
+    def could_make(self, mark: _Mark) -> bool:
+        source = self.sources.get(mark.file)
+        return bool(source and (mark.function, mark.statement) in source.statements.values())
+
+    def is_detour_from(self, good: Self, bad: Self) -> bool:
+        """Tell whether this path is more than a change from the bad release's to the good one's.
+
+        A detour skips something that both releases do, or does something that both could do and
+        neither does.
+        """
+        dropped = (good.marks & bad.marks) - self.marks
+        return bool(dropped) or any(map(good.could_make, self.marks - good.marks - bad.marks))
+
+
 class Transplants:
     def __init__(self, boundary: Boundary, good: Sources, bad: Sources) -> None:
         self._boundary, self._good, self._bad = boundary, good, bad
-        self._trials = range(max(_RUNS_TO_PROVE, boundary.bug.repeat))
-        self._paths: dict[Version, Path | None] = {}
         self.notes: list[str] = []
 
     def search(self, ranked: Sequence[Function]) -> dict[Function, Result]:
-        """One at a time until one cures; or else a file's at once, since they call each other."""
-        movable = [f for f in ranked if suspects.can_transplant(f, self._good, self._bad)]
+        """Try each function until one cures, then a file's together, as they call each other."""
+        movable = [f for f in ranked if _can_transplant(f, self._good, self._bad)]
         results = {}
         for function in movable[:_MOST_TRIED_ALONE]:
             results[function] = self._try([function])
@@ -54,71 +91,82 @@ class Transplants:
         return group
 
     def _try(self, functions: list[Function]) -> Result:
-        texts = suspects.transplanted(functions, self._good, self._bad)
-        names = join_names([function.name for function in functions])
-        for trial in self._trials:
-            outcome = self._run(f"with {names} of {self._boundary.good.release}", texts, trial)
-            if outcome.ending is Ending.SKIPPED:
+        boundary, texts = self._boundary, _transplanted(functions, self._good, self._bad)
+        purpose = f"with {join_names([f.name for f in functions])} of {boundary.good.release}"
+        for run in boundary.trials(boundary.bad, purpose, _loading(texts), _RUNS_TO_PROVE):
+            if run.ending is Ending.SKIPPED:
                 return Result.BYPASSES
-            if not self._boundary.passes(outcome):
-                return Result.STILL_FAILS if self._boundary.is_as_before(outcome) else Result.BREAKS
+            if not boundary.passes(run):
+                return Result.STILL_FAILS if boundary.fails_as_before(run) else Result.BREAKS
         is_cause = self._infects_good(functions) or self._keeps_to_the_path(texts)
         return Result.CURES if is_cause else Result.BYPASSES
 
     def _infects_good(self, functions: list[Function]) -> bool:
-        """Whether the good release has the bug with the bad one's code for these functions."""
-        good, bad = self._good, self._bad
-        if not all(f.file in bad and suspects.can_transplant(f, bad, good) for f in functions):
+        """Tell whether the good release has the bug with the bad one's code for these functions."""
+        boundary, good, bad = self._boundary, self._good, self._bad
+        if not all(f.file in bad and _can_transplant(f, bad, good) for f in functions):
             return False
-        boundary = self._boundary
-        watcher = Watcher(
-            _INSIDE / "transplant.py", {"files": suspects.transplanted(functions, bad, good)}
-        )
-        purpose = f"with that code of {boundary.bad.release}"
-        runs = (boundary.good.run_or_raise(purpose, watcher, n) for n in range(boundary.bug.repeat))
+        watcher = _loading(_transplanted(functions, bad, good))
+        runs = boundary.trials(boundary.good, f"with that code of {boundary.bad.release}", watcher)
         return any(map(boundary.fails_in_the_same_words, runs))
 
     def _keeps_to_the_path(self, texts: dict[str, str]) -> bool:
-        """A transplant may also pass because it keeps the failing code from running."""
-        boundary = self._boundary
-        for side, sources in ((boundary.good, self._good), (boundary.bad, self._bad)):
-            if side.release not in self._paths:
-                self._paths[side.release] = self._path(side, sources, {})
-        good, bad = self._paths[boundary.good.release], self._paths[boundary.bad.release]
-        cured = good and bad and self._path(boundary.bad, self._bad, texts)
-        return bool(good and bad and cured and not detours(cured, good, bad))
+        """Rule out that a transplant passes only because it keeps the failing code from running."""
+        good, bad = self._own_paths
+        cured = good and bad and self._path(self._boundary.bad, self._bad, texts)
+        return bool(good and bad and cured and not cured.is_detour_from(good, bad))
 
-    def _path(self, side: Runner, sources: Sources, texts: dict[str, str]) -> Path | None:
-        """None if the run ends otherwise when it is followed."""
+    @cached_property
+    def _own_paths(self) -> tuple[_CodePath | None, _CodePath | None]:
+        good, bad = self._boundary.good, self._boundary.bad
+        return self._path(good, self._good, {}), self._path(bad, self._bad, {})
+
+    def _path(self, runner: Runner, sources: Sources, texts: dict[str, str]) -> _CodePath | None:
+        """Trace a run's lines. Return None if the tracing changes how the run ends."""
         boundary = self._boundary
-        settings = {
-            "packages": PACKAGES,
-            "files": texts,
-            "transplant": Watcher(_INSIDE / "transplant.py").key,
-        }
-        watcher = Watcher(_INSIDE / "trace_lines.py", settings)
-        for trial in range(boundary.bug.repeat):
-            outcome = side.run_or_raise("following its path", watcher, trial)
-            if boundary.passes(outcome) if texts else boundary.is_undisturbed(side, outcome):
-                edited = {SCRIPT: side.repro.source} | texts
-                own = suspects.parse_sources({file: text.encode() for file, text in edited.items()})
-                return Path.read(outcome.watched, {**sources, **own})
+        settings = {"packages": PACKAGES, "files": texts, "transplant": Watcher(_TRANSPLANT).key}
+        watcher = Watcher(INSIDE / "trace_lines.py", settings)
+        for run in boundary.trials(runner, "following its path", watcher):
+            if boundary.passes(run) if texts else boundary.is_undisturbed(runner, run):
+                edited = {_SCRIPT: runner.repro.source} | texts
+                own = parse_sources({file: text.encode() for file, text in edited.items()})
+                return _CodePath.read(run.watched, {**sources, **own})
         return None
 
     def _control_fails(self, functions: list[Function]) -> bool:
         """A cure counts only if the bug is there when the same files are loaded unchanged."""
+        boundary, purpose = self._boundary, "with its own code, as a control"
         texts = {file: self._bad[file].text for file, _ in functions if file in self._bad}
-        runs = (self._run("with its own code, as a control", texts, n) for n in self._trials)
-        enough = any if self._boundary.bug.repeat > 1 else all
-        if enough(map(self._boundary.shows_bug, runs)):
+        runs = boundary.trials(boundary.bad, purpose, _loading(texts), _RUNS_TO_PROVE)
+        enough = any if boundary.bug.repeat > 1 else all
+        if enough(map(boundary.shows_bug, runs)):
             return True
         self.notes.append(
-            f"No cure could be proven, since {self._boundary.bad.release} does not always fail "
+            f"No cure could be proven, since {boundary.bad.release} does not always fail "
             "with its own code. If the bug is flaky, add --repeat 20."
         )
         return False
 
-    def _run(self, purpose: str, texts: dict[str, str], trial: int) -> Outcome:
-        return self._boundary.bad.run_or_raise(
-            purpose, Watcher(_INSIDE / "transplant.py", {"files": texts}), trial
+
+def _loading(texts: Mapping[str, str]) -> Watcher:
+    """Return the watcher that loads these texts in place of the release's own files."""
+    return Watcher(_TRANSPLANT, {"files": texts})
+
+
+def _transplanted(functions: Collection[Function], donor: Sources, host: Sources) -> dict[str, str]:
+    """Return the text of the host's files, with the donor's code for these functions."""
+    texts = {}
+    for file in sorted({function.file for function in functions}):
+        names = [function.name for function in functions if function.file == file]
+        texts[file] = (
+            host[file].with_functions_of(donor[file], names) if file in host else donor[file].text
         )
+    return texts
+
+
+def _can_transplant(function: Function, donor: Sources, host: Sources) -> bool:
+    """A file that only one release has can be transplanted only as a whole."""
+    file, name = function
+    if file not in donor or file not in host:
+        return name == MODULE
+    return host[file].can_take(name, donor[file])

@@ -1,18 +1,24 @@
-"""`reduce`."""
+"""The `reduce` command."""
 
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from torch_repro._answer.blocks import Paragraph
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.markdown import print_comment
-from torch_repro._cli.terminal import print_answer, say, showing_progress
+from torch_repro._cli.terminal import say, show, showing_progress
 from torch_repro._common.errors import InputError, NotSavedError
-from torch_repro._reduce import render as reducing
+from torch_repro._script.header import EMULATED
 from torch_repro._script.options import Options
+
+if TYPE_CHECKING:
+    from torch_repro._script.repro import Repro
 
 Bad = flags.release("--bad", "A release on which the script fails.")
 Good = flags.release("--good", "One on which it passes; else that of a stored bisect.")
@@ -33,27 +39,39 @@ def reduce(
 
     Example: torch-repro reduce train.py --bad 2.6.0 --good 2.5.1 --out bug.py
     """
-    from torch_repro._reduce import reduce, reduction
+    from torch_repro._reduce import answer, reduce
 
     if bad is None or out is None:
         raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
-    reduction.check_destination(out)
+    reduce.check_destination(out)
     with consent.open_and_ask(options) as (intake, options):
         options = consent.to_reduce(options)
         with showing_progress() as progress:
-            found = reduce.reduce(intake.repro, options, progress, bad, good, budget=budget)
-    unsaved = ""
+            found = reduce.reduce_repro(intake.repro, options, progress, bad, good, budget=budget)
+    found, unsaved = replace(found, input=intake.input), ""
     try:
-        reduction.save(found, out)
+        found = reduce.save(found, out)
     except NotSavedError as error:
         unsaved = str(error)
-    if markdown:
-        print_comment("\n\n".join(reducing.as_markdown(found)))
-    else:
-        fields = found.as_json() | {"path": None if unsaved else out, "input": intake.as_json()}
-        print_answer(json, fields, reducing.as_text(found, None if unsaved else out))
+    blocks = list(answer.blocks(found, is_comment=markdown))
+    if found.path and not markdown:
+        words = shlex.join([found.path, *_inputs(intake.repro, found.device)])
+        blocks.append(Paragraph(f"Saved {found.path}. Next: torch-repro bisect {words}"))
+    show(found, blocks, json=json, markdown=markdown)
     if unsaved:
         say(f"error: {unsaved}")
         if not json:
-            say("Save the script from here:", "", *found.text.split("\n"))
+            say("Save the script from here:", "", *found.script.split("\n"))
     raise Exit(130 if found.interrupted else 3 if unsaved else 0)
+
+
+def _inputs(repro: "Repro", device: str) -> Iterator[str]:
+    """Yield the flags that give the result the original's inputs, which no header holds."""
+    declared, arguments = repro.declared, repro.arguments
+    if device == EMULATED:
+        yield f"--device={EMULATED}"
+    yield from (f"--data={path}" for path in declared.data.values())
+    yield from (f"--env={variable}" for variable in declared.env_flags)
+    yield from ["--network"] if declared.network else []
+    yield from ["--unconfined"] if declared.unconfined else []
+    yield from ["--", *map(declared.redact, arguments)] if arguments else []

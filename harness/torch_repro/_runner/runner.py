@@ -1,18 +1,43 @@
 """One repro in one environment. Every command runs its scripts through this."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from packaging.version import Version
 
-from torch_repro._common.errors import ReproError
+from torch_repro._common.errors import ReproError, TooThinError
 from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Job, Watcher
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.outcome import Ending, Outcome
+
+CAN_RUN_WARM = sys.platform != "darwin"
+"""macOS may abort a process that was forked after torch's import."""
+
+
+@dataclass
+class EditRunner:
+    """Runs edited copies of a repro's source on one release. No outcome is stored."""
+
+    job: Job
+    execute: Callable[[Job], Outcome]
+
+    def run(self, source: str, trial: int = 0, watcher: Watcher | None = None) -> Outcome:
+        repro = replace(self.job.repro, source=source)
+        job = replace(self.job, repro=repro, trial=trial, watcher=watcher, is_edited=True)
+        try:
+            return self.execute(job)
+        except TooThinError as error:
+            return Outcome(Ending.NOT_STARTED, message=str(error))
+
+    def shorten_timeout(self, seconds: float) -> None:
+        limits = replace(self.job.limits, seconds=min(seconds, self.job.limits.seconds))
+        self.job = replace(self.job, limits=limits)
 
 
 @dataclass(frozen=True)
@@ -44,19 +69,42 @@ class Runner:
         self, purpose: str = "", watcher: Watcher | None = None, trial: int = 0, fresh: bool = False
     ) -> Outcome:
         """Run it once, and raise ReproError if the run could not start."""
-        outcome = self.run(purpose, watcher, trial, fresh)
+        return self.require_started(self.run(purpose, watcher, trial, fresh))
+
+    def require_started(self, outcome: Outcome) -> Outcome:
         if not outcome.started:
             cause = f"torch {self.release} cannot run here: {outcome.headline}"
             raise ReproError(cause, outcome.next_step)
         return outcome
 
-    def trials(self, count: int, purpose: str = "", first: int = 0) -> Iterator[Outcome]:
+    def trials(
+        self, count: int, purpose: str = "", first: int = 0, watcher: Watcher | None = None
+    ) -> Iterator[Outcome]:
         """Run it up to `count` times, and stop after a run that could not start."""
         for trial in range(first, count):
-            outcome = self.run(purpose, trial=trial)
+            outcome = self.run(purpose, watcher, trial)
             yield outcome
             if not outcome.started:
                 return
+
+    def edits(self) -> EditRunner:
+        """Run each edit as any other script is run, in a new process."""
+        return EditRunner(self.job(), partial(self.session.run, fresh=True))
+
+    @contextmanager
+    def open_edits(self, like: Outcome, warm: bool) -> Iterator[EditRunner]:
+        """Keep the environment open for many edits. It is thin only if the run `like` was thin.
+
+        A `warm` run is forked from a process that has imported torch. That is not quite a new
+        process, so confirm its result with `edits`.
+        """
+        job = replace(self.job(), is_edited=True)
+        with ExitStack() as stack:
+            opening = self.session.environment(self.spec, may_be_thin=like.build == "thin")
+            environment = stack.enter_context(opening)
+            if warm:
+                environment = stack.enter_context(environment.warm(job))
+            yield EditRunner(job, environment.run)
 
     def _task(self, purpose: str) -> AbstractContextManager[object]:
         progress = self.session.progress

@@ -1,0 +1,133 @@
+"""The answer of `explain`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch_repro._answer.blocks import (
+    Block,
+    Code,
+    Details,
+    Items,
+    Line,
+    Paragraph,
+    Span,
+    Summary,
+    Table,
+    paragraphs,
+)
+from torch_repro._boundary.blame import Blame
+from torch_repro._boundary.operators import Operator
+from torch_repro._explain.suspects import Function, Result
+from torch_repro._intake.opening import Input
+
+_LABELS = {
+    Result.CURES: Span("✓ cures", "good"),
+    Result.CURES_WITH_OTHERS: Span("✓ cures with others", "good"),
+    Result.BYPASSES: Span("! avoids the path", "warning"),
+    Result.STILL_FAILS: Span("✗ still fails", "bad"),
+    Result.BREAKS: Span("! does not fit", "warning"),
+    Result.NOT_TRIED: Span("? not tried", "faint"),
+}
+_MOST_LISTED = 10
+_MOST_DIFF_LINES = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A function of torch that the script ran, and that differs between the two releases."""
+
+    file: str
+    name: str
+    cures: bool
+    """True only if the bad release passed with the good one's code for this function alone."""
+    result: Result
+    diff: str
+    """From the older release to the newer."""
+    history: str | None
+    """A link to the file's commits, up to the newer release."""
+    changes: str | None = None
+    """A link to the file's changes between the two releases."""
+
+    def __str__(self) -> str:
+        return str(Function(self.file, self.name))
+
+
+@dataclass(frozen=True)
+class Censored:
+    """What a comment says instead, if the runs may have read the user's data."""
+
+    summary: str
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """What changed between two releases. The fields are those of the command's JSON."""
+
+    summary: str
+    proven: bool
+    """Whether a run showed the cause: some functions, or a package other than torch."""
+    functions: list[Suspect]
+    """The likeliest comes first."""
+    operator: Operator | None
+    notes: list[str]
+    good: str = ""
+    bad: str = ""
+    error: str = ""
+    """The bad release's failure on one line. `detail` has all of it."""
+    detail: str = ""
+    functions_run: int = 0
+    blame: Blame | None = None
+    """It is looked for only if no function cures the bad release."""
+    commits: str | None = None
+    """A link to the commits between the two releases."""
+    censored: Censored | None = None
+    device: str = ""
+    backend: str = ""
+    downloaded_bytes: int = field(default=0, compare=False)
+    input: Input | None = None
+
+
+def culprits(functions: list[Suspect]) -> list[Suspect]:
+    """Return the function that cures the bad release, or those that do so together."""
+    return [suspect for suspect in functions if suspect.result.weight > 0]
+
+
+def unproven(functions: list[Suspect]) -> list[Suspect]:
+    """Return the functions that were neither proven nor ruled out."""
+    return [suspect for suspect in functions if suspect.result.weight == 0]
+
+
+def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
+    censored = found.censored if is_comment else None
+    yield Summary((censored or found).summary)
+    yield Paragraph(f"On {found.bad}: {(censored or found).error}")
+    if found.operator and found.operator.difference and not censored:
+        yield Paragraph(found.operator.difference.describe(found.good, found.bad))
+
+    has_cause = found.proven or found.operator
+    shown = culprits(found.functions) if has_cause else unproven(found.functions)[:1]
+    details = [*map(_diff, shown), *_listing(found)]
+    yield from [Details("The functions that differ", details)] if found.functions else details
+    yield from paragraphs(found.notes)
+    links = {"commits": found.commits}
+    if shown:
+        links = {"history": shown[0].history, "changes": shown[0].changes}
+    yield Items([Span(label, url=url) for label, url in links.items() if url])
+
+
+def _diff(suspect: Suspect) -> Block:
+    lines = suspect.diff.split("\n")
+    if rest := lines[_MOST_DIFF_LINES:]:
+        lines[_MOST_DIFF_LINES:] = [f"… {len(rest)} more lines, in --json"]
+    return Code("\n".join(lines), "diff")
+
+
+def _listing(found: Explanation) -> Iterator[Block]:
+    ran, differ = found.functions_run, len(found.functions)
+    count = f"Python functions of torch that ran: {ran}. Those that differ: {differ}."
+    yield Paragraph(f"{count} With {found.good}'s code for each, {found.bad}:" if differ else count)
+    rows: list[list[Line]] = [[_LABELS[s.result], str(s)] for s in found.functions[:_MOST_LISTED]]
+    yield Table(rows, ["Result", "Function"])
+    if rest := found.functions[_MOST_LISTED:]:
+        yield Paragraph(Span(f"--json lists {len(rest)} more, and every diff.", "faint"))
