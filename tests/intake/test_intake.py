@@ -7,7 +7,7 @@ from reports import PASTES, about, fence, notebook, read
 
 from torch_repro._common.errors import InputError
 from torch_repro._intake.facts import reported_error, reported_release
-from torch_repro._intake.report import Origin, read_report
+from torch_repro._intake.report import Location, read_report
 from torch_repro._script.header import parse_header, split_header
 
 ERROR = "RuntimeError: \"weight_norm_kernel\" not implemented for 'Half'"
@@ -90,14 +90,15 @@ def test_what_python_can_decode_is_unchanged(text, encoding):
     assert (report.script, report.changes) == (text, ())
 
 
-def test_mixed_encodings_are_refused():
-    with pytest.raises(InputError, match="encoding is mixed"):
-        read(f"{CODE}print('é')\n".encode() + "# café\n".encode("cp1252"))
+def test_mixed_encodings_are_read_as_one_and_that_is_said():
+    report = read(f"{CODE}print('é')\n".encode() + "# café\n".encode("cp1252"))
+    assert "Read the text as Windows-1252." in report.changes
+    assert "# café" in report.script
 
 
 def test_any_title_stays_inside_the_header():
     title = "".join(map(chr, range(256))) + '\u2028\n# ///\n"""😀'
-    report = read_report(fence(CODE).encode(), Origin("report.md", title=title))
+    report = read_report(fence(CODE).encode(), Location("report.md", title=title))
     assert split_header(report.script)[1] == CODE
     assert parse_header(report.script, "report.md").tool.torch_repro.title == title
 

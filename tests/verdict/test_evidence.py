@@ -29,6 +29,7 @@ def _inner(): pass
 def forwards(**named): _inner(**named)
 def passes_its_own(): _inner(factory_kwargs=None)
 def looks_up_its_own(): __import__("torch").lost_helper
+def picks_a_device(): raise AssertionError("Invalid device id")
 def looks_up(): {}["state"]
 def load(path): open(path)
 def loads_its_own(): open("/nowhere/kernel_cache.bin")
@@ -123,8 +124,10 @@ def tried(script, monkeypatch, tmp_path):
         ),
         ("torch.starts_a_compiler()", "no-such-compiler"),
         ("raise RuntimeError('CUDA out of memory.')", "GPU's memory"),
+        ("assert 0, 'the worker said: RuntimeError: CUDA out of memory.'", "GPU's memory"),
+        ("assert hasattr(torch, 'op') and hasattr(torch, 'new')", "lacks something"),
         ("raise RuntimeError('CUDA error: invalid device ordinal')", "GPU that is not here"),
-        ("raise AssertionError('Invalid device id')", "GPU that is not here"),
+        ("torch.picks_a_device()", "GPU that is not here"),
         ("raise RuntimeError('Attempting to deserialize object on a CUDA device')", "map_location"),
         ("raise RuntimeError('Attempting to deserialize object on CUDA device 1')", "map_location"),
     ],
@@ -157,6 +160,8 @@ def test_a_script_that_never_reached_its_check_cannot_run(tried, script, code, s
         ("def check(y):\n    assert y == len(sys.argv)\ncheck(torch.Tensor())", "AssertionError"),
         ("assert 1 == 2, torch.__version__", "AssertionError"),
         ("assert not hasattr(torch, 'op')", "AssertionError"),
+        ("x = torch.Tensor()\nassert hasattr(torch, 'op') and x == 1", "AssertionError"),
+        ("assert torch.Tensor() == 1, 'the worker is busy or unavailable'", "AssertionError"),
         ("def reproject(): pass\ntorch.op()", "RuntimeError"),
         ("try:\n    assert 0\nexcept AssertionError:\n    import drawing\n    raise", "Assertion"),
     ],

@@ -39,3 +39,8 @@ def test_a_check_that_is_passed_over_is_no_pass(cli, releases, script, code):
 )
 def test_other_scripts_run_as_they_are(code):
     assert guarded_checks(code) is None
+
+
+@pytest.mark.parametrize("call", ["torch.testing.assert_close", "torch._assert", "gradcheck"])
+def test_a_call_that_asserts_is_a_check(call):
+    assert guarded_checks(f"if {HAS_OP}:\n  {call}(f, x)").places == ("2:2",)

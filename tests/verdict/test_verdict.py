@@ -1,8 +1,13 @@
 import re
+from dataclasses import replace
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from replay import outcome
 
+from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Evidence, evidence_of
 
 
@@ -84,3 +89,34 @@ def test_bold_words_are_plain_words():
 def test_a_headline_keeps_the_inner_error():
     nested = outcome("RuntimeError: It failed.\nTraceback:\n  code\nValueError: the cause\n")
     assert nested.headline == "RuntimeError: It failed. … ValueError: the cause"
+
+
+WORDS = """
+    steps epochs tests batches passed failed skipped warnings errors Ran OK in no loss Error: done
+    busy or unavailable CUDA out of memory not found Traceback module torch has attribute
+    0 1 2 100 3.2s 0.50s nan === , .
+""".split()  # noqa: SIM905
+# A test runner's totals are meant to count, and they never start with a label.
+LOG_LINES = st.tuples(
+    st.sampled_from(["epoch 1:", "[info]", "100 steps", "3 epochs,", "0 failed", "Ran the"]),
+    st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join),
+).map(" ".join)
+ORDINARY_TEXT = st.lists(LOG_LINES | st.text(max_size=20), max_size=5).map("\n".join)
+RUNS = [
+    outcome("passes"),
+    Outcome(Ending.EXITED, status=1),
+    *map(outcome, ["SystemExit: 1", "AssertionError", "SIGSEGV", "ModuleNotFoundError: torch.amp"]),
+]
+BUGS = [Bug(), Bug(pattern=re.compile("Assertion")), Bug(reported="ValueError: it is too wide")]
+
+
+@given(stdout=ORDINARY_TEXT, stderr=ORDINARY_TEXT)
+@example(stdout="100 steps in 3.2s", stderr="")
+def test_printing_ordinary_text_never_changes_a_verdict(stdout, stderr):
+    for run in RUNS:
+        printing = replace(run, stdout=stdout, stderr=stderr)
+        for bug in BUGS:
+            assert bug.judge(bug.read(printing)) is bug.judge(bug.read(run))
+    bug = Bug(output=re.compile("the sum is wrong"))
+    shown = replace(outcome("passes"), stdout=f"{stdout}\nthe sum is wrong", stderr=stderr)
+    assert bug.judge(bug.read(shown)) == "reproduced"

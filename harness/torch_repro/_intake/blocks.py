@@ -16,7 +16,7 @@ from torch_repro._intake.text import (
     MAX_BLOCKS,
     MAX_CODE,
     MAX_STATEMENTS,
-    Block,
+    CodeBlock,
     check_limit,
     excerpt,
     repair,
@@ -67,8 +67,8 @@ def extract_script(text: str, name: str, changes: list[str]) -> str:
             statement_count += 1
         check_limit(statement_count, MAX_STATEMENTS, "statements")
 
-    found: list[Block] = []
-    working: set[Block] = set()
+    found: list[CodeBlock] = []
+    working: set[CodeBlock] = set()
     for lead, section in prose.with_leads(sections):
         in_section = _find_blocks(section, name, is_python_file, changes)
         found += in_section
@@ -97,14 +97,14 @@ def extract_script(text: str, name: str, changes: list[str]) -> str:
 
 def _find_blocks(
     section: Section, name: str, is_python_file: bool, changes: list[str]
-) -> list[Block]:
+) -> list[CodeBlock]:
     text = _blank_logs(section)
     may_be_python = section.kind in ("python", "unlabelled")
     looks_like_code = prose.has_import(text) or (may_be_python and prose.starts_like_code(text))
     limit = MAX_CODE if looks_like_code or section.kind == "python" else _MAX_DOUBTFUL_CODE
     if may_be_python and len(text) < limit:
         block = repair(text, section.line, changes)
-        if isinstance(block, Block) and (block.tree.body or "# /// script" in text):
+        if isinstance(block, CodeBlock) and (block.tree.body or "# /// script" in text):
             return [block]
     if PROMPT.search(text):
         return list(read_transcript(text, section.line, name, changes))
@@ -130,7 +130,7 @@ def _blank_logs(section: Section) -> str:
     return _NUMBER_ASSIGNMENTS.sub(blank, section.text)
 
 
-def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[Block]:
+def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[CodeBlock]:
     """The code given to `python -c`, unless the section has other code."""
     if " -c " not in section.text or prose.has_import(_PYTHON_DASH_C.sub("", section.text)):
         return
@@ -138,20 +138,20 @@ def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[Bloc
         line = section.line + section.text.count("\n", 0, match.start())
         with suppress(ValueError):
             block = repair(shlex.split(match[1])[0], line, changes)
-            if isinstance(block, Block) and not _is_version_check(block):
+            if isinstance(block, CodeBlock) and not _is_version_check(block):
                 yield block
 
 
 def _code_before_output(
     section: Section, name: str, is_python_file: bool, changes: list[str]
-) -> Block:
+) -> CodeBlock:
     """A block of Python may end in its output. A file may end only in a traceback."""
     lines = prose.blank_tracebacks(section.text.split("\n"))
     text = "\n".join(lines)
     if text != section.text:
         changes.append(f"Left out the traceback in the code that starts on line {section.line}.")
     whole = repair(text, section.line, changes)
-    if isinstance(whole, Block):
+    if isinstance(whole, CodeBlock):
         return whole
     cut = (whole.lineno or 1) - 1
     code = repair("\n".join(lines[:cut]), section.line, changes)
@@ -165,7 +165,7 @@ def _code_before_output(
     return code
 
 
-def _drop_output(blocks: list[Block]) -> Iterator[Block]:
+def _drop_output(blocks: list[CodeBlock]) -> Iterator[CodeBlock]:
     """Keep what looks like output, or like part of a function, only if it uses the other blocks."""
     certain = [block for block in blocks if _is_code(block) and not _is_function_body(block)]
     defined = _defined_names(*certain)
@@ -185,7 +185,7 @@ def _drop_output(blocks: list[Block]) -> Iterator[Block]:
                 yield block
 
 
-def _is_code(block: Block) -> bool:
+def _is_code(block: CodeBlock) -> bool:
     """Whether a block must be code. Printed values and lists of versions often parse too."""
     lines = block.code.split("\n")
     for statement in block.tree.body:
@@ -202,7 +202,7 @@ def _is_code(block: Block) -> bool:
     return "# /// script" in block.code
 
 
-def _is_function_body(block: Block) -> bool:
+def _is_function_body(block: CodeBlock) -> bool:
     for node in _top_level_nodes(block):
         match node:
             case ast.Return() | ast.Name("self"):
@@ -210,7 +210,7 @@ def _is_function_body(block: Block) -> bool:
     return False
 
 
-def _is_duplicate(block: Block, blocks: list[Block]) -> bool:
+def _is_duplicate(block: CodeBlock, blocks: list[CodeBlock]) -> bool:
     """Whether a block only quotes another. A later block that runs a line again does not."""
     lines = _distinct_lines(block)
     for other in blocks:
@@ -227,11 +227,11 @@ def _is_duplicate(block: Block, blocks: list[Block]) -> bool:
     return False
 
 
-def _distinct_lines(block: Block) -> set[str]:
+def _distinct_lines(block: CodeBlock) -> set[str]:
     return {line.strip() for line in block.code.split("\n") if line.strip()}
 
 
-def _is_version_check(block: Block) -> bool:
+def _is_version_check(block: CodeBlock) -> bool:
     return all(_VERSION_CHECK_LINE.match(part) for part in re.split(r"[;\n]", block.code))
 
 
@@ -241,7 +241,9 @@ def _introduces_working_code(lead: str) -> bool:
     return count > 0 and lead.rstrip("* ").endswith(":") and not _LEAVES_DOUBT.search(rest)
 
 
-def _keep_one_script(blocks: list[Block], working: set[Block], name: str) -> list[Block]:
+def _keep_one_script(
+    blocks: list[CodeBlock], working: set[CodeBlock], name: str
+) -> list[CodeBlock]:
     """Refuse two scripts, unless one is a comparison: it is said to work, or does not use torch.
 
     Two blocks are different scripts if they define the same function. So are two that do not use
@@ -269,7 +271,7 @@ def _keep_one_script(blocks: list[Block], working: set[Block], name: str) -> lis
     return [block for block in blocks if block not in comparisons]
 
 
-def _group_by_dependency(defined: dict[Block, set[str]]) -> dict[Block, set[Block]]:
+def _group_by_dependency(defined: dict[CodeBlock, set[str]]) -> dict[CodeBlock, set[CodeBlock]]:
     """Map each block to all the blocks that it is linked to by the names that they use."""
     blocks = list(defined)
     groups = {block: {block} for block in blocks}
@@ -284,7 +286,7 @@ def _group_by_dependency(defined: dict[Block, set[str]]) -> dict[Block, set[Bloc
 
 
 def _refuse_missing_step(
-    lines: list[str], blocks: list[Block], variables: set[str], name: str
+    lines: list[str], blocks: list[CodeBlock], variables: set[str], name: str
 ) -> None:
     """The line that fails may be in a sentence, or in anything else that was left out."""
     code = re.sub(r"\s", "", straighten("\n".join(block.code for block in blocks)))
@@ -319,7 +321,7 @@ def _is_missing_step(step: str, line: str, code: str) -> bool:
     return calls_something_new and not _SAYS_IT_WORKS.match(line)
 
 
-def _defined_names(*blocks: Block) -> set[str]:
+def _defined_names(*blocks: CodeBlock) -> set[str]:
     """The variables, functions and classes that the blocks define at the top level."""
     defined = set()
     for node in _top_level_nodes(*blocks):
@@ -330,11 +332,11 @@ def _defined_names(*blocks: Block) -> set[str]:
     return defined
 
 
-def _functions_and_classes(block: Block) -> set[str]:
+def _functions_and_classes(block: CodeBlock) -> set[str]:
     return {node.name for node in block.tree.body if isinstance(node, Definition)}
 
 
-def _top_level_nodes(*blocks: Block) -> Iterator[ast.AST]:
+def _top_level_nodes(*blocks: CodeBlock) -> Iterator[ast.AST]:
     """The nodes that are not inside a function or a class."""
     stack: list[ast.AST] = [block.tree for block in blocks]
     while stack:

@@ -13,7 +13,7 @@ from torch_repro._common.errors import InputError, TransientError
 from torch_repro._common.threads import TaskGroup
 from torch_repro._install.http import HttpClient
 from torch_repro._install.sources import host_of, read_sources, without_login
-from torch_repro._intake.report import Origin
+from torch_repro._intake.report import Location
 from torch_repro._intake.text import LIMIT, refuse_large
 
 SECONDS = 20.0
@@ -29,7 +29,7 @@ class _Issue(msgspec.Struct):
     title: str = ""
 
 
-def fetch(url: str) -> tuple[bytes, Origin]:
+def fetch(url: str) -> tuple[bytes, Location]:
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -49,7 +49,7 @@ def fetch(url: str) -> tuple[bytes, Origin]:
         raise InputError(f"{name} is neither a GitHub issue nor a forum topic.", _SAVE.capitalize())
     if not data.strip():
         raise InputError(f"{name} has no text.", "Link to the reply that holds the code.")
-    return data, Origin(name, source=name, title=title)
+    return data, Location(name, source=name, title=title)
 
 
 def _get_issue(url: str, name: str) -> tuple[bytes, str]:

@@ -14,7 +14,7 @@ from torch_repro._intake.prose import blank_tracebacks, find_code, is_printed_va
 from torch_repro._intake.text import (
     LIMIT,
     NOTEBOOK_LIMIT,
-    Block,
+    CodeBlock,
     check_limit,
     excerpt,
     normalize_newlines,
@@ -31,7 +31,7 @@ _EXIT_OR_HELP = re.compile(r"(exit|quit)(\(\))?\s*|\S+\?\s*")
 _PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|python3?|(writefile|file) .*\.py)\b")
 
 
-def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iterator[Block]:
+def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iterator[CodeBlock]:
     """One block for each time that the interpreter was started."""
     for session in _BANNER.split(_EMPTY_PROMPT.sub("", text)):
         typed, displayed = _typed_lines(session, line, name, changes)
@@ -44,7 +44,7 @@ def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iter
             displayed.update(s.end_lineno or 0 for s in block.tree.body if _is_bare_value(s))
             code = _display_values(block, displayed, changes)
             code = re.sub(r"\n\n+", "\n", code).strip("\n")
-            yield Block(code, parse(code, name), start)
+            yield CodeBlock(code, parse(code, name), start)
         line += session.count("\n")
 
 
@@ -104,7 +104,7 @@ def _refuse_two_errors(errors: list[str], name: str) -> None:
         )
 
 
-def _display_values(block: Block, end_lines: Collection[int | None], changes: list[str]) -> str:
+def _display_values(block: CodeBlock, end_lines: Collection[int | None], changes: list[str]) -> str:
     """Make the code print the expressions that end on these lines, as a prompt would."""
     editor = Editor(block.code)
     for statement in block.tree.body:

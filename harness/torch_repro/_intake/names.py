@@ -14,7 +14,14 @@ from pyflakes.messages import UndefinedName
 from torch_repro._common.errors import InputError
 from torch_repro._script.header import parse_requirement
 from torch_repro._script.repro import EXTRAS
-from torch_repro._script.syntax import Definition, Editor, Import, dotted_name, used_names
+from torch_repro._script.syntax import (
+    Definition,
+    Editor,
+    Import,
+    dotted_name,
+    imported_name,
+    used_names,
+)
 
 _COMMON_MODULES = (
     "torch torchvision numpy copy functools gc io itertools json math os pickle random re sys "
@@ -89,7 +96,7 @@ def unbound_names(tree: ast.Module) -> set[str]:
             case ast.alias("*"):
                 return set()
             case ast.alias():
-                bound.add(_bound_name(node))
+                bound.add(imported_name(node))
             case ast.Name(name, ast.Store()) | ast.arg(name):
                 bound.add(name)
             case _:  # definitions, `except ... as` and patterns
@@ -234,7 +241,7 @@ def drop_unused_imports(
 
     def is_needed(statement: Import, alias: ast.alias) -> bool:
         module = _top_module(statement, alias)
-        if alias.name == "*" or _bound_name(alias) in used or available.may_include(module):
+        if alias.name == "*" or imported_name(alias) in used or available.may_include(module):
             return True
         is_named = module in error or f"ops.{module}" in code
         return is_named or "torch" in module or (module in PACKAGES and module not in _INERT)
@@ -291,7 +298,3 @@ def _top_module(statement: Import, alias: ast.alias) -> str:
     if statement.level or not statement.module:
         return ""
     return statement.module.partition(".")[0]
-
-
-def _bound_name(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]

@@ -22,7 +22,7 @@ from torch_repro._common.text import escape_controls, join_names
 from torch_repro._install.project import built_project, project_files, project_needs
 from torch_repro._intake.fetch import fetch
 from torch_repro._intake.names import PACKAGES
-from torch_repro._intake.report import Origin, Report, read_report, with_header
+from torch_repro._intake.report import Location, Report, read_report, with_header
 from torch_repro._intake.text import NOTEBOOK_LIMIT
 from torch_repro._runner.session import open_installer
 from torch_repro._script.header import SIGNATURES, About, check_signature, parse_header, with_edit
@@ -40,6 +40,7 @@ _MIRRORED_FOLDERS = 1 + FOLDERS_ABOVE
 _TEXT = (".md", ".markdown", ".txt", ".text", ".rst", ".log", ".html")
 """Such a file is a report, even if it holds nothing but code."""
 _DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+_COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,15 +122,17 @@ def open_report(
     argument: str, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
 ) -> Iterator[Intake]:
     """A script that needs no change is used where it is, and anything else from a copy."""
-    data, origin = fetch(argument) if is_url(argument) else _read(argument)
-    report = read_report(data, origin, requirements, cuda_as_cpu)
-    original = Path(argument).resolve() if origin.folder else None
+    data, location = fetch(argument) if is_url(argument) else _read(argument)
+    report = read_report(data, location, requirements, cuda_as_cpu)
+    original = Path(argument).resolve() if location.folder else None
     is_python_file = original is not None and original.suffix == ".py"
     with _on_disk(report, original) as path:
         try:
             repro = load_repro(path, [*requirements, *report.requirements])
         except InputError as error:
-            raise InputError(str(error).replace(str(path), origin.name), error.next_step) from None
+            raise InputError(
+                str(error).replace(str(path), location.name), error.next_step
+            ) from None
         repro = replace(repro, from_report=not report.is_script, caveat=report.symptom.caveat)
         repro = replace(
             repro, why_no_failure=report.symptom.why_no_failure, shown=report.symptom.shown
@@ -140,7 +143,21 @@ def open_report(
             repro = replace(repro, about=structs.replace(repro.about, untrusted=True))
         if report.needs_cuda:
             repro = replace(repro, about=structs.replace(repro.about, devices=("cuda",)))
-        yield Intake(repro, origin.name, report)
+        yield Intake(repro, location.name, report)
+
+
+def refuse_unknown_packages(repro: Repro, name: str, options: Options) -> None:
+    """Raise InputError if only the report's own header vouches for one of them."""
+    if options.yes or options.dry_run or options.python is not None or not repro.about.untrusted:
+        return
+    named = map(_package_name, parse_header(repro.source, name).dependencies)
+    known = set(map(_package_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
+    if unknown := [package for package in named if package not in known]:
+        raise InputError(
+            f"{name} asks for {join_names(unknown)}, and installing a package can run its code "
+            "unconfined.",
+            "If you trust those packages, add --yes.",
+        )
 
 
 @contextmanager
@@ -240,11 +257,11 @@ def _open_project(root: Path, options: Options, progress: Progress) -> Iterator[
         )
 
 
-def _read(argument: str) -> tuple[bytes, Origin]:
+def _read(argument: str) -> tuple[bytes, Location]:
     if argument == "-":
         if sys.stdin is None:
             raise InputError("Standard input is closed.", "Pipe the report in, or give its path.")
-        return sys.stdin.buffer.read(NOTEBOOK_LIMIT + 1), Origin("standard input")
+        return sys.stdin.buffer.read(NOTEBOOK_LIMIT + 1), Location("standard input")
     path = Path(argument)
     try:
         with path.open("rb") as stream:
@@ -255,7 +272,7 @@ def _read(argument: str) -> tuple[bytes, Origin]:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     is_stream = not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS
     folder = None if is_stream else path.resolve().parent
-    return data, Origin(argument, source=escape_controls(path.name), folder=folder)
+    return data, Location(argument, source=escape_controls(path.name), folder=folder)
 
 
 def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Path]:
@@ -304,22 +321,5 @@ def _slug(title: str) -> str:
     return f"{slug}_bug" if slug in sys.stdlib_module_names or slug in RESERVED_MODULES else slug
 
 
-_COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
-
-
-def refuse_unknown_packages(repro: Repro, name: str, options: Options) -> None:
-    """Raise InputError if only the report's own header vouches for one of them."""
-    if options.yes or options.dry_run or options.python is not None or not repro.about.untrusted:
-        return
-    named = map(_name, parse_header(repro.source, name).dependencies)
-    known = set(map(_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
-    if unknown := [package for package in named if package not in known]:
-        raise InputError(
-            f"{name} asks for {join_names(unknown)}, and installing a package can run its code "
-            "unconfined.",
-            "If you trust those packages, add --yes.",
-        )
-
-
-def _name(requirement: str) -> str:
+def _package_name(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)

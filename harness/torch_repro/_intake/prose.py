@@ -13,7 +13,7 @@ from torch_repro._intake.facts import ERROR_LINE
 from torch_repro._intake.text import (
     MAX_BLOCKS,
     MAX_LINES,
-    Block,
+    CodeBlock,
     check_limit,
     excerpt,
     expand_indent,
@@ -208,7 +208,7 @@ def blank_tracebacks(lines: list[str]) -> list[str]:
     return result
 
 
-def find_code(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[Block]:
+def find_code(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[CodeBlock]:
     """Each stretch of code in a text that has no fences. Broken code is an error, not prose."""
     lines = blank_tracebacks([_strip_backticks(line) for line in text.split("\n")])
     pending: list[str] = []
@@ -243,13 +243,13 @@ def _strip_backticks(line: str) -> str:
     return stripped.strip("`") if stripped.startswith("`") else line.rstrip().rstrip("`")
 
 
-def _join_statements(statements: list[str], line: int) -> Iterator[Block]:
+def _join_statements(statements: list[str], line: int) -> Iterator[CodeBlock]:
     # A comment at the end is as likely to be the next Markdown heading.
     while statements and (not statements[-1] or statements[-1].startswith("#")):
         statements.pop()
     if statements:
         block = repair("\n".join(statements), line, [])
-        if isinstance(block, Block):
+        if isinstance(block, CodeBlock):
             yield block
 
 
@@ -266,7 +266,7 @@ def _read_statement(
     while end < len(lines) and len(errors) <= _MAX_CONTINUATIONS:
         end = _end_of_statement(lines, end)
         result = repair("\n".join(lines[start:end]), first_line + start, changes)
-        if isinstance(result, Block):
+        if isinstance(result, CodeBlock):
             return result.code, end
         if not _must_be_code(lines, start):
             return None

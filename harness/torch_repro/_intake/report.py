@@ -25,7 +25,7 @@ _CODING_COMMENT = re.compile(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
 @dataclass(frozen=True)
-class Origin:
+class Location:
     """Where the bytes came from."""
 
     name: str
@@ -46,9 +46,9 @@ class Report(msgspec.Struct, frozen=True):
 
 
 def read_report(
-    data: bytes, origin: Origin, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
+    data: bytes, location: Location, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
 ) -> Report:
-    name = origin.name
+    name = location.name
     changes: list[str] = []
     notes: list[str] = []
     code = text = decode(without_pictures(data), name, changes)
@@ -56,7 +56,7 @@ def read_report(
     is_script = tree is not None
     reported = About()
     if tree is None:
-        code, text, reported = _extract(text, origin, changes)
+        code, text, reported = _extract(text, location, changes)
         tree = parse(code, f"The code of {name}")
     _refuse_empty(tree, name, imports_suffice=is_script or bool(reported.error))
     header = parse_header(code, name)
@@ -66,7 +66,7 @@ def read_report(
         argument = "-" if name == "standard input" else name
         symptom = find_symptom(text, about.title, code, tree, argument)
         about = replace(about, expect_output=symptom.pattern)
-    available = names.AvailableModules([*requirements, *header.dependencies], origin.folder)
+    available = names.AvailableModules([*requirements, *header.dependencies], location.folder)
 
     if cuda_as_cpu:
         mapped = cuda.map_to_cpu(code, tree, changes, notes)
@@ -119,24 +119,24 @@ def _is_notebook(text: str, name: str) -> bool:
     return name.lower().endswith(".ipynb") or (has_its_keys and bool(re.match(r'\s*\{\s*"', text)))
 
 
-def _extract(text: str, origin: Origin, changes: list[str]) -> tuple[str, str, About]:
+def _extract(text: str, location: Location, changes: list[str]) -> tuple[str, str, About]:
     """The code in a report, its plain text, and what that says about the bug."""
-    if _is_notebook(text, origin.name):
-        code, text = read_notebook(text, origin.name, changes)
+    if _is_notebook(text, location.name):
+        code, text = read_notebook(text, location.name, changes)
     else:
         text, colour_codes = facts.COLOUR_CODE.subn("", text)
         if colour_codes:
             changes.append("Removed a terminal's colour codes.")
-        code = extract_script(text, origin.name, changes)
+        code = extract_script(text, location.name, changes)
         text = strip_html_comments(text)
     code = code.strip("\n") + "\n"
     check_limit(len(code))
-    title = origin.title or facts.reported_title(text)
+    title = location.title or facts.reported_title(text)
     # An error under "Expected behavior" may be the one that the author wanted to get.
     places = (facts.without_section(text, "expected"), title, text)
     error = next(filter(None, map(facts.reported_error, places)), "")
-    seen_on = facts.reported_release(f"{text}\n{origin.title}", error)
-    about = About(title=title or error, source=origin.source, error=error, seen_on=seen_on)
+    seen_on = facts.reported_release(f"{text}\n{location.title}", error)
+    about = About(title=title or error, source=location.source, error=error, seen_on=seen_on)
     return code, text, about
 
 

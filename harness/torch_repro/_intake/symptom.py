@@ -11,7 +11,7 @@ from torch_repro._intake.facts import without_section
 from torch_repro._intake.interactive import PROMPT
 from torch_repro._intake.prose import Section, has_import, is_statement, split_sections, with_leads
 from torch_repro._script.repro import Shown
-from torch_repro._script.syntax import Definition, used_names
+from torch_repro._script.syntax import Definition, is_check, used_names
 
 _MOST_LINES = 20
 _LONGEST_LINE = 1000
@@ -126,14 +126,7 @@ def _ends_in_check(tree: ast.Module) -> bool:
 
 
 def _has_check(node: ast.AST) -> bool:
-    return any(map(_is_check, ast.walk(node)))
-
-
-def _is_check(node: ast.AST) -> bool:
-    match node:
-        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)):
-            return name.startswith("assert") or name in ("gradcheck", "gradgradcheck", "exit")
-    return isinstance(node, ast.Assert | ast.Raise)
+    return any(map(is_check, ast.walk(node)))
 
 
 def _quoted_output(sections: list[Section], code: str) -> Iterator[list[str]]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import decode_source
 
-from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer import from_bytes
 
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import shorten
@@ -34,58 +34,6 @@ _ENCODINGS = {
     "utf_32": "UTF-32",
     "cp1252": "Windows-1252",
 }
-
-
-def refuse_large(size: int, name: str) -> None:
-    if size > LIMIT:
-        raise InputError(
-            f"{name} is larger than {LIMIT // 10**6} MB, the limit for a report.",
-            "Keep the code, the error and the versions, and leave out long logs and data.",
-        )
-
-
-def check_limit(count: int, limit: int = MAX_CODE, unit: str = "characters of code") -> None:
-    if count > limit:
-        raise InputError(
-            f"The report holds more than {limit:,} {unit}, which is the limit.",
-            "Keep only what shows the bug, or give the code as a script of its own.",
-        )
-
-
-def decode(data: bytes, name: str, changes: list[str]) -> str:
-    """Return the text. It counts as a change only if Python could not have read the bytes."""
-    refuse_large(len(data), name)
-    with suppress(SyntaxError, UnicodeError, LookupError):
-        source = decode_source(data)
-        if "\0" not in source:
-            return source
-    match = from_bytes(data, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False).best()
-    if match is None or _is_garbled(match):
-        raise InputError(
-            f"{name} is not text: it holds a zero byte, or its encoding is mixed or unknown.",
-            "Give a script, a notebook, or the report as plain text or Markdown, saved as UTF-8.",
-        )
-    changes.append(f"Read the text as {_ENCODINGS[match.encoding]}.")
-    return normalize_newlines(str(match).removeprefix("\ufeff"))
-
-
-def _is_garbled(match: CharsetMatch) -> bool:
-    """Whether the guess is wrong: it has no Latin word, or it reads UTF-8 as Windows-1252."""
-    text = str(match)
-    if "\0" in text or not re.search("[a-z]{2}", text):
-        return True
-    return match.encoding == "cp1252" and not match.raw.decode("utf-8", "ignore").isascii()
-
-
-def normalize_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def excerpt(text: str) -> str:
-    """The start of some code, for use in a message."""
-    first_line = text.strip().partition("\n")[0]
-    return shorten(first_line, 70)
-
 
 _STRING_OR_COMMENT = (
     r'"""(?:[^\\]|\\[\s\S])*?(?:"""|\Z)'
@@ -111,6 +59,7 @@ _COMMAND = re.compile(
 _TIME_MAGIC = re.compile(r"%(?:time|timeit|prun|memit)(?: +-[nr] ?\d+| +-[a-z])* +(?P<code>.+)")
 _ENV_MAGIC = re.compile(r"%(?:set_)?env +(?P<name>\w+)[= ](?P<value>.*)")
 _HTML_ENTITY = re.compile(r"&(quot|gt|lt|amp|nbsp|#39|#x27);")
+
 _CURLY_DOUBLE = "\u201c\u201d\u201e"
 _CURLY_SINGLE = "\u2018\u2019"
 # A string that opens with a curly quote, and may close with a straight one.
@@ -130,12 +79,54 @@ _STRAIGHTEN = _QUOTES | _LOOKALIKES
 
 
 @dataclass(frozen=True)
-class Block:
+class CodeBlock:
     """Code that parses, and the line of the report on which it starts."""
 
     code: str
     tree: ast.Module
     line: int
+
+
+def refuse_large(size: int, name: str) -> None:
+    if size > LIMIT:
+        raise InputError(
+            f"{name} is larger than {LIMIT // 10**6} MB, the limit for a report.",
+            "Keep the code, the error and the versions, and leave out long logs and data.",
+        )
+
+
+def check_limit(count: int, limit: int = MAX_CODE, unit: str = "characters of code") -> None:
+    if count > limit:
+        raise InputError(
+            f"The report holds more than {limit:,} {unit}, which is the limit.",
+            "Keep only what shows the bug, or give the code as a script of its own.",
+        )
+
+
+def decode(data: bytes, name: str, changes: list[str]) -> str:
+    """Read the bytes as Python reads a script. Any other encoding is listed in `changes`."""
+    refuse_large(len(data), name)
+    if b"\0" not in data:  # Python refuses zero bytes, which UTF-16 and UTF-32 are full of
+        with suppress(SyntaxError, UnicodeError, LookupError):
+            return decode_source(data)
+    match = from_bytes(data, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError(
+            f"{name} is not text, or its encoding is unknown.",
+            "Give a script, a notebook, or the report as plain text or Markdown, saved as UTF-8.",
+        )
+    changes.append(f"Read the text as {_ENCODINGS[match.encoding]}.")
+    return normalize_newlines(str(match).removeprefix("\ufeff"))
+
+
+def normalize_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def excerpt(text: str) -> str:
+    """The start of some code, for use in a message."""
+    first_line = text.strip().partition("\n")[0]
+    return shorten(first_line, 70)
 
 
 def straighten(text: str) -> str:
@@ -148,7 +139,7 @@ def is_command(line: str) -> bool:
     return bool(_COMMAND.match(line))
 
 
-def repair(code: str, line: int, changes: list[str]) -> Block | SyntaxError:
+def repair(code: str, line: int, changes: list[str]) -> CodeBlock | SyntaxError:
     """Apply one repair after another until the code parses. If it never does, none is recorded."""
     check_limit(len(code) - code.count("\n"))
     applied: list[str] = []
@@ -174,7 +165,7 @@ def repair(code: str, line: int, changes: list[str]) -> Block | SyntaxError:
     if isinstance(tree, SyntaxError):
         return tree
     changes += applied
-    return Block(code, tree, line)
+    return CodeBlock(code, tree, line)
 
 
 def _sub_outside_strings(pattern: str, replace: Callable[[re.Match[str]], str], code: str) -> str:

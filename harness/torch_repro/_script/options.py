@@ -17,6 +17,12 @@ from torch_repro._script.header import Device
 
 BackendName = Literal["venv", "docker"]
 
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
+_LOGIN_OR_TOKEN = re.compile(r"://[^/]*@|[\w+/-]{32}")
+_SHORTEST_SECRET = 4
+_LONGEST_FRAGMENT = 128
+_RESERVED = ("HOME", "TMPDIR", "PATH", "PYTHONPATH", "PYTHONHOME", "CUDA_VISIBLE_DEVICES")
+
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     # What to run
@@ -80,13 +86,6 @@ def make_options(given: Mapping[str, object]) -> Options:
     if options.cuda is None:
         return options
     return msgspec.structs.replace(options, cuda=parse_cuda(options.cuda, "--cuda"))
-
-
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
-_LOGIN_OR_TOKEN = re.compile(r"://[^/]*@|[\w+/-]{32}")
-_SHORTEST_SECRET = 4
-_LONGEST_FRAGMENT = 128
-_RESERVED = ("HOME", "TMPDIR", "PATH", "PYTHONPATH", "PYTHONHOME", "CUDA_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)

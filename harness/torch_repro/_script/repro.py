@@ -22,6 +22,7 @@ from torch_repro._common.errors import InputError, syntax_error
 from torch_repro._common.text import join_nonempty
 from torch_repro._script.header import About, parse_header, parse_requirement, split_header
 from torch_repro._script.options import DeclaredInputs
+from torch_repro._script.syntax import first_line
 
 Shown = Literal["failure", "output", "nothing"]
 """What a script or a report tells its bug by: an error or a check, its output, or nothing."""
@@ -154,7 +155,7 @@ class Repro:
         starts = [
             node.lineno
             for node in ast.walk(self.tree)
-            if isinstance(node, ast.stmt) and _first_line(node) <= line <= (node.end_lineno or line)
+            if isinstance(node, ast.stmt) and first_line(node) <= line <= (node.end_lineno or line)
         ]
         header, _ = split_header(self.source)
         return max(starts, default=line) - header.count("\n")
@@ -269,10 +270,6 @@ def _oldest_python(file: Path) -> int:
             ast.parse(file.read_bytes(), feature_version=(3, minor))
             return minor
     return OLDEST_PYTHON
-
-
-def _first_line(statement: ast.stmt) -> int:
-    return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
 
 
 def _refuse_shadowing(folder: Path) -> None:

@@ -118,19 +118,21 @@ class History:
 
     @cached_property
     def passes(self) -> list[Version]:
-        return [release for release, kind in self.evidence.items() if kind is Evidence.PASSED]
+        return self._releases_with(Evidence.PASSED)
+
+    @cached_property
+    def lacking_api(self) -> list[Version]:
+        return self._releases_with(Evidence.MISSING_API)
 
     @cached_property
     def ran(self) -> list[Version]:
-        """The releases on which the script passed or really failed."""
-        return [
-            r for r, kind in self.evidence.items() if kind in (Evidence.PASSED, Evidence.FAILED)
-        ]
+        """List the releases on which the script passed or really failed."""
+        return self._releases_with(Evidence.PASSED, Evidence.FAILED)
 
     @cached_property
     def informative(self) -> list[Version]:
-        """Those on which it ran, or met a missing API."""
-        return [release for release, kind in self.evidence.items() if kind is not Evidence.BLOCKED]
+        """List the releases on which the script passed, failed or met a missing API."""
+        return self._releases_with(Evidence.PASSED, Evidence.FAILED, Evidence.MISSING_API)
 
     @cached_property
     def suspects(self) -> list[Version]:
@@ -141,11 +143,11 @@ class History:
     @cached_property
     def reference(self) -> Version | None:
         """The release whose failure defines the bug."""
-        return next(filter(self._is_evidence, self.suspects), None)
+        return next(filter(self._can_be_the_bug, self.suspects), None)
 
     def matches(self, release: Version) -> bool:
         """Whether a release fails as the reference does, in any wording."""
-        if self.reference is None or not self._is_evidence(release):
+        if self.reference is None or not self._can_be_the_bug(release):
             return False
         return self.bug.matches(self.outcomes[release], self.outcomes[self.reference])
 
@@ -212,7 +214,7 @@ class History:
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:
         """For each release that was tried, oldest first."""
-        verdicts = {release: kind.default_verdict for release, kind in self.evidence.items()}
+        verdicts = {r: evidence.default_verdict for r, evidence in self.evidence.items()}
         return verdicts | dict.fromkeys(self.reproduced, Verdict.REPRODUCED)
 
     @cached_property
@@ -262,6 +264,9 @@ class History:
                 chances[passing] = self._false_pass_chance(passing, direction, *self.failure_rate)
         return chances
 
+    def _releases_with(self, *wanted: Evidence) -> list[Version]:
+        return [release for release, evidence in self.evidence.items() if evidence in wanted]
+
     def _false_pass_chance(self, start: Version, direction: int, failures: int, runs: int) -> float:
         """The window might end at any release further out, each as likely as the next."""
 
@@ -304,7 +309,7 @@ class History:
         older = [other for other in self.ran if other < release]
         return bool(older) and older[-1] in self.passes and not remedy(outcome)
 
-    def _is_evidence(self, release: Version) -> bool:
+    def _can_be_the_bug(self, release: Version) -> bool:
         """A missing API can be a bug only if it was taken away: an older release passed."""
         if self.evidence[release] is Evidence.MISSING_API:
             return bool(self.passes) and self.passes[0] < release

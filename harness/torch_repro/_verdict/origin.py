@@ -8,7 +8,6 @@ import ast
 import builtins
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,6 +16,15 @@ from pathlib import Path
 import msgspec
 
 from torch_repro._common.text import last_line
+from torch_repro._script.syntax import (
+    Definition,
+    all_names,
+    assigned_names,
+    called_name,
+    imported_name,
+    is_asserting_call,
+    try_parse,
+)
 from torch_repro._verdict.outcome import Ending, Origin, Outcome
 from torch_repro._verdict.verdict import ABSENT_FILE
 
@@ -80,22 +88,30 @@ class OwnCode:
     def at(cls, error: Raised, source: str | bytes) -> "OwnCode":
         """`source` is that of the error's last place."""
         _, line = error.places[-1]
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(source)
-        except SyntaxError:
+        tree = try_parse(source)
+        if isinstance(tree, SyntaxError):
             return cls()
         blocks = (n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.ExceptHandler))
         holders = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
         if not holders:
             return cls()
         *around, statement = holders
-        guard = _guard(error, statement, around[-1] if around else None, tree)
+        guard = _guard_of_error(error, statement, around[-1] if around else None, tree)
         handlers = [node for node in around if isinstance(node, ast.ExceptHandler)]
         raises_again = any(
             ast.unparse(h.body[-1]) in ("raise", f"raise {h.name}") for h in handlers
         )
         return cls(_with_assignments(statement, tree), guard, raises_again)
+
+
+@dataclass(frozen=True)
+class GuardedChecks:
+    places: tuple[str, ...]  # the line and column of each check
+    guard: str  # the first condition that could keep the script from them
+
+    def passed_over(self, outcome: Outcome) -> Outcome:
+        """Mark a run that reached none of the checks as skipped."""
+        return _skipped_at(self.guard, outcome, "the script reached no check, past")
 
 
 def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
@@ -114,41 +130,80 @@ def with_exception(outcome: Outcome, error: Raised, code: OwnCode) -> Outcome:
 
 
 def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
-    """A script that leaves because something is not there has not reached its check."""
-    lacks_api = _gives_up_on_api(code)
-    if not (lacks_api or _ASKS_FOR_DEVICE.search(code.guard) or _asks_for_input(code.guard)):
+    """Mark the run as skipped if the script left at a guard, and so never reached its check."""
+    if not _asks_about_surroundings(code.guard):
         return outcome
-    message = "the script left at: " + code.guard.partition("\n")[0]
-    skipped = replace(outcome, ending=Ending.SKIPPED, name="skipped", message=message)
+    return _skipped_at(code.guard, outcome, "the script left at")
+
+
+@lru_cache(maxsize=8)
+def guarded_checks(source: str) -> GuardedChecks | None:
+    """None unless all checks lie where no compiler would see the note that is put before them."""
+    tree = try_parse(source)
+    if isinstance(tree, SyntaxError):
+        return None
+    plain = [node for scope in (tree, *_main_functions(tree)) for node in _within(scope)]
+    conditions = (node for node in plain if isinstance(node, ast.If))
+    guards = {node: text for node in conditions if (text := _guard_of_branch(node, tree))}
+    if not guards:
+        return None
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    checks = {node for node in statements if _starts_check(node) and node not in guards}
+    first = min(guards, key=lambda node: node.lineno)
+    if not checks or not checks <= set(plain) or any(c.lineno < first.lineno for c in checks):
+        return None
+    places = sorted(f"{check.lineno}:{check.col_offset}" for check in checks)
+    return GuardedChecks(tuple(places), guards[first])
+
+
+def _skipped_at(guard: str, outcome: Outcome, what_happened: str) -> Outcome:
+    condition = guard.partition("\n")[0]
     return replace(
-        skipped, origin="api" if lacks_api else "", next_step=_asks_for_input(code.guard)
+        outcome,
+        ending=Ending.SKIPPED,
+        name="skipped",
+        message=f"{what_happened}: {condition}",
+        origin="api" if _gives_up_on_api(guard) else "",
+        next_step=_asks_for_input(guard),
     )
 
 
-def asks_about_surroundings(branch: ast.If, tree: ast.Module) -> str:
-    """Its guard, if all that it tests is whether an API, a device or an input is there."""
+def _asks_about_surroundings(guard: str) -> bool:
+    return bool(_gives_up_on_api(guard) or _ASKS_FOR_DEVICE.search(guard) or _asks_for_input(guard))
+
+
+def _guard_of_branch(branch: ast.If, tree: ast.Module) -> str:
+    """Return the text of an `if` that tests only whether an API, a device or an input is there."""
     guard = _with_assignments(ast.If(branch.test, [ast.Pass()], []), tree)
-    asks = _gives_up_on_api(OwnCode(guard=guard)) or _ASKS_FOR_DEVICE.search(guard)
-    is_guard = (asks or _asks_for_input(guard)) and _only_asks(
-        guard, branch.test, branch.test, tree
-    )
-    return guard if is_guard else ""
+    if _asks_about_surroundings(guard) and _only_asks(guard, branch.test, branch.test, tree):
+        return guard
+    return ""
 
 
-def _guard(error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module) -> str:
+def _guard_of_error(
+    error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module
+) -> str:
     """A condition that computes something is the script's check, whatever else it mentions."""
     exits = error.name == "SystemExit"
     if exits and isinstance(holder, ast.ExceptHandler):
         return _with_assignments(holder, tree)
     if isinstance(statement, ast.Assert) and error.name == "AssertionError":
-        condition = statement.test
-        guard = _with_assignments(ast.Assert(condition), tree)
+        conditions = _conjuncts(statement.test)
+        guard = _with_assignments(ast.Assert(statement.test), tree)
     elif isinstance(holder, ast.If) and (exits or isinstance(statement, ast.Raise)):
-        condition = holder.test
+        conditions = [holder.test]
         guard = _with_assignments(holder, tree)
     else:
         return ""
-    return guard if _only_asks(guard, condition, statement, tree) else ""
+    return guard if all(_only_asks(guard, part, statement, tree) for part in conditions) else ""
+
+
+def _conjuncts(condition: ast.expr) -> list[ast.expr]:
+    """Split `a and b` into its parts, since any one of them can fail an `assert`."""
+    match condition:
+        case ast.BoolOp(ast.And(), parts):
+            return parts
+    return [condition]
 
 
 def _only_asks(guard: str, condition: ast.expr, statement: ast.AST, tree: ast.Module) -> bool:
@@ -159,17 +214,20 @@ def _only_asks(guard: str, condition: ast.expr, statement: ast.AST, tree: ast.Mo
         assignments = [
             node
             for node in ast.walk(tree)
-            if isinstance(node, ast.Assign) and _targets(node) & _names(condition)
+            if isinstance(node, ast.Assign) and _targets(node) & all_names(condition)
         ]
         parts += [node.value for node in assignments]
         aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
-        known = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+        known = set(map(imported_name, aliases))
         known = known.union(dir(builtins), *map(_targets, assignments))
-        if any(_names(part) - known for part in parts):
+        if any(all_names(part) - known for part in parts):
             return False
     calls = (n for part in [*parts, statement] for n in ast.walk(part) if isinstance(n, ast.Call))
-    called = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
-    return all(map(_NO_WORK.fullmatch, called))
+    return not any(map(_does_work, calls))
+
+
+def _does_work(call: ast.Call) -> bool:
+    return not _NO_WORK.fullmatch(called_name(call))
 
 
 def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
@@ -177,19 +235,15 @@ def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
 
     def words(node: ast.AST) -> set[str]:
         texts = (repr(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant))
-        return {*texts, *_names(node)} - {"os", "Path", "str"}
+        return {*texts, *all_names(node)} - {"os", "Path", "str"}
 
     return any(
         isinstance(call, ast.Call)
         and call.lineno < condition.lineno
-        and not _NO_WORK.fullmatch(ast.unparse(call.func).rpartition(".")[2])
+        and _does_work(call)
         and words(call) & words(condition)
         for call in ast.walk(tree)
     )
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
 
 
 def _lacking_input(error: Raised, code: OwnCode) -> str:
@@ -229,13 +283,13 @@ def _give_variable(name: str) -> str:
     return f"{step}."
 
 
-def _gives_up_on_api(code: OwnCode) -> bool:
-    return bool(_ASKS_FOR_API.search(code.guard) or _NONE_IF_MISSING.search(code.guard))
+def _gives_up_on_api(guard: str) -> bool:
+    return bool(_ASKS_FOR_API.search(guard) or _NONE_IF_MISSING.search(guard))
 
 
 def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
     if error.name == "SystemExit" or code.guard:
-        return "api" if _gives_up_on_api(code) else ""
+        return "api" if _gives_up_on_api(code.guard) else ""
     if error.in_script:
         met_none = "'NoneType' object" in error.message
         return "api" if met_none and _NONE_IF_MISSING.search(code.statement) else ""
@@ -276,49 +330,12 @@ def _with_assignments(node: ast.AST, tree: ast.Module) -> str:
 
 
 def _targets(assignment: ast.Assign) -> set[str]:
-    nodes = (node for target in assignment.targets for node in ast.walk(target))
-    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-
-
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
-
-
-@dataclass(frozen=True)
-class GuardedChecks:
-    places: tuple[str, ...]  # the line and column of each check
-    guard: str  # the first condition that could keep the script from them
-
-    def passed_over(self, outcome: Outcome) -> Outcome:
-        skipped = with_early_exit(outcome, OwnCode(guard=self.guard))
-        condition = self.guard.partition("\n")[0]
-        return replace(skipped, message=f"the script reached no check, past: {condition}")
-
-
-@lru_cache(maxsize=8)
-def guarded_checks(source: str) -> GuardedChecks | None:
-    """None unless all checks lie where no compiler would see the note that is put before them."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-    except SyntaxError:
-        return None
-    plain = [node for scope in (tree, *_main_functions(tree)) for node in _within(scope)]
-    conditions = (node for node in plain if isinstance(node, ast.If))
-    guards = {node: text for node in conditions if (text := asks_about_surroundings(node, tree))}
-    if not guards:
-        return None
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
-    checks = {node for node in statements if _is_check(node) and node not in guards}
-    first = min(guards, key=lambda node: node.lineno)
-    if not checks or not checks <= set(plain) or any(c.lineno < first.lineno for c in checks):
-        return None
-    places = sorted(f"{check.lineno}:{check.col_offset}" for check in checks)
-    return GuardedChecks(tuple(places), guards[first])
+    return {name for target in assignment.targets for name in assigned_names(target)}
 
 
 def _within(scope: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(scope):
-        if not isinstance(child, _SCOPES):
+        if not isinstance(child, Definition | ast.Lambda):
             yield child
             yield from _within(child)
 
@@ -333,19 +350,19 @@ def _main_functions(tree: ast.Module) -> Iterator[ast.FunctionDef]:
                 yield function
 
 
-def _is_check(node: ast.AST) -> bool:
+def _starts_check(node: ast.AST) -> bool:
     """A `raise` is reached only when a check fails, so the statement around it is the check."""
     match node:
         case ast.Assert(test):
             return not isinstance(test, ast.Constant)
-        case ast.Expr(ast.Call(function)):
-            return ast.unparse(function).rpartition(".")[2].startswith("assert")
+        case ast.Expr(value):
+            return is_asserting_call(value)
         case ast.If() | ast.For() | ast.While():
             return any(map(_fails, node.body + node.orelse))
         case ast.Try():
             handling = [statement for handler in node.handlers for statement in handler.body]
             return any(map(_fails, node.body + node.orelse)) or any(
-                _fails(statement) or _is_check(statement) for statement in handling
+                _fails(statement) or _starts_check(statement) for statement in handling
             )
     return False
 

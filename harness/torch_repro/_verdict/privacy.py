@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -19,18 +18,30 @@ from torch_repro._verdict.summary import how_to_follow
 LEFT_OUT = "(left out, since it may quote private data)"
 OUTPUT_LEFT_OUT = "What it printed is left out, since that may quote private data."
 _IN_OUR_WORDS = (Ending.TIMED_OUT, Ending.HUNG, Ending.OUT_OF_MEMORY, Ending.OVERFLOWED)
+_ABSOLUTE_PATH = re.compile(r"(?<![\w.])/(?!(?:dev|proc|sys|usr|bin|lib|lib64)\b)[^\s'\"]+")
+_SHARED_FOLDERS = (Path("/"), Path("/tmp"))
+_SHARED_DEPTH = max(len(path.parts) for path in _SHARED_FOLDERS)
+_CODE_SUFFIXES = (".py", ".sh", ".toml", ".cfg", ".ini", ".yaml", ".yml")
+"""The files of a project, its settings included, that can say what else it reads."""
+_NOT_DATA = re.compile(
+    r"""\.git.*/.* | docs?/.*\.(png|jpe?g|gif|ico|css|js|html|bat)
+    | .*\.(pyi|typed|lock|in|md|rst|svg)
+    | (.*/)?( \.(?!env)[^/]* | (requirements|constraints)[^/]*\.txt | makefile | dockerfile
+    | (licen[cs]e|readme|notice|version)(\.txt)? )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
     """Whether anything of the user's, other than the script itself, could have reached a run."""
     declared = repro.declared
-    if declared.data or any(map(_found_something, outcomes)):
+    if declared.data or any(map(_read_a_file, outcomes)):
         return True
     if repro.command:
-        return declared.network or project_can_reach_data(repro)
+        return declared.network or _project_can_reach_data(repro)
     if repro.files[1:]:
         return True
-    return not repro.from_report and (declared.network or script_can_name_a_file(repro))
+    return not repro.from_report and (declared.network or _script_can_name_a_file(repro))
 
 
 def quotes_the_run(outcome: Outcome) -> bool:
@@ -105,31 +116,15 @@ class Censor:
         return found
 
 
-def _found_something(outcome: Outcome) -> bool:
+def _read_a_file(outcome: Outcome) -> bool:
     """Whether it used a file of the user's, or the names in a folder."""
     return any(state not in ("", "absent", "folder") for state in outcome.inputs.values())
 
 
-_ABSOLUTE_PATH = re.compile(r"(?<![\w.])/(?!(?:dev|proc|sys|usr|bin|lib|lib64)\b)[^\s'\"]+")
-_EVERYONES = (Path("/"), Path("/tmp"))
-_DEEPEST_OF_EVERYONES = max(len(path.parts) for path in _EVERYONES)
-_CODE = (".py", ".sh", ".toml", ".cfg", ".ini", ".yaml", ".yml")
-"""The files of a project, its settings included, that can say what else it reads."""
-_NOT_DATA = re.compile(
-    r"""\.git.*/.* | docs?/.*\.(png|jpe?g|gif|ico|css|js|html|bat)
-    | .*\.(pyi|typed|lock|in|md|rst|svg)
-    | (.*/)?( \.(?!env)[^/]* | (requirements|constraints)[^/]*\.txt | makefile | dockerfile
-    | (licen[cs]e|readme|notice|version)(\.txt)? )""",
-    re.IGNORECASE | re.VERBOSE,
-)
-
-
-def script_can_name_a_file(repro: Repro) -> bool:
+def _script_can_name_a_file(repro: Repro) -> bool:
     """It starts in an empty folder, so a path must come from its text, arguments or variables."""
     texts = [*repro.arguments, *repro.declared.env.values()]
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(repro.source)
-    for node in ast.walk(tree):
+    for node in ast.walk(repro.tree):
         match node:
             case ast.Name("__file__"):
                 return True
@@ -138,16 +133,20 @@ def script_can_name_a_file(repro: Repro) -> bool:
     return _name_a_users_folder(texts)
 
 
-def project_can_reach_data(repro: Repro) -> bool:
+def _project_can_reach_data(repro: Repro) -> bool:
     """Whether it names a file outside itself, or holds one that is no code, setting or manual.
 
     Its code is what a comment is about, and so is no data.
     """
     source = repro.path / "source"
     files = [path for path in source.rglob("*") if path.is_file()]
-    others = (file.relative_to(source).as_posix() for file in files if file.suffix not in _CODE)
+    others = (
+        file.relative_to(source).as_posix() for file in files if file.suffix not in _CODE_SUFFIXES
+    )
     try:
-        code = [file.read_text("utf-8", "replace") for file in files if file.suffix in _CODE]
+        code = [
+            file.read_text("utf-8", "replace") for file in files if file.suffix in _CODE_SUFFIXES
+        ]
         source.stat()
     except OSError:  # the copy has been evicted, so nothing can be ruled out
         return True
@@ -158,6 +157,6 @@ def project_can_reach_data(repro: Repro) -> bool:
 def _name_a_users_folder(texts: Iterable[str]) -> bool:
     named = {path for text in texts for path in _ABSOLUTE_PATH.findall(text)}
     paths = (Path("/", path.lstrip("/")) for path in named)
-    tops = (Path(*path.parts[: _DEEPEST_OF_EVERYONES + 1]) for path in paths)
+    tops = (Path(*path.parts[: _SHARED_DEPTH + 1]) for path in paths)
     places = (place for top in tops for place in [top, *top.parents])
-    return any(place not in _EVERYONES and os.path.exists(place) for place in places)
+    return any(place not in _SHARED_FOLDERS and os.path.exists(place) for place in places)

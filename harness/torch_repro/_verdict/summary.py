@@ -14,7 +14,7 @@ from torch_repro._verdict.bug import count_tests
 from torch_repro._verdict.emulation import NO_HOST_ERROR
 from torch_repro._verdict.history import NEWER, OLDER, History, Window
 from torch_repro._verdict.outcome import Inconclusive, Outcome
-from torch_repro._verdict.verdict import Evidence, Verdict, remedy
+from torch_repro._verdict.verdict import Verdict, remedy
 
 VERDICTS = {
     Verdict.REPRODUCED: "reproduces",
@@ -24,6 +24,11 @@ VERDICTS = {
     None: "not run",
 }
 NOT_FAULTS = ("change", "mistake")
+STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
+NOT_ADDED_YET = (
+    "It names an API that the release lacks, which counts as a bug only where an older release "
+    "had it. Upgrade to one that passes."
+)
 _WORDS: dict[Shown, tuple[str, str]] = {
     "failure": ("The bug", "was fixed"),
     "output": ("The reported output", "was gone"),
@@ -77,9 +82,9 @@ def _no_bug(history: History, shown: Shown) -> str:
         return f"The bug did not reproduce: the script passes on {count}."
     if history.ran:
         return "No answer: wherever the script ran, it failed in another way than the one expected."
-    if any(outcome.inconclusive is Inconclusive.NO_CHECK for outcome in history.outcomes.values()):
+    if _inconclusive(history, Inconclusive.NO_CHECK):
         return "No answer: the report does not say what the bug is, and its code checks nothing."
-    if quiet := _without_host_error(history):
+    if quiet := _inconclusive(history, Inconclusive.NO_HOST_ERROR):
         count = f"{len(quiet)} of the {len(history.trials)} releases tried"
         return f"No answer: {NO_HOST_ERROR} on {count}."
     if any(outcome.emulation for outcome in history.outcomes.values()):
@@ -126,17 +131,13 @@ def _briefly_no_bug(history: History) -> str:
         return f"no bug seen · passes {_span(history, history.passes)}"
     if history.ran:
         return "fails only in other ways"
-    if quiet := _without_host_error(history):
+    if quiet := _inconclusive(history, Inconclusive.NO_HOST_ERROR):
         return f"{NO_HOST_ERROR} on {_span(history, quiet)}"
     return "cannot run" if history.trials else "not run"
 
 
-def _without_host_error(history: History) -> list[Version]:
-    return [
-        release
-        for release, run in history.outcomes.items()
-        if run.inconclusive is Inconclusive.NO_HOST_ERROR
-    ]
+def _inconclusive(history: History, reason: Inconclusive) -> list[Version]:
+    return [release for release, run in history.outcomes.items() if run.inconclusive is reason]
 
 
 def _how_it_starts(history: History, window: Window, kind: str | None) -> Iterator[str]:
@@ -209,13 +210,6 @@ def by_wording(outcomes: Iterable[tuple[Version, Outcome]]) -> dict[str, list[Ve
     return groups
 
 
-STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
-NOT_ADDED_YET = (
-    "It names an API that the release lacks, which counts as a bug only where an older release "
-    "had it. Upgrade to one that passes."
-)
-
-
 def next_step(outcome: Outcome) -> str:
     if outcome.text.endswith("SIGILL"):
         return "This CPU may lack an instruction that the build uses. If not, pass --expect SIGILL."
@@ -262,9 +256,7 @@ def _about_the_bug(history: History) -> Iterator[str]:
             f"The failure on {reference} was the newest one found, and was taken as the bug. "
             "Choose another with --seen-on or --expect."
         )
-    missing = [
-        release for release, kind in history.evidence.items() if kind is Evidence.MISSING_API
-    ]
+    missing = history.lacking_api
     if reference in missing:
         yield f"{reference} lacks something that the script uses, and that older releases had."
     elif not reference and history.passes and missing and missing[-1] > history.passes[0]:
@@ -280,7 +272,7 @@ def _about_the_report(history: History) -> Iterator[str]:
         return
     if not any(bug.is_reported(outcome) for outcome in outcomes):
         yield f"No run gave the reported error word for word: {bug.reported}"
-    lacking = [r for r, kind in history.evidence.items() if kind is Evidence.MISSING_API]
+    lacking = history.lacking_api
     if lacking and not history.reference and bug.is_reported(history.outcomes[lacking[-1]]):
         yield f"{lacking[-1]} gives the reported error. {NOT_ADDED_YET}"
     message = bug.reported.partition(": ")[2] or bug.reported

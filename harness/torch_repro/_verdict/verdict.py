@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._verdict.outcome import Ending, Origin, Outcome
@@ -42,32 +43,34 @@ class Evidence(Enum):
         return Verdict.OTHER_FAILURE if self is Evidence.FAILED else Verdict.CANNOT_RUN
 
 
-# Workers and wrappers quote the error that they caught, so it may start any line.
-_MISSING_API = re.compile(
-    r"""^(
-      ModuleNotFoundError:
-    | ImportError:\ (cannot\ import\ name|No\ module\ named)
-    | AttributeError:\ (module|type\ object)\ '[\w.]+'\ has\ no\ attribute
-    | AttributeError:\ '(module|_OpNamespace)'.*\ has\ no\ attribute
-    | A\w+Error:\ (Unknown\ attribute|torch\.[\w.]+\ does\ not\ exist)
-    | AttributeError:\ `\w+\.\w+`\ was\ removed
-    | RuntimeError:\ No\ such\ operator
-    | AttributeError:\ The\ underlying\ op\ .*\ has\ no\ overload
-    | [\w.]*InvalidBackend:
-    | \S+:\ command\ not\ found
-    | RuntimeError:\ .*(not\ yet\ supported\ for\ torch.compile|Dynamo\ is\ not\ supported\ on)
-    | TypeError:\ .*(unexpected|invalid|takes\ no)\ keyword\ argument
-    | TypeError:\ (?s:.*)(keywords\ were\ incorrect|unrecognized\ keys)
+# These errors say that a release lacks an API. A row holds the exception's type and the start of
+# its message. Workers and wrappers quote the error that they caught, so it may start any line.
+_MISSING_API_ERRORS = (
+    ("ModuleNotFoundError", r""),
+    ("ImportError", r"cannot import name|No module named"),
+    ("AttributeError", r"(module|type object) '[\w.]+' has no attribute"),
+    ("AttributeError", r"'(module|_OpNamespace)'.* has no attribute"),
+    ("AttributeError", r"`\w+\.\w+` was removed"),
+    ("AttributeError", r"The underlying op .* has no overload"),
+    (r"A\w+Error", r"Unknown attribute|torch\.[\w.]+ does not exist"),
+    ("RuntimeError", r"No such operator"),
+    ("RuntimeError", r".*(not yet supported for torch.compile|Dynamo is not supported on)"),
+    (r"[\w.]*InvalidBackend", r""),
+    ("TypeError", r".*(unexpected|invalid|takes no) keyword argument"),
+    ("TypeError", r"(?s:.*)(keywords were incorrect|unrecognized keys)"),
+    (r"\S+", r"command not found"),
     # The release's Python is too old for the script.
-    | SyntaxError:\ .*\(.+\.py,\ line\ \d+\)
-    | AttributeError:\ '(str|bytes|int)'\ .*'(removeprefix|removesuffix|bit_count)'
-    | TypeError:\ '(type|ABCMeta)'\ object\ is\ not\ subscriptable
-    | TypeError:\ unsupported\ operand\ type\(s\)\ for\ \|=?:\ '(type|dict|[\w.]*TensorMeta)'
-    )""",
-    re.VERBOSE | re.MULTILINE,
+    ("SyntaxError", r".*\(.+\.py, line \d+\)"),
+    ("AttributeError", r"'(str|bytes|int)' .*'(removeprefix|removesuffix|bit_count)'"),
+    ("TypeError", r"'(type|ABCMeta)' object is not subscriptable"),
+    ("TypeError", r"unsupported operand type\(s\) for \|=?: '(type|dict|[\w.]*TensorMeta)'"),
+)
+_MISSING_API = re.compile(
+    "|".join(f"^{exception}: ?({message})" for exception, message in _MISSING_API_ERRORS),
+    re.MULTILINE,
 )
 _MISSING_METHOD = re.compile(r"[\w.]*AttributeError: '([\w.]+)' object has no attribute")
-# What a release says to a call or a `with` that only other releases take.
+# A release raises these for a call or a `with` that only other releases accept.
 _MISSING_USE = re.compile(
     r"""AttributeError:\ __(enter|exit)__$
     | TypeError:\ '(?!NoneType).*does\ not\ support\ the\ context\ manager
@@ -75,33 +78,6 @@ _MISSING_USE = re.compile(
     """,
     re.VERBOSE,
 )
-# Errors that come from the machine, and what to do about each.
-_MACHINE_ERRORS = {
-    r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
-    r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
-    r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda"
-    r"|NCCL is only supported with GPUs|doesn't have NCCL built in": (
-        "The script needs a GPU. Pick its device with torch.cuda.is_available()."
-    ),
-    r"not compiled with (MPS|XPU|MTIA)|not linked with support for (?!cuda)\w+ devices"
-    r"|'aten::empty[\w.]*' with arguments from the '(MPS|XPU|XLA|HPU|MTIA|Vulkan)' backend": (
-        "The script needs a kind of device that this build lacks. Give it the CPU or CUDA."
-    ),
-    r"MPS backend out of memory": "The script asks for a Mac's GPU. Give it the CPU.",
-    r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open": (
-        "This build cannot load its compiler for GPU kernels. Try another --cuda."
-    ),
-    r"No working C\+\+ compiler|Failed to find C compiler|Python\.h: No such file": (
-        "Install a C++ compiler and Python's headers, or use --backend docker, which has both."
-    ),
-    r"failure in name resolution|Network is unreachable|Name or service not known": (
-        "The script needs the network, which it did not have. Allow it with --network."
-    ),
-    r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack": (
-        "This machine's C library does not suit the release. Use --backend docker."
-    ),
-    r"bad marshal data|marshal data too short": "Repair the cache with `torch-repro cache prune`.",
-}
 ABSENT_FILE = re.compile(
     r"""(?mx)^(?!.*'(/dev/|/proc/|.*/torch-repro-\w+/tmp/|.*/site-packages/))(
       FileNotFoundError:\ (?!Caught)
@@ -110,42 +86,91 @@ ABSENT_FILE = re.compile(
     | \w+Error:\ .*(No\ such\ file\ or\ directory|errno\ (=\ )?2\b)
     )"""
 )
+
+
+class _KnownError(NamedTuple):
+    """The machine or the script causes such an error, and the remedy says what to do about it."""
+
+    exception: str  # a pattern for its type, or _ANY
+    pattern: str  # the start of the message, or with _ANY, any part of the error
+    remedy: str
+
+    def is_in(self, error: str) -> bool:
+        start = rf"^({self.exception})\b(: )?" if self.exception else ""
+        return bool(re.search(start + self.pattern, error))
+
+
+_ANY = ""
 _GIVE_DATA = (
     "Scripts start in an empty folder. Pass a file with --data, or find it through __file__."
 )
-# Errors that seldom come from torch. They are evidence only when a pattern asks for them.
-_SETUP_ERRORS = {
-    r"(libtorch_cuda\w*|libc10_cuda|libcudart)\.so[\d.]*: cannot open": (
-        "A package needs a CUDA library that this build of torch lacks. Try another --cuda."
-    ),
-    r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'": "Install that program.",
-    ABSENT_FILE.pattern: _GIVE_DATA,
-    r"^RuntimeError: Dataset not found": _GIVE_DATA,
-    r"^EOFError: EOF when reading a line": "Scripts get no typed input. Put the value in the code.",
-    r"env:// rendezvous: environment variable \w+ expected": (
-        "The script needs a launcher. Start it with: --project . -- torchrun SCRIPT"
-    ),
-    r"CUDA (error: )?out of memory": "Free the GPU's memory, or make the script smaller.",
-    r"invalid device ordinal|Invalid device id|Attempting to deserialize object on (a )?CUDA": (
-        "The script asks for a GPU that is not here. Name one that is, or load with map_location."
-    ),
-    r"AF_UNIX path too long": "Set TMPDIR to a folder with a shorter path.",
-    r"No space left on device": "Free some space in the temporary folder.",
-    r"^BlockingIOError: \[Errno 11\] Resource temp|^RuntimeError: can't start new thread": (
-        "The script met the limit on processes and threads. Make it start fewer."
-    ),
-    r"^OSError: \[Errno 30\]|^PermissionError: \[Errno 13\]": (
-        "Write only to the working or the temporary folder, and make --data readable by all."
-    ),
-    r"[Aa]ddress already in use|EADDRINUSE": "Another program has the script's port. Try again.",
-    r"no kernel image is available|invalid value for --gpu-architecture|unsupported toolchain": (
-        "This build does not fully support the GPU or its driver. Try another --cuda."
-    ),
-    r"CU(BLAS|DNN)_STATUS_ALLOC_FAILED|busy or unavailable": "Free the GPU, and try again.",
-    r"^(urllib\.error|requests\.exceptions)\.": "A download in the script failed. Try again.",
-    r"^[\w.]*MemoryError|DefaultCPUAllocator: can't allocate": "Make the script need less memory.",
-}
-_KNOWN_ERRORS = _MACHINE_ERRORS | _SETUP_ERRORS
+_START_FEWER = "The script met the limit on processes and threads. Make it start fewer."
+_WRITE_ELSEWHERE = (
+    "Write only to the working or the temporary folder, and make --data readable by all."
+)
+_NEED_LESS = "Make the script need less memory."
+# fmt: off
+# These errors come from the machine, so they are never evidence.
+_MACHINE_ERRORS = tuple(starmap(_KnownError, [
+    (_ANY, r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
+           r"|no CUDA-capable device|driver (on your system is too old|version is insufficient)"
+           r"|Cannot initialize CUDA without ATen_cuda|not linked with support for cuda"
+           r"|NCCL is only supported with GPUs|doesn't have NCCL built in",
+        "The script needs a GPU. Pick its device with torch.cuda.is_available()."),
+    (_ANY, r"not compiled with (MPS|XPU|MTIA)|not linked with support for (?!cuda)\w+ devices"
+           r"|'aten::empty[\w.]*' with arguments from the '(MPS|XPU|XLA|HPU|MTIA|Vulkan)' backend",
+        "The script needs a kind of device that this build lacks. Give it the CPU or CUDA."),
+    (_ANY, r"MPS backend out of memory",
+        "The script asks for a Mac's GPU. Give it the CPU."),
+    (_ANY, r"failed to open (lib)?nvrtc-builtins|libnvrtc[\w.-]*: cannot open",
+        "This build cannot load its compiler for GPU kernels. Try another --cuda."),
+    (_ANY, r"No working C\+\+ compiler|Failed to find C compiler|Python\.h: No such file",
+        "Install a C++ compiler and Python's headers, or use --backend docker, which has both."),
+    (_ANY, r"failure in name resolution|Network is unreachable|Name or service not known",
+        "The script needs the network, which it did not have. Allow it with --network."),
+    (_ANY, r"version `GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack",
+        "This machine's C library does not suit the release. Use --backend docker."),
+    (_ANY, r"bad marshal data|marshal data too short",
+        "Repair the cache with `torch-repro cache prune`."),
+]))
+# These errors seldom come from torch, so they are evidence only when --expect asks for them.
+_SETUP_ERRORS = tuple(starmap(_KnownError, [
+    (_ANY, r"(libtorch_cuda\w*|libc10_cuda|libcudart)\.so[\d.]*: cannot open",
+        "A package needs a CUDA library that this build of torch lacks. Try another --cuda."),
+    (_ANY, r"(InductorError|raised):\sFileNotFoundError: .*: '[\w+-]+'",
+        "Install that program."),
+    (_ANY, ABSENT_FILE.pattern, _GIVE_DATA),
+    ("RuntimeError", r"Dataset not found", _GIVE_DATA),
+    ("EOFError", r"EOF when reading a line",
+        "Scripts get no typed input. Put the value in the code."),
+    (_ANY, r"env:// rendezvous: environment variable \w+ expected",
+        "The script needs a launcher. Start it with: --project . -- torchrun SCRIPT"),
+    (_ANY, r"CUDA (error: )?out of memory",
+        "Free the GPU's memory, or make the script smaller."),
+    (_ANY, r"invalid device ordinal|Invalid device id"
+           r"|Attempting to deserialize object on (a )?CUDA",
+        "The script asks for a GPU that is not here. Name one that is, or load with map_location."),
+    (_ANY, r"AF_UNIX path too long",
+        "Set TMPDIR to a folder with a shorter path."),
+    (_ANY, r"No space left on device",
+        "Free some space in the temporary folder."),
+    ("BlockingIOError", r"\[Errno 11\] Resource temp", _START_FEWER),
+    ("RuntimeError", r"can't start new thread", _START_FEWER),
+    ("OSError", r"\[Errno 30\]", _WRITE_ELSEWHERE),
+    ("PermissionError", r"\[Errno 13\]", _WRITE_ELSEWHERE),
+    (_ANY, r"[Aa]ddress already in use|EADDRINUSE",
+        "Another program has the script's port. Try again."),
+    (_ANY, r"no kernel image is available|invalid value for --gpu-architecture"
+           r"|unsupported toolchain",
+        "This build does not fully support the GPU or its driver. Try another --cuda."),
+    (_ANY, r"CU(BLAS|DNN)_STATUS_ALLOC_FAILED|busy or unavailable",
+        "Free the GPU, and try again."),
+    (r"(urllib\.error|requests\.exceptions)\.\w+", r"",
+        "A download in the script failed. Try again."),
+    (r"[\w.]*MemoryError", r"", _NEED_LESS),
+    (_ANY, r"DefaultCPUAllocator: can't allocate", _NEED_LESS),
+]))
+_QUOTED_ERROR = re.compile(r"(Error|Exception): |\[Errno \d")
 _COMES_WITH_TORCH = re.compile(r"torch(gen|vision)?|functorch|caffe2|numpy|pkg_resources")
 
 
@@ -163,12 +188,13 @@ def evidence_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Evi
         return Evidence.FAILED
     if outcome.ending is Ending.SKIPPED and _is_missing_api(outcome):
         return Evidence.MISSING_API
-    if outcome.ending is not Ending.RAISED or _look_up(outcome, _MACHINE_ERRORS):
+    known = _known_error(outcome)
+    if outcome.ending is not Ending.RAISED or known in _MACHINE_ERRORS:
         return Evidence.BLOCKED
     if _is_missing_api(outcome):
         return Evidence.MISSING_API
     lacks_input = outcome.origin == "input" or _is_undefined_name(outcome)
-    if not is_expected and (lacks_input or _look_up(outcome, _SETUP_ERRORS)):
+    if not is_expected and (lacks_input or known):
         return Evidence.BLOCKED
     return Evidence.FAILED
 
@@ -189,7 +215,7 @@ def is_cacheable(outcome: Outcome) -> bool:
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return False
     runs = [outcome, *outcome.tests.values()]
-    return not any(run.origin == "input" or _look_up(run, _KNOWN_ERRORS) for run in runs)
+    return not any(run.origin == "input" or _known_error(run) for run in runs)
 
 
 def remedy(outcome: Outcome) -> str:
@@ -206,7 +232,8 @@ def remedy(outcome: Outcome) -> str:
             return f"Name the package that provides {name} with --with, or in the script's header."
     if _is_undefined_name(outcome):
         return "Define that name in the script, or import it."
-    return _look_up(outcome, _KNOWN_ERRORS)
+    known = _known_error(outcome)
+    return known.remedy if known else ""
 
 
 def _is_missing_api(outcome: Outcome) -> bool:
@@ -227,13 +254,25 @@ def _is_undefined_name(outcome: Outcome) -> bool:
     return outcome.name == "NameError" and outcome.in_script
 
 
-def _look_up(outcome: Outcome, remedies: dict[str, str]) -> str:
-    found = _errors_in(outcome.text, outcome.cause) if outcome.ending is Ending.RAISED else []
+def _known_error(outcome: Outcome) -> _KnownError | None:
+    """Return the first row of the tables that explains the outcome's exception."""
+    if outcome.ending is not Ending.RAISED:
+        return None
+    found = _errors_in(outcome.text, outcome.cause)
     if outcome.origin == "torch":
-        found = [error for error in found if error != ABSENT_FILE.pattern]
-    return next((remedies[error] for error in found if error in remedies), "")
+        found = [error for error in found if error.pattern != ABSENT_FILE.pattern]
+    if _is_in_scripts_words(outcome):
+        found = [error for error in found if error in _MACHINE_ERRORS]
+    return found[0] if found else None
+
+
+def _is_in_scripts_words(outcome: Outcome) -> bool:
+    """Tell whether the script's own assertion failed, with a message that quotes no other error."""
+    is_own_assertion = outcome.name == "AssertionError" and outcome.in_script
+    return is_own_assertion and not outcome.cause and not _QUOTED_ERROR.search(outcome.message)
 
 
 @lru_cache(maxsize=1024)  # a table has the same few errors in thousands of cells
-def _errors_in(text: str, cause: str) -> list[str]:
-    return [error for error in _KNOWN_ERRORS if re.search(error, text) or re.search(error, cause)]
+def _errors_in(text: str, cause: str) -> list[_KnownError]:
+    rows = (*_MACHINE_ERRORS, *_SETUP_ERRORS)
+    return [error for error in rows if error.is_in(text) or error.is_in(cause)]
