@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from torch_repro._common.files import shipped
-from torch_repro._track.changes import Step, find_steps, landmarks
+from torch_repro._track.search import Pair, find_pairs, landmarks
 from torch_repro._verdict.noise import MOST_ROUNDS, TOLERANCE, Contrast, compare_figures
 
 
@@ -33,8 +33,8 @@ class NoisyMachine:
                 break
         return found
 
-    def search(self, releases: list[Version]) -> list[Step]:
-        return find_steps(releases, landmarks(releases), self, TOLERANCE)
+    def search(self, releases: list[Version]) -> list[Pair]:
+        return find_pairs(releases, landmarks(releases), self, TOLERANCE)
 
     def _run(self, release: Version) -> float:
         self.runs += 1
@@ -51,10 +51,10 @@ def noise(histories: int = 300, ratio: float = 1.3, spread: float = 0.1, seed: i
             at = chance.randrange(1, len(releases))
             times = {release: factor if release >= releases[at] else 1 for release in releases}
             machine = NoisyMachine(times, spread, chance)
-            steps = machine.search(releases)
-            changes = [(step.before, step.after) for step in steps if step.is_change]
+            pairs = machine.search(releases)
+            changes = [(pair.before, pair.after) for pair in pairs if pair.is_change]
             counts["right"] += changes == [(releases[at - 1], releases[at])] * (factor != 1)
-            counts["undecided"] += any(step.comparison.needs_more_runs for step in steps)
+            counts["undecided"] += any(pair.contrast.needs_more_runs for pair in pairs)
             counts["runs"] += machine.runs
         print(
             f"{name}: right in {counts['right']} of {histories} histories of {len(releases)} "

@@ -3,8 +3,8 @@ from ._bisect.answer import Answer as Answer
 from ._bisect.bisect import bisect as bisect
 from ._common.errors import InputError as InputError
 from ._common.errors import ReproError as ReproError
-from ._cross.call import Crossing as Crossing
-from ._cross.call import cross as cross
+from ._cross.answer import Crossing as Crossing
+from ._cross.cross import cross as cross
 from ._explain.answer import Explanation as Explanation
 from ._explain.explain import explain as explain
 from ._known.answer import Known as Known
@@ -21,8 +21,8 @@ from ._table.answer import Row as Row
 from ._table.call import matrix as matrix
 from ._table.call import read_results as read_results
 from ._table.matrix import Gap as Gap
-from ._track.call import Tracking as Tracking
-from ._track.call import track as track
-from ._track.compare_call import Comparison as Comparison
-from ._track.compare_call import compare as compare
+from ._track.answer import Tracking as Tracking
+from ._track.compare import compare as compare
+from ._track.compare_answer import Comparison as Comparison
+from ._track.track import track as track
 from ._verdict.verdict import Verdict as Verdict

@@ -6,7 +6,8 @@ from array import array
 import pytest
 
 from torch_repro._boundary.operators import Trace, divergences, measure
-from torch_repro._track.operator_times import OperatorTime, account_for
+from torch_repro._track.compare import account_for
+from torch_repro._track.compare_answer import OperatorTime
 
 NAN = float("nan")
 

@@ -10,12 +10,12 @@ from pretend_cuda import cuda_build
 
 from torch_repro import track
 from torch_repro._common.progress import Progress
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
-from torch_repro._track.gauge import Gauge
 from torch_repro._track.inside import measure as meter
-from torch_repro._track.measure import Measurement, measured_run
+from torch_repro._track.measure import Gauge, Measurement, measured_run
 from torch_repro._verdict.outcome import PASS
 
 PRINTS = """
@@ -46,7 +46,7 @@ def test_each_change_in_output_is_found(cli, script, tmp_path):
 
     shown = cli(*command, "--plot=loss.svg").stdout
     assert "The output changed in 1.1.0 and in 1.2.0." in shown
-    assert "  - loss 0.51 | <b>\n  + loss 0.5 | <b>\n" in shown
+    assert "\n- loss 0.51 | <b>\n+ loss 0.5 | <b>\n" in shown
     assert "1.2.0  output 1" in shown
     assert "<svg" in (tmp_path / "loss.svg").read_text()
 
@@ -183,7 +183,7 @@ def test_an_answer_that_passes_over_standard_error_says_so_first(cli, script):
 def measured(path, device="cpu"):
     repro = load_repro(path)
     with Session(Options(device=device, backend="venv"), Progress()) as session:
-        return measured_run(session, repro, session.spec(session.releases[0], repro.needs))
+        return measured_run(Runner.on(session, repro, session.releases[0]))
 
 
 @pytest.mark.parametrize(("alone", "expected"), [(2, 2), (1, None), (0.5, None)])

@@ -15,7 +15,7 @@ from torch_repro._reduce.inside import wording
 from torch_repro._reduce.inside.values import Literals
 from torch_repro._script.header import About, split_header
 from torch_repro._script.repro import Needs, Repro
-from torch_repro._track.operator_times import OperatorTime
+from torch_repro._track.compare_answer import OperatorTime
 from torch_repro._verdict.privacy import may_read_data
 
 TORCH = """

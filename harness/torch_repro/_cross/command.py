@@ -1,4 +1,4 @@
-"""`cross`."""
+"""The command `cross`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +9,8 @@ from typer import Argument, Exit, Option
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.markdown import print_comment
-from torch_repro._cli.pictures import check_plot
-from torch_repro._cli.terminal import PlainProgress, print_answer, showing_progress
+from torch_repro._cli.pictures import check_plot, drawing
+from torch_repro._cli.terminal import PlainProgress, show, showing_progress
 from torch_repro._script.options import Options
 from torch_repro._verdict.verdict import Verdict
 
@@ -34,8 +33,8 @@ def cross(
 
     Example: torch-repro cross save.py load.py --releases 1.13.1,2.5.1,2.6.0
     """
-    from torch_repro._cross import cross, plot
-    from torch_repro._cross import render as crossing
+    from torch_repro._cross.answer import blocks, plot
+    from torch_repro._cross.cross import save_and_load
     from torch_repro._intake.opening import open_repro
 
     if image:
@@ -49,13 +48,13 @@ def cross(
         answers = [consent.to_run(intake, options) for intake in (saver, loader)]
         options = replace(options, yes=any(answer.yes for answer in answers))
         with showing_progress() as progress:
-            found = cross.cross(saver.repro, loader.repro, options, progress)
+            found = save_and_load(saver.repro, loader.repro, options, progress)
     exit_if_dry_run(options, found.estimate, json)
-    if markdown:
-        print_comment(crossing.as_markdown(found))
-    else:
-        print_answer(json, found.as_json(), crossing.as_text(found))
+    show(found.answer, blocks(found, markdown), json=json, markdown=markdown)
     if image:
-        plot.of_crossing(found, image)
-    if set(found.verdicts) != {Verdict.PASSED}:
-        raise Exit(3 if set(found.verdicts) == {Verdict.CANNOT_RUN} else 1)
+        size = 2 + 0.6 * len(found.releases)
+        with drawing(image, found.answer.summary, size, size) as axes:
+            plot(found.answer, axes)
+    verdicts = {verdict for row in found.answer.grid.values() for verdict in row.values()}
+    if verdicts != {Verdict.PASSED}:
+        raise Exit(3 if verdicts == {Verdict.CANNOT_RUN} else 1)

@@ -1,19 +1,24 @@
 """`cross`: save on each release, and load each one's files on every release."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from packaging.version import Version
 
-from torch_repro._common.errors import InputError, ReproError
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._common.errors import InputError, ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
-from torch_repro._cross.crossing import Crossing, why_unsaved
+from torch_repro._cross.answer import Crossing, SavesAndLoads, why_unsaved
 from torch_repro._install.builds import on_one_build
-from torch_repro._runner.base import Job
+from torch_repro._intake.opening import open_repro
 from torch_repro._runner.kept import EVERYTHING
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._script.header import SIGNATURES
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._verdict.bug import Bug
@@ -22,8 +27,30 @@ from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.summary import next_step
 
 
+def cross(
+    save: AnyPath,
+    load: AnyPath,
+    *,
+    releases: Sequence[str] = (),
+    oldest: str | None = None,
+    newest: str | None = None,
+    **options: Unpack[Keywords],
+) -> Crossing:
+    """Run `save` on each release, and `load` with each one's files on every release."""
+    if unusable := options.keys() & {"arguments", "command", "extras", "repeat", *SIGNATURES}:
+        raise TypeError(f"unexpected keyword argument {min(unusable)!r}")
+    chosen = {"releases": listed(releases), **versions(oldest=oldest, newest=newest)}
+    saving, loading = check([save], options, **chosen), check([load], options, **chosen)
+    with (
+        explaining_disk_errors(),
+        open_repro(saving, Progress()) as saver,
+        open_repro(loading, Progress()) as loader,
+    ):
+        return save_and_load(saver.repro, loader.repro, saving, Progress()).answer
+
+
 @on_one_build
-def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Crossing:
+def save_and_load(save: Repro, load: Repro, options: Options, progress: Progress) -> SavesAndLoads:
     refuse_emulation(options, "cross", "it would save values that no kernel computed")
     if not (options.releases or options.oldest or options.newest):
         cause = "cross runs every pair of releases, so it needs to be told which."
@@ -32,15 +59,15 @@ def cross(save: Repro, load: Repro, options: Options, progress: Progress) -> Cro
     devices = set(save.about.devices) & set(load.about.devices)
 
     def run(repro: Repro, release: Version, keep: tuple[str, ...] = ()) -> Outcome:
-        job = Job(repro, session.spec(release, needs), session.limits, keep=keep)
-        return Bug.of(repro).read(session.run(job))
+        runner = Runner(session, repro, session.spec(release, needs), keep)
+        return Bug.of(repro).read(runner.run())
 
     def load_each(release: Version) -> dict[Version, Outcome]:
         return {saved_on: run(loader, release) for saved_on, loader in loaders.items()}
 
     with Session(options, progress, devices) as session, ExitStack() as in_use:
         releases = options.select(session.releases)
-        found = Crossing(session, save, load, releases, session.estimate(releases))
+        found = SavesAndLoads(session, save, load, releases, session.estimate(releases))
         if options.dry_run:
             return found
         progress.note(str(found.estimate))

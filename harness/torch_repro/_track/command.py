@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The command `compare`, and the part of `bisect` that --track chooses."""
 
 from pathlib import Path
 
@@ -8,13 +8,12 @@ from typer import Exit
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.markdown import print_comment
-from torch_repro._cli.pictures import check_plot
-from torch_repro._cli.terminal import print_answer, showing_progress
+from torch_repro._cli.pictures import check_plot, drawing
+from torch_repro._cli.terminal import show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._common.versions import parse_version
 from torch_repro._script.options import Options
-from torch_repro._track.request import Track
+from torch_repro._track.request import Request
 
 
 @app.command(rich_help_panel=Topic.UPGRADE)
@@ -24,8 +23,8 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
 
     Example: torch-repro compare train.py 2.4.1 2.5.0
     """
-    from torch_repro._track import compare
-    from torch_repro._track import render_comparison as side_by_side
+    from torch_repro._track.compare import run_both
+    from torch_repro._track.compare_answer import blocks
 
     if len(options.arguments) != 3:
         step = "For example: torch-repro compare train.py 2.4.1 2.5.0"
@@ -34,32 +33,26 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
     before, after = parse_version(first, "A"), parse_version(second, "B")
     options = replace(options, arguments=(script,))
     with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
-        found = compare.compare(intake.repro, options, progress, before, after)
-    if markdown:
-        print_comment(side_by_side.as_markdown(found))
-    else:
-        fields = found.as_json() | {"input": intake.as_json()}
-        print_answer(json, fields, side_by_side.as_text(found))
+        found = run_both(intake.repro, options, progress, before, after)
+    show(found.answer(intake.input), blocks(found, markdown), json=json, markdown=markdown)
 
 
 def find_changes(
-    options: Options, wanted: Track, image: Path | None, markdown: bool, json: bool
+    options: Options, request: Request, image: Path | None, markdown: bool, json: bool
 ) -> None:
     """Do all of `bisect --track`: ask, search, print the answer and set the exit code."""
-    from torch_repro._track import plot, track
-    from torch_repro._track import render_tracking as tracking
+    from torch_repro._track.answer import blocks, plot
+    from torch_repro._track.track import search
 
     if image:
         check_plot(image)
     with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
-        found = track.track(intake.repro, wanted, options, progress)
+        found = search(intake.repro, request, options, progress)
     exit_if_dry_run(options, found.estimate, json)
-    if markdown:
-        print_comment(tracking.as_markdown(found, wanted))
-    else:
-        fields = found.as_json() | {"input": intake.as_json()}
-        print_answer(json, fields, tracking.as_text(found, intake.name))
+    answer = found.answer(intake.input)
+    show(answer, blocks(found, intake.name, markdown), json=json, markdown=markdown)
     if image:
-        plot.of_tracking(found, image)
+        with drawing(image, answer.summary, 0.4 * len(found.tracker.first_runs), 4) as axes:
+            plot(found, axes)
     if not found.changes:
-        raise Exit(1 if found.is_complete else 3)
+        raise Exit(1 if answer.complete else 3)

@@ -1,4 +1,4 @@
-"""Whether two releases printed the same. Noise is what varies between the runs of one release.
+"""Decide whether two releases printed the same. Noise is what varies between one release's runs.
 
 Every step takes time in proportion to the length of the output.
 """
@@ -9,15 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from torch_repro._common.pairing import Pairs, paired
 from torch_repro._verdict.outcome import Outcome
 
 TOLERANCE = 1e-5
-"""Relative. Sums of float32 in another order agree to about a tenth of this."""
+"""The relative difference that counts. Reordering a float32 sum makes about a tenth of this."""
 TRIALS = 3
-"""The runs of each release that a change needs, unless --repeat asks for more."""
+"""A change needs this many runs of each release, unless --repeat asks for more."""
 _FAR = 10
 """Two ranges of a varying number are far apart if this many of the wider one fit between them."""
 
@@ -44,7 +44,14 @@ _SEEDS = {
 
 
 class ChangedLine(NamedTuple):
-    """A side is None if the line is only on the other."""
+    """One line as two releases printed it. A side is None if that release lacks the line."""
+
+    before: str | None
+    after: str | None
+
+
+class LineFields(TypedDict):
+    """A ChangedLine as an answer holds it."""
 
     before: str | None
     after: str | None
@@ -61,7 +68,7 @@ class Why(IntEnum):
 
 @dataclass(frozen=True)
 class Setup:
-    """What an environment makes a script print, whatever torch computes."""
+    """The versions and paths that a script may print, whatever torch computes."""
 
     versions: Mapping[str, str] = field(default_factory=dict)  # by package
     folder: str = ""  # where environments are kept
@@ -78,7 +85,7 @@ class _Line:
 
 
 class Printed:
-    """The first of one release's outputs, and what its other outputs have in each place."""
+    """One release's first output, and the places where its later outputs differ from it."""
 
     def __init__(self, outputs: Sequence[str], tolerance: float | None = None) -> None:
         """Unless a tolerance is given, whole numbers must be equal."""
@@ -110,7 +117,7 @@ class Printed:
         )
 
     def in_order(self) -> "Printed":
-        """With its lines sorted, for a script whose threads or processes print in any order."""
+        """Sort the lines, for a script whose threads or processes print in any order."""
         outputs = ["\n".join(line.text for line in _sorted(_lines(o))) for o in self.outputs]
         return Printed(outputs, self.tolerance)
 
@@ -134,7 +141,7 @@ class Printed:
 def differences(
     before: Printed, after: Printed, setups: tuple[Setup, Setup] | None = None
 ) -> list[tuple[ChangedLine, Why]]:
-    """Each line that differs, and why."""
+    """Return each line that differs, and why."""
     if before.is_unordered or after.is_unordered:
         before, after = before.in_order(), after.in_order()
     unsteady, found = before.unsteady | after.unsteady, []
@@ -151,8 +158,12 @@ def differences(
     return found
 
 
+def as_fields(lines: Sequence[ChangedLine]) -> list[LineFields]:
+    return [LineFields(before=before, after=after) for before, after in lines]
+
+
 def printed_number(outcome: Outcome, pattern: re.Pattern[str]) -> str | None:
-    """The last that the pattern's group picks, from standard output or else standard error."""
+    """Return the last number that the pattern picks from standard output, or else from stderr."""
     for stream in (outcome.stdout, outcome.stderr):
         picked = (match[1] or "" for match in pattern.finditer(_STYLE.sub("", stream)))
         if numbers := [text for text in map(str.strip, picked) if _NUMBER.fullmatch(text)]:
@@ -166,7 +177,7 @@ def is_cut_short(outcome: Outcome) -> bool:
 
 
 def how_to_steady(source: str) -> str:
-    """The next step for a script whose output varies from run to run."""
+    """Return advice for a script whose output varies from run to run."""
     source = source.replace("np.random", "numpy.random")
     used = (seed for sign, seed in _SEEDS.items() if re.search(sign, source))
     if missing := [seed for seed in used if seed.removesuffix("0)") not in source]:
@@ -199,7 +210,7 @@ def _paired_tokens(one: Sequence[str], other: Sequence[str]) -> Pairs:
 def _reasons(
     before: Printed, old: int, after: Printed, new: int, setups: tuple[Setup, Setup]
 ) -> Iterator[Why]:
-    """One for each token that differs between two lines."""
+    """Yield a reason for each token that differs between two lines."""
     for i, j in _paired_tokens(before.lines[old].tokens, after.lines[new].tokens):
         if i is None or j is None:
             yield Why.VARIES if old in before.ragged or new in after.ragged else Why.CHANGED

@@ -11,7 +11,7 @@ Quantity = Literal["output", "time", "memory"]
 
 
 @dataclass(frozen=True)
-class Track:
+class Request:
     quantity: Quantity
     number: re.Pattern[str] | None = None
     tolerance: float | None = None
@@ -23,7 +23,7 @@ class Track:
         return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-def parse_track(quantity: Quantity, number: str | None, tolerance: float | None) -> Track:
+def parse_track(quantity: Quantity, number: str | None, tolerance: float | None) -> Request:
     if quantity not in get_args(Quantity):
         raise InputError(f"--track is {quantity!r}.", "Choose output, time or memory.")
     example = "Give a fraction, such as 0.1 for 10%."
@@ -31,7 +31,7 @@ def parse_track(quantity: Quantity, number: str | None, tolerance: float | None)
         raise InputError(f"--tolerance is {tolerance}.", example)
     if tolerance == 0 and quantity != "output":
         raise InputError(f"--tolerance is 0, and no two runs take the same {quantity}.", example)
-    return Track(quantity, None if number is None else _parse_number(number), tolerance)
+    return Request(quantity, None if number is None else _parse_number(number), tolerance)
 
 
 def _parse_number(text: str) -> re.Pattern[str]:

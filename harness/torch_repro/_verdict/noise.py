@@ -1,18 +1,21 @@
-"""Whether two sets of noisy figures differ, are the same, or cannot be told apart."""
+"""Decide whether two sets of noisy figures differ, are the same, or cannot be told apart."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import fmean, median, pvariance
 from typing import NamedTuple, Self
 
+from torch_repro._common.text import join_nonempty
+from torch_repro._verdict.privacy import LEFT_OUT
+
 TOLERANCE = 0.2
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 40
 CONFIDENCE = 0.95
-"""Of the interval that is shown, which must lie within the tolerance for "same"."""
+"""The confidence of the interval that is shown. For "same", all of it is within the tolerance."""
 _CONFIDENCE_IN_A_CHANGE = 0.999
-"""A search tests dozens of pairs, each after every round, and none may pass by luck."""
+"""This is stricter, since a search tests dozens of pairs, and each of them after every round."""
 _TRIM = 0.2
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -25,13 +28,16 @@ class Agreement(StrEnum):
 
 @dataclass(frozen=True)
 class Contrast:
+    """How the output, time or memory of one release compares with that of another."""
+
     verdict: Agreement
-    ratio: float | None = None  # after over before
+    ratio: float | None = None  # the later figure divided by the earlier
     interval: tuple[float, float] | None = None
-    reason: str = ""  # why it is unknown, in our words up to a colon, and then in the run's
+    cause: str = ""  # why the verdict is unknown, in this tool's own words
+    quote: str = ""  # what a run printed or raised, which may be private
     next_step: str = ""
     needs_more_runs: bool = False
-    on_one_thread: bool = False  # since the machine was busy
+    on_one_thread: bool = False  # the machine was busy, so the ratio was measured on one thread
 
     def __str__(self) -> str:
         verdict = "cannot tell" if self.verdict is Agreement.UNKNOWN else self.verdict
@@ -39,6 +45,15 @@ class Contrast:
             return verdict
         low, high = map(format_ratio, self.interval)
         return f"{verdict}, {self.size} ({CONFIDENCE:.0%} interval {low} to {high})"
+
+    @property
+    def reason(self) -> str:
+        return join_nonempty(": ", self.cause, self.quote)
+
+    @property
+    def without_quote(self) -> Self:
+        """Leave out a run's words, and the advice that was drawn from them."""
+        return replace(self, quote=LEFT_OUT, next_step="") if self.quote else self
 
     @property
     def size(self) -> str:
@@ -52,13 +67,13 @@ def format_ratio(ratio: float) -> str:
 def compare_figures(
     before: Sequence[float], after: Sequence[float], tolerance: float = TOLERANCE, floor: float = 0
 ) -> Contrast:
-    """Yuen's trimmed t-test on the logarithms of positive figures, so that outliers do no harm.
+    """Apply Yuen's trimmed t-test, which resists outliers, to the logarithms of positive figures.
 
-    A change has a ratio beyond the tolerance, and is surely more than half of that. A difference
-    below `floor`, in the figures' own unit, is none whatever its ratio.
+    A change needs a ratio beyond the tolerance, and high confidence that it is beyond half of it.
+    A difference below `floor`, in the figures' own unit, never counts.
     """
     if min(len(before), len(after)) < FEWEST_ROUNDS:
-        return Contrast(Agreement.UNKNOWN, reason="there were too few runs", needs_more_runs=True)
+        return Contrast(Agreement.UNKNOWN, cause="there were too few runs", needs_more_runs=True)
     old, new = _Sample.of(before), _Sample.of(after)
     shift = new.mean - old.mean
     margin = math.log1p(max(tolerance, floor / min(median(before), median(after))))
@@ -68,9 +83,9 @@ def compare_figures(
         return Contrast(Agreement.SAME, ratio, interval)
     if abs(shift) > max(margin, margin / 2 + _half_interval(old, new, _CONFIDENCE_IN_A_CHANGE)):
         return Contrast(Agreement.DIFFERENT, ratio, interval)
-    reason = f"after {len(before)} runs of each, the ratio may lie on either side of the tolerance"
+    cause = f"after {len(before)} runs of each, the ratio may lie on either side of the tolerance"
     step = "Quieten the machine, give the script more work, or choose another --tolerance."
-    return Contrast(Agreement.UNKNOWN, ratio, interval, reason, step, needs_more_runs=True)
+    return Contrast(Agreement.UNKNOWN, ratio, interval, cause, next_step=step, needs_more_runs=True)
 
 
 class _Sample(NamedTuple):

@@ -5,13 +5,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from torch_repro._common.text import join_nonempty
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.noise import Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.summary import how_to_follow
 
@@ -51,11 +50,6 @@ def quotes_the_run(outcome: Outcome) -> bool:
 
 def without_message(outcome: Outcome) -> str:
     return join_nonempty(": ", outcome.name, LEFT_OUT)
-
-
-def without_quote(comparison: Contrast) -> Contrast:
-    ours, colon, _ = comparison.reason.partition(": ")
-    return replace(comparison, reason=f"{ours}: {LEFT_OUT}", next_step="") if colon else comparison
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from benchmarks.noise import NoisyMachine
-from torch_repro._track.changes import find_steps, landmarks
+from torch_repro._track.search import find_pairs, landmarks
 from torch_repro._verdict.noise import TOLERANCE, Agreement, Contrast
 
 RELEASES = [Version(f"1.{minor}.{patch}") for minor in range(4) for patch in range(3)]
@@ -30,8 +30,8 @@ class Exact:
 
 
 def changes(figures, start=None):
-    steps = find_steps(RELEASES, start or landmarks(RELEASES), Exact(figures), TOLERANCE)
-    return [(RELEASES.index(s.before), RELEASES.index(s.after)) for s in steps if s.is_change]
+    pairs = find_pairs(RELEASES, start or landmarks(RELEASES), Exact(figures), TOLERANCE)
+    return [(RELEASES.index(p.before), RELEASES.index(p.after)) for p in pairs if p.is_change]
 
 
 def brute_force(figures):
@@ -68,5 +68,5 @@ def test_a_step_is_placed_in_noise_and_nothing_else_is_found():
     chance = random.Random(0)
     for last_fast, first_slow in pairwise(RELEASES):
         times = {release: 1.3 if release >= first_slow else 1 for release in RELEASES}
-        steps = NoisyMachine(times, 0.1, chance).search(RELEASES)
-        assert [(s.before, s.after) for s in steps if s.is_change] == [(last_fast, first_slow)]
+        pairs = NoisyMachine(times, 0.1, chance).search(RELEASES)
+        assert [(p.before, p.after) for p in pairs if p.is_change] == [(last_fast, first_slow)]
