@@ -241,11 +241,8 @@ def _published_trials(
             continue
         if cell.hit_limit or cell.ending is Ending.HUNG or (options.whole and cell.build == "thin"):
             continue
-        if (
-            bug.pattern
-            and bug.evidence(cell.outcome) is Evidence.FAILED
-            and not bug.accepts(cell.outcome)
-        ):
+        has_failed = bug.evidence(cell.outcome) is Evidence.FAILED
+        if bug.pattern and has_failed and not bug.accepts(cell.outcome):
             continue  # a published message has no paths, and the pattern may look for one
         trials[cell.release] = [cell.outcome] * cell.runs
     return trials

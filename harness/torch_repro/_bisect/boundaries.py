@@ -96,10 +96,9 @@ def _ran_on_cpu_build(history: History, release: Version) -> bool:
 
 
 def find_blames(found: Bisection) -> dict[Version, Blame]:
-    """Published boundaries are skipped: checking them would mean installing after all."""
+    """Blame each boundary that ran here. To check a published one would take an install."""
     skip = set(found.published)
     before = {new: old for old, new in found.history.boundaries if skip.isdisjoint((old, new))}
-
     return in_parallel(
         lambda new: _blame(found, before[new], new), before, found.session.options.jobs
     )

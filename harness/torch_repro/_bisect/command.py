@@ -1,4 +1,4 @@
-"""`bisect`: for a failure, or with --track for a change that raises nothing."""
+"""The command `bisect`, which looks for a failure, or with --track for a change."""
 
 from pathlib import Path
 from typing import Annotated
@@ -50,21 +50,11 @@ def bisect(
         from torch_repro._track.command import find_changes
 
         find_changes(options, parse_track(track, number, tolerance), plot, markdown, json)
-    elif (number, tolerance, plot) != (None, None, None):
+        return
+    if (number, tolerance, plot) != (None, None, None):
         cause = "--number, --tolerance and --plot need --track."
         raise InputError(cause, "Add --track output, --track time or --track memory.")
-    else:
-        _find_bug(options, results, reduce, explain, markdown, json)
 
-
-def _find_bug(
-    options: Options,
-    results: Path | None,
-    reduce: bool,
-    explain: bool,
-    markdown: bool,
-    json: bool,
-) -> None:
     from torch_repro._bisect.answer import answer_of, blocks
     from torch_repro._bisect.bisect import find_bug
 
@@ -79,11 +69,7 @@ def _find_bug(
 
                 more = triage(found, progress, reducing=reduce, explaining=explain)
     exit_if_dry_run(options, found.estimate, json)
-    answer, shown = answer_of(found, intake.input), blocks(found, intake.name, markdown)
-    if more:
-        from torch_repro._bisect.render_triage import show_with_triage
-
-        show_with_triage(answer, list(shown), more, json, markdown)
-    else:
-        show(answer, shown, json=json, markdown=markdown)
+    answer = answer_of(found, intake.input)
+    shown = blocks(found, intake.name, markdown, more.blocks(markdown) if more else ())
+    show(more.added_to(answer) if more else answer, shown, json=json, markdown=markdown)
     raise Exit(130 if (more or found).interrupted else exit_code(found.history.verdicts.values()))

@@ -1,42 +1,65 @@
-"""`bisect --reduce --explain`: from a window to the minimal script and the suspect."""
+"""`bisect --reduce --explain` goes on from a window to the minimal script and the suspect.
+
+The command imports this only for those flags, which keeps a plain bisect quick.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from msgspec import structs, to_builtins
+from msgspec import structs
 from packaging.version import Version
 
+from torch_repro._answer.blocks import Block, paragraphs
+from torch_repro._bisect.answer import Answer
 from torch_repro._bisect.bisection import Bisection
 from torch_repro._common.errors import ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
 from torch_repro._explain.answer import Explanation
+from torch_repro._explain.answer import blocks as explanation_blocks
 from torch_repro._explain.explain import explain_repro
 from torch_repro._intake.opening import with_source
 from torch_repro._reduce.answer import Reduction
+from torch_repro._reduce.answer import blocks as reduction_blocks
 from torch_repro._reduce.reduce import reduce_repro
 from torch_repro._verdict.history import History
 from torch_repro._verdict.privacy import LEFT_OUT, may_read_data
 
 
+@dataclass(frozen=True, kw_only=True)
+class TriagedAnswer(Answer):
+    reduction: Reduction | None
+    explanation: Explanation | None
+    """It explains the minimal script, if there is one."""
+    triage_notes: list[str]
+
+
 @dataclass
 class Triage:
-    """What a bisect led to. A step that cannot be done leaves a note, and the others stand."""
+    """The results of the two steps. One that fails leaves a note, and the other still counts."""
 
+    has_data: bool  # the script may read the user's data, so an error may quote it
+    interrupted: bool
     reduction: Reduction | None = None
-    explanation: Explanation | None = None  # of the minimal script, if there is one
+    explanation: Explanation | None = None
     notes: list[str] = field(default_factory=list)
-    public_notes: list[str] = field(default_factory=list)  # the same, as they may be posted
-    has_data: bool = False  # so that an error may quote it
-    interrupted: bool = False
+    public_notes: list[str] = field(default_factory=list)  # the same notes, safe to post
 
-    def as_json(self) -> dict[str, object]:
-        return {
-            "reduction": to_builtins(self.reduction),
-            "explanation": to_builtins(self.explanation),
-            "triage_notes": self.notes,
-        }
+    def added_to(self, answer: Answer) -> TriagedAnswer:
+        return TriagedAnswer(
+            **vars(answer),
+            reduction=self.reduction,
+            explanation=self.explanation,
+            triage_notes=self.notes,
+        )
+
+    def blocks(self, is_comment: bool) -> Iterator[Block]:
+        if self.reduction:
+            yield from reduction_blocks(self.reduction, is_comment)
+        if self.explanation:
+            yield from explanation_blocks(self.explanation, is_comment)
+        yield from paragraphs(self.public_notes if is_comment else self.notes)
 
     @contextmanager
     def attempting(self, goal: str) -> Iterator[None]:
@@ -75,7 +98,7 @@ def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: 
 
 
 def _boundary(history: History) -> tuple[Version, Version | None]:
-    """Where the bug appeared, or else where it was fixed: a bad release, and the good one."""
+    """Return the bad and the good release where the bug appeared, or else where it was fixed."""
     window = next(w for w in history.windows if w.last_bad >= (history.reference or w.last_bad))
     if window.last_good:
         return window.first_bad, window.last_good
