@@ -1,4 +1,4 @@
-"""The peak memory of the processes that this one starts, without what they share with it."""
+"""Find the peak memory of child processes, without the pages that they share with this one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from time import monotonic, process_time, sleep
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 POLL_SECONDS = 0.02
-LOOKING_SHARE = 0.02  # of a core, for the closer looks that no growth called for
+LOOKING_SHARE = 0.02  # the share of a core that exact readings may take while memory is steady
 LEAST_GROWTH = 5_000_000  # bytes
 thread_time = getattr(time, "thread_time", process_time)  # macOS has it from Python 3.10
 CAN_SAMPLE = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -43,28 +43,28 @@ def total_bytes(processes: list[str], file: str, field: str) -> int:
 
 
 def most_freed(processes: list[str]) -> int:
-    """The furthest that one of them is below its own peak, which the system notes however brief."""
+    """Return the most that any process is below its peak. The system records even a brief peak."""
     texts = (read(f"/proc/{process}/status") for process in processes)
     sizes = (re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", text) for text in texts)
     return 1024 * max((int(pair[0]) - int(pair[1]) for pair in sizes if len(pair) == 2), default=0)
 
 
 def faults_of_ended() -> int:
-    """It grows whenever a child process is waited for."""
+    """Count the page faults of ended children. The count grows whenever one is waited for."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 class Children:
     def __init__(self) -> None:
         self.sampled = 0
-        self.cpu_seconds = 0.0  # that sampling has taken
+        self.cpu_seconds = 0.0  # the CPU time that sampling has taken
         if CAN_SAMPLE:
             _thread.start_new_thread(self.sample, ())  # threading would list it to the script
 
     def sample(self) -> None:
-        """Resident size is quick to read, but has shared pages. Its growth calls for a closer look.
+        """Poll the resident size, which is quick, and read the private size when that grows.
 
-        It must last for two polls, since a new process has our memory until it runs its program.
+        Growth must last two polls, since a new process has our memory until it starts its program.
         """
         previous = at_last_look = 0
         next_look = 0.0
@@ -86,7 +86,7 @@ class Children:
             sleep(POLL_SECONDS)
 
     def are_unseen(self, have_ended: bool) -> bool:
-        """Whether there were some, on a system that does not show their memory."""
+        """Whether there were child processes, on a system that does not show their memory."""
         running = getattr(sys.modules.get("multiprocessing"), "active_children", list)
         return not CAN_SAMPLE and (have_ended or bool(running()))
 

@@ -33,9 +33,9 @@ RESETS = (
 
 class Usage(NamedTuple):
     wall_seconds: float
-    queued_seconds: float  # for which the main thread was ready, and every core was taken
+    queued_seconds: float  # the time that the main thread waited for a free core
     cpu_seconds: float
-    threads_seconds: float  # of CPU time, in the threads other than the main one
+    threads_seconds: float  # the CPU time of all threads but the main one
     peak_bytes: float
     childrens_faults: float
 
@@ -50,7 +50,7 @@ class Usage(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """Without the wait for other programs. A wait for the script's own threads still counts."""
+        """Leave out the wait for other programs, but count a wait for the script's own threads."""
         on_all_cores = min(self.cpu_seconds / CORES, self.wall_seconds)
         return max(self.wall_seconds - self.queued_seconds, on_all_cores)
 
