@@ -15,8 +15,8 @@ from typer import Argument
 import torch_repro
 from torch_repro._common.errors import ReproError
 from torch_repro._common.progress import Progress
-from torch_repro._reduce.layout import count_lines
 from torch_repro._reduce.reduce import reduce_repro
+from torch_repro._reduce.tree import count_lines
 from torch_repro._script.header import split_header
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro

@@ -14,8 +14,8 @@ from benchmarks.buried import TRAINING, bury, timed
 from torch_repro._common.progress import Progress
 from torch_repro._reduce.answer import Reduction
 from torch_repro._reduce.candidates import Judge
-from torch_repro._reduce.layout import count_lines
 from torch_repro._reduce.reduce import reduce_repro, run_original
+from torch_repro._reduce.tree import count_lines
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._runner.walls import local_wall

@@ -4,12 +4,12 @@ import textwrap
 
 import pytest
 
-from torch_repro._reduce import layout, probes, search
+from torch_repro._reduce import probes, search
 from torch_repro._reduce.checks import Checks, loses_seed
 from torch_repro._reduce.expressions import operands
 from torch_repro._reduce.inside.values import watching
-from torch_repro._reduce.script import Script
-from torch_repro._reduce.slicing import backward_slice
+from torch_repro._reduce.statements import backward_slice
+from torch_repro._reduce.tree import ScriptTree, count_lines, one_statement_a_line, tidied
 
 LIBRARY = """
 class Module:
@@ -40,10 +40,10 @@ def values_in(code):
 
 
 def reduced(code):
-    code = layout.one_statement_a_line(textwrap.dedent(code))
+    code = one_statement_a_line(textwrap.dedent(code))
     assert fails(code)
     *_, last = code, *search.shrink(code, (), search.cuts(values_in, keep_sizes=False), fails)
-    return layout.tidied(last, code)
+    return tidied(last, code)
 
 
 def test_a_model_comes_down_to_its_layer_with_small_sizes_and_its_own_names():
@@ -122,19 +122,19 @@ def test_a_long_chain_of_functions_takes_fewer_runs_than_it_has_functions(chain)
 
     runs, cuts = [], search.cuts(values_in, keep_sizes=False)
     smaller = search.shrink(CHAINS[chain], (), cuts, counting)
-    assert any(layout.count_lines(code) <= 10 for code in smaller)
+    assert any(count_lines(code) <= 10 for code in smaller)
     assert len(runs) < 100
 
 
 def test_an_operand_keeps_its_precedence():
-    script = Script("2 * abs(a - b)\n")
+    script = ScriptTree("2 * abs(a - b)\n")
     edited = {script.edited(script.module, edit).code for edit in operands(script)}
     assert "2 * (a - b)\n" in edited
 
 
 def test_a_slice_keeps_what_the_failure_reads_and_the_calls_on_that():
     code = "import log\nlayer = broken(9)\nother = harmless(1)\nother(2)\nlayer.eval()\nlayer(1)\n"
-    assert backward_slice(Script(code), [6]) == "layer = broken(9)\nlayer.eval()\nlayer(1)\n"
+    assert backward_slice(ScriptTree(code), [6]) == "layer = broken(9)\nlayer.eval()\nlayer(1)\n"
 
 
 CHECKS = [
@@ -174,4 +174,4 @@ def test_a_seed_stays_while_random_numbers_are_drawn():
 
 def test_tidying_leaves_strings_alone():
     code = 'text = """a\n\n  b"""\n'
-    assert layout.tidied(code, "") == code
+    assert tidied(code, "") == code

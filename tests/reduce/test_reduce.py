@@ -185,6 +185,12 @@ def test_a_release_that_is_not_as_said_gives_no_answer_as_in_explain(
     assert cause in cli.json("explain", *words, code=3)["error"]
 
 
+def test_an_api_that_only_a_newer_release_has_can_be_reduced_to(index, reduced):
+    index.add("torch", "1.2.0", code=f"{TORCH}def newer(): pass")
+    code, _ = reduced("import torch\nprint(1)\ntorch.newer()\n", "--bad=1.0.0", "--good=1.2.0")
+    assert code == "import torch\n\ntorch.newer()\n"
+
+
 def test_a_script_that_is_made_meanwhile_stays_and_the_result_is_printed(cli, script):
     slow = script("import time, torch\ntime.sleep(0.3)\ntorch.op()\n")
     process = cli.start("reduce", slow, *BOTH, "--out=small.py", "--device=cpu", "--json")

@@ -1,1 +1,1 @@
-"""Two releases side by side: the check that one is good and one bad, and what differs."""
+"""Check that one release is good and another bad, and find what differs between them."""

@@ -1,6 +1,6 @@
-"""Which package a difference between two releases is due to."""
+"""A blame names the package that causes a difference between two releases."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from torch_repro._common.text import join_names
@@ -30,9 +30,6 @@ class Blame:
     def without_quote(self) -> "Blame":
         """Leave out the reason, which may quote a run that read the user's data."""
         return replace(self, reason=self.reason and LEFT_OUT)
-
-    def as_json(self) -> dict[str, object]:
-        return asdict(self)
 
     def __str__(self) -> str:
         others = join_names([_PROPER_NAMES.get(name, name) for name in self.others])

@@ -1,18 +1,28 @@
-"""Two traces of one script, and the operator at which they part."""
+"""Trace a script's operators on two releases, and find those that behave differently."""
 
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from packaging.version import Version
 
-# The gap between 1 and the next number.
+from torch_repro._runner.base import Watcher
+from torch_repro._runner.runner import Runner
+from torch_repro._verdict.outcome import Outcome
+
+# For each type, this is the gap between 1 and the next larger number.
 _EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 _EPSILON |= {"complex64": _EPSILON["float32"], "complex128": _EPSILON["float64"]}
+_INSIDE = Path(__file__).parent / "inside"
+Method = Literal["modes", "wrappers"]
+_FIRST_WITH_MODES = Version("1.13.0.dev0")
+_MOST_MEASURED = 8
 
 
 class Output(NamedTuple):
@@ -25,7 +35,7 @@ class Sample(msgspec.Struct, frozen=True):
     is_whole: bool
 
 
-class Step(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True):
     """One call of an operator, as inside/trace_operators.py notes it."""
 
     number: int
@@ -41,9 +51,9 @@ class Step(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Trace:
-    ended: list[Step]  # in the order of their ends, so an operator precedes the call that ran it
-    failing: list[Step]  # those under way when the script raised, crashed or hung; innermost first
-    is_whole: bool  # or else it reached the tracer's limit
+    ended: list[Call]  # in the order of their ends, so an operator precedes the call that ran it
+    failing: list[Call]  # the calls under way when the script failed, innermost first
+    is_whole: bool  # False if the run reached the tracer's limit
 
     @classmethod
     def read(cls, notes: Iterable[Mapping[str, Any]]) -> "Trace":
@@ -51,36 +61,36 @@ class Trace:
         ended, raised, is_whole = [], [], True
         for note in notes:
             match note:
-                case {"started": step}:
-                    under_way[step["number"]] = step | {"within": next(iter(under_way), None)}
+                case {"started": call}:
+                    under_way[call["number"]] = call | {"within": next(iter(under_way), None)}
                 case {"ended": end}:
                     ended.append(under_way.pop(end["number"]) | end)
                 case {"abandoned": number}:
                     del under_way[number]
-                case {"raised": steps}:
-                    raised = steps
+                case {"raised": calls}:
+                    raised = calls
                 case {"is_full": True}:
                     is_whole = False
-        return cls(_steps(ended), _steps(raised or list(under_way.values())[::-1]), is_whole)
+        return cls(_calls(ended), _calls(raised or list(under_way.values())[::-1]), is_whole)
 
     @cached_property
-    def by_number(self) -> dict[int | None, Step]:
-        return {step.number: step for step in self.ended}
+    def by_number(self) -> dict[int | None, Call]:
+        return {call.number: call for call in self.ended}
 
-    def has_call_like(self, other: Step) -> bool:
-        return bool(other.inputs) and any(step.inputs == other.inputs for step in self.ended)
+    def has_call_like(self, other: Call) -> bool:
+        return bool(other.inputs) and any(call.inputs == other.inputs for call in self.ended)
 
 
 @dataclass(frozen=True)
 class Divergence:
     """One call on two releases, with the same inputs and other outputs."""
 
-    first: Step
-    second: Step
+    first: Call
+    second: Call
 
     @property
     def output(self) -> int:
-        """The first of the outputs that differ."""
+        """The index of the first output that differs."""
         pairs = zip(self.first.outputs, self.second.outputs, strict=True)
         return next(place for place, (one, other) in enumerate(pairs) if one != other)
 
@@ -99,14 +109,14 @@ class Difference:
 
     @property
     def is_rounding(self) -> bool:
-        """Whether the two share the first half of their digits."""
+        """True if the two outputs agree in the first half of their digits."""
         if self.kinds[0] != self.kinds[1] or self.not_finite:
             return False
         epsilon = _EPSILON.get(self.kinds[0].partition("[")[0], 0)
         return self.largest <= math.sqrt(epsilon) * self.scale
 
     def describe(self, first: object, second: object) -> str:
-        """A sentence, given the two releases."""
+        """Describe the difference in a sentence that names the two releases."""
         one, other = self.kinds
         if one != other:
             return f"Its output is {one} on {first}, and {other} on {second}."
@@ -134,32 +144,28 @@ class Operator:
     def __str__(self) -> str:
         return f"{self.name}, at line {self.line} of {self.file}"
 
-    def as_json(self) -> dict[str, object]:
-        fields: dict[str, object] = msgspec.to_builtins(self)
-        return fields
-
 
 def divergences(first: Trace, second: Trace) -> list[Divergence]:
-    """In the second's order. Calls are paired by their inputs, whatever lies between them."""
+    """Pair the calls by their inputs, and list the pairs that differ, in the second's order."""
 
-    def is_contained(twin: Step, step: Step) -> bool:
-        """Scratch space and the like may differ, while the call around them gives the same."""
-        one, other = first.by_number.get(twin.within), second.by_number.get(step.within)
+    def is_contained(twin: Call, call: Call) -> bool:
+        """A difference in scratch space is harmless if the enclosing call's outputs agree."""
+        one, other = first.by_number.get(twin.within), second.by_number.get(call.within)
         return bool(one and other and one.outputs and one.outputs == other.outputs)
 
     earlier = dict(_by_inputs(first))
     return [
-        Divergence(twin, step)
-        for key, step in _by_inputs(second)
+        Divergence(twin, call)
+        for key, call in _by_inputs(second)
         if (twin := earlier.get(key))
-        and len(twin.outputs) == len(step.outputs)
-        and twin.outputs != step.outputs
-        and not is_contained(twin, step)
+        and len(twin.outputs) == len(call.outputs)
+        and twin.outputs != call.outputs
+        and not is_contained(twin, call)
     ]
 
 
 def measure(divergence: Divergence, first: Trace, second: Trace) -> Difference | None:
-    """From traces with samples. None if a release did not repeat itself, or nothing differs."""
+    """Compare the sampled values. Return None if they agree, or a release did not repeat itself."""
     one, other = _repeated(divergence.first, first), _repeated(divergence.second, second)
     if not (one and one.sample and other and other.sample):
         return None
@@ -182,20 +188,98 @@ def measure(divergence: Divergence, first: Trace, second: Trace) -> Difference |
     )
 
 
-def _steps(notes: list[dict[str, Any]]) -> list[Step]:
-    return msgspec.convert(notes, list[Step])
+def _calls(notes: list[dict[str, Any]]) -> list[Call]:
+    return msgspec.convert(notes, list[Call])
 
 
-def _by_inputs(trace: Trace) -> Iterator[tuple[tuple[str, str, int], Step]]:
-    """A repeated call is told apart by its turn, since autocast or no_grad may have changed."""
+def _by_inputs(trace: Trace) -> Iterator[tuple[tuple[str, str, int], Call]]:
+    """Number the calls with equal inputs, since autocast or no_grad may change between them."""
     turns: Counter[tuple[str, str]] = Counter()
-    for step in trace.ended:
-        if step.inputs:
-            key = step.inputs, step.drew_from
+    for call in trace.ended:
+        if call.inputs:
+            key = call.inputs, call.drew_from
             turns[key] += 1
-            yield (*key, turns[key]), step
+            yield (*key, turns[key]), call
 
 
-def _repeated(step: Step, again: Trace) -> Step | None:
-    twin = again.by_number.get(step.number)
-    return twin if twin and (twin.inputs, twin.outputs) == (step.inputs, step.outputs) else None
+def _repeated(call: Call, again: Trace) -> Call | None:
+    twin = again.by_number.get(call.number)
+    return twin if twin and (twin.inputs, twin.outputs) == (call.inputs, call.outputs) else None
+
+
+@dataclass(frozen=True)
+class Traces:
+    runners: tuple[Runner, Runner]
+    method: Method
+    first: Trace
+    second: Trace
+
+    @property
+    def why_none_differs(self) -> str:
+        reason = "none was seen to give other outputs for the same inputs"
+        if not (self.first.is_whole and self.second.is_whole):
+            return f"{reason}, but the run is so long that only its start was traced"
+        if unread := sum(not call.inputs for call in self.second.ended):
+            share = f"{unread:,} of {len(self.second.ended):,} calls"
+            return f"{reason}, but the inputs of {share} could not be read"
+        return reason
+
+    def differing(self) -> list[Operator]:
+        """Return the first few operators whose inputs agree and whose outputs differ.
+
+        A second trace fetches their values, and shows that each release repeats its own.
+        """
+        found = divergences(self.first, self.second)[:_MOST_MEASURED]
+        if not found:
+            return []
+        wanted = (
+            {d.first.number: d.output for d in found},
+            {d.second.number: d.output for d in found},
+        )
+        again = [
+            Trace.read(_run(runner, self.method, samples).watched)
+            for runner, samples in zip(self.runners, wanted, strict=True)
+        ]
+        return [
+            Operator(d.second.name, d.second.file, d.second.line, "differs", difference=difference)
+            for d in found
+            if (difference := measure(d, *again))
+        ]
+
+    def failing(self) -> Operator | None:
+        """Return the innermost failing operator, preferring one that the first release calls."""
+        shared = [call for call in self.second.failing if self.first.has_call_like(call)]
+        for call in shared or self.second.failing:
+            return Operator(call.name, call.file, call.line, "fails", same_inputs=bool(shared))
+        return None
+
+
+def trace(
+    first: Runner, second: Runner, is_undisturbed: Callable[[Runner, Outcome], bool]
+) -> Traces | None:
+    """Trace by the first method that changes neither run's result, or else return None."""
+    methods: list[Method] = ["wrappers"]
+    if min(first.release, second.release) >= _FIRST_WITH_MODES:
+        methods.insert(0, "modes")
+    for method in methods:
+        traces = []
+        for runner in (first, second):
+            outcome = _run(runner, method, {})
+            if not outcome.watched or not is_undisturbed(runner, outcome):
+                break
+            traces.append(Trace.read(outcome.watched))
+        else:
+            return Traces((first, second), method, *traces)
+    return None
+
+
+def _run(runner: Runner, method: Method, samples: Mapping[int, int]) -> Outcome:
+    folder = runner.repro.path.parent
+    files = [str(file.relative_to(folder)) for file in runner.repro.files if file.suffix == ".py"]
+    settings = {
+        "method": method,
+        "files": [runner.repro.name, *files],
+        "samples": {str(number): output for number, output in samples.items()},
+    }
+    purpose = "measuring the difference" if samples else "tracing operators"
+    return runner.run_or_raise(purpose, Watcher(_INSIDE / "trace_operators.py", settings))

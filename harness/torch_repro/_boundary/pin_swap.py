@@ -1,22 +1,22 @@
-"""Is a difference between two versions due to that package? Run each with the other's pins."""
+"""Find out which package causes a difference, by running each version with the other's pins."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torch_repro._boundary.blame import Blame
+from torch_repro._boundary.boundary import is_pass
 from torch_repro._common.errors import TransientError, UnavailableError
 from torch_repro._install.builds import are_mixed
 from torch_repro._install.spec import EnvSpec, is_part_of_torch
-from torch_repro._runner.base import Job
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.header import EMULATED
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import FLAKY_CRASH_TRIALS
-from torch_repro._verdict.emulation import gets_past
 from torch_repro._verdict.history import History
 from torch_repro._verdict.noise import Agreement, Contrast
 from torch_repro._verdict.outcome import Ending, Outcome
@@ -26,7 +26,10 @@ _MOST_TRIED_ALONE = 4
 
 
 class _PinSwap(ABC):
-    """Its methods name a side of the boundary by its version."""
+    """A `side` is one of the package's two versions, and its pins are the other packages' versions.
+
+    A side flips if it gives the other side's result once it has some of that side's pins.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,7 @@ class _PinSwap(ABC):
 
     @property
     def is_final(self) -> bool:
-        """Whether nothing stood in the way that could be gone at the next try."""
+        """False if a temporary problem, such as an index that was down, limited the answer."""
         return all(map(is_cacheable, self._obstacles))
 
     def blame(self) -> Blame:
@@ -54,7 +57,7 @@ class _PinSwap(ABC):
 
     @abstractmethod
     def _flips_on(self, side: Version, spec: EnvSpec) -> bool | None:
-        """Whether a spec gives the other side's result. If it cannot tell, it adds an obstacle."""
+        """Tell whether a spec flips a side. If no run can tell, add an obstacle and return None."""
 
     def _blame_cuda(self) -> Blame | None:
         """On a GPU, a side runs on the other's CUDA version, if the index has such a build."""
@@ -108,7 +111,7 @@ class _PinSwap(ABC):
         return Blame(package, "unseparated", flips_new_side or tuple(changed), reason)
 
     def _single_out(self, side: Version, other: Version, names: list[str]) -> tuple[str, ...]:
-        """The one pin that flips a side's result, or else all of them."""
+        """Return the one pin that flips a side, or else all of them."""
         if len(names) > 1:
             for name in names[:_MOST_TRIED_ALONE]:
                 if self._flips(side, other, [name]):
@@ -116,23 +119,21 @@ class _PinSwap(ABC):
         return tuple(names)
 
     def _flips(self, side: Version, other: Version, names: list[str]) -> bool | None:
-        """Whether a side gives the other's result with some of its pins. None if it cannot tell."""
+        """Run a side with the other side's pins for these packages."""
         pins = {name: self._pins[other][name] for name in names}
         torch = pins.pop("torch", self._specs[side].torch)
         python = pins.pop("python", self._pins[side]["python"])
         spec = self._session.spec(torch, self._specs[side].needs.pinning(pins, f"=={python}.*"))
         return self._flips_on(side, spec)
 
-    def _run_like(self, side: Version, job: Job) -> Outcome:
-        """On the kind of build that a side ran on, or else the build could be what flips it."""
-        session, own = self._session, self._runs[side]
-        if not own.is_cpu_build and self._would_use_cpu_build(job.spec):
-            session.builds.use_default([job.spec.torch])
-        outcome = session.run(job)
-        if are_mixed([own, outcome]):
-            cause = f"torch {job.spec.torch} cannot be had on the same kind of build now"
-            return Outcome(Ending.TRANSIENT_ERROR, message=cause)
-        return outcome
+    def _runs_like(self, side: Version, spec: EnvSpec, count: int = 1) -> Iterator[Outcome]:
+        """Run a spec on the kind of build that a side had, so that the build cannot flip it."""
+        own = self._runs[side]
+        if not own.is_cpu_build and self._would_use_cpu_build(spec):
+            self._session.builds.use_default([spec.torch])
+        mixed = f"torch {spec.torch} cannot be had on the same kind of build now"
+        for run in Runner(self._session, self._repro, spec).trials(count):
+            yield Outcome(Ending.TRANSIENT_ERROR, message=mixed) if are_mixed([own, run]) else run
 
     def _would_use_cpu_build(self, spec: EnvSpec) -> bool:
         try:
@@ -152,7 +153,7 @@ class _PinSwap(ABC):
         return all(self._pins[other][name] in requirement.specifier for requirement in on_name)
 
     def _pins_of(self, spec: EnvSpec) -> dict[str, Version]:
-        """The versions of Python and the packages, other than the bisected one and its parts."""
+        """Return the versions of Python and of all packages but the bisected one and its parts."""
         resolution = self._session.installer.resolver.resolve(spec)
         pins = {f.project: f.version for f in resolution.files if not is_part_of_torch(f.project)}
         pins |= {"python": Version(f"3.{resolution.python}"), "torch": spec.torch}
@@ -161,7 +162,7 @@ class _PinSwap(ABC):
 
 
 class FailureSwap(_PinSwap):
-    """For a bug that one of the sides has."""
+    """Finds the cause of a bug that only one side has."""
 
     def __init__(
         self,
@@ -176,22 +177,22 @@ class FailureSwap(_PinSwap):
         self._bad = self._old if history.matches(self._old) else self._new
 
     def _flips_on(self, side: Version, spec: EnvSpec) -> bool | None:
-        session, history, bug = self._session, self._history, self._history.bug
+        history, bug = self._history, self._history.bug
         failure = history.outcomes[self._bad]
         is_flaky = any(run.passed for run in history.runs[self._bad])
-        for trial in range(max(bug.repeat, FLAKY_CRASH_TRIALS) if is_flaky else bug.repeat):
-            outcome = self._run_like(side, Job(self._repro, spec, session.limits, trial))
-            outcome = bug.read(outcome, failure.test)
+        count = max(bug.repeat, FLAKY_CRASH_TRIALS) if is_flaky else bug.repeat
+        for run in self._runs_like(side, spec, count):
+            outcome = bug.read(run, failure.test)
             if bug.matches(outcome, failure):
                 return side != self._bad
-            if not (outcome.passed and gets_past(outcome, failure)):
+            if not is_pass(outcome, failure):
                 self._obstacles.append(outcome)
                 return None
         return side == self._bad
 
 
 class ChangeSwap(_PinSwap):
-    """For two releases of torch that differ in output, time or memory."""
+    """Finds the cause of a difference in output, time or memory between two releases of torch."""
 
     def __init__(
         self,
@@ -205,7 +206,7 @@ class ChangeSwap(_PinSwap):
         self._compare = compare
 
     def _flips_on(self, side: Version, spec: EnvSpec) -> bool | None:
-        run = self._run_like(side, Job(self._repro, spec, self._session.limits))
+        run = next(self._runs_like(side, spec))
         if run.passed:
             reason = "with the other's pins, a release is like neither"
             for like in (side, self._old if side == self._new else self._new):

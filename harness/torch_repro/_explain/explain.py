@@ -10,9 +10,8 @@ from packaging.version import Version
 from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import Boundary, confirm_boundary, two_runners
-from torch_repro._boundary.operators import Operator
+from torch_repro._boundary.operators import Operator, trace
 from torch_repro._boundary.pin_swap import FailureSwap
-from torch_repro._boundary.tracing import trace
 from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_names

@@ -1,18 +1,17 @@
-"""One Python file as a release has it: its functions, and its text with another release's."""
+"""Find the functions in one release's Python file, and replace them by another release's."""
 
 import ast
 import copy
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-MODULE = "<module>"
-"""Stands for the whole of a file that only one release has."""
+from torch_repro._script import syntax
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+MODULE = "<module>"
+"""This name stands for the whole of a file that only one release has."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,8 @@ class SourceFile:
     def __init__(self, text: str) -> None:
         self.text = text
         self._lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
-        with warnings.catch_warnings(action="ignore"):
-            self._tree = ast.parse(text)
-        self._functions: dict[str, list[_Function]] = defaultdict(list)
+        self._tree = syntax.parse_quietly(text)
+        self._functions: dict[str, list[syntax.Function]] = defaultdict(list)
         self._classes: dict[str, ast.ClassDef] = {}
         self._index(self._tree, "")
 
@@ -53,7 +51,7 @@ class SourceFile:
 
     @cached_property
     def statements(self) -> dict[int, tuple[str, str]]:
-        """By line: its function, and the first line of its innermost statement."""
+        """For each line number, its function and the first line of its innermost statement."""
         found: dict[int, tuple[str, str]] = {}
         scopes = [(name, node) for name, nodes in self._functions.items() for node in nodes]
         for name, scope in [(MODULE, self._tree), *scopes]:
@@ -64,7 +62,7 @@ class SourceFile:
         return found
 
     def text_of(self, name: str) -> str:
-        """As it is written, but for its docstring."""
+        """Return a function as it is written, without its docstring."""
         texts = []
         for node in self._functions.get(name, ()):
             whole, first = _span(node), node.body[0]
@@ -74,23 +72,23 @@ class SourceFile:
         return textwrap.dedent("".join(texts))
 
     def code_of(self, name: str) -> str:
-        """Without comments, docstrings, annotations and layout."""
+        """Return a function without comments, docstrings, annotations and layout."""
         definitions = copy.deepcopy(self._functions.get(name, []))
         return "\n".join(ast.unparse(_WithoutProse().visit(node)) for node in definitions)
 
     def can_take(self, name: str, donor: "SourceFile") -> bool:
-        """A method needs its class on both sides; and to remove a plain function cures nothing."""
+        """A method needs its class in both files, and a plain function must be in the donor."""
         owner = name.rpartition(".")[0]
         return owner in self._classes and owner in donor._classes if owner else name in donor
 
     def with_functions_of(self, donor: "SourceFile", names: Collection[str]) -> str:
-        """The text with the donor's functions, and whatever they use that only the donor has.
+        """Return the text with the donor's functions, and what they use that only the donor has.
 
-        One that the donor lacks is removed, so that a method is inherited again.
+        A function that the donor lacks is removed, so that a method is inherited again.
         """
         functions, statements = self._needed_from(donor, names)
         edits = [edit for name in functions for edit in self._replacing(name, donor)]
-        # Defaults and decorators need them before the first of the functions is defined.
+        # Defaults and decorators need the new statements before the first function is defined.
         outermost = {name.partition(".")[0] for name in functions}
         starts = (_span(node).start for node in self._tree.body if outermost & _bound_by(node))
         start = next(starts, len(self._lines))
@@ -101,13 +99,12 @@ class SourceFile:
         return "".join(lines)
 
     def _placing(self, statements: list[str], start: int) -> Iterator[_Edit]:
-        """Each goes at `start`, or after what it needs to be defined, such as a base class."""
+        """Place each statement at `start`, or after what it needs, such as a base class."""
         nodes = reversed(self._tree.body)
         ends = {name: _span(node).stop for node in nodes for name in _bound_by(node)}
         texts: dict[int, str] = defaultdict(str)
         for text in statements:
-            with warnings.catch_warnings(action="ignore"):
-                node = ast.parse(text)
+            node = syntax.parse_quietly(text)
             place = max([start, *(ends.get(name, 0) for name in _names_read_at_once(node))])
             ends |= dict.fromkeys(_bound_by(node), place)
             texts[place] += text
@@ -115,7 +112,7 @@ class SourceFile:
 
     def _index(self, parent: ast.AST, prefix: str) -> None:
         for node in ast.iter_child_nodes(parent):
-            if isinstance(node, _Function):
+            if isinstance(node, syntax.Function):
                 if not any(ast.unparse(d).endswith("overload") for d in node.decorator_list):
                     self._functions[prefix + node.name].append(node)
             elif isinstance(node, ast.ClassDef):
@@ -145,9 +142,9 @@ class SourceFile:
     def _needed_from(
         self, donor: "SourceFile", names: Collection[str]
     ) -> tuple[list[str], list[str]]:
-        """The functions with the methods that they miss; and the statements that bind the rest."""
+        """Return the functions and the methods they need, and statements for their other needs."""
         functions = list(names)
-        for name in functions:  # it grows
+        for name in functions:  # the loop appends to this list
             owner = name.rpartition(".")[0]
             used = _attributes(donor._functions.get(name, ()))
             methods = (f"{owner}.{attribute}" for attribute in sorted(used))
@@ -156,18 +153,18 @@ class SourceFile:
         known = {name for node in self._tree.body for name in _bound_by(node)} | set(functions)
         users: list[ast.stmt] = [n for name in functions for n in donor._functions.get(name, ())]
         missing: set[str] = set()
-        while more := _names(users) - known - missing:
+        while more := {name for user in users for name in syntax.all_names(user)} - known - missing:
             missing |= more
             users = [node for node in donor._tree.body if more & _bound_by(node)]
         statements = [node for node in donor._tree.body if missing & _bound_by(node)]
         return functions, [donor._binding_only(missing, node) for node in statements]
 
     def _binding_only(self, names: set[str], node: ast.stmt) -> str:
-        """An import may list other names too, which the other release cannot supply."""
-        if not isinstance(node, ast.Import | ast.ImportFrom):
+        """Return a statement's text. An import loses other names, which this release may lack."""
+        if not isinstance(node, syntax.Import):
             return self._text(node)
         node = copy.copy(node)
-        node.names = [alias for alias in node.names if _name_of(alias) in names]
+        node.names = [alias for alias in node.names if syntax.imported_name(alias) in names]
         return ast.unparse(node) + "\n"
 
 
@@ -189,23 +186,18 @@ class _WithoutProse(ast.NodeTransformer):
 
 
 def _span(node: ast.stmt) -> slice:
-    first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-    return slice(first - 1, node.end_lineno)
+    return slice(syntax.first_line(node) - 1, node.end_lineno)
 
 
 def _indented(text: str, like: ast.stmt) -> str:
     return textwrap.indent(text, " " * like.col_offset)
 
 
-def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
-
-
 def _names_read_at_once(node: ast.AST) -> set[str]:
-    """The names in a statement, without those in the bodies of its functions."""
+    """Return the names in a statement, without those in the bodies of its functions."""
     if isinstance(node, ast.Name):
         return {node.id}
-    later = node.body if isinstance(node, _Function) else []
+    later = node.body if isinstance(node, syntax.Function) else []
     children = (child for child in ast.iter_child_nodes(node) if child not in later)
     return {name for child in children for name in _names_read_at_once(child)}
 
@@ -214,19 +206,15 @@ def _attributes(nodes: Iterable[ast.AST]) -> set[str]:
     return {p.attr for node in nodes for p in ast.walk(node) if isinstance(p, ast.Attribute)}
 
 
-def _name_of(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
-
-
 def _bound_by(node: ast.AST) -> set[str]:
-    """The names that a statement at the top of a file defines."""
+    """Return the names that a statement at the top of a file defines."""
     match node:
         case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
             return {name}
         case ast.Name(name, ast.Store()):
             return {name}
         case ast.alias():
-            return {_name_of(node)}
+            return {syntax.imported_name(node)}
         case ast.comprehension():
             return set()
     return {name for child in ast.iter_child_nodes(node) for name in _bound_by(child)}

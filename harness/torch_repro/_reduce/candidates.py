@@ -1,4 +1,4 @@
-"""Whether a cut-down script still shows the bug, and for the same reason."""
+"""Decide whether a cut-down script, a candidate, still shows the bug for the same reason."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from packaging.version import Version
 from torch_repro._boundary.boundary import is_pass
 from torch_repro._common.errors import TransientError
 from torch_repro._reduce import probes
-from torch_repro._reduce.checks import Checks, Step, loses_seed
+from torch_repro._reduce.checks import Checks, Statement, loses_seed
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import EditRunner
 from torch_repro._script.header import split_header
@@ -65,7 +65,7 @@ class Original:
         return Checks(self.code, with_prints=bool(self.bug.output))
 
     @cached_property
-    def failed_check(self) -> Step | None:
+    def failed_check(self) -> Statement | None:
         return _failed_check(self.failure, self.code)
 
     @property
@@ -203,7 +203,7 @@ class Baseline:
         return self._judge.values_checked(code) if self.watches_checks else set()
 
 
-def _failed_check(outcome: Outcome, code: str) -> Step | None:
+def _failed_check(outcome: Outcome, code: str) -> Statement | None:
     if outcome.ending is not Ending.RAISED or not outcome.statements:
         return None
     return Checks(split_header(code)[1]).at(outcome.statements[-1])

@@ -11,9 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from torch_repro._script.syntax import used_names
+from torch_repro._script.syntax import (
+    assigned_names,
+    called_name,
+    is_asserting_call,
+    is_check,
+    used_names,
+)
 
-_ENDS = re.compile(r"_?assert\w*|_?exit|fail|(grad)+check")
 _HELPERS = re.compile(r"(check|verify|compare)(_\w+)?")
 _PRINTS = re.compile(r"p?print|write|info|warn(ing)?|error|critical")
 _COMPARES = re.compile(r"all|any|abs|norm|dist|equal|eq|ne|\w*(close|_equal)|is(nan|inf|finite)")
@@ -21,15 +26,15 @@ _SEEDS = {
     r"manual_seed\(": r"torch\.rand|nn\.[A-Z]|normal|uniform|dropout|bernoulli|multinomial",
     r"random\.seed\(": r"random\.(?!seed)",
 }
-"""A call that seeds, and the code that would differ from run to run without it."""
+"""Each key finds a call that seeds, and its value finds the code that needs that seed."""
 
 
 @dataclass(frozen=True)
-class Step:
-    """A simple statement, whatever its layout."""
+class Statement:
+    """A simple statement, in a form that compares equal across scripts and layouts."""
 
     text: str
-    condition: str  # of the `if` or `except` that decides whether it gives its verdict
+    condition: str  # the test of the `if` or `except` that decides whether it runs
 
 
 class Checks:
@@ -44,39 +49,41 @@ class Checks:
         self._simple = [node for node in statements if not hasattr(node, "body")]
         self.statements = list(filter(self._is_check, self._simple))
 
-    def at(self, line: int) -> Step | None:
-        """The check that starts on a line."""
-        return next((self._step(check) for check in self.statements if check.lineno == line), None)
+    def at(self, line: int) -> Statement | None:
+        """Return the check that starts on a line."""
+        return next(
+            (self._statement(check) for check in self.statements if check.lineno == line), None
+        )
 
-    def include(self, check: Step | None) -> bool:
-        return check is None or check in map(self._step, self.statements)
+    def include(self, check: Statement | None) -> bool:
+        return check is None or check in map(self._statement, self.statements)
 
     def are_kept_in(self, candidate: "Checks") -> bool:
-        """Whether each of the candidate's checks is one of these, with all of its parts."""
-        steps = set(map(candidate._step, candidate._simple))
+        """Tell whether each of the candidate's checks is one of these, with all of its parts."""
+        kept = set(map(candidate._statement, candidate._simple))
         return all(
-            any(parts <= steps for parts in self._parts.get(candidate._step(check), ()))
+            any(parts <= kept for parts in self._parts.get(candidate._statement(check), ()))
             for check in candidate.statements
         )
 
     def expressions(self) -> Iterator[ast.AST]:
-        """All that the checks evaluate."""
+        """Yield each part of each check, and the condition under which it runs."""
         for check in self.statements:
             for part in self._parts_of(check):
                 yield from filter(None, [part, self._condition(part)])
 
     @cached_property
-    def _parts(self) -> dict[Step, list[set[Step]]]:
-        """Several checks may have the same text."""
-        found: dict[Step, list[set[Step]]] = {}
+    def _parts(self) -> dict[Statement, list[set[Statement]]]:
+        """The parts of each check. The values are lists, since checks may have the same text."""
+        found: dict[Statement, list[set[Statement]]] = {}
         for check in self.statements:
-            parts = set(map(self._step, self._parts_of(check)))
-            found.setdefault(self._step(check), []).append(parts)
+            parts = set(map(self._statement, self._parts_of(check)))
+            found.setdefault(self._statement(check), []).append(parts)
         return found
 
     def _parts_of(self, check: ast.stmt) -> list[ast.stmt]:
         parts = [check]
-        for part in parts:  # it grows meanwhile
+        for part in parts:  # the loop appends to this list
             read = used_names(part.test if isinstance(part, ast.Assert) else part)
             read |= used_names(self._condition(part) or ast.Pass())
             for statement in (s for name in sorted(read) for s in self._deciders.get(name, ())):
@@ -96,11 +103,11 @@ class Checks:
         return found
 
     def _is_check(self, statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.Expr) and (name := _called(statement.value)):
-            if _HELPERS.fullmatch(name):  # the script's own would hold a check, and not be one
+        if isinstance(statement, ast.Expr) and (name := called_name(statement.value)):
+            if _HELPERS.fullmatch(name):  # a helper of the script's own only contains checks
                 return f"def {name}(" not in self.code
-            return bool(_ENDS.fullmatch(name) or (self._with_prints and _PRINTS.fullmatch(name)))
-        return isinstance(statement, ast.Assert | ast.Raise)
+            return is_check(statement.value) or bool(self._with_prints and _PRINTS.fullmatch(name))
+        return is_check(statement)
 
     def _decides(self, statement: ast.stmt) -> bool:
         value = getattr(statement, "value", None) or ast.Constant(None)
@@ -108,7 +115,7 @@ class Checks:
             return not isinstance(value.value, str)
         nodes = [*ast.walk(value), *ast.walk(self._condition(statement) or ast.Pass())]
         return any(
-            isinstance(node, ast.Compare | ast.Sub) or _COMPARES.fullmatch(_called(node))
+            isinstance(node, ast.Compare | ast.Sub) or _COMPARES.fullmatch(called_name(node))
             for node in nodes
         )
 
@@ -118,19 +125,18 @@ class Checks:
                 return {function.name}
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append" | "add" | "extend"))):
                 return {name}
-        names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        return assigned_names(statement)
 
-    def _step(self, statement: ast.stmt) -> Step:
+    def _statement(self, statement: ast.stmt) -> Statement:
         condition = self._condition(statement)
-        return Step(ast.unparse(statement), ast.unparse(condition) if condition else "")
+        return Statement(ast.unparse(statement), ast.unparse(condition) if condition else "")
 
     def _condition(self, statement: ast.stmt) -> ast.expr | None:
-        """A statement that compares by itself needs none."""
+        """Return the test that guards a statement, unless the statement makes its own test."""
         if isinstance(statement, ast.Assert) and not isinstance(statement.test, ast.Constant):
             return None
         value = getattr(statement, "value", None)
-        if value and re.match(r"_?assert", _called(value)):
+        if value and is_asserting_call(value):
             return None
         parent = self._parents[statement]
         if isinstance(parent, ast.If) and "__name__" not in used_names(parent.test):
@@ -170,13 +176,6 @@ def _without_unused_functions(code: str) -> str:
     return ast.unparse(tree)
 
 
-def _called(node: ast.AST) -> str:
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
-            return name
-    return ""
-
-
 def _leaves(statement: ast.stmt) -> bool:
-    is_exit = isinstance(statement, ast.Expr) and _called(statement.value).endswith("exit")
+    is_exit = isinstance(statement, ast.Expr) and called_name(statement.value).endswith("exit")
     return is_exit or isinstance(statement, ast.Return | ast.Continue | ast.Raise | ast.Assert)

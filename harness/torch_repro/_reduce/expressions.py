@@ -1,4 +1,4 @@
-"""Cuts within a statement: layers and operators, arguments, sizes, and what feeds a tensor."""
+"""These cuts work within a statement, on operators, arguments, sizes and computed values."""
 
 import re
 from collections import defaultdict
@@ -8,22 +8,22 @@ import libcst as cst
 from libcst import matchers as m
 
 from torch_repro._reduce import checks, probes
-from torch_repro._reduce.script import IMPORT, Edit, Script, without
+from torch_repro._reduce.tree import IMPORT, Edit, ScriptTree, without
 
 _SMALL_SIZES = (2, 4)
-"""A number up to these is as likely an axis as a size. 1 is special to strides and broadcasts."""
+"""Sizes shrink to these. A smaller number may be an axis, and 1 changes strides and broadcasts."""
 _NUMBER = m.Integer() | m.Float()
 
 
-def operands(script: Script) -> Iterator[Edit]:
-    """A layer, a method or an operator gives way to its input."""
+def operands(script: ScriptTree) -> Iterator[Edit]:
+    """Replace a layer, a method or an operator by its input."""
     for node in script.find(cst.BaseExpression):
         if _is_value(script, node):
             yield from (script.replacing(node, operand) for operand in _operands(script, node))
 
 
-def arguments(script: Script) -> Iterator[Edit]:
-    """A call loses an argument, such as a layer of a Sequential; or a collection an element."""
+def arguments(script: ScriptTree) -> Iterator[Edit]:
+    """Remove an argument of a call, such as a layer of a Sequential, or a collection's element."""
     for node in script.find(cst.BaseExpression):
         if isinstance(node, cst.Call) and not _is_own_function(script, node.func):
             # To take out an argument in the middle would give the next one its meaning.
@@ -36,8 +36,8 @@ def arguments(script: Script) -> Iterator[Edit]:
                 yield {node: [node.with_changes(elements=without(node.elements, [element]))]}
 
 
-def sizes(script: Script) -> Iterator[Edit]:
-    """A number shrinks wherever it stands, since shapes must agree; and then in each place."""
+def sizes(script: ScriptTree) -> Iterator[Edit]:
+    """Shrink a number everywhere at once, since shapes must agree, and then in each place."""
     places = defaultdict(list)
     for number in script.find(cst.Integer):
         if "seed" not in script.text(script.statement_of(number)).partition("\n")[0]:
@@ -50,24 +50,24 @@ def sizes(script: Script) -> Iterator[Edit]:
 
 
 class Literals:
-    """What the script computes gives way to a literal, or to a new tensor of the same shape.
+    """These cuts replace a computed value by a literal, or by a new tensor of the same shape.
 
-    That frees whatever it was computed from: a data set, the first layers, a parser of flags.
+    The code that computed it can then go, such as a data set, the first layers or a flag parser.
     """
 
     def __init__(self, values_in: Callable[[str], Mapping[str, str]]) -> None:
         self._values_in = values_in
         self._values: dict[str, str | None] = {}  # by expression; each costs a run to learn
 
-    def assigned(self, script: Script) -> Iterator[Edit]:
+    def assigned(self, script: ScriptTree) -> Iterator[Edit]:
         lines = (line for line in script.callers_first if isinstance(line, cst.SimpleStatementLine))
         steps = (line.body[0] for line in lines)
         return self._edits(script, [step.value for step in steps if isinstance(step, cst.Assign)])
 
-    def anywhere(self, script: Script) -> Iterator[Edit]:
+    def anywhere(self, script: ScriptTree) -> Iterator[Edit]:
         return self._edits(script, list(script.find(cst.BaseExpression)))
 
-    def _edits(self, script: Script, nodes: list[cst.BaseExpression]) -> Iterator[Edit]:
+    def _edits(self, script: ScriptTree, nodes: list[cst.BaseExpression]) -> Iterator[Edit]:
         keys = {node: probes.key(script.text(node)) for node in nodes if _is_computed(script, node)}
         if not self._values.keys() >= set(keys.values()):
             self._values |= {**dict.fromkeys(keys.values()), **self._values_in(script.code)}
@@ -85,8 +85,8 @@ class Literals:
                 yield script.replacing(node, _in_own_words(script, variant))
 
 
-def _is_value(script: Script, node: cst.BaseExpression) -> bool:
-    """Neither a function that is being called, nor a place that is being assigned to."""
+def _is_value(script: ScriptTree, node: cst.BaseExpression) -> bool:
+    """Return False for a function that is being called, and for an assignment's target."""
     match script.parents[node]:
         case cst.Call(func=function):
             return function is not node
@@ -95,7 +95,7 @@ def _is_value(script: Script, node: cst.BaseExpression) -> bool:
     return not isinstance(script.parents[node], cst.AssignTarget | cst.Decorator)
 
 
-def _operands(script: Script, node: cst.BaseExpression) -> list[cst.BaseExpression]:
+def _operands(script: ScriptTree, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     match node:
         case cst.Call(func=function, args=args):
             inputs = [arg.value for arg in args if not arg.keyword and not arg.star]
@@ -113,19 +113,19 @@ def _operands(script: Script, node: cst.BaseExpression) -> list[cst.BaseExpressi
     return []
 
 
-def _is_module(script: Script, node: cst.BaseExpression) -> bool:
-    """Such as `torch.nn`."""
+def _is_module(script: ScriptTree, node: cst.BaseExpression) -> bool:
+    """Tell whether a name such as `torch.nn` comes from an import."""
     while node not in script.sources and isinstance(node, cst.Attribute):
         node = node.value
     return any(isinstance(s, cst.Import | cst.ImportFrom) for s in script.sources.get(node, ()))
 
 
-def _is_own_function(script: Script, node: cst.BaseExpression) -> bool:
+def _is_own_function(script: ScriptTree, node: cst.BaseExpression) -> bool:
     return any(isinstance(source, cst.FunctionDef) for source in script.sources.get(node, ()))
 
 
-def _is_computed(script: Script, node: cst.BaseExpression) -> bool:
-    """From the script's variables, other than those that only name a number."""
+def _is_computed(script: ScriptTree, node: cst.BaseExpression) -> bool:
+    """Tell whether a value is computed from variables that are more than a name for a number."""
     if not isinstance(node, cst.Call | cst.Attribute | cst.Subscript | cst.BinaryOperation):
         return False
     if not _is_value(script, node) or isinstance(script.parents[node], cst.Expr):
@@ -136,8 +136,8 @@ def _is_computed(script: Script, node: cst.BaseExpression) -> bool:
     return not all(m.matches(source, plain) for source in sources)
 
 
-def _in_own_words(script: Script, literal: str) -> cst.BaseExpression:
-    """With the script's name for NumPy."""
+def _in_own_words(script: ScriptTree, literal: str) -> cst.BaseExpression:
+    """Parse a literal, and give it the script's own name for NumPy."""
     if alias := re.search(r"import numpy as (\w+)", script.code):
         literal = literal.replace("numpy.", f"{alias[1]}.")
     return cst.parse_expression(literal if '"' in literal else literal.replace("'", '"'))

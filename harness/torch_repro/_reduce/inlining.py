@@ -1,4 +1,4 @@
-"""Cuts that take away a function, a class or a name, and keep what it stood for."""
+"""These cuts remove a function, a class or a name, and keep the code that it stood for."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,18 +7,18 @@ from itertools import islice
 import libcst as cst
 from libcst import matchers as m
 
-from torch_repro._reduce.script import Edit, Script, assignment, body_of, without
+from torch_repro._reduce.tree import Edit, ScriptTree, assignment, body_of, without
 
 _OWN_ATTRIBUTE = m.Attribute(m.Name("self"))
 _SUPER_INIT = m.SimpleStatementLine([m.Expr(m.Call(m.Attribute(attr=m.Name("__init__"))))])
 _CONSTANT = m.Integer() | m.Float() | m.SimpleString() | m.Name("True") | m.Name("False")
 _LONG_CHAIN = 8
 _MOST_STARTS = 4
-"""Of the calls in a chain, only so many are tried. Inlining deals with what they leave."""
+"""Only this many calls of a chain are tried as a shortcut's start. Inlining removes the rest."""
 
 
-def functions(script: Script) -> Iterator[Edit]:
-    """A function that is called once moves to just before its call."""
+def functions(script: ScriptTree) -> Iterator[Edit]:
+    """Move the body of a function that is called once to just before its call."""
     for function in script.find(cst.FunctionDef):
         calls = _calls(script, function)
         if len(calls) != 1 or function.decorators or function in script.ancestry(calls[0]):
@@ -42,8 +42,8 @@ def functions(script: Script) -> Iterator[Edit]:
         yield {function: (), line: [*steps, *body, *caller]}
 
 
-def shortcuts(script: Script) -> Iterator[Edit]:
-    """A call that starts a long chain of calls goes to its end, or else halfway, and so on."""
+def shortcuts(script: ScriptTree) -> Iterator[Edit]:
+    """Point a call that starts a long chain at the chain's end, then halfway, and so on."""
     own = {node for node in script.module.body if isinstance(node, cst.FunctionDef)}
 
     @cache
@@ -63,7 +63,7 @@ def shortcuts(script: Script) -> Iterator[Edit]:
     calls = [call for node in script.module.body if node not in own for call in calls_in(node)]
     chains = ((call, chain_from(callee)) for call, callee in calls)
     pending = [(call, chain) for call, chain in chains if len(chain) > _LONG_CHAIN]
-    for call, chain in islice(pending, _MOST_STARTS):  # it grows meanwhile
+    for call, chain in islice(pending, _MOST_STARTS):  # the loop appends to this list
         distance = len(chain) - 1
         while distance >= _LONG_CHAIN // 2:
             yield {call.func: [cst.Name(chain[distance].name.value)]}
@@ -71,8 +71,8 @@ def shortcuts(script: Script) -> Iterator[Edit]:
         pending += [(inner, chain[1:]) for inner, f in calls_in(chain[0]) if f in chain[1:2]]
 
 
-def parameters(script: Script) -> Iterator[Edit]:
-    """A parameter that is not read goes, with the argument of every call."""
+def parameters(script: ScriptTree) -> Iterator[Edit]:
+    """Remove a parameter that is not read, and its argument in every call."""
     for function in script.find(cst.FunctionDef):
         owner = script.owner(function)
         params = list(function.params.params)
@@ -95,8 +95,8 @@ def parameters(script: Script) -> Iterator[Edit]:
                 yield edit
 
 
-def models(script: Script) -> Iterator[Edit]:
-    """A class with one instance becomes a function that returns one layer, or else `forward`.
+def models(script: ScriptTree) -> Iterator[Edit]:
+    """Turn a class with one instance into a function that returns one layer, or else `forward`.
 
     `functions` and `names` then leave only the layers and the calls.
     """
@@ -124,8 +124,8 @@ def models(script: Script) -> Iterator[Edit]:
             yield {model: [constructor.with_changes(name=model.name, body=body, returns=None)]}
 
 
-def names(script: Script) -> Iterator[Edit]:
-    """A second name for something goes, and so does that of a constant that is read once."""
+def names(script: ScriptTree) -> Iterator[Edit]:
+    """Inline a variable that only renames another, or that holds a constant and is read once."""
     for line, assign in script.lines(cst.Assign):
         target, value = assign.targets[0].target, assign.value
         uses = script.uses(target)
@@ -135,8 +135,8 @@ def names(script: Script) -> Iterator[Edit]:
             yield {line: (), **{use: [value] for use in uses}}
 
 
-def _calls(script: Script, definition: cst.FunctionDef | cst.ClassDef) -> list[cst.Call]:
-    """Empty if it is used in any other way. `super(Model, self)` is no use."""
+def _calls(script: ScriptTree, definition: cst.FunctionDef | cst.ClassDef) -> list[cst.Call]:
+    """Return a definition's calls, or none if it has any other use but `super(Model, self)`."""
     calls = []
     for use in script.uses(definition):
         parent = script.parents[use]
@@ -148,7 +148,7 @@ def _calls(script: Script, definition: cst.FunctionDef | cst.ClassDef) -> list[c
 
 
 def _bind(params: cst.Parameters, call: cst.Call) -> dict[str, cst.BaseExpression] | None:
-    """Each parameter's value, unless stars hide them."""
+    """Return each parameter's value, or None if `*` or `**` hides them."""
     if (
         params.star_kwarg
         or isinstance(params.star_arg, cst.Param)

@@ -1,4 +1,4 @@
-"""A script rewritten to show its values to inside/values.py."""
+"""Rewrite a script so that it shows its values to inside/values.py."""
 
 import ast
 from collections.abc import Collection
@@ -9,12 +9,12 @@ _VALUES = (ast.Call, ast.Attribute, ast.Subscript, ast.BinOp)
 
 
 def key(expression: str) -> str:
-    """The name under which an expression's value is noted."""
+    """Return the name under which an expression's value is noted."""
     return ast.unparse(ast.parse(f"({expression})", mode="eval"))
 
 
 def constants(code: str) -> list[str]:
-    """The repr of each value that the script spells out."""
+    """Return the repr of each value that the script spells out."""
     nodes = ast.walk(ast.parse(code))
     return sorted({repr(node.value) for node in nodes if isinstance(node, ast.Constant)})
 
@@ -49,6 +49,6 @@ def _showing(tree: ast.Module, shown: Collection[ast.AST]) -> str:
 
 
 def _is_compiled(node: ast.AST) -> bool:
-    """TorchScript would refuse the call to the watcher."""
+    """Find a TorchScript function, which could not call the watcher."""
     decorators = getattr(node, "decorator_list", ())
     return any("jit" in ast.unparse(decorator) for decorator in decorators)

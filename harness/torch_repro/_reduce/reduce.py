@@ -27,8 +27,8 @@ from torch_repro._intake.opening import open_repro
 from torch_repro._intake.report import with_header
 from torch_repro._reduce.answer import Reduction
 from torch_repro._reduce.candidates import Original
-from torch_repro._reduce.layout import count_lines, tidied
 from torch_repro._reduce.reducer import Budget, Reducer
+from torch_repro._reduce.tree import count_lines, tidied
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._runner.walls import NO_WALL, can_confine

@@ -13,7 +13,7 @@ from torch_repro._common.errors import ReproError, TransientError
 from torch_repro._common.threads import cancelled_after
 from torch_repro._reduce import search
 from torch_repro._reduce.candidates import FEWEST_TRIALS, Baseline, Judge, Original
-from torch_repro._reduce.layout import count_lines, one_statement_a_line
+from torch_repro._reduce.tree import count_lines, one_statement_a_line
 from torch_repro._runner.runner import CAN_RUN_WARM, EditRunner, Runner
 from torch_repro._runner.session import Session
 from torch_repro._verdict.outcome import Ending, Outcome

@@ -1,4 +1,4 @@
-"""The order in which cuts are tried."""
+"""The search decides in which order cuts are tried."""
 
 import ast
 from collections import Counter
@@ -10,11 +10,9 @@ import libcst as cst
 
 from torch_repro._intake.names import undefined_names
 from torch_repro._reduce import expressions, inlining, statements
-from torch_repro._reduce.layout import count_lines
-from torch_repro._reduce.script import Edit, Script
-from torch_repro._reduce.slicing import backward_slice
+from torch_repro._reduce.tree import Edit, ScriptTree, count_lines
 
-Cut = Callable[[Script], Iterator[Edit]]
+Cut = Callable[[ScriptTree], Iterator[Edit]]
 
 _LONG_SCRIPT = 150
 """Above so many lines, one edit at a time would take too many runs."""
@@ -30,7 +28,7 @@ class Cuts:
 
 
 def cuts(values_in: Callable[[str], Mapping[str, str]], keep_sizes: bool) -> Cuts:
-    """First those that make every later run shorter, and last those that save no line."""
+    """The cuts that make later runs faster come first, and those that save no line come last."""
     literals = expressions.Literals(values_in)
     in_groups = [
         statements.one_turn,
@@ -77,7 +75,7 @@ def shrink(
     `pause` is called between any two steps that may be slow, and can raise to end the search.
     """
     search = _Search(code, holds, pause)
-    if traceback and search.adopts(backward_slice(search.script, traceback)):
+    if traceback and search.adopts(statements.backward_slice(search.script, traceback)):
         yield search.code
     if count_lines(search.code) > _LONG_SCRIPT:
         yield from search.singly([statements.all_unused, inlining.shortcuts])
@@ -95,12 +93,12 @@ class _Search:
         self._seen = {code}
 
     @cached_property
-    def script(self) -> Script:
+    def script(self) -> ScriptTree:
         self._pause()
-        return Script(self.code)
+        return ScriptTree(self.code)
 
     def adopts(self, candidate: str) -> bool:
-        """Whether the candidate is new and holds. If so, the search goes on from it."""
+        """Go on from the candidate and return True, if it is new and holds."""
         self._pause()
         if candidate in self._seen or not self._is_worth_running(candidate):
             return False
@@ -112,7 +110,7 @@ class _Search:
         return True
 
     def in_groups(self, cuts: Sequence[Cut]) -> Iterator[str]:
-        """All of a cut's edits at once, then each half of them, and so on: delta debugging."""
+        """Try all of a cut's edits at once, then each half, and so on. This is delta debugging."""
         parts = 1
         while parts * _SMALLEST_GROUP <= len(self.script.statements):
             lines = count_lines(self.code)
@@ -121,10 +119,10 @@ class _Search:
             parts = 1 if count_lines(self.code) <= lines / 2 else 2 * parts
 
     def singly(self, cuts: Sequence[Cut]) -> Iterator[str]:
-        """After every success this starts again from the first cut.
+        """Try one edit at a time, and start again from the first cut after every success.
 
-        It passes over the edits that have failed. Since a success can make one of those possible,
-        they get a new try at the end.
+        Edits that have failed are skipped. Since a success can make one of them possible, they get
+        a new try at the end.
         """
         failed: set[object] = set()
         has_changed = False
@@ -166,7 +164,7 @@ class _Search:
         return edits
 
     def _is_worth_running(self, code: str) -> bool:
-        """It compiles, and leaves no more names undefined than the original did."""
+        """A candidate must compile, and must leave no more names undefined than the original."""
         try:
             compile(code, "candidate", "exec", dont_inherit=True)
         except SyntaxError:
@@ -182,8 +180,8 @@ class _Search:
         return self.adopts(candidate)
 
 
-def _edits(script: Script, cuts: Sequence[Cut]) -> Iterator[tuple[object, Edit]]:
-    """Each edit, with an identity that outlives changes elsewhere in the script."""
+def _edits(script: ScriptTree, cuts: Sequence[Cut]) -> Iterator[tuple[object, Edit]]:
+    """Yield each edit with a key that stays the same when other parts of the script change."""
     for cut in cuts:
         alike: Counter[tuple[str, ...]] = Counter()
         for edit in cut(script):

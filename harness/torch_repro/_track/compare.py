@@ -10,7 +10,7 @@ from packaging.version import Version
 from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import two_runners
-from torch_repro._boundary.tracing import trace
+from torch_repro._boundary.operators import trace
 from torch_repro._common.errors import ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
