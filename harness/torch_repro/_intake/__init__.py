@@ -1,1 +1,1 @@
-"""From a bug report, as people write it, to a script."""
+"""This package turns a bug report, as people write it, into a script."""

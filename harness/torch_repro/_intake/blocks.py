@@ -1,4 +1,4 @@
-"""Choosing the blocks of code in a report, and joining them into one script."""
+"""Choose the blocks of code in a report, and join them into one script."""
 
 import ast
 import re
@@ -25,7 +25,7 @@ from torch_repro._intake.text import (
 from torch_repro._script.syntax import Definition, try_parse, used_names
 
 _MAX_DOUBTFUL_CODE = 5000
-"""An unlabelled block of more characters is parsed only if it looks like code."""
+"""A longer block with no language label is parsed only if it looks like code."""
 
 _PYTHON_DASH_C = re.compile(r"""\bpython[\d.]* -c ("[^"]*"|'[^']*')""")
 _NUMBER_ASSIGNMENTS = re.compile(r"(?m)^(?:\w++ ?= ?-?\d[^(\n]*+\n)++")  # lines like "loss = 0.3"
@@ -33,11 +33,11 @@ _VERSION_CHECK_LINE = re.compile(
     r"\s*(import |from |#|$|(print|sys\.displayhook)\(.*version|\w+\.__version__ *(#|$))"
 )
 _CONTINUES_CODE = re.compile(r"[\s)\]}]|\S+ [-+*/@=]|(else|return|print)\b")
-# Output that parses: "x = tensor(1)", "Linear(bias=True)" or "python = 3.8"
+# This is output that parses, such as "x = tensor(1)", "Linear(bias=True)" or "python = 3.8".
 _PARSABLE_OUTPUT = re.compile(
     r"(\w+ = )?(tensor|array)\(|[A-Z]\w*\(.*=|(?i:(py)?torch\w*|python|cud\w+|numpy) = \d+\."
 )
-# A call such as x.f(g(1)), or anything else in backticks
+# This matches a call such as x.f(g(1)), or anything else in backticks.
 _INLINE_CODE = re.compile(r"(?<![\w.])(?:[\w.]++\((?!s\))(?:[^()]|\([^()]*+\))*+\))++|`[^`(]++`")
 _SAYS_IT_FAILS = re.compile(r"(?i)fail|rais|crash|throw|error|segf|<-")
 _SAYS_IT_WORKS = re.compile(r"(?i)(?!.*(\d\.\d|\bbut\b|\bnot\b|n't)).*\b(works|workaround|fixes)\b")
@@ -119,7 +119,7 @@ def _find_blocks(
 
 
 def _blank_logs(section: Section) -> str:
-    """Hundreds of lines like `loss = 0.3` are a log, although they parse."""
+    """Blank out hundreds of lines like `loss = 0.3`. They parse, but they are a log."""
 
     def blank(match: re.Match[str]) -> str:
         count = match[0].count("\n")
@@ -131,7 +131,7 @@ def _blank_logs(section: Section) -> str:
 
 
 def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[CodeBlock]:
-    """The code given to `python -c`, unless the section has other code."""
+    """Yield the code that is given to `python -c`, unless the section has other code."""
     if " -c " not in section.text or prose.has_import(_PYTHON_DASH_C.sub("", section.text)):
         return
     for match in islice(_PYTHON_DASH_C.finditer(section.text), MAX_BLOCKS):
@@ -145,7 +145,7 @@ def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[Code
 def _code_before_output(
     section: Section, name: str, is_python_file: bool, changes: list[str]
 ) -> CodeBlock:
-    """A block of Python may end in its output. A file may end only in a traceback."""
+    """Cut off the output that ends a block of Python. In a .py file, cut only a traceback."""
     lines = prose.blank_tracebacks(section.text.split("\n"))
     text = "\n".join(lines)
     if text != section.text:
@@ -166,7 +166,7 @@ def _code_before_output(
 
 
 def _drop_output(blocks: list[CodeBlock]) -> Iterator[CodeBlock]:
-    """Keep what looks like output, or like part of a function, only if it uses the other blocks."""
+    """Drop blocks that look like output or a function's body, unless they use the other blocks."""
     certain = [block for block in blocks if _is_code(block) and not _is_function_body(block)]
     defined = _defined_names(*certain)
     aliases = [node for node in _top_level_nodes(*certain) if isinstance(node, ast.alias)]
@@ -186,7 +186,7 @@ def _drop_output(blocks: list[CodeBlock]) -> Iterator[CodeBlock]:
 
 
 def _is_code(block: CodeBlock) -> bool:
-    """Whether a block must be code. Printed values and lists of versions often parse too."""
+    """Tell whether a block must be code. Printed values and lists of versions often parse too."""
     lines = block.code.split("\n")
     for statement in block.tree.body:
         line = lines[statement.lineno - 1]
@@ -211,7 +211,7 @@ def _is_function_body(block: CodeBlock) -> bool:
 
 
 def _is_duplicate(block: CodeBlock, blocks: list[CodeBlock]) -> bool:
-    """Whether a block only quotes another. A later block that runs a line again does not."""
+    """Tell whether a block only quotes another. A later block that reruns a line is no quote."""
     lines = _distinct_lines(block)
     for other in blocks:
         if other is block or not all(line in other.code for line in lines):
@@ -236,7 +236,10 @@ def _is_version_check(block: CodeBlock) -> bool:
 
 
 def _introduces_working_code(lead: str) -> bool:
-    """As "This works:" does, but not "This should work:" or "This works on 2.0:"."""
+    """Tell whether a lead says "This works:".
+
+    "It should work" and "It works on 2.0" do not count.
+    """
     rest, count = _SAYS_NO_BUG.subn("", re.sub("`[^`]*`", "", straighten(lead)))
     return count > 0 and lead.rstrip("* ").endswith(":") and not _LEAVES_DOUBT.search(rest)
 
@@ -288,7 +291,7 @@ def _group_by_dependency(defined: dict[CodeBlock, set[str]]) -> dict[CodeBlock, 
 def _refuse_missing_step(
     lines: list[str], blocks: list[CodeBlock], variables: set[str], name: str
 ) -> None:
-    """The line that fails may be in a sentence, or in anything else that was left out."""
+    """Refuse a report that mentions the failing line only outside the code that was taken."""
     code = re.sub(r"\s", "", straighten("\n".join(block.code for block in blocks)))
     with_code = (line[:500] for line in lines if re.search("[(`]", line) and not line.endswith(";"))
     relevant = (x for x in dict.fromkeys(with_code) if variables & set(re.findall(r"\w+", x)))
@@ -308,7 +311,7 @@ def _refuse_missing_step(
 
 
 def _is_missing_step(step: str, line: str, code: str) -> bool:
-    """Whether `line` mentions a step that the code lacks. `code` comes without whitespace."""
+    """Tell whether `line` mentions a step that the code lacks. `code` has no whitespace."""
     step = re.sub(r"[\s`]", "", step)
     with_more_arguments = f"{step[:-1]},"
     if step in code or with_more_arguments in code:
@@ -322,7 +325,7 @@ def _is_missing_step(step: str, line: str, code: str) -> bool:
 
 
 def _defined_names(*blocks: CodeBlock) -> set[str]:
-    """The variables, functions and classes that the blocks define at the top level."""
+    """Return the variables, functions and classes that the blocks define at the top level."""
     defined = set()
     for node in _top_level_nodes(*blocks):
         if isinstance(node, Definition):
@@ -337,7 +340,7 @@ def _functions_and_classes(block: CodeBlock) -> set[str]:
 
 
 def _top_level_nodes(*blocks: CodeBlock) -> Iterator[ast.AST]:
-    """The nodes that are not inside a function or a class."""
+    """Yield the nodes that are not inside a function or a class."""
     stack: list[ast.AST] = [block.tree for block in blocks]
     while stack:
         node = stack.pop()

@@ -1,4 +1,4 @@
-"""Detecting that a script hard-codes CUDA, and rewriting it for the CPU."""
+"""Detect that a script hard-codes CUDA, and rewrite it for the CPU."""
 
 import ast
 import re
@@ -10,23 +10,23 @@ from torch_repro._common.errors import InputError
 from torch_repro._intake.text import excerpt
 from torch_repro._script.syntax import Definition, Editor, dotted_name
 
-# As ast.unparse writes them: 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n
+# This matches 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n, as ast.unparse writes them.
 _DEVICE_STRING = re.compile(r"""'cuda(:\d+)?'|f['"]cuda:\{.*\}['"]|'cuda:\S*' [%+] .*""")
 _AUTOCAST = re.compile(r"torch\.cuda\.amp\.(autocast_mode\.)?autocast")
 _TENSOR_TYPE = re.compile(r"torch\.cuda\.(\w+Tensor)")
 _NO_EFFECT_ON_CPU = re.compile(r"torch\.cuda\.(synchronize|set_device)")
-# Everything in torch.cuda, except what is known to work without a GPU
+# This matches everything in torch.cuda, except what is known to work without a GPU.
 _NEEDS_GPU = re.compile(
     r"torch\.cuda\.(?!is_|device_count|empty_cache|(manual_)?seed|amp|\w*Error|(max_)?memory_[ar])"
 )
 _BRANCH = ast.If | ast.IfExp | ast.While | ast.BoolOp | ast.Try | ast.Match | ast.Lambda
-_TOLERATES_NO_GPU = re.compile(r"(?i)fake|raises|suppress")  # the names of context managers
+_TOLERATES_NO_GPU = re.compile(r"(?i)fake|raises|suppress")  # it matches context managers
 
 
 class _Visit(NamedTuple):
     node: ast.AST
     parent: ast.AST
-    name: str  # the node's full dotted name, whatever it was imported as
+    name: str  # it is the node's full dotted name, whatever it was imported as
     always_runs: bool  # every run gets here, and a missing GPU would stop the script
 
     def calls_gpu(self) -> bool:
@@ -40,7 +40,7 @@ class _Visit(NamedTuple):
 
 
 def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
-    """Whether a script is sure to use CUDA. What this misses fails when it runs."""
+    """Tell whether a script is sure to use CUDA. Any use that this misses fails at run time."""
     if _idles_without_gpu(tree.body, tree):
         return True
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
@@ -69,7 +69,7 @@ def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
 
 
 def _idles_without_gpu(body: list[ast.stmt], tree: ast.Module) -> bool:
-    """Whether all of the work lies behind a test for a GPU, so that a CPU run checks nothing."""
+    """Tell whether all the work lies behind a test for a GPU, so that a CPU run checks nothing."""
     match _work(body):
         case [ast.If(test, _, orelse)] if ast.unparse(test).endswith("cuda.is_available()"):
             return not _work(orelse)
@@ -85,7 +85,7 @@ def _idles_without_gpu(body: list[ast.stmt], tree: ast.Module) -> bool:
 
 
 def _work(body: list[ast.stmt]) -> list[ast.stmt]:
-    """The statements other than imports, definitions and messages."""
+    """Return the statements other than imports, definitions and messages."""
 
     def is_work(statement: ast.stmt) -> bool:
         match statement:
@@ -97,7 +97,10 @@ def _work(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]) -> str:
-    """Rewrite the code. CUDA with no CPU counterpart is an error if it always runs, else a note."""
+    """Rewrite the code for the CPU.
+
+    A CUDA call with no CPU counterpart is an error if it always runs, and otherwise gets a note.
+    """
     editor = Editor(code)
     is_hard_coded = hard_codes_cuda(tree)
     for visit in _walk(tree):
@@ -129,7 +132,10 @@ def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]
 def _cpu_replacement(
     visit: _Visit, editor: Editor, is_hard_coded: bool
 ) -> tuple[ast.expr, str] | None:
-    """The node to replace, which is the visited one or the call around it, and its new text."""
+    """Return the node to replace and its new text.
+
+    It is the visited node, or the call around it.
+    """
     node, parent, name, _ = visit
     if not isinstance(node, ast.expr):
         return None
@@ -160,7 +166,7 @@ def _cpu_replacement(
 def _map_autocast_dtype(
     call: ast.Call, editor: Editor, changes: list[str], notes: list[str]
 ) -> None:
-    """Most releases turn CPU autocast off, with only a warning, when it is asked for float16."""
+    """Change float16 to bfloat16, since most releases turn CPU autocast off for float16."""
     dtypes = call.args[1:2]
     dtypes += [keyword.value for keyword in call.keywords if keyword.arg in ("dtype", "fast_dtype")]
     for dtype in dtypes:
@@ -194,7 +200,7 @@ def _takes_device(node: ast.AST) -> bool:
 
 
 def _is_only_text(node: ast.AST, parent: ast.AST) -> bool:
-    """Whether a string like "cuda" is printed or used as a key, rather than as a device."""
+    """Tell whether a string like "cuda" is printed or used as a key, and is not a device."""
     match parent:
         case ast.Call(function):
             return dotted_name(function).endswith(("print", "attr", "info", "debug", "write"))

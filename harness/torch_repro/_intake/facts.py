@@ -1,4 +1,4 @@
-"""What a report says about its bug: the error, the release and a title."""
+"""Find the error, the release and the title that a report gives for its bug."""
 
 import re
 from collections.abc import Callable
@@ -10,12 +10,12 @@ _MAX_MATCHES = 200
 _MAX_LINE_LENGTH = 1000
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
-# "ValueError", "struct.Error" or "torch._dynamo.exc.Unsupported"
+# This matches "ValueError", "struct.Error" or "torch._dynamo.exc.Unsupported".
 _ERROR_TYPE = (
     r"(?:[a-z_]\w*+\.)*+(?:[A-Z_]\w*(?:Error|Exception)|Exception|StopIteration|(?<=\.)Error)"
     r"|torch\._(?:\w++\.)++[A-Z]\w++(?=:)"
 )
-# "ValueError: no", perhaps inside Markdown, or after pytest's "E" or torchrun's "[rank0]:"
+# This matches "ValueError: no", also in Markdown, or after pytest's "E" or torchrun's "[rank0]:".
 ERROR_LINE = re.compile(
     rf"[ \t>#*`\"\u201c]*+(?:E +|\[rank\d+\]: *)?(?P<type>{_ERROR_TYPE}|KeyboardInterrupt)"
     r"\**(?::\**[ \xa0]*+(?P<message>.*)|[ \t]*$)"
@@ -39,23 +39,24 @@ _SIGNALS = {
     "SIGILL": ("illegal instruction", "sigill"),
     "SIGABRT": ("aborted (core dumped)", "abort trap", "sigabrt"),
 }
-# "run.sh: line 3: 4711 "
+# This matches "run.sh: line 3: 4711 ".
 _SHELL_PREFIX = r"(?m)^[ >`]*+((\S*[:\]]|\d++|line) ++){0,5}"
 _FORM_HEADING = re.compile(r"(?i)\W*((describe the )?bug( report)?|issue|description|summary)\W*")
 
 # The patterns for releases are searched in lower-case text.
-# "1.12" or "v2.1.0.dev", but not "1.5 gb"
+# This one matches "1.12" or "v2.1.0.dev", but not "1.5 gb".
 _VERSION = (
     r"v?(?P<number>\d\.\d{1,2}(?:\.\d{1,2})?)(?!\.?\d| ?(?:%|[gmk]i?b|m?s\b|sec|times))"
     r"(?P<prerelease>\.?dev|a\d|rc)?"
 )
-# "pytorch version: 1.12", "torch==1.12" or the output of torch.__version__, but not "gpytorch 1.9"
+# This matches "pytorch version: 1.12", "torch==1.12" or the output of torch.__version__, but not
+# "gpytorch 1.9".
 _TORCH_VERSION = re.compile(
     r"torch(?<![\w-]torch(?<!pytorch))(?<![\w-]pytorch)"
     r"(?:\.__version__\)?(?:[^\n]{0,40}\n){0,3}?(?:out ?\[\d+\]: )?|[ _]version)?"
     r"(?: \(e\.g\.,? 1\.0\))?(?: is| was)?[ \t\xa0:=*`'\"|(#-]{0,40}+" + _VERSION
 )
-# "since 1.12"
+# This matches "since 1.12".
 _BARE_VERSION = re.compile(
     r"(?:\b(?:on|in|with|to|since|using|and|but|not)|;) `?(?=v?[12])" + _VERSION
 )
@@ -65,14 +66,14 @@ _CLAUSE_END = re.compile(r"\n|[.!?] |[;(]|, (?!it|this)|\b(?:but|while|whereas|h
 _FAILS = r"fail|br[eo]ak|broke|crash|error|rais|throw|regress|bug|happen|occur|repro|wrong|segf"
 _WORKS = r"work|fine|\bok|pass|succe|good|\bcorrect|\bran\b|gone|goes away"
 _NOT = r"(?:\bnot|n't|\bno|never|without|stopped|stops|cannot)\b"
-# "does not work", "no error" or "not on 1.12"
+# This matches "does not work", "no error" or "not on 1.12".
 _NEGATION = re.compile(rf"{_NOT}( \w+){{0,2}} ?({_FAILS}|{_WORKS}|\W*$|v?\d)")
 
 
 def reported_error(text: str) -> str:
-    """The first error as "Type: message", or the name of a signal.
+    """Return the first error as "Type: message", or the name of a signal.
 
-    Of chained errors it is the last, and of a TorchScript or worker error it is the inner one.
+    In a chain of errors the last one counts, and in a TorchScript or worker error the inner one.
     """
     lines = COLOUR_CODE.sub("", text).split("\n")
     signal, printed_by_shell = _find_signal(text.lower())
@@ -97,7 +98,7 @@ def without_section(text: str, heading: str) -> str:
 
 
 def _find_signal(text: str) -> tuple[str, bool]:
-    """The signal that a shell printed, or else one that the text mentions; and which it is."""
+    """Return the signal that the text names, and whether a shell printed it."""
     mentioned = []
     for signal, phrases in _SIGNALS.items():
         if not any(phrase in text for phrase in phrases):
@@ -105,7 +106,7 @@ def _find_signal(text: str) -> tuple[str, bool]:
         by_shell = rf"{_SHELL_PREFIX}{re.escape(phrases[0])}|(by|with) signal {phrases[-1]}\b"
         if re.search(by_shell, text):
             return signal, True
-        # Not as a part of a name, such as test_segfault.py.
+        # A name such as test_segfault.py does not count.
         words = rf"(?<![\w/])({'|'.join(map(re.escape, phrases))})(?!_|\.\w|/)"
         if re.search(words, text):
             mentioned.append(signal)
@@ -115,7 +116,7 @@ def _find_signal(text: str) -> tuple[str, bool]:
 def _find_errors(
     lines: dict[int, str], find: Callable[[str], re.Match[str] | None]
 ) -> dict[int, re.Match[str]]:
-    """The errors by line number. Likely typos count only if there is nothing else."""
+    """Return the errors by line number. Likely typos count only if there is nothing else."""
     errors = {}
     for number, line in islice(lines.items(), 20 * _MAX_MATCHES):
         if match := find(line[:_MAX_LINE_LENGTH]):
@@ -140,7 +141,7 @@ def _format_error(match: re.Match[str], lines_below: list[str]) -> str:
 
 
 def is_typo(error: str, traceback: str) -> bool:
-    """Whether an error came from a mistake at the prompt, and not from within torch."""
+    """Tell whether an error came from a mistake at the prompt, and not from within torch."""
     if not error.startswith(_TYPO_ERRORS):
         return False
     frames = _FRAME.findall(COLOUR_CODE.sub("", traceback))
@@ -148,7 +149,7 @@ def is_typo(error: str, traceback: str) -> bool:
 
 
 def reported_title(text: str) -> str:
-    """The top heading, or the subject line that opens a post."""
+    """Return the top heading, or the subject line that opens a post."""
     first, _, rest = text.lstrip()[:_MAX_LINE_LENGTH].partition("\n")
     if heading := re.fullmatch(r"(?:# |(?i:title|subject): )(.+)", first):
         return "" if _FORM_HEADING.fullmatch(heading[1]) else heading[1].strip()
@@ -159,7 +160,7 @@ def reported_title(text: str) -> str:
 
 
 def reported_release(text: str, error: str = "") -> str | None:
-    """The X.Y.Z that the bug was seen on. A nightly stands for the release that it led to."""
+    """Return the X.Y.Z that the bug was seen on. A nightly counts as the release that it led to."""
     text = text.lower().replace("\u2019", "'")
     error_start = text.find(error.lower().partition(": ")[0]) if error else -1
     named = islice(_TORCH_VERSION.finditer(text), _MAX_MATCHES)
@@ -190,7 +191,7 @@ def reported_release(text: str, error: str = "") -> str | None:
 
 
 def _says_it_fails(before: str, after: str) -> bool | None:
-    """Whether the text around a version number says that it fails, or None if it does not say."""
+    """Tell whether the text around a version says that it fails. Return None if it does not say."""
     clause_start = _CLAUSE_END.split(before)[-1]
     clause = clause_start + _CLAUSE_END.split(after)[0]
     lead_in = re.sub(r"(py)?torch|version|[ v=`]", "", clause_start)

@@ -1,4 +1,4 @@
-"""The text of a GitHub issue or of a Discourse post."""
+"""Download the text of a GitHub issue or of a Discourse post."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from torch_repro._intake.report import Location
 from torch_repro._intake.text import LIMIT, refuse_large
 
 SECONDS = 20.0
-"""The longest that a whole request may take."""
+"""A whole request may take this long."""
 
 _ISSUE = re.compile(r"/(?P<repository>[\w.-]+/[\w.-]+)/(?:issues|pull)/(?P<id>\d+)/?")
 _TOPIC = re.compile(r"(?P<root>.*?)/t/((?!\d+/)(?P<slug>[^/]+)/)?(?P<id>\d+)(/(?P<post>\d+))?/?")
@@ -34,7 +34,7 @@ def fetch(url: str) -> tuple[bytes, Location]:
         parts = urlsplit(url)
     except ValueError:
         raise InputError("That address is not a valid URL.", "Copy it again.") from None
-    name = without_login(parts._replace(query="").geturl())  # either may be secret
+    name = without_login(parts._replace(query="").geturl())  # the login and the query may be secret
     api = (os.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
     is_github = parts.hostname in ("github.com", "www.github.com", urlsplit(api).hostname)
     if is_github and (issue := _ISSUE.fullmatch(parts.path)):
@@ -67,7 +67,7 @@ def _get_issue(url: str, name: str) -> tuple[bytes, str]:
 
 
 def _get(url: str, headers: dict[str, str], name: str, is_github: bool) -> bytes:
-    """A socket's timeout starts again with every byte, so the deadline is kept from outside."""
+    """Download within SECONDS. A socket's timeout restarts with each byte, so a thread is used."""
     http = HttpClient(read_sources())
     read = partial(_read, name=name, is_github=is_github)
     with TaskGroup[str, bytes]() as group:

@@ -1,4 +1,4 @@
-"""The code that was typed at a Python or IPython prompt, or into a Jupyter notebook."""
+"""Extract the code that was typed at a Python or IPython prompt, or into a Jupyter notebook."""
 
 import ast
 import re
@@ -32,7 +32,7 @@ _PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|python3?|(writefil
 
 
 def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iterator[CodeBlock]:
-    """One block for each time that the interpreter was started."""
+    """Yield one block for each time that the interpreter was started."""
     for session in _BANNER.split(_EMPTY_PROMPT.sub("", text)):
         typed, displayed = _typed_lines(session, line, name, changes)
         start = line + next((number for number, source in enumerate(typed) if source), 0)
@@ -49,11 +49,14 @@ def read_transcript(text: str, line: int, name: str, changes: list[str]) -> Iter
 
 
 def _typed_lines(text: str, line: int, name: str, changes: list[str]) -> tuple[list[str], set[int]]:
-    """The session with all but its input blanked, and the last line of each input with output."""
+    """Blank all of a session but its input.
+
+    Also return the last line of each input that has output.
+    """
     from doctest import DocTestParser  # it is slow to import, and seldom needed
 
     as_doctest = _CONTINUATION_PROMPT.sub("... ", PROMPT.sub(">>> ", text))
-    as_doctest = as_doctest.replace("doctest:", "doctest")  # or the parser checks the directives
+    as_doctest = as_doctest.replace("doctest:", "doctest")  # this hides directives from the parser
     unprompted = blank_tracebacks(text.split("\n"))
     typed = [""] * len(unprompted)
     displayed = set()
@@ -95,7 +98,7 @@ def _is_bare_value(node: ast.stmt) -> bool:
 
 
 def _refuse_two_errors(errors: list[str], name: str) -> None:
-    """A prompt goes on after an error, but a script stops at the first."""
+    """Refuse different errors, since a script stops at the first while a prompt goes on."""
     different = [excerpt(error) for error in dict.fromkeys(errors)]
     if len(different) > 1:
         raise InputError(
@@ -144,7 +147,7 @@ class _Notebook(msgspec.Struct):
 
 
 def without_pictures(data: bytes) -> bytes:
-    """A notebook that is too large only for its plots, with those left out."""
+    """Remove the plots from a notebook that is too large with them."""
     if not LIMIT < len(data) <= NOTEBOOK_LIMIT:
         return data
     try:
@@ -208,6 +211,6 @@ def _cell_text(cell: _Cell) -> str:
 
 
 def _join(text: object) -> str:
-    """A notebook stores text as one string, or as a list of lines."""
+    """Join a notebook's text, which is stored as one string or as a list of lines."""
     parts = text if isinstance(text, list) else [text or ""]
     return normalize_newlines("".join(map(str, parts)))

@@ -1,4 +1,4 @@
-"""The names that a script uses, the imports that they need, and the packages for those."""
+"""Find the names that a script uses, the imports that they need, and the packages for those."""
 
 import ast
 import builtins
@@ -49,7 +49,7 @@ COMMON_IMPORTS = {
     "pd": "import pandas as pd",
     "plt": "import matplotlib.pyplot as plt",
 }
-"""The import that is added for each name that reports often leave undefined."""
+"""Reports often leave these names undefined, so their imports are added."""
 
 _NAMED_LIKE_THEIR_MODULE = (
     "accelerate dill einops expecttest h5py hypothesis lightning matplotlib networkx numba onnx "
@@ -65,7 +65,7 @@ PACKAGES = {name: name for name in _NAMED_LIKE_THEIR_MODULE.split()} | {
     "typing_extensions": "typing-extensions",
     "yaml": "pyyaml",
 }
-"""The only packages that are installed unasked, since anyone can register a module's name."""
+"""Only these packages are installed unasked, since anyone can register a module's name."""
 
 _INERT = {"matplotlib", "seaborn", "tqdm", "PIL", "yaml", "requests", "psutil", "pytest"}
 """These neither touch torch nor load a numerical library that could clash with its own."""
@@ -79,7 +79,7 @@ _TEST_RUNNER = re.compile(r"(unittest|pytest)\.main\(|run_tests\(")
 
 
 def undefined_names(tree: ast.Module) -> list[str]:
-    """The names that pyflakes finds undefined. After a star import there are none."""
+    """List the names that pyflakes finds undefined. After a star import there are none."""
     try:
         messages = Checker(tree, withDoctest=False).messages
     except RecursionError:
@@ -89,7 +89,7 @@ def undefined_names(tree: ast.Module) -> list[str]:
 
 
 def unbound_names(tree: ast.Module) -> set[str]:
-    """The names that are used but bound nowhere, regardless of scope and order."""
+    """Return the names that are used but bound nowhere, regardless of scope and order."""
     bound = {"__file__", "__builtins__", "__annotations__", *vars(builtins)}
     for node in ast.walk(tree):
         match node:
@@ -99,13 +99,16 @@ def unbound_names(tree: ast.Module) -> set[str]:
                 bound.add(imported_name(node))
             case ast.Name(name, ast.Store()) | ast.arg(name):
                 bound.add(name)
-            case _:  # definitions, `except ... as` and patterns
+            case _:  # this covers definitions, `except ... as` and patterns
                 bound.add(getattr(node, "name", ""))
     return used_names(tree) - bound
 
 
 def refuse_undefined(tree: ast.Module, undefined: list[str], name: str, is_script: bool) -> None:
-    """A working script may hold undefined names, so there only those that every run uses count."""
+    """Refuse code that uses undefined names.
+
+    A working script may hold some, so in a script only those that every run uses count.
+    """
     if is_script:
         if used_names(tree) & _DYNAMIC_LOOKUPS:
             return
@@ -137,7 +140,7 @@ def refuse_placeholder(tree: ast.Module, name: str) -> None:
 
 
 def refuse_uncalled(code: str, tree: ast.Module, name: str, is_script: bool) -> None:
-    """A bug in a function that nothing calls would pass on every release."""
+    """Refuse a function that nothing calls, since a bug in it would pass on every release."""
     used = set()
     for statement in tree.body:
         own_name = {statement.name} if isinstance(statement, Definition) else set()
@@ -156,7 +159,7 @@ def refuse_uncalled(code: str, tree: ast.Module, name: str, is_script: bool) -> 
 
 
 def _needs_call(definition: Definition) -> bool:
-    """False if the definition alone may show the bug, as it may under torch.jit.script."""
+    """Return False if the definition alone may show the bug, as it may under torch.jit.script."""
     for decorator in definition.decorator_list:
         if _ACTIVE_DECORATOR.search(ast.unparse(decorator).partition("(")[0]):
             return False
@@ -178,7 +181,7 @@ def _does_work(statement: ast.stmt) -> bool:
 
 
 class AvailableModules:
-    """The modules that a script can import already: built in, beside it, or requested."""
+    """A script can already import the modules that are built in, beside it, or requested."""
 
     def __init__(self, requirements: Iterable[str], folder: Path | None) -> None:
         parsed = (parse_requirement(text, "--with") for text in requirements)
@@ -231,7 +234,7 @@ def drop_unused_imports(
     error: str,
     changes: list[str],
 ) -> str:
-    """Drop a report's imports that would need a package for nothing. One that may matter stays."""
+    """Drop a report's unused imports of packages. An import that may have an effect stays."""
     if error.startswith(("ImportError", "ModuleNotFoundError")):
         return code
     last_code_line = max((s.lineno for s in tree.body if not isinstance(s, Import)), default=0)
@@ -262,7 +265,7 @@ def drop_unused_imports(
 
 
 def required_modules(tree: ast.Module) -> list[str]:
-    """The top-level modules that the code imports, except in a `try` or for type checking."""
+    """List the top-level modules that the code imports, except in a `try` or for type checking."""
     modules: set[str] = set()
     stack: list[ast.AST] = [tree]
     while stack:
@@ -292,7 +295,7 @@ def packages_for(modules: list[str], available: AvailableModules, notes: list[st
 
 
 def _top_module(statement: Import, alias: ast.alias) -> str:
-    """The top-level module that an import loads, or "" if the import is relative."""
+    """Return the top-level module that an import loads, or "" if the import is relative."""
     if isinstance(statement, ast.Import):
         return alias.name.partition(".")[0]
     if statement.level or not statement.module:

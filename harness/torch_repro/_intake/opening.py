@@ -1,4 +1,4 @@
-"""From a script, a report, a URL or a project to a repro: for one command, or saved by `new`."""
+"""Open a script, a report, a URL or a project as a repro, and save one for `new`."""
 
 import os
 import re
@@ -45,7 +45,7 @@ _COME_WITH_TORCH = (*EXTRAS, "torch", "torchvision", "torchaudio", "numpy")
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """The script or report, and what was learnt and changed in reading it."""
+    """This describes the script or report, and what was learnt and changed in reading it."""
 
     name: str
     title: str
@@ -60,10 +60,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Intake:
-    """A repro, and what was learnt and changed in reading it."""
+    """An intake holds a repro, and what was learnt and changed in reading it."""
 
     repro: Repro
-    name: str  # the path, the URL or "standard input"; the repro's own path may be temporary
+    name: str  # it is the path, the URL or "standard input"; repro.path may be temporary
     report: Report
 
     @property
@@ -95,7 +95,10 @@ def is_url(argument: str) -> bool:
 
 @contextmanager
 def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> Iterator[Intake]:
-    """A caller that `will_ask` gets the user's consent to a report's packages itself."""
+    """Open the script, report or project that the options name.
+
+    With `will_ask`, the caller itself gets the user's consent to a report's packages.
+    """
     _with_options(About(), options)  # a wrong flag is refused before a project is built
     if options.project is not None:
         with _open_project(Path(options.project), options, progress) as repro:
@@ -121,7 +124,7 @@ def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> 
 def open_report(
     argument: str, requirements: Sequence[str] = (), cuda_as_cpu: bool = False
 ) -> Iterator[Intake]:
-    """A script that needs no change is used where it is, and anything else from a copy."""
+    """Open a script or a report. A script that needs no change is used in place, not copied."""
     data, location = fetch(argument) if is_url(argument) else _read(argument)
     report = read_report(data, location, requirements, cuda_as_cpu)
     original = Path(argument).resolve() if location.folder else None
@@ -147,7 +150,7 @@ def open_report(
 
 
 def refuse_unknown_packages(repro: Repro, name: str, options: Options) -> None:
-    """Raise InputError if only the report's own header vouches for one of them."""
+    """Raise InputError if a report's header asks for a package that the user has not allowed."""
     if options.yes or options.dry_run or options.python is not None or not repro.about.untrusted:
         return
     named = map(_package_name, parse_header(repro.source, name).dependencies)
@@ -181,7 +184,7 @@ def with_workaround(repro: Repro) -> Iterator[Repro]:
 
 @contextmanager
 def with_source(repro: Repro, text: str) -> Iterator[Repro]:
-    """The same bug, inputs and environment, with other code."""
+    """Yield a repro with other code, and with the same bug, inputs and environment."""
     with _edited_copy(repro.path, text) as script:
         edited = replace(load_repro(script), about=repro.about, needs=repro.needs)
         yield _with_inputs_of(repro, edited)
@@ -217,7 +220,7 @@ def _with_inputs_of(repro: Repro, copy: Repro) -> Repro:
 
 
 def _with_options(about: About, options: Options) -> About:
-    """A signature among the options sets the header's aside, even if it is empty."""
+    """Apply the options to a header. Their signature replaces the header's, even if it is empty."""
     signature = {key: getattr(options, key) for key in SIGNATURES}
     if any(value not in (None, False) for value in signature.values()):
         about = structs.replace(about, **signature)
@@ -285,7 +288,7 @@ def _on_disk(report: Report, original: Path | None) -> AbstractContextManager[Pa
 
 @contextmanager
 def _edited_copy(original: Path, text: str) -> Iterator[Path]:
-    """It lies in a mirror of the folders above the original, so that relative paths still hold."""
+    """Write the copy into a mirror of the original's folders, so that relative paths still work."""
     with tempfile.TemporaryDirectory(prefix="torch-repro-copy-") as root:
         top = original.parents[:_MIRRORED_FOLDERS][-1]
         copy = Path(root, original.relative_to(top))
@@ -306,7 +309,7 @@ def _extracted_script(report: Report) -> Iterator[Path]:
 
 
 def _link(paths: Iterable[Path], folder: Path) -> None:
-    """Links, not copies: a script may make up the names of its files as it runs."""
+    """Link the paths into a folder, so that a script finds files whose names it computes."""
     for path in paths:
         if path.name != "__pycache__":
             with suppress(FileExistsError):
@@ -314,7 +317,7 @@ def _link(paths: Iterable[Path], folder: Path) -> None:
 
 
 def _slug(title: str) -> str:
-    """A name that hides no module from the scripts beside it."""
+    """Make a file name from a title. It never hides a module from the scripts beside it."""
     plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
     words = re.findall(r"[a-z0-9]+", re.sub(r"^[\w.]*error: ", "", plain))
     slug = "_".join(words[:8])[:60] or "report"

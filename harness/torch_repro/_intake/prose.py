@@ -1,4 +1,4 @@
-"""Telling code from the Markdown, sentences, logs and tracebacks around it."""
+"""Tell code from the Markdown, sentences, logs and tracebacks around it."""
 
 import html
 import keyword
@@ -23,11 +23,11 @@ from torch_repro._intake.text import (
 )
 
 _MAX_CONTINUATIONS = 60
-"""How many unindented lines may continue a statement that has an open bracket."""
+"""This many unindented lines may continue a statement that has an open bracket."""
 
 _PYTHON_LABEL = re.compile(r"i?py(thon|con|torch)?[\d.]*(-repl|-console)?|torch|.*\.py")
 _GENERIC_LABEL = re.compile(r"|text|txt|plain(text)?|none|auto|code|lang-auto|markdown|md")
-# Code on the line of the opening fence, as in "```python x = 1"
+# This matches code on the line of the opening fence, as in "```python x = 1".
 _CODE_AFTER_FENCE = re.compile(
     r"(?:python3? )? *((?:import |from |[\w.]+(?:[(\[]|=\w+[.(])|[\w., ]+ = ).*)"
 )
@@ -36,7 +36,8 @@ _HTML_COMMENT = re.compile(r"(?ms)^ *<!--.*?(?P<end>-->|\Z)")
 _OPENING_TAG = re.compile(r"^(?:<pre\b[^>\n]*>(?:<code\b[^>\n]*>)?|\[code\])\n?", re.M)
 _CLOSING_TAG = re.compile(r"(?:</code>)?</pre>|\[/code\]")
 
-# A keyword, a decorator or a magic; or the start of "f(", "a, b =", "a: int =" or "a @ b"
+# This matches a keyword, a decorator, a magic, or the start of "f(", "a, b =", "a: int =" or "a @
+# b".
 _STATEMENT_START = re.compile(
     r"""\s*+(
       (import|from|def|class|for|while|if|with|assert|del|raise|async)\ | try: | @\w | %(time|env)
@@ -48,7 +49,7 @@ _STATEMENT_START = re.compile(
 )
 _CONTINUATION = re.compile(r"[)\]}]|(else|elif|except|finally)\b.*:")
 _IMPORT = re.compile(r"^[ \t]*+(import [\w.]++(,| as | *$| *[#;])|from [\w.]++ import )", re.M)
-# A line of a warning, or of a traceback from Python, IPython, Colab or TorchScript
+# This matches a line of a warning, or of a traceback from Python, IPython, Colab or TorchScript.
 _TRACEBACK = re.compile(
     r"""\s*+(\[rank\d+\]:\s*)?(
       (\w+\ +)?Traceback\ (\(most|of\ Torch) | File\ ["\u201c].*,\ line\ \d | -{60}
@@ -56,17 +57,17 @@ _TRACEBACK = re.compile(
     )""",
     re.VERBOSE,
 )
-# "tensor([1.])" or "torch.Size([2])", but not "tensor(1).sum()"
+# This matches "tensor([1.])" or "torch.Size([2])", but not "tensor(1).sum()".
 _PRINTED_VALUE = re.compile(
     r"(?<![\w.])(tensor|array|device)\((?!.{0,200}\)\.\w)|grad_fn=<"
     r"|^\s*+(torch\.(Size|return_types)|Out\[|graph\()"
 )
 _PRINTED_SUBMODULE = re.compile(r"\s*\(\w+\): ")
-_CPU_INFO = re.compile(r"[A-Z]\w*(\([sR]\)|[a-z]\w*=)")  # "CPU(s): 8" in collect_env's output
+_CPU_INFO = re.compile(r"[A-Z]\w*(\([sR]\)|[a-z]\w*=)")  # collect_env prints "CPU(s): 8"
 # Python never has two words in a row, unless one is a keyword.
 _NOT_KEYWORD = rf"\b(?!(?:{'|'.join(keyword.kwlist)})\b)"
 _TWO_WORDS = re.compile(rf"(?:\)|{_NOT_KEYWORD}\w++) {_NOT_KEYWORD}\w")
-# "f(", "a = [" or "class A:"
+# This matches "f(", "a = [" or "class A:".
 _CLEARLY_CODE = re.compile(r"""\w\(|^\s*[\w.]+ = [\[{("']|^\s*class \w+:""")
 _COMPOUND_START = re.compile(r"\s*(for \w+ in \S+|(if|while|with) \S+|try:)\s*")
 _STRING_OR_COMMENT = re.compile(r"#.*|\"[^\"]*\"|'[^']*'")
@@ -76,7 +77,7 @@ _Kind = Literal["python", "unlabelled", "other language", "prose"]
 
 @dataclass(frozen=True)
 class Section:
-    """A fenced block, or the text between two of them."""
+    """A section is a fenced block, or the text between two of them."""
 
     kind: _Kind
     text: str
@@ -118,14 +119,14 @@ def split_sections(text: str) -> Iterator[Section]:
 
 
 def with_leads(sections: list[Section]) -> Iterator[tuple[str, Section]]:
-    """Each section, after the line of text that introduces it."""
+    """Yield each section with its lead, which is the line of text that introduces it."""
     for before, section in pairwise([Section("prose", "", 0), *sections]):
         last_line = before.text.strip().rpartition("\n")[2]
         yield last_line[-500:] if before.kind == "prose" else "", section
 
 
 def strip_html_comments(text: str) -> str:
-    """Issue templates keep their instructions, and sample code, in HTML comments."""
+    """Blank out HTML comments, in which issue templates keep instructions and sample code."""
 
     def blank(comment: re.Match[str]) -> str:
         return "\n" * comment[0].count("\n") if comment["end"] else comment[0]
@@ -164,7 +165,7 @@ def is_printed_value(line: str) -> bool:
 
 
 def is_statement(line: str) -> bool:
-    """Whether a line starts as a statement does, and not as output."""
+    """Tell whether a line starts as a statement does, and not as output."""
     if not _STATEMENT_START.match(line):
         return False
     return not is_printed_value(line) and not _CPU_INFO.match(line)
@@ -209,7 +210,7 @@ def blank_tracebacks(lines: list[str]) -> list[str]:
 
 
 def find_code(text: str, first_line: int, name: str, changes: list[str]) -> Iterator[CodeBlock]:
-    """Each stretch of code in a text that has no fences. Broken code is an error, not prose."""
+    """Yield each stretch of code in a text that has no fences. Broken code raises InputError."""
     lines = blank_tracebacks([_strip_backticks(line) for line in text.split("\n")])
     pending: list[str] = []
     start = 0
@@ -256,7 +257,7 @@ def _join_statements(statements: list[str], line: int) -> Iterator[CodeBlock]:
 def _read_statement(
     lines: list[str], start: int, first_line: int, name: str, changes: list[str]
 ) -> tuple[str, int] | None:
-    """The statement at `start` and the index of the line after it, or None if it is not code."""
+    """Return the statement at `start` and the index of the next line, or None if it is not code."""
     head = lines[start]
     has_string = '"' in head or "'" in head
     if not is_statement(head) or (not has_string and is_sentence(head)):
@@ -278,7 +279,7 @@ def _read_statement(
 
 
 def _must_be_code(lines: list[str], start: int) -> bool:
-    """Whether a line was written as code, even though it does not parse."""
+    """Tell whether a line was written as code, even though it does not parse."""
     head = lines[start]
     if _PRINTED_VALUE.search(head) or is_sentence(head):
         return False
@@ -294,7 +295,7 @@ def _must_be_code(lines: list[str], start: int) -> bool:
 
 
 def _end_of_statement(lines: list[str], start: int) -> int:
-    """The index of the line after a statement, going by indentation alone."""
+    """Return the index of the line after a statement, going by indentation alone."""
     head = _STRING_OR_COMMENT.sub("", lines[start]).rstrip()
     has_open_bracket = sum(map(head.count, "([{")) > sum(map(head.count, ")]}"))
     end = start + 1

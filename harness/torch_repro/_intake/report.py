@@ -1,4 +1,4 @@
-"""From the bytes of a report to a script with a header, and a list of what was changed."""
+"""Turn the bytes of a report into a script with a header, and list what was changed."""
 
 import ast
 import re
@@ -20,27 +20,27 @@ from torch_repro._intake.text import MAX_CODE, check_limit, decode
 from torch_repro._script.header import SIGNATURES, About, Header, find_header, parse_header
 from torch_repro._script.syntax import Import, parse, try_parse
 
-# "# coding: latin-1" on the first or second line
+# This matches "# coding: latin-1" on the first or second line.
 _CODING_COMMENT = re.compile(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where the bytes came from."""
+    """A location says where a report came from."""
 
     name: str
     source: str = ""
     title: str = ""
-    folder: Path | None = None  # where the modules beside it are
+    folder: Path | None = None  # the modules beside the report are here
 
 
 class Report(msgspec.Struct, frozen=True):
-    script: str = ""  # the code, under a header if there is anything to put in one
-    is_script: bool = True  # the input was Python, as opposed to text that held some
+    script: str = ""  # it is the code, under a header if there is anything to put in one
+    is_script: bool = True  # the input was Python, and not text that held some
     changes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()  # well-known packages that it imports unasked
-    beside: tuple[Path, ...] = ()  # the modules and packages in its folder that it imports
+    requirements: tuple[str, ...] = ()  # it imports these well-known packages without listing them
+    beside: tuple[Path, ...] = ()  # it imports these modules and packages from its folder
     needs_cuda: bool = False
     symptom: Symptom = Symptom()
 
@@ -103,7 +103,7 @@ def read_report(
 
 
 def _parse_as_script(text: str, name: str) -> ast.Module | None:
-    """The syntax tree if the whole text is Python, or None if the code must be extracted."""
+    """Return the syntax tree if the whole text is Python, or None if code must be extracted."""
     if _is_notebook(text, name):
         return None
     tree = try_parse(text)
@@ -120,7 +120,7 @@ def _is_notebook(text: str, name: str) -> bool:
 
 
 def _extract(text: str, location: Location, changes: list[str]) -> tuple[str, str, About]:
-    """The code in a report, its plain text, and what that says about the bug."""
+    """Return a report's code, its plain text, and what the text says about the bug."""
     if _is_notebook(text, location.name):
         code, text = read_notebook(text, location.name, changes)
     else:
@@ -141,7 +141,7 @@ def _extract(text: str, location: Location, changes: list[str]) -> tuple[str, st
 
 
 def _fill_in(about: About, reported: About) -> About:
-    """The script's own header outranks the text around it."""
+    """Fill the empty fields of the script's own header from the text around it."""
     return replace(
         about,
         title=about.title or reported.title,
@@ -163,7 +163,7 @@ def _refuse_empty(tree: ast.Module, name: str, imports_suffice: bool) -> None:
 
 
 def _has_effect(statement: ast.stmt) -> bool:
-    """False for an import, and for text that merely parses, such as `RuntimeError: broken`."""
+    """Return False for an import, and for text that merely parses, like `RuntimeError: broken`."""
     if isinstance(statement, ast.Expr | ast.AnnAssign):
         return not isinstance(statement.value, ast.Constant | ast.Dict | ast.Name | None)
     return not isinstance(statement, Import)
@@ -193,7 +193,7 @@ def _needs_cuda(code: str, tree: ast.Module, notes: list[str]) -> bool:
 
 
 def _header_lists_cpu(source: str) -> bool:
-    """Whether the header names the CPU itself. A parsed header lists it by default too."""
+    """Tell whether the header's text names the CPU. A parsed header lists it by default too."""
     _, header, _ = find_header(source)
     return bool(re.search(r"(?m)^# *devices *=[^\]]*cpu", header))
 
@@ -212,7 +212,7 @@ def with_header(source: str, header: Header, about: About) -> str:
         return source
     import tomlkit  # it is slow to import, and seldom needed
 
-    # Not splitlines(), which would also split at a U+2028 inside a string.
+    # splitlines() would also split at a U+2028 inside a string.
     toml = [line for line in tomlkit.dumps(document).split("\n") if line]
     return above + "".join(f"# {line}\n" for line in ["/// script", *toml, "///"]) + code
 

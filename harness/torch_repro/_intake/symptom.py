@@ -1,4 +1,4 @@
-"""What a report that quotes no error shows in its place: a warning, a value, or a cost."""
+"""Find what a report that quotes no error shows instead: a warning, a value, or a cost."""
 
 import ast
 import re
@@ -21,9 +21,9 @@ _ONLY_CHECKS = "The report shows no error, so a pass means only that the checks 
 _WARNING = re.compile(r"\b\w*Warning: +(\S.*)")
 _SENTENCE_END = re.compile(r"(?<=[a-z])[.;](?: |$)| \(Triggered internally| \(function ")
 _NOT_A_NUMBER = re.compile(r"(?<![\w'\"])(nan|inf)(?![\w'\"])")
-# float("nan"), float("-inf") or -torch.inf
+# This matches float("nan"), float("-inf") or -torch.inf.
 _IN_INPUT = re.compile(r"""(?:['"]-?|-(?:float\(['"]|\w+\.)|\.)(?:nan|inf)\b""")
-# "# gives tensor([nan])", or a row of a matrix: "#   [nan, nan],"
+# This matches "# gives tensor([nan])", or a row of a matrix such as "#   [nan, nan],".
 _VALUE_IN_COMMENT = re.compile(r"#([^\n(]*?)(\btensor\(.*|(?<=#) *\[[-\d.,e+naif ]+\].*)")
 _DEVICE = re.compile(r", device='\w+(:\d+)?'")
 _INTRODUCES_GOOD_OUTPUT = re.compile(r"(?i)expect|should|\bcorrect|\bworks\b|desired")
@@ -42,15 +42,16 @@ _SAYS_LARGE = re.compile(
 
 @dataclass(frozen=True)
 class Symptom:
-    pattern: str | None = None  # for --expect-output
-    cost: str = ""  # "time" or "memory", if the report is about that
-    caveat: str = ""  # what a pass does not prove, and what to do instead
+    pattern: str | None = None  # it is used as --expect-output
+    cost: str = ""  # it is "time" or "memory" if the report is about that
+    caveat: str = ""  # it says what a pass does not prove, and what to do instead
     shown: Shown = "failure"
-    why_no_failure: tuple[str, str] | None = None  # with a cost: the caveat's cause and next step
+    # With a cost, this holds the caveat's cause and next step.
+    why_no_failure: tuple[str, str] | None = None
 
 
 def find_symptom(text: str, title: str, code: str, tree: ast.Module, name: str) -> Symptom:
-    """`name` is the report's, as a command takes it."""
+    """Decide what counts as the bug. `name` is the argument that gives this report to a command."""
     bisect = f"torch-repro bisect {shlex.quote(name)}"
     symptom = _shown(text, title, code, bisect, _has_check(tree))
     if not _ends_in_check(tree):
@@ -101,7 +102,7 @@ def _about_cost(cost: str, cause: str, step: str) -> Symptom:
 
 
 def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:
-    """Without `bisect` for a warning, since only standard output can be tracked."""
+    """Make some output the bug. `bisect` is empty for a warning, which cannot be tracked."""
     track = f", or run `{bisect} --track output`" if bisect else ""
     caveat = (
         "The report shows no error, so the bug is taken to be its output, "
@@ -111,7 +112,10 @@ def _looking_for(shown: str, pattern: str, bisect: str = "") -> Symptom:
 
 
 def _ends_in_check(tree: ast.Module) -> bool:
-    """A check that more work follows may only confirm the input, and hold while the bug lasts."""
+    """Tell whether the code ends in a check.
+
+    An earlier check may only confirm the input, and so hold while the bug lasts.
+    """
     checkers = {n.name for n in ast.walk(tree) if isinstance(n, Definition) and _has_check(n)}
     for statement in reversed(tree.body):
         if _has_check(statement) or checkers & used_names(statement):
@@ -119,7 +123,7 @@ def _ends_in_check(tree: ast.Module) -> bool:
         match statement:
             case ast.Expr(ast.Call(ast.Name("print"), [ast.Constant()])):
                 continue
-            case ast.If(ast.Compare(ast.Name("__name__"))):  # as for unittest.main()
+            case ast.If(ast.Compare(ast.Name("__name__"))):  # it may call unittest.main()
                 return bool(checkers)
         break
     return False
@@ -130,7 +134,7 @@ def _has_check(node: ast.AST) -> bool:
 
 
 def _quoted_output(sections: list[Section], code: str) -> Iterator[list[str]]:
-    """The lines of each block that is neither code, nor versions, nor what the author wants."""
+    """Yield the lines of each block that is not code, versions, or the output that was wanted."""
     code_lines = {line.strip() for line in code.split("\n")}
     follows_other_code = False
     for lead, section in with_leads(sections):
@@ -151,7 +155,7 @@ def _quoted_output(sections: list[Section], code: str) -> Iterator[list[str]]:
 
 
 def _line_with_nan(quoted: list[list[str]], code: str) -> str:
-    """Unless the script's input has one, a nan or an inf is wrong, whatever else was printed."""
+    """Return the first output line with a nan or an inf, unless the script's input has one too."""
     inputs = set(_IN_INPUT.findall(re.sub("#.*", "", code).lower()))
     if any("-" not in value for value in inputs):
         return ""
@@ -167,7 +171,10 @@ def _line_with_nan(quoted: list[list[str]], code: str) -> str:
 
 
 def _warning(text: str, code: str) -> str:
-    """The first sentence of the first warning, unless it is about the reporter's own set-up."""
+    """Return the first warning's first sentence.
+
+    Warnings about the reporter's set-up are skipped.
+    """
     lines = (line[:_LONGEST_LINE] for line in text.split("\n"))
     for line in lines:
         match = _WARNING.search(line)
@@ -179,7 +186,10 @@ def _warning(text: str, code: str) -> str:
 
 
 def _is_repeatable(lines: list[str], code: str) -> bool:
-    """Whether another machine would print the same. Of two devices, either may be the wrong one."""
+    """Tell whether another machine would print the same lines.
+
+    Output from two devices does not count, since either may be the wrong one.
+    """
     printed = "\n".join(lines)
     has_decimals = re.search(r"\d\.\d", printed)
     if has_decimals and _RANDOM.search(code) and ("manual_seed" not in code or "cuda" in code):

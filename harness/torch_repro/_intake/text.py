@@ -1,4 +1,4 @@
-"""The size limits of a report, and turning its bytes into text."""
+"""Decode a report within its size limits, and undo the damage that pasting does to code."""
 
 import ast
 import html
@@ -17,11 +17,17 @@ from torch_repro._common.text import shorten
 from torch_repro._script.syntax import try_parse
 
 LIMIT = 2_000_000
-"""The most bytes in a report, apart from a notebook's pictures."""
+"""A report may have this many bytes, apart from a notebook's pictures."""
 NOTEBOOK_LIMIT = 50_000_000
-"""With those. Callers read one byte more, to learn whether it is too large."""
+"""A notebook may have this many with its pictures.
+
+Callers read one more, to detect a larger one.
+"""
 MAX_CODE = 50_000
-"""The most characters of code in a report. A longer script is accepted without the checks."""
+"""A report may have this many characters of code.
+
+A longer script is accepted without the checks.
+"""
 MAX_LINES = 100_000
 MAX_BLOCKS = 200
 MAX_STATEMENTS = 1000
@@ -42,16 +48,16 @@ _STRING_OR_COMMENT = (
     r"|'(?:[^'\\\n]|\\.)*+'?"
     r"|#.*"
 )
-# "(venv) ann@host:~$ " or "PS C:\work>"
+# This matches "(venv) ann@host:~$ " or "PS C:\work>".
 _SHELL_PROMPT = (
     r"(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.:~/ -]{1,80})?\$(?: |$)|(?:PS )?[A-Z]:\\[^>\n]{0,200}>"
 )
-# "DEBUG=1 python bug.py"
+# This matches "DEBUG=1 python bug.py".
 _SHELL_PROGRAM = (
     r"(?:[A-Z_]+=\S+ )*+(?:pip3?|python[\d.]*|ipython|conda|mamba|uv|export|cd|git|sudo|apt-get"
     r"|wget|curl|pytest|torchrun) +[\w./~-]|nvidia-smi"
 )
-# "!ls", "%time" or "torch.add?"
+# This matches "!ls", "%time" or "torch.add?".
 _IPYTHON_COMMAND = r"![^=]|%%?[a-z]|\w++(?:\.\w++)++\?\??$"
 _COMMAND = re.compile(
     rf"^(?P<indent>[ \t]*+)(?P<command>(?:{_IPYTHON_COMMAND}|{_SHELL_PROMPT}|{_SHELL_PROGRAM}).*)"
@@ -62,7 +68,7 @@ _HTML_ENTITY = re.compile(r"&(quot|gt|lt|amp|nbsp|#39|#x27);")
 
 _CURLY_DOUBLE = "\u201c\u201d\u201e"
 _CURLY_SINGLE = "\u2018\u2019"
-# A string that opens with a curly quote, and may close with a straight one.
+# This matches a string that opens with a curly quote, and may close with a straight one.
 _CURLY_STRING = (
     rf'[{_CURLY_DOUBLE}][{_CURLY_DOUBLE}"]{{2}}[\s\S]*?(?:[{_CURLY_DOUBLE}"]{{3}}|\Z)'
     rf'|[{_CURLY_DOUBLE}][^{_CURLY_DOUBLE}"\n]*+[{_CURLY_DOUBLE}"]?'
@@ -80,7 +86,7 @@ _STRAIGHTEN = _QUOTES | _LOOKALIKES
 
 @dataclass(frozen=True)
 class CodeBlock:
-    """Code that parses, and the line of the report on which it starts."""
+    """A code block holds code that parses, and the line of the report on which it starts."""
 
     code: str
     tree: ast.Module
@@ -124,7 +130,7 @@ def normalize_newlines(text: str) -> str:
 
 
 def excerpt(text: str) -> str:
-    """The start of some code, for use in a message."""
+    """Return the start of some code, for use in a message."""
     first_line = text.strip().partition("\n")[0]
     return shorten(first_line, 70)
 
@@ -135,7 +141,7 @@ def straighten(text: str) -> str:
 
 
 def is_command(line: str) -> bool:
-    """Whether a line is meant for a shell or for IPython."""
+    """Tell whether a line is meant for a shell or for IPython."""
     return bool(_COMMAND.match(line))
 
 
@@ -169,7 +175,7 @@ def repair(code: str, line: int, changes: list[str]) -> CodeBlock | SyntaxError:
 
 
 def _sub_outside_strings(pattern: str, replace: Callable[[re.Match[str]], str], code: str) -> str:
-    """Like re.sub, but strings and comments stay as they are."""
+    """Substitute like re.sub, but leave strings and comments as they are."""
     either = re.compile(f"{pattern}|(?P<keep>{_STRING_OR_COMMENT})", re.M)
     return either.sub(lambda match: match["keep"] or replace(match), code)
 
@@ -217,12 +223,12 @@ def _fix_tabs(code: str) -> str:
 
 
 def expand_indent(line: str, tab_width: int = 4) -> str:
-    """The whitespace that starts a line, with its tabs turned into spaces."""
+    """Return the whitespace that starts a line, with its tabs turned into spaces."""
     return line.removesuffix(line.lstrip()).expandtabs(tab_width)
 
 
 def _fix_first_line(code: str) -> str:
-    """A selection often starts at the first word, which loses that line's indentation."""
+    """Restore the first line's alignment, which is lost if a selection starts at the first word."""
     first, _, rest = code.partition("\n")
     fixed = f"{first.lstrip()}\n{textwrap.dedent(rest)}"
     if first.rstrip().endswith(":") or isinstance(try_parse(fixed), SyntaxError):

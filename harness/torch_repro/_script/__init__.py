@@ -1,1 +1,1 @@
-"""A user's script or project, and the options that a command runs it with."""
+"""This package describes a user's script or project, and the options that it runs with."""

@@ -1,4 +1,4 @@
-"""GPUs, and the CUDA builds that each can run."""
+"""Find the machine's GPU, and tell which CUDA builds of torch can run on it."""
 
 import csv
 import re
@@ -13,10 +13,10 @@ KNOWN_CUDA = [
     "13.4", "13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7",
     "11.6", "11.5", "11.3", "11.1", "11.0", "10.2", "10.1", "10.0", "9.2", "9.0",
 ]  # fmt: skip
-"""PyTorch's variants, newest first. A later one is found as the default index's build."""
+"""PyTorch has builds for these CUDA versions. A newer one is found through the default index."""
 
-# From each CUDA version on: the oldest capability that PyTorch compiled for, and the newest major
-# one. A binary also runs on the higher minor capabilities of its own major.
+# A row holds a CUDA version, and the oldest capability and the newest major capability that PyTorch
+# compiles for from then on. A binary also runs on higher minor capabilities of the same major.
 _CAPABILITIES = (
     ("12.8", "7.5", 12),
     ("12.0", "5.0", 9),
@@ -36,22 +36,25 @@ class Gpu:
     driver: str
     capability: str | None = None  # drivers may be too old to report it
     index: str = "0"
-    uuid: str = field(default="", compare=False)  # of the card, or of its MIG slice
+    uuid: str = field(default="", compare=False)  # it identifies the card, or its MIG slice
 
     @property
     def device_id(self) -> str:
-        """Under Slurm, a job's first GPU is number 0, so only a UUID means the same everywhere."""
+        """Prefer the UUID, because Slurm numbers the first GPU of every job 0."""
         return self.uuid or self.index
 
     def __str__(self) -> str:
         return f"{self.name} (capability {self.capability or 'unknown'}, driver {self.driver})"
 
     def variants(self, release: Version) -> list[str]:
-        """Those of a release that may work here, newest first."""
+        """List the CUDA variants of a release that may work on this GPU, newest first."""
         return [variant_of(cuda) for cuda in KNOWN_CUDA if not self.incompatibility(cuda, release)]
 
     def incompatibility(self, cuda: str, release: Version) -> str | None:
-        """Why a build cannot work here. None leaves the question to a real kernel."""
+        """Say why a build cannot work here.
+
+        If this returns None, only running a kernel can tell.
+        """
         version = Version(cuda)
         driver = _DRIVERS.get(min(version.major, max(_DRIVERS)))
         if driver and Version(self.driver) < Version(driver):
@@ -76,7 +79,10 @@ def key_of(gpu: Gpu | None) -> dict[str, object] | None:
 
 
 def read_gpu(nvidia_smi: Callable[[list[str]], str], visible: str | None = None) -> Gpu | None:
-    """The first GPU that a value of CUDA_VISIBLE_DEVICES shows. `nvidia_smi` runs a command."""
+    """Find the first GPU that `visible`, a value of CUDA_VISIBLE_DEVICES, allows.
+
+    `nvidia_smi` runs a command and returns its output.
+    """
     wanted = None if visible is None else visible.partition(",")[0].strip()
     if wanted and wanted.startswith("MIG-"):
         card = read_gpu(nvidia_smi, _card_of(wanted, nvidia_smi(["nvidia-smi", "-L"])))
@@ -90,7 +96,10 @@ def read_gpu(nvidia_smi: Callable[[list[str]], str], visible: str | None = None)
 
 
 def _gpus_in(output: str, columns: tuple[str, ...]) -> Iterator[Gpu]:
-    """New drivers add notices to headings and values, so a column is also known by its place."""
+    """Read nvidia-smi's CSV.
+
+    New drivers add notices to headings and values, so columns are also matched by position.
+    """
     lines = re.sub(r"\[.*?\]", "", output).splitlines() or [""]
     headings, *rows = csv.reader(lines, skipinitialspace=True)
     for values in rows:
@@ -103,7 +112,7 @@ def _gpus_in(output: str, columns: tuple[str, ...]) -> Iterator[Gpu]:
 
 
 def _card_of(mig_slice: str, listing: str) -> str:
-    """The index of the card under which `nvidia-smi -L` lists a slice; empty if under none."""
+    """Return the index of the card under which `nvidia-smi -L` lists a slice, or ""."""
     for index, lines in re.findall(r"^GPU (\d+):(.*(?:\n +.*)*)", listing, re.MULTILINE):
         if f"UUID: {mig_slice}" in lines:
             return str(index)
@@ -119,7 +128,10 @@ def parse_cuda(text: str, origin: str) -> str:
 
 
 def cuda_line(version_py: str) -> re.Match[str] | None:
-    """The line of torch/version.py that tells a build's CUDA version. Its group is None if none."""
+    """Find the line of torch/version.py that gives the CUDA version.
+
+    In a CPU build, the match's group is None.
+    """
     return re.search(r"^cuda\b.*= *(?:None|['\"](\d+\.\d+))", version_py, re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""A script's optional PEP 723 header."""
+"""Read and edit a script's optional PEP 723 header."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ Device = Literal["cpu", "cuda", "emulated-cuda"]
 EMULATED: Final = "emulated-cuda"
 MOST_REPEATS = 1000
 SIGNATURES = ("expect", "expect_output", "expect_hang")
-"""The ways to say what the bug looks like. Each is a field of About, and of Options."""
+"""A signature says what the bug looks like. About and Options have a field for each kind."""
 
 
 class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,7 +24,7 @@ class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
-    """The [tool.torch-repro] table."""
+    """The header's [tool.torch-repro] table describes the bug."""
 
     title: str = ""
     source: str = ""
@@ -36,7 +36,7 @@ class About(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=T
     untrusted: bool = False  # it is a report's code, and may not read the user's files
     seen_on: str | None = None
     devices: tuple[Literal["cpu", "cuda"], ...] = ("cpu", "cuda")
-    error: str = ""  # as reported, which may differ from every wording that has been measured
+    error: str = ""  # it is quoted from the report, and no release may word it so
     kind: Literal["bug", "limitation", "change", "mistake", "control"] | None = None
     cause: str = ""
     workaround: str = ""
@@ -83,7 +83,10 @@ def parse_header(source: str, name: str) -> Header:
 
 
 def check_signature(about: About, origin: str) -> None:
-    """`origin` says where a key was given, with {} for the key."""
+    """Refuse two signatures, or a bad pattern.
+
+    `origin` tells the user where a key was given, with {} in place of the key.
+    """
     given = [key.replace("_", "-") for key in SIGNATURES if getattr(about, key)]
     where = {key: origin.replace("{}", key, 1) for key in given}
     if len(where) > 1:
@@ -97,19 +100,19 @@ def check_signature(about: About, origin: str) -> None:
 
 
 def split_header(source: str) -> tuple[str, str]:
-    """The comments that open a script, up to its header's end, and the code below them."""
+    """Split a script into its opening comments, up to the header's end, and the code below."""
     match = re.match(r"(?:#.*\n|[ \t]*\n)*?# /// script *\n(?:#.*\n)*?# /// *(?:\n|$)", source)
     return (match[0], source[match.end() :]) if match else ("", source)
 
 
 def find_header(source: str) -> tuple[str, str, str]:
-    """What lies above a script's header, the header, and what lies below it."""
+    """Split a script into the text above its header, the header, and the text below."""
     match = re.search(r"(?m)^# /// script[ \t]*\n(?:#.*\n)*?# ///[ \t]*(?:\n|\Z)", source)
     return (source[: match.start()], match[0], source[match.end() :]) if match else ("", "", source)
 
 
 def with_edit(source: str, edit: Edit) -> str:
-    """The script with its workaround applied, under a header that no longer describes the bug."""
+    """Apply a workaround to a script, and remove the bug's description from its header."""
     above, header, code = find_header(source)
     header = re.sub(r"(?s)# \[tool\.torch-repro.*(?=# ///)", "", header)
     if not split_header(source)[0]:  # there is code above the header too
@@ -118,7 +121,7 @@ def with_edit(source: str, edit: Edit) -> str:
 
 
 def _header_toml(source: str) -> str:
-    """The header's TOML, padded so that its line numbers are the script's."""
+    """Return the header's TOML, padded so that its line numbers match the script's."""
     lines = [line.rstrip() for line in source.split("\n")]
     starts = [number for number, line in enumerate(lines, 1) if line == "# /// script"]
     if not starts:

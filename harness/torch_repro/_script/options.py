@@ -1,4 +1,7 @@
-"""What a command is asked to do. Each option is a flag, and most are keywords of the API."""
+"""These are the options of a command, and the inputs that they give to a run.
+
+Each option is a flag, and most are also keywords of the Python calls.
+"""
 
 import os
 import re
@@ -37,7 +40,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     data: tuple[str, ...] = ()
     network: bool = False
     unconfined: bool = False
-    yes: bool = False  # to a report or to `reduce` on a system that cannot confine a run
+    yes: bool = False  # it lets a report, or `reduce`, run on a system that cannot confine it
     # What to look for
     expect: str | None = None
     expect_output: str | None = None
@@ -63,14 +66,14 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
     memory: int | None = None
     whole: bool = False
-    whole_only: tuple[Version, ...] = ()  # releases to treat as --whole does; it has no flag
-    builds: Literal["any", "alike", "default"] = "any"  # it has no flag; see packages/builds.py
+    whole_only: tuple[Version, ...] = ()  # these are treated as by --whole; it has no flag
+    builds: Literal["any", "alike", "default"] = "any"  # it has no flag; see _install/builds.py
     dry_run: bool = False
     refresh: bool = False
     jobs: Annotated[int, msgspec.Meta(ge=1)] = 2
 
     def select(self, versions: Sequence[Version]) -> list[Version]:
-        """Those that are listed, or else those in the range; oldest first."""
+        """Return the versions that --releases lists, or else those in the range, oldest first."""
         if not self.releases:
             return select_range(versions, self.oldest, self.newest)
         if self.oldest or self.newest:
@@ -90,9 +93,12 @@ def make_options(given: Mapping[str, object]) -> Options:
 
 @dataclass(frozen=True)
 class DeclaredInputs:
+    """The user gives these to a run on purpose: variables, data and the network."""
+
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    secrets: frozenset[str] = frozenset()  # the variables that are neither printed nor stored
-    data: Mapping[Path, Path] = field(default_factory=dict)  # by its path in the working folder
+    secrets: frozenset[str] = frozenset()  # these variables are neither printed nor stored
+    # The key is the path in the working folder.
+    data: Mapping[Path, Path] = field(default_factory=dict)
     network: bool = False
     unconfined: bool = False
 
@@ -104,13 +110,16 @@ class DeclaredInputs:
         return [n if n in self.secrets else f"{n}={value}" for n, value in self.env.items()]
 
     def data_state(self) -> list[tuple[str, int, int]]:
-        """Names, sizes and times: data may be too large to hash."""
+        """List each data file's name, size and time, since data may be too large to hash."""
         files = (file for path in self.data.values() for file in [path, *sorted(path.rglob("*"))])
         stats = {str(file): file.stat() for file in files if file.is_file()}
         return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
 
     def redact(self, text: str) -> str:
-        """The ends of a secret go too, since pytest cuts the middle out of a long value."""
+        """Replace each secret with its name.
+
+        Its ends are replaced too, since pytest cuts the middle out of a long value.
+        """
         for name, value in self._secrets_longest_first():
             text = text.replace(value, f"<{name}>")
             for length in reversed(range(_SHORTEST_SECRET, min(len(value), _LONGEST_FRAGMENT + 1))):
@@ -135,7 +144,10 @@ def declare(
     project: str | None = None,
     unconfined: bool = False,
 ) -> DeclaredInputs:
-    """`env` holds NAME=VALUE, or NAME for a variable that is passed on."""
+    """Check what the user gives to a run.
+
+    An item of `env` is NAME=VALUE, or NAME to pass on a variable of this process.
+    """
     values = {}
     secrets = set()
     for text in env:
@@ -155,7 +167,10 @@ def declare(
 
 
 def _place_data(data: Iterable[str], project: str | None) -> dict[Path, Path]:
-    """Data lies in the working folder under its name, or where it lay in the project."""
+    """Choose where each --data path appears in the working folder.
+
+    A path inside the project keeps its relative place. Any other appears under its name.
+    """
     placed: dict[Path, Path] = {}
     for text in data:
         path = Path(os.path.abspath(text))

@@ -1,4 +1,4 @@
-"""A script, read and checked: its header, the files that it uses, and what it needs installed."""
+"""Load a script, and find its header, the files that it uses and the packages that it needs."""
 
 import ast
 import hashlib
@@ -25,20 +25,20 @@ from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.syntax import first_line
 
 Shown = Literal["failure", "output", "nothing"]
-"""What a script or a report tells its bug by: an error or a check, its output, or nothing."""
+"""A script or report shows its bug by an error or a failed check, by its output, or not at all."""
 
-OLDEST_PYTHON = 7  # 3.7, the oldest that uv and the programs in backends/inside work with
+OLDEST_PYTHON = 7  # uv and the programs in _runner/inside need Python 3.7
 EXTRAS = ("apex",)
-"""Packages that are built from source. The index has something else under their names."""
+"""These packages are built from source, because the index has other projects under their names."""
 RESERVED_MODULES = ("torch", "torchvision", "numpy")
 _NOT_DATA = {"", ".", "..", "proc", "sys", "dev"}
 FOLDERS_ABOVE = 3
-"""How far up from its own folder a script is expected to reach."""
+"""A script is expected to use files at most this many folders above its own."""
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a script asks of an environment, besides torch."""
+    """A script needs these things in its environment, besides torch."""
 
     requirements: tuple[str, ...] = ()
     torchvision: bool = False
@@ -47,11 +47,11 @@ class Needs:
 
     @property
     def special(self) -> tuple[str, ...]:
-        """The packages that follow torch's release, and so are not among the requirements."""
+        """List the packages whose version follows torch's. They are not in `requirements`."""
         return ("torchvision", *self.extras) if self.torchvision else self.extras
 
     def pinning(self, pins: Mapping[str, object], python: str) -> "Needs":
-        """With some packages at exact versions, whatever was asked of them, and fewer Pythons."""
+        """Pin some packages, whatever version the script asked for, and add a limit on Python."""
         asked = [Requirement(text) for text in self.requirements]
         for requirement in asked:
             if canonicalize_name(requirement.name) in pins:
@@ -66,24 +66,25 @@ class Needs:
 
 @dataclass(frozen=True)
 class Repro:
-    """A script; or with a `command`, a project's folder as packages/project.py makes it."""
+    """A repro is a script, or a command to run in a project that _install/project.py has built."""
 
     path: Path
     about: About
     needs: Needs
     digest: str
     source: str = ""
-    files: tuple[Path, ...] = ()  # the script, and the modules and data beside it that it names
-    code_digest: str = ""  # without the data, which a script may write to
-    from_report: bool = False  # so its error and release are only a reporter's word
+    files: tuple[Path, ...] = ()  # the script comes first, then the files beside it that it names
+    code_digest: str = ""  # it leaves out data files, which a script may write to
+    from_report: bool = False  # then its error and release are only the reporter's claims
     shown: Shown = "failure"
-    caveat: str = ""  # for a report that quotes no error: what a pass does not prove
+    caveat: str = ""  # it says what a pass does not prove, if the report quotes no error
     # A report about time or memory never fails. This is the cause and next step that say so.
     why_no_failure: tuple[str, str] | None = None
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
-    arguments: tuple[str, ...] = ()  # the script's own
-    original: Path | None = None  # if `path` is an edited copy, in a mirror of its folders
+    arguments: tuple[str, ...] = ()  # they are passed to the script
+    # `original` is set if `path` is an edited copy, which lies in a mirror of its folders.
+    original: Path | None = None
 
     @property
     def name(self) -> str:
@@ -95,7 +96,7 @@ class Repro:
 
     @property
     def given_files(self) -> tuple[Path, ...]:
-        """Those of `files` that a run gets. A report cannot ask for data by naming it."""
+        """List the files that a run may read. A report gets no data file just by naming it."""
         if not self.is_hidden_from_files:
             return self.files
         data = [path.resolve() for path in self.declared.data.values()]
@@ -105,7 +106,7 @@ class Repro:
         )
 
     def users_path(self, path: str) -> str:
-        """Turn a path in the mirror into the one that it stands for."""
+        """Turn a path near an edited copy into the same path near the user's original."""
         if self.original:
             mirrors = [self.path, *self.path.parents[: 1 + FOLDERS_ABOVE]]
             for mirror, place in zip(
@@ -117,7 +118,7 @@ class Repro:
 
     @cached_property
     def behaviour_hash(self) -> str:
-        """A hash of all that decides what the script does, which its header's prose does not."""
+        """Hash everything that decides what the script does. The header's prose is left out."""
         about, declared = self.about, self.declared
         text = split_header(self.source)[1]
         text += f"{self.needs.requirements} {self.needs.requires_python}"
@@ -133,7 +134,7 @@ class Repro:
         return _digest(self.files, hashlib.sha256(text.encode()).digest())[:16]
 
     def outside_files(self) -> dict[str, str]:
-        """The state of each file that the script names in full, or in the folders above its own."""
+        """Return the state of each file that the script names in full, or in a folder above."""
         strings = _strings(self.tree)
         paths = [text for text in strings if re.match("/(?!proc/|sys/)", text)]
         if "__file__" in self.source:
@@ -147,10 +148,10 @@ class Repro:
         return not self.command and _digest(_code(self.files)) != self.code_digest
 
     def statement_at(self, line: int) -> int:
-        """The first line of the statement that holds `line`.
+        """Return the first line of the statement that holds `line`.
 
-        Pythons disagree on which line of a long statement a traceback names. Lines are counted
-        from the header's end, so that results outlive a change to its prose.
+        Pythons disagree on which line of a long statement a traceback names. Lines are counted from
+        the header's end, so that results outlive a change to its prose.
         """
         starts = [
             node.lineno
@@ -170,7 +171,7 @@ class Repro:
 
 
 def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
-    """Read a script, and refuse it if no release could make sense of it."""
+    """Read a script, and raise InputError if no release could run it."""
     source = _read(path)
     tree = _parse(source, path)
     values = [node.value if isinstance(node, ast.Expr) else node for node in tree.body]
@@ -195,7 +196,11 @@ def load_repro(path: Path, extra_requirements: Iterable[str] = ()) -> Repro:
 
 
 def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = "") -> Needs:
-    """The release under test decides torch and its own libraries, whatever the requirements pin."""
+    """Collect a script's needs.
+
+    Pins of torch and its own libraries are dropped, because the release under test decides their
+    versions.
+    """
     names = set(imports)
     requirements = set()
     for text in texts:
@@ -209,12 +214,12 @@ def needs_of(texts: Iterable[str], imports: Collection[str] = (), python: str = 
 
 
 def file_state(path: str) -> str:
-    """Its size and time, as backends/inside/launch.py writes them too; empty if there is none."""
+    """Return a file's size and time as _runner/inside/launch.py writes them, or "" if absent."""
     return f"{os.path.getsize(path)} {os.path.getmtime(path)}" if os.path.isfile(path) else ""
 
 
 def _files_along(folder: Path, names: set[str]) -> Iterator[Path]:
-    """The files that a path made of these names leads to."""
+    """Yield each file below `folder` whose path consists only of these names."""
     for name in names:
         if os.path.isfile(folder / name):
             yield folder / name
@@ -232,7 +237,7 @@ def _code(files: tuple[Path, ...]) -> tuple[Path, ...]:
 
 
 def _digest(files: tuple[Path, ...], text: bytes | None = None) -> str:
-    """A hash of a script's text, and of the names and contents of the files beside it."""
+    """Hash a script's text, and the names and contents of the files beside it."""
     script, *others = files
     digest = hashlib.sha256(text or script.read_bytes())
     for file in others:
@@ -256,11 +261,11 @@ def _read(path: Path) -> str:
 def _parse(source: str, path: Path) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            compile(source, path, "exec", dont_inherit=True)  # finds more than the parser does
+            compile(source, path, "exec", dont_inherit=True)  # it finds more errors than the parser
             return ast.parse(source)
     except SyntaxError as error:
         raise syntax_error(error, str(path)) from None
-    except ValueError as error:  # a zero byte, before Python 3.11.4
+    except ValueError as error:  # before Python 3.11.4, a zero byte raises this
         raise syntax_error(SyntaxError(str(error)), str(path)) from None
 
 
@@ -283,7 +288,7 @@ def _refuse_shadowing(folder: Path) -> None:
 
 
 def _follow_imports(script: Path, tree: ast.Module) -> tuple[tuple[Path, ...], set[str]]:
-    """The files beside a script that it leads to, and the top-level modules that they import."""
+    """Find the files beside a script that it uses, and the top-level modules that they import."""
     found = {script}
     imports: set[str] = set()
     pending = [(script, tree)]
@@ -325,7 +330,10 @@ def _module_files(folder: Path, name: str) -> Iterator[Path]:
 
 
 def _named_files(module: Path, tree: ast.Module) -> Iterator[Path]:
-    """Files that a module names in strings. Runs start elsewhere, so it needs __file__."""
+    """Yield the files beside a module that it names in strings.
+
+    Runs start in another folder, so only a module that uses __file__ can reach them.
+    """
     if not any(isinstance(node, ast.Name) and node.id == "__file__" for node in ast.walk(tree)):
         return
     beside = {path.name: path for path in module.parent.iterdir()}

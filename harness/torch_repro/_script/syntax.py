@@ -1,4 +1,4 @@
-"""Helpers that parse Python code, find the names and checks in it, and edit it."""
+"""These helpers parse Python code, find the names and checks in it, and edit it."""
 
 import ast
 import re

@@ -1,1 +1,1 @@
-"""What a run's outcome means, and what the outcomes of several releases say of one bug."""
+"""This package judges one run's outcome, and what the runs of several releases say of a bug."""

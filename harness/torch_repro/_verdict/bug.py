@@ -1,4 +1,4 @@
-"""What is looked for, and the only place that says whether two failures are the same."""
+"""Describe the bug that is looked for, and decide whether an outcome shows it."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ FLAKY_CRASH_TRIALS = 10
 """This count applies once some release has both failed and passed."""
 _SIMILAR_ENOUGH = 0.8
 _TELLING_WORDS = 3
-"""A shorter message may be printed by chance."""
+"""A message of fewer words may be printed by chance."""
 _IN_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")
 _WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n){1,50}?)  \S.*$", re.MULTILINE)
 _CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
@@ -49,15 +49,16 @@ _OWN_FRAME = re.compile(r'File "(?!<|.*(-packages|/lib/python3[\d.]*)/)')
 
 @dataclass(frozen=True)
 class Bug:
-    """`pattern`, `output` and `hang` are the kinds of signature. A bug has one at most."""
+    """A bug has at most one signature, which is `pattern`, `output` or `hang`."""
 
     pattern: re.Pattern[str] | None = None
     output: re.Pattern[str] | None = None
     hang: bool = False
-    reported: str = ""  # an error that picks the reference failure, whose rewordings count too
-    quoted: str = ""  # the same error, which stays even where a command lets any failure count
+    reported: str = ""  # this error picks the reference failure, and rewordings of it count too
+    # `quoted` equals `reported`, but stays when a command clears that to accept any failure.
+    quoted: str = ""
     repeat: int = 1
-    stand_in: bool = False  # the CPU stands in for CUDA, and so BFloat16 for Half
+    stand_in: bool = False  # the CPU stands in for CUDA, so BFloat16 also matches Half
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
 
     @classmethod
@@ -87,7 +88,10 @@ class Bug:
         return f"Sought({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
-        """The outcome of one test or of all, with an expected hang or output as its ending."""
+        """Interpret a run, or one of its tests, in the light of this bug.
+
+        An expected hang or output becomes the ending, and a run that proves nothing is skipped.
+        """
         outcome = self._read(outcome, test)
         if outcome.emulation and self.evidence(outcome) is Evidence.FAILED:
             is_named = bool(self.pattern or self.quoted)
@@ -113,7 +117,7 @@ class Bug:
         return evidence_of(outcome, self.pattern)
 
     def accepts(self, outcome: Outcome) -> bool:
-        """Whether an outcome is a failure that could be the one that the user means."""
+        """Tell whether an outcome is a failure that could be the one that the user means."""
         if not self.evidence(outcome).is_failure or outcome.ending is Ending.SKIPPED:
             return False
         if self.output or self.hang:
@@ -123,17 +127,17 @@ class Bug:
         return not self.reported or self.is_reported(outcome) or self._resembles_report(outcome)
 
     def matches(self, outcome: Outcome, reference: Outcome) -> bool:
-        """Whether an outcome shows this bug, given the failure that defines it."""
+        """Tell whether an outcome shows this bug, given the failure that defines it."""
         if self.has_signature:
             return self.accepts(outcome)
         return self.same_failure(outcome, reference)
 
     def same_failure(self, one: Outcome, other: Outcome) -> bool:
-        """In any wording: one exception type from one place, or one signal."""
+        """Tell whether two runs end in one signal, or in one exception type from one place."""
         return self.evidence(one) is self.evidence(other) and _place(one) == _place(other)
 
     def judge(self, outcome: Outcome) -> Verdict:
-        """The verdict with no other release to compare."""
+        """Give the verdict of a run when there is no other release to compare it with."""
         evidence = self.evidence(outcome)
         if evidence is Evidence.FAILED and self.accepts(outcome):
             return Verdict.REPRODUCED
@@ -141,13 +145,13 @@ class Bug:
 
     @property
     def is_crash(self) -> bool:
-        """Whether it is a signal that is looked for."""
+        """Tell whether the bug is a crash with a signal."""
         return bool(self.pattern or self.reported) and any(
             self.accepts(Outcome(Ending.SIGNALLED, name)) for name in _CRASHES
         )
 
     def is_ordinary_error(self, outcome: Outcome) -> bool:
-        """An exception from a library, as opposed to the script's check or a worker's crash."""
+        """Tell whether a library raised. The script's check and a worker's crash do not count."""
         if outcome.ending is not Ending.RAISED or self.evidence(outcome) is not Evidence.FAILED:
             return False
         is_own_check = outcome.name in ("AssertionError", "SystemExit") and outcome.in_script
@@ -160,7 +164,7 @@ class Bug:
         return any(reported in _on_one_line(text) for text in self._texts(outcome))
 
     def _resembles_report(self, outcome: Outcome) -> bool:
-        """Reports come from other systems and devices, and are often cut short."""
+        """Compare loosely, since reports come from other systems and are often cut short."""
         reported_type, *reported_words = _without_details(self.reported).split()
         for line in outcome.headline.removeprefix(f"{outcome.test}: ").split(" … "):
             own_type, _, message = _without_details(line).partition(" ")
@@ -176,7 +180,7 @@ class Bug:
         return False
 
     def _read_printed_errors(self, outcome: Outcome) -> Outcome:
-        """A pass is a pass only if the script's check was reached."""
+        """Change the ending if the output shows that no test ran, or that an error was caught."""
         if skipped := _skipped_if_no_test_ran(outcome):
             return skipped
         if not outcome.passed:
@@ -187,12 +191,12 @@ class Bug:
             return redacted(swallowed, self.declared)
         if self._prints_report(printed):
             return replace(outcome, ending=Ending.PRINTED, name="printed", message=self.reported)
-        if swallowed and not self.output:  # or else the user has said which text counts
+        if swallowed and not self.output:  # with --expect-output, only the user's pattern counts
             return redacted(swallowed, self.declared)
         return outcome
 
     def _prints_report(self, printed: str) -> bool:
-        """Whether the script caught the reported error, and printed it."""
+        """Tell whether the script caught the reported error, and printed it."""
         message = self.reported.partition(": ")[2].rstrip(".")
         if self.has_signature or len(message.split()) < _TELLING_WORDS:
             return False
@@ -216,7 +220,7 @@ class Bug:
         return outcome
 
     def _texts(self, outcome: Outcome) -> list[str]:
-        """Outcomes are stored without the user's secrets, and are matched with them."""
+        """List the texts that a pattern is searched in, with the user's secrets put back."""
         texts = [self.declared.reveal(outcome.text)]
         if self.stand_in:
             texts.append(texts[0].replace("BFloat16", "Half").replace("bfloat16", "float16"))
@@ -226,7 +230,7 @@ class Bug:
 
 
 def without_check(outcome: Outcome) -> Outcome:
-    """The run of a report that shows no bug: reaching the end of its code is no pass."""
+    """Mark a pass as skipped, for a report whose code checks nothing."""
     if not outcome.passed:
         return outcome
     message = "it ran to its end, and nothing in the report says what a right result is"
@@ -236,7 +240,7 @@ def without_check(outcome: Outcome) -> Outcome:
 
 
 def count_tests(outcome: Outcome) -> tuple[int, int] | None:
-    """How many of a script's tests ran and how many were skipped, over all its runners' totals."""
+    """Count the tests that ran and those that were skipped, from the totals that were printed."""
     printed = without_colours(f"{outcome.stdout}\n{outcome.stderr}")
     totals = []
     for found, details in _UNITTEST_TOTALS.findall(printed):
@@ -252,7 +256,6 @@ def count_tests(outcome: Outcome) -> tuple[int, int] | None:
 
 
 def _skipped_if_no_test_ran(outcome: Outcome) -> Outcome | None:
-    """The run as a skipped one, if none of its tests ran."""
     counts = count_tests(outcome)
     has_ended = outcome.ending in (Ending.EXITED, Ending.RAISED)
     if not has_ended or outcome.name not in ("", "SystemExit") or counts is None or counts[0]:
@@ -264,7 +267,6 @@ def _skipped_if_no_test_ran(outcome: Outcome) -> Outcome | None:
 
 
 def _skipped_if_error_was_printed(outcome: Outcome, printed: str) -> Outcome | None:
-    """The run as a skipped one, if it printed an error from the user's code and went on."""
     tracebacks = [m for m in _TRACEBACK.finditer(printed) if _OWN_FRAME.search(m["frames"])]
     totals = _PYTEST_TOTALS.search(without_colours(printed))
     if tracebacks:
@@ -284,7 +286,10 @@ def _skipped_if_error_was_printed(outcome: Outcome, printed: str) -> Outcome | N
 
 
 def _deciding_test(run: Outcome) -> str | None:
-    """The test that speaks for a pytest run. None if some test passed and the rest skipped."""
+    """Choose the test whose outcome stands for a pytest run.
+
+    Return None if some tests passed and the rest were skipped.
+    """
     failed = [name for name, test in run.tests.items() if evidence_of(test) is Evidence.FAILED]
     stopped = [name for name, t in run.tests.items() if not t.passed and t.name != "skipped"]
     candidates = failed + stopped
@@ -303,7 +308,7 @@ def _place(outcome: Outcome) -> tuple[str, tuple[int, ...], str]:
 
 
 def _without_details(error: str) -> str:
-    """Releases print the values and types in brackets differently."""
+    """Remove what is in brackets, since releases print values and types differently."""
     return _IN_BRACKETS.sub("()", error)
 
 
@@ -312,5 +317,5 @@ def _unqualified(exception_type: str) -> str:
 
 
 def _operators(words: list[str]) -> list[str]:
-    """torch puts a kernel's name in double quotes."""
+    """Return the names of kernels, which torch puts in double quotes."""
     return [word for word in words if word.startswith('"')]

@@ -1,7 +1,7 @@
-"""What a run on an emulated GPU is evidence of.
+"""Decide what a run on an emulated GPU proves.
 
-Its host code is real, and its kernels do nothing. So the run is true to a real GPU's up to the
-first read of a value that a kernel should have computed, and it never meets an error in a kernel.
+Its host code is real, and its kernels do nothing. So the run matches a real GPU's until it first
+reads a value that a kernel should have computed, and it never meets an error in a kernel.
 """
 
 import re
@@ -22,7 +22,7 @@ NO_VALUES = "its kernels do nothing, so its values, times and memory are not a r
 
 _NEEDS_A_GPU = "An emulated GPU computes no values, so this needs a real one."
 _CHECKS = re.compile(r"torch\.(testing\.|autograd\.gradcheck\.|_check|_assert)")
-"""The functions of torch that a script calls to have a condition of its own checked."""
+"""A script calls these functions of torch to check a condition of its own."""
 _RELAYS = re.compile(r"torch\.(_utils\.reraise|multiprocessing\.|distributed\.|futures\.)")
 """These raise what another process or thread raised, which may be the script's own check."""
 _ERRORS_OF_OPERATORS = ("RuntimeError", "NotImplementedError", "torch.")
@@ -33,11 +33,11 @@ _NOT_IN_THIS_BUILD = re.compile(
     | device\ does\ not\ support\ bfloat16 | cuda::blas::\w+:\ not\ implemented
     | with\ arguments\ from\ the\ '\w+CUDA'\ backend"""
 )
-"""How torch says that a script needs a newer GPU or CUDA, or a kind of kernel that it lacks."""
+"""With these words, torch says that it needs a newer GPU or CUDA, or lacks a kind of kernel."""
 
 
 def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Outcome:
-    """A failure as it is if a real GPU would have it too, and otherwise as a run that says nothing.
+    """Keep a failure if a real GPU would have it too, and otherwise mark the run as skipped.
 
     `is_expected` says whether it is the error that the report or the user named.
     """
@@ -61,7 +61,7 @@ def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Out
 
 
 def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
-    """A run without an error says nothing if the fault may lie with a kernel."""
+    """Mark a run without an error as skipped if the bug may lie in a kernel."""
     if passing.emulation and passing.emulation.has_refused_launch:  # torch 1.13 drops that error
         step = "A real GPU would skip that kernel too, and leave its output uncomputed."
         return _no_verdict(passing, "a kernel's launch was refused, but nothing failed", step)
@@ -72,7 +72,7 @@ def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
 
 
 def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
-    """A run without an error is a pass only if it got past the place of others' failures."""
+    """Keep an emulated pass only if it got past the places where other releases fail."""
     if not (outcome.passed and outcome.emulation):
         return outcome
     if not failures:
@@ -85,26 +85,27 @@ def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
 
 
 def gets_past(passing: Outcome, failure: Outcome) -> bool:
-    """True for runs that were not emulated."""
+    """Tell whether an emulated pass got past the place of a failure. Other runs always do."""
     ours, theirs = passing.emulation, failure.emulation
     if not (ours and theirs):
         return True
     if fails_with_other_values(passing, failure):
         return False
-    if not theirs.failed_at:  # then it has to take the very path that it would on a real GPU
+    # The place is unknown, so the pass must take the path that a real GPU would.
+    if not theirs.failed_at:
         return not ours.has_read
     reached = dict(ours.reached)
     return all(reached.get(statement, 0) >= count for statement, count in theirs.failed_at)
 
 
 def fails_with_other_values(passing: Outcome, failure: Outcome) -> bool:
-    """Whether it was only the values that it happened to read that led it around the bug."""
+    """Tell whether the passing run gave this very error when it was rerun with other values."""
     ours, theirs = passing.emulation, failure.emulation
     return bool(ours and theirs and theirs.error in ours.other_errors)
 
 
 def refuse_emulation(options: Options, what: str, reason: str) -> None:
-    """For a command whose question an emulated GPU cannot answer."""
+    """Raise InputError if an emulated GPU was chosen for a command that needs a real one."""
     if options.device == EMULATED:
         raise InputError(
             f"{what} cannot run {ON_EMULATED_GPU}: {reason}.", "Use --device cpu, or a real GPU."
@@ -112,7 +113,7 @@ def refuse_emulation(options: Options, what: str, reason: str) -> None:
 
 
 def naming_the_emulator(answer: str, which: str = "") -> str:
-    """An answer whose first sentence is true when it is read alone."""
+    """Make an answer's first sentence say that the GPU was emulated."""
     if answer.startswith("No answer:"):
         return answer.replace("No answer:", f"No answer {ON_EMULATED_GPU}:", 1)
     first_word, _, rest = answer.partition(" ")
@@ -121,7 +122,7 @@ def naming_the_emulator(answer: str, which: str = "") -> str:
 
 
 def _is_raised_by_torch(failure: Outcome, seen: Emulation) -> bool:
-    """As opposed to by the script's own check, in whatever form, or by Python or a library."""
+    """Tell whether torch raised the error, and not the script's check, Python or a library."""
     may_be_a_check = _CHECKS.match(seen.raised_in) or _RELAYS.match(seen.raised_in)
     if failure.ending is not Ending.RAISED or may_be_a_check:
         return False

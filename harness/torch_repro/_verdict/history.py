@@ -1,4 +1,4 @@
-"""What the runs so far say about one bug: a verdict for each release, and the bug's windows."""
+"""Turn the runs so far into a verdict for each release, and the windows that have the bug."""
 
 import math
 from bisect import bisect_left
@@ -16,12 +16,12 @@ from torch_repro._verdict.verdict import Evidence, Verdict, remedy
 
 OLDER, NEWER = -1, +1
 _ONE_WINDOW_ODDS = 20
-"""How much more often a bug goes on than it is fixed and comes back."""
+"""A bug is taken to last this many times more often than it is fixed and comes back."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """Releases that have the bug. Its neighbours in the search are None unless they passed."""
+    """These releases have the bug. A neighbour in the search is None unless it passed."""
 
     last_good: Version | None
     first_bad: Version
@@ -30,19 +30,20 @@ class Window:
 
     @property
     def boundaries(self) -> list[tuple[Version, Version]]:
-        """Adjacent releases, older first, of which one passes and the other has the bug."""
+        """List the adjacent pairs, older first, of which one passes and the other has the bug."""
         pairs = ((self.last_good, self.first_bad), (self.last_bad, self.fixed_in))
         return [(before, after) for before, after in pairs if before and after]
 
 
 @dataclass(frozen=True)
 class History:
-    releases: Sequence[Version]  # those within the search's bounds, oldest first
+    releases: Sequence[Version]  # these lie within the search's bounds, oldest first
     bug: Bug = field(default_factory=Bug)
     hint: Version | None = None
     trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
-    left_out: Sequence[Version] = ()  # releases that exist, and are not part of the search
-    is_searching: bool = False  # so an emulated run without an error is a pass, until one fails
+    left_out: Sequence[Version] = ()  # these releases exist, but are not part of the search
+    # During a search, an emulated run without an error counts as a pass until one fails.
+    is_searching: bool = False
 
     def record(self, release: Version, outcome: Outcome) -> "History":
         runs = (*self.trials.get(release, ()), outcome)
@@ -52,7 +53,7 @@ class History:
         return replace(self, trials={r: t for r, t in self.trials.items() if r not in releases})
 
     def without_check(self) -> "History":
-        """For code that checks nothing, whose passes mean something only beside a failure."""
+        """Mark passes as skipped unless some release fails, for code that checks nothing."""
         if self.windows:
             return self
         trials = {release: list(map(without_check, runs)) for release, runs in self.runs.items()}
@@ -67,7 +68,7 @@ class History:
         return [release for release in self.left_out if low < release < high]
 
     def beyond(self, release: Version, direction: int) -> Sequence[Version]:
-        """The releases that are OLDER or NEWER, the nearest first."""
+        """List the releases that are OLDER or NEWER, the nearest first."""
         return self.releases[bisect_left(self.releases, release) :: direction][1:]
 
     def neighbour(self, release: Version, direction: int) -> Version | None:
@@ -78,7 +79,10 @@ class History:
 
     @cached_property
     def failing_tests(self) -> list[str]:
-        """The tests whose failure may be the bug. The first is followed: one that can pass."""
+        """List the tests whose failure may be the bug.
+
+        Those that pass somewhere come first, and the first one is followed.
+        """
         found = self._tests_failing_on(self.hint) if self.hint else []
         if not found:
             for release in sorted(self.trials, reverse=True):
@@ -92,7 +96,7 @@ class History:
 
     @cached_property
     def runs(self) -> dict[Version, list[Outcome]]:
-        """The trials as the bug's signature reads them, oldest release first."""
+        """Return each release's trials as `Bug.read` interprets them, oldest release first."""
         test = self.failing_tests[0] if self.failing_tests else None
         trials = sorted(self.trials.items())
         read = {release: [self.bug.read(run, test) for run in runs] for release, runs in trials}
@@ -104,7 +108,7 @@ class History:
 
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
-        """The run that speaks for each release tried. One failure outweighs any passes."""
+        """Choose one run to stand for each tried release. One failure outweighs any passes."""
 
         def weight(outcome: Outcome) -> tuple[bool, bool, bool]:
             failed = self.bug.evidence(outcome) is Evidence.FAILED
@@ -136,23 +140,23 @@ class History:
 
     @cached_property
     def suspects(self) -> list[Version]:
-        """The releases whose failure may be the bug: the hint first, and then the newest."""
+        """List the releases whose failure may be the bug: the hint first, and then the newest."""
         found = [release for release in reversed(self.outcomes) if self._is_suspect(release)]
         return sorted(found, key=lambda release: release != self.hint)
 
     @cached_property
     def reference(self) -> Version | None:
-        """The release whose failure defines the bug."""
+        """Return the release whose failure defines the bug."""
         return next(filter(self._can_be_the_bug, self.suspects), None)
 
     def matches(self, release: Version) -> bool:
-        """Whether a release fails as the reference does, in any wording."""
+        """Tell whether a release fails as the reference does, in any wording."""
         if self.reference is None or not self._can_be_the_bug(release):
             return False
         return self.bug.matches(self.outcomes[release], self.outcomes[self.reference])
 
     def alike(self, one: Version, other: Version) -> bool:
-        """Whether two releases behave so alike that those between them may be inferred."""
+        """Tell whether two releases behave so alike that those between them may be inferred."""
         first, second = self.outcomes[one], self.outcomes[other]
         if self.matches(one) != self.matches(other):
             return False
@@ -162,7 +166,10 @@ class History:
 
     @cached_property
     def bug_groups(self) -> list[list[Version]]:
-        """Each window's tried releases. A group that shares no wording is only similar."""
+        """List the tried releases of each window.
+
+        Without a signature, a group that shares no wording with the reference's group is left out.
+        """
         groups = self._matching_groups()
         if self.bug.has_signature or not groups:
             return groups
@@ -193,7 +200,7 @@ class History:
         ]
 
     def raises_from(self, window: Window) -> Version | None:
-        """The release that fixed a crash by raising an ordinary exception in its place."""
+        """Return the release that fixed a crash by raising an ordinary exception in its place."""
         after = self.neighbour(window.last_bad, NEWER)
         if (
             after not in self.outcomes
@@ -203,7 +210,7 @@ class History:
         return after if self.bug.is_ordinary_error(self.outcomes[after]) else None
 
     def follows_crash(self, release: Version) -> bool:
-        """Whether a release raises as the one that fixed a crash does."""
+        """Tell whether a release raises the same exception as the release that fixed a crash."""
         fixes = (self.raises_from(window) for window in self.windows)
         return any(fix and fix <= release and self.alike(fix, release) for fix in fixes)
 
@@ -213,13 +220,16 @@ class History:
 
     @cached_property
     def verdicts(self) -> dict[Version, Verdict]:
-        """For each release that was tried, oldest first."""
+        """Give the verdict of each release that was tried, oldest first."""
         verdicts = {r: evidence.default_verdict for r, evidence in self.evidence.items()}
         return verdicts | dict.fromkeys(self.reproduced, Verdict.REPRODUCED)
 
     @cached_property
     def inferred(self) -> dict[Version, Verdict]:
-        """For releases that were not tried: between two that are alike, or before an API came."""
+        """Infer the verdicts of untried releases.
+
+        A release gets one if it lies between two that behave alike, or before a needed API came.
+        """
         if not self.ran:
             return {}  # an API may have come and gone between two releases that lack it
         inferred: dict[Version, Verdict] = {}
@@ -233,7 +243,7 @@ class History:
 
     @cached_property
     def widest_unexplored(self) -> list[Version]:
-        """The longest run of releases that were not tried, and could hide a window or a fix."""
+        """Return the longest stretch of untried releases that could hide a window or a fix."""
 
         def may_hide(release: Version) -> bool:
             return (
@@ -245,7 +255,7 @@ class History:
 
     @cached_property
     def failure_rate(self) -> tuple[int, int] | None:
-        """Failures and runs on the bad releases. None if nothing suggests that the bug is flaky."""
+        """Count the failures and the runs on bad releases. Return None unless the bug is flaky."""
         runs = [run for release in self.reproduced for run in self.runs[release]]
         passes = sum(run.passed for run in runs)
         if not runs or (not passes and self.bug.repeat == 1):
@@ -257,7 +267,7 @@ class History:
         return failures, failures + passes
 
     def false_pass_chances(self, window: Window) -> dict[Version, float]:
-        """For the pass at each end of a flaky window, the chance that the bug is there too."""
+        """For the pass at each end of a flaky window, give the chance that it has the bug too."""
         chances = {}
         for passing, direction in ((window.last_good, OLDER), (window.fixed_in, NEWER)):
             if passing and self.failure_rate:
@@ -268,10 +278,10 @@ class History:
         return [release for release, evidence in self.evidence.items() if evidence in wanted]
 
     def _false_pass_chance(self, start: Version, direction: int, failures: int, runs: int) -> float:
-        """The window might end at any release further out, each as likely as the next."""
+        """Assume that the window is equally likely to end at each release further out."""
 
         def chance_of(passes: int) -> float:
-            """That so many runs of a bad release all pass, over every rate that fits the runs."""
+            """Give the chance that a bad release passes so often, averaged over likely rates."""
             return math.prod((runs - failures + 1 + i) / (runs + 2 + i) for i in range(passes))
 
         odds = 0.0
@@ -310,13 +320,13 @@ class History:
         return bool(older) and older[-1] in self.passes and not remedy(outcome)
 
     def _can_be_the_bug(self, release: Version) -> bool:
-        """A missing API can be a bug only if it was taken away: an older release passed."""
+        """Tell whether a release failed. A missing API counts only if an older release passed."""
         if self.evidence[release] is Evidence.MISSING_API:
             return bool(self.passes) and self.passes[0] < release
         return self.evidence[release] is Evidence.FAILED
 
     def _matching_groups(self) -> list[list[Version]]:
-        """Matching releases, split wherever another result lies or could hide between them."""
+        """Group the matching releases, and split wherever another result lies or could hide."""
         groups: list[list[Version]] = []
         previous = None
         for release in self.outcomes:

@@ -1,7 +1,10 @@
-"""Whose fault an exception is, where its text does not tell: read from where it was raised.
+"""Read the user's code to tell whether a run met the bug, or stopped before it could.
 
-A script can lack only what its own code names. So an absent file, keyword or attribute that torch
-came up with by itself may be the bug, and one that the script asked for is no evidence.
+A missing file, keyword or attribute is no evidence if the script asked for it. If torch came up
+with the name by itself, it may be the bug.
+
+A guard is a condition that only asks whether an API, a device or an input is there. A script that
+leaves at a guard, or that a guard keeps from all its checks, has shown nothing.
 """
 
 import ast
@@ -36,7 +39,7 @@ _ARGUMENT_PARSERS = {"argparse", "optparse", "click", "typer", "fire"}
 _UNKNOWN_NAME = re.compile(
     r"(?:keyword argument|module 'torch[\w.]*' has no attribute|cannot import name) '(\w+)'"
 )
-# How TorchScript and Dynamo say that a tensor or a module lacks a name.
+# With these words, TorchScript and Dynamo say that a tensor or a module lacks a name.
 _UNKNOWN_TO_COMPILER = re.compile(
     r"""(?: Tensor[^']*'\ object\ has\ no\ attribute(?:\ or\ method)?\ \\?'
       | nonexistent\ attribute\ or\ method\ '(?=\w+'\ of\ type\ 'Tensor)
@@ -55,7 +58,7 @@ _ASKS_FOR_API = re.compile(r"(?<!assert not )hasattr\((torch|nn|F)\b|__version__
 _ASKS_FOR_DEVICE = re.compile(r"is_\w*(available|supported)\(|device_count\(")
 _ASKS_FOR_FILE = re.compile(r"(assert(?! not)|if not) .*(exists|is_?file|is_?dir)\(")
 _UNSET_VARIABLE = re.compile(r"(?:environ\.get|getenv)\('(\w+)'\)")
-# The calls with which a script asks about its surroundings, and says why it gives up.
+# A guard may make these calls, to ask about its surroundings and to say why it gives up.
 _NO_WORK = re.compile(
     r"is_\w*(available|supported|built)|device_count|hasattr|getattr|find_spec|getenv|get|len"
     r"|int|str|tuple|map|split|startswith|lower|parse|\w*Version|format|join"
@@ -64,29 +67,31 @@ _NO_WORK = re.compile(
 
 
 class Raised(msgspec.Struct):
-    """An exception, as backends/inside/launch.py describes it."""
+    """_runner/inside/launch.py describes an exception in this form."""
 
     name: str = ""
     message: str = ""
     cause: str = ""
-    places: tuple[tuple[str, int], ...] = ()  # the user's files and lines, outermost first
+    # These are the user's files and lines, outermost first.
+    places: tuple[tuple[str, int], ...] = ()
     in_script: bool = False
     raised_in: str = ""
-    below: tuple[str, ...] = ()  # the modules that ran beneath the last of those
-    named: tuple[str, ...] = ()  # the message's words and paths that came from the user's code
+    below: tuple[str, ...] = ()  # these modules ran below the last of the user's frames
+    named: tuple[str, ...] = ()  # these words and paths of the message came from the user's code
 
 
 @dataclass(frozen=True)
 class OwnCode:
-    """The user's statement from which an exception came, and what led to it."""
+    """This is the text of the user's statement that raised, and of the guard that led to it."""
 
-    statement: str = ""  # with the assignments to the names in it
-    guard: str = ""  # the `assert`, `if` or `except` that ends the script, if it computes nothing
-    raises_again: bool = False  # it lies in a handler that ends in a bare `raise`
+    statement: str = ""  # the assignments to its names follow it
+    # The guard is the `assert`, `if` or `except` that ends the script, if that computes nothing.
+    guard: str = ""
+    raises_again: bool = False  # the statement lies in a handler that ends in a bare `raise`
 
     @classmethod
     def at(cls, error: Raised, source: str | bytes) -> "OwnCode":
-        """`source` is that of the error's last place."""
+        """Find the statement in `source`, which is the text of the error's last file."""
         _, line = error.places[-1]
         tree = try_parse(source)
         if isinstance(tree, SyntaxError):
@@ -106,8 +111,8 @@ class OwnCode:
 
 @dataclass(frozen=True)
 class GuardedChecks:
-    places: tuple[str, ...]  # the line and column of each check
-    guard: str  # the first condition that could keep the script from them
+    places: tuple[str, ...]  # each is the line and column of a check
+    guard: str  # it is the first condition that could keep the script from them
 
     def passed_over(self, outcome: Outcome) -> Outcome:
         """Mark a run that reached none of the checks as skipped."""
@@ -138,7 +143,11 @@ def with_early_exit(outcome: Outcome, code: OwnCode) -> Outcome:
 
 @lru_cache(maxsize=8)
 def guarded_checks(source: str) -> GuardedChecks | None:
-    """None unless all checks lie where no compiler would see the note that is put before them."""
+    """Find the checks that a guard could keep the script from, so that a run can record them.
+
+    A run records a check through a call that is inserted before it. That call could disturb a
+    compiler, so return None if any check lies in a function that torch might compile.
+    """
     tree = try_parse(source)
     if isinstance(tree, SyntaxError):
         return None
@@ -183,7 +192,10 @@ def _guard_of_branch(branch: ast.If, tree: ast.Module) -> str:
 def _guard_of_error(
     error: Raised, statement: ast.AST, holder: ast.AST | None, tree: ast.Module
 ) -> str:
-    """A condition that computes something is the script's check, whatever else it mentions."""
+    """Return the guard that raised the error, or "".
+
+    A condition that computes something is the script's check, whatever else it mentions.
+    """
     exits = error.name == "SystemExit"
     if exits and isinstance(holder, ast.ExceptHandler):
         return _with_assignments(holder, tree)
@@ -231,7 +243,7 @@ def _does_work(call: ast.Call) -> bool:
 
 
 def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
-    """Whether a file that the script asks about may be its own result, and not its input."""
+    """Tell whether a file that the script asks about may be its own result, and not its input."""
 
     def words(node: ast.AST) -> set[str]:
         texts = (repr(n.value) for n in ast.walk(node) if isinstance(n, ast.Constant))
@@ -247,7 +259,7 @@ def _may_have_written(condition: ast.expr, tree: ast.Module) -> bool:
 
 
 def _lacking_input(error: Raised, code: OwnCode) -> str:
-    """What to do if the script lacks its arguments or a variable."""
+    """Return the next step if the script lacks its arguments, a variable or a file, or else ""."""
     packages = {module.partition(".")[0] for module in error.below}
     if error.name == "SystemExit":
         is_refusal = error.message == "2" and packages & _ARGUMENT_PARSERS
@@ -299,7 +311,8 @@ def _origin(outcome: Outcome, error: Raised, code: OwnCode) -> Origin:
         if unknown and unknown[1] in error.named:
             return "api"
     only_torch_ran = packages & _TORCH and packages - _TORCH <= sys.stdlib_module_names
-    # A worker's traceback has frames that were not seen here; an absent program is the machine's.
+    # A worker's traceback has frames that were not recorded, and a program that subprocess cannot
+    # find is the machine's fault.
     if not only_torch_ran or "Traceback" in error.message or "subprocess" in packages:
         return ""
     if unknown := _UNKNOWN_NAME.search(error.message):
@@ -317,7 +330,10 @@ def _names_the_file(error: Raised) -> bool:
 
 
 def _with_assignments(node: ast.AST, tree: ast.Module) -> str:
-    """A statement's first line; then each assignment to a name in it, and the handler around."""
+    """Return a statement's first line, followed by each assignment to a name in it.
+
+    An assignment in an `except` block comes with that block's first line.
+    """
     lines = [ast.unparse(node).partition("\n")[0]]
     names = set(re.findall(r"(?<![.\w])\w+", lines[0]))
     for parent in ast.walk(tree):
@@ -341,7 +357,7 @@ def _within(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _main_functions(tree: ast.Module) -> Iterator[ast.FunctionDef]:
-    """Those that are only ever called, and only from the top level."""
+    """Yield the functions that are used only by being called from the top level."""
     called = {node.func for node in _within(tree) if isinstance(node, ast.Call)}
     for function in tree.body:
         if isinstance(function, ast.FunctionDef) and not function.decorator_list:
@@ -351,7 +367,10 @@ def _main_functions(tree: ast.Module) -> Iterator[ast.FunctionDef]:
 
 
 def _starts_check(node: ast.AST) -> bool:
-    """A `raise` is reached only when a check fails, so the statement around it is the check."""
+    """Tell whether a check starts at a statement.
+
+    A `raise` is reached only when a check fails, so the statement around it counts instead.
+    """
     match node:
         case ast.Assert(test):
             return not isinstance(test, ast.Constant)

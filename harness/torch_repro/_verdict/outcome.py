@@ -1,4 +1,4 @@
-"""What happened when a script ran, before any bug is looked for in it."""
+"""An outcome records what happened when a script ran, whichever bug is looked for."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -12,12 +12,15 @@ from torch_repro._common.text import join_nonempty, shorten
 
 Build = Literal["thin", "whole"]
 Origin = Literal["", "api", "input", "torch"]
-"""What an exception's text alone does not tell; see origin.py."""
+"""This says what caused an exception where its text does not. origin.py decides it.
+
+The script may lack an "api" or an "input", or "torch" itself may have asked for a missing name.
+"""
 
 ALL_TESTS = "(all)"
-"""The id under which an error is recorded that stops pytest as a whole, as in a conftest.py."""
+"""An error that stops all of pytest, as in a conftest.py, is recorded under this test id."""
 ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "origin", "emulation")
-"""The fields of an outcome that say how it ended."""
+"""These fields of an outcome say how it ended."""
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
 _PATH_OR_NUMBER = re.compile(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?")
@@ -35,7 +38,7 @@ class Ending(StrEnum):
     NO_BUILD = "no_build"
     TRANSIENT_ERROR = "transient_error"
     NOT_STARTED = "not_started"
-    # Bug.read gives these.
+    # Only Bug.read gives these endings.
     PRINTED = "printed"
     HUNG = "hung"
     OVERFLOWED = "overflowed"
@@ -56,58 +59,62 @@ class Limits:
 
 
 Count = tuple[int, int]
-"""A statement of the script, and how often it was started."""
+"""A count holds a statement's line, and how often the statement was started."""
 
 
 class Emulation(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What was seen of a run on an emulated GPU. core/emulation.py draws the conclusions."""
+    """These facts were recorded on an emulated GPU. emulation.py draws the conclusions."""
 
-    has_read: bool = False  # a value that no kernel computed
+    has_read: bool = False  # it read a value that no kernel computed
     has_polled: bool = False  # it waited for the GPU, or asked about its progress or its memory
     has_refused_launch: bool = False
-    raised_in: str = ""  # as in Outcome, whose own is not published
-    error: str = ""  # a hash of its wording
-    # How it ended when it was run again, and read other values.
+    raised_in: str = ""  # it copies Outcome.raised_in, which results do not keep
+    error: str = ""  # it is a hash of the error's wording
+    # These say how the run ended when it was repeated and read other values.
     ends_alike: bool = False
     other_errors: tuple[str, ...] = ()
-    # How far it got.
+    # These say how far the run got.
     failed_at: tuple[Count, ...] = ()
     reached: tuple[Count, ...] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """It is stored as JSON, so its fields may be added to, with defaults, but never renamed."""
+    """Outcomes are stored as JSON. Add fields with defaults, and never rename one."""
 
     ending: Ending
-    name: str = ""  # the exception's type, or the signal's name
+    name: str = ""  # it is the exception's type, or the signal's name
     message: str = ""
-    statements: tuple[int, ...] = ()  # the script's lines in the traceback, outermost first
+    # These are the script's lines in the traceback, outermost first.
+    statements: tuple[int, ...] = ()
     status: int | None = None
     stdout: str = ""
     stderr: str = ""
     seconds: float = 0.0
     day: str = ""
-    setup: dict[str, str] = field(default_factory=dict)  # the versions and the hardware
-    next_step: str = ""  # for a run that did not start, or was stopped
-    cause: str = ""  # the text of the exception that this one was raised from
+    setup: dict[str, str] = field(default_factory=dict)  # it holds the versions and the hardware
+    next_step: str = ""  # it advises on a run that did not start, or was stopped
+    cause: str = ""  # it is the text of the exception that this one was raised from
     in_script: bool = False  # the user's own statement raised it, not something that it called
-    raised_in: str = ""  # a library's function; or else "raise" or "call", in the user's code
-    is_in_module: bool = False  # the innermost of the user's frames lies beside the script
+    raised_in: str = ""  # it names a library's function, or is "raise" or "call" in the user's code
+    is_in_module: bool = False  # the last of the user's frames is in a module, not the script
     origin: Origin = ""
     inconclusive: Inconclusive | None = None
     emulation: Emulation | None = None
-    inputs: dict[str, str] = field(default_factory=dict)  # the state of other paths that it used
-    hidden_from_files: bool | None = None  # as a report is; None if that was not recorded
-    changed: tuple[str, ...] = ()  # outside its scratch folder, if it was not confined
-    tests: dict[str, "Outcome"] = field(default_factory=dict)  # by id, if pytest ran
-    test: str = ""  # see for_test
+    # `inputs` holds the state of other paths that the run used.
+    inputs: dict[str, str] = field(default_factory=dict)
+    # The run could not read the user's files; None means unrecorded.
+    hidden_from_files: bool | None = None
+    # An unconfined run changed these paths outside its scratch folder.
+    changed: tuple[str, ...] = ()
+    tests: dict[str, "Outcome"] = field(default_factory=dict)  # pytest's tests are listed by id
+    test: str = ""  # for_test sets this to the id of the chosen test
     measurements: dict[str, float] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict)  # those that the job asked to keep
-    modes: dict[str, int] = field(default_factory=dict)  # of those files
-    watched: tuple[dict[str, Any], ...] = ()  # what the job's watcher noted, in order
+    files: dict[str, bytes] = field(default_factory=dict)  # the job asked to keep these
+    modes: dict[str, int] = field(default_factory=dict)  # these are the kept files' permissions
+    watched: tuple[dict[str, Any], ...] = ()  # the job's watcher noted these, in order
     build: Build = "whole"
-    thin_revision: int = 2  # if the build is thin; outcomes that do not say were made with this one
+    thin_revision: int = 2  # thin outcomes that were stored without this field had revision 2
     is_cpu_build: bool = False  # it ran on the +cpu variant of its release
     source: Literal["run", "store", "results"] = "run"
 
@@ -121,19 +128,19 @@ class Outcome:
 
     @property
     def torch(self) -> str | None:
-        """The release that it ran on."""
+        """Return the release that the script ran on."""
         return self.setup.get("torch", "").partition("+")[0] or None
 
     @cached_property
     def text(self) -> str:
-        """What a pattern is searched in: "Type: whole message", or the signal's name."""
+        """Return the text that a pattern is searched in: "Type: message", or a signal's name."""
         if self.ending is Ending.EXITED:
             return f"exit status {self.status}" if self.status else ""
         return join_nonempty(": ", self.name, without_colours(self.message))
 
     @cached_property
     def headline(self) -> str:
-        """The text on one line. TorchScript and workers put the real error last, so that stays."""
+        """Put the text on one line. It keeps the last error, where workers put the real one."""
         lines = [line.strip() for line in self.text.splitlines() if line.strip()]
         if not lines:
             return ""
@@ -148,9 +155,10 @@ class Outcome:
         return normalise(self.headline)
 
     def for_test(self, test: str) -> "Outcome":
-        """A pytest run as one test saw it. A file that was not collected stands for its tests.
+        """Return a pytest run with the ending of one test.
 
-        A file or a folder counts as a test too, which passes if tests were collected from it.
+        A test in a file that was not collected gets that file's ending. `test` may also name a file
+        or a folder, which passes if tests were collected from it.
         """
         if not self.tests:
             return self
@@ -170,7 +178,7 @@ PASS = Outcome(Ending.EXITED, status=0)
 
 
 def holds_test(parent: str, test: str) -> bool:
-    """Whether one id is that of a class, a file or a folder in which the other lies."""
+    """Tell whether `parent` is the id of a class, a file or a folder that holds `test`."""
     return test.startswith((f"{parent}::", f"{parent}/")) or parent == ALL_TESTS != test
 
 

@@ -1,4 +1,8 @@
-"""Whether a run may have read the user's data, and how to keep that data out of a comment."""
+"""Tell whether a run may have read the user's data, and keep that data out of a comment.
+
+Not every system lets a run record what compiled code such as h5py reads, so the text of the script
+or project is searched for paths too.
+"""
 
 import ast
 import os
@@ -21,7 +25,7 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w.])/(?!(?:dev|proc|sys|usr|bin|lib|lib64)\b
 _SHARED_FOLDERS = (Path("/"), Path("/tmp"))
 _SHARED_DEPTH = max(len(path.parts) for path in _SHARED_FOLDERS)
 _CODE_SUFFIXES = (".py", ".sh", ".toml", ".cfg", ".ini", ".yaml", ".yml")
-"""The files of a project, its settings included, that can say what else it reads."""
+"""A project's code and settings have these suffixes, and may name other files that it reads."""
 _NOT_DATA = re.compile(
     r"""\.git.*/.* | docs?/.*\.(png|jpe?g|gif|ico|css|js|html|bat)
     | .*\.(pyi|typed|lock|in|md|rst|svg)
@@ -32,7 +36,7 @@ _NOT_DATA = re.compile(
 
 
 def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
-    """Whether anything of the user's, other than the script itself, could have reached a run."""
+    """Tell whether anything of the user's, other than the script, could have reached a run."""
     declared = repro.declared
     if declared.data or any(map(_read_a_file, outcomes)):
         return True
@@ -44,7 +48,7 @@ def may_read_data(repro: Repro, outcomes: Iterable[Outcome]) -> bool:
 
 
 def quotes_the_run(outcome: Outcome) -> bool:
-    """Whether its message comes from the script's process, and not from this tool."""
+    """Tell whether an outcome's message comes from the script's process, and not from this tool."""
     return bool(outcome.message) and outcome.started and outcome.ending not in _IN_OUR_WORDS
 
 
@@ -54,18 +58,18 @@ def without_message(outcome: Outcome) -> str:
 
 @dataclass(frozen=True)
 class Censor:
-    """Keeps some runs' messages and test parameters out of a comment, if they had data."""
+    """A censor keeps messages and test parameters out of a comment if a run may have read data."""
 
     repro: Repro
     outcomes: Collection[Outcome]
-    other_messages: Collection[str] = ()  # from runs whose outcomes are not at hand
+    other_messages: Collection[str] = ()  # these come from runs that are not among `outcomes`
 
     @cached_property
     def is_needed(self) -> bool:
         return may_read_data(self.repro, self.outcomes)
 
     def error(self, outcome: Outcome) -> str:
-        """Its headline, as it may be posted."""
+        """Return an outcome's headline in a form that may be posted."""
         if not self.is_needed:
             return outcome.headline
         if not quotes_the_run(outcome):
@@ -73,7 +77,7 @@ class Censor:
         return join_nonempty(": ", self.test(outcome.test), without_message(outcome))
 
     def test(self, name: str) -> str:
-        """A test's id, with a number in place of its parameters."""
+        """Return a test's id, with a number in place of its parameters."""
         return self._numbered_tests.get(name, name)
 
     def __call__(self, text: str) -> str:
@@ -111,12 +115,12 @@ class Censor:
 
 
 def _read_a_file(outcome: Outcome) -> bool:
-    """Whether it used a file of the user's, or the names in a folder."""
+    """Tell whether a run read a file of the user's, or listed a folder."""
     return any(state not in ("", "absent", "folder") for state in outcome.inputs.values())
 
 
 def _script_can_name_a_file(repro: Repro) -> bool:
-    """It starts in an empty folder, so a path must come from its text, arguments or variables."""
+    """A script starts in an empty folder, so any path is in its text, arguments or variables."""
     texts = [*repro.arguments, *repro.declared.env.values()]
     for node in ast.walk(repro.tree):
         match node:
@@ -128,9 +132,9 @@ def _script_can_name_a_file(repro: Repro) -> bool:
 
 
 def _project_can_reach_data(repro: Repro) -> bool:
-    """Whether it names a file outside itself, or holds one that is no code, setting or manual.
+    """Tell whether a project names a file outside itself, or holds a data file.
 
-    Its code is what a comment is about, and so is no data.
+    Its code, settings and manuals are not data, since a comment is about them.
     """
     source = repro.path / "source"
     files = [path for path in source.rglob("*") if path.is_file()]

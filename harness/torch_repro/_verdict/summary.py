@@ -1,4 +1,4 @@
-"""A history put into words."""
+"""Put a history into words: the answer, the notes that qualify it, and the next step."""
 
 import re
 import shlex
@@ -34,13 +34,16 @@ _WORDS: dict[Shown, tuple[str, str]] = {
     "output": ("The reported output", "was gone"),
     "nothing": ("A failure that the report does not mention", "was gone"),
 }
-"""What an answer is about, and how that ends. Other output may be wrong too, so it is no fix."""
+"""Each pair is an answer's subject and verb.
+
+Other output may be wrong too, so it is not "fixed".
+"""
 
 
 def summarise(
     history: History, newest: Version, is_deliberate: bool = False, shown: Shown = "failure"
 ) -> str:
-    """The verdict in a sentence or two. `newest` is the index's newest release."""
+    """Give the answer in a sentence or two. `newest` is the index's newest release."""
     if not history.windows:
         return _no_bug(history, shown)
     subject, ended = _WORDS[shown]
@@ -66,7 +69,7 @@ def summarise(
 
 
 def _when(history: History, before: Version, after: Version) -> str:
-    """A change can be put in a release only if the one just before it ran."""
+    """Name one release for a change only if the search included the release just before it."""
     if history.left_out_between(before, after):
         return f"after {before}, and by {after}"
     return f"in {after}"
@@ -93,7 +96,7 @@ def _no_bug(history: History, shown: Shown) -> str:
 
 
 def _end(history: History, window: Window, newest: Version, ended: str) -> str:
-    """The rest of a sentence that has named the window's first release."""
+    """Finish a sentence that has named the window's first release."""
     last = window.last_bad
     has_comma = window.last_good and history.left_out_between(window.last_good, window.first_bad)
     then = "; it" if has_comma else " and"
@@ -112,9 +115,9 @@ def _end(history: History, window: Window, newest: Version, ended: str) -> str:
 
 
 def summarise_briefly(history: History, kind: str | None = None) -> str:
-    """Such as "fails 1.10.0–1.11.0 · fixed in 1.12.0 · cannot run before 1.10.0".
+    """Give a line such as "fails 1.10.0–1.11.0 · fixed in 1.12.0 · cannot run before 1.10.0".
 
-    `kind` is the header's: only PyTorch's own faults are called fixed or not fixed.
+    `kind` comes from the header. Only PyTorch's own faults are called fixed or not fixed.
     """
     if not history.windows:
         return _briefly_no_bug(history)
@@ -165,7 +168,7 @@ def _how_it_ends(history: History, window: Window, kind: str | None) -> Iterator
 
 
 def _open_end(history: History, edge: Version, direction: int) -> Iterator[str]:
-    """What lies beyond a window's edge, unless that is a pass."""
+    """Describe the releases beyond a window's edge, unless the nearest one passes."""
     beyond = history.beyond(edge, direction)
     if not beyond or beyond[0] in history.passes:
         return
@@ -184,7 +187,7 @@ def _span(history: History, releases: Iterable[Version]) -> str:
 
 
 def why_no_boundary(history: History, edge: Version, direction: int) -> str | None:
-    """Why a window has no boundary beyond `edge`; None if it has one."""
+    """Say why a window has no boundary beyond `edge`. Return None if it has one."""
     beyond = history.neighbour(edge, direction)
     if beyond is None:
         return f"{edge} is the {'oldest' if direction == OLDER else 'newest'} release in the search"
@@ -201,7 +204,7 @@ def why_no_boundary(history: History, edge: Version, direction: int) -> str | No
 
 
 def by_wording(outcomes: Iterable[tuple[Version, Outcome]]) -> dict[str, list[Version]]:
-    """The releases that gave each error, under the headline of the first."""
+    """Group releases by their error's wording, under the headline of each group's first."""
     headlines: dict[str, str] = {}
     groups: dict[str, list[Version]] = {}
     for release, outcome in outcomes:
@@ -223,7 +226,7 @@ def next_step(outcome: Outcome) -> str:
 
 
 def how_to_follow(outcome: Outcome) -> str:
-    """The next step after a failure other than the one that was looked for."""
+    """Give the next step after a failure other than the one that was looked for."""
     error = (
         outcome.headline.removeprefix(f"{outcome.test}: ").rpartition(" … ")[2].removesuffix("…")
     )

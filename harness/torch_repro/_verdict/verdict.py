@@ -1,4 +1,4 @@
-"""What one outcome means. The rules that need several releases are in history.py."""
+"""Tell what one outcome is evidence of. The rules that need several releases are in history.py."""
 
 import builtins
 import re
@@ -15,7 +15,7 @@ from torch_repro._verdict.outcome import Ending, Origin, Outcome
 
 
 class Verdict(StrEnum):
-    """In order of weight: where a release has several, the first stands for it."""
+    """A verdict says whether a release has the bug. If its runs differ, the first listed wins."""
 
     REPRODUCED = "reproduced"
     PASSED = "passed"
@@ -24,12 +24,15 @@ class Verdict(StrEnum):
 
 
 class Evidence(Enum):
-    """An outcome's meaning, whichever bug is looked for."""
+    """Evidence is what a run shows by itself, whichever bug is looked for.
+
+    `Bug` and `History` turn it into a `Verdict`, by deciding whether a failure is that bug.
+    """
 
     PASSED = auto()
     FAILED = auto()
     MISSING_API = auto()  # the release lacks something that the script uses
-    BLOCKED = auto()  # no evidence about this release, nor about its neighbours
+    BLOCKED = auto()  # the run says nothing of this release, nor of its neighbours
 
     @property
     def is_failure(self) -> bool:
@@ -37,7 +40,7 @@ class Evidence(Enum):
 
     @property
     def default_verdict(self) -> Verdict:
-        """The verdict unless the outcome is the bug."""
+        """Give the verdict of an outcome that is not the bug."""
         if self is Evidence.PASSED:
             return Verdict.PASSED
         return Verdict.OTHER_FAILURE if self is Evidence.FAILED else Verdict.CANNOT_RUN
@@ -91,8 +94,8 @@ ABSENT_FILE = re.compile(
 class _KnownError(NamedTuple):
     """The machine or the script causes such an error, and the remedy says what to do about it."""
 
-    exception: str  # a pattern for its type, or _ANY
-    pattern: str  # the start of the message, or with _ANY, any part of the error
+    exception: str  # it is a pattern for the type, or _ANY
+    pattern: str  # it matches the message's start, or with _ANY, any part of the error
     remedy: str
 
     def is_in(self, error: str) -> bool:
@@ -200,7 +203,7 @@ def evidence_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Evi
 
 
 def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
-    """Without the user's secrets. If they were part of what told its kind, that is kept."""
+    """Hide the user's secrets. If that would change the evidence, record it in `origin`."""
     texts = ("message", "cause", "next_step")
     changes: dict[str, Any] = {name: declared.redact(getattr(outcome, name)) for name in texts}
     hidden = replace(outcome, **changes)
@@ -211,7 +214,7 @@ def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
 
 
 def is_cacheable(outcome: Outcome) -> bool:
-    """False if the run lacked something that the machine may have next time."""
+    """Return False if the run lacked something that the machine may have next time."""
     if outcome.ending is Ending.TRANSIENT_ERROR:
         return False
     runs = [outcome, *outcome.tests.values()]
@@ -219,7 +222,7 @@ def is_cacheable(outcome: Outcome) -> bool:
 
 
 def remedy(outcome: Outcome) -> str:
-    """What to do when the machine or the command is at fault, so that no release would help."""
+    """Say what to do if the machine or the command is at fault, so that no release would help."""
     if outcome.origin == "input" and outcome.next_step:
         return outcome.next_step
     error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
@@ -243,7 +246,8 @@ def _is_missing_api(outcome: Outcome) -> bool:
         return True
     error = outcome.cause if outcome.ending is Ending.SKIPPED else outcome.text
     if outcome.in_script and (match := _MISSING_METHOD.match(error)):
-        # None or a tuple that lacks an attribute is a wrong value; a tensor that lacks one is old.
+        # A built-in value that lacks an attribute is a wrong result, but a tensor that lacks one
+        # comes from an old release.
         is_builtin = match[1] == "NoneType" or hasattr(builtins, match[1])
         if not is_builtin:
             return True
