@@ -8,7 +8,11 @@ from packaging.version import Version
 
 from torch_repro._common.versions import format_ranges
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.emulation import OLDEST_EMULATED, fails_with_other_values, unless_unproven
+from torch_repro._verdict.emulation import (
+    OLDEST_EMULATED,
+    fails_with_other_values,
+    skip_unproven_pass,
+)
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.summary import summarise_briefly
@@ -45,4 +49,4 @@ def read_workaround(outcome: Outcome, release: Version, history: History) -> Out
     has_bug = release in history.reproduced
     if has_bug and not fails_with_other_values(outcome, history.outcomes[release]):
         return outcome
-    return unless_unproven(outcome, [])
+    return skip_unproven_pass(outcome, [])

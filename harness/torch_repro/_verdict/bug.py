@@ -11,7 +11,7 @@ from torch_repro._common.text import as_pattern
 from torch_repro._script.header import About
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
-from torch_repro._verdict.emulation import unless_in_doubt, unless_in_kernel
+from torch_repro._verdict.emulation import skip_doubtful_failure, skip_pass_if_kernels_matter
 from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome, normalise, without_colours
 from torch_repro._verdict.verdict import Evidence, Verdict, evidence_of, redacted
 
@@ -96,9 +96,11 @@ class Bug:
         if outcome.emulation and self.evidence(outcome) is Evidence.FAILED:
             is_named = bool(self.pattern or self.quoted)
             is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
-            return unless_in_doubt(outcome, outcome.emulation, is_expected)
+            return skip_doubtful_failure(outcome, outcome.emulation, is_expected)
         if outcome.emulation and outcome.passed:
-            return unless_in_kernel(outcome, self.pattern.pattern if self.pattern else self.quoted)
+            return skip_pass_if_kernels_matter(
+                outcome, self.pattern.pattern if self.pattern else self.quoted
+            )
         return outcome
 
     def _read(self, outcome: Outcome, test: str | None) -> Outcome:

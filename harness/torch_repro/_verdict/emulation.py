@@ -36,7 +36,7 @@ _NOT_IN_THIS_BUILD = re.compile(
 """With these words, torch says that it needs a newer GPU or CUDA, or lacks a kind of kernel."""
 
 
-def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Outcome:
+def skip_doubtful_failure(failure: Outcome, seen: Emulation, is_expected: bool) -> Outcome:
     """Keep a failure if a real GPU would have it too, and otherwise mark the run as skipped.
 
     `is_expected` says whether it is the error that the report or the user named.
@@ -60,7 +60,7 @@ def unless_in_doubt(failure: Outcome, seen: Emulation, is_expected: bool) -> Out
     return _no_verdict(failure, f"it read an uncomputed value, and then: {error}", step)
 
 
-def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
+def skip_pass_if_kernels_matter(passing: Outcome, expected: str) -> Outcome:
     """Mark a run without an error as skipped if the bug may lie in a kernel."""
     if passing.emulation and passing.emulation.has_refused_launch:  # torch 1.13 drops that error
         step = "A real GPU would skip that kernel too, and leave its output uncomputed."
@@ -71,7 +71,7 @@ def unless_in_kernel(passing: Outcome, expected: str) -> Outcome:
     return _no_host_error(passing, step)
 
 
-def unless_unproven(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
+def skip_unproven_pass(outcome: Outcome, failures: Sequence[Outcome]) -> Outcome:
     """Keep an emulated pass only if it got past the places where other releases fail."""
     if not (outcome.passed and outcome.emulation):
         return outcome

@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 from packaging.version import Version
 
 from torch_repro._verdict.bug import Bug, without_check
-from torch_repro._verdict.emulation import unless_unproven
+from torch_repro._verdict.emulation import skip_unproven_pass
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Evidence, Verdict, remedy
 
@@ -104,7 +104,7 @@ class History:
         failures = [run for run in emulated if self.bug.accepts(run)]
         if self.is_searching and not failures:
             return read
-        return {r: [unless_unproven(run, failures) for run in runs] for r, runs in read.items()}
+        return {r: [skip_unproven_pass(run, failures) for run in runs] for r, runs in read.items()}
 
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
