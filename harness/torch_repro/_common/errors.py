@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 class ReproError(Exception):
-    """Names a cause and, where there is one, the next step."""
+    """An error with a cause and, where there is one, a next step for the user."""
 
     exit_code = 3
 
@@ -49,15 +49,15 @@ class BrokenBuildError(NoBuildError):
 
 
 class TooThinError(UnavailableError):
-    """A thin environment cannot be had, or cannot be trusted with a run. A fuller one can."""
+    """A thin environment cannot be installed, or cannot be trusted. A fuller one is needed."""
 
     def __init__(self, cause: str, is_final: bool = False) -> None:
         super().__init__(cause)
-        self.is_final = is_final  # no other thin one will do either
+        self.is_final = is_final  # True if only the whole build is left to try
 
 
 class TransientError(UnavailableError):
-    """A later try may work: an index did not answer, say."""
+    """A later try may work, as when an index did not answer."""
 
     ending = "transient_error"
 
@@ -85,7 +85,7 @@ def explaining_disk_errors() -> Iterator[None]:
 
 
 def require_supported_system() -> None:
-    """Call it before other imports: Windows lacks modules that they need, such as fcntl."""
+    """Call this before other imports, since Windows lacks modules such as fcntl."""
     if sys.platform not in ("linux", "darwin"):
         name = "Windows" if sys.platform == "win32" else platform.system()
         raise InputError(f"{name} is not supported.", "Use Linux, or WSL on Windows.")

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, locks that die with their process, and the size of a folder."""
+"""Atomic writes, file locks, small JSON records, and the size and checksum of a folder."""
 
 import fcntl
 import hashlib
@@ -18,19 +18,19 @@ T = TypeVar("T")
 
 
 def fingerprint(*parts: object) -> str:
-    """A short, stable name for some values. The names of a dataclass's fields are part of it."""
+    """A short, stable hash of some values. It covers the names of a dataclass's fields too."""
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
 
 
 def shipped(name: str) -> Path:
-    """A file of the checkout that the wheel has too, inside this package."""
+    """The path of a data file, which lies inside the installed package or else in the checkout."""
     package = Path(__file__).parents[1]
     in_wheel = package / "_data" / name
     return in_wheel if in_wheel.exists() else package.parents[1] / name
 
 
 def make_private(folder: Path) -> None:
-    """Close it to other users. One that is set-group-ID is shared with its group on purpose."""
+    """Close a folder to other users. A set-group-ID folder stays open to its group."""
     found = folder.stat()
     others = S_IRWXO if found.st_mode & S_ISGID else S_IRWXO | S_IRWXG
     if found.st_mode & others and found.st_uid == os.geteuid():
@@ -41,7 +41,7 @@ def make_private(folder: Path) -> None:
 def write_atomically(
     path: Path, content: bytes, *, durable: bool = True, mode: int | None = None
 ) -> None:
-    """Unless `durable`, a power cut may damage the file. A sync takes seconds during an install."""
+    """`durable` syncs the file so that it survives a power cut, which can take seconds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
@@ -54,14 +54,14 @@ def write_atomically(
             if mode is not None:
                 draft.chmod(mode)
             draft.replace(path)
-    except OSError as error:  # it names the draft, or no file at all
+    except OSError as error:  # the original error names the draft, or no file at all
         raise OSError(error.errno, error.strerror, path) from error
 
 
 def write_new(path: Path, content: bytes, *, may_be_empty: bool = False) -> None:
-    """Write a file that does not exist, or raise FileExistsError. A failure leaves no part of it.
+    """Write a file that does not exist, or raise FileExistsError. A failed write is undone.
 
-    With `may_be_empty`, a file that holds nothing is filled, such as one that mktemp has made.
+    With `may_be_empty`, an existing empty file is accepted, such as one that mktemp has made.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     is_filled = may_be_empty and path.exists() and not path.stat().st_size
@@ -100,9 +100,9 @@ class Records(Generic[T]):
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock. Yields whether it was acquired, which is always so when waiting.
+    """Hold a lock, and yield whether it was acquired. With `wait`, that is always True.
 
-    The holder of an exclusive lock may delete the file; whoever waited then locks the new one.
+    The holder of an exclusive lock may delete the file. A waiting process then locks a new file.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -136,11 +136,11 @@ def locked_folder(folder: Path) -> Iterator[None]:
 class Scan(NamedTuple):
     size: int  # real bytes on disk: hard links count once
     unshared_size: int  # without the files that have other links
-    checksum: str  # of the names, modes, sizes and times in the subfolders, bytecode apart
+    checksum: str  # covers names, modes, sizes and times in the subfolders, except bytecode
 
 
 def scan(folder: Path) -> Scan:
-    """Stored checksums must go on matching, so what they cover cannot change."""
+    """Measure a folder. Do not change what the checksum covers: stored ones must still match."""
     sizes = {}
     unshared_size = 0
     listing: list[object] = []
@@ -160,7 +160,7 @@ def scan(folder: Path) -> Scan:
 def _walk(
     folder: Path | str, is_checked: bool
 ) -> Iterator[tuple[os.DirEntry[str], os.stat_result, bool]]:
-    """Depth first, in order of name. What vanishes meanwhile is passed over."""
+    """Walk depth first, in order of name, and skip files that vanish meanwhile."""
     with suppress(FileNotFoundError):
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             with suppress(FileNotFoundError):

@@ -16,14 +16,14 @@ class Task:
     subject: str
     purpose: str = ""
     stage: str = ""
-    quiet_until: float = 0  # for a display that limits how often it reports a download
+    quiet_until: float = 0  # a display reports no download of this task before this time
 
 
 _task: ContextVar[Task | None] = ContextVar("task", default=None)
 
 
 class Progress:
-    """Counts downloads and shows nothing. The command line has subclasses that print."""
+    """This class counts downloads and shows nothing. The command line's subclasses print."""
 
     def __init__(self) -> None:
         self.downloaded_bytes = 0
@@ -33,7 +33,7 @@ class Progress:
 
     @contextmanager
     def task(self, subject: str, purpose: str = "") -> Iterator[None]:
-        """What is reported within the block, or by threads that it starts, is about this."""
+        """Start a task. Reports from the block, and from threads that it starts, belong to it."""
         task = Task(subject, purpose)
         self.tasks.append(task)
         token = _task.set(task)
@@ -66,4 +66,4 @@ class Progress:
         self.note(result)
 
     def note(self, text: str) -> None:
-        """Something that the user should know, apart from the work in hand."""
+        """Tell the user something that belongs to no task."""

@@ -13,7 +13,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def join_names(names: Sequence[str]) -> str:
-    """Such as "a, b and c", or "a, b, c and 7 more"."""
+    """Join names as "a, b and c", or as "a, b, c and 7 more"."""
     if len(names) > 4:
         names = [*names[:3], f"{len(names) - 3} more"]
     if len(names) < 2:

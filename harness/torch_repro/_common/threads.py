@@ -1,7 +1,7 @@
 """Work on other threads, which stops when it is no longer wanted.
 
-concurrent.futures gives the futures and the waiting. Its executor will not do: it cannot cancel a
-task that has started, and it holds up the exit for a thread that waits on a silent server.
+The futures come from concurrent.futures. Its executor is not used, because it cannot cancel a task
+that has started, and it delays the exit while a thread waits on a silent server.
 """
 
 import threading
@@ -19,22 +19,22 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.02
 _CLEANUP_SECONDS = 5
 _cancel_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancel", default=())
-"""Those of the current task, and of the tasks that started it."""
+"""The events that cancel the current task: its own, and those of the tasks that started it."""
 
 
 class Cancelled(BaseException):
-    """Ctrl-C, for a thread."""
+    """A cancelled thread raises this, as the main thread raises KeyboardInterrupt."""
 
 
 def check_cancelled() -> None:
-    """Whatever waits or loops for long calls this now and then."""
+    """Raise Cancelled if this task was cancelled. Long waits and loops must call this."""
     if any(event.is_set() for event in _cancel_events.get()):
         raise Cancelled
 
 
 @contextmanager
 def on_cancel(interrupt: Callable[[], object]) -> Iterator[None]:
-    """For a block that cannot check by itself. `interrupt` must make it end."""
+    """Call `interrupt` if the task is cancelled during the block. That must end the block."""
     events = _cancel_events.get()
     finished = threading.Event()
 
@@ -66,7 +66,7 @@ def cancelled_after(seconds: float) -> Iterator[None]:
     finally:
         timer.cancel()
         _cancel_events.reset(token)
-    check_cancelled()  # the cause may have been another
+    check_cancelled()  # an outer task may have been cancelled too
 
 
 def cancellable_sleep(seconds: float = _POLL_SECONDS) -> None:
@@ -116,7 +116,7 @@ class TaskGroup(AbstractContextManager["TaskGroup[K, T]"], Generic[K, T]):
             self._events[self.running.pop(key)].set()
 
     def next_result(self) -> tuple[K, T]:
-        """Wait for a task to end. If it raised, so does this."""
+        """Wait for a task to end. If the task raised an error, this raises it again."""
         while not wait(self.running.values(), _POLL_SECONDS, FIRST_COMPLETED).done:
             check_cancelled()
         key = next(key for key, future in self.running.items() if future.done())
@@ -136,7 +136,7 @@ class TaskGroup(AbstractContextManager["TaskGroup[K, T]"], Generic[K, T]):
 
 
 def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict[K, T]:
-    """Each key's result, in the keys' order. The first error cancels the rest."""
+    """Run a task for each key, and keep the keys' order. The first error cancels the rest."""
     keys = list(dict.fromkeys(keys))
     results: dict[K, T] = {}
     with TaskGroup[K, T]() as group:
@@ -150,7 +150,7 @@ def in_parallel(task: Callable[[K], T], keys: Iterable[K], workers: int) -> dict
 
 
 def in_order(task: Callable[[K], T], keys: Iterable[K], workers: int) -> Generator[T, None, None]:
-    """Each key's result, with no more than `workers` made ahead. Closing it cancels those."""
+    """Yield results in order, with at most `workers` tasks running. Closing cancels them."""
     with TaskGroup[int, T]() as group:
         for place, key in enumerate(keys):
             group.start(place, partial(task, key))

@@ -40,7 +40,7 @@ def select_range(
 def format_ranges(
     releases: Sequence[Version], chosen: Iterable[Version], through: str = " to "
 ) -> str:
-    """Some of the releases, as ranges: "1.0.0 to 1.4.0, 2.1.0"."""
+    """Write the chosen releases as ranges: "1.0.0 to 1.4.0, 2.1.0"."""
     wanted = set(chosen)
     ranges = []
     for is_chosen, group in groupby(releases, key=lambda release: release in wanted):

@@ -1,1 +1,1 @@
-"""From a package index to unpacked wheels and a Python that runs them."""
+"""Find, download and cache the wheels of a release, and a Python that runs them."""

@@ -1,4 +1,4 @@
-"""Keeping the releases that are compared on one kind of build.
+"""Keep the releases that a command compares on one kind of build.
 
 A release's +cpu build and the default index's are different binaries, so a difference between two
 runs may come from either the release or the build. Only the default index has every release, so
@@ -34,7 +34,7 @@ _LACKS_CUDA_LIBRARY = re.compile(
 
 
 class _MixedBuildsError(Exception):
-    """It ends a command that compares releases, which `on_one_build` then starts again."""
+    """A command's runs used different kinds of build. `on_one_build` then starts it again."""
 
 
 class Builds:
@@ -61,7 +61,7 @@ class Builds:
         return replace(spec, variants=tuple(name for name in spec.variants if name != "cpu"))
 
     def accepts(self, spec: EnvSpec, outcome: Outcome) -> bool:
-        """False if the job must run again, on the build that `apply` now gives it."""
+        """Return False if the job must run again, on the build that `apply` now gives it."""
         if "cpu" in spec.variants and (library := _missing_cuda_library(spec, outcome)):
             if not self._all_default:
                 self._progress.note(
@@ -87,17 +87,17 @@ class Builds:
 
 
 def are_mixed(runs: Iterable[Outcome]) -> bool:
-    """Whether some ran on a +cpu build, and some on another."""
+    """Whether some runs used a +cpu build, and some used another."""
     return len({run.is_cpu_build for run in runs if run.started}) > 1
 
 
 def differ_in_cuda(runs: Collection[Outcome]) -> bool:
-    """Whether some ran on a +cpu build, and some on a build that is known to have CUDA."""
+    """Whether some runs used a +cpu build, and some used a build that is known to have CUDA."""
     return any(run.is_cpu_build for run in runs) and any("cuda" in run.setup for run in runs)
 
 
 def on_one_build(command: Callable[P, T]) -> Callable[P, T]:
-    """For a command that compares releases: once its runs are mixed, it starts again."""
+    """Make a command start again on the default index's builds if its runs mix builds."""
 
     @wraps(command)
     def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:

@@ -1,4 +1,4 @@
-"""What is kept on disk: small records, and within a cap, wheels, Pythons and environments."""
+"""The cache on disk. It holds small records, and wheels, Pythons and environments up to a cap."""
 
 import atexit
 import errno
@@ -22,7 +22,7 @@ from torch_repro._common.text import format_size
 T = TypeVar("T")
 
 OnDelete = Callable[[Path], bool]
-"""Frees what an entry's folder stands for elsewhere, such as an image. False if it cannot now."""
+"""This frees what an entry holds outside its folder, such as an image. False means it cannot."""
 
 _SPARE_DISK = 200_000_000
 
@@ -38,7 +38,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 class Cache:
-    """An entry's users hold a shared lock on it, and its maker a second, exclusive one."""
+    """A process holds a shared lock on an entry that it uses, and a second lock to make one."""
 
     def __init__(self, location: Path, cap: int, on_delete: OnDelete = lambda _: True) -> None:
         # Everything lies in a folder of our own, so `location` may hold other people's files.
@@ -99,7 +99,7 @@ class Cache:
             yield folder
 
     def _verify(self, entry: Entry) -> bool:
-        """If an entry is new or unchanged, bring its receipt up to date: bytecode accrues."""
+        """Return False if an entry has changed. Otherwise update its size, which bytecode grows."""
         found = scan(self.folder(entry.name))
         if entry.checksum and entry.checksum != found.checksum:
             return False
@@ -111,7 +111,7 @@ class Cache:
 
     @contextmanager
     def scratch(self, name: str | None = None) -> Iterator[Path]:
-        """A folder that lasts until its last user leaves, or after a kill until the next trim."""
+        """Yield a temporary folder. If its users are killed, the next trim deletes it."""
         name = name or f"scratch-{uuid.uuid4().hex}"
         try:
             with self.reserve([name]):
@@ -122,7 +122,7 @@ class Cache:
 
     @cached_property
     def process_scratch(self) -> Path:
-        """For installers' caches, which hold addresses, and so perhaps a token."""
+        """A folder that is deleted at exit. Installers' caches go here, since they hold URLs."""
         stack = ExitStack()
         atexit.register(stack.close)
         return stack.enter_context(self.scratch())
@@ -175,9 +175,9 @@ class Cache:
         )
 
     def trim(self, limit: int) -> None:
-        """Evict the least recently used down to `limit`, but nothing in use.
+        """Evict the least recently used entries that are idle, until `limit` bytes are left.
 
-        What cannot be deleted, such as an image on another engine, stays and is not counted.
+        An entry that cannot be deleted, such as an image on another engine, is not counted.
         """
         self._clear_unfinished()
         entries = self.entries()
@@ -186,7 +186,7 @@ class Cache:
         for entry in entries:
             if sum(remaining.values()) <= limit:
                 break
-            # Its bytes are freed only when whatever links to it has gone too.
+            # An entry's bytes are freed only when the entries that link to it are gone too.
             users = [other.name for other in entries if entry.name in other.links_to]
             for name in [*users, entry.name]:
                 if name in remaining:
@@ -195,7 +195,7 @@ class Cache:
                     del remaining[name]
 
     def prune(self, keep: int, records_too: bool) -> int:
-        """Return the bytes freed. The models that scripts downloaded go with the records."""
+        """Return the bytes freed. `records_too` also deletes the models that scripts fetched."""
         before = self.size()
         self.trim(min(keep, self.cap))
         if records_too:
@@ -214,7 +214,7 @@ class Cache:
                 self._evict(name, only_unfinished=True)
 
     def _evict(self, name: str, *, only_unfinished: bool = False) -> bool:
-        """False if the entry is wanted."""
+        """Return False if the entry is in use, or is finished and `only_unfinished` is set."""
         with locked(self._lock(name, "use"), wait=False) as is_idle:
             if not is_idle or (only_unfinished and self.has(name)):
                 return False

@@ -12,15 +12,15 @@ from torch_repro._common.text import format_size
 from torch_repro._common.versions import minor_of
 
 UNPACKED_RATIO = 2.2
-# The time that a run takes, and an install apart from its download, as bytes on a fast line.
+# Costs are in bytes. A run and an install each count as the download that would take as long.
 _RUN_BYTES = 100_000_000
 _INSTALL_BYTES = 600_000_000
 _SHARED_LIBRARIES = {0: 1.0, 1: 0.5, 2: 0.25}
-"""The part of its CUDA libraries that a release shares with one so many minor releases away."""
+"""The fraction of CUDA libraries that two releases share, by their distance in minor releases."""
 
 
 class DownloadSize(NamedTuple):
-    """In bytes. Both are 0 if the index gives no sizes."""
+    """The sizes are in bytes. Both are 0 if the index gives no sizes."""
 
     wheel: int = 0
     libraries: int = 0

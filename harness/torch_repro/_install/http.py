@@ -23,11 +23,11 @@ _OPTIONAL_SECONDS = 3
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 NETWORK_STEP = "Check the network and your index settings, then run the command again."
 _RANGE_REFUSALS = (400, 416, 501)
-"""How a server may turn down a range of a file that it would send whole."""
+"""A server that would send a whole file may refuse a range of it with these statuses."""
 
 
 class BadResponseError(Exception):
-    """Raised by a reader: the answer is not what was asked for, and asking again may help."""
+    """A response is not what was asked for. Asking again may help."""
 
 
 class Head(NamedTuple):
@@ -39,7 +39,7 @@ class Head(NamedTuple):
 
 
 class _Session(requests.Session):
-    """A login that was given wins over .netrc, which requests would put in its place."""
+    """This session keeps an explicit login, which requests would replace with one from .netrc."""
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         if "Authorization" in request.headers:
@@ -56,7 +56,7 @@ class _Session(requests.Session):
 
 
 class _SystemTrustAdapter(requests.adapters.HTTPAdapter):
-    """Also trusts the system's certificate store, without patching `ssl` for the process."""
+    """This adapter also trusts the system's certificates, without patching `ssl` globally."""
 
     def __init__(self) -> None:
         super().__init__(pool_maxsize=32)
@@ -77,7 +77,7 @@ class HttpClient:
         self._session.mount("https://", _SystemTrustAdapter())
         self._session.headers["User-Agent"] = "torch-repro"
         self._unreachable: dict[str, str] = {}
-        # A page's links lead back to its host without the login that the index's URL holds.
+        # The links on a page lack the login in the index's URL, so logins are kept by host.
         self._logins = {}
         for url in (*sources.indexes, *sources.find_links, sources.pytorch or ""):
             user, password = urlsplit(url).username, urlsplit(url).password
@@ -95,7 +95,7 @@ class HttpClient:
         accept: Collection[int] = (),
         optional: bool = False,
     ) -> T:
-        """Give a response to `read`, and start over after a transient error, in the body too.
+        """Give a response to `read`, and retry both after a transient error.
 
         `accept` lists the error statuses that `read` wants to see. An `optional` request has a
         fallback, so its waits are short, and a host that cannot be reached is not tried again.
@@ -131,12 +131,12 @@ class HttpClient:
             cancellable_sleep(max(delays.pop(0), min(retry_after, longest_wait)))
 
     def get_range(self, url: str, span: str, read: Callable[[requests.Response], T]) -> T:
-        """`span` is like 0-99. `read` also sees a refusal, or the whole file in its place."""
+        """Request a span such as "0-99". `read` may get a refusal or the whole file instead."""
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
         return self.get(url, read, headers=headers, accept=_RANGE_REFUSALS)
 
     def head(self, url: str) -> Head:
-        """It asks for one byte, since signed addresses and some proxies refuse a HEAD request."""
+        """Get a file's headers by asking for one byte. Signed URLs and proxies may refuse HEAD."""
 
         def read(response: requests.Response) -> Head | None:
             headers, length = response.headers, response.headers.get("Content-Length")
@@ -165,7 +165,7 @@ class HttpClient:
 
 
 def _explain(error: requests.RequestException, host: str) -> tuple[str, bool]:
-    """The error in words that hold no URL, and whether a connection had been made."""
+    """Return a message that holds no URL, and whether a connection had been made."""
     if isinstance(error, requests.exceptions.SSLError):
         return f"The certificate of {host} is not trusted; name its authority in PIP_CERT.", False
     if isinstance(error, requests.exceptions.ProxyError):
@@ -202,7 +202,7 @@ class RemoteFile(io.RawIOBase):
         return data
 
     def _get_range(self, start: int, size: int) -> tuple[bytes, int]:
-        """The bytes, and the size of the whole file."""
+        """Return the bytes, and the size of the whole file."""
 
         def read(response: requests.Response) -> tuple[bytes, int]:
             total = response.headers.get("Content-Range", "").rpartition("/")[2]

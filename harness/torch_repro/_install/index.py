@@ -77,7 +77,7 @@ class _UnchangedPage(Page):
 
 
 class Index:
-    """All of the user's indexes, and PyTorch's own, as one."""
+    """One view of all the user's indexes and of PyTorch's own."""
 
     def __init__(self, sources: Sources, cache: Cache, progress: Progress, refresh: bool) -> None:
         self.sources = sources
@@ -121,7 +121,7 @@ class Index:
 
     @cached_property
     def releases(self) -> dict[Version, list[File]]:
-        """The wheels of every final release of torch, oldest first. Offline, those last seen."""
+        """The wheels of each release of torch, oldest first. Offline, the last listing is used."""
         listings = self.cache.records("listings", list[File])
         stored = listings.get(self.key)
         try:
@@ -165,12 +165,12 @@ class Index:
         return self._listed_wheels[project, variant] + from_pytorch
 
     def pytorch_is_down(self) -> bool:
-        """Its page of +cpu builds is never empty, so a refusal of that page is an outage too."""
+        """PyTorch's page of +cpu builds is never empty, so a refusal also counts as an outage."""
         return bool(self.sources.pytorch) and not self._pytorch_page("torch", "cpu")
 
     @contextmanager
     def noting_outage(self, file: File) -> Iterator[None]:
-        """PyTorch's files lie on another host than its pages, and that one can fail alone."""
+        """Record an outage if the host of PyTorch's files fails. Its pages have another host."""
         try:
             yield
         except TransientError as error:
@@ -181,7 +181,7 @@ class Index:
             raise
 
     def sources_for(self, torch: File, requirements: Iterable[str]) -> Sources:
-        """For uv, which has one order of indexes: PyTorch's packages get their pages as links."""
+        """The sources for uv. It has one order of indexes, so PyTorch's pages are find-links."""
         if not self.sources.pytorch_extras:
             return self.sources
         wanted = [*(self.requirements(torch) or ()), *map(Requirement, requirements)]
@@ -195,7 +195,7 @@ class Index:
         return replace(self.sources, find_links=(*self.sources.find_links, *pages))
 
     def url_of(self, file: File) -> str | None:
-        """None if no index offers the file now."""
+        """Return None if no index offers the file now."""
         for page in [*self._pages_of(file.project), self._pytorch_page(file.project, file.variant)]:
             for listed, url in page.items():
                 is_same = listed.sha256 == file.sha256 and listed.folder == file.folder
@@ -218,9 +218,9 @@ class Index:
         return replace(file, stamp=fingerprint(self._head(url)))
 
     def any_replaced(self, files: Iterable[File]) -> bool:
-        """Whether an index now has other bytes under one of these names. False if it cannot say.
+        """Whether an index is known to have other bytes under one of these names now.
 
-        A release candidate has the name of its release, and so replaces the candidate before it.
+        That happens with release candidates, which all have the name of their release.
         """
 
         def is_replaced(file: File) -> bool:
@@ -235,7 +235,7 @@ class Index:
             return False
 
     def size_of(self, file: File) -> int:
-        """PyTorch's pages give no sizes, so the file's host is asked. 0 if it does not say."""
+        """The size, or 0 if unknown. PyTorch's pages give none, so the file's host is asked."""
         with suppress(TransientError):  # the download will then say what is wrong
             if not file.size and (url := self.url_of(file)):
                 if path := local_path(url):
@@ -245,12 +245,12 @@ class Index:
         return file.size
 
     def local_state(self) -> list[str]:
-        """Changes when a wheel is rebuilt into a find-links folder."""
+        """A value that changes when a wheel in a find-links folder is rebuilt."""
         folders = filter(None, map(local_path, self.sources.find_links))
         return [_local_stamp(path) for folder in folders for path in sorted(folder.glob("*.*"))]
 
     def requirements(self, wheel: File) -> list[Requirement] | None:
-        """None if its metadata cannot be read."""
+        """Return None if the wheel's metadata cannot be read."""
         text = self.read_member(wheel, "*.dist-info/METADATA")
         if text is None:
             return None
@@ -258,7 +258,7 @@ class Index:
         return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
 
     def read_member(self, wheel: File, pattern: str) -> str | None:
-        """One file out of a wheel, without downloading the rest. None if that cannot be done."""
+        """Read one file of a wheel without downloading the rest, or return None if that fails."""
         members = self.cache.records("members", str)
         place = self.key + (wheel.folder or "")
         key = fingerprint(wheel.filename, wheel.sha256 or place, pattern)
@@ -279,7 +279,7 @@ class Index:
         return self._heads[url]
 
     def _is_listed_too(self, torch: File) -> bool:
-        """The cpu folder has copies of the default index's wheels for macOS and ARM."""
+        """Whether a wheel in the cpu folder copies the default index's, as for macOS and ARM."""
         listed = self.releases.get(torch.release, []) if torch.folder else []
         namesakes = (file.sha256 for file in listed if file.filename == torch.filename)
         return any(not (own and torch.sha256) or own == torch.sha256 for own in namesakes)
@@ -338,7 +338,7 @@ class Index:
         return {}
 
     def _note_refusal(self) -> None:
-        """It is not remembered as an outage is, since asking again takes no time."""
+        """Report a refusal once. Unlike an outage it is not stored, since it causes no wait."""
         if self.pytorch_is_down() and not self._had_outage() and not self._noted_refusal:
             self._noted_refusal = True
             host = host_of(self.sources.pytorch or "")
@@ -407,7 +407,7 @@ def read_page(response: requests.Response, project: str) -> Page:
 
 
 def _read_folder(path: Path, project: str) -> Page:
-    """A folder of files, or an HTML page on this machine."""
+    """List the files in a local folder, or on a local HTML page."""
     html = path if path.is_file() else path / "index.html"
     if html.is_file():
         from pypi_simple import ProjectPage
@@ -440,9 +440,9 @@ def _belongs(filename: str, project: str) -> bool:
 
 
 def _of_variant(page: Page, variant: str, root: str) -> Page:
-    """A page of PyTorch's index, whose folder names the variant of a file that has no suffix.
+    """On a page of PyTorch's index, give the folder's variant to each file that has no suffix.
 
-    Each such page also lists the files that lie in the index's `root`, which are of no variant.
+    The page also lists the files in the index's `root`. They have no variant, and are left out.
     """
     root_path = urlsplit(root).path.rstrip("/")
     named = {}

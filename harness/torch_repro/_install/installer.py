@@ -1,6 +1,6 @@
 """Each wheel is downloaded, checked and unpacked once. Environments link to its files.
 
-uv resolves and unpacks. Downloads are ours, for progress, byte counts and eviction by wheel.
+uv resolves and unpacks. This module downloads, to report progress and to evict wheels one by one.
 """
 
 import hashlib
@@ -70,7 +70,7 @@ class Installer:
 
     @contextmanager
     def unpacked_extras(self, spec: EnvSpec) -> Iterator[list[Path]]:
-        """A folder for each, laid out like site-packages."""
+        """Yield a folder for each extra, laid out like site-packages."""
 
         def make(name: str, folder: Path) -> None:
             self.progress.status(f"fetching {name}")
@@ -108,13 +108,13 @@ class Installer:
         return entries
 
     def unpacked_versions(self, project: str, *kinds: str) -> set[str]:
-        """`kinds` are among wheel, thin and emulated."""
+        """The versions that are in the cache. Each kind is "wheel", "thin" or "emulated"."""
         prefixes = tuple(f"{kind}-{project}-" for kind in kinds)
         names = [name for name in self.cache.names() if name.startswith(prefixes)]
         return {name.split("-")[-2] for name in names if self.cache.has(name)}
 
     def thin_levels(self, spec: EnvSpec) -> list[Level]:
-        """Those to try before the whole build. What is in the cache already comes first."""
+        """The levels to try before the whole build. They start at one that is cached, if any."""
         if not self.may_thin(spec) or self.resolver.resolve(spec).torch.variant == "cpu":
             return []
         levels = list(selection.levels(spec.torch))
@@ -127,14 +127,14 @@ class Installer:
         return levels
 
     def may_thin(self, spec: EnvSpec) -> bool:
-        """A part of a wheel cannot be checked against the index's hash."""
+        """Required hashes rule out thin builds, since a hash covers only a whole wheel."""
         is_for_stubs = spec.target.name.startswith("linux x86_64")
         is_for_cpu = not (spec.gpu or spec.emulated)
         return is_for_stubs and is_for_cpu and not self.index.sources.require_hashes
 
     @contextmanager
     def unpacked(self, spec: EnvSpec, python: Path) -> Iterator[dict[File, Path]]:
-        """A folder for each file, laid out like site-packages, with its commands under bin/."""
+        """Yield a folder for each file, laid out like site-packages, with its commands in bin/."""
         entries = self.entries(spec)
         sizes: dict[File, int] = {}
         received = dict.fromkeys(entries.values(), 0)
@@ -185,7 +185,7 @@ class Installer:
         options = ["--no-deps", "--link-mode=hardlink", f"--python={python}", f"--target={folder}"]
         if target.uv_platform:
             options.append(f"--python-platform={target.uv_platform}")
-        # By a relative name, since uv reads a "#" in a whole path as the start of a URL's fragment.
+        # The path is relative, since uv would read a "#" in a folder's name as a URL's fragment.
         options.append(f"./{archive.name}")
         run_uv(self.index.sources, archive.parent, "pip", "install", *options)
         (folder / ".lock").unlink(missing_ok=True)
@@ -194,7 +194,7 @@ class Installer:
 
     @contextmanager
     def _url_of(self, file: File, spec: EnvSpec) -> Iterator[str]:
-        """If the file has gone from the indexes, or goes meanwhile, a next try resolves again."""
+        """Yield a file's URL. If no index offers the file any more, the next try resolves again."""
         try:
             with self.index.noting_outage(file):
                 yield self.index.require_url(file)
@@ -206,7 +206,7 @@ class Installer:
     def _install_emulated(
         self, url: str, file: File, folder: Path, report: Callable[[int, int], None]
     ) -> None:
-        """In parts; or from the whole wheel, if its hash is required or parts cannot be had."""
+        """Fetch parts of the wheel, or all of it if hashes are required or ranges are refused."""
         if not self.index.sources.require_hashes:
             with suppress(TooThinError):
                 install_thin(self.index, file, url, Level.EMULATED, folder, report)
@@ -272,12 +272,15 @@ def link_into(source: Path, destination: Path) -> None:
 
 
 WriteOverlay = Callable[[Collection[Path], Path], object]
-"""Takes the packages' folders, and the one to write to. Each is laid out like site-packages."""
+"""This takes the packages' folders and an output folder, all laid out like site-packages."""
 
 
 @contextmanager
 def overlay_writer(spec: EnvSpec, toolchains: Toolchains) -> Iterator[WriteOverlay]:
-    """Enter it before the packages are fetched, so that a missing compiler wastes no download."""
+    """Yield the function that writes stand-ins for the GPU libraries that were left out.
+
+    Enter this before the packages are fetched, so that a missing compiler wastes no download.
+    """
     if spec.emulated:
         with c_compiler(toolchains) as compiler:
             yield partial(write_emulator, compiler)

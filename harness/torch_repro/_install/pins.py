@@ -1,7 +1,4 @@
-"""Packages that no index has, such as NVIDIA's apex. Their Python folder is copied from source.
-
-Nothing is built: apex's setup script needs CUDA's compiler, and apex.amp needs none of its output.
-"""
+"""images/pins.toml: the versions that each image holds, and the sources of extras."""
 
 import dataclasses
 import hashlib
@@ -24,9 +21,15 @@ from torch_repro._install.programs import run_program
 from torch_repro._script.repro import Needs
 
 _GIVE_UP_ON_STALLS = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_Version = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)+(\.post\d+)?$")]
 
 
 class Extra(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A package that no index has, such as NVIDIA's apex. Its Python files are copied from source.
+
+    Nothing is built: apex's setup script needs CUDA's compiler, and apex.amp works without that.
+    """
+
     git: str = ""
     commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40}$")] = ""
     path: str = ""
@@ -67,15 +70,6 @@ class Extra(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return folder
 
 
-def _package_in(checkout: Path, name: str) -> Path:
-    if not (checkout / name / "__init__.py").is_file():
-        raise InputError(f"{checkout} has no {name}/__init__.py.", f"Give a checkout of {name}.")
-    return checkout / name
-
-
-_Version = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)+(\.post\d+)?$")]
-
-
 class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     torch: _Version
     cuda: Annotated[str, msgspec.Meta(pattern=r"^\d\d?\.\d$")]
@@ -89,7 +83,7 @@ class Pins(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     extras: dict[str, Extra] = msgspec.field(default_factory=dict)
 
     def for_release(self, release: Version) -> list[Pin]:
-        """A release's own pins, or else its minor's, without their torchvision."""
+        """A release's own pins. Failing that, its minor release's pins, without torchvision."""
         minor = minor_of(release)
         same_minor = [pin for pin in self.images if minor_of(Version(pin.torch)) == minor]
         own = [pin for pin in same_minor if Version(pin.torch) == release]
@@ -130,3 +124,9 @@ def load_pins() -> Pins:
         elif not (extra.git and extra.commit):
             raise InputError(f"{name} has no source in {path}.", "Give path, or git and commit.")
     return pins
+
+
+def _package_in(checkout: Path, name: str) -> Path:
+    if not (checkout / name / "__init__.py").is_file():
+        raise InputError(f"{checkout} has no {name}/__init__.py.", f"Give a checkout of {name}.")
+    return checkout / name

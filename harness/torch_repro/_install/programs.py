@@ -1,4 +1,4 @@
-"""Running uv, or another installer, to its end or until its work is cancelled."""
+"""Run uv and other installers, with the user's certificates, until they end or are cancelled."""
 
 import ctypes
 import errno
@@ -27,7 +27,7 @@ sysconfig.get_config_vars()
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
-# Other UV_* variables would change what is installed, or where, behind our back.
+# Other UV_* variables are dropped, since they could change what is installed, or where.
 _UV_PASSED_ON = ("UV_HTTP_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS", "UV_KEYRING_PROVIDER")
 _UV_NETWORK_ERROR = re.compile(
     r"\b(401|403|429|5\d\d) [A-Z]|Failed to (fetch|download|extract)|[Rr]equest failed"
@@ -65,7 +65,7 @@ def run_program(
 def run_uv(
     sources: Sources, scratch: Path, *arguments: str | Path, stdin: str = "", **variables: str
 ) -> str:
-    """uv's output. A conflict among requirements raises NoBuildError."""
+    """Return uv's output. A conflict among requirements raises NoBuildError."""
     from uv import find_uv_bin  # a copy of the tool for --python does without it
 
     command = [find_uv_bin(), "--no-config", "--no-progress", f"--cache-dir={scratch / 'uv'}"]
@@ -83,13 +83,13 @@ def run_uv(
 
 
 def _die_with_parent() -> None:
-    """After a kill -9, an installer must not write on into what the next command is making."""
+    """Kill the installer with this process, or it could overwrite the next command's files."""
     if sys.platform == "linux":
         _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _uv_environment(sources: Sources) -> dict[str, str]:
-    """URLs travel in variables, since anyone on the machine can read a command line."""
+    """URLs are passed in variables, since anyone on the machine can read a command line."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -120,7 +120,7 @@ def certificate_bundle(sources: Sources) -> bytes:
 
 
 def trust_variables(sources: Sources, scratch: Path) -> dict[str, str]:
-    """For uv, rattler and git. The file that they are given replaces all their other roots."""
+    """The variables for uv, rattler and git. These then trust only one file, so it is a bundle."""
     if not sources.cert:
         return {}
     bundle = scratch / "certificates.pem"

@@ -1,4 +1,4 @@
-"""A user's project: its files, which are only ever read; a built copy; and its requirements."""
+"""List a user's project, build a copy of it, and read its requirements. It is never written to."""
 
 import hashlib
 import os
@@ -36,7 +36,7 @@ _COMPILED = (
 
 
 def project_files(root: Path, without: Collection[Path]) -> list[Path]:
-    """What git tracks or would add; outside git, all but environments and caches."""
+    """The files that git tracks or would add, or all without git, except venvs and caches."""
     if not root.is_dir():
         raise InputError(f"--project {root} is not a folder.", "Give the project's root.")
     root = root.resolve()
@@ -54,7 +54,7 @@ def project_files(root: Path, without: Collection[Path]) -> list[Path]:
 
 @contextmanager
 def built_project(root: Path, files: list[Path], installer: Installer) -> Iterator[Path]:
-    """A folder, named project-DIGEST, with a copy in source/ and the project installed in site/."""
+    """Yield a folder named project-DIGEST, with a copy in source/ and an install in site/."""
     digest = _digest(root, files)
 
     def make(folder: Path) -> None:
@@ -69,7 +69,7 @@ def built_project(root: Path, files: list[Path], installer: Installer) -> Iterat
 
 
 def project_needs(folder: Path, extras: Sequence[str]) -> tuple[list[str], str]:
-    """A built project's requirements, with some extras or dependency groups; and its Pythons."""
+    """Return a built project's requirements with some extras or groups, and requires-python."""
     name, python, by_extra = _metadata(folder)
     groups = _read_pyproject(folder).get("dependency-groups", {})
     requirements = []
@@ -179,7 +179,7 @@ def _read_pyproject(folder: Path) -> dict[str, Any]:
 
 
 def _metadata(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
-    """Its name, its Pythons, and its requirements by extra; those of every install are under ""."""
+    """Return the name, requires-python, and requirements by extra. The key "" has the base ones."""
     if dist_info := next(folder.glob("site/*.dist-info"), None):
         built = Distribution.at(dist_info)
         extras = ["", *built.metadata.get_all("Provides-Extra", [])]

@@ -1,4 +1,4 @@
-"""From a spec to the exact files of its environment."""
+"""Choose the wheel of torch, the Python and the other files that an environment is made of."""
 
 import os
 import re
@@ -30,13 +30,13 @@ from torch_repro._script.repro import OLDEST_PYTHON
 from torch_repro._verdict.emulation import OLDEST_EMULATED
 
 _CUT_OFF = timedelta(days=30)
-"""Dependencies are those of a month after the release, by when its torchvision has come out."""
+"""Dependencies are resolved as of this long after a release, when its torchvision is out."""
 _ALWAYS_INSTALLED = ("numpy", "setuptools")
 """Not every release declares them, but torch or its users take them for granted."""
 _TEST_TOOLS = ("pytest", "pluggy", "iniconfig", "exceptiongroup", "tomli")
-"""These are today's, since a project's settings were written for today's pytest."""
+"""These are always the newest, since a project's settings were written for the newest pytest."""
 _CEILINGS = {"numpy<2": "2.3", "setuptools<70": "2.2", "pillow<7": "1.4"}
-"""Without upload times, these keep the releases before the given one working."""
+"""If an index gives no upload times, each bound applies to torch before the given release."""
 USUAL_PYTHONS = {7: Version("0"), 8: Version("1.4"), 11: Version("2.1")}
 """Three Pythons serve every release, so few are fetched and few boundaries change Python."""
 _CPU_WHEEL_BYTES = 200_000_000
@@ -80,7 +80,7 @@ class Resolver:
         self._conflicts: dict[EnvSpec, NoBuildError] = {}
 
     def find(self, spec: EnvSpec) -> Resolution | None:
-        """A resolution that is known already."""
+        """Return a resolution that is known already, without resolving."""
         if spec in self._resolved or self._refresh:
             return self._resolved.get(spec)
         key, outage_key = self._keys(spec)
@@ -110,7 +110,7 @@ class Resolver:
         return resolution
 
     def forget(self, spec: EnvSpec) -> None:
-        """The stored one stays until another is found, since it leads to stored outcomes."""
+        """Resolve again next time. The stored resolution stays, since outcomes are found by it."""
         self._resolved[spec.whole] = None
 
     def _is_current(self, resolution: Resolution, spec: EnvSpec) -> bool:
@@ -118,7 +118,7 @@ class Resolver:
         return is_paired and not self._index.any_replaced(resolution.files)
 
     def _pairs_torchaudio(self, resolution: Resolution, spec: EnvSpec) -> bool:
-        """The default index's torchaudio links to that index's torch, and to no other variant."""
+        """Whether torchaudio suits torch. A torchaudio works only with its own variant of torch."""
         if replace(resolution.torch, stamp="") in self._index.releases[spec.torch]:
             return True  # the user's own index has this torch, and may have built one for it
         variants = {file.variant for file in resolution.files if file.project == "torchaudio"}
@@ -239,7 +239,7 @@ def _no_torchaudio(torch: File) -> NoBuildError:
 
 
 def _as_of(day: date, spec: EnvSpec) -> Iterator[str]:
-    """uv's options for the packages of that day. What the user pinned exactly is exempt."""
+    """uv's options to resolve as of that day. A package that is pinned exactly is exempt."""
     yield f"--exclude-newer={day}T00:00:00Z"
     for requirement in map(Requirement, spec.needs.requirements):
         if requirement.name == "pytest":
@@ -249,7 +249,7 @@ def _as_of(day: date, spec: EnvSpec) -> Iterator[str]:
 
 
 def find_candidates(index: Index, spec: EnvSpec) -> Iterator[Candidate]:
-    """The ways to install a spec, best first. If there is none, it raises and says why."""
+    """Yield the ways to install a spec, best first. If there is none, raise NoBuildError."""
     if spec.cuda and (problem := _cuda_problem(spec, spec.cuda)):
         raise NoBuildError(f"{problem}.", "Choose another --cuda.")
     if spec.emulated and spec.torch < OLDEST_EMULATED:
@@ -322,12 +322,12 @@ def _wheel_problem(index: Index, torch: File, spec: EnvSpec) -> str | None:
 
 
 def _cuda_line(index: Index, torch: File) -> re.Match[str] | None:
-    """A wheel with no suffix tells its CUDA version, or None, in one small file."""
+    """Read the line with a wheel's CUDA version, without downloading the wheel."""
     return cuda_line(index.read_member(torch, "torch/version.py") or "")
 
 
 def _cuda_problem(spec: EnvSpec, cuda: str | None) -> str | None:
-    """Why a build for that CUDA version, or for none, will not do."""
+    """Say why a build for that CUDA version is unsuitable. A CPU build has None for `cuda`."""
     if cuda is None:
         return "the build on offer is for the CPU"
     if spec.cuda and cuda != spec.cuda:
@@ -383,7 +383,7 @@ def _pythons(wheels: list[File], spec: EnvSpec) -> list[int]:
 
 
 def _torchvisions_of_variant(index: Index, torch: File, spec: EnvSpec) -> list[File]:
-    """The first releases, whose wheels have no suffix, go with a torchvision of pure Python."""
+    """The variant's torchvisions. The first releases of torch may also use pure Python ones."""
     listed = index.wheels("torchvision", torch.variant)
     own = [file for file in listed if not file.folder or spec.target.accepts(file)]
     if not torch.folder:

@@ -30,7 +30,7 @@ class Sources:
     extras: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     pytorch: str | None = None  # PyTorch's own index, with a folder for each variant
-    channel: str | None = None  # nightlies or candidates, from which alone torch then comes
+    channel: str | None = None  # the index of nightlies or candidates; torch comes only from it
     first_index_wins: bool = False  # as in uv; pip takes the best version on any index
     cert: str | None = None
     client_cert: str | None = None
@@ -51,7 +51,7 @@ class Sources:
         return [url for url in self.extras if url.startswith(roots) or _PYTORCH_FOLDER.search(url)]
 
     def indexes_for(self, project: str = "") -> list[str]:
-        """PyTorch's index has partial copies of other people's packages, and is last for those."""
+        """PyTorch's index is last for other people's packages, since its copies are incomplete."""
         if is_published_by_pytorch(project):
             return list(self.indexes)
         return sorted(self.indexes, key=lambda url: url in self.pytorch_extras)
@@ -71,7 +71,7 @@ def without_login(url: str) -> str:
 
 
 def host_of(url: str) -> str:
-    """How to name an address to the user. Its path is left out, since some hold a token."""
+    """The part of a URL that may be shown. The path is left out, since it may hold a token."""
     return urlsplit(url).netloc.rpartition("@")[2] or urlsplit(url).path
 
 
@@ -197,7 +197,7 @@ def _uv_variables() -> _Settings:
 
 
 def _named_index(text: str) -> str:
-    """uv's `name=URL`, as a URL with the login that UV_INDEX_<NAME>_* gives it."""
+    """Turn uv's `name=URL` into a URL with the login that UV_INDEX_<NAME>_* gives it."""
     match = re.fullmatch(r"([\w.-]+)=(.+)", text)
     if not match:
         return text

@@ -26,7 +26,7 @@ AS_INSTALLED = Version("0")
 
 @dataclass(frozen=True)
 class File:
-    """It has no URL, so that it can be stored: a URL may hold a secret, or expire."""
+    """A file on an index. It is stored without its URL, which may hold a secret or expire."""
 
     filename: str
     sha256: str = ""
@@ -34,8 +34,8 @@ class File:
     uploaded: date | None = None
     yanked: bool = False
     requires_python: str = ""
-    stamp: str = ""  # if the index gives no hash: something that changes when the file does
-    # The variant's folder on PyTorch's index, if the file has no suffix. Unset, it is in no key.
+    stamp: str = ""  # without a hash from the index, this changes when the file does
+    # The variant's folder on PyTorch's index, if the file has no suffix. Keys omit UNSET.
     folder: str | UnsetType = UNSET
 
     @property
@@ -61,7 +61,7 @@ class File:
 
     @property
     def variant(self) -> str:
-        """cpu, cu118 and so on; empty for the build that PyPI has."""
+        """The kind of build, such as cpu or cu118. It is empty for the build that PyPI has."""
         return self.version.local or self.folder or ""
 
 
@@ -92,11 +92,11 @@ class Target:
 
     @property
     def platform(self) -> str:
-        """Such as linux-x86_64 or macos-arm64. Each has builds, and so results, of its own."""
+        """A name such as linux-x86_64 or macos-arm64. Results are kept apart by platform."""
         return f"{self.name.split()[0].replace('darwin', 'macos')}-{self.machine}"
 
     def accepts(self, wheel: File) -> bool:
-        """For some Python."""
+        """Whether the wheel suits this machine, with any version of Python."""
         return any(tag.platform == "any" or tag.platform in self.platforms for tag in wheel.tags)
 
     def best(self, files: Iterable[File], python: int) -> File | None:
@@ -109,18 +109,18 @@ class Target:
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """Where a job runs. Another release, another numpy or a swapped pin is only another spec."""
+    """The environment that a job needs: a release, its other packages and its machine."""
 
     torch: Version
     needs: Needs
     target: Target
     gpu: Gpu | None = None
     cuda: str | None = None
-    broken_variants: tuple[str, ...] = field(default=(), kw_only=True)  # on this GPU
-    # The rest are a back end's preferences, which give way if no wheel meets them.
-    variants: tuple[str, ...] = ()  # to try before the default index's build
+    broken_variants: tuple[str, ...] = field(default=(), kw_only=True)  # these failed on this GPU
+    # The rest are a back end's preferences. They are ignored if no wheel meets them.
+    variants: tuple[str, ...] = ()  # these are tried before the default index's build
     python: int | None = None
-    torchvision: str | None = None  # to install unasked; "" for whichever matches
+    torchvision: str | None = None  # it is installed even if not needed; "" picks the version
     thin: Level | None = None  # how much of the resolved files is left out
     emulated: bool = field(default=False, kw_only=True)  # a CUDA build, on an emulated GPU
 
@@ -130,7 +130,7 @@ class EnvSpec:
 
 
 def release_day(files: Iterable[File]) -> date | None:
-    """Some wheels are uploaded long after their release."""
+    """The day of the first upload. Some wheels are uploaded long after their release."""
     return min((file.uploaded for file in files if file.uploaded), default=None)
 
 
@@ -143,7 +143,7 @@ def allows(specifier: str, python: int) -> bool:
 
 
 def is_part_of_torch(project: str) -> bool:
-    """torch, and what only ever changes with it."""
+    """Whether a project is torch, or a package whose version follows torch's."""
     own = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
     return project in own or project.startswith(("nvidia-", "cuda-"))
 

@@ -1,4 +1,7 @@
-"""Pythons and a C++ compiler: found on this machine, fetched by uv, or taken from conda-forge."""
+"""Find or fetch Pythons and a C++ compiler, and list the packages that a user's Python has.
+
+What this machine lacks is fetched by uv, or else from conda-forge.
+"""
 
 import json
 import os
@@ -31,7 +34,7 @@ RATTLER = Requirement("py-rattler~=0.30.0")
 """It installs conda packages. It takes 90 MB and few users need it, so it is fetched on use."""
 
 _ONE_SHORT_TRY = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "3"}
-# The first records the channel's URL, login and all. The rest are thousands of small files.
+# conda-meta holds the channel's URL with its login. The others are thousands of small files.
 _UNWANTED = ("conda-meta", "man", "share/man", "share/doc", "share/terminfo")
 # A Python that was built without these libraries would fail in ways that look like bugs.
 _CHECK_PYTHON = """
@@ -47,11 +50,11 @@ class Toolchains:
         self._sources = sources
         self._cache = cache
         self._progress = progress
-        self._failures: dict[str, TransientError] = {}  # every release would ask again
+        self._failures: dict[str, TransientError] = {}  # a failed fetch is not repeated
 
     @contextmanager
     def python(self, minor: int, image: Target | None = None) -> Iterator[Path]:
-        """The executable of Python 3.`minor`. One for an `image` works at /opt/python there."""
+        """Yield the executable of Python 3.`minor`. In an `image`, it must lie in /opt/python."""
         name = f"python-3.{minor}-{image.machine}" if image else f"python-3.{minor}"
         if not image and not self._cache.has(name) and (found := find_python(minor)):
             yield found
@@ -60,7 +63,7 @@ class Toolchains:
                 yield max(folder.glob(f"*/bin/python3.{minor}"))
 
     def compiler(self, image: Target) -> AbstractContextManager[Path]:
-        """A folder whose conda/ works at /opt/compiler in any image. torch.compile needs it."""
+        """Yield a folder whose conda/ holds g++ for torch.compile, to be put at /opt/compiler."""
 
         def fetch(folder: Path) -> None:
             self._progress.status("fetching a C++ compiler")
@@ -71,7 +74,7 @@ class Toolchains:
     def install_conda(
         self, specs: Sequence[str], prefix: Path, image: Target | None = None, place: str = ""
     ) -> None:
-        """With `image`, the packages are made to work at `place` there, not here."""
+        """Install into `prefix`. With `image`, the packages work only at `place` in that image."""
         if self._sources.offline:
             raise TransientError("uv is set to be offline.")
         with self._rattler() as search_path, self._cache.scratch() as scratch:
@@ -143,7 +146,7 @@ def _is_installed(wanted: Requirement) -> bool:
 
 
 def _newest_first(folder: Path, pattern: str) -> list[Path]:
-    """The folder may be another user's, as after `su`. Path.glob() would then raise."""
+    """Path.glob() would raise an error if the folder were another user's, as after `su`."""
     return [folder / name for name in sorted(glob(pattern, root_dir=folder), reverse=True)]
 
 
@@ -169,7 +172,7 @@ def find_python(minor: int) -> Path | None:
 
 
 def installed_torch() -> tuple[str, str] | None:
-    """Its version and its interpreter: ours, or else the one on PATH, as under pipx."""
+    """The user's torch version and its interpreter, which is this one or the one on PATH."""
     for python, folders in _interpreters():
         for found in distributions(name="torch", path=[folder for folder in folders if folder]):
             return found.version, python

@@ -1,6 +1,6 @@
 """Read what an x86-64 shared library imports and exports, and write one that only exports.
 
-Done with `struct`: on libtorch_cpu alone, pyelftools takes 2 seconds and LIEF takes 700 MB.
+This uses `struct`: on libtorch_cpu alone, pyelftools takes 2 seconds and LIEF takes 700 MB.
 """
 
 import re
@@ -49,7 +49,7 @@ class Symbol(NamedTuple):
 
 
 class Library:
-    """Raises ValueError for a file that is something else."""
+    """A shared library on disk. Opening any other file raises ValueError."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -71,7 +71,7 @@ class Library:
         return (_text(strings, at) for at, _, section, _ in _SYMBOL.iter_unpack(table) if section)
 
     def functions(self, names: re.Pattern[str]) -> list[tuple[str, int]]:
-        """Those of its own, exported or not, whose names match; each with its address."""
+        """The name and address of each matching function that it defines, exported or not."""
         table, strings = self._section(_SHT_SYMTAB)
         found = (
             (_text(strings, at), address)
@@ -81,7 +81,7 @@ class Library:
         return [(name, address) for name, address in found if names.fullmatch(name)]
 
     def imports(self) -> Iterator[Symbol]:
-        """Those that it cannot be loaded without."""
+        """The symbols without which the library cannot be loaded."""
         table, strings = self._section(_SHT_DYNSYM)
         numbers = memoryview(self._section(_SHT_VERSYM)[0]).cast("H")
         versions = self._needed_versions()
@@ -91,7 +91,7 @@ class Library:
                 yield Symbol(_text(strings, at), info & 0xF, version, library)
 
     def _needed_versions(self) -> dict[int, tuple[str, str]]:
-        """By its number: a version, and the library that must have it."""
+        """Map each version's number to its name, and to the library that must define it."""
         table, strings = self._section(_SHT_VERNEED)
         versions = {}
         start, to_next_file = 0, len(table)
@@ -130,13 +130,13 @@ class _Pointer(NamedTuple):
 
 
 class LibraryWriter:
-    """Lays a library out in order: all of its writable data first, and then code and constants.
+    """A library that is being built. Add all writable data first, and then code and constants.
 
     An address is an offset in the file, and also from wherever the library is loaded.
     """
 
     def __init__(self, name: str, needs: Sequence[str]) -> None:
-        """What it `needs` is looked for beside it."""
+        """The loader will look for the libraries in `needs` in this library's folder."""
         self._name = name
         self._needs = needs
         self._image = bytearray(_HEADER.size + 4 * _SEGMENT.size)
@@ -163,7 +163,7 @@ class LibraryWriter:
         self._pointers.append(_Pointer(address, target, symbol))
 
     def finish(self, addresses: Mapping[Symbol, int]) -> bytes:
-        """The whole file, which exports these symbols."""
+        """Return the whole file, which exports these symbols."""
         imports = sorted({pointer.symbol for pointer in self._pointers} - {""})
         buckets = 4 * len(addresses) + 1
         exports = sorted(addresses, key=lambda symbol: _gnu_hash(symbol.name) % buckets)
@@ -234,7 +234,7 @@ def _defined_versions(versions: Sequence[str], at: Mapping[str, int]) -> Iterato
 
 
 def _hash_table(exports: Sequence[Symbol], size: int, first: int) -> bytes:
-    """GNU's kind, for symbols sorted by bucket, with a Bloom filter that lets every name by."""
+    """A GNU hash table for symbols sorted by bucket. Its Bloom filter passes every name."""
     hashes = [_gnu_hash(symbol.name) for symbol in exports]
     buckets, chain = [0] * size, []
     for index, value in enumerate(hashes):

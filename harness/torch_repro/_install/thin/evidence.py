@@ -1,7 +1,7 @@
-"""When a thin environment may not speak for the whole build.
+"""Decide when a result on a thin environment may differ from one on the whole build.
 
-Stubs and `watch.py` stop a run that calls or imports what was left out. A run can also look without
-touching, so a script that names those parts never runs thin, and a failure that does is run again.
+Stubs and `watch.py` stop a run that calls or imports what was left out. A script can also just
+inspect those parts. So one that names them never runs thin, and a failure that names them is rerun.
 """
 
 import re
@@ -19,7 +19,7 @@ from torch_repro._verdict.outcome import Outcome
 
 _LOOKS = re.compile(
     rb"""triton | nvidia | nccl | nvrtc | nvfuser | caffe2 | libtorch | cpp_extension | inductor
-    # What libtorch_cuda registers as it is loaded: itself as the accelerator, kernels, and hooks.
+    # As it is loaded, libtorch_cuda registers an accelerator, kernels and hooks.
     | torch\.accelerator | current_accelerator | get_device_module | torch\.(Stream|Event)
     | \.pin_memory\( | _dispatch_ | _jit_get_all_schemas | has_magma | preferred_\w+_library
     | cudnn\W+(version|is_available|is_acceptable) | __config__ | collect_env
@@ -62,13 +62,13 @@ def refuse_if_noticed(outcome: Outcome) -> None:
             raise TooThinError(f"the failure names {match[0]}")
     if _NO_CUDA_HOOKS in outcome.stdout + outcome.stderr:
         raise TooThinError(f"the output names {_NO_CUDA_HOOKS}")
-    for module in map(Path, outcome.inputs):  # which only a run can tell
+    for module in map(Path, outcome.inputs):  # the user's modules that the run imported
         if module.is_file() and _looks(module):
             raise TooThinError(f"{module.name} could tell the difference")
 
 
 def _looks(file: Path) -> bool:
-    """Code that uses CUDA without asking for a GPU either fails here, or traces with a fake one."""
+    """Whether a file names GPU parts, or uses CUDA without first checking for a GPU."""
     code = file.read_bytes() if file.suffix == ".py" else b""
     return bool(
         _LOOKS.search(code) or (_USES_CUDA.search(code) and not _ASKS_FOR_CUDA.search(code))

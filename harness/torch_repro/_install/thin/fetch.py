@@ -8,31 +8,34 @@ import csv
 import os
 import re
 import struct
+import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PathDistribution
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+import requests
 from isal import isal_zlib
 from packaging.version import Version
 
-from torch_repro._common.errors import TooThinError, UnavailableError
-from torch_repro._common.threads import check_cancelled
+from torch_repro._common.errors import TooThinError, TransientError, UnavailableError
+from torch_repro._common.threads import check_cancelled, in_order
 from torch_repro._install.cache import Cache
-from torch_repro._install.http import BadResponseError, HttpClient, RemoteFile
+from torch_repro._install.http import NETWORK_STEP, BadResponseError, HttpClient, RemoteFile
 from torch_repro._install.index import Index
-from torch_repro._install.sources import local_path
+from torch_repro._install.sources import host_of, local_path
 from torch_repro._install.spec import File
-from torch_repro._install.thin.ranges import Download, NoRangesError, Stream
 from torch_repro._install.thin.selection import Level, is_gpu_library, keeps_member
 
 _CHUNK = 1 << 18
+"""Data is held in chunks, since reading and inflating copy whatever they are given."""
 _LARGEST_GAP = 1 << 19
-"""Reading past this many unwanted bytes takes about as long as making another request."""
+"""Reading this many unwanted bytes takes about as long as making another request."""
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 _SHEBANG = "#!/usr/bin/env python"
 _COMMAND = """{shebang}
@@ -41,12 +44,147 @@ from {module} import {name}
 if __name__ == "__main__":
     sys.exit({function}())
 """
+# A fat binary's header has a magic number, a version, its own size and the content's size.
+# The content's first bytes say whether it is PTX or machine code.
+_FAT_BINARY = re.compile(rb"\x50\xed\x55\xba\x01\0\x10\0(.{4})\0{4}(?=[\x01\x02]\0\x01\x01)", re.S)
+_NEIGHBOURS = 2
+"""This many other versions are searched for files that need not be fetched again."""
+_PARALLEL_REQUESTS = 4
+_PIECE = 1 << 22
+
+
+class NoRangesError(Exception):
+    """This index cannot send this wheel in parts. The whole of it may still install."""
+
+
+class Stream:
+    """The bytes of a range, which are read as they arrive."""
+
+    def __init__(self, chunks: Iterator[bytes | memoryview], position: int) -> None:
+        self._chunks = chunks
+        self._position = position
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            check_cancelled()
+            if not self._rest:
+                self._rest = memoryview(next(self._chunks, b""))
+            if not self._rest:
+                raise BadResponseError("less than was asked for")
+            chunk, self._rest = self._rest[:size], self._rest[size:]
+            self._position += len(chunk)
+            size -= len(chunk)
+            yield chunk
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.take(size))
+
+    def skip_to(self, position: int) -> None:
+        for _ in self.take(position - self._position):
+            pass
+
+
+Unpack = Callable[[range, Stream], None]
+"""This reads one range, and raises BadResponseError if it is corrupt."""
+
+
+class Download:
+    """Ranges of one wheel, which are fetched in pieces while earlier pieces are unpacked.
+
+    With short pieces, a cut connection loses little. Some mirrors also take seconds to start on a
+    long range. `report` is given the bytes received, and those expected.
+    """
+
+    def __init__(self, http: HttpClient, url: str, report: Callable[[int, int], None]) -> None:
+        self._http = http
+        self._url = url
+        self._path = local_path(url)
+        self._report = report
+        self._lock = threading.Lock()
+        self._received = self._expected = 0
+
+    def read(self, ranges: Sequence[range], unpack: Unpack) -> None:
+        """After a failure, retry one request at a time, since a server may limit connections."""
+        with suppress(BadResponseError, TransientError):
+            self._read_once(ranges, unpack, _PARALLEL_REQUESTS)
+            return
+        try:
+            self._read_once(ranges, unpack, workers=1)
+        except BadResponseError as error:
+            if self._path:
+                raise UnavailableError(f"{self._path} is corrupt.") from None
+            raise TransientError(f"{host_of(self._url)} sent {error}.", NETWORK_STEP) from None
+
+    def _read_once(self, ranges: Sequence[range], unpack: Unpack, workers: int) -> None:
+        self._expected = self._received + sum(map(len, ranges))
+        pieces = [piece for span in ranges for piece in _split(span, _PIECE)]
+        with closing(in_order(self._fetch, pieces, workers)) as fetched:
+            chunks = chain.from_iterable(fetched)
+            for span in ranges:
+                stream = Stream(chunks, span.start)
+                unpack(span, stream)
+                stream.skip_to(span.stop)  # so that the next chunk starts the next range
+
+    def _fetch(self, piece: range) -> list[memoryview]:
+        span = f"{piece[0]}-{piece[-1]}"
+
+        def collect(chunks: Iterable[bytes]) -> list[memoryview]:
+            return list(map(self._count, Stream(iter(chunks), piece.start).take(len(piece))))
+
+        def read(response: requests.Response) -> list[memoryview]:
+            if response.status_code != 206:
+                raise NoRangesError("the server does not send ranges")
+            if not response.headers.get("Content-Range", "").startswith(f"bytes {span}/"):
+                raise BadResponseError("another range than was asked for")
+            return collect(response.iter_content(_CHUNK))
+
+        if self._path is None:
+            return self._http.get_range(self._url, span, read)
+        try:
+            with self._path.open("rb") as source:
+                source.seek(piece.start)
+                return collect(source.read(len(chunk)) for chunk in _split(piece, _CHUNK))
+        except FileNotFoundError:
+            raise UnavailableError(f"{self._path} is missing.") from None
+
+    def _count(self, chunk: memoryview) -> memoryview:
+        with self._lock:
+            self._received += len(chunk)
+            self._report(self._received, max(self._received, self._expected))
+        return chunk
+
+
+class WithoutKernels:
+    """A writer that leaves holes in place of a library's GPU code, which an emulator never reads.
+
+    That code lies in "fat binaries", each of which starts with its size. If a header is split
+    between two writes, its binary is simply kept.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._to_skip = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        start = 0
+        while start < len(data):
+            if self._to_skip:
+                end = min(len(data), start + self._to_skip)
+                self._to_skip -= end - start
+                self._file.seek(end - start, os.SEEK_CUR)
+            else:
+                header = _FAT_BINARY.search(data, start)
+                end = header.end() if header else len(data)
+                self._to_skip = int.from_bytes(header[1], "little") if header else 0
+                self._file.write(data[start:end])
+            start = end
 
 
 @dataclass(frozen=True)
 class _Member:
     info: zipfile.ZipInfo
-    end: int  # where whatever follows it in the wheel starts
+    end: int  # the offset at which the next part of the wheel starts
     path: Path
     keeps_kernels: bool = True
 
@@ -57,6 +195,37 @@ class _Member:
     @property
     def is_executable(self) -> bool:
         return bool(self.info.external_attr >> 16 & 0o111)
+
+
+def install_thin(
+    index: Index,
+    file: File,
+    url: str,
+    level: Level,
+    folder: Path,
+    report: Callable[[int, int], None],
+    is_downloaded: bool = False,
+) -> None:
+    """Install what a level keeps of a wheel. Raise TooThinError if all of it is needed."""
+    counted = 0
+
+    def count(received: int, expected: int) -> None:
+        nonlocal counted
+        index.progress.count(0 if is_downloaded else received - counted)
+        counted = received
+        report(received, expected)
+
+    def approve(left_out: list[str]) -> None:
+        has_gpu_code = any(is_gpu_library(PurePosixPath(name).name) for name in left_out)
+        if file.project == "torch" and level is Level.CPU and not has_gpu_code:
+            raise TooThinError("", is_final=True)  # a CPU build needs no message
+
+    keep = partial(keeps_member, level, file.project)
+    neighbours, keep_kernels = _neighbours(index.cache, file), level is not Level.EMULATED
+    try:
+        fetch_members(index.http, url, folder, keep, neighbours, count, approve, keep_kernels)
+    except NoRangesError as error:
+        raise TooThinError(f"its wheel cannot be had in parts: {error}", is_final=True) from None
 
 
 def fetch_members(
@@ -71,7 +240,7 @@ def fetch_members(
 ) -> list[str]:
     """Fill a new folder like site-packages, and return the names of the members left out.
 
-    `installed` are such folders of other releases, whose files are linked where they are the same.
+    `installed` are the folders of other releases. Their identical files are linked, not fetched.
     `report` is given the bytes received, which only grow, and the bytes expected.
     `approve` is given the names to be left out before anything is fetched, and may raise.
     """
@@ -92,6 +261,17 @@ def fetch_members(
     _save(download, wanted)
     _write_commands(folder, kept)
     return left_out
+
+
+def _neighbours(cache: Cache, file: File) -> list[Path]:
+    def distance(name: str) -> tuple[int, int]:
+        other = Version(name.split("-")[-2])
+        return abs(other.major - file.version.major), abs(other.minor - file.version.minor)
+
+    kinds = (f"thin-{file.project}", f"emulated-{file.project}")
+    names = [name for name in cache.names() if name.rsplit("-", 2)[0] in kinds]
+    nearest = sorted(filter(cache.has, names), key=distance)[:_NEIGHBOURS]
+    return [cache.folder(name) / "files" for name in nearest]
 
 
 def _list_members(http: HttpClient, url: str, folder: Path) -> list[_Member]:
@@ -124,7 +304,7 @@ def _place_of(name: str) -> PurePosixPath:
 
 
 def _find_twins(folder: Path, others: Iterable[Path]) -> dict[str, Path]:
-    """By a member's name: a file of another release with the same hash."""
+    """Map each member's name to a file of another release that has the same hash."""
     unmatched = _hashes(folder)
     twins = {}
     for other in others:
@@ -135,7 +315,7 @@ def _find_twins(folder: Path, others: Iterable[Path]) -> dict[str, Path]:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
-    """What a folder's RECORD says of each file. Nothing, if the folder has been evicted."""
+    """The hash of each file, from a folder's RECORD. It is empty if the folder was evicted."""
     with suppress(OSError, ValueError, csv.Error):
         for record in folder.glob("*.dist-info/RECORD"):
             rows = filter(None, csv.reader(record.read_text("utf-8").splitlines()))
@@ -144,7 +324,7 @@ def _hashes(folder: Path) -> dict[str, str]:
 
 
 def _link(twin: Path | None, member: _Member) -> bool:
-    """Use another release's copy, if it is still there and its RECORD told the truth."""
+    """Link to another release's copy, if it still exists and has the member's CRC and mode."""
     if twin is None:
         return False
     check_cancelled()
@@ -184,7 +364,7 @@ def _write_commands(folder: Path, members: Iterable[_Member]) -> None:
 
 
 def _save(download: Download, members: Sequence[_Member]) -> None:
-    """Neighbouring members share a range."""
+    """Download and write the members. Those that lie close together share one range."""
     runs: list[list[_Member]] = []
     for member in members:
         if not runs or member.start - runs[-1][-1].end > _LARGEST_GAP:
@@ -229,7 +409,7 @@ def _write(member: _Member, chunks: Iterator[memoryview]) -> None:
 
 
 def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:
-    """In bounded steps, since a chunk of a library's padding grows a thousandfold."""
+    """Inflate in bounded steps, since a chunk of a library's padding grows a thousandfold."""
     inflater = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
     for chunk in chunks:
         yield inflater.decompress(chunk, 4 * _CHUNK)
@@ -240,74 +420,5 @@ def _inflate(chunks: Iterator[memoryview]) -> Iterator[bytes]:
     yield inflater.flush()
 
 
-# A magic number, a version and the header's size; the size of what follows; and the start of that,
-# which says that it is PTX or machine code.
-_FAT_BINARY = re.compile(rb"\x50\xed\x55\xba\x01\0\x10\0(.{4})\0{4}(?=[\x01\x02]\0\x01\x01)", re.S)
-
-
-class WithoutKernels:
-    """Writes to a file. A header that is split between two writes only costs its space."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._to_skip = 0
-
-    def write(self, data: bytes | memoryview) -> None:
-        start = 0
-        while start < len(data):
-            if self._to_skip:
-                end = min(len(data), start + self._to_skip)
-                self._to_skip -= end - start
-                self._file.seek(end - start, os.SEEK_CUR)
-            else:
-                header = _FAT_BINARY.search(data, start)
-                end = header.end() if header else len(data)
-                self._to_skip = int.from_bytes(header[1], "little") if header else 0
-                self._file.write(data[start:end])
-            start = end
-
-
-_NEIGHBOURS = 2
-"""So many other versions are searched for files that need not be fetched again."""
-
-
-def install_thin(
-    index: Index,
-    file: File,
-    url: str,
-    level: Level,
-    folder: Path,
-    report: Callable[[int, int], None],
-    is_downloaded: bool = False,
-) -> None:
-    """Raises TooThinError if the wheel has to be installed whole."""
-    counted = 0
-
-    def count(received: int, expected: int) -> None:
-        nonlocal counted
-        index.progress.count(0 if is_downloaded else received - counted)
-        counted = received
-        report(received, expected)
-
-    def approve(left_out: list[str]) -> None:
-        has_gpu_code = any(is_gpu_library(PurePosixPath(name).name) for name in left_out)
-        if file.project == "torch" and level is Level.CPU and not has_gpu_code:
-            raise TooThinError("", is_final=True)  # nothing that the user needs to hear
-
-    keep = partial(keeps_member, level, file.project)
-    neighbours, keep_kernels = _neighbours(index.cache, file), level is not Level.EMULATED
-    try:
-        fetch_members(index.http, url, folder, keep, neighbours, count, approve, keep_kernels)
-    except NoRangesError as error:
-        raise TooThinError(f"its wheel cannot be had in parts: {error}", is_final=True) from None
-
-
-def _neighbours(cache: Cache, file: File) -> list[Path]:
-    def distance(name: str) -> tuple[int, int]:
-        other = Version(name.split("-")[-2])
-        return abs(other.major - file.version.major), abs(other.minor - file.version.minor)
-
-    kinds = (f"thin-{file.project}", f"emulated-{file.project}")
-    names = [name for name in cache.names() if name.rsplit("-", 2)[0] in kinds]
-    nearest = sorted(filter(cache.has, names), key=distance)[:_NEIGHBOURS]
-    return [cache.folder(name) / "files" for name in nearest]
+def _split(span: range, size: int) -> list[range]:
+    return [span[at : at + size] for at in range(0, len(span), size)]

@@ -1,4 +1,4 @@
-"""What a thin environment keeps of each package. Projects go by their normalized names."""
+"""What a thin environment keeps of each package. Project names must be normalized."""
 
 import re
 from enum import StrEnum
@@ -13,11 +13,11 @@ It is part of a thin wheel's name in the cache, and outcomes of another revision
 
 
 class Level(StrEnum):
-    """How thin an environment is. At each, NVIDIA's libraries are left out."""
+    """How thin an environment is. At every level, NVIDIA's libraries are left out."""
 
     CPU = "cpu"  # torch's own GPU libraries are stubs too
     TORCH = "torch"  # torch's own libraries are all there
-    EMULATED = "emulated"  # as that, but with no kernels, and without even NVIDIA's runtime
+    EMULATED = "emulated"  # like TORCH, but without GPU kernels or NVIDIA's runtime
 
 
 _GPU_PROJECT = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
@@ -49,17 +49,17 @@ def is_gpu_project(project: str) -> bool:
 
 
 def keeps_project(project: str) -> bool:
-    """Whether any of it is installed."""
+    """Whether any part of a project is installed."""
     return not is_gpu_project(project) or is_thinned(project)
 
 
 def is_thinned(project: str) -> bool:
-    """Whether only some of its members are installed."""
+    """Whether only some members of a project's wheel are installed."""
     return project == "torch" or bool(_RUNTIME_PROJECT.match(project))
 
 
 def keeps_member(level: Level, project: str, member: str) -> bool:
-    """For a project that is thinned. The level matters to torch alone."""
+    """Whether a member of a thinned project is installed. The level matters only to torch."""
     name = member.rpartition("/")[2]
     if project != "torch":
         return ".dist-info/" in member or name.endswith(".py") or bool(_RUNTIME_LIBRARY.match(name))
@@ -77,5 +77,5 @@ def is_nvidia_library(name: str) -> bool:
 
 
 def is_gpu_library(name: str) -> bool:
-    """Whether a library of this name may have been left out. The driver never was there."""
+    """Whether a library of this name may have been left out. No wheel has the driver."""
     return bool(_NVIDIA_LIBRARY.match(name) or _TORCH_GPU_LIBRARY.match(name))

@@ -36,7 +36,7 @@ _FIRST_METHOD = 16  # a vtable starts with an offset, and a pointer to its type_
 _VTABLE_SIZE = 2048
 _MEMORY_SIZE = _VTABLE_SIZE + 32  # with room for a type_info and a flag
 
-# What `import torch` calls. All of it serves NCCL or NVSHMEM, which need a GPU.
+# `import torch` calls the functions below. They all serve NCCL or NVSHMEM, which need a GPU.
 _RETURNS_STATIC = re.compile(r"_ZN4c10d.*\d(get_gil_checker|get_cpp_trace_dumper|shmem_ops)(B|E)")
 """Each returns the address of a variable, for a callback or a table of them."""
 _REGISTERS_CLASSES = "_ZN4c10d27initCustomClassBindingsNcclEv"
@@ -87,7 +87,7 @@ def libraries_in(package: Path) -> Iterator[Library]:
 def _missing_symbols(
     libraries: Sequence[Library], missing: Collection[str], foreign: set[str]
 ) -> list[Symbol]:
-    """What can only have come from a missing library, so that a stub hides nothing real."""
+    """The symbols that only a missing library can define, so that a stub hides nothing real."""
     versioned: set[Symbol] = set()
     plain: dict[str, Symbol] = {}
     for library in libraries:
@@ -154,13 +154,13 @@ def _needs_memory(symbol: Symbol) -> bool:
 
 
 def _fill_type_info(writer: LibraryWriter, address: int, name: str) -> None:
-    """That of a class with no bases. pybind11 reads the name at import."""
+    """Write the type_info of a class with no bases. pybind11 reads its name at import."""
     writer.point(address, _FIRST_METHOD, _PLAIN_CLASS_INFO)
     writer.point(address + 8, _add_text(writer, f"{name}\0"))
 
 
 def _fill_vtable(writer: LibraryWriter, address: int, code: int) -> None:
-    """Every method is the same code."""
+    """Write a vtable in which every method points to the same code."""
     type_info = address + _VTABLE_SIZE
     _fill_type_info(writer, type_info, "4Stub")
     writer.point(address + 8, type_info)
@@ -169,7 +169,7 @@ def _fill_vtable(writer: LibraryWriter, address: int, code: int) -> None:
 
 
 def _add_constructor(writer: LibraryWriter, vtable: int, symbol: Symbol, trap: int) -> int:
-    """It makes a hollow object once, for the import. A second call is the script's, and traps."""
+    """Add a constructor that makes one empty object, for the import. A second call traps."""
     _fill_vtable(writer, vtable, _add_code(writer, "c3"))  # its destructor is called at exit
     was_called = vtable + _MEMORY_SIZE - 8
     return _add_code(
@@ -191,7 +191,7 @@ def _add_entry(writer: LibraryWriter, symbol: Symbol, trap: int) -> int:
 
 
 def _add_trap(writer: LibraryWriter, getenv: int) -> int:
-    """Takes a line in r12 and r13d. It calls the kernel, so that no lock or handler can stop it."""
+    """Add code that logs the line in r12 and r13d, and exits. Its system calls take no locks."""
     write_line = "4c89e6 4489ea b801000000 0f05"  # write(edi, r12, r13d)
     return _add_code(
         writer,
@@ -208,7 +208,7 @@ def _add_trap(writer: LibraryWriter, getenv: int) -> int:
 
 
 def _add_code(writer: LibraryWriter, *parts: str | int) -> int:
-    """Machine code in hex. A number is an address that ends an instruction, to be relative."""
+    """Add machine code, given in hex. An int is an address, written as a relative last operand."""
     code = b""
     for part in parts:
         if isinstance(part, str):
