@@ -16,11 +16,11 @@ from ._run.answer import Probe as Probe
 from ._run.run import run as run
 from ._support.answer import Support as Support
 from ._support.support import support as support
+from ._table.answer import Gap as Gap
 from ._table.answer import Matrix as Matrix
 from ._table.answer import Row as Row
 from ._table.call import matrix as matrix
 from ._table.call import read_results as read_results
-from ._table.matrix import Gap as Gap
 from ._track.answer import Tracking as Tracking
 from ._track.compare import compare as compare
 from ._track.compare_answer import Comparison as Comparison

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from packaging.version import Version
 
+from torch_repro._answer.markdown import as_markdown
 from torch_repro._common.errors import InputError
 from torch_repro._results.cell import anonymise
 from torch_repro._results.folder import Results, ResultsFile, ResultsFolder
 from torch_repro._results.table import make_table
-from torch_repro._table.markdown import changes_page
+from torch_repro._table.answer import merge_blocks
 from torch_repro._table.publish import merge, publish
 
 BUG = "RuntimeError: broken"
@@ -65,7 +66,7 @@ def test_an_edited_script_outlives_the_cells_of_its_old_text(tmp_path):
     ResultsFolder(tmp_path / "new").add_cells(
         "bug", header("a = 2", hash="a"), [cell("1.1.0", BUG, hash="a")]
     )
-    assert merge([tmp_path / "new"], tmp_path / "old")[1] == ["bug"]
+    assert merge([tmp_path / "new"], tmp_path / "old").outdated == ["bug"]
     assert [c.message for c in ResultsFolder(tmp_path / "old").read().repros["bug"].cells] == [
         "broken"
     ]
@@ -119,12 +120,12 @@ def test_merge_lists_what_is_newly_broken_and_newly_fixed(tmp_path):
     for name, before, after in (("a", "passes", BUG), ("b|", BUG, "passes"), ("c", BUG, BUG)):
         old.add_cells(name, header(), [cell("1.0.0", before)])
         new.add_cells(name, header(), [cell("1.1.0", after)])
-    page = changes_page(merge([new.path], old.path)[0])
-    broken, fixed = page.split("## Newly fixed")
+    page = as_markdown(merge_blocks(merge([new.path], old.path)))
+    broken, fixed = page.split("**Newly fixed**")
     assert "| a | CPU | reproduces on 1.1.0 | passes on 1.0.0 |" in broken
     assert r"| b\| | CPU | passes on 1.1.0 | reproduces on 1.0.0 |" in fixed
     assert "| c |" not in page
-    assert changes_page(merge([new.path], old.path)[0]) == "No verdict changed."
+    assert as_markdown(merge_blocks(merge([new.path], old.path))) == "No verdict changed."
 
 
 @pytest.mark.parametrize("places", [[], [""], ["cpu-0", "cuda-0"]])
@@ -230,7 +231,7 @@ def test_cuda_variants_share_one_history():
 def test_a_fix_that_comes_with_a_new_cuda_is_news(tmp_path):
     ResultsFolder(tmp_path / "old").add_cells("bug", header(), [on_gpu("1.0.0", "11.8", BUG)])
     ResultsFolder(tmp_path / "new").add_cells("bug", header(), [on_gpu("1.1.0", "12.1")])
-    (change,) = merge([tmp_path / "new"], tmp_path / "old")[0]
+    (change,) = merge([tmp_path / "new"], tmp_path / "old").changes
     assert (change.news, change.lane) == ("newly fixed", "CUDA")
 
 

@@ -20,16 +20,18 @@ from packaging.version import Version
 from replay import REAL_RELEASES, outcome
 
 import torch_repro
+from torch_repro._answer.markdown import as_markdown
 from torch_repro._install.spec import Target
 from torch_repro._known import known, matching
-from torch_repro._results.emulated import WHAT_IT_IS
 from torch_repro._results.folder import Results, ResultsFile, ResultsFolder
-from torch_repro._results.table import changes, make_table
+from torch_repro._results.lane import WHAT_IT_IS
+from torch_repro._results.table import make_table
 from torch_repro._runner.session import Session
 from torch_repro._script.header import EMULATED
 from torch_repro._script.repro import load_repro
 from torch_repro._table import cluster, markdown
-from torch_repro._table.publish import publish
+from torch_repro._table.answer import Merge, merge_blocks
+from torch_repro._table.publish import changes, publish
 from torch_repro._verdict.outcome import Emulation, Ending, Outcome
 from torch_repro._verdict.verdict import Verdict
 
@@ -127,7 +129,7 @@ def test_a_merge_names_the_lane():
     old = [emulated("2.5.1", HALF)]
     found = list(changes(table_of(old), table_of([*old, emulated("2.6.0")])))
     assert [(change.news, change.lane) for change in found] == [("newly fixed", "Emulated GPU")]
-    assert markdown.changes_page(found).endswith(WHAT_IT_IS)
+    assert as_markdown(merge_blocks(Merge(changes=found, outdated=[]))).endswith(WHAT_IT_IS)
 
 
 def test_the_lane_is_published_apart_and_says_what_it_is(results, script):
@@ -259,7 +261,7 @@ def emulator(index, script, monkeypatch):
         "1.8.0": (Ending.RAISED, "AssertionError", Emulation(has_read=True, raised_in="raise")),
     }
 
-    def run(_, job):
+    def run(_, job, fresh):
         ending, name, seen = endings[str(job.spec.torch)]
         setup = {"python": "3.8.0", "torch": str(job.spec.torch), "gpu": "Pretend", "cuda": "10.2"}
         return Outcome(

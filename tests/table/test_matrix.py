@@ -183,7 +183,7 @@ def test_the_results_file_of_a_renamed_script_is_named(releases, script):
     folder, renamed = filled(script()), script(name="repros/renamed.py")
 
     def orphans(*paths):
-        return matrix(options_for(*paths, dry_run=True), Progress(), folder.path).orphans
+        return matrix(options_for(*paths, dry_run=True), Progress(), folder.path)[0].orphans
 
-    assert orphans() == [Path("results/bug.jsonl")]
+    assert orphans() == ["results/bug.jsonl"]
     assert orphans(renamed) == []

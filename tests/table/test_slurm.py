@@ -15,7 +15,7 @@ from pretend_cuda import cuda_build
 
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._runner.session import cache_location
-from torch_repro._table.shard_cache import holding_probe, remove_probe, safe_cache
+from torch_repro._table.cluster import holding_probe, remove_probe, safe_cache
 
 TWO_SHARDS = ("matrix", "--slurm", "--from=1.3", "--to=1.3", "--device=cpu", "--json")
 UNCONFINED = (*TWO_SHARDS, "--unconfined")  # since the script below writes outside its folder

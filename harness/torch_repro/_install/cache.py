@@ -203,11 +203,6 @@ class Cache:
             shutil.rmtree(self.root / "records", ignore_errors=True)
         return before - self.size()
 
-    def as_json(self) -> dict[str, object]:
-        entries = [{"name": e.name, "size_bytes": e.size} for e in reversed(self.entries())]
-        size = self.size()
-        return {"path": self.root, "size_bytes": size, "cap_bytes": self.cap, "entries": entries}
-
     def _clear_unfinished(self) -> None:
         for name in self.names():
             if not self.has(name):

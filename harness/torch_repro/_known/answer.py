@@ -6,8 +6,8 @@ from itertools import groupby
 
 from torch_repro._answer.blocks import Block, Heading, Items, Line, Paragraph, Span, Summary, Table
 from torch_repro._common.text import shorten
+from torch_repro._results.lane import Effect
 from torch_repro._results.table import KINDS
-from torch_repro._results.upgrade import Effect
 
 _MOST_IN_FULL = 3
 

@@ -18,10 +18,9 @@ from torch_repro._intake.facts import reported_error
 from torch_repro._intake.text import LIMIT
 from torch_repro._known import matching
 from torch_repro._known.answer import Known, KnownRepro
-from torch_repro._results.emulated import WHAT_IT_IS
 from torch_repro._results.folder import ResultsFolder, shipped_results
-from torch_repro._results.table import KINDS, DeviceResults, Row, make_table
-from torch_repro._results.upgrade import Effect, effect_of
+from torch_repro._results.lane import WHAT_IT_IS, DeviceResults, Effect, effect_of
+from torch_repro._results.table import KINDS, ReproRow, make_table
 from torch_repro._script.header import EMULATED, Device
 from torch_repro._verdict.emulation import ON_EMULATED_GPU, naming_the_emulator
 from torch_repro._verdict.outcome import Outcome
@@ -35,7 +34,7 @@ _PLACES: dict[Device, str] = {"cpu": "on the CPU", "cuda": "on a GPU", EMULATED:
 class Entry:
     """A row of the table, limited to the device that was asked about."""
 
-    row: Row
+    row: ReproRow
     device: Device | None = None  # None stands for every device
     change: Effect | None = None
 
@@ -274,16 +273,16 @@ def _count(entries: Sequence[Entry]) -> str:
     return f"{len(entries) or 'no'} known problem{'s' if entries[1:] else ''}"
 
 
-def _faults_first(row: Row) -> int:
+def _faults_first(row: ReproRow) -> int:
     return list(KINDS).index(row.about.kind)
 
 
-def _has_run(rows: Iterable[Row], release: Version, device: Device | None) -> bool:
+def _has_run(rows: Iterable[ReproRow], release: Version, device: Device | None) -> bool:
     cells = (cell for row in rows for cell in row.file.cells)
     return any(cell.release == release and device in (None, cell.device) for cell in cells)
 
 
-def _coverage(rows: Sequence[Row]) -> str:
+def _coverage(rows: Sequence[ReproRow]) -> str:
     on_gpu = any(cell.device == "cuda" for row in rows for cell in row.file.cells)
     where = "" if on_gpu else ", none of them run on a GPU"
     if where and (emulated := sum(row.has_emulated for row in rows)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 
 from torch_repro._results.cell import anonymise
-from torch_repro._results.table import Row
+from torch_repro._results.table import ReproRow
 from torch_repro._script.header import Device
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
@@ -25,7 +25,7 @@ class Fit(IntEnum):
     NAME = auto()
 
 
-def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
+def search(rows: Iterable[ReproRow], text: str, error: str) -> tuple[list[ReproRow], Fit]:
     """The closest rows come first. `error` is the error line or the signal in `text`, if any."""
     pasted, error = _as_published(text), anonymise(error, ())
     sought = error if _is_clue(error) else pasted.text
@@ -34,7 +34,9 @@ def search(rows: Iterable[Row], text: str, error: str) -> tuple[list[Row], Fit]:
     return sorted(found, key=lambda row: -_lines_in_common(row, pasted)), fit
 
 
-def lookalikes(rows: Iterable[Row], outcomes: Sequence[Outcome], device: Device) -> list[Row]:
+def lookalikes(
+    rows: Iterable[ReproRow], outcomes: Sequence[Outcome], device: Device
+) -> list[ReproRow]:
     """Return the rows whose error a script gave, unless the two disagree on some release."""
     failures = {own.text: _as_published(own.text) for own in outcomes if own.text}
     fits = []
@@ -53,7 +55,7 @@ def _as_published(text: str) -> Outcome:
     return Outcome(Ending.RAISED, message=anonymise(text, ()))
 
 
-def _best(fits: Sequence[tuple[Row, Fit]]) -> tuple[list[Row], Fit]:
+def _best(fits: Sequence[tuple[ReproRow, Fit]]) -> tuple[list[ReproRow], Fit]:
     best = max((fit for _, fit in fits), default=Fit.NONE)
     return [row for row, fit in fits if fit is best and fit > Fit.NONE], best
 
@@ -63,7 +65,7 @@ def _is_clue(error: str) -> bool:
     return ": " in error or error.startswith("SIG")
 
 
-def _fit_of_text(row: Row, text: str, pasted: Outcome, error: str, bug: Bug | None) -> Fit:
+def _fit_of_text(row: ReproRow, text: str, pasted: Outcome, error: str, bug: Bug | None) -> Fit:
     if text.strip() == row.name:
         return Fit.NAME
     if (fit := _fit_of_failure(row, pasted)) > Fit.NONE:
@@ -78,26 +80,26 @@ def _fit_of_text(row: Row, text: str, pasted: Outcome, error: str, bug: Bug | No
     return Fit.SIMILAR if _is_clue(error) and any(map(bug.accepts, failures)) else Fit.NONE
 
 
-def _fit_of_failure(row: Row, failure: Outcome) -> Fit:
+def _fit_of_failure(row: ReproRow, failure: Outcome) -> Fit:
     if not _quotes(failure, map(_innermost, row.errors)):
         return Fit.NONE
     long_messages = (own.text for own in row.failures if "\n" in own.text.strip())
     return Fit.DETAIL if _quotes(failure, long_messages) else Fit.PART
 
 
-def _lines_in_common(row: Row, failure: Outcome) -> int:
+def _lines_in_common(row: ReproRow, failure: Outcome) -> int:
     messages = (own.text.splitlines() for own in row.failures)
     return max((sum(_quotes(failure, [line]) for line in lines) for lines in messages), default=0)
 
 
-def _may_share_origin(row: Row, failure: Outcome) -> bool:
+def _may_share_origin(row: ReproRow, failure: Outcome) -> bool:
     """An IndexError in the script's own code does not match a row's IndexError inside torch."""
     if failure.name not in _PYTHONS_OWN:
         return True
     return any(own.in_script == failure.in_script for own in row.failures)
 
 
-def _may_fit(row: Row, failures: Iterable[Outcome]) -> bool:
+def _may_fit(row: ReproRow, failures: Iterable[Outcome]) -> bool:
     """This quick test on the raw cells rules out most rows, which then need not be judged."""
     worded = (cell for cell in row.file.cells if cell.ending in (Ending.RAISED, Ending.PRINTED))
     cells = {(cell.name, cell.message): cell for cell in worded}
@@ -115,12 +117,14 @@ def _innermost(headline: str) -> str:
     return headline.rpartition(" … ")[2].removesuffix("…")
 
 
-def _has_words(row: Row, text: str) -> bool:
+def _has_words(row: ReproRow, text: str) -> bool:
     own = " ".join([row.name, row.title, row.about.source, row.about.cause, *row.errors]).casefold()
     return len(text) <= len(own) and all(word in own for word in text.casefold().split())
 
 
-def _agrees(row: Row, device: Device, alike: Iterable[Outcome], passes: Iterable[Outcome]) -> bool:
+def _agrees(
+    row: ReproRow, device: Device, alike: Iterable[Outcome], passes: Iterable[Outcome]
+) -> bool:
     history = row.on(device).history
     failing = {outcome.torch for outcome in alike}
     # A bisect of another package passes and fails on one torch.

@@ -1,4 +1,4 @@
-"""`doctor`, `cache` and `images`: what this machine has."""
+"""The commands `doctor`, `cache` and `images`."""
 
 from typing import Annotated
 
@@ -7,9 +7,8 @@ from typer import Argument, Exit, Option
 from torch_repro._cli import flags
 from torch_repro._cli.app import Program, Topic, app
 from torch_repro._cli.flags import Json, with_options
-from torch_repro._cli.terminal import print_answer, showing_progress
-from torch_repro._common.text import format_size, parse_size
-from torch_repro._machine import render
+from torch_repro._cli.terminal import show, showing_progress
+from torch_repro._common.text import parse_size
 from torch_repro._script.options import Options
 
 cache_app = Program(help="Show or shrink what is kept on disk.")
@@ -22,21 +21,21 @@ app.add_typer(images_app, name="images", rich_help_panel=Topic.MACHINE)
 @with_options("base_image", "index_url")
 def doctor(options: Options, json: Json = False) -> None:
     """Show what this machine can do, and how to get what it lacks."""
-    from torch_repro._machine import doctor
+    from torch_repro._machine.answer import diagnosis_blocks
+    from torch_repro._machine.doctor import doctor
 
-    checks = doctor.doctor(options)
-    fields = [check._asdict() | {"ok": not check.remedy} for check in checks]
-    print_answer(json, {"checks": fields}, render.of_checks(checks))
+    answer = doctor(options)
+    show(answer, diagnosis_blocks(answer), json=json)
 
 
 @cache_app.command()
 def info(json: Json = False) -> None:
     """Show where the cache is, its size, and what it holds."""
-    from torch_repro._runner.session import open_cache
+    from torch_repro._machine.answer import cache_blocks
+    from torch_repro._machine.storage import cache_contents
 
-    cache = open_cache()
-    lines = render.of_cache(cache, "Most recently used first; they may share files:")
-    print_answer(json, cache.as_json(), lines)
+    answer = cache_contents()
+    show(answer, cache_blocks(answer), json=json)
 
 
 @cache_app.command()
@@ -46,22 +45,21 @@ def prune(
     json: Json = False,
 ) -> None:
     """Remove the environments and images that are not in use. Outcomes stay."""
-    from torch_repro._runner.session import open_cache
+    from torch_repro._machine.answer import cache_blocks
+    from torch_repro._machine.storage import prune_cache
 
-    cache = open_cache()
-    freed = cache.prune(parse_size(keep, "--keep"), outcomes)
-    kept = render.of_cache(cache, "Kept, since they are recent, in use, or on another engine:")
-    lines = [f"Freed {format_size(freed)}.", *kept]
-    print_answer(json, cache.as_json() | {"freed_bytes": freed}, lines)
+    answer = prune_cache(parse_size(keep, "--keep"), outcomes)
+    show(answer, cache_blocks(answer), json=json)
 
 
 @images_app.command("list")
 def list_images(json: Json = False) -> None:
     """Show the pins, and the images that have been built."""
-    from torch_repro._machine import images
+    from torch_repro._machine.answer import image_list_blocks
+    from torch_repro._machine.storage import list_images
 
-    listing = images.list_images()
-    print_answer(json, listing, render.of_images(listing))
+    answer = list_images()
+    show(answer, image_list_blocks(answer), json=json)
 
 
 @images_app.command()
@@ -76,10 +74,10 @@ def build(
 
     Example: torch-repro images build 1.11.0+cu113 --with apex
     """
-    from torch_repro._machine import images
+    from torch_repro._machine.answer import image_build_blocks
+    from torch_repro._machine.storage import build_images
 
     with showing_progress() as progress:
-        built = images.build_images(releases or (), every_pin, options, progress)
-    lines = [f"{image['image']}: {image['tag'] or image['error']}" for image in built]
-    print_answer(json, {"images": built}, lines)
-    raise Exit(3 if any(image["error"] for image in built) else 0)
+        answer = build_images(releases or (), every_pin, options, progress)
+    show(answer, image_build_blocks(answer), json=json)
+    raise Exit(3 if any(build.error for build in answer.images) else 0)

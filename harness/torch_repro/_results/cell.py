@@ -1,4 +1,4 @@
-"""One script's outcome on one release and device, fit to be published."""
+"""A cell is one script's outcome on one release and device, without private names or paths."""
 
 import getpass
 import re
@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,11 +25,17 @@ _PLATFORM_OF_HARDWARE = {
     "x86_64": "macos-x86_64",
     "aarch64": "linux-aarch64",
 }
-"""Where no model of CPU is known, `hardware` is the machine's type, and that tells its platform."""
+"""If the CPU's model is unknown, `hardware` is the machine's type, which implies its platform."""
 _parse_release = cache(Version)
 
 
-class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+@cache
+def _sort_key(version: str) -> tuple[int, ...]:
+    """It sorts as a Version does, and is much quicker to hash and compare."""
+    return tuple(map(int, re.sub(r"(\.0+)+$", "", version).split(".")))
+
+
+class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     torch: Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
     device: Device
     workaround: bool = False
@@ -50,10 +57,10 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     numpy: str | None = None
     python: str
     hardware: str
-    # It is stored only if `hardware` does not tell it.
+    # The platform is stored only if `hardware` does not imply it.
     stated_platform: _Platform | None = msgspec.field(default=None, name="platform")
     driver: str | None = None
-    torch_version: str | None = None  # if it says more than the release, as 2.5.1+cu124 does
+    torch_version: str | None = None  # set if it says more than the release, like 2.5.1+cu124
     backend: str
     day: str
     revision: int = 1
@@ -70,7 +77,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_cpu_build(self) -> bool:
-        """The suffix is no proof on ARM, where PyPI's own builds have it."""
+        """The +cpu suffix proves nothing on ARM, where the default builds have it too."""
         has_suffix = (self.torch_version or "").endswith("+cpu")
         return self.cpu_build or (has_suffix and self.platform == USUAL_PLATFORM)
 
@@ -80,15 +87,15 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def hit_limit(self) -> bool:
-        """Then it says more of the machine than of the release. An expected hang is no limit."""
+        """Whether the machine's limits stopped the run. An expected hang does not count."""
         return self.ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.REFUSED)
 
     @property
-    def key(self) -> tuple[bool, Device, Version, Version, str]:
+    def key(self) -> tuple[bool, Device, tuple[int, ...], tuple[int, ...], str]:
         """A file has one cell for each key, and is sorted by it."""
         on_gpu = self.device == "cuda"
-        cuda = _parse_release(self.cuda if on_gpu and self.cuda else "0")
-        return self.workaround, self.device, cuda, self.release, self.platform
+        cuda = _sort_key(self.cuda if on_gpu and self.cuda else "0")
+        return self.workaround, self.device, cuda, _sort_key(self.torch), self.platform
 
     @property
     def outcome(self) -> Outcome:
@@ -97,7 +104,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         setup["cpu" if self.device == "cpu" else "gpu"] = self.hardware
         ending = {name: getattr(self, name) for name in _KEPT_FIELDS}
         ending["is_cpu_build"] = self.is_cpu_build
-        if self.device == EMULATED:  # its rules hold even for a cell that has no such facts
+        if self.device == EMULATED:  # an emulated cell without facts is still judged as emulated
             ending["emulation"] = self.emulation or Emulation()
         return Outcome(**ending, setup=setup, day=self.day, source="results")
 
@@ -131,7 +138,7 @@ _COMMON_NAME = re.compile(
 
 
 def make_cell(outcome: Outcome, private: Sequence[Path], platform: str, **fields: Any) -> Cell:
-    """Its messages lose the `private` folders, and the names of this machine and its user."""
+    """Make a cell whose messages name no `private` folder, nor this machine or its user."""
     host, setup = socket.gethostname(), outcome.setup
     names = [host, host.partition(".")[0]] if host else []
     with suppress(KeyError, OSError):  # a container's user may have no name
@@ -173,3 +180,35 @@ def anonymise(text: str, folders: Iterable[Path], names: Sequence[str] = ()) -> 
         if not _COMMON_NAME.fullmatch(name):
             text = re.sub(rf"\b{re.escape(name)}\b", "<name>", text)
     return text
+
+
+def uneven_cells(cells: Iterable[Cell]) -> list[Cell]:
+    """The +cpu cells at which the result changes together with the kind of build."""
+    on_cpu = sorted(filter(_is_compared, cells), key=lambda cell: cell.release)
+    return [
+        older if older.is_cpu_build else newer
+        for older, newer in pairwise(on_cpu)
+        if older.is_cpu_build != newer.is_cpu_build and _result(older) != _result(newer)
+    ]
+
+
+def comparable_cells(cells: Sequence[Cell]) -> list[Cell]:
+    """Keep only the commoner kind of build, if the kind of build may explain a change."""
+    if not uneven_cells(cells):
+        return list(cells)
+    keeps_cpu_builds = not are_mostly_default(cells)
+    return [c for c in cells if not _is_compared(c) or c.is_cpu_build == keeps_cpu_builds]
+
+
+def are_mostly_default(cells: Iterable[Cell]) -> bool:
+    """Whether there are cells on the CPU, and at least half ran on the default index's builds."""
+    kinds = [cell.is_cpu_build for cell in cells if _is_compared(cell)]
+    return bool(kinds) and 2 * sum(kinds) <= len(kinds)
+
+
+def _is_compared(cell: Cell) -> bool:
+    return cell.device == "cpu" and not cell.workaround
+
+
+def _result(cell: Cell) -> tuple[str, str]:
+    return cell.ending, cell.outcome.wording

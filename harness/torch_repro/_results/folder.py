@@ -15,6 +15,7 @@ from torch_repro._common.files import locked_folder, shipped, write_atomically
 from torch_repro._results.cell import Cell
 
 SCHEMA = 1
+_decode_cell = msgspec.json.Decoder(Cell).decode
 _RESTORE = "It was left as it is. Restore it from version control, or move it away."
 
 
@@ -51,7 +52,7 @@ class ResultsFile:
     cells: tuple[Cell, ...] = ()
 
     def merge(self, other: "ResultsFile") -> "ResultsFile":
-        """The later script, and the later cell for each key. Order makes no difference."""
+        """Keep the later script, and the later cell for each key. Order makes no difference."""
 
         def header_rank(header: FileHeader) -> tuple[bool, int, str, bytes]:
             rival = other.header if header is self.header else self.header
@@ -64,7 +65,7 @@ class ResultsFile:
         return ResultsFile(header).with_cells(sorted(self.cells + other.cells, key=cell_rank))
 
     def with_cells(self, cells: Iterable[Cell]) -> "ResultsFile":
-        """These replace what the file has. Cells of another script are dropped."""
+        """Add or replace cells, and drop those that came from another version of the script."""
         by_key = {cell.key: cell for cell in (*self.cells, *cells) if self.header.is_current(cell)}
         return ResultsFile(self.header, tuple(by_key[key] for key in sorted(by_key)))
 
@@ -88,7 +89,7 @@ def _revise(old: Cell, new: Cell) -> Cell:
 
 @dataclass(frozen=True)
 class Results:
-    """`releases` has every release that existed, run or not: boundaries need that."""
+    """`releases` includes those that were not run, so that adjacent ones can be recognised."""
 
     releases: list[Version] = field(default_factory=list)
     repros: dict[str, ResultsFile] = field(default_factory=dict)
@@ -100,7 +101,7 @@ class Results:
         return Results(sorted({*self.releases, *other.releases}), dict(sorted(repros.items())))
 
     def dated_as(self, known: "Results") -> "Results":
-        """A new folder dates each script on the day of its run, although the script is no news."""
+        """Give each unchanged script its day in `known`. A new folder has the day of its run."""
         repros = dict(self.repros)
         for name in repros.keys() & known.repros.keys():
             header = known.repros[name].header
@@ -110,7 +111,7 @@ class Results:
 
 
 def _refuse_rival_scripts(ours: Results, theirs: Results) -> None:
-    """Only a text that was made from another may drop that one's cells."""
+    """A script's cells may be dropped only for a text that was edited from that script."""
     for name in sorted(ours.repros.keys() & theirs.repros.keys()):
         files = ours.repros[name], theirs.repros[name]
         winner = files[0].merge(files[1]).header
@@ -147,7 +148,7 @@ class ResultsFolder:
         return results
 
     def read_shards(self) -> list[Results]:
-        """Its own results, or else those of the folders in it. An empty folder has none."""
+        """Read its own results, or else those of the folders in it. An empty folder has none."""
         own = self.read()
         if own != Results():
             return [own]
@@ -158,12 +159,12 @@ class ResultsFolder:
         return [results for results in inner if results != Results()] or [self.read_existing()]
 
     def cells_of(self, script_hash: str) -> Iterator[Cell]:
-        """Under whatever name."""
+        """Yield a script's cells, whatever its file is called."""
         for _, file in self._files_with(script_hash):
             yield from (cell for cell in file.cells if cell.hash == script_hash)
 
     def read_script(self, script_hash: str) -> Results:
-        """The rows of one script, under whatever name."""
+        """Read the files of one script, whatever they are called."""
         files = self._files_with(script_hash)
         return self._results({name: f for name, f in files if f.header.hash == script_hash})
 
@@ -179,7 +180,7 @@ class ResultsFolder:
             self._write_releases({*releases, *self._read_releases()})
 
     def add_unlisted_release(self, release: Version) -> None:
-        """With no index to list its neighbours, two far releases must still not look adjacent."""
+        """Add a release without asking an index, along with those that must lie before it."""
         listed = self._read_releases() or shipped_results()._read_releases()
         self.add_releases([*listed, release, *_releases_between(max(listed), release)])
 
@@ -230,7 +231,7 @@ def shipped_results() -> ResultsFolder:
 
 
 def _releases_between(older: Version, newer: Version) -> list[Version]:
-    """Those that must exist, by the newer one's number."""
+    """Return the releases between the two that the newer one's number implies."""
     minors = [Version(f"{newer.major}.{minor}.0") for minor in range(newer.minor + 1)]
     patches = [Version(f"{newer.major}.{newer.minor}.{patch}") for patch in range(newer.micro)]
     return [release for release in minors + patches if release > older]
@@ -251,7 +252,7 @@ def _read_file(path: Path) -> ResultsFile:
         for line in lines:
             number += 1
             if line.strip():
-                cells.append(msgspec.json.decode(line, type=Cell))
+                cells.append(_decode_cell(line))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged on line {number}: {error}.", _RESTORE) from None
     return ResultsFile(header).with_cells(cells)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from torch_repro._answer.keywords import AnyPath, Keywords, check, convert, listed, versions
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
 from torch_repro._answer.window import Window
 from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
@@ -36,21 +36,29 @@ def matrix(
     checked = check(scripts, options, python=interpreter, releases=listed(releases), **bounds)
     with explaining_disk_errors():
         if slurm:
-            done = matrix_on_slurm(checked, Progress(), Path(results), slurm_options)
+            answer, _ = matrix_on_slurm(checked, Progress(), Path(results), slurm_options)
         else:
-            done = _matrix.matrix(checked, Progress(), Path(results))
-    return convert(done.as_json(), Matrix)
+            answer, _ = _matrix.matrix(checked, Progress(), Path(results))
+    return answer
 
 
 def read_results(folder: AnyPath = "results") -> list[Row]:
-    """A row for each repro and each kind of device on which it has run."""
+    """Return a row for each repro and each kind of device on which it has run."""
     return [
         Row(
             name=row.name,
             title=row.title,
             lane=device,
             summary=results.summary,
-            windows=convert(results.history.windows, list[Window]),
+            windows=[
+                Window(
+                    last_good=str(window.last_good) if window.last_good else None,
+                    first_bad=str(window.first_bad),
+                    last_bad=str(window.last_bad),
+                    fixed_in=str(window.fixed_in) if window.fixed_in else None,
+                )
+                for window in results.history.windows
+            ],
             verdicts={str(release): found for release, found in results.history.verdicts.items()},
         )
         for row in make_table(ResultsFolder(Path(folder)).read_existing()).rows

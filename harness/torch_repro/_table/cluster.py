@@ -1,87 +1,99 @@
-"""`matrix --slurm`: a shard for each release, run as a job array and merged as it ends.
+"""`matrix --slurm` runs a job array with a shard for each release, and merges each as it ends.
 
 Each shard writes to a folder of its own below the results, since locks may not hold between nodes.
 That folder also names its job, so a later command can take over from one that was killed.
 """
 
+import os
 import shutil
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from torch_repro._common.errors import InputError, ReproError, explaining_disk_errors
-from torch_repro._common.files import Records, locked
+from torch_repro._common.files import Records, fingerprint, locked
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_names
+from torch_repro._install.costs import Estimate
 from torch_repro._install.spec import Target
 from torch_repro._results.folder import Results, ResultsFolder
 from torch_repro._runner.local import ExistingBackend
-from torch_repro._runner.session import Session
+from torch_repro._runner.session import Session, open_cache
+from torch_repro._script.header import Device
 from torch_repro._script.options import Options
-from torch_repro._table.matrix import NOTHING_TO_INSTALL, Gap, Matrix, check_options, matrix
+from torch_repro._table.answer import Gap, Matrix
+from torch_repro._table.matrix import NOTHING_TO_INSTALL, check_options, matrix
 from torch_repro._table.scripts import (
-    Script,
+    MatrixScript,
     check_packages,
-    devices_of,
     open_scripts,
     orphans,
     read_files,
     settled,
+    usable_devices,
     with_work,
     with_work_on_any_build,
     write_headers,
 )
-from torch_repro._table.shard_cache import holding_probe, remove_probe, safe_cache
 from torch_repro._table.slurm import Slurm
 
 _LONGEST_POLL_SECONDS = 15
+_CACHE_VARIABLE = "TORCH_REPRO_CACHE"
 
 
 def matrix_on_slurm(
     options: Options, progress: Progress, results: Path, slurm_options: Iterable[str]
-) -> Matrix:
+) -> tuple[Matrix, Estimate]:
     check_options(options)
     slurm, folder = Slurm(slurm_options), ResultsFolder(results.absolute())
     with open_scripts(options) as scripts:
         check_packages(scripts, options)
         read_files(scripts, options, folder)  # a damaged folder is refused before any work
-        may_use_gpu = "cuda" in devices_of(scripts) and slurm.has_gpu()
+        may_use_gpu = "cuda" in usable_devices(scripts) and slurm.has_gpu()
         device = options.device or ("cuda" if may_use_gpu else "cpu")
         options = structs.replace(options, device=device)
         if options.python is None:
             options = structs.replace(options, backend=options.backend or "venv")
-        strays = orphans(scripts, options, folder)
-        done = Matrix(device, options.backend or "existing", NOTHING_TO_INSTALL, strays)
-        cluster = _Cluster(slurm, scripts, options, progress, folder, done)
+        cluster = _Cluster(slurm, scripts, options, progress, folder, device)
         if options.dry_run:
             cluster.plan()
         else:
             cluster.run()
-    return done
+    answer = Matrix(
+        written=cluster.written,
+        gaps=cluster.gaps,
+        device=device,
+        backend=options.backend or "existing",
+        downloaded_bytes=cluster.downloaded_bytes,
+        orphans=orphans(scripts, options, folder),
+    )
+    return answer, cluster.estimate
 
 
 class _Cluster:
     def __init__(
         self,
         slurm: Slurm,
-        scripts: list[Script],
+        scripts: list[MatrixScript],
         options: Options,
         progress: Progress,
         folder: ResultsFolder,
-        done: Matrix,
+        device: Device,
     ) -> None:
         self._slurm, self._scripts, self._options = slurm, scripts, options
-        self._progress, self._folder, self._done = progress, folder, done
+        self._progress, self._folder, self._device = progress, folder, device
         self._work = folder.path / ".slurm"
         self._logs = self._work / "logs"
         self._probes = ExitStack()
+        self.written = self.downloaded_bytes = 0
+        self.gaps: list[Gap] = []
+        self.estimate = NOTHING_TO_INSTALL
 
     def run(self) -> None:
         self._require_own_folder()
@@ -92,8 +104,8 @@ class _Cluster:
                 cause = f"Another `matrix --slurm` is filling {self._folder.path}."
                 raise InputError(cause, "Wait for it, or give another --results.")
             try:
-                self._collect_all()  # an earlier command's, whose gaps are tried again below
-                self._done.gaps.clear()
+                self._collect_all()  # these are an earlier command's jobs; their gaps are retried
+                self.gaps.clear()
                 self._submit(self.plan())
                 self._collect_all()
             except KeyboardInterrupt:
@@ -101,11 +113,11 @@ class _Cluster:
                 for shard in self._jobs():
                     self._merge(shard)
                 raise
-            if all(gap.impossible for gap in self._done.gaps):
+            if all(gap.impossible for gap in self.gaps):
                 shutil.rmtree(self._work, ignore_errors=True)
 
     def plan(self) -> dict[str, Options]:
-        """The options of each shard that has work, by its name."""
+        """Return the options of each shard that has work, by the shard's name."""
         options = self._options
         if options.python is not None:
             ExistingBackend(options.python)  # a wrong path is refused before it waits in a queue
@@ -117,10 +129,10 @@ class _Cluster:
             kept = {} if options.refresh else settled(files, Target.this_machine().platform)
             releases = session.selected_releases
             if options.cuda:
-                wanted = with_work(self._scripts, kept, releases, self._done.device, options.cuda)
+                wanted = with_work(self._scripts, kept, releases, self._device, options.cuda)
             else:
-                wanted = with_work_on_any_build(self._scripts, kept, releases, self._done.device)
-            self._done.estimate = session.estimate(wanted)
+                wanted = with_work_on_any_build(self._scripts, kept, releases, self._device)
+            self.estimate = session.estimate(wanted)
             if not options.dry_run:
                 self._folder.add_releases(session.releases)
                 write_headers(self._scripts, files, self._folder)
@@ -128,7 +140,7 @@ class _Cluster:
         return {str(r): structs.replace(whole_range, oldest=r, newest=r) for r in wanted}
 
     def _require_own_folder(self) -> None:
-        """It is deleted at the end, and Slurm keeps a user's settings in a folder of this name."""
+        """The work folder is deleted at the end, so it must not be the user's own .slurm."""
         names = {path.name for path in self._work.glob("*")}
         mark = self._work / ".gitignore"
         is_marked = mark.is_file() and mark.read_bytes() == b"*\n"
@@ -148,15 +160,11 @@ class _Cluster:
             self._probes.enter_context(holding_probe(shard))
         shutil.rmtree(self._logs, ignore_errors=True)
         tasks = [partial(_run_shard, options, shard) for shard, options in folders.items()]
-        jobs = self._slurm.submit(
-            tasks, self._logs, self._options.jobs, self._done.device == "cuda"
-        )
+        jobs = self._slurm.submit(tasks, self._logs, self._options.jobs, self._device == "cuda")
         for shard, job in zip(folders, jobs, strict=True):
             Records(shard, str).put("job", job)
         array = jobs[0].partition("_")[0]
-        self._progress.note(
-            f"Slurm job {array} runs {join_names(list(shards))} on {self._done.device}."
-        )
+        self._progress.note(f"Slurm job {array} runs {join_names(list(shards))} on {self._device}.")
 
     def _jobs(self) -> dict[Path, str | None]:
         return {shard: Records(shard, str).get("job") for shard in self._work.glob("shards/*")}
@@ -179,14 +187,14 @@ class _Cluster:
     def _collect(self, shard: Path, job: str | None) -> None:
         count = self._merge(shard)
         if report := Records(shard, Matrix).get("report"):
-            self._done.gaps += report.gaps
-            self._done.downloaded_bytes += report.downloaded_bytes
+            self.gaps += report.gaps
+            self.downloaded_bytes += report.downloaded_bytes
         else:
             cause = Records(shard, str).get("error") or (
                 f"Slurm job {job} was cancelled or failed; its log is in {self._logs}. "
                 "The same command runs what is left."
             )
-            self._done.gaps.append(Gap(None, shard.name, cause))
+            self.gaps.append(Gap(None, shard.name, cause))
         shutil.rmtree(shard)
         remove_probe(shard)
         if job:
@@ -197,17 +205,55 @@ class _Cluster:
         before, after = self._folder.merge([ResultsFolder(shard).read()])
         old = {(name, cell) for name, file in before.repros.items() for cell in file.cells}
         new = {(name, cell) for name, file in after.repros.items() for cell in file.cells}
-        self._done.written += len(new - old)
+        self.written += len(new - old)
         return len(new - old)
 
 
 def _run_shard(options: Options, shard: Path) -> None:
-    """On a node. If the job is pre-empted and started again, the folder has its cells so far."""
+    """This runs on a node. If the job is started again, the folder has its cells so far."""
     # submitit ignores SIGTERM, and would take a script that Slurm has killed for a crash.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt), explaining_disk_errors(), safe_cache(shard):
-            done = matrix(options, Progress(), shard)
-            Records(shard, Matrix).put("report", replace(done, orphans=[]))
+            answer, _ = matrix(options, Progress(), shard)
+            Records(shard, Matrix).put("report", answer)
     except ReproError as error:
         Records(shard, str).put("error", f"{error} {error.next_step}".strip())
+
+
+def holding_probe(shard: Path) -> AbstractContextManager[bool]:
+    """The submitting command holds this lock. A node that can take it too does not see locks."""
+    return locked(_probe(shard))
+
+
+def remove_probe(shard: Path) -> None:
+    _probe(shard).unlink(missing_ok=True)
+
+
+@contextmanager
+def safe_cache(shard: Path) -> Iterator[None]:
+    """Use a cache in `shard` if this node does not see the locks in the user's cache.
+
+    Without locks, a node would evict the environments that other nodes are using.
+    """
+    if _is_safe(_probe(shard)):
+        yield
+        return
+    users = os.environ.get(_CACHE_VARIABLE, "")
+    os.environ[_CACHE_VARIABLE] = str(shard / "cache")
+    try:
+        yield
+    finally:
+        open_cache().trim(0)  # Docker would keep its images after the folder is deleted
+        os.environ[_CACHE_VARIABLE] = users
+
+
+def _is_safe(probe: Path) -> bool:
+    if not probe.exists():  # the cache lies on this node's own disk
+        return True
+    with locked(probe, wait=False) as is_free:
+        return not is_free
+
+
+def _probe(shard: Path) -> Path:
+    return open_cache().root / "locks" / f"shard-{fingerprint(str(shard))}"

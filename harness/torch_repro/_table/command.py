@@ -1,8 +1,6 @@
-"""`matrix`, `plan`, `merge` and `publish`: filling the table, and publishing it."""
+"""The commands that fill and publish the table: `matrix`, `plan`, `merge` and `publish`."""
 
-import json as jsonlib
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,11 +9,9 @@ from typer import Argument, Exit, Option
 from torch_repro._cli import flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import RESULTS, Json, Markdown, Results, with_options
-from torch_repro._cli.terminal import print_answer, say, showing_progress
+from torch_repro._cli.terminal import say, show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
-from torch_repro._table import render
-from torch_repro._table.markdown import changes_page
 
 _SITE_URL = "Where the site will be served. The sitemap needs it."
 _REPOSITORY = "The repository that pages link to; on GitHub Actions, by default its own."
@@ -41,6 +37,7 @@ def matrix(
     """
     from torch_repro._support.command import matrix_of_project
     from torch_repro._table import cluster, matrix
+    from torch_repro._table.answer import matrix_blocks
 
     if slurm_option and not slurm:
         raise InputError("--slurm-option needs --slurm.", "Add it.")
@@ -54,13 +51,15 @@ def matrix(
         raise InputError("In a matrix, --markdown needs --project.", "For scripts, see `publish`.")
     with showing_progress() as progress:
         if slurm:
-            done = cluster.matrix_on_slurm(options, progress, results, slurm_option or ())
+            answer, estimate = cluster.matrix_on_slurm(
+                options, progress, results, slurm_option or ()
+            )
         else:
-            done = matrix.matrix(options, progress, results)
-    say(*(f"{file} has no script here. Delete it to drop its row." for file in done.orphans))
-    exit_if_dry_run(options, done.estimate, json)
-    print_answer(json, done.as_json(), render.of_matrix(done, results))
-    raise Exit(0 if all(gap.impossible for gap in done.gaps) else 3)
+            answer, estimate = matrix.matrix(options, progress, results)
+    say(*(f"{file} has no script here. Delete it to drop its row." for file in answer.orphans))
+    exit_if_dry_run(options, estimate, json)
+    show(answer, matrix_blocks(answer, results), json=json)
+    raise Exit(0 if all(gap.impossible for gap in answer.gaps) else 3)
 
 
 @app.command(rich_help_panel=Topic.TABLE)
@@ -73,11 +72,11 @@ def plan(
 ) -> None:
     """List the shards that have work, as lines for $GITHUB_OUTPUT."""
     from torch_repro._table import matrix
+    from torch_repro._table.answer import plan_blocks
 
     with showing_progress() as progress:
-        shards = matrix.plan(options, progress, results, size)
-    lines = [f"{device}={jsonlib.dumps(names)}" for device, names in shards.items()]
-    print_answer(json, dict(shards.items()), lines)
+        answer = matrix.plan(options, progress, results, size)
+    show(answer, plan_blocks(answer), json=json)
 
 
 @app.command(rich_help_panel=Topic.TABLE)
@@ -88,11 +87,11 @@ def merge(
 ) -> None:
     """Join results, and list the changed verdicts as Markdown."""
     from torch_repro._table import publish
+    from torch_repro._table.answer import merge_blocks
 
-    changes, outdated = publish.merge(shards or (), results)
-    say(*(f"Cells from an older script of {name} were left out." for name in outdated))
-    fields = {"changes": [asdict(change) for change in changes], "outdated": outdated}
-    print_answer(json, fields, [changes_page(changes)])
+    answer = publish.merge(shards or (), results)
+    say(*(f"Cells from an older script of {name} were left out." for name in answer.outdated))
+    show(answer, merge_blocks(answer), json=json, markdown=True)
 
 
 @app.command(rich_help_panel=Topic.TABLE)
@@ -109,14 +108,14 @@ def publish(
     Example: torch-repro publish --out site
     """
     from torch_repro._table import publish
+    from torch_repro._table.answer import publication_blocks
 
     on_github = [os.environ.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")]
     if not repository and all(on_github):
         repository = "/".join(on_github)
-    count = publish.publish(results, out, readme, site_url, repository)
+    answer = publish.publish(results, out, readme, site_url, repository)
     if not site_url:
         say("For a sitemap, add --site-url.")
     if not repository:
         say("For a link to the repository on each page, add --repository.")
-    done = f"Published {count} repros: open {out / 'index.html'}"
-    print_answer(json, {"repros": count, "out": out}, [done])
+    show(answer, publication_blocks(answer), json=json)

@@ -1,4 +1,4 @@
-"""The table, and changes to it, as Markdown for GitHub."""
+"""Write the table as Markdown, for the site and for a README."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from torch_repro._answer.markdown import escape, grid
 from torch_repro._common.errors import InputError
-from torch_repro._results.emulated import MANUAL, WHAT_IT_IS
-from torch_repro._results.table import KINDS, LANES, Change, DeviceResults, Row, Table, devices_of
+from torch_repro._results.lane import MANUAL, WHAT_IT_IS, DeviceResults
+from torch_repro._results.table import KINDS, ReproRow, ResultsTable, devices_of
 from torch_repro._script.header import EMULATED, Device
 from torch_repro._verdict.summary import VERDICTS
 from torch_repro._verdict.verdict import Verdict
@@ -32,15 +32,15 @@ def describe_variant(ranges: dict[Verdict, str]) -> str:
 
 
 def describe_workaround(results: DeviceResults) -> list[str]:
-    """Such as "works on 1.10.0 to 1.11.0", for each verdict that it got."""
+    """Return a phrase such as "works on 1.10.0 to 1.11.0" for each verdict that it got."""
     phrases, ranges = _WORKAROUND_VERDICTS, results.workaround_ranges
-    if results.is_emulated:  # it may have run well, where there is no bug to work around
+    if results.is_emulated:  # a pass gets no verdict where there is no bug to work around
         phrases = phrases | {Verdict.CANNOT_RUN: "gets no verdict on"}
     return [f"{phrases[verdict]} {ranges[verdict]}" for verdict in phrases if verdict in ranges]
 
 
-def short_table(shown: Sequence[Row], manual: str = MANUAL) -> str:
-    """A line for each repro. Its links are to repros/, which the site and the project both have.
+def short_table(shown: Sequence[ReproRow], manual: str = MANUAL) -> str:
+    """Write a line for each repro, linked into repros/, which the site and the project both have.
 
     `manual` is the address of the page on emulation, if that is known.
     """
@@ -57,14 +57,14 @@ def short_table(shown: Sequence[Row], manual: str = MANUAL) -> str:
     return f"{table}\n\n{WHAT_IT_IS.replace('emulated GPU', link)}"
 
 
-def full_page(table: Table, manual: str = "") -> str:
+def full_page(table: ResultsTable, manual: str = "") -> str:
     parts = ["# PyTorch compatibility table", short_table(table.rows, manual)]
     for row in table.rows:
         parts += [f"## {escape(row.title)}", *_details(row)]
     return "\n\n".join(parts) + "\n"
 
 
-def _details(row: Row) -> Iterator[str]:
+def _details(row: ReproRow) -> Iterator[str]:
     for key in ("source", "cause", "workaround"):
         if text := getattr(row.about, key):
             yield f"**{key.capitalize()}:** {escape(text)}"
@@ -88,23 +88,8 @@ def _details(row: Row) -> Iterator[str]:
         yield f"<details><summary>By CUDA variant</summary>\n\n{lines}\n\n</details>"
 
 
-def changes_page(changes: Sequence[Change]) -> str:
-    sections: dict[str, list[list[str]]] = {"newly broken": [], "newly fixed": [], "changed": []}
-    for change in changes:
-        now = f"{VERDICTS[change.verdict]} on {change.torch}"
-        before = f"{VERDICTS[change.was]} on {change.was_on}"
-        sections[change.news].append([escape(change.repro), change.lane, now, before])
-    parts = []
-    for news, rows in sections.items():
-        if rows:
-            parts += [f"## {news.capitalize()}", grid(["Repro", "Device", "Now", "Before"], rows)]
-    if any(change.lane == LANES[EMULATED] for change in changes):
-        parts.append(WHAT_IT_IS)
-    return "\n\n".join(parts) or "No verdict changed."
-
-
-def with_table(document: str, table: Table, name: str) -> str:
-    """A document with the short table in place of what its two markers enclose."""
+def with_table(document: str, table: ResultsTable, name: str) -> str:
+    """Return the document with the short table between its two markers."""
     before, _, rest = document.partition(_START)
     old, found, after = rest.partition(_END)
     if not found:
@@ -115,7 +100,7 @@ def with_table(document: str, table: Table, name: str) -> str:
     return before + f"{_START}\n{new}\n{_END}".replace("\n", line_end) + after
 
 
-def _chosen_rows(table: Table, comment: re.Match[str], document: str) -> str:
+def _chosen_rows(table: ResultsTable, comment: re.Match[str], document: str) -> str:
     rows, names = {row.name: row for row in table.rows}, comment[1].split()
     if unknown := [name for name in names if name not in rows]:
         cause = f"{document} asks for the row {unknown[0]}, which the results lack."

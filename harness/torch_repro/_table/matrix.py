@@ -1,39 +1,38 @@
-"""`matrix` and `plan`: filling the cells that a results folder lacks."""
+"""`matrix` fills the cells that a results folder lacks, and `plan` divides that work."""
 
 import math
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torch_repro._common.errors import InputError, UnavailableError
+from torch_repro._common.errors import BrokenBuildError, InputError, UnavailableError
 from torch_repro._common.progress import Progress
 from torch_repro._install.costs import Estimate
 from torch_repro._install.pins import load_pins
 from torch_repro._install.spec import AS_INSTALLED, Target
 from torch_repro._install.toolchains import installed_versions
-from torch_repro._results.builds import are_mostly_default, uneven_cells
-from torch_repro._results.cell import USUAL_PLATFORM, make_cell
+from torch_repro._results.cell import USUAL_PLATFORM, are_mostly_default, make_cell, uneven_cells
 from torch_repro._results.folder import ResultsFolder
-from torch_repro._runner.base import Job
+from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session, cache_location, open_installer
-from torch_repro._script.header import EMULATED, Device
+from torch_repro._script.header import EMULATED
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs
+from torch_repro._table.answer import Gap, Matrix, Plan
 from torch_repro._table.scripts import (
     Files,
-    Script,
+    MatrixScript,
     check_packages,
-    devices_of,
     open_scripts,
     orphans,
     read_files,
     settled,
+    usable_devices,
     with_work,
     with_work_on_any_build,
     write_headers,
@@ -49,49 +48,26 @@ _OFFICIAL_RELEASE = re.compile(r"\d+(\.\d+)+(\.post\d+)?(\+(cpu|cu\d+)[a-z\d.]*)
 _LACKS_PACKAGE = re.compile(r"No module named '(?!functorch|caffe2|torchgen)(\w+)'")
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A cell that was left as "not run"."""
-
-    repro: str | None  # None for whatever a lost shard had left to do
-    torch: str
-    detail: str
-    impossible: bool = False
-
-
-@dataclass
-class Matrix:
-    """What a run of `matrix` did."""
-
-    device: Device
-    backend: str
-    estimate: Estimate
-    orphans: list[Path]  # results files that have no script
-    written: int = 0
-    downloaded_bytes: int = 0
-    gaps: list[Gap] = field(default_factory=list)
-
-    def as_json(self) -> dict[str, object]:
-        names = ("device", "backend", "downloaded_bytes", "written")
-        return {name: getattr(self, name) for name in names} | {"gaps": list(map(vars, self.gaps))}
-
-
-def matrix(options: Options, progress: Progress, results: Path) -> Matrix:
+def matrix(options: Options, progress: Progress, results: Path) -> tuple[Matrix, Estimate]:
     """Each cell is written as soon as it is known, so an interrupted run loses nothing."""
     folder = ResultsFolder(results)
     check_options(options)
     with open_scripts(options) as scripts:
         check_packages(scripts, options)
         files = read_files(scripts, options, folder)  # a damaged folder is refused before any work
-        with Session(options, progress, devices_of(scripts)) as session:
+        with Session(options, progress, usable_devices(scripts)) as session:
             filler = _Filler(session, scripts, folder, files)
             if options.python is None:
                 filler.fill_releases()
             else:
                 filler.fill_installed_release()
-    filler.done.downloaded_bytes = progress.downloaded_bytes
-    filler.done.gaps.sort(key=lambda gap: Version(gap.torch))
-    return filler.done
+    answer = Matrix(
+        written=filler.written,
+        gaps=sorted(filler.gaps, key=lambda gap: Version(gap.torch)),
+        orphans=orphans(scripts, options, folder),
+        **session.usage,
+    )
+    return answer, filler.estimate
 
 
 def check_options(options: Options) -> None:
@@ -104,15 +80,15 @@ def check_options(options: Options) -> None:
         raise InputError(cause, "Leave them out.")
 
 
-def plan(options: Options, progress: Progress, results: Path, size: int) -> dict[Device, list[str]]:
-    """For each device, the shards of at most `size` releases that have work."""
+def plan(options: Options, progress: Progress, results: Path, size: int) -> Plan:
+    """List the shards that have work. Each has at most `size` releases."""
     with open_scripts(options) as scripts:
         releases = list(open_installer(options, progress).index.releases)
         files = ResultsFolder(results).read().repros
         platform = Target.this_machine().platform
         done = settled(files, platform)
         count = math.ceil(len(releases) / size)
-        planned: dict[Device, list[str]] = {"cpu": [], "cuda": [], EMULATED: []}
+        planned: Plan = {"cpu": [], "cuda": [], EMULATED: []}
         devices = [d for d in planned if d != EMULATED or platform == USUAL_PLATFORM]
         for number in range(1, count + 1):
             shard = releases[number - 1 :: count]
@@ -125,8 +101,10 @@ def plan(options: Options, progress: Progress, results: Path, size: int) -> dict
 
 
 class _Filler:
+    """Runs the missing cells of some scripts, and writes them to a folder."""
+
     def __init__(
-        self, session: Session, scripts: list[Script], folder: ResultsFolder, files: Files
+        self, session: Session, scripts: list[MatrixScript], folder: ResultsFolder, files: Files
     ) -> None:
         self._session, self._scripts, self._folder, self._files = session, scripts, folder, files
         self._options = session.options
@@ -134,8 +112,9 @@ class _Filler:
         self._evened: set[Version] = set()
         self._lock = threading.Lock()
         self._platform = session.spec(AS_INSTALLED, Needs()).target.platform
-        strays = orphans(scripts, self._options, folder)
-        self.done = Matrix(session.device, session.backend.name, NOTHING_TO_INSTALL, strays)
+        self.written = 0
+        self.gaps: list[Gap] = []
+        self.estimate = NOTHING_TO_INSTALL
 
     def fill_releases(self) -> None:
         session, releases = self._session, self._session.selected_releases
@@ -143,9 +122,9 @@ class _Filler:
         if are_mostly_default(cell for file in self._kept.values() for cell in file.cells):
             session.builds.use_default()  # so that new cells can be set beside the old ones
         self._even_out(releases)
-        self.done.estimate = session.estimate(wanted)
+        self.estimate = session.estimate(wanted)
         if not self._options.dry_run:
-            session.progress.note(str(self.done.estimate))
+            session.progress.note(str(self.estimate))
             self._folder.add_releases(session.releases)
             write_headers(self._scripts, self._files, self._folder)
             session.for_each(releases, lambda release: self._fill_release(release, self._kept))
@@ -164,7 +143,7 @@ class _Filler:
         return new
 
     def fill_installed_release(self) -> None:
-        """With no index and no network."""
+        """Fill the cells of --python's release, which needs no index and no network."""
         release, cuda = self._installed_build()
         self._installed = installed_versions(str(self._options.python))
         if not self._options.dry_run:
@@ -185,13 +164,14 @@ class _Filler:
             return settled(self._files, self._platform)
 
     def _installed_build(self) -> tuple[Version, str | None]:
-        """The interpreter's release; and on a GPU, its CUDA version."""
+        """Return the interpreter's release and, on a GPU, its CUDA version."""
         session, python = self._session, self._options.python
         try:
             setup = session.setup_of(session.spec(AS_INSTALLED, Needs()))
         except UnavailableError as error:
-            step = "Use --device cpu, or another torch." if "GPU" in str(error) else ""
-            step = step or "Give an interpreter in which `import torch` works."
+            step = error.next_step or "Give an interpreter in which `import torch` works."
+            if isinstance(error, BrokenBuildError):
+                step = "Use --device cpu, or another torch."
             raise InputError(f"In --python {python}, {error}", step) from None
         if not _OFFICIAL_RELEASE.fullmatch(setup["torch"]):
             cause = (
@@ -202,7 +182,7 @@ class _Filler:
         return Version(Version(setup["torch"]).base_version), cuda
 
     def _fill_release(self, release: Version, files: Files) -> None:
-        """On a GPU, each pinned variant; then, if none of those could run, any build that fits."""
+        """On a GPU, run each pinned variant. If none of them can run, use any build that fits."""
         session, cuda = self._session, self._options.cuda
         pinned = load_pins().cuda_for(release) if session.backend.gpu and not cuda else []
         variants: Sequence[str | None] = pinned or [cuda]
@@ -212,35 +192,32 @@ class _Filler:
         session.progress.finish(f"torch {release}: {count} new cells")
 
     def _fill_missing(self, files: Files, release: Version, cuda: str | None) -> int:
-        missing = [s for s in self._scripts if s.is_missing(files, release, self.done.device, cuda)]
+        missing = [
+            s for s in self._scripts if s.is_missing(files, release, self._session.device, cuda)
+        ]
         return sum(self._fill_cell(script, release, cuda) for script in missing)
 
-    def _fill_cell(self, script: Script, release: Version, cuda: str | None) -> bool:
+    def _fill_cell(self, script: MatrixScript, release: Version, cuda: str | None) -> bool:
         session, repro = self._session, script.repro
         if unmet := self._unmet_requirement(script):
-            self.done.gaps.append(Gap(script.name, str(release), unmet, impossible=True))
+            self.gaps.append(Gap(script.name, str(release), unmet, impossible=True))
             return False
-        spec = session.spec(release, repro.needs, cuda)
+        runner = Runner(session, repro, session.spec(release, repro.needs, cuda))
         history = History([release], Bug.of(repro))
         endings = {cell.ending for cell in self._files[script.name].cells}
         expects_signal = (repro.about.expect or "").startswith("SIG")
         is_known_to_crash = expects_signal or Ending.SIGNALLED in endings
-        emulations = []
-        runs, wanted = 0, 1
-        while runs < wanted:
-            outcome = session.run(Job(repro, spec, session.limits, trial=runs))
-            if gap := self._gap(script, release, outcome):
-                self.done.gaps.append(gap)
+        for runs, run in enumerate(runner.trials(max(history.bug.repeat, CRASH_TRIALS)), 1):
+            if gap := self._gap(script, release, run):
+                self.gaps.append(gap)
                 return False
-            runs += 1
-            # What an emulated run proves depends on other releases, so it is judged on reading.
-            emulations.append(outcome.emulation)
-            history = history.record(release, replace(outcome, emulation=None))
-            outcome = history.outcomes[release]
-            wanted = Bug.of(repro).repeat if outcome.passed else 1
+            history = history.record(release, run)
+            outcome = history.outcome_to_publish(release)
+            wanted = history.bug.repeat if outcome.passed else 1
             if is_known_to_crash or outcome.ending is Ending.SIGNALLED:
                 wanted = max(wanted, CRASH_TRIALS)
-        outcome = replace(outcome, emulation=emulations[history.runs[release].index(outcome)])
+            if runs >= wanted:
+                break
 
         where = {"torch": str(release), "device": session.device, "backend": session.backend.name}
         what = {"workaround": script.workaround, "hash": repro.behaviour_hash, "runs": runs}
@@ -248,19 +225,19 @@ class _Filler:
         cell = make_cell(outcome, private, self._platform, **where, **what)
         with self._lock:
             self._files[script.name] = self._folder.add_cells(script.name, script.header, [cell])
-            self.done.written += 1
+            self.written += 1
         return True
 
-    def _unmet_requirement(self, script: Script) -> str | None:
-        """With --python, a cell would otherwise stand for versions that the script rules out."""
+    def _unmet_requirement(self, script: MatrixScript) -> str | None:
+        """Say which of the script's requirements the interpreter of --python breaks, if any."""
         for wanted in map(Requirement, script.repro.needs.requirements):
             version = self._installed.get(canonicalize_name(wanted.name))
             if version and not wanted.marker and not wanted.specifier.contains(version, True):
                 return f"{script.name} needs {wanted}, and the interpreter has {version}."
         return None
 
-    def _gap(self, script: Script, release: Version, outcome: Outcome) -> Gap | None:
-        """What this machine or this interpreter lacks is no fact about the release."""
+    def _gap(self, script: MatrixScript, release: Version, outcome: Outcome) -> Gap | None:
+        """A run gives no cell if it failed because this machine or interpreter lacks something."""
         lacking = _LACKS_PACKAGE.search(outcome.text) if self._options.python else None
         if lacking:
             detail = f"The interpreter has no {lacking[1]}, which {script.name} needs."

@@ -12,7 +12,7 @@ from torch_repro._common.errors import InputError
 from torch_repro._common.text import join_names
 from torch_repro._install.pins import load_pins
 from torch_repro._intake.opening import refuse_unknown_packages, with_workaround
-from torch_repro._results.builds import uneven_cells
+from torch_repro._results.cell import uneven_cells
 from torch_repro._results.folder import FileHeader, ResultsFile, ResultsFolder
 from torch_repro._script.header import EMULATED, Device
 from torch_repro._script.options import Options, declare
@@ -23,7 +23,7 @@ Files = dict[str, ResultsFile]
 
 
 @dataclass(frozen=True)
-class Script:
+class MatrixScript:
     """A repro or its workaround. The two share a name and a results file."""
 
     name: str
@@ -32,7 +32,7 @@ class Script:
     workaround: bool = False
 
     def is_missing(self, files: Files, release: Version, device: Device, cuda: str | None) -> bool:
-        """With no `cuda`, a cell of any build will do. One that hit a limit will not."""
+        """A cell that hit a limit counts as missing. Without `cuda`, any build's cell will do."""
         wanted = (release, device, self.workaround, self.repro.behaviour_hash)
         for cell in files[self.name].cells if self.name in files else ():
             is_same = (cell.release, cell.device, cell.workaround, cell.hash) == wanted
@@ -47,14 +47,14 @@ class Script:
         return any(self.header.workaround_hash or not cell.workaround for cell in stale)
 
     def has_new_header(self, file: ResultsFile | None) -> bool:
-        """One that can be written at once. One that discards cells waits for its first own."""
+        """Whether to write its header now. A header that discards cells waits for a new cell."""
         if file is None:
             return True
         return not self.discards_cells(file) and file.with_header(self.header) is not file
 
 
 @contextmanager
-def open_scripts(options: Options) -> Iterator[list[Script]]:
+def open_scripts(options: Options) -> Iterator[list[MatrixScript]]:
     """A folder stands for the scripts in it, and no argument at all for repros/."""
     declared = declare(options.env, options.data, options.network, None, options.unconfined)
     paths: dict[str, Path] = {}
@@ -79,20 +79,20 @@ def open_scripts(options: Options) -> Iterator[list[Script]]:
                 workaround_hash=edited.behaviour_hash if edited else None,
                 script=repro.source,
             )
-            scripts.append(Script(name, header, repro))
+            scripts.append(MatrixScript(name, header, repro))
             if edited:
-                scripts.append(Script(name, header, edited, workaround=True))
+                scripts.append(MatrixScript(name, header, edited, workaround=True))
         yield scripts
 
 
-def check_packages(scripts: list[Script], options: Options) -> None:
-    """For a command that will install them."""
+def check_packages(scripts: list[MatrixScript], options: Options) -> None:
+    """Refuse a report's unknown packages before any is installed."""
     for script in scripts:
         refuse_unknown_packages(script.repro, script.repro.name, options)
 
 
-def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -> Files:
-    """Flags that change every hash, although no script has changed, may discard no cell."""
+def read_files(scripts: list[MatrixScript], options: Options, folder: ResultsFolder) -> Files:
+    """Read the folder, and refuse flags that would discard cells by changing their hashes."""
     files = folder.read().repros
     names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
     if names and (options.requirements or scripts[0].repro.declared):
@@ -105,7 +105,7 @@ def read_files(scripts: list[Script], options: Options, folder: ResultsFolder) -
 
 
 def settled(files: Files, platform: str) -> Files:
-    """The cells that need no run on a platform: its own, but for those that are uneven."""
+    """Keep the cells that need no new run on a platform: its own, except the uneven ones."""
     kept = {}
     for name, file in files.items():
         cells = file.on_platform(platform).cells
@@ -114,34 +114,38 @@ def settled(files: Files, platform: str) -> Files:
     return kept
 
 
-def write_headers(scripts: list[Script], files: Files, folder: ResultsFolder) -> None:
+def write_headers(scripts: list[MatrixScript], files: Files, folder: ResultsFolder) -> None:
     for script in scripts:
         if script.has_new_header(files.get(script.name)):
             files[script.name] = folder.add_cells(script.name, script.header)
 
 
-def orphans(scripts: list[Script], options: Options, folder: ResultsFolder) -> list[Path]:
+def orphans(scripts: list[MatrixScript], options: Options, folder: ResultsFolder) -> list[str]:
     """The results files that have no script, if whole folders of scripts were named."""
     if not all(Path(argument).is_dir() for argument in options.arguments):
         return []
     names = {script.name for script in scripts}
-    return [path for path in folder.files() if path.stem not in names]
+    return [str(path) for path in folder.files() if path.stem not in names]
 
 
-def devices_of(scripts: list[Script]) -> set[Device]:
+def usable_devices(scripts: list[MatrixScript]) -> set[Device]:
     return {device for script in scripts for device in script.repro.about.devices}
 
 
 def with_work(
-    scripts: list[Script], files: Files, releases: list[Version], device: Device, cuda: str | None
+    scripts: list[MatrixScript],
+    files: Files,
+    releases: list[Version],
+    device: Device,
+    cuda: str | None,
 ) -> list[Version]:
     return [r for r in releases if any(s.is_missing(files, r, device, cuda) for s in scripts)]
 
 
 def with_work_on_any_build(
-    scripts: list[Script], files: Files, releases: list[Version], device: Device
+    scripts: list[MatrixScript], files: Files, releases: list[Version], device: Device
 ) -> list[Version]:
-    """Each pinned CUDA build has cells of its own. Only its GPU can tell that one is impossible."""
+    """Count each pinned CUDA build too, since only a run shows whether it suits the GPU."""
     pins = load_pins()
 
     def has_work(release: Version) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
+from uuid import NAMESPACE_URL, uuid5
 
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from packaging.version import Version
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -18,16 +20,23 @@ from pygments.lexers import PythonLexer
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import escape_controls, join_nonempty, shorten
 from torch_repro._results.cell import Cell
-from torch_repro._results.emulated import MANUAL, WHAT_IT_IS
 from torch_repro._results.folder import SCHEMA
-from torch_repro._results.table import LANES, DeviceResults, JudgedCell, Row, Table
-from torch_repro._results.upgrade import is_free_of_bug
+from torch_repro._results.lane import (
+    LANES,
+    MANUAL,
+    WHAT_IT_IS,
+    DeviceResults,
+    JudgedCell,
+    is_free_of_bug,
+)
+from torch_repro._results.table import ReproRow, ResultsTable
 from torch_repro._script.header import EMULATED, split_header, with_edit
 from torch_repro._table import markdown
-from torch_repro._table.news import news_of
+from torch_repro._verdict.summary import NOT_FAULTS
 from torch_repro._verdict.verdict import Verdict
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_MOST_IN_FEED = 200
 _PAGES = {"cpu": "index.html", "cuda": "cuda.html", EMULATED: "emulated.html"}
 _WEB_ADDRESS = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
 
@@ -57,8 +66,8 @@ class Addresses:
         return self.repository and f"{self.repository.rstrip('/')}/blob/HEAD/{MANUAL}"
 
 
-def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]]:
-    """Each file's path and content."""
+def site_files(table: ResultsTable, addresses: Addresses) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's path and content."""
     jinja = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -85,7 +94,7 @@ def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]
         yield f"repros/{row.name}.py", row.script.encode()
     for asset in ("style.css", "search.js", "grid.js", "repro.js"):
         yield asset, (_TEMPLATES / asset).read_bytes()
-    yield "feed.xml", _as_xml(jinja.get_template("feed.xml").render(news=news_of(table)))
+    yield "feed.xml", _as_xml(jinja.get_template("feed.xml").render(news=_feed_entries(table)))
     if addresses.site:  # a sitemap cannot hold relative addresses
         yield "sitemap.xml", _as_xml(jinja.get_template("sitemap.xml").render())
     yield "table.json", _as_json(table)
@@ -93,7 +102,7 @@ def site_files(table: Table, addresses: Addresses) -> Iterator[tuple[str, bytes]
 
 
 def _as_xml(text: str) -> bytes:
-    """XML has no way to hold these characters."""
+    """Encode text, without the characters that XML cannot hold."""
     return re.sub("[\ufffe\uffff]", "\ufffd", escape_controls(text)).encode()
 
 
@@ -102,7 +111,7 @@ def _anchor(lane: str) -> str:
     return lane.replace(" ", "-")
 
 
-def _description(row: Row) -> str:
+def _description(row: ReproRow) -> str:
     """What a search engine shows: the releases, and the error that people look for."""
     run = (own for own in row.devices.values() if own.cells)
     releases = [
@@ -113,7 +122,7 @@ def _description(row: Row) -> str:
     return shorten(" ".join([*releases, *error.split()]), 300)
 
 
-def _as_json(table: Table) -> bytes:
+def _as_json(table: ResultsTable) -> bytes:
     """Fields may be added here, and never renamed or removed."""
 
     def cells(judged: list[JudgedCell]) -> list[dict[str, object]]:
@@ -140,8 +149,8 @@ def _as_json(table: Table) -> bytes:
     return msgspec.json.encode(content, enc_hook=str)
 
 
-def _commands(row: Row, results: DeviceResults, cell: Cell) -> str:
-    """What repeats a cell, and the cell of its workaround."""
+def _commands(row: ReproRow, results: DeviceResults, cell: Cell) -> str:
+    """Return the commands that repeat a cell and the cell of its workaround."""
     lines = []
     for own in [cell, *(judged.cell for judged in results.workaround_cells)]:
         if own.torch == cell.torch and own.variant == cell.variant:
@@ -159,7 +168,7 @@ def _coloured(script: str) -> Markup:
     return Markup(highlight(split_header(script)[1], PythonLexer(), HtmlFormatter(nowrap=True)))
 
 
-def _edit_of(row: Row) -> list[str]:
+def _edit_of(row: ReproRow) -> list[str]:
     """The lines that the workaround removes and adds, each after a - or a +."""
     edit = row.about.workaround_edit
     if not edit:
@@ -167,3 +176,37 @@ def _edit_of(row: Row) -> list[str]:
     before, after = (split_header(text)[1] for text in (row.script, with_edit(row.script, edit)))
     lines = difflib.ndiff(before.splitlines(), after.splitlines())
     return [line for line in lines if line[0] in "-+"]
+
+
+@dataclass(frozen=True)
+class _FeedEntry:
+    day: str
+    release: Version
+    event: str
+    row: ReproRow
+    results: DeviceResults
+
+    @property
+    def id(self) -> str:
+        """The id stays the same after a new title, a new run of the cell or a move of the site."""
+        return uuid5(NAMESPACE_URL, f"{self.row.name} {self.results.lane} {self.event}").urn
+
+
+def _feed_entries(table: ResultsTable) -> list[_FeedEntry]:
+    """List each release on which a bug starts or ends, the latest run first."""
+    news = []
+    for row in table.rows:
+        for results in row.devices.values():
+            for release, event in _events(row, results):
+                day = max(own.cell.day for own in results.cells if own.cell.release == release)
+                news.append(_FeedEntry(day, release, f"{event} {release}", row, results))
+    return sorted(news, key=lambda one: (one.day, one.release), reverse=True)[:_MOST_IN_FEED]
+
+
+def _events(row: ReproRow, results: DeviceResults) -> Iterator[tuple[Version, str]]:
+    history, kind = results.history, row.about.kind
+    for window in history.windows:
+        is_change = kind == "change" and window.last_good
+        yield window.first_bad, "Changed in" if is_change else "Fails from"
+        if release := window.fixed_in or history.raises_from(window):
+            yield release, "Passes from" if kind in NOT_FAULTS else "Fixed in"

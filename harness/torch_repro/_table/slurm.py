@@ -1,4 +1,4 @@
-"""A Slurm cluster. submitit submits, and squeue tells the rest, since sacct is often turned off."""
+"""Submit jobs to Slurm with submitit, and follow them with squeue, as sacct is often turned off."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _MINUTES = 60
 _PATIENCE_SECONDS = 300
 _OUR_OWN = ("array", "output", "error", "signal", "nodes", "ntasks", "wrap", "chdir", "clusters")
 _SWITCHES = ("contiguous", "exclusive", "no-requeue", "oversubscribe", "requeue")
-"""Of sbatch's options without a value, the others would hide the job from us."""
+"""These options may be given without a value. sbatch's other switches would hide the job."""
 _VARIABLES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
 """The options whose SBATCH_ variable is not their own name."""
 _ALTERNATIVES = (
@@ -51,7 +51,7 @@ class Slurm:
     def submit(
         self, tasks: Sequence[Callable[[], None]], logs: Path, at_once: int, on_gpu: bool
     ) -> list[str]:
-        """As one job array. Returns each task's job ID."""
+        """Submit the tasks as one job array, and return their job IDs."""
         from submitit import SlurmExecutor
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
@@ -104,7 +104,7 @@ class Slurm:
         return set(map(_variable_of, names))
 
     def _setting(self, option: str) -> str:
-        """What sbatch will take for an option; empty if it is not set."""
+        """Return the value that sbatch will use for an option, or an empty string."""
         variable = _variable_of(option)
         inherited = "" if variable in self._overruled_variables else os.environ.get(variable, "")
         return str(self._options.get(option, inherited))
@@ -125,7 +125,7 @@ def _without_variables(names: Iterable[str]) -> Iterator[None]:
 
 
 def _parse_option(text: str) -> tuple[str, str | bool]:
-    """Under submitit's spelling of the key, so that it replaces a default."""
+    """Spell the key as submitit does, so that the option replaces submitit's default."""
     match = re.fullmatch(r"(?:--)?([a-z][a-z_-]+)(?:=(.+))?", text)
     if not match or not (match[2] or match[1] in _SWITCHES):
         raise InputError(f"--slurm-option is {text!r}.", "Write it like partition=gpu.")

@@ -92,7 +92,7 @@ class Bug:
 
         An expected hang or output becomes the ending, and a run that proves nothing is skipped.
         """
-        outcome = self._read(outcome, test)
+        outcome = self.read_ending(outcome, test)
         if outcome.emulation and self.evidence(outcome) is Evidence.FAILED:
             is_named = bool(self.pattern or self.quoted)
             is_expected = is_named and replace(self, reported=self.quoted).accepts(outcome)
@@ -103,7 +103,8 @@ class Bug:
             )
         return outcome
 
-    def _read(self, outcome: Outcome, test: str | None) -> Outcome:
+    def read_ending(self, outcome: Outcome, test: str | None) -> Outcome:
+        """Do what `read` does, but leave out the rules for an emulated GPU."""
         test = test or _deciding_test(outcome)
         if test:
             outcome = outcome.for_test(test)

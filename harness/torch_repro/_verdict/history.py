@@ -109,12 +109,20 @@ class History:
     @cached_property
     def outcomes(self) -> dict[Version, Outcome]:
         """Choose one run to stand for each tried release. One failure outweighs any passes."""
+        return {release: max(runs, key=self._weight) for release, runs in self.runs.items()}
 
-        def weight(outcome: Outcome) -> tuple[bool, bool, bool]:
-            failed = self.bug.evidence(outcome) is Evidence.FAILED
-            return failed, failed and self.bug.accepts(outcome), outcome.passed
+    def outcome_to_publish(self, release: Version) -> Outcome:
+        """Choose as `outcomes` does, but leave an emulated run unjudged.
 
-        return {release: max(runs, key=weight) for release, runs in self.runs.items()}
+        What such a run proves depends on other releases, so the table judges it on reading.
+        """
+        test = self.failing_tests[0] if self.failing_tests else None
+        runs = (self.bug.read_ending(run, test) for run in self.trials[release])
+        return max(runs, key=self._weight)
+
+    def _weight(self, outcome: Outcome) -> tuple[bool, bool, bool]:
+        failed = self.bug.evidence(outcome) is Evidence.FAILED
+        return failed, failed and self.bug.accepts(outcome), outcome.passed
 
     @cached_property
     def evidence(self) -> dict[Version, Evidence]:

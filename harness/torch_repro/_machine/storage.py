@@ -1,7 +1,6 @@
-"""`images`: listing them, and building them ahead of their use."""
+"""List and prune the cache, and list and build the Docker images."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import structs
 
@@ -10,34 +9,64 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.pins import load_pins
 from torch_repro._install.spec import EnvSpec
+from torch_repro._machine.answer import (
+    CacheContents,
+    CacheEntry,
+    Image,
+    ImageBuild,
+    ImageBuilds,
+    ImageList,
+    PrunedCache,
+)
 from torch_repro._runner.docker.backend import DockerBackend
 from torch_repro._runner.docker.engine import IMAGE_LABEL, Engine, engine_errors
-from torch_repro._runner.session import Session
+from torch_repro._runner.session import Session, open_cache
 from torch_repro._script.cuda import parse_cuda, variant_of
 from torch_repro._script.options import Options
 from torch_repro._script.repro import needs_of
 
 
-def list_images() -> dict[str, Any]:
-    """The pins, the images that are built, and a note if the engine could not be asked."""
-    pins = [structs.asdict(pin) for pin in load_pins().images]
+def cache_contents() -> CacheContents:
+    cache = open_cache()
+    receipts = cache.entries()
+    sizes = {receipt.name: receipt.size for receipt in receipts}
+    entries = [
+        CacheEntry(
+            name=receipt.name,
+            size_bytes=receipt.size,
+            shared_bytes=sum(sizes.get(part, 0) for part in receipt.links_to),
+        )
+        for receipt in reversed(receipts)
+    ]
+    return CacheContents(
+        path=cache.root, size_bytes=cache.size(), cap_bytes=cache.cap, entries=entries
+    )
+
+
+def prune_cache(keep: int, outcomes_too: bool) -> PrunedCache:
+    freed = open_cache().prune(keep, outcomes_too)
+    return PrunedCache(**vars(cache_contents()), freed_bytes=freed)
+
+
+def list_images() -> ImageList:
+    pins = list(load_pins().images)
     try:
         with engine_errors("listing images"):
             images = Engine().api.images(filters={"label": IMAGE_LABEL, "dangling": False})
     except UnavailableError as error:
-        return {"pins": pins, "built": [], "note": str(error)}
+        return ImageList(pins=pins, built=[], note=str(error))
     built = []
     for image in sorted(images, key=lambda image: image["Labels"][IMAGE_LABEL]):
         tag = image["Labels"][IMAGE_LABEL]
         packages = image["Labels"].get("torch-repro.pins", "").split()
         if tag in (image["RepoTags"] or ()):
-            built.append({"tag": tag, "size_bytes": image["Size"], "packages": packages})
-    return {"pins": pins, "built": built, "note": None}
+            built.append(Image(tag=tag, size_bytes=image["Size"], packages=packages))
+    return ImageList(pins=pins, built=built, note=None)
 
 
 def build_images(
     names: Sequence[str], every_pin: bool, options: Options, progress: Progress
-) -> list[dict[str, str | None]]:
+) -> ImageBuilds:
     """`names` are like 1.12.0 or 1.12.0+cu116. One failure does not stop the rest."""
     wanted: list[tuple[str, str | None, tuple[str, ...]]] = []
     for name in names:
@@ -54,17 +83,17 @@ def build_images(
         for name, cuda, extras in wanted:
             release = find_release(session.releases, parse_version(name, "RELEASE"), "RELEASE")
             specs.append(session.spec(release, needs_of([*options.requirements, *extras]), cuda))
-        return [_build(session, spec) for spec in specs]
+        return ImageBuilds(images=[_build(session, spec) for spec in specs])
 
 
-def _build(session: Session, spec: EnvSpec) -> dict[str, str | None]:
+def _build(session: Session, spec: EnvSpec) -> ImageBuild:
     assert isinstance(session.backend, DockerBackend)
     version = f"{spec.torch}+{variant_of(spec.cuda)}" if spec.cuda else str(spec.torch)
     name = " with ".join([version, *spec.needs.extras])
     try:
         with session.progress.task(f"torch {name}"), session.environment(spec) as environment:
             session.progress.finish(f"torch {name}: ready")
-            return {"image": name, "tag": session.backend.tag(environment.spec), "error": None}
+            return ImageBuild(image=name, tag=session.backend.tag(environment.spec), error=None)
     except UnavailableError as error:
         session.progress.finish(f"torch {name}: not built")
-        return {"image": name, "tag": None, "error": f"{error} {error.next_step}".strip()}
+        return ImageBuild(image=name, tag=None, error=f"{error} {error.next_step}".strip())
