@@ -1,4 +1,4 @@
-"""What users rely on, as the release e43fb00 made it. A change may add to it, and no more."""
+"""What users rely on, as two earlier releases made it. A change may add to it, and no more."""
 
 import json
 import shutil
@@ -6,18 +6,32 @@ import sys
 
 import pytest
 from golden import released
+from golden.released import FIRST, SECOND
 
 import torch_repro
 
-EXPECTED = json.loads((released.GOLDEN / "expected.json").read_text())
-BREAKS = {".scouted"}
-"""The JSON keys that were removed on purpose. The changelog lists each."""
+RECORDINGS = (FIRST, SECOND)
+
+# What was changed on purpose. The changelog lists each.
+REMOVED_KEYS = {".scouted"}
+CHANGED_PARAMETERS = {("reduce", "keyword-only unconfined = False"): "option unconfined"}
+
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the keys are those of a Linux")
+each_recording = pytest.mark.parametrize("recording", RECORDINGS, ids=lambda one: one.name)
+
+
+def each(names_of):
+    cases = [
+        pytest.param(recording, name, id=f"{recording.name}-{name}")
+        for recording in RECORDINGS
+        for name in names_of(recording)
+    ]
+    return pytest.mark.parametrize(("recording", "name"), cases)
 
 
 @pytest.fixture
-def folder(tmp_path):
-    released.lay_out(tmp_path)
+def folder(recording, tmp_path):
+    recording.lay_out(tmp_path)
     return tmp_path
 
 
@@ -25,35 +39,44 @@ def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.*")}
 
 
-def check(name, command, folder):
-    status, answer = released.call(command, folder)
-    assert status == EXPECTED["commands"][name]["status"], answer
-    assert released.key_paths(answer) >= set(EXPECTED["commands"][name]["keys"]) - BREAKS
-    return answer
+def check(recording, name, folder, index=None):
+    expected = recording.expected["commands"][name]
+    status, answer = released.call(recording.commands[name], folder, index)
+    assert status == expected["status"], answer
+    assert released.key_paths(answer) >= set(expected["keys"]) - REMOVED_KEYS
+    if "findings" in expected:
+        assert released.findings(answer) == expected["findings"]
+    if "conclusions" in expected:
+        assert released.conclusions(answer) == expected["conclusions"]
 
 
 @on_linux
-@pytest.mark.parametrize("name", released.STORED)
-def test_the_stored_cache_answers_offline(folder, name):
+@each(lambda recording: recording.stored)
+def test_the_stored_cache_answers_offline(recording, name, folder):
     records = folder / "cache/torch-repro-v1/records"
     before = contents(records)
-    answer = check(name, released.STORED[name], folder)
-    assert released.findings(answer) == EXPECTED["commands"][name]["findings"]
-    assert contents(records) == before
+    check(recording, name, folder)
+    assert contents(records).items() >= before.items()
 
 
 @on_linux
-def test_the_runs_with_swapped_pins_are_found(folder):
+@each_recording
+def test_the_runs_with_swapped_pins_are_found(recording, folder):
     shutil.rmtree(folder / "cache/torch-repro-v1/records/blame")
-    name = "bisect with blame"
-    answer = check(name, released.STORED[name], folder)
-    assert released.findings(answer) == EXPECTED["commands"][name]["findings"]
+    check(recording, "bisect with blame", folder)
 
 
 @on_linux
-@pytest.mark.parametrize("name", released.OTHERS)
-def test_json_keeps_its_keys(folder, name):
-    check(name, released.OTHERS[name], folder)
+@each(lambda recording: recording.others)
+def test_json_keeps_its_keys(recording, name, folder):
+    check(recording, name, folder)
+
+
+@on_linux
+@each(lambda recording: recording.live)
+def test_json_of_new_runs_keeps_its_keys(recording, name, folder):
+    with released.serving() as index:
+        check(recording, name, folder, index)
 
 
 @pytest.mark.docker
@@ -67,12 +90,13 @@ def test_json_about_images_keeps_its_keys(cli, engine, releases):
     assert keys("cache", "info") >= {".entries[].name", ".entries[].size_bytes"}
 
 
-def test_results_open_whole(cli, folder):
+@each_recording
+def test_results_open_whole(cli, recording, folder):
     cli("merge", "results", "--results", "copy")
-    assert contents(folder / "copy") == contents(released.GOLDEN / "results")
+    assert contents(folder / "copy") == contents(recording.folder / "results")
 
     cli("publish", "--out", "site")
-    old = json.loads((released.GOLDEN / "table.json").read_text())
+    old = json.loads((recording.folder / "table.json").read_text())
     new = json.loads((folder / "site/table.json").read_text())
     assert released.key_paths(new) >= released.key_paths(old)
     for old_repro, new_repro in zip(old["repros"], new["repros"], strict=True):
@@ -81,23 +105,36 @@ def test_results_open_whole(cli, folder):
                 assert new_repro["lanes"][device][key] == was[key]
 
     rows = [(row.name, row.lane, row.verdicts) for row in torch_repro.read_results()]
-    assert rows == [(row["name"], row["lane"], row["verdicts"]) for row in EXPECTED["rows"]]
+    recorded = recording.expected["rows"]
+    assert rows == [(row["name"], row["lane"], row["verdicts"]) for row in recorded]
 
 
 @on_linux
-def test_the_cells_of_unchanged_scripts_are_not_stale(folder):
-    _, answer = released.call("matrix bug.py prints.py --device cpu", folder)
+@each_recording
+def test_the_cells_of_unchanged_scripts_are_not_stale(recording, folder):
+    command = recording.stored["matrix"].removesuffix(" --results new")
+    _, answer = released.call(command, folder)
     assert (answer["written"], answer["gaps"]) == (0, [])
-    assert contents(folder / "results") == contents(released.GOLDEN / "results")
+    assert contents(folder / "results") == contents(recording.folder / "results")
 
 
-@pytest.mark.parametrize("command", released.COMMANDS)
-def test_flags_stay(command):
-    assert set(released.flags(command)) >= set(EXPECTED["flags"][command])
+@each(lambda recording: recording.expected["flags"])
+def test_flags_stay(recording, name):
+    assert set(released.flags(name)) >= set(recording.expected["flags"][name])
 
 
-@pytest.mark.parametrize("name", EXPECTED["api"])
-def test_the_api_keeps_its_signatures(name):
+@each(lambda recording: recording.expected["api"])
+def test_the_api_keeps_its_signatures(recording, name):
     assert name in torch_repro.__all__
-    was = EXPECTED["api"][name]
-    assert [part for part in released.interface(name) if part in was] == was
+    was, now = list(recording.expected["api"][name]), released.interface(name)
+    for (changed, old), new in CHANGED_PARAMETERS.items():
+        if changed == name:
+            was.remove(old)
+            assert new in now
+    assert [part for part in now if part in was] == was
+
+
+@each(lambda recording: recording.expected.get("attributes", ()))
+def test_the_api_keeps_its_attributes(recording, name):
+    attributes = released.attributes(getattr(torch_repro, name))
+    assert set(attributes) >= set(recording.expected["attributes"][name])

@@ -1,0 +1,5 @@
+import torch
+
+torch.manual_seed(0)
+x = torch.Tensor([1, 2])
+print("loss", sum(torch.decay(x).tolist()))

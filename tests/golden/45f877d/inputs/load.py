@@ -1,0 +1,3 @@
+import torch.io
+
+torch.io.load("model.txt")

@@ -1,0 +1,3 @@
+import torch.io
+
+torch.io.save("model.txt")
