@@ -8,7 +8,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
@@ -84,9 +84,6 @@ class Intake:
             needs_cuda=self.report.needs_cuda,
             stand_in=about.stand_in,
         )
-
-    def as_json(self) -> dict[str, object]:
-        return asdict(self.input)
 
 
 def is_url(argument: str) -> bool:
