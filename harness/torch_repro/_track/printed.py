@@ -5,13 +5,12 @@ Every step takes time in proportion to the length of the output.
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypedDict
 
-from torch_repro._common.pairing import Pairs, paired
 from torch_repro._verdict.outcome import Outcome
 
 TOLERANCE = 1e-5
@@ -41,6 +40,9 @@ _SEEDS = {
     r"\bnumpy\.random\b": "numpy.random.seed(0)",
     r"(import|from) random\b": "random.seed(0)",
 }
+
+_Pairs = Iterator[tuple[int | None, int | None]]
+"""Each pair has an index in both sequences, or None for the sequence that lacks the item."""
 
 
 class ChangedLine(NamedTuple):
@@ -199,12 +201,12 @@ def _sorted(lines: list[_Line]) -> list[_Line]:
     return sorted(lines, key=lambda line: line.tokens)
 
 
-def _paired_lines(one: Sequence[_Line], other: Sequence[_Line]) -> Pairs:
-    return paired([line.words for line in one], [line.words for line in other])
+def _paired_lines(one: Sequence[_Line], other: Sequence[_Line]) -> _Pairs:
+    return _paired([line.words for line in one], [line.words for line in other])
 
 
-def _paired_tokens(one: Sequence[str], other: Sequence[str]) -> Pairs:
-    return paired(*([_NUMBER.sub("0", token) for token in side] for side in (one, other)))
+def _paired_tokens(one: Sequence[str], other: Sequence[str]) -> _Pairs:
+    return _paired(*([_NUMBER.sub("0", token) for token in side] for side in (one, other)))
 
 
 def _reasons(
@@ -278,3 +280,26 @@ def _name_setups(one: str, other: str, before: Setup, after: Setup) -> bool:
     shared = packages_in(one, before) & packages_in(other, after)
     is_whole = any((before.versions[n], after.versions[n]) == (one, other) for n in shared)
     return is_whole or (bool(shared) and _VERSION.sub("", one) == _VERSION.sub("", other))
+
+
+def _paired(one: Sequence[Hashable], other: Sequence[Hashable]) -> _Pairs:
+    """Line up two sequences in linear time, so that an extra item does not shift the rest.
+
+    difflib takes cubic time at worst. Here an item is extra if the rest of its own side has more
+    like it than the rest of the other side, and the item opposite it is not extra too.
+    """
+    surplus = Counter(one)
+    surplus.subtract(other)
+    i = j = 0
+    while i < len(one) and j < len(other):
+        is_extra, faces_extra = surplus[one[i]] > 0, surplus[other[j]] < 0
+        is_pair = one[i] == other[j] or is_extra == faces_extra or len(one) == len(other)
+        yield (i if is_pair or is_extra else None), (j if is_pair or faces_extra else None)
+        if is_pair or is_extra:
+            surplus[one[i]] -= 1
+            i += 1
+        if is_pair or faces_extra:
+            surplus[other[j]] += 1
+            j += 1
+    yield from ((place, None) for place in range(i, len(one)))
+    yield from ((None, place) for place in range(j, len(other)))
