@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 
@@ -60,6 +60,10 @@ class TransientError(UnavailableError):
     """A later try may work, as when an index did not answer."""
 
     ending = "transient_error"
+
+    def __init__(self, cause: str, next_step: str = "", hosts: Collection[str] = ()) -> None:
+        super().__init__(cause, next_step)
+        self.hosts = hosts  # the servers that failed
 
 
 def syntax_error(error: SyntaxError, name: str, first_line: int = 1) -> InputError:

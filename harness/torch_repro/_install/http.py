@@ -101,10 +101,10 @@ class HttpClient:
         fallback, so its waits are short, and a host that cannot be reached is not tried again.
         """
         host = host_of(url)
-        if self._sources.offline or host in self._unreachable:
-            raise TransientError(
-                self._unreachable.get(host, "uv is set to be offline."), NETWORK_STEP
-            )
+        if self._sources.offline:
+            raise TransientError("uv is set to be offline.", NETWORK_STEP)
+        if host in self._unreachable:
+            raise TransientError(self._unreachable[host], NETWORK_STEP, [host])
         delays = list(_BACKOFF_SECONDS)
         longest_wait = _OPTIONAL_SECONDS if optional else _LONGEST_RETRY_AFTER
         while True:
@@ -117,7 +117,7 @@ class HttpClient:
                         return read(response)
                 problem = f"{host} answered {response.status_code} {response.reason}."
                 if response.status_code not in _TRANSIENT_STATUSES:
-                    raise TransientError(problem, NETWORK_STEP)
+                    raise TransientError(problem, NETWORK_STEP, [host])
                 with suppress(urllib3.exceptions.InvalidHeader):
                     retry_after = urllib3.Retry().get_retry_after(response.raw) or 0
             except BadResponseError as error:
@@ -127,7 +127,7 @@ class HttpClient:
             if not delays or (optional and not connected):
                 if not connected and not optional:
                     self._unreachable[host] = problem
-                raise TransientError(problem, NETWORK_STEP)
+                raise TransientError(problem, NETWORK_STEP, [host])
             cancellable_sleep(max(delays.pop(0), min(retry_after, longest_wait)))
 
     def get_range(self, url: str, span: str, read: Callable[[requests.Response], T]) -> T:

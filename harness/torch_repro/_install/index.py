@@ -176,7 +176,7 @@ class Index:
         except TransientError as error:
             page = self._pytorch_page(file.project, file.variant)
             urls = [url for listed, url in page.items() if listed.filename == file.filename]
-            if any(host_of(url) in str(error) for url in urls):
+            if any(host_of(url) in error.hosts for url in urls):
                 self._note_outage(error)
             raise
 

@@ -20,7 +20,7 @@ from torch_repro._common.errors import NoBuildError, TransientError, Unavailable
 from torch_repro._common.files import write_atomically
 from torch_repro._common.text import escape_controls
 from torch_repro._common.threads import on_cancel
-from torch_repro._install.sources import Sources, redact
+from torch_repro._install.sources import Sources, hosts_in, redact
 
 # find_uv_bin reads this table. Before Python 3.12, a second thread can find it half filled.
 sysconfig.get_config_vars()
@@ -78,7 +78,7 @@ def run_uv(
     text = " ".join(re.sub(r"[^\x20-\x7e]+|\berror:", " ", done.stderr).split())
     message = f"uv: {text[:1000]}" if text else f"uv: exit status {done.returncode}"
     if _UV_NETWORK_ERROR.search(text):
-        raise TransientError(message)
+        raise TransientError(message, hosts=hosts_in(text))
     raise NoBuildError(message) if "No solution found" in text else UnavailableError(message)
 
 

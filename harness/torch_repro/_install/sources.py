@@ -19,6 +19,7 @@ from torch_repro._common.errors import InputError
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 _PYTORCH_FOLDER = re.compile(r"/whl(/nightly|/test)?(/cpu|/cu\d+|/xpu|/rocm[\d.]+)?/?$")
+_URL = re.compile(r"(?P<scheme>https?://)(?:[^/\s]*@)?(?P<host>[^/\s`'?)]+)[^\s`')]*")
 
 _Settings = dict[str, list[str]]
 """One file's or one tool's settings, under pip's names."""
@@ -63,7 +64,11 @@ def is_published_by_pytorch(project: str) -> bool:
 
 def redact(text: str) -> str:
     """Cut every URL in a text down to its host: a login, a path or a query may be secret."""
-    return re.sub(r"(https?://)(?:[^/\s]*@)?([^/\s`'?)]+)[^\s`')]*", r"\1\2", text)
+    return _URL.sub(r"\g<scheme>\g<host>", text)
+
+
+def hosts_in(text: str) -> set[str]:
+    return {url["host"] for url in _URL.finditer(text)}
 
 
 def without_login(url: str) -> str:

@@ -114,7 +114,8 @@ class Download:
         except BadResponseError as error:
             if self._path:
                 raise UnavailableError(f"{self._path} is corrupt.") from None
-            raise TransientError(f"{host_of(self._url)} sent {error}.", NETWORK_STEP) from None
+            host = host_of(self._url)
+            raise TransientError(f"{host} sent {error}.", NETWORK_STEP, [host]) from None
 
     def _read_once(self, ranges: Sequence[range], unpack: Unpack, workers: int) -> None:
         self._expected = self._received + sum(map(len, ranges))
