@@ -20,8 +20,8 @@ from torch_repro._common.progress import Progress
 from torch_repro._install.cache import Cache
 from torch_repro._install.installer import Installer
 from torch_repro._install.pins import Pins
-from torch_repro._runner.docker.backend import DockerBackend
-from torch_repro._runner.docker.engine import Engine, remove_claimed
+from torch_repro._runner.docker import DockerBackend
+from torch_repro._runner.engine import Engine, remove_claimed
 from torch_repro._script.repro import Needs
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)

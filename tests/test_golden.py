@@ -15,6 +15,7 @@ RECORDINGS = (FIRST, SECOND)
 # What was changed on purpose. The changelog lists each.
 REMOVED_KEYS = {".scouted"}
 CHANGED_PARAMETERS = {("reduce", "keyword-only unconfined = False"): "option unconfined"}
+RUN_AGAIN = {(FIRST.name, "gpu")}  # its outcome names no driver, so its GPU was never checked
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the keys are those of a Linux")
 each_recording = pytest.mark.parametrize("recording", RECORDINGS, ids=lambda one: one.name)
@@ -55,7 +56,11 @@ def check(recording, name, folder, index=None):
 def test_the_stored_cache_answers_offline(recording, name, folder):
     records = folder / "cache/torch-repro-v1/records"
     before = contents(records)
-    check(recording, name, folder)
+    if (recording.name, name) in RUN_AGAIN:
+        _, answer = released.call(recording.stored[name], folder)
+        assert [probe["detail"] for probe in answer["probes"]] == ["uv is set to be offline."]
+    else:
+        check(recording, name, folder)
     assert contents(records).items() >= before.items()
 
 

@@ -67,9 +67,9 @@ def backend(monkeypatch, index):
     assert backend.gpu, "nvidia-smi shows no GPU"
     for release in (OLD, NEW):
         index.add("torch", release)
-    monkeypatch.setattr(Session, "_choose_backend", lambda *_: backend)
+    monkeypatch.setattr("torch_repro._runner.session.choose_backend", lambda *_: backend)
     monkeypatch.setattr(Session, "stored", lambda *_: [])
-    monkeypatch.setattr(Session, "_thin_levels", lambda *_: [])
+    monkeypatch.setattr(Session, "_may_be_thin", lambda *_: False)
     monkeypatch.setattr(_PinSwap, "_pins_of", lambda *_: {})  # the portable copy cannot resolve
     return backend
 

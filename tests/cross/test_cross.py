@@ -8,7 +8,8 @@ import pytest
 from torch_repro import cross
 from torch_repro._common.errors import ReproError
 from torch_repro._install.cache import Cache
-from torch_repro._runner.kept import KeptFiles
+from torch_repro._install.keys import Key
+from torch_repro._runner.store import KeptFiles
 
 _TORCH = """
 def save(path): open(path, "w").write(str(FORMAT))
@@ -82,18 +83,18 @@ def test_kept_files_count_towards_the_cap(tmp_path):
     cache = Cache(tmp_path, cap=2_500_000)
     kept = KeptFiles(cache)
     for key in "abc":
-        kept.put(key, {"model.pt": key.encode() * 1_000_000})
+        kept.put(Key(key), {"model.pt": key.encode() * 1_000_000})
     assert cache.size() <= cache.cap
-    assert kept.get("a") is None
-    assert kept.get("c") == {"model.pt": b"c" * 1_000_000}
+    assert kept.get(Key("a")) is None
+    assert kept.get(Key("c")) == {"model.pt": b"c" * 1_000_000}
 
 
 def test_kept_files_are_whole_and_stay_in_their_folder(tmp_path):
     kept = KeptFiles(Cache(tmp_path, cap=10**9))
-    kept.put("job", {"model.pt": b"weights"})
+    kept.put(Key("job"), {"model.pt": b"weights"})
     next(tmp_path.rglob("model.pt")).write_bytes(b"damaged")
-    assert kept.get("job") is None
-    kept.put("job", {"model.pt": b"weights"})
-    assert kept.get("job") == {"model.pt": b"weights"}
+    assert kept.get(Key("job")) is None
+    kept.put(Key("job"), {"model.pt": b"weights"})
+    assert kept.get(Key("job")) == {"model.pt": b"weights"}
     with pytest.raises(ReproError, match="outside"):
-        kept.put("job", {"../model.pt": b""})
+        kept.put(Key("job"), {"../model.pt": b""})

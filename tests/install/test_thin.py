@@ -136,7 +136,7 @@ def test_a_stored_thin_outcome_does_not_outlive_a_correction(publish, script, mo
         return torch_repro.run(script(ON_CPU), "2.1.0", device="cpu").cached
 
     assert [is_cached(), is_cached()] == [False, True]
-    monkeypatch.setattr("torch_repro._runner.session.REVISION", REVISION + 1)
+    monkeypatch.setattr("torch_repro._install.thin.selection.REVISION", REVISION + 1)
     assert [is_cached(), is_cached()] == [False, True]
 
 

@@ -40,20 +40,17 @@ def test_pass(run, environment):
     assert environment.smoke_test()["torch"].startswith("1.2.")
 
 
-def test_an_outcome_carries_measurements_and_the_files_asked_for(run):
+def test_an_outcome_carries_the_files_asked_for(run):
     outcome = run(
         """
-        import os, pathlib, time
+        import os, pathlib
         os.mkdir("out")
         pathlib.Path("out/model.pt").write_bytes(bytes(range(256)) * 1000)
         pathlib.Path("log.txt").write_text("not asked for")
-        while time.process_time() < 0.2:
-            pass
         """,
         keep=("out/*",),
     )
     assert outcome.files == {"out/model.pt": bytes(range(256)) * 1000}
-    assert outcome.measurements["cpu_seconds"] >= 0.19
 
 
 def test_too_much_to_keep_is_refused(run):

@@ -19,8 +19,8 @@ from packaging.version import Version
 from torch_repro._common.errors import UnavailableError
 from torch_repro._common.progress import Progress
 from torch_repro._install.installer import Installer
-from torch_repro._runner.docker.backend import DockerBackend
-from torch_repro._runner.docker.engine import Engine, building
+from torch_repro._runner.docker import DockerBackend
+from torch_repro._runner.engine import Engine, building
 from torch_repro._runner.session import open_cache
 from torch_repro._script.cuda import Gpu
 from torch_repro._script.repro import Needs

@@ -11,7 +11,7 @@ import pytest
 from conftest import wait_for
 
 from torch_repro._common.errors import UnavailableError
-from torch_repro._runner.docker.engine import Engine, tar
+from torch_repro._runner.engine import Engine, tar
 
 INFO = {"ID": "1", "ServerVersion": "28", "Architecture": "x86_64"}
 

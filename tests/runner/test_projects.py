@@ -11,8 +11,7 @@ from tiny_project import project  # noqa: F401
 
 from torch_repro._common.errors import InputError
 from torch_repro._install.project import project_files
-from torch_repro._runner.command_reply import read_command
-from torch_repro._runner.events import read_events
+from torch_repro._runner.events import read_command, read_events
 from torch_repro._script.options import declare
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome

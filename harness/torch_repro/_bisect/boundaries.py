@@ -110,9 +110,9 @@ def _blame(found: Bisection, old: Version, new: Version) -> Blame:
     specs = {side: found.spec_of(side) for side in (new, old)}
     swap = FailureSwap(session, found.repro, found.package, specs, history)
     job_keys = [session.key(found.runner(side).job()) for side in specs]
-    key = fingerprint(job_keys, found.package, history.bug.key, history.failing_tests[:1])
-    if session.installer.index.sources.pytorch:  # older records did not check the builds
-        key = fingerprint(key, "on one kind of build")
+    has_cpu_builds = bool(session.installer.index.sources.pytorch)
+    question = (found.package, history.bug.key, history.failing_tests[:1])
+    key = fingerprint(job_keys, has_cpu_builds, *question)
     stored = session.installer.cache.records("blame", Blame)
     blame = None if session.options.refresh else stored.get(key)
     if not blame:

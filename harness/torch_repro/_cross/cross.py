@@ -15,9 +15,9 @@ from torch_repro._common.text import join_nonempty
 from torch_repro._cross.answer import Crossing, SavesAndLoads, why_unsaved
 from torch_repro._install.builds import on_one_build
 from torch_repro._intake.opening import open_repro
-from torch_repro._runner.kept import EVERYTHING
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.store import EVERYTHING
 from torch_repro._script.header import SIGNATURES
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro

@@ -21,9 +21,10 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.threads import check_cancelled, in_parallel
 from torch_repro._install.cache import Cache
 from torch_repro._install.costs import UNPACKED_RATIO
-from torch_repro._install.emulator.build import c_compiler, write_emulator
+from torch_repro._install.emulator.build import c_compiler, revision, write_emulator
 from torch_repro._install.http import BadResponseError
 from torch_repro._install.index import Index
+from torch_repro._install.keys import Fields
 from torch_repro._install.pins import Pins, load_pins
 from torch_repro._install.programs import run_uv, trust_variables
 from torch_repro._install.resolver import Resolver
@@ -60,6 +61,15 @@ class Installer:
     @cached_property
     def pins(self) -> Pins:
         return load_pins()
+
+    def contents(self, spec: EnvSpec) -> Fields:
+        """Identify all that a spec installs. The values, in this order, name its environment."""
+        contents = {
+            "python": self.resolver.resolve(spec).python,
+            "wheels": list(self.entries(spec)),
+            "extras": self.extras(spec),
+        }
+        return contents | {"emulator": revision()} if spec.emulated else contents
 
     def extras(self, spec: EnvSpec) -> dict[str, str]:
         """The identity of each extra's source, by its name."""

@@ -16,16 +16,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torch_repro._common.errors import InputError, NoBuildError, TransientError, UnavailableError
-from torch_repro._common.files import fingerprint
 from torch_repro._common.text import join_nonempty
 from torch_repro._common.threads import in_parallel
+from torch_repro._install import keys
 from torch_repro._install.costs import DownloadSize
 from torch_repro._install.index import Index
 from torch_repro._install.programs import run_uv
 from torch_repro._install.spec import EnvSpec, File, allows, release_day
 from torch_repro._install.thin.selection import levels
 from torch_repro._install.toolchains import Toolchains
-from torch_repro._script.cuda import cuda_line, cuda_of, key_of, variant_of
+from torch_repro._script.cuda import cuda_line, cuda_of, variant_of
 from torch_repro._script.repro import OLDEST_PYTHON
 from torch_repro._verdict.emulation import OLDEST_EMULATED
 
@@ -75,7 +75,7 @@ class Resolver:
         self._index = index
         self._toolchains = toolchains
         self._refresh = refresh
-        self._stored = index.cache.records("resolutions", Resolution)
+        self._stored = keys.Table(index.cache.records("resolutions", Resolution))
         self._resolved: dict[EnvSpec, Resolution | None] = {}  # None if the stored one is no good
         self._conflicts: dict[EnvSpec, NoBuildError] = {}
 
@@ -124,18 +124,10 @@ class Resolver:
         variants = {file.variant for file in resolution.files if file.project == "torchaudio"}
         return variants <= {resolution.torch.variant}
 
-    def _keys(self, spec: EnvSpec) -> tuple[str, str]:
-        """The second is for what was made without PyTorch's index, and is good until it is back."""
-        index = self._index
-        names = ("target", "cuda", "variants", "python", "torchvision")
-        build = {name: getattr(spec, name) for name in names} | {"gpu": key_of(spec.gpu)}
-        if spec.broken_variants:
-            build["broken_variants"] = spec.broken_variants
-        if spec.emulated:
-            build["emulated"] = True
-        wheels = index.releases[spec.torch]
-        key = fingerprint(index.key, index.local_state(), wheels, build, spec.needs)
-        return key, f"{key}-makeshift"
+    def _keys(self, spec: EnvSpec) -> tuple[keys.Key, keys.Key]:
+        """A resolution under the second key counts only while PyTorch's index is down."""
+        usual = keys.resolution(self._index, spec)
+        return usual, keys.resolution(self._index, spec, during_outage=True)
 
     def _resolve(self, spec: EnvSpec) -> Resolution:
         for wanted in map(Requirement, spec.needs.requirements):

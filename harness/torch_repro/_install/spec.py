@@ -1,6 +1,6 @@
 """What an environment is asked to be, and the files on an index that can make it.
 
-The names of these classes' fields are part of the keys of stored resolutions and outcomes.
+A new field that could change a resolution must be added to its key, in keys.py.
 """
 
 import platform
@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache
 
-from msgspec import UNSET, UnsetType
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
@@ -35,8 +34,8 @@ class File:
     yanked: bool = False
     requires_python: str = ""
     stamp: str = ""  # without a hash from the index, this changes when the file does
-    # The variant's folder on PyTorch's index, if the file has no suffix. Keys omit UNSET.
-    folder: str | UnsetType = UNSET
+    # The variant's folder on PyTorch's index, if the file has no suffix.
+    folder: str = ""
 
     @property
     def is_wheel(self) -> bool:
@@ -62,7 +61,7 @@ class File:
     @property
     def variant(self) -> str:
         """The kind of build, such as cpu or cu118. It is empty for the build that PyPI has."""
-        return self.version.local or self.folder or ""
+        return self.version.local or self.folder
 
 
 @dataclass(frozen=True)

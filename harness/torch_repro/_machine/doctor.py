@@ -18,8 +18,8 @@ from torch_repro._install.resolver import USUAL_PYTHONS, find_candidates
 from torch_repro._install.toolchains import find_python
 from torch_repro._machine.answer import Check, Diagnosis
 from torch_repro._runner.base import Backend
-from torch_repro._runner.docker.backend import DockerBackend
-from torch_repro._runner.docker.engine import Engine
+from torch_repro._runner.docker import DockerBackend
+from torch_repro._runner.engine import Engine
 from torch_repro._runner.local import VenvBackend, local_gpu
 from torch_repro._runner.session import open_cache
 from torch_repro._runner.walls import local_wall, try_wall

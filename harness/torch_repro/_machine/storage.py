@@ -18,8 +18,8 @@ from torch_repro._machine.answer import (
     ImageList,
     PrunedCache,
 )
-from torch_repro._runner.docker.backend import DockerBackend
-from torch_repro._runner.docker.engine import IMAGE_LABEL, Engine, engine_errors
+from torch_repro._runner.docker import DockerBackend
+from torch_repro._runner.engine import IMAGE_LABEL, Engine, engine_errors
 from torch_repro._runner.session import Session, open_cache
 from torch_repro._script.cuda import parse_cuda, variant_of
 from torch_repro._script.options import Options

@@ -15,9 +15,9 @@ from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.spec import AS_INSTALLED
 from torch_repro._intake.opening import open_repro, with_workaround
 from torch_repro._run.answer import Probe, Run
-from torch_repro._runner.kept import EVERYTHING, inside
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.store import EVERYTHING, inside
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._verdict.bug import Bug, without_check

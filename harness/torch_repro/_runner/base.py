@@ -2,18 +2,22 @@
 
 import os
 import re
+import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 from packaging.version import Version
 
-from torch_repro._common.errors import TooThinError, UnavailableError
+from torch_repro._common.errors import TooThinError, TransientError, UnavailableError
 from torch_repro._common.files import Records, fingerprint
+from torch_repro._common.threads import on_cancel
+from torch_repro._install.keys import Fields
 from torch_repro._install.spec import EnvSpec
 from torch_repro._install.thin.stubs import STUB_TRACE
 from torch_repro._runner import gpu
@@ -30,6 +34,8 @@ from torch_repro._verdict.outcome import Limits, Outcome
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
 """How long past a job's limit to wait for the supervisor itself."""
+_IMPORT_SECONDS = 120
+"""The imports that come before a warm run may take this long."""
 _CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
 _TUNING = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_CPU_CAPABILITY", "ONEDNN_", "DNNL_")
 _NO_MPS = {
@@ -75,29 +81,6 @@ class Job:
     watcher: Watcher | None = None
     is_edited: bool = False  # `repro.source` runs, from a scratch folder, in place of the file
     writable: tuple[str, ...] = ()  # besides its scratch folder; only for this tool's own checks
-
-    def key(self, environment_key: str) -> str:
-        """The cache key of its outcome. A part that is not set is left out, so old keys hold."""
-        parts = [self.repro.digest, environment_key, self.limits, self.trial]
-        if self.repro.about.expect_hang:
-            parts.append("hangs are not tried again")
-        declared = self.repro.declared
-        if declared:
-            parts += [declared.env, sorted(declared.secrets)]
-            parts += [declared.data_state(), declared.network]
-        if self.repro.arguments:
-            parts.append({"arguments": self.repro.arguments})
-        if self.keep:
-            parts.append(self.keep)
-        if self.watcher:
-            parts.append(self.watcher.key)
-        if self.is_edited:
-            parts.append({"source": self.repro.source})
-        if guarded_checks(self.repro.source):
-            parts.append("it notes its checks")
-        if declared.unconfined:
-            parts.append("unconfined")
-        return fingerprint(*parts)
 
 
 @dataclass(frozen=True)
@@ -240,7 +223,7 @@ class Environment:
 
 
 class Backend(Protocol):
-    """`key` and `open` raise UnavailableError for a spec that cannot be had here."""
+    """`key_fields` and `open` raise UnavailableError for a spec that cannot be had here."""
 
     name: str
     gpu: Gpu | None  # None when runs use the CPU
@@ -248,8 +231,8 @@ class Backend(Protocol):
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
         """Add this back end's machine, and the builds that it prefers."""
 
-    def key(self, spec: EnvSpec) -> str | None:
-        """Differs whenever an outcome could. None if outcomes cannot be stored."""
+    def key_fields(self, spec: EnvSpec) -> Fields | None:
+        """Describe the environment for an outcome's key. None keeps outcomes out of the store."""
 
     def open(self, spec: EnvSpec) -> AbstractContextManager[Environment]:
         """Install the spec if need be, and keep it from eviction meanwhile."""
@@ -258,3 +241,24 @@ class Backend(Protocol):
 def tuning_variables() -> dict[str, str]:
     """The user's settings for numerical libraries. Some CPUs compute wrongly without theirs."""
     return {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}
+
+
+def converse(connection: socket.socket, receive: Callable[[], bytes], first: Request) -> Supervise:
+    """Talk to inside/warm.py, a line each way. This returns once it has imported torch.
+
+    `receive` gives more of its output, or nothing at the end.
+    """
+
+    def ask(request: Request, _: Sequence[Path] = ()) -> bytes:
+        connection.settimeout(request["seconds"] + GRACE_SECONDS + _IMPORT_SECONDS)
+        reply = b""
+        with suppress(OSError), on_cancel(partial(connection.shutdown, socket.SHUT_RDWR)):
+            connection.sendall(msgspec.json.encode(request) + b"\n")
+            while not reply.endswith(b"\n") and (part := receive()):
+                reply += part
+        if not reply.endswith(b"\n"):
+            raise TransientError("The process that keeps torch imported stopped answering.")
+        return reply
+
+    ask(first)
+    return ask

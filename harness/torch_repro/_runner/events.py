@@ -1,10 +1,19 @@
-"""The lines that the programs in inside/ write to a run's report."""
+"""The events that a run writes to its report, and what they say of a project's command."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from torch_repro._verdict.origin import Raised
+from torch_repro._common.text import last_line
+from torch_repro._verdict.origin import OwnCode, Raised, with_exception
+from torch_repro._verdict.outcome import ALL_TESTS, PASS, Ending, Outcome
+
+_CANNOT_RUN, _NOT_FOUND = 125, 127
+_PYTEST_LEFT = "pytest left with status"
+_LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
+_NO_MAIN_MODULE = re.compile(r"python[\d.]*: (?:.*\((\w+Error: .*)\)|No module named (\S+))$")
 
 
 class Event(Raised):
@@ -19,3 +28,77 @@ class Event(Raised):
 def read_events(lines: str) -> list[Event]:
     whole_lines = lines.split("\n")[:-1]
     return [msgspec.json.decode(line, type=Event) for line in whole_lines]
+
+
+def read_command(outcome: Outcome, events: list[Event]) -> Outcome:
+    for event in events:
+        if event.ending == "other_torch":
+            message = f"The command started {event.message}, which has a torch of its own."
+            step = "Name what it runs with --with, such as pytest; or the release lacks it."
+            return replace(outcome, ending=Ending.SKIPPED, message=message, next_step=step)
+    if any(event.ending == "pytest_started" for event in events):
+        return _read_pytest(outcome, _of_tests(events))
+    if outcome.ending is not Ending.EXITED or outcome.passed:
+        return outcome
+    error = last_line(outcome.stderr)
+    if match := _NO_MAIN_MODULE.search(error):
+        cause = match[1] or f"ModuleNotFoundError: No module named {match[2]!r}"
+        return replace(outcome, ending=Ending.SKIPPED, message=cause, cause=cause)
+    if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
+        message = f"exit status {outcome.status}. {error}".strip()
+        return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
+    events = [event for event in events if event.ending == "raised"]
+    if not events:
+        return outcome
+    # A launcher fails because a rank did, and ranks fail because the first one did.
+    return _raised(outcome, events[0] if events[-1].name.endswith(_LAUNCHER_ERRORS) else events[-1])
+
+
+def _of_tests(events: list[Event]) -> list[Event]:
+    """The root folder stands for all tests, and so does an exception that ends pytest itself."""
+    found = [event for event in events if event.id]
+    found = found or [event for event in events if event.ending == "raised" and event.places]
+    return [msgspec.structs.replace(e, id=ALL_TESTS) if e.id in ("", ".") else e for e in found]
+
+
+def _read_pytest(outcome: Outcome, events: list[Event]) -> Outcome:
+    latest: dict[str, Event] = {}
+    for event in events:
+        # A failure is final, and each of pytest-xdist's workers collects every test again.
+        known = latest.get(event.id)
+        if not known or (known.ending != "raised" and event.ending != "collected"):
+            latest[event.id] = event
+    tests = {test: _read_test(event, outcome) for test, event in latest.items()}
+    if outcome.ending is Ending.EXITED and (outcome.status or not tests):
+        # Its status says only that something is amiss. The tests say whether that is evidence.
+        error = last_line(outcome.stderr)
+        message = f"{_PYTEST_LEFT} {outcome.status}. {error}".strip()
+        if outcome.status in (0, 5):
+            message = "no test was selected"
+        cause = error.removeprefix("E").strip()
+        outcome = replace(outcome, ending=Ending.SKIPPED, message=message, cause=cause)
+    return replace(outcome, tests=tests)
+
+
+def lacks_reason(outcome: Outcome) -> bool:
+    """Whether pytest stopped for a reason that was not recorded, which a new run may record."""
+    is_unexplained = outcome.message.startswith(_PYTEST_LEFT) and not outcome.tests
+    return is_unexplained or any(test.name == "not collected" for test in outcome.tests.values())
+
+
+def _read_test(event: Event, process: Outcome) -> Outcome:
+    match event.ending:
+        case "passed":
+            return PASS
+        case "raised":
+            return _raised(Outcome(Ending.RAISED), event)
+        case "skipped":
+            return Outcome(Ending.SKIPPED, "skipped", event.message)
+        case "started" if process.ending is not Ending.EXITED:
+            return Outcome(process.ending, process.name, process.message)
+    return Outcome(Ending.SKIPPED, "did not run to its end")
+
+
+def _raised(outcome: Outcome, event: Event) -> Outcome:
+    lines = tuple(dict.fromkeys(line for _, line in event.places))
+    return replace(with_exception(outcome, event, OwnCode()), statements=lines)

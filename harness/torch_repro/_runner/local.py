@@ -22,7 +22,7 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError, UnavailableError
 from torch_repro._common.files import fingerprint
 from torch_repro._common.threads import on_cancel
-from torch_repro._install.emulator.build import revision
+from torch_repro._install import keys
 from torch_repro._install.installer import Installer, link_into, overlay_writer
 from torch_repro._install.programs import run_uv
 from torch_repro._install.spec import EnvSpec, Target
@@ -32,13 +32,15 @@ from torch_repro._runner.base import (
     Environment,
     Request,
     Supervise,
+    converse,
     tuning_variables,
 )
-from torch_repro._runner.channel import converse
 from torch_repro._runner.walls import local_wall
-from torch_repro._script.cuda import Gpu, key_of, read_gpu
+from torch_repro._script.cuda import Gpu, read_gpu
 from torch_repro._script.repro import OLDEST_PYTHON, Needs
 
+_REVISION = 1
+"""Raise it if a change to how environments are made could change an outcome."""
 _PYTHON = "venv/bin/python"
 # Only named variables are passed on, since any other might hold a secret.
 _FOR_ANY_RUN = ("TMPDIR", "TZ", "CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
@@ -71,26 +73,28 @@ class VenvBackend:
             needs = self._installer.pins.with_requirements_of_extras(needs)
         return EnvSpec(release, needs, self._target, self.gpu, cuda, variants)
 
-    def key(self, spec: EnvSpec) -> str:
-        machine = (self._target.name, _cpu_model(), key_of(self.gpu), tuning_variables())
-        return fingerprint(self.name, self._content(spec.whole), machine)
+    def key_fields(self, spec: EnvSpec) -> keys.Fields:
+        return keys.environment(
+            backend=self.name,
+            revision=_REVISION,
+            contents=self._installer.contents(spec.whole),
+            system=self._target.name,
+            host=_cpu_model(),
+            gpu=self.gpu,
+            tuning=tuning_variables(),
+        )
 
     @contextmanager
     def open(self, spec: EnvSpec) -> Iterator[Environment]:
         installer = self._installer
         resolution = installer.resolver.resolve(spec)
-        name = f"venv-torch-{resolution.torch.version}-{self._content(spec)[:12]}"
+        contents = fingerprint(*installer.contents(spec).values())
+        name = f"venv-torch-{resolution.torch.version}-{contents[:12]}"
         parts = [*installer.entries(spec), f"python-3.{resolution.python}"]
         with installer.toolchains.python(resolution.python) as python:
             make = partial(self._make, spec, python)
             with installer.cache.use(name, make, parts, lambda f: (f / _PYTHON).exists()) as folder:
                 yield self._environment(spec, folder)
-
-    def _content(self, spec: EnvSpec) -> str:
-        extras = self._installer.extras(spec)
-        python = self._installer.resolver.resolve(spec).python
-        emulator = [revision()] if spec.emulated else []
-        return fingerprint(python, list(self._installer.entries(spec)), *extras.items(), *emulator)
 
     def _make(self, spec: EnvSpec, python: Path, folder: Path) -> None:
         installer, venv = self._installer, folder / "venv"
@@ -157,8 +161,8 @@ class ExistingBackend:
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
         return EnvSpec(release, needs, Target.this_machine(), self.gpu)
 
-    def key(self, spec: EnvSpec) -> None:
-        """The user's packages can change without a version changing."""
+    def key_fields(self, spec: EnvSpec) -> None:
+        """Nothing is stored, since the user's packages can change while their versions do not."""
 
     @contextmanager
     def open(self, spec: EnvSpec) -> Iterator[Environment]:

@@ -11,9 +11,8 @@ import msgspec
 
 from torch_repro._common.errors import InputError, TooThinError, TransientError, UnavailableError
 from torch_repro._common.text import format_size, last_line, shorten
-from torch_repro._runner.command_reply import read_command
 from torch_repro._runner.emulated import with_emulator_notes
-from torch_repro._runner.events import Event, read_events
+from torch_repro._runner.events import Event, read_command, read_events
 from torch_repro._runner.touched import Touched, beside_original, with_touched
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
@@ -43,7 +42,6 @@ class _Reply(msgspec.Struct):
     stdout: str
     stderr: str
     seconds: float
-    measurements: dict[str, float]
     files: dict[str, _File] | None
     touched: Touched
     left_out: str  # what the run asked of a thin environment in vain, a line each
@@ -70,7 +68,6 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool)
         stderr=redact(reply.stderr),
         seconds=reply.seconds,
         day=datetime.now(UTC).date().isoformat(),
-        measurements=reply.measurements,
         files={name: file.content for name, file in reply.files.items()},
         modes={name: file.mode for name, file in reply.files.items()},
     )

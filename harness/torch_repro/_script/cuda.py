@@ -73,11 +73,6 @@ class Gpu:
         return None
 
 
-def key_of(gpu: Gpu | None) -> dict[str, object] | None:
-    """Its part of a stored key, which has no UUID: one card of a model is as good as another."""
-    return {name: value for name, value in vars(gpu).items() if name != "uuid"} if gpu else None
-
-
 def read_gpu(nvidia_smi: Callable[[list[str]], str], visible: str | None = None) -> Gpu | None:
     """Find the first GPU that `visible`, a value of CUDA_VISIBLE_DEVICES, allows.
 

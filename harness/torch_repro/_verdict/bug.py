@@ -82,10 +82,10 @@ class Bug:
         return bool(self.pattern or self.output or self.hang)
 
     @property
-    def key(self) -> str:
-        """Part of the key of a stored blame, spelt as the first release spelt it."""
-        names = ("pattern", "output", "hang", "reported", "repeat", "stand_in")
-        return f"Sought({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+    def key(self) -> tuple[object, ...]:
+        """These values decide how outcomes are read, and so are in the key of a stored blame."""
+        patterns = [pattern and pattern.pattern for pattern in (self.pattern, self.output)]
+        return *patterns, self.hang, self.reported, self.quoted, self.repeat, self.stand_in
 
     def read(self, outcome: Outcome, test: str | None = None) -> Outcome:
         """Interpret a run, or one of its tests, in the light of this bug.

@@ -103,13 +103,12 @@ class Outcome:
     emulation: Emulation | None = None
     # `inputs` holds the state of other paths that the run used.
     inputs: dict[str, str] = field(default_factory=dict)
-    # The run could not read the user's files; None means unrecorded.
+    # The run could not read the user's files. Only outcomes with a key of version 1 say so here.
     hidden_from_files: bool | None = None
     # An unconfined run changed these paths outside its scratch folder.
     changed: tuple[str, ...] = ()
     tests: dict[str, "Outcome"] = field(default_factory=dict)  # pytest's tests are listed by id
     test: str = ""  # for_test sets this to the id of the chosen test
-    measurements: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # the job asked to keep these
     modes: dict[str, int] = field(default_factory=dict)  # these are the kept files' permissions
     watched: tuple[dict[str, Any], ...] = ()  # the job's watcher noted these, in order

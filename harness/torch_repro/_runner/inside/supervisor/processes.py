@@ -77,8 +77,3 @@ def kill_descendants(child: Child) -> None:
             with suppress(OSError):
                 os.waitpid(pid, os.WNOHANG)
         time.sleep(0.005)
-
-
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime

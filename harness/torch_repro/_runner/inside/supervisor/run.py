@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, scratch
 from .child import Child, new_python
-from .processes import cpu_seconds, descendants, exceeds, kill_descendants, memory_kills
+from .processes import descendants, exceeds, kill_descendants, memory_kills
 from .sandbox.sandbox import Sandbox
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         become(command, {**variables, **audit})
 
     is_container = job["wall"] == "container"
-    kills, started, cpu_before = memory_kills(is_container), time.monotonic(), cpu_seconds()
+    kills, started = memory_kills(is_container), time.monotonic()
     child = Child(sandbox, str(work), start)
     outputs = {child.stdout: Output(), child.stderr: Output()}
     try:
@@ -146,7 +146,6 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),
-        "measurements": {"cpu_seconds": cpu_seconds() - cpu_before},
         "left_out": scratch.read(root, f"home/{job['stub_trace']}") if job["stub_trace"] else "",
         "files": scratch.files_to_keep(root, job["keep"]),
         "touched": touched,

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from torch_repro._common.errors import ReproError, UnavailableError
 from torch_repro._common.files import fingerprint, scan, shipped
-from torch_repro._install.emulator.build import revision
+from torch_repro._install import keys
 from torch_repro._install.installer import Installer, overlay_writer
 from torch_repro._install.programs import certificate_bundle
 from torch_repro._install.spec import EnvSpec, Target, is_part_of_torch
@@ -28,22 +28,16 @@ from torch_repro._runner.base import (
     Environment,
     Request,
     Supervise,
+    converse,
     tuning_variables,
 )
-from torch_repro._runner.channel import converse
-from torch_repro._runner.docker.engine import (
-    Claim,
-    Engine,
-    Member,
-    building,
-    engine_errors,
-    tar,
-    tree,
-)
+from torch_repro._runner.engine import Claim, Engine, Member, building, engine_errors, tar, tree
 from torch_repro._runner.local import local_gpu
-from torch_repro._script.cuda import Gpu, key_of, read_gpu, variant_of
+from torch_repro._script.cuda import Gpu, read_gpu, variant_of
 from torch_repro._script.repro import Needs
 
+_REVISION = 1
+"""Raise it if a change to the Dockerfile or the containers could change an outcome."""
 _MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"}
 _TRUST = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), "/job/certificates.pem")
 """A base image need have no certificates, and a Python brings none."""
@@ -90,15 +84,23 @@ class DockerBackend:
         pin = next((pin for pin in pins if pin.cuda == cuda), pins[0])
         return replace(spec, python=Version(pin.python).minor, torchvision=pin.torchvision or "")
 
-    def key(self, spec: EnvSpec) -> str:
-        """Stored keys hold the first Dockerfile, whose images give the same outcomes as today's."""
-        content = self._content(spec.whole, shipped("images/Dockerfile.v1").read_bytes())
-        return fingerprint(self.name, content, self._engine.id, key_of(self.gpu), self._tuning)
+    def key_fields(self, spec: EnvSpec) -> keys.Fields:
+        return keys.environment(
+            backend=self.name,
+            revision=_REVISION,
+            contents=self._installer.contents(spec.whole),
+            system=self._base["Id"],
+            host=self._engine.id,
+            gpu=self.gpu,
+            tuning=self._tuning,
+            compiler=COMPILER,
+        )
 
     def tag(self, spec: EnvSpec) -> str:
         resolution = self._installer.resolver.resolve(spec)
         version = str(resolution.torch.version).replace("+", "-")
-        content = self._content(spec, self._dockerfile)
+        installed = self._installer.contents(spec).values()
+        content = fingerprint(self._dockerfile, COMPILER, self._base["Id"], *installed)
         kind = ["thin"] if spec.thin else ["emulated"] if spec.emulated else []
         parts = [version, f"py3.{resolution.python}", *spec.needs.extras, *kind, content[:12]]
         return f"torch-repro:{'-'.join(parts)}"
@@ -190,13 +192,6 @@ class DockerBackend:
                 host_config=engine.api.create_host_config(**config),
             )
             yield name
-
-    def _content(self, spec: EnvSpec, dockerfile: bytes) -> str:
-        extras = self._installer.extras(spec)
-        python = self._installer.resolver.resolve(spec).python
-        wheels = list(self._installer.entries(spec))
-        parts = [dockerfile, COMPILER, self._base["Id"], python, wheels, extras]
-        return fingerprint(*parts, revision()) if spec.emulated else fingerprint(*parts)
 
     def _build(self, spec: EnvSpec, tag: str) -> None:
         installer, toolchains = self._installer, self._installer.toolchains

@@ -3,12 +3,17 @@
 The docker package is slow to import, and most commands do without it, so it is imported on use.
 """
 
+import atexit
 import json
 import os
 import re
+import select
 import shutil
 import socket
+import socketserver
+import subprocess
 import tarfile
+import tempfile
 import threading
 import time
 import uuid
@@ -18,6 +23,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import requests
 
@@ -26,7 +32,6 @@ from torch_repro._common.files import Records, fingerprint
 from torch_repro._common.threads import cancellable_lock, check_cancelled, on_cancel
 from torch_repro._install.cache import Cache
 from torch_repro._install.sources import redact
-from torch_repro._runner.docker import ssh
 
 IMAGE_LABEL = "torch-repro.image"
 _CACHE_LABEL = "torch-repro.cache"
@@ -35,6 +40,8 @@ _SILENT_SECONDS = 300
 _BUILD_STEP_SECONDS = 3600
 _LATE_LAYER_SECONDS = 3600
 """How long a build that was cut short may still add a layer. After a kill, from its start."""
+_POLL_MILLISECONDS = 50
+_running_ssh: set[subprocess.Popen[bytes]] = set()
 
 Member = tuple[str, Path | bytes]
 """A name in an archive, and its content."""
@@ -64,7 +71,7 @@ class Engine:
                 settings = docker.ContextAPI.kwargs_from_context() | settings
             is_over_ssh = settings.get("base_url", "").startswith("ssh://")
             if is_over_ssh:
-                settings = {"base_url": ssh.forward(settings["base_url"])}
+                settings = {"base_url": _forward_ssh(settings["base_url"])}
             self.api = docker.APIClient(timeout=seconds, **settings)
             info, version = self.api.info(), self.api.version()
         except (docker.errors.DockerException, OSError, ValueError) as error:
@@ -281,3 +288,48 @@ def tar(members: Iterable[Member], *, writable: bool = False) -> Iterator[bytes]
         if padding := bytes(-info.size % tarfile.BLOCKSIZE):
             yield padding
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+@cache
+def _forward_ssh(url: str) -> str:
+    """Return the address of a local socket that leads to an ssh:// engine until this process ends.
+
+    The docker package reads from ssh's pipe, where no time-out holds, so a silent host would hang
+    it. Time-outs hold on a real socket, and ssh is ended when the client hangs up.
+    """
+    command = _ssh_command(url)
+
+    class Connection(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            hang_up = select.poll()
+            hang_up.register(self.request, select.POLLHUP)
+            with subprocess.Popen(command, stdin=self.request, stdout=self.request) as ssh:
+                _running_ssh.add(ssh)
+                while ssh.poll() is None:
+                    if hang_up.poll(_POLL_MILLISECONDS):
+                        ssh.kill()
+                        ssh.wait()
+                _running_ssh.discard(ssh)
+
+    folder = tempfile.mkdtemp(prefix="torch-repro-")
+    atexit.register(_end_ssh, folder)
+    server = socketserver.ThreadingUnixStreamServer(os.path.join(folder, "engine"), Connection)
+    server.daemon_threads = True
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"unix://{folder}/engine"
+
+
+def _ssh_command(url: str) -> list[str]:
+    address = urlsplit(url)
+    program = shutil.which("ssh")
+    if not program or not address.hostname:
+        raise ValueError("ssh is not installed, or the address names no host")
+    user = ["-l", unquote(address.username)] if address.username else []
+    port = ["-p", str(address.port)] if address.port else []
+    return [program, *user, *port, "--", address.hostname, "docker system dial-stdio"]
+
+
+def _end_ssh(folder: str) -> None:
+    for ssh in list(_running_ssh):
+        ssh.kill()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,1 +1,0 @@
-"""The Docker back end: pinned images, and locked-down containers."""

@@ -1,0 +1,130 @@
+"""Open a session's environments on the thinnest build that works, and run jobs in them."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from torch_repro._common.errors import InputError, TooThinError, TransientError, UnavailableError
+from torch_repro._common.progress import Progress
+from torch_repro._common.threads import cancellable_lock
+from torch_repro._install.installer import Installer
+from torch_repro._install.spec import EnvSpec
+from torch_repro._install.thin import selection
+from torch_repro._install.thin.evidence import looks_at_gpu_parts, refuse_if_noticed
+from torch_repro._runner.base import Backend, Environment, Job
+from torch_repro._runner.gpu import refuse_if_explained
+from torch_repro._runner.touched import data_inputs
+from torch_repro._runner.walls import NO_WALL
+from torch_repro._script.repro import Repro
+from torch_repro._verdict.outcome import Outcome
+
+ATTEMPTS = 2
+"""An install or a run is tried this many times if its error may pass."""
+
+
+class Environments:
+    """It remembers what it learns of each spec, so that a command checks each one once."""
+
+    def __init__(
+        self, backend: Backend, installer: Installer | None, progress: Progress, has_consent: bool
+    ) -> None:
+        """`installer` is None for --python, and `has_consent` lets a report run unconfined."""
+        self.has_used_cache = False
+        self.setups: dict[EnvSpec, dict[str, str]] = {}
+        self._backend = backend
+        self._installer = installer
+        self._progress = progress
+        self._has_consent = has_consent
+        self._failed_gpu_checks: dict[EnvSpec, dict[str, Outcome]] = {}
+        self._install_errors: dict[EnvSpec, list[UnavailableError]] = defaultdict(list)
+        self._noted: set[str] = set()
+        self._run_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @contextmanager
+    def open(self, spec: EnvSpec, may_be_thin: bool) -> Iterator[Environment]:
+        levels = self._installer.thin_levels(spec) if self._installer and may_be_thin else []
+        with ExitStack() as stack:
+            environment = None
+            for level in levels:
+                try:
+                    environment = stack.enter_context(self._open(replace(spec, thin=level)))
+                    break
+                except TooThinError as error:
+                    self._note_fuller_build(spec, error)
+                    if error.is_final:
+                        break
+            yield environment or stack.enter_context(self._open(spec))
+
+    def run(self, job: Job, may_be_thin: bool) -> Outcome:
+        """A run that may have noticed its thin build is done again on the whole one."""
+        try:
+            return self._run(job, may_be_thin and not looks_at_gpu_parts(job.repro))
+        except TooThinError as error:
+            self._note_fuller_build(job.spec, error)
+            return self._run(job, may_be_thin=False)
+
+    @contextmanager
+    def _open(self, spec: EnvSpec) -> Iterator[Environment]:
+        """Once a spec has failed for good, later jobs fail at once."""
+        errors = self._install_errors[spec]
+        if errors and (len(errors) >= ATTEMPTS or not isinstance(errors[-1], TransientError)):
+            raise errors[-1]
+        self.has_used_cache = self._installer is not None
+        with ExitStack() as stack:
+            try:
+                environment = stack.enter_context(self._backend.open(spec))
+                if spec.gpu or spec not in self.setups:
+                    self.setups[spec] = environment.smoke_test()
+            except UnavailableError as error:
+                errors.append(error)
+                raise
+            if self._installer:  # the open environment is not evicted, so the next job finds it
+                self._installer.cache.trim(self._installer.cache.cap)
+            yield environment
+
+    def _run(self, job: Job, may_be_thin: bool) -> Outcome:
+        repro = job.repro
+        data, data_trees = repro.declared.data_state(), data_inputs(repro)
+        # Two runs of one script could clash over a port or a file, and any two over a GPU's memory.
+        lock = self._run_locks["gpu" if self._backend.gpu else repro.name]
+        with self.open(job.spec, may_be_thin) as environment, cancellable_lock(lock):
+            if not environment.wall:
+                self._allow_unconfined(repro)
+            if job.spec.gpu and job.spec not in self._failed_gpu_checks:
+                self._progress.status("checking CUDA's libraries")
+                self._failed_gpu_checks[job.spec] = environment.failed_gpu_checks()
+            self._progress.status(f"running {repro.name}")
+            outcome = environment.run(job)
+        if environment.spec.thin:
+            refuse_if_noticed(outcome)
+            outcome = replace(outcome, build="thin", thin_revision=selection.REVISION)
+        refuse_if_explained(outcome, self._failed_gpu_checks.get(job.spec, {}))
+        if repro.code_has_changed():
+            cause = f"{repro.name}, or a module beside it, changed while it was being run."
+            raise InputError(cause, "Run the command again.")
+        if repro.declared.data_state() != data:
+            raise InputError("Some --data changed during a run.", "Write to another place.")
+        setup = self.setups[environment.spec]
+        return replace(outcome, setup=setup, inputs=outcome.inputs | data_trees)
+
+    def _allow_unconfined(self, repro: Repro) -> None:
+        """On a system that cannot confine a run, a report needs consent and a script a warning."""
+        if repro.declared.unconfined:
+            return
+        if repro.about.untrusted and not self._has_consent:
+            raise InputError(
+                f"{NO_WALL}, so {repro.name} could read and change your files.",
+                "Read it, then add --yes; or use --backend docker.",
+            )
+        self._note_once(f"{NO_WALL}: the script has your files and your network.")
+
+    def _note_fuller_build(self, spec: EnvSpec, error: TooThinError) -> None:
+        if str(error):
+            self._note_once(f"torch {spec.torch} gets a fuller build: {error}")
+
+    def _note_once(self, note: str) -> None:
+        if note not in self._noted:
+            self._noted.add(note)
+            self._progress.note(note)
