@@ -17,6 +17,8 @@ from fake_results import (
 from replay import REAL_RELEASES
 
 import torch_repro
+from torch_repro._intake.facts import reported_error
+from torch_repro._known import matching
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._table.publish import publish
 
@@ -97,19 +99,46 @@ def shown(page):
     return page.locator("article:not([hidden]) h2").all_text_contents()
 
 
-def exact_matches(page, queries):
-    """The titles that each finds, in order. One trip to the browser keeps hundreds quick."""
+def matches(page, queries):
+    """For each query, the rows shown: a title, and whether it is an exact match.
+
+    One trip to the browser keeps hundreds of queries quick.
+    """
     return page.evaluate(
         """queries => queries.map(query => {
             const box = document.querySelector("#search");
             box.value = query;
             box.dispatchEvent(new Event("input"));
-            return [...document.querySelectorAll("article:not([hidden])")]
-                .filter(row => !row.querySelector(".matched b").textContent)
-                .map(row => row.querySelector("h2").textContent);
+            return [...document.querySelectorAll("article:not([hidden])")].map(row => [
+                row.querySelector("h2").textContent, !row.querySelector(".matched b").textContent,
+            ]);
         })""",
         queries,
     )
+
+
+def exact_matches(page, queries):
+    return [[title for title, is_exact in rows if is_exact] for rows in matches(page, queries)]
+
+
+def test_the_search_agrees_with_known(page, real_site):
+    """The site also shows weaker matches, which `known` leaves out if it has better ones."""
+    page.goto((real_site / "index.html").as_uri())
+    rows = published().rows
+    queries = sorted({query for row in rows for query in ways_to_ask(row)})
+    queries += ["Segmentation fault (core dumped)", "Weights only load failed", "giraffe"]
+    for query, on_site in zip(queries, matches(page, queries), strict=True):
+        found, _ = matching.search(rows, query, reported_error(query))
+        listed, titles = {row.title for row in found}, [title for title, _ in on_site]
+        assert listed <= set(titles), query
+        # The site ignores an exception's type, so its first row may share only the message.
+        alike = {
+            row.title
+            for row in rows
+            for own in row.failures
+            if own.message and own.message in query
+        }
+        assert listed | alike >= set(titles[:1]), query
 
 
 def test_every_published_row_is_found_by_its_title_and_each_wording(page, real_site):
@@ -130,12 +159,14 @@ def test_spaces_later_lines_colours_and_addresses_do_not_hide_a_row(page, tmp_pa
     error = "RuntimeError: \nIt is wrong.\nArguments for call are not valid."
     folder.add_cells("a", header(script_with(title="Scripting  fails")), [cell("1.0.0", error)])
     folder.add_cells("b", header(), [cell("1.0.0", "ValueError: see <address> on x.pt now")])
+    folder.add_cells("c", header(), [cell("1.0.0", "KeyError: <weakref at 0x7fa1>")])
     publish(folder.path, tmp_path / "site")
     page.goto((tmp_path / "site/index.html").as_uri())
     queries = ["Scripting  fails", "Scripting fails", "Arguments for call are not valid."]
     assert exact_matches(page, queries) == [["Scripting  fails"]] * 3
     pasted = "ValueError: \x1b[1msee\x1b[0m https://example.test/a on /home/ann/x.pt now"
     assert exact_matches(page, [pasted]) == [["b"]]
+    assert exact_matches(page, ["KeyError: <weakref at 0x7fb2>"]) == [["c"]]
 
 
 @pytest.mark.parametrize(("old", "new"), [("2.5.1", "2.6.0"), ("1.7.0", "2.16.0")])

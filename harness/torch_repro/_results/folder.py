@@ -138,8 +138,8 @@ class ResultsFolder:
         return self._results({path.stem: _read_file(path) for path in self.files()})
 
     def _results(self, repros: dict[str, ResultsFile]) -> Results:
-        seen = {cell.release for file in repros.values() for cell in file.cells}
-        return Results(sorted(seen | self._read_releases()), repros)
+        seen = {cell.torch for file in repros.values() for cell in file.cells}
+        return Results(sorted({*map(Version, seen), *self._read_releases()}), repros)
 
     def read_existing(self) -> Results:
         results = self.read()

@@ -102,10 +102,10 @@ class ReproRow:
         return list(dict.fromkeys(self._measured(Verdict.OTHER_FAILURE, Verdict.CANNOT_RUN)))
 
     @cached_property
-    def error_lines(self) -> list[str]:
-        """The later lines of the bug's messages, any of which a reader may paste."""
-        lines = (line.strip() for own in self.failures for line in own.text.splitlines()[1:])
-        return list({normalise(line): line for line in lines if line}.values())
+    def error_details(self) -> list[str]:
+        """The later lines of each message of the bug, joined into one. A reader may paste them."""
+        details = (" ".join(own.text.partition("\n")[2].split()) for own in self.failures)
+        return list({normalise(text): text for text in details if text}.values())
 
     def _measured(self, *verdicts: Verdict) -> Iterator[str]:
         for results in self.devices.values():

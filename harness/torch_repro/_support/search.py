@@ -47,7 +47,7 @@ def is_allowed(test: str, allowed: Collection[str]) -> bool:
 def next_releases(
     releases: Sequence[Version], declared: Sequence[Version], known: Mapping[Version, Verdict]
 ) -> list[Version]:
-    """The releases to try now; none when the search is over.
+    """Return the releases to try now, or none when the search is over.
 
     First come the ends of the claim. Then each change between two releases is narrowed to adjacent
     ones, and the oldest supported release is followed down. Last, a few checks are spread between.

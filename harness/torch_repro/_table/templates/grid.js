@@ -15,7 +15,7 @@ const EFFECTS = { appears: "Appears", fixed: "Fixed", stays: "Stays", unknown: "
 const columnOf = (version) => columns.findIndex((button) => button.dataset.release === version);
 const has = (mark, name) => mark.classList.contains(name);
 
-// The rules of upgrade.py.
+// This follows the rules of effect_of in lane.py.
 function effectOf(before, after) {
   if (has(after, "reproduced")) return has(before, "reproduced") ? "stays" : has(before, "free") ? "appears" : "unknown";
   if (has(before, "reproduced")) return has(after, "free") ? "fixed" : "unknown";

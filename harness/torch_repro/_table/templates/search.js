@@ -1,4 +1,5 @@
-// How well a row fits what was typed or pasted.
+// Scores how well a row fits what was typed or pasted. `known` has its own rules, in matching.py,
+// and a browser test checks that the two agree on every published error.
 const EXACT = 3, EXACT_OTHER = 2; // a similar row scores 1 at most
 const SHARE_OF_WORDS = 0.75;
 
@@ -13,7 +14,7 @@ const SIGNALS = {
 };
 
 // Sizes, addresses, folders and colours vary between reports of one error, so compare words.
-const VARYING = /\x1b?\[[\d;]+m|https?:\/\/[^\s'"<>]+|<address>|(?<![\w.)\]<\/])\/\S*\//g;
+const VARYING = /\x1b?\[[\d;]+m|https?:\/\/[^\s'"<>]+|<address>|\b0x[\da-f]+|(?<![\w.)\]<\/])\/\S*\//g;
 const wordsOf = (text) => text.replace(VARYING, " ").toLowerCase().match(/[\p{L}_][\p{L}\p{N}_]*/gu) ?? [];
 const phraseOf = (words) => ` ${words.join(" ")} `;
 const shareOf = (words, pasted) => words.filter((word) => pasted.has(word)).length / (words.length || 1);
@@ -31,7 +32,7 @@ function searchable(element) {
     title: phraseOf(wordsOf(element.querySelector("h2").textContent)),
     text: [element.textContent, words, errors, lines].join(" ").toLowerCase().replace(/\s+/g, " "),
     errors: [...errorsOf(errors, false), ...errorsOf(others, true)],
-    details: [...new Set(wordsOf(lines))],
+    details: lines.split("\n").map((text) => [...new Set(wordsOf(text))]),
   };
 }
 
@@ -55,8 +56,9 @@ function match(row, { typed, named, phrase, pasted }) {
   return best.score < EXACT && row.text.includes(typed.join(" ")) ? { score: EXACT } : best;
 }
 
-// Among rows that match alike: the title, then an error, the more of whose lines were pasted.
+// Orders rows that match equally: a title first, then the longest message that was pasted whole.
 function closeness(row, { phrase, pasted }, error) {
-  if (row.title === phrase) return 3;
-  return error ? 1 + shareOf(row.details, pasted) : 0;
+  if (row.title === phrase) return Number.MAX_SAFE_INTEGER;
+  const weights = row.details.map((words) => words.length * shareOf(words, pasted) ** 2);
+  return error ? 1 + Math.max(...weights) : 0;
 }
