@@ -90,10 +90,9 @@ def test_what_python_can_decode_is_unchanged(text, encoding):
     assert (report.script, report.changes) == (text, ())
 
 
-def test_mixed_encodings_are_read_as_one_and_that_is_said():
-    report = read(f"{CODE}print('é')\n".encode() + "# café\n".encode("cp1252"))
-    assert "Read the text as Windows-1252." in report.changes
-    assert "# café" in report.script
+def test_mixed_encodings_are_refused():
+    with pytest.raises(InputError, match="encoding is mixed"):
+        read(f"{CODE}print('é')\n".encode() + "# café\n".encode("cp1252"))
 
 
 def test_any_title_stays_inside_the_header():

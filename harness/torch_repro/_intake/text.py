@@ -116,9 +116,11 @@ def decode(data: bytes, name: str, changes: list[str]) -> str:
         with suppress(SyntaxError, UnicodeError, LookupError):
             return decode_source(data)
     match = from_bytes(data, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False).best()
-    if match is None:
+    # Windows-1252 reads any bytes, and would garble the parts of a file that are in UTF-8.
+    has_utf8 = not data.decode("utf-8", "ignore").isascii()
+    if match is None or (match.encoding == "cp1252" and has_utf8):
         raise InputError(
-            f"{name} is not text, or its encoding is unknown.",
+            f"{name} is not text, or its encoding is mixed or unknown.",
             "Give a script, a notebook, or the report as plain text or Markdown, saved as UTF-8.",
         )
     changes.append(f"Read the text as {_ENCODINGS[match.encoding]}.")
