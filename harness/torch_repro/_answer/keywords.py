@@ -1,10 +1,9 @@
-"""The keywords that the calls share, and the way from them to options and back to values."""
+"""The keywords that the Python calls share, and their conversion to Options."""
 
 import os
 from collections.abc import Sequence
-from typing import Literal, TypedDict, TypeVar
+from typing import Literal, TypedDict
 
-import msgspec
 from packaging.version import Version
 
 from torch_repro._common.errors import InputError
@@ -12,7 +11,6 @@ from torch_repro._common.versions import parse_version
 from torch_repro._intake.opening import is_url
 from torch_repro._script.options import BackendName, Options, make_options
 
-_T = TypeVar("_T")
 AnyPath = str | os.PathLike[str]
 
 
@@ -64,10 +62,6 @@ def check(paths: Sequence[AnyPath], keywords: Keywords, **more: object) -> Optio
     if "command" in keywords:
         given |= {"project": arguments[0], "arguments": keywords["command"]}
     return make_options(given | more)
-
-
-def convert(value: object, kind: type[_T]) -> _T:
-    return msgspec.convert(msgspec.to_builtins(value, enc_hook=str), kind)
 
 
 def listed(releases: Sequence[str]) -> list[Version]:

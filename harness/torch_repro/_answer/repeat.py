@@ -1,23 +1,17 @@
 """The part of a comment that lets its reader repeat the command."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING
 
+from torch_repro._answer.blocks import Block, Code, Details, Paragraph
 from torch_repro._answer.wording import describe_setup
 from torch_repro._common.text import join_nonempty
+from torch_repro._runner.session import Session
 from torch_repro._script.header import SIGNATURES
 from torch_repro._script.options import Options
+from torch_repro._script.repro import Repro
 from torch_repro._verdict.outcome import Outcome
-
-if TYPE_CHECKING:
-    from torch_repro._runner.session import Session
-    from torch_repro._script.repro import Repro
-from torch_repro._answer.blocks import Block, Code, Details, Paragraph
-from torch_repro._answer.markdown import as_markdown
 
 # The options that decide an answer. An index's URL does too, but may hold a secret.
 _TO_REPEAT = (
@@ -25,16 +19,6 @@ _TO_REPEAT = (
     "repeat network device backend channel cuda whole timeout memory requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
-
-
-def how_to_repeat(
-    session: Session,
-    repros: Sequence[Repro],
-    outcomes: Iterable[Outcome],
-    own_words: Sequence[str],
-    options: Options | None = None,
-) -> Iterator[str]:
-    yield as_markdown([steps_to_repeat(session, repros, outcomes, own_words, options)])
 
 
 def steps_to_repeat(

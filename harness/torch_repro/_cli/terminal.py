@@ -48,13 +48,6 @@ def show(answer: object, blocks: Iterable[Block], *, json: bool, markdown: bool 
         print_lines(as_text(blocks))
 
 
-def print_answer(as_json: bool, fields: Mapping[str, object], lines: Iterable[Text | str]) -> None:
-    if as_json:
-        print_json(fields)
-    else:
-        print_lines(lines)
-
-
 def own_words() -> list[str]:
     """The command line up to --, after which the words are the script's or the command's."""
     return list(takewhile(lambda word: word != "--", sys.argv[1:]))
