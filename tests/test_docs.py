@@ -17,6 +17,7 @@ from torch_repro._cli.flags import Group
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)(?:^(?:\$ )?|^\|.*\| `|run: )torch-repro ([^`\n]+)")
+USERS_OWN_FILES = ("tests/test_layer.py", "tests/test_ops.py")
 
 # Enough of torch for examples/issue.md: whatever it asks for is there, and does nothing.
 TORCH = """
@@ -74,6 +75,21 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_path_into_the_source_exists(page):
+    text = page.read_text()
+    for path in re.findall(r"(?m)(?:`|^  )(_[a-z]+/[\w/.]*)", text):
+        assert (ROOT / "harness/torch_repro" / path).exists(), path
+    for path in re.findall(r"[` ]((?:harness|tests|images|examples)/[\w/.]*\w)", text):
+        assert (ROOT / path).exists() or path in USERS_OWN_FILES, path
+
+
+def test_the_design_shows_every_package():
+    shown = re.findall(r"(?m)^  (_[a-z]+)/", (ROOT / "docs/design.md").read_text())
+    packages = ROOT.glob("harness/torch_repro/*/__init__.py")
+    assert set(shown) == {file.parent.name for file in packages}
 
 
 def test_the_tutorial_runs(cli, index):
