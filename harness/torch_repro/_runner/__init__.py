@@ -1,1 +1,1 @@
-"""Running one script in one environment: the session, its back ends, and the programs inside."""
+"""This package runs one script in one environment, and stores the outcome."""

@@ -33,7 +33,7 @@ from torch_repro._verdict.outcome import Limits, Outcome
 
 INSIDE = Path(__file__).parent / "inside"
 GRACE_SECONDS = 30
-"""How long past a job's limit to wait for the supervisor itself."""
+"""The supervisor itself may take this long past a job's limit."""
 _IMPORT_SECONDS = 120
 """The imports that come before a warm run may take this long."""
 _CHECK_LIMITS = Limits(seconds=300, memory=8_000_000_000)
@@ -47,7 +47,7 @@ _NO_MPS = {
 
 Request = dict[str, Any]
 Supervise = Callable[[Request, Sequence[Path]], bytes]
-"""Gives a supervisor a request and the files that it needs; returns what it printed."""
+"""It gives a supervisor a request and the files that it needs, and returns what it printed."""
 
 
 @dataclass(frozen=True)
@@ -80,28 +80,28 @@ class Job:
     keep: tuple[str, ...] = ()  # glob patterns in the working folder, for Outcome.files
     watcher: Watcher | None = None
     is_edited: bool = False  # `repro.source` runs, from a scratch folder, in place of the file
-    writable: tuple[str, ...] = ()  # besides its scratch folder; only for this tool's own checks
+    writable: tuple[str, ...] = ()  # only this tool's own checks may write outside scratch
 
 
 @dataclass(frozen=True)
 class Environment:
-    """One installed spec. Its outcomes agree with any other's, since they share a supervisor."""
+    """One installed spec. Every back end runs the same supervisor, so their outcomes agree."""
 
-    supervise: Supervise  # with inside/supervise.py, which runs one job
+    supervise: Supervise  # it starts inside/supervise.py, which runs one job
     serve: Callable[[Request, Sequence[Path]], AbstractContextManager[Supervise]]
-    """Starts inside/warm.py, for requests that are like this one."""
+    """It starts inside/warm.py, which answers requests that are like the given one."""
     spec: EnvSpec
     imports: Sequence[str]  # the modules that must import before it may give a verdict
     variables: Mapping[str, str]
     folder: Path | None = None  # where the result of its smoke test is kept
     models: str = ""  # where runs that have the network keep the models that they download
     wall: Wall | None = None  # None where this system cannot confine a run
-    readable: Sequence[str] = ()  # where its packages lie, if not under its Python's prefix
+    readable: Sequence[str] = ()  # its packages lie here, if not under its Python's prefix
     import_folders: Sequence[str] = ()  # a report may list these, to find modules in them
-    bytecode: str = ""  # its folder, if byte-code may be kept there
+    bytecode: str = ""  # the environment's folder, if byte-code may be kept there
 
     def smoke_test(self) -> dict[str, str]:
-        """See torch work here, and return the versions. Not cached for a GPU, which can vanish."""
+        """Check that torch works, and return the versions. A GPU is checked every time."""
         if self.spec.gpu or not self.folder:
             return self._run_smoke_test()
         passed = Records(self.folder, dict[str, str])
@@ -114,9 +114,9 @@ class Environment:
 
     @contextmanager
     def warm(self, job: Job) -> Iterator["Environment"]:
-        """This environment with torch imported ahead, for edits of one job, one at a time.
+        """Yield this environment with torch imported ahead. It runs one job's edits, one by one.
 
-        A fork is not quite a new process, so what is learnt from it must be confirmed in one.
+        Each run is a fork, which differs a little from a new process. Confirm its result in one.
         """
         with self.serve(self._request(job), job.repro.given_files) as supervise:
             yield replace(self, supervise=supervise)
@@ -133,7 +133,7 @@ class Environment:
         return cross_checked(outcome, job.repro, run_again)
 
     def failed_gpu_checks(self) -> dict[str, Outcome]:
-        """By library. Each has a process of its own, since a broken one may abort."""
+        """Check each CUDA library in a process of its own, since a broken one may abort."""
         checks = {name: self._check("gpu_check.py", CHECK_LIBRARY=name) for name in gpu.LIBRARIES}
         return {name: outcome for name, outcome in checks.items() if not outcome.passed}
 
@@ -145,7 +145,7 @@ class Environment:
 
     def _request(self, job: Job) -> Request:
         repro, declared = job.repro, job.repro.declared
-        # Nobody has read a cut-down script, so --unconfined does not let it write.
+        # The user has not read a reduced script, so it stays confined despite --unconfined.
         keeps_wall = not declared.unconfined or job.is_edited or self.wall == "container"
         models = self._models(repro)
         own = self._own_variables(models)
@@ -166,7 +166,7 @@ class Environment:
             "stub_trace": STUB_TRACE if self.spec.thin else None,
             "emulated": self.spec.emulated,
             "bytecode": self.bytecode,
-            # What it may touch; see inside/supervisor/sandbox/access.py.
+            # The rest says what the run may touch; see inside/supervisor/sandbox/access.py.
             "wall": self.wall if keeps_wall else None,
             "untrusted": repro.is_hidden_from_files,
             "data": {str(place): str(path) for place, path in declared.data.items()},
@@ -179,7 +179,7 @@ class Environment:
         }
 
     def _models(self, repro: Repro) -> str:
-        """Reports have their own, so that none can read a private model or plant one."""
+        """Reports get another folder of models, so that none can read or replace the user's."""
         if not (repro.declared.network and self.models):
             return ""
         return f"{self.models}/for-reports" if repro.is_hidden_from_files else self.models
@@ -229,7 +229,7 @@ class Backend(Protocol):
     gpu: Gpu | None  # None when runs use the CPU
 
     def spec(self, release: Version, needs: Needs, cuda: str | None) -> EnvSpec:
-        """Add this back end's machine, and the builds that it prefers."""
+        """Make a spec with this back end's machine, and the builds that it prefers."""
 
     def key_fields(self, spec: EnvSpec) -> Fields | None:
         """Describe the environment for an outcome's key. None keeps outcomes out of the store."""
@@ -239,7 +239,7 @@ class Backend(Protocol):
 
 
 def tuning_variables() -> dict[str, str]:
-    """The user's settings for numerical libraries. Some CPUs compute wrongly without theirs."""
+    """Runs get the user's settings for numerical libraries, which some CPUs need to be right."""
     return {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}
 
 

@@ -40,11 +40,11 @@ _REVISION = 1
 """Raise it if a change to the Dockerfile or the containers could change an outcome."""
 _MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"}
 _TRUST = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), "/job/certificates.pem")
-"""A base image need have no certificates, and a Python brings none."""
+"""A run gets this machine's certificates, since an image may have none."""
 _SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
 _SERVER = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/warm.py"]
 _HEADROOM = 200_000_000
-"""Memory beyond the script's limit, for the supervisor and the pages of libraries."""
+"""A container gets this much memory beyond the script's, for the supervisor and libraries."""
 
 
 class DockerBackend:
@@ -60,7 +60,7 @@ class DockerBackend:
         self._tuning = tuning_variables() if engine.is_local else {}
 
     def find_gpu(self) -> Gpu | None:
-        """Raises if the engine should have one, and refuses it."""
+        """Ask nvidia-smi in a container. This raises if the engine refuses a GPU that it has."""
 
         def nvidia_smi(gpus: str, command: list[str]) -> str:
             with self._container(self._base["Id"], command, _host_config(0, gpus), gpus) as name:
@@ -171,7 +171,7 @@ class DockerBackend:
         engine, cache = self._engine, self._installer.cache
         with cache.scratch() as folder, engine_errors("running a container"):
             name = f"torch-repro-{folder.name}"
-            Claim(engine.id, container=name).write(folder)  # so leaving `scratch` removes it
+            Claim(engine.id, container=name).write(folder)  # leaving `scratch` then removes it
             engine.api.create_container(
                 image,
                 name=name,

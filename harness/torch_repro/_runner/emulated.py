@@ -1,7 +1,7 @@
 """The facts about a run on an emulated GPU: what the emulator noted, and what more runs show.
 
 The run that gives the verdict is never touched. A second one counts the script's statements, and if
-an uncomputed value was read, two more read other values. core/emulation.py draws the conclusions.
+an uncomputed value was read, two more read other values. _verdict/emulation.py judges the facts.
 """
 
 import ast
@@ -20,7 +20,7 @@ from torch_repro._verdict.outcome import Count, Emulation, Ending, Inconclusive,
 from torch_repro._verdict.verdict import Evidence, evidence_of
 
 RunAgain = Callable[[Mapping[str, str], float], Outcome]
-"""Runs the same job with some variables set, for at most so many seconds."""
+"""It runs the same job with some variables set, for at most so many seconds."""
 
 _COUNTING = {"TORCH_REPRO_COUNT_STATEMENTS": "1"}
 _OTHER_VALUES = ({"TORCH_REPRO_VALUES": "zero"}, {"TORCH_REPRO_VALUES": "large"})
@@ -67,7 +67,7 @@ def cross_checked(outcome: Outcome, repro: Repro, run_again: RunAgain) -> Outcom
 
 
 def _beside(outcome: Outcome, others: Sequence[Outcome], seen: Emulation) -> Outcome:
-    """`others` are the runs that read other values."""
+    """Note how an outcome compares with `others`, the runs that read other values."""
     endings = {(_ending(run), _ADDRESS_OR_SCRATCH.sub("", run.text)) for run in [outcome, *others]}
     seen = structs.replace(
         seen,
@@ -84,7 +84,7 @@ def _hash_of_error(outcome: Outcome) -> str:
 
 
 def _with_counts(seen: Emulation, outcome: Outcome, counted: Outcome, repro: Repro) -> Emulation:
-    """Counting may change a run, and then tells nothing of the one that matters."""
+    """Add how far the run got. The counts are ignored if counting changed how it ends."""
     is_faithful = _ending(counted) == _ending(outcome)
     lines = [note["line"] for note in counted.watched if "line" in note] if is_faithful else []
     statement_at = {line: repro.statement_at(line) for line in set(lines)}
@@ -100,7 +100,7 @@ def _with_counts(seen: Emulation, outcome: Outcome, counted: Outcome, repro: Rep
 
 
 def _condition_of(statement: int, repro: Repro) -> int:
-    """The `if` or `try` that leads to a script's own `raise`, which a pass never starts."""
+    """Find the `if` or `try` around a script's `raise`, since a passing run reaches only that."""
     header_lines = split_header(repro.source)[0].count("\n")  # as statement_at counts
     found = statement
     for node in ast.walk(repro.tree):  # outermost first

@@ -39,7 +39,7 @@ _SLOW_STEP = re.compile(r"Step (\d+/\d+) : (COPY|RUN)")
 _SILENT_SECONDS = 300
 _BUILD_STEP_SECONDS = 3600
 _LATE_LAYER_SECONDS = 3600
-"""How long a build that was cut short may still add a layer. After a kill, from its start."""
+"""An interrupted build may add a layer for this long. After a kill, it counts from the start."""
 _POLL_MILLISECONDS = 50
 _running_ssh: set[subprocess.Popen[bytes]] = set()
 
@@ -100,7 +100,7 @@ class Engine:
     def build(self, context: Iterator[bytes], tag: str, arguments: dict[str, str]) -> Iterator[str]:
         """Yield the number of each slow step as it starts.
 
-        The tag comes last and from here, since the engine may finish a build that was cancelled.
+        The image is tagged here at the end, since the engine may finish a cancelled build.
         """
         log = image = ""
         with engine_errors("building an image"), self._start_build(context, arguments) as response:
@@ -123,9 +123,9 @@ class Engine:
     def _start_build(
         self, context: Iterator[bytes], arguments: dict[str, str]
     ) -> Iterator[requests.Response]:
-        """Not with the docker package's build(), which sends the engine all of the user's logins.
+        """Post a build. The docker package's build() would send the engine the user's logins.
 
-        It also hides the response, and hanging up is what cancels a build.
+        That function also hides the response, which must be closed to cancel a build.
         """
         options = {"buildargs": json.dumps(arguments), "networkmode": "none", "forcerm": True}
         with cancellable_lock(self._build_lock):
@@ -160,7 +160,7 @@ class Engine:
         """Start a container. Yields a socket to its input, and a function that reads its output."""
         streams = {"stdin": 1, "stdout": 1, "stream": 1}
         with closing(self.api.attach_socket(name, streams)) as attached:
-            connection: socket.socket = getattr(attached, "_sock", attached)  # bare only with TLS
+            connection: socket.socket = getattr(attached, "_sock", attached)  # TLS has no wrapper
 
             def read(size: int) -> bytes:
                 data = b""
@@ -169,7 +169,7 @@ class Engine:
                 return data
 
             def next_frame() -> bytes:
-                """The docker package's reader has no time-out. A header ends with the size."""
+                """Read a frame, whose header ends with its size. The package's reader can hang."""
                 return read(int.from_bytes(read(8)[4:]))
 
             self.api.start(name)
@@ -194,7 +194,7 @@ class Engine:
 
 @dataclass(frozen=True)
 class Claim:
-    """Ties an image, a container or unfinished layers to a cache entry, whose eviction removes it.
+    """A claim ties an image, a container or layers to a cache entry, which takes them with it.
 
     So images count against the cap, and a killed command's container goes with its other
     leftovers. Nothing unclaimed is ever removed.
@@ -229,7 +229,7 @@ def building(cache: Cache, engine: str) -> Iterator[str]:
 
 
 def remove_claimed(folder: Path) -> bool:
-    """Remove what an entry claims. False if that must wait, for its own engine perhaps."""
+    """Remove what an entry claims. Returns False if that must wait, as for an absent engine."""
     claim = Records(folder, Claim).get("claim")
     if not claim:
         return True
@@ -266,7 +266,7 @@ def tree(name: str, path: Path) -> Iterator[Member]:
 
 
 def tar(members: Iterable[Member], *, writable: bool = False) -> Iterator[bytes]:
-    """A tar that anyone can read, made while it is sent: a build's context is gigabytes."""
+    """Stream a tar whose files anyone can read. A build's context is too large for memory."""
     for name, source in members:
         info = tarfile.TarInfo(name)
         info.mode = 0o777 if writable else 0o755

@@ -55,7 +55,7 @@ def read_command(outcome: Outcome, events: list[Event]) -> Outcome:
 
 
 def _of_tests(events: list[Event]) -> list[Event]:
-    """The root folder stands for all tests, and so does an exception that ends pytest itself."""
+    """Pick the events about tests. An error at the root, or in pytest itself, is about all."""
     found = [event for event in events if event.id]
     found = found or [event for event in events if event.ending == "raised" and event.places]
     return [msgspec.structs.replace(e, id=ALL_TESTS) if e.id in ("", ".") else e for e in found]
@@ -81,7 +81,7 @@ def _read_pytest(outcome: Outcome, events: list[Event]) -> Outcome:
 
 
 def lacks_reason(outcome: Outcome) -> bool:
-    """Whether pytest stopped for a reason that was not recorded, which a new run may record."""
+    """Whether a stored outcome omits why pytest stopped. A new run may record the reason."""
     is_unexplained = outcome.message.startswith(_PYTEST_LEFT) and not outcome.tests
     return is_unexplained or any(test.name == "not collected" for test in outcome.tests.values())
 

@@ -11,7 +11,7 @@ from torch_repro._common.errors import BrokenBuildError, UnavailableError
 from torch_repro._verdict.outcome import Ending, Outcome
 
 LIBRARIES = {"cuBLAS": "cublas", "cuDNN": "cudnn", "NVRTC": "nvrtc|nvfuser|jiterator"}
-"""Those that inside/gpu_check.py checks, and the words by which their errors are known."""
+"""inside/gpu_check.py checks these libraries. Their errors hold these words."""
 NEXT_STEP = "Try another --cuda, or --device cpu. --refresh checks this build again."
 _GPU_IS_UNAVAILABLE = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|no CUDA-capable|out of memory|busy or unavailable|ALLOC_FAILED"
@@ -20,7 +20,7 @@ _GPU_IS_UNAVAILABLE = re.compile(
 
 
 def check_error(problem: str, check: Outcome) -> UnavailableError:
-    """Another build is worth its download only if the GPU itself is in order."""
+    """Blame the build, so that another is tried, only if the GPU itself is in order."""
     if _GPU_IS_UNAVAILABLE.search(check.text):
         return UnavailableError(f"{problem}: {check.headline}", "Free the GPU, and try again.")
     return BrokenBuildError(f"{problem}: {check.headline}", NEXT_STEP)

@@ -104,7 +104,7 @@ class VenvBackend:
             installer.unpacked(spec, python) as packages,
         ):
             installer.progress.status("installing")
-            scratch = installer.cache.process_scratch  # where uv has noted what this Python is
+            scratch = installer.cache.process_scratch  # uv keeps its facts about this Python here
             run_uv(installer.index.sources, scratch, "venv", "--no-project", "-p", python, venv)
             site = next(venv.glob("lib/python*/site-packages"))
             for package in [*packages.values(), *extras]:
@@ -130,7 +130,7 @@ class VenvBackend:
 
 
 class ExistingBackend:
-    """Every spec is the user's interpreter, as it is."""
+    """Every job runs on the user's interpreter as it is, whatever its spec says."""
 
     name = "existing"
 
@@ -181,7 +181,7 @@ class ExistingBackend:
 
 
 def _importable(entry: Path) -> list[str]:
-    """The code in one entry of sys.path, which may be a checkout or even a home folder."""
+    """List only the code in an entry of sys.path, which may be a checkout or a home folder."""
     is_installed = entry.name.endswith("-packages") or any(entry.glob("*.dist-info"))
     if is_installed or not entry.is_dir() or (entry / "__init__.py").exists():
         return [str(entry)]
@@ -204,7 +204,7 @@ def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path
     with tempfile.TemporaryFile() as output:
         with _start(python, gpu, "supervise.py", request, output, output) as supervisor:
             assert supervisor.stdin
-            with suppress(BrokenPipeError):  # what it printed says why
+            with suppress(BrokenPipeError):  # it has died, and its output says why
                 supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
             # wait() with a timeout polls, and would add up to 50 ms to every run.
             seconds, started = request["seconds"] + GRACE_SECONDS, time.monotonic()
@@ -256,7 +256,7 @@ def _start(
     env["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     env["USER"] = "torch-repro"  # for a report, the system's list of users may be out of reach
     env["LANG"] = "C.UTF-8"
-    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # nvidia-smi numbers GPUs in this order
     return subprocess.Popen(
         [str(python), "-I", "-S", str(INSIDE / program)],
         bufsize=0,

@@ -1,4 +1,4 @@
-"""What inside/supervise.py prints about a script or a project's command, read as an outcome."""
+"""Turn what inside/supervise.py prints about a script or a command into an outcome."""
 
 import signal
 import sys
@@ -57,7 +57,7 @@ def read_reply(printed: bytes, repro: Repro, limits: Limits, in_container: bool)
         raise TooThinError(f"the run needed {shorten(reply.left_out.splitlines()[0], 60)}")
     if reply.stopped == "not_launched":
         raise _no_report(redact(reply.stderr))
-    if reply.stopped == "killed_for_memory":  # it says more of the machine than of the script
+    if reply.stopped == "killed_for_memory":  # that is no evidence about the script
         raise TransientError("The machine ran out of memory, and the kernel killed the script.")
     if reply.files is None:
         raise UnavailableError("The files to keep are too large.", "Have the script write less.")
@@ -106,7 +106,7 @@ def _read_script(outcome: Outcome, events: list[Event], reply: _Reply, repro: Re
     code = _own_code(error, reply, repro)
     if not reply.status:
         return with_early_exit(outcome, code)
-    if errors[-1].context and code.raises_again:  # the handler broke on its way to that
+    if errors[-1].context and code.raises_again:  # the handler failed before its `raise`
         error = errors[-1].context
         code = _own_code(error, reply, repro)
     lines = (line for file, line in error.places if file == reply.script)
@@ -156,7 +156,7 @@ def _with_ending(outcome: Outcome, reply: _Reply, limits: Limits) -> Outcome:
 
 def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
     tests = {declared.redact(name): _redacted(t, declared) for name, t in outcome.tests.items()}
-    # A path that held a secret is then never as it was, so the run is done again.
+    # A path that holds a secret cannot be stored. It gets a state that forces a new run.
     inputs = {
         declared.redact(path): state if declared.redact(path) == path else "secret"
         for path, state in outcome.inputs.items()

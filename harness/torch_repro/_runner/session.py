@@ -1,4 +1,4 @@
-"""The only way to an outcome: from the store, or else by running the job and storing that."""
+"""A session gives each job's outcome: from the store, or else from a run that it then stores."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -130,9 +130,9 @@ class Session(AbstractContextManager["Session"]):
         return self.builds.apply(spec)
 
     def run(self, job: Job, *, fresh: bool = False) -> Outcome:
-        """A job that cannot start gives an outcome too, which is never stored.
+        """Give the job's outcome. A job that cannot start has one too, which is never stored.
 
-        A `fresh` run neither reads nor writes the store: times from two days do not compare.
+        A `fresh` run bypasses the store, since times from different days cannot be compared.
         """
         job = replace(job, spec=self.builds.apply(job.spec))
         try:
@@ -151,7 +151,7 @@ class Session(AbstractContextManager["Session"]):
         return key.name if key else None
 
     def stored(self, repro: Repro, spec: EnvSpec) -> list[Outcome]:
-        """Every stored trial. Nothing is resolved or installed to find them."""
+        """Find every stored trial, without resolving or installing anything."""
         trials: list[Outcome] = []
         if self.installer.resolver.find(spec):
             while outcome := self._load(Job(repro, spec, self.limits, trial=len(trials))):
@@ -188,7 +188,7 @@ class Session(AbstractContextManager["Session"]):
         return CostModel(sizes, installed)
 
     def workers(self, costs: CostModel) -> int:
-        """How many releases to work on at once: no more than the cache has room for."""
+        """Work on no more releases at once than the cache has room for."""
         room = self.installer.cache.cap // max(1, costs.largest_on_disk())
         return max(1, min(self.options.jobs, room))
 
@@ -233,7 +233,7 @@ class Session(AbstractContextManager["Session"]):
         return not self.options.whole and spec.torch not in self.whole_only
 
     def _with_variant(self, outcome: Outcome, spec: EnvSpec) -> Outcome:
-        """The resolution tells it, since some +cpu builds have no suffix in their version."""
+        """Note if it ran on a +cpu build. Some have no suffix, so the resolution is asked."""
         if self.options.python is not None or not outcome.started:
             return outcome
         resolution = self.installer.resolver.find(spec)
@@ -319,6 +319,6 @@ def _allowed_attempts(job: Job, outcome: Outcome) -> int:
 
 
 def _default_memory_limit() -> int:
-    """8 GB, or three quarters of a smaller machine's memory."""
+    """The limit is 8 GB, or three quarters of a smaller machine's memory."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
     return min(8_000_000_000, round(physical * 3 // 4, -8))

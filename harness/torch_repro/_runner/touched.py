@@ -1,4 +1,4 @@
-"""What a run used and what it was refused, read from the supervisor's reply into its outcome."""
+"""Add to an outcome the paths that its run used, and whatever the run was refused."""
 
 import os
 import shlex
@@ -70,18 +70,18 @@ def with_touched(
     }
     if in_container or repro.is_hidden_from_files:
         left_out = [beside_original(p, script, repro) for p in _absent_beside(script, touched)]
-        if in_container:  # what else it lacks may be this system's own
+        if in_container:  # other absent paths may be this machine's system files
             left_out += [path for path in repro.outside_files() if seen.get(path) == ABSENT]
         refusals += [Refusal("read", users_path(p)) for p in left_out if os.path.exists(p)]
         inputs = {p: state for p, state in inputs.items() if state == ABSENT == state_of(p)}
-    elif script != str(repro.path):  # the state is a copy's
+    elif script != str(repro.path):  # the run saw a copy of the script's folder
         inputs = {p: state_of(p) if state == FOLDER else state for p, state in inputs.items()}
     for name, path in touched.links.items():
         if users_path(path) in inputs and not in_container:
             inputs.setdefault(users_path(name), _LINK + path)
     changed = tuple(map(users_path, touched.changed))
     outcome = replace(outcome, inputs=outcome.inputs | inputs, changed=changed)
-    for refusal in reversed(refusals):  # the first is the one to be named
+    for refusal in reversed(refusals):  # the first is applied last, and so is named
         outcome = _with_refusal(outcome, refusal, events, _remedy(refusal, repro, in_container))
     return outcome
 
@@ -110,7 +110,7 @@ def _absent_beside(script: str, touched: Touched) -> list[str]:
 
 
 def _with_refusal(outcome: Outcome, refusal: Refusal, events: str, remedy: str) -> Outcome:
-    """Whatever came of it is no evidence. Later tests may depend on it, as through a fixture."""
+    """A refused run is no evidence. Nor are its later tests, which may share a fixture."""
 
     def refused(run: Outcome) -> Outcome:
         return replace(

@@ -1,4 +1,4 @@
-"""What this machine has to confine a run with. inside/supervisor/sandbox/ does the confining."""
+"""Find the walls, the ways to confine a run, that work here. See inside/supervisor/sandbox/."""
 
 import subprocess
 import sys
@@ -11,26 +11,26 @@ from torch_repro._script.options import Options
 
 Wall = Literal["namespaces", "landlock", "container"]
 WALLS: tuple[Wall, ...] = ("namespaces", "landlock")
-"""Those of a plain environment, the strictest first."""
+"""A plain environment can have these, and the strictest comes first."""
 NO_WALL = "This system cannot confine a run"
 _TRY_WALL = Path(__file__).parent / "inside" / "try_wall.py"
 
 
-class Trial(NamedTuple):
+class WallCheck(NamedTuple):
     works: bool
-    detail: str  # why not; or "observed" if the run's system calls can be seen too
+    detail: str  # why it fails, or "observed" if the run's system calls can be seen too
 
 
 @cache
-def try_wall(wall: Wall) -> Trial:
+def try_wall(wall: Wall) -> WallCheck:
     if sys.platform != "linux":
-        return Trial(False, "it needs Linux")
+        return WallCheck(False, "it needs Linux")
     with tempfile.TemporaryDirectory(prefix="torch-repro-") as folder:
         command = [sys.executable, "-I", "-S", str(_TRY_WALL), wall]
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-    return Trial(done.returncode == 0, done.stdout.strip())
+    return WallCheck(done.returncode == 0, done.stdout.strip())
 
 
 def local_wall() -> Wall | None:

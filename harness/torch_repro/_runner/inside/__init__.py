@@ -1,1 +1,1 @@
-"""Programs that run inside an environment: Python 3.7, the standard library alone."""
+"""These programs run in an environment, so they use only Python 3.7 and its standard library."""

@@ -28,7 +28,7 @@ def check_cublas() -> None:
 
 
 def check_cudnn() -> None:
-    """Forward and backward, which are libraries of their own."""
+    """Run forward and backward, since each has a library of its own."""
     for dtype in (torch.float32, torch.float16):
         weight = ones(8, 8, 3, 3, dtype=dtype).requires_grad_()
         features = torch.nn.functional.conv2d(ones(2, 8, 10, 10, dtype=dtype), weight)

@@ -28,7 +28,7 @@ MESSAGE_LIMIT = 50_000
 
 
 def open_report(path: str) -> int:
-    """A command's processes all add to it. Not with open(), which a test may have mocked."""
+    """Open it for many processes to add to. This avoids open(), which a test may have mocked."""
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
@@ -51,20 +51,20 @@ def text_of(error: BaseException, limit: int) -> tuple[str, str]:
 def named_words(
     message: str, own: list[types.FrameType], callee: list[types.FrameType]
 ) -> list[str]:
-    """What an error's message shares with the user's code, or with the strings that it passed."""
+    """Find the words of a message that are in the user's code, or in strings that it passed."""
     files = {frame.f_code.co_filename for frame in own}
     lines = (line.partition("#")[0] for file in files for line in linecache.getlines(file))
     words = set(re.findall(r"\w+", message)) & set(re.findall(r"\w+", " ".join(lines)))
     for frame in own[-1:] + callee:
         for value in list(frame.f_locals.values()):
-            # Not isinstance(), which runs the code of proxies.
+            # isinstance() would run the code of proxies.
             if type(value) is str or type(value).__module__.startswith("pathlib"):
                 words.update(word for word in [str(value)] if word and word in message)
     return sorted(words)
 
 
 def raised_in(error: BaseException, is_own: Callable[[str], bool]) -> str:
-    """The innermost function; or in the user's code, whether it was a `raise` or a `call`."""
+    """Name the innermost function. In the user's code, say "raise" or "call" in its place."""
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
@@ -79,7 +79,7 @@ def raised_in(error: BaseException, is_own: Callable[[str], bool]) -> str:
 def describe(
     error: BaseException, is_own: Callable[[str], bool], limit: int = MESSAGE_LIMIT
 ) -> dict[str, object]:
-    """`is_own` tells the user's files from the rest. core/origin.py draws the conclusions."""
+    """Gather the facts about an exception, which _verdict/origin.py judges."""
     frames = list(traceback.walk_tb(error.__traceback__))
     own = [(frame, line) for frame, line in frames if line and is_own(frame.f_code.co_filename)]
     below = [frame for frame, _ in frames[frames.index(own[-1]) + 1 :]] if own else []
@@ -97,17 +97,23 @@ def describe(
     }
 
 
-def own_files(script: str, report: str) -> Callable[[str], bool]:
-    """The user's files lie outside Python, its packages, this tool and the run's own folders."""
-    others = [os.path.dirname(path) + os.sep for path in (os.__file__, __file__, report)]
+def own_files(report: str, script: str | None = None) -> Callable[[str], bool]:
+    """Make the test of whether a file is the user's own, for a script or else for a project.
 
-    copies = os.path.join(os.path.dirname(report), "script", "")
+    A script's files lie outside Python, its packages, this tool and the run's folder, unless they
+    were copied there. A project's files have all been copied there, beside this tool's helpers.
+    """
+    run_folder = os.path.dirname(report) + os.sep
+    others = (run_folder, *(os.path.dirname(path) + os.sep for path in (os.__file__, __file__)))
 
     def is_own(file: str) -> bool:
-        is_installed = file.startswith(tuple(others)) or re.search("(site|dist)-packages", file)
-        return (
-            file == script or file.startswith(copies) or (os.path.isabs(file) and not is_installed)
-        )
+        if script is None:
+            is_helper = file.startswith("<") or os.path.basename(file).startswith("torch_repro_")
+            return not is_helper and os.path.realpath(file).startswith(run_folder)
+        if file == script or file.startswith(f"{run_folder}script{os.sep}"):
+            return True
+        is_installed = file.startswith(others) or re.search("(site|dist)-packages", file)
+        return os.path.isabs(file) and not is_installed
 
     return is_own
 
@@ -129,7 +135,7 @@ def watch_imports(is_own: Callable[[str], bool], report: str) -> None:
 
 
 class FailedImports:
-    """The last finder. Its look beside the script lets the tool notice a module added later."""
+    """This last finder looks beside the script, so that the tool notices a module added later."""
 
     def __init__(self, folder: str, is_own: Callable[[str], bool]) -> None:
         self._folder, self._is_own = folder, is_own
@@ -161,7 +167,7 @@ def watch_unittest(is_own: Callable[[str], bool], failures: list[dict[str, objec
 
 
 def keep_bytecode() -> None:
-    """Write it for the environment, so that later runs start sooner. Only a smoke test may."""
+    """Let a smoke test write the environment's byte-code, so that later runs start sooner."""
     write = SourceFileLoader.set_data
 
     def set_data(self: SourceFileLoader, path: str, *rest: Any, **named: Any) -> None:
@@ -251,7 +257,7 @@ def note_the_end(report: str, process: int) -> None:
 
 
 def main(script: str, report: str, *arguments: str) -> None:
-    is_own = own_files(script, report)
+    is_own = own_files(report, script)
     module = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", script)
     vars(module).update(__file__=script, __cached__=None, __loader__=loader, __builtins__=builtins)
@@ -274,9 +280,9 @@ def main(script: str, report: str, *arguments: str) -> None:
     program: Any = source
     checks = os.environ.pop("TORCH_REPRO_CHECKS", "")
     if checks:
-        program = load("note_checks.py").with_notes(source, checks, report)
+        program = load("rewrite.py").noting_checks(source, checks.split(), report)
     if os.environ.pop("TORCH_REPRO_COUNT_STATEMENTS", ""):
-        program = load("count_statements.py").with_counts(program, report)
+        program = load("rewrite.py").noting_statements(program, report)
     spare = open_report(report)  # the script may use up all descriptors
     try:
         with watching(script, report):

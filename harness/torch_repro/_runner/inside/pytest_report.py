@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 launch = __import__("torch_repro_launch")
-is_own = __import__("sitecustomize").is_own
+is_own = launch.own_files(os.environ["TORCH_REPRO_REPORT"])
 MESSAGE_LIMIT = 4000
 WRAPPERS = ("CollectError", "ConftestImportFailure", "PluginImportFailure", "UsageError")
 NESTED = "PYTEST_CURRENT_TEST" in os.environ  # a test has started a pytest of its own

@@ -34,7 +34,7 @@ def uses(event: str, arguments: tuple[Any, ...]) -> list[tuple[str, str]]:
 
 
 class AuditedStat:
-    """os.stat, telling of what it does not find. pathlib would turn a function into a method."""
+    """An os.stat that reports absent paths. It is a class, since pathlib would bind a function."""
 
     def __init__(self) -> None:
         self._stat = os.stat

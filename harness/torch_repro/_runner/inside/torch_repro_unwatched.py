@@ -65,7 +65,7 @@ def list_for_import(path: str) -> list[str]:
 
 
 def read_for_import(self: SourceFileLoader, path: str) -> bytes:
-    """A source stays in view, which tells the supervisor that it has no byte-code yet."""
+    """The supervisor still sees a source being read, and so learns that it has no byte-code."""
     if not (is_installed(path) and path.endswith(".pyc")):
         return READ(self, path)
     with FileIO(posix.open(path, os.O_RDONLY, dir_fd=UNWATCHED)) as stream:
@@ -79,7 +79,7 @@ def like(module: types.ModuleType, **changes: object) -> types.ModuleType:
 
 
 def remembering(realpath: Callable[..., Any]) -> Callable[..., Any]:
-    """torch has `inspect` resolve every module's path. Doing each folder once pays for the rest."""
+    """Resolve each installed folder once, since torch has `inspect` resolve every module."""
     real_folder = lru_cache(maxsize=None)(realpath)
 
     @wraps(realpath)

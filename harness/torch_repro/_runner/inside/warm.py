@@ -92,7 +92,7 @@ def reply(fields: dict[str, object]) -> None:
 
 def serve(root: Path) -> None:
     """Every run has the same folder, emptied, since modules remember paths as they are imported."""
-    os.dup2(2, 1)  # what imports print is no reply
+    os.dup2(2, 1)  # so that an import's output is not taken for a reply
     supervisor.prepare()
     preload(["torch"])
     reply({})
@@ -107,7 +107,7 @@ def serve(root: Path) -> None:
 
 
 def restart_with_environment() -> NoReturn:
-    """Python and torch read their variables as they start."""
+    """Start again with the job's variables, which Python and torch read only as they start."""
     job = json.loads(sys.stdin.buffer.readline())
     if job["bytecode"]:
         bytecode.catch_up(job["bytecode"])

@@ -1,4 +1,4 @@
-"""The sitecustomize of every Python that a project's command starts.
+"""This is the sitecustomize of every Python that a project's command starts.
 
 It writes down the exception that ends one, and stops any other Python from importing its own torch.
 """
@@ -13,14 +13,8 @@ from typing import Any
 launch = __import__("torch_repro_launch")
 REPORT = os.environ["TORCH_REPRO_REPORT"]
 OURS = os.path.realpath(sys.prefix) == os.environ["TORCH_REPRO_PREFIX"]
-RUN_FOLDER = os.path.dirname(REPORT) + os.sep
+is_own = launch.own_files(REPORT)
 usual_hook = sys.excepthook
-
-
-def is_own(file: str) -> bool:
-    """Whether a file belongs to the project: to its checkout, or to its installed copy."""
-    is_helper = file.startswith("<") or os.path.basename(file).startswith("torch_repro_")
-    return not is_helper and os.path.realpath(file).startswith(RUN_FOLDER)
 
 
 def note_exception(kind: Any, error: BaseException, trace: Any) -> None:

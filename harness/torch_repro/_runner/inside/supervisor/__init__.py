@@ -1,1 +1,1 @@
-"""What runs beside a script: it starts it, confines it, limits it and reports on it."""
+"""The supervisor starts a script, confines it, limits it and reports on it."""

@@ -1,4 +1,4 @@
-"""The processes that a run has started: their memory, and their end."""
+"""Start a script's process, measure the memory of it and its children, and end them all."""
 
 from __future__ import annotations
 
@@ -8,10 +8,62 @@ import resource
 import signal
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-from .child import Child
+from .sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    Become = Callable[[list[str], dict[str, str]], NoReturn]
+    """It turns this process into a Python program, given its command line and its variables."""
+
+
+def new_python(command: list[str], variables: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(sys.executable, [sys.executable, *command], variables)
+
+
+class Child:
+    """The script's process. subprocess.Popen would hang, since the exec awaits the supervisor."""
+
+    def __init__(self, sandbox: Sandbox, folder: str, start: Callable[[bool], NoReturn]) -> None:
+        """`start` is told whether the process is observed."""
+        self.status: int | None = None
+        (self.stdout, out_end), (self.stderr, error_end) = os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.setsid()
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                nothing = os.open(os.devnull, os.O_RDONLY)
+                for standard, descriptor in enumerate((nothing, out_end, error_end)):
+                    os.dup2(descriptor, standard)
+                for descriptor in (nothing, self.stdout, out_end, self.stderr, error_end):
+                    os.close(descriptor)
+                os.chdir(folder)
+                start(sandbox.enter())
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        os.close(out_end)
+        os.close(error_end)
+        sandbox.attach(self.pid)
+
+    def has_ended(self) -> bool:
+        self.wait(os.WNOHANG)
+        return self.status is not None
+
+    def wait(self, options: int = 0) -> None:
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, options)
+            if pid:
+                killed = os.WIFSIGNALED(status)
+                self.status = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
 
 
 def read(path: str) -> str:
@@ -45,7 +97,7 @@ def descendants() -> dict[int, int]:
 
 
 def exceeds(limit: int) -> bool:
-    """Resident size is quick to read, but counts libraries, and shared pages many times over."""
+    """Check the quick resident size first. It overcounts, so an excess is measured again."""
 
     def own(pid: int, resident: int) -> int:
         sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", read(f"/proc/{pid}/smaps_rollup"))

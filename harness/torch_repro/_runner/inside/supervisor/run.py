@@ -15,16 +15,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, scratch
-from .child import Child, new_python
-from .processes import descendants, exceeds, kill_descendants, memory_kills
+from .processes import Child, descendants, exceeds, kill_descendants, memory_kills, new_python
 from .sandbox.sandbox import Sandbox
 
 if TYPE_CHECKING:
-    from .child import Become
+    from .processes import Become
 
 KEPT_OUTPUT = 65536  # bytes at each end of each stream
 POLL_SECONDS = 0.05
-CHECKING_SHARE = 0.04  # of a core, at most: a look at memory reads every process on the machine
+CHECKING_SHARE = 0.04  # the most of a core that memory checks, which read all of /proc, may take
 EXIT_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
 STDIN = 0
@@ -32,7 +31,7 @@ LAUNCHERS = Path(__file__).parent.parent
 
 
 class Output:
-    """The two ends of a stream."""
+    """The start and the end of a stream are kept, and its middle is dropped."""
 
     def __init__(self) -> None:
         self.kept = b""

@@ -61,7 +61,7 @@ def variables(job: dict[str, Any], root: Path) -> dict[str, str]:
 
 
 def write_script(job: dict[str, Any], folder: Path) -> Path:
-    """The job's own text of the script, with the files that lie beside the original."""
+    """Write the job's text of the script, and copy the files that lie beside the original."""
     original = Path(job["script"])
     folder.mkdir()
     for name in job["beside"]:
@@ -96,7 +96,7 @@ def read(root: Path, name: str) -> str:
 
 
 def files_to_keep(root: Path, patterns: list[str]) -> dict[str, dict[str, object]] | None:
-    """By name, each with its mode and its content in base64. None if they are too large."""
+    """Give each file's mode and its content in base64, or None if the files are too large."""
     work = root / "work"
     files = {path for pattern in patterns for path in work.glob(pattern) if lies_in(work, path)}
     if sum(file.stat().st_size for file in files) > KEPT_FILES:

@@ -8,7 +8,7 @@ ABSENT, FOLDER, NAMES = "absent", "folder", "names"
 
 
 def state_of(path: str, with_names: bool = False) -> str:
-    """A text that changes when the file does, or the list of a folder's names."""
+    """Give a text that changes with a file, or `with_names` with the names in a folder."""
     try:
         found = os.stat(path)
         if stat.S_ISREG(found.st_mode):

@@ -31,7 +31,7 @@ class Files:
         self._is_listed_for_imports = False
 
     def is_routine(self, name: str) -> bool:
-        """A quick test for most of a run's reads, whose names need not be resolved."""
+        """Whether it is a system file. Most reads are, and their names need not be resolved."""
         if "/.." in name:  # as when the loader searches for a library
             name = os.path.normpath(name)
         if name not in self._access.system or name.startswith(("/etc", "/proc")):
@@ -72,7 +72,7 @@ class Files:
         return None if path in self._access.shared else self.replace(path)
 
     def ask_if_writable(self, path: str) -> int | None:
-        """The answer is the one outside the wall, so that only a real write meets the limit."""
+        """Answer as if there were no wall, so that only a real write is refused."""
         error = self.look_up(path)
         if error or self._access.wall != "namespaces" or self.is_runs_own(path):
             return error
@@ -97,13 +97,13 @@ class Files:
         return errno.EROFS
 
     def note_name(self, name: str, path: str) -> None:
-        """A link on the way to a path may lead elsewhere next time."""
+        """Remember a name that has a link in it, since the link may lead elsewhere next time."""
         is_passing = name in self._access.writable or name.startswith(("/proc/", "/dev/fd/"))
         if name != path and path in self.seen and not is_passing and len(self.links) < MOST_PATHS:
             self.links[name] = path
 
     def _fail_if_absent(self, path: str) -> int | None:
-        """The call would fail with no wall too, so it meets no limit. A container cannot tell."""
+        """A call on an absent path fails anyway, so it is no refusal. A container cannot tell."""
         if self._access.wall == "container" or os.path.lexists(path) or self.is_runs_own(path):
             return None
         self.look_up(path)

@@ -43,7 +43,7 @@ class Network:
         self._abstract_names.add(name)
 
     def listen(self, thread: int, descriptor: int) -> None:
-        """Without a network of its own, a run's server would be open to other machines."""
+        """Tie a run's server to loopback, since under Landlock other machines could reach it."""
         if self._is_limited and self._access.wall == "landlock":
             with suppress(OSError), borrow_socket(thread, descriptor) as server:
                 server.setsockopt(socket.SOL_SOCKET, BIND_TO_DEVICE, b"lo")
@@ -54,7 +54,7 @@ class Network:
         return None
 
     def reach_path(self, path: str, is_runs_own: bool) -> int | None:
-        """Another program's socket, such as Docker's, would do anything on the run's behalf."""
+        """Refuse other programs' sockets. One such as Docker's would do anything for the run."""
         access = self._access
         if is_runs_own or not access.wall or (access.has_gpu and GPU_SERVICE.match(path)):
             return None

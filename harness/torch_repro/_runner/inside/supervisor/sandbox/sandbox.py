@@ -23,7 +23,7 @@ from .files import Files
 from .network import Network
 
 REFUSALS_AT_ONCE = 3
-"""So many are kept between two events of the report, which tell which test was running."""
+"""This many refusals are kept between two events of the report, and so for each test."""
 LOOPBACK_ONLY = {
     "GLOO_SOCKET_IFNAME": "lo",
     "TP_SOCKET_IFNAME": "lo",
@@ -51,7 +51,7 @@ class Sandbox:
         self._ours, self._childs = socket.socketpair()
 
     def variables(self, given: dict[str, str]) -> dict[str, str]:
-        """The run's environment, without what would send it into a wall."""
+        """Adjust the run's variables, so that they lead to no folder or network that it lacks."""
         folders = given.get("PATH", os.defpath).split(os.pathsep)
         path = os.pathsep.join(f for f in folders if self.access.may_read(os.path.realpath(f)))
         is_offline = self.access.wall and not self.access.has_network
@@ -77,7 +77,7 @@ class Sandbox:
 
     def attach(self, child: int) -> None:
         self._childs.close()
-        with self._ours, suppress(OSError):  # a child that fails says why
+        with self._ours, suppress(OSError):  # a child that fails prints the reason itself
             self._ours.recv(1)
             self._ours.sendall(b"y" if can_read_memory(child) else b"n")
             for _, _, data in self._ours.recvmsg(1, socket.CMSG_SPACE(4))[1]:
@@ -96,7 +96,7 @@ class Sandbox:
                 call.answer(self._observer.judge(call))
 
     def judge_afterwards(self, audit: str, output: str) -> None:
-        """Take in what an unobserved run wrote down; see torch_repro_audit.py.
+        """Judge what an unobserved run wrote down; see torch_repro_audit.py.
 
         Other programs write nothing down, so for them there is only the wall's error in the output.
         """
@@ -119,7 +119,7 @@ class Sandbox:
                 self._refuse("connect", f"the network ({line.strip()[:200]})")
 
     def close(self) -> dict[str, object]:
-        """Returns what was learnt, for the supervisor's reply."""
+        """Clean up, and return what the run used and was refused."""
         if self.listener is not None:
             os.close(self.listener)
         made = sorted(self.files.made)
