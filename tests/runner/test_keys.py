@@ -19,7 +19,7 @@ from torch_repro._script.cuda import Gpu
 from torch_repro._script.header import About
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Needs, Repro
-from torch_repro._verdict.outcome import PASS, Limits
+from torch_repro._verdict.outcome import PASS, Ending, Limits, Outcome
 
 GPU = Gpu("L4", "570.1", "8.9", "1", "GPU-1")
 NEEDS = Needs(("helper",), True, ">=3.8", ("apex",))
@@ -123,3 +123,22 @@ def test_an_old_outcome_is_served_only_if_it_fits(tmp_path):
     assert is_served(setup={"driver": "570.1"})
     assert not is_served(setup={})
     assert not is_served(setup={"driver": "570.1"}, hidden_from_files=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "stored", "is_served"),
+    [
+        ("assert hasattr(torch, 'op') and x == 1", Outcome(Ending.RAISED, origin="api"), False),
+        (f"{GUARDED}\ngradcheck(f, x)", Outcome(Ending.SKIPPED, "skipped"), False),
+        ("assert hasattr(torch, 'op') and x == 1", PASS, True),
+        ("assert hasattr(torch, 'op')", Outcome(Ending.RAISED, origin="api"), True),
+    ],
+)
+def test_an_old_outcome_that_may_be_misjudged_is_run_once_more(tmp_path, source, stored, is_served):
+    cache, made = Cache(tmp_path, cap=10**9), key(source=source)
+    store = Store(cache, refresh=False)
+    job = Job(replace(REPRO, source=source), replace(SPEC, gpu=None), LIMITS)
+    cache.records("outcomes", Outcome).put(made.old_name, stored)
+    assert bool(store.get(made, job, may_be_thin=True)) == is_served
+    store.put(made, job, stored)
+    assert store.get(made, job, may_be_thin=True)

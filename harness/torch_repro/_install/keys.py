@@ -4,7 +4,7 @@ A key is a hash of VERSION and of the fields that are spelt out here, so renamin
 changes none. Whatever could change an outcome must be among its fields.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -37,13 +37,15 @@ class Table(Generic[T]):
     def __init__(self, records: Records[T]) -> None:
         self._records = records
 
-    def get(self, key: Key) -> T | None:
+    def get(self, key: Key, is_outdated: Callable[[T], bool] = lambda _: False) -> T | None:
+        """`is_outdated` is asked only about a record that is found under its old name."""
         value = self._records.get(key.name)
         if value is None and key.old_name:
             value = self._records.get(key.old_name)
-            if value is not None:
-                with suppress(OSError):  # a full disk need not stop a stored answer
-                    self._records.put(key.name, value)
+            if value is None or is_outdated(value):
+                return None
+            with suppress(OSError):  # a full disk need not stop a stored answer
+                self._records.put(key.name, value)
         return value
 
     def put(self, key: Key, value: T) -> None:

@@ -4,11 +4,14 @@ Version 1 grew by parts that counted only when they were set, so one formula fin
 all its releases. Users' caches hold these keys: change no word of them, and no order.
 """
 
+import ast
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from torch_repro._common.files import fingerprint, shipped
+from torch_repro._script.repro import Repro
+from torch_repro._verdict.outcome import Outcome
 
 Fields = Mapping[str, Any]
 
@@ -43,6 +46,17 @@ def outcome(fields: Fields) -> str | None:
     if fields["unconfined"]:
         parts.append("unconfined")
     return fingerprint(*parts)
+
+
+def may_be_misjudged(repro: Repro, outcome: Outcome) -> bool:
+    """Whether version 1 may have wrongly stored that a script never reached its check.
+
+    It took all of `assert hasattr(...) and x == 1` for a guard, and gradcheck for no check.
+    """
+    if outcome.origin != "api" and outcome.name != "skipped":
+        return False
+    conditions = (node.test for node in ast.walk(repro.tree) if isinstance(node, ast.Assert))
+    return "gradcheck" in repro.source or any(isinstance(c, ast.BoolOp) for c in conditions)
 
 
 def _environment(fields: Fields) -> str:

@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from torch_repro._common.errors import BrokenBuildError, ReproError
 from torch_repro._common.files import fingerprint
 from torch_repro._install.cache import Cache
 from torch_repro._install.keys import Key, Table
+from torch_repro._install.old_keys import may_be_misjudged
 from torch_repro._install.thin import selection
 from torch_repro._runner.base import Job
 from torch_repro._runner.events import lacks_reason
@@ -32,7 +34,8 @@ class Store:
         self._refresh = refresh
 
     def get(self, key: Key, job: Job, may_be_thin: bool) -> Outcome | None:
-        outcome = None if self._refresh else self._outcomes.get(key)
+        is_outdated = partial(may_be_misjudged, job.repro)
+        outcome = None if self._refresh else self._outcomes.get(key, is_outdated)
         if not outcome or not _is_current(outcome, job, may_be_thin):
             return None
         files = self.kept.get(key) if job.keep else {}
