@@ -193,6 +193,14 @@ def test_summaries_claim_only_what_ran(kind, results, summary):
     assert row_of(cells, script_with(kind=kind)).devices["CPU"].summary == summary
 
 
+def test_a_lane_with_one_release_says_so_once(tmp_path):
+    folder = ResultsFolder(tmp_path)
+    folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))
+    folder.add_cells("bug", header(), [cell("1.1.0", BUG)])
+    (row,) = make_table(folder.read()).rows
+    assert row.devices["CPU"].summary == "fails 1.1.0 · no other release was run"
+
+
 def test_a_release_that_was_not_run_makes_no_boundary_and_lanes_stay_apart(tmp_path):
     folder = ResultsFolder(tmp_path / "results")
     folder.add_releases(map(Version, ["1.0.0", "1.1.0", "1.2.0"]))

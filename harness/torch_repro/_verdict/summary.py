@@ -121,6 +121,8 @@ def summarise_briefly(history: History, kind: str | None = None) -> str:
     """
     if not history.windows:
         return _briefly_no_bug(history)
+    if len(history.trials) == 1 and history.reproduced[0] in history.releases[1:-1]:
+        return f"fails {history.reproduced[0]} · no other release was run"
     parts: list[str] = []
     for window in history.windows:
         parts += _how_it_starts(history, window, kind)

@@ -2,7 +2,7 @@
 
 Most of a CUDA run is host code: dispatch, autocast, checks of types and devices, and compilers. It
 reaches the GPU only through NVIDIA's libraries, so one small library can stand in for them all.
-Its kernels do nothing, and it writes down when that could matter; core/emulation.py judges the run.
+Its kernels do nothing, and it writes down when that could matter, for _verdict/emulation.py.
 
     runtime.c   the GPU's properties, kernel launches, graphs, and the notes to the report
     memory.c    device memory, and the reads of values that no kernel computed
