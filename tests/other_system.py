@@ -10,6 +10,8 @@ import site
 import struct
 import sys
 
+from places import ROOT
+
 from torch_repro._runner.inside.supervisor.sandbox import linux, seccomp
 
 CALLS = {
@@ -19,7 +21,7 @@ CALLS = {
 }
 NOBODY = 65534
 ONLY_FOR_ROOT = 77
-CHECKOUT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+SOURCE = str(ROOT / "harness")
 
 
 def refuse(numbers):
@@ -38,7 +40,7 @@ def python_for_anyone():
     """Root's own Python may lie in its home folder. The system's can use the same packages."""
     if os.access(sys.executable, os.X_OK):
         return sys.executable
-    os.environ["PYTHONPATH"] = os.pathsep.join([CHECKOUT, *site.getsitepackages()])
+    os.environ["PYTHONPATH"] = os.pathsep.join([SOURCE, *site.getsitepackages()])
     return shutil.which(f"python3.{sys.version_info.minor}", path=os.defpath)
 
 

@@ -67,5 +67,5 @@ def test_emulated_verdicts_agree_with_the_cells_of_real_gpus():
     rows = make_table(RESULTS).rows
     emulated, real = emulated_endings(rows), real_endings(rows)
     shared = emulated.keys() & real.keys()
-    assert len(shared) >= 30
+    assert len(shared) > len(real) / 2
     assert {key: emulated[key] for key in shared} == {key: real[key] for key in shared}
