@@ -197,6 +197,12 @@ def test_two_releases_without_an_error_are_not_said_to_pass(cli, script, command
     assert "no error from the host code" in done.stderr
 
 
+def test_reduce_says_when_only_a_real_gpu_could_pass_the_good_release(cli, script):
+    flags = ("--good=2.0.0", "--bad=2.1.0", "--expect=op is broken|illegal memory", "--out=cut.py")
+    done = cli("reduce", script(START + "torch.op()"), *flags, *EMULATED, code=3)
+    assert "does not pass on --good 2.0.0: no error from the host code" in done.stderr
+
+
 def test_a_projects_command_is_judged_by_the_same_rules(cli, script):
     script(START + "assert x.item() == 2", "project/check.py")
     project = script("torch", "project/requirements.txt").parent

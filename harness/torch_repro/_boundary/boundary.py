@@ -56,6 +56,7 @@ def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool =
     trials = in_parallel(run_until_bug, runners, bad.session.options.jobs)
     history = History(sorted(runners), bug, bad.release, trials)
     failure = history.outcomes[bad.release]
+    has_bug = history.verdicts[bad.release] is Verdict.REPRODUCED
 
     def refusal(cause: str, step: str) -> ReproError:
         return ReproError(bad.session.naming_device(cause), step or _FIND_ONE)
@@ -64,13 +65,13 @@ def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool =
         if failure.passed:
             cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
             raise refusal(cause, "Swap them.")
-        if passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
+        if has_bug or passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
             cause = f"The script does not pass on --good {good.release}: {passing.headline}"
             raise refusal(cause, next_step(passing))
     if failure.passed:
         raise refusal(f"The script passes on --bad {bad.release}{' too' if good else ''}.", "")
     is_allowed = allow_missing_api and good and bug.accepts(failure)
-    if history.verdicts[bad.release] is not Verdict.REPRODUCED and not is_allowed:
+    if not has_bug and not is_allowed:
         cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
         raise refusal(cause, next_step(failure))
     return history
