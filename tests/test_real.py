@@ -77,3 +77,11 @@ def test_the_first_report_shows_in_its_own_words_on_an_emulated_gpu(cli):
     assert "expected scalar type Half but found Float" in done.stdout
     with_torchvision = REPROS / "deform_conv_half_offsets.py"
     cli("run", with_torchvision, "--torch", "1.11.0", "--device", "emulated-cuda")
+
+
+def test_a_fetched_compiler_builds_the_emulator(cli, monkeypatch):
+    """Its C library is older than most machines' own. --with makes the environment a new one."""
+    monkeypatch.setenv("CC", "false")
+    done = cli("run", JIT_TWO_FC, "--torch", "1.11.0", "--device", "emulated-cuda", "--with=six")
+    assert "fetching a C++ compiler" in done.stderr
+    assert "expected scalar type Half but found Float" in done.stdout

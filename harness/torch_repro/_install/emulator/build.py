@@ -118,7 +118,9 @@ def _compile(
     command: list[str | Path] = [compiler, *options, "-o", library, *sources, "-xc", "-"]
     done = run_program(command, "".join(rest), os.environ)
     if done.returncode:
-        cause = f"{compiler} could not build the emulated GPU: {last_line(done.stderr)}"
+        errors = (line for line in done.stderr.splitlines() if "error" in line)
+        reason = next(errors, last_line(done.stderr))
+        cause = f"{compiler} could not build the emulated GPU: {reason}"
         raise ReproError(cause, "Name another compiler in CC.")
 
 

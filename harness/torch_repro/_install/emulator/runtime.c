@@ -1,4 +1,5 @@
 /* CUDA's runtime and driver, for one GPU: an A100, or a V100 for builds that are older than that. */
+#define _GNU_SOURCE /* older versions of glibc declare RTLD_DEFAULT only then */
 #include "emulator.h"
 
 #include <dlfcn.h>
