@@ -9,11 +9,14 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from environments import environment, own_python  # noqa: F401 - fixtures
+from fake_site import site  # noqa: F401 - a fixture
 from forked import run_forked
 from hypothesis import settings
 from own_engine import OwnEngine
 from packaging.version import Version
 from tiny import TinyIndex
+from tiny_project import project  # noqa: F401 - a fixture
 
 from torch_repro._common.errors import UnavailableError
 from torch_repro._common.progress import Progress
@@ -112,8 +115,8 @@ def docker_cache(own_engine, tmp_path_factory):
     backend.pins = Pins()
     spec = backend.spec(Version("1.2.1"), Needs(), None)
     python = installer.resolver.resolve(spec).python
-    with installer.toolchains.python(python, spec.target), backend.open(spec) as environment:
-        yield SimpleNamespace(location=location, environment=environment)
+    with installer.toolchains.python(python, spec.target), backend.open(spec) as opened:
+        yield SimpleNamespace(location=location, environment=opened)
     cache.trim(0)
     index.stop()
 

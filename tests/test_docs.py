@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from places import ROOT
-from tiny_project import project  # noqa: F401
 from typer.main import get_command
 
 from torch_repro._cli.app import Topic, with_all_commands

@@ -2,7 +2,6 @@
 
 import pytest
 from conftest import RELEASES
-from fake_site import site  # noqa: F401 - it stands in for GitHub
 
 USES_FLOAT = "import numpy, torch\nnumpy.float"
 

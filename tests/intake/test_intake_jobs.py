@@ -9,10 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fake_site import (
-    Site,
-    site,  # noqa: F401
-)
+from fake_site import Site
 from places import DATA, ROOT
 from typer.testing import CliRunner
 

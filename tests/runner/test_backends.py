@@ -9,10 +9,6 @@ from pathlib import Path
 
 import pytest
 from conftest import wait_for
-from environments import (
-    environment,  # noqa: F401
-    own_python,  # noqa: F401
-)
 
 from torch_repro._common.errors import UnavailableError
 from torch_repro._runner.base import Job

@@ -12,11 +12,9 @@ from pathlib import Path
 
 import pytest
 from conftest import ends
-from environments import own_python  # noqa: F401
 from listening import is_visited
 from other_system import ONLY_FOR_ROOT
 from places import TESTS
-from tiny_project import project  # noqa: F401
 
 import torch_repro
 from torch_repro._runner.walls import try_wall

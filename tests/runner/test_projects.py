@@ -7,7 +7,6 @@ import sys
 
 import pytest
 from conftest import BACKENDS
-from tiny_project import project  # noqa: F401
 
 from torch_repro._common.errors import InputError
 from torch_repro._install.project import project_files

@@ -9,10 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from environments import (
-    environment,  # noqa: F401  # noqa: F401
-    own_python,  # noqa: F401  # noqa: F401
-)
 from listening import is_visited
 from msgspec import structs
 

@@ -3,10 +3,6 @@
 from dataclasses import replace
 
 import pytest
-from environments import (
-    environment,  # noqa: F401
-    own_python,  # noqa: F401
-)
 
 from torch_repro._runner.base import Job
 from torch_repro._script.repro import load_repro

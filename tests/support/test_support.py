@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from replay import REAL_RELEASES, outcome
-from tiny_project import project  # noqa: F401 - its index has pytest
 
 import torch_repro
 from torch_repro._install.project import declared_torch

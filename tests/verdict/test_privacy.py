@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 from tiny_kernels import FUSED, TINY_TORCH
-from tiny_project import project  # noqa: F401 - its index has pytest
 
 from torch_repro._reduce.inside import wording
 from torch_repro._reduce.inside.values import Literals
