@@ -1,7 +1,7 @@
 """The keywords that the Python calls share, and their conversion to Options."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, TypedDict
 
 from packaging.version import Version
@@ -47,9 +47,13 @@ def versions(**given: str | None) -> dict[str, Version]:
     return {name: parse_version(text, name) for name, text in given.items() if text is not None}
 
 
+def refuse_keywords(names: Collection[str]) -> None:
+    if names:
+        raise TypeError(f"unexpected keyword argument {min(names)!r}")
+
+
 def check(paths: Sequence[AnyPath], keywords: Keywords, **more: object) -> Options:
-    if unknown := keywords.keys() - Keywords.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    refuse_keywords(keywords.keys() - Keywords.__annotations__.keys())
     arguments = [os.fspath(path) for path in paths]
     if any(map(is_url, arguments)):
         raise InputError("Code from a URL should be read first.", "Save it with `torch-repro new`.")

@@ -1,7 +1,5 @@
 """The renderer for Markdown. An answer becomes a comment that is ready to paste into an issue."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Callable, Iterable

@@ -8,6 +8,7 @@ from typing import Literal
 
 from packaging.version import Version
 
+from torch_repro._answer.wording import incomplete_since
 from torch_repro._bisect.links import Links
 from torch_repro._boundary.blame import Blame
 from torch_repro._common.text import format_size, join_names, shorten
@@ -83,8 +84,7 @@ class Bisection:
             if blame.cause in ("other", "both"):
                 text += f" But at {after}, {blame}."
         if self.missed:
-            missed = join_names(self.missed)
-            text += f" This is incomplete, since {missed} could not be tried: run it again."
+            text += f" {incomplete_since(self.missed)}"
         if gaps := history.left_out_between(history.releases[0], history.releases[-1]):
             unlisted = format_ranges(self.versions, gaps)
             text += f" This leaves out {unlisted}, which --releases does not list."

@@ -1,20 +1,19 @@
 """Links to the release notes and the commits that lie between the two sides of a boundary."""
 
-import os
 import re
 from datetime import date, timedelta
 
 import msgspec
 from packaging.version import Version
 
+from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._common.errors import TransientError
 from torch_repro._install.cache import Cache
 from torch_repro._install.http import HttpClient
-from torch_repro._install.sources import read_sources
+from torch_repro._install.sources import github_api, read_sources
 from torch_repro._runner.session import Session
 from torch_repro._verdict.history import History
 
-_REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 _WITHOUT_GITHUB = (
     "GitHub did not say where on main the nightlies were cut, so the commits are chosen by date. "
     "The titles under the nightlies' link name the exact ones."
@@ -42,8 +41,8 @@ class Links:
 
     def between(self, before: Version, after: Version) -> dict[str, str]:
         """Return URLs by their labels."""
-        repository = f"https://github.com/{_REPOSITORIES.get(self._package)}"
-        if self._package in _REPOSITORIES and not self._channel:
+        repository = f"https://github.com/{REPOSITORIES.get(self._package)}"
+        if self._package in REPOSITORIES and not self._channel:
             commits = {"commits": f"{repository}/compare/v{before}...v{after}"}
             if self._history.left_out_between(before, after):
                 return commits
@@ -73,7 +72,7 @@ def _on_main(commit: str, cache: Cache) -> str | None:
     known = cache.records("nightly-sources", str)
     if found := known.get(commit):
         return found
-    api = (os.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
+    api = github_api()
     url = f"{api}/repos/pytorch/pytorch/git/commits/{commit}"
     try:
         fetched = HttpClient(read_sources()).get(

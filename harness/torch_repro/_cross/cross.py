@@ -8,7 +8,7 @@ from typing import Unpack
 
 from packaging.version import Version
 
-from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, refuse_keywords, versions
 from torch_repro._common.errors import InputError, ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
@@ -37,8 +37,7 @@ def cross(
     **options: Unpack[Keywords],
 ) -> Crossing:
     """Run `save` on each release, and `load` with each one's files on every release."""
-    if unusable := options.keys() & {"arguments", "command", "extras", "repeat", *SIGNATURES}:
-        raise TypeError(f"unexpected keyword argument {min(unusable)!r}")
+    refuse_keywords(options.keys() & {"arguments", "command", "extras", "repeat", *SIGNATURES})
     chosen = {"releases": listed(releases), **versions(oldest=oldest, newest=newest)}
     saving, loading = check([save], options, **chosen), check([load], options, **chosen)
     with (

@@ -8,6 +8,7 @@ from typing import Unpack
 from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check
+from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import Boundary, confirm_boundary, two_runners
 from torch_repro._boundary.operators import Operator, trace
@@ -25,8 +26,6 @@ from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.privacy import Censor
-
-_REPOSITORIES = {"torch": "pytorch/pytorch", "torchvision": "pytorch/vision"}
 
 
 def explain(path: AnyPath, good: str, bad: str, **options: Unpack[Keywords]) -> Explanation:
@@ -211,7 +210,7 @@ def _links(boundary: Boundary, file: str = "torch") -> dict[str, str]:
         old, new = (f"v{version}" if version else None for version in versions)
     if not old or not new:
         return {}
-    repository = f"https://github.com/{_REPOSITORIES[package]}"
+    repository = f"https://github.com/{REPOSITORIES[package]}"
     commits = f"{repository}/compare/{old}...{new}"
     return {
         "commits": commits,

@@ -179,9 +179,14 @@ def installed_torch() -> tuple[str, str] | None:
     return None
 
 
+def python_command(python: str) -> str:
+    """--python may name a command, an interpreter or a virtual environment."""
+    return shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+
+
 def installed_versions(python: str) -> dict[str, str]:
     """The version of each package that an interpreter, or a virtual environment, would import."""
-    command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+    command = python_command(python)
     found = distributions(path=[folder for folder in _search_path(command) if folder])
     named = [own for own in found if "Name" in own.metadata]
     return {canonicalize_name(own.name): own.version for own in reversed(named)}

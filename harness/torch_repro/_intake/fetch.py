@@ -12,7 +12,7 @@ import requests
 from torch_repro._common.errors import InputError, TransientError
 from torch_repro._common.threads import TaskGroup
 from torch_repro._install.http import HttpClient
-from torch_repro._install.sources import host_of, read_sources, without_login
+from torch_repro._install.sources import github_api, host_of, read_sources, without_login
 from torch_repro._intake.report import Location
 from torch_repro._intake.text import LIMIT, refuse_large
 
@@ -35,7 +35,7 @@ def fetch(url: str) -> tuple[bytes, Location]:
     except ValueError:
         raise InputError("That address is not a valid URL.", "Copy it again.") from None
     name = without_login(parts._replace(query="").geturl())  # the login and the query may be secret
-    api = (os.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
+    api = github_api()
     is_github = parts.hostname in ("github.com", "www.github.com", urlsplit(api).hostname)
     if is_github and (issue := _ISSUE.fullmatch(parts.path)):
         comment = re.fullmatch(r"issuecomment-(\d+)", parts.fragment)

@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -26,6 +25,7 @@ from torch_repro._install import keys
 from torch_repro._install.installer import Installer, link_into, overlay_writer
 from torch_repro._install.programs import run_uv
 from torch_repro._install.spec import EnvSpec, Target
+from torch_repro._install.toolchains import python_command
 from torch_repro._runner.base import (
     GRACE_SECONDS,
     INSIDE,
@@ -136,7 +136,7 @@ class ExistingBackend:
 
     def __init__(self, python: str, gpu: Gpu | None = None) -> None:
         """Find the real interpreter behind a path, a command or a shim."""
-        command = shutil.which(python) or shutil.which(f"{python}/bin/python") or python
+        command = python_command(python)
         try:
             describe = [command, "-c", _DESCRIBE_PYTHON]
             output = subprocess.check_output(describe, stdin=DEVNULL, stderr=DEVNULL, timeout=60)

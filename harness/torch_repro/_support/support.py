@@ -8,7 +8,7 @@ from typing import Unpack
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, refuse_keywords, versions
 from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
@@ -223,8 +223,7 @@ def support(
     **options: Unpack[Keywords],
 ) -> Support:
     """Check the torch that a project declares against its `command`, by default pytest."""
-    if unusable := options.keys() & {"arguments", "cuda_as_cpu", "repeat", *SIGNATURES}:
-        raise TypeError(f"unexpected keyword argument {min(unusable)!r}")
+    refuse_keywords(options.keys() & {"arguments", "cuda_as_cpu", "repeat", *SIGNATURES})
     options.setdefault("command", ["pytest"])
     bounds = versions(oldest=oldest, newest=newest)
     checked = check([project], options, exhaustive=exhaustive, releases=listed(releases), **bounds)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, refuse_keywords, versions
 from torch_repro._answer.window import Window
 from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
@@ -29,8 +29,7 @@ def matrix(
     **options: Unpack[Keywords],
 ) -> Matrix:
     """Run scripts, by default those in repros/, wherever `results` lacks their cells."""
-    if unusable := options.keys() & {"arguments", "command", "cuda_as_cpu", "repeat", *SIGNATURES}:
-        raise TypeError(f"unexpected keyword argument {min(unusable)!r}")
+    refuse_keywords(options.keys() & {"arguments", "command", "cuda_as_cpu", "repeat", *SIGNATURES})
     interpreter = os.fspath(python) if python else None
     bounds = versions(oldest=oldest, newest=newest)
     checked = check(scripts, options, python=interpreter, releases=listed(releases), **bounds)

@@ -21,7 +21,7 @@ from torch_repro._answer.blocks import (
     paragraphs,
 )
 from torch_repro._answer.repeat import steps_to_repeat
-from torch_repro._answer.wording import ON_DEVICE, where
+from torch_repro._answer.wording import ON_DEVICE, incomplete_since, where
 from torch_repro._common.text import format_size, join_names, join_nonempty, shorten
 from torch_repro._install.costs import Estimate
 from torch_repro._intake.opening import Input
@@ -200,8 +200,8 @@ class Changes:
             span = self._span + apart_from(self._diffs)
             subject = "standard output" if self._ignores_stderr else self.subject
             text = f"The {subject} did not change{self._margin} from {span}."
-        if missed := join_names(list(map(str, self._missed))):
-            text += f" This is incomplete, since {missed} could not be tried: run it again."
+        if self._missed:
+            text += f" {incomplete_since(self._missed)}"
         return text
 
     @property

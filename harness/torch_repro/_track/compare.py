@@ -26,11 +26,10 @@ from torch_repro._script.repro import Repro
 from torch_repro._track.compare_answer import MEMORY, TIME, Comparison, OperatorTime, SideBySide
 from torch_repro._track.measure import Gauge, Measurement, measure
 from torch_repro._track.outputs import OutputDiff, Outputs
-from torch_repro._track.printed import is_cut_short
 from torch_repro._track.search import find_blame
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
 from torch_repro._verdict.noise import Agreement
-from torch_repro._verdict.outcome import Ending, Outcome
+from torch_repro._verdict.outcome import Ending, Outcome, is_cut_short
 from torch_repro._verdict.summary import next_step
 
 _PROFILER = Watcher(Path(__file__).parent / "inside/time_operators.py")
@@ -80,7 +79,7 @@ def _compare_output(outputs: Outputs, *specs: EnvSpec) -> OutputDiff:
     runs = list(map(outputs.first_run, specs))
     if not any(run.stdout.strip() for run in runs):
         cause, step = "the script prints nothing", "Print the values that matter."
-    elif any(map(is_cut_short, runs)):
+    elif any(is_cut_short(run.stdout) for run in runs):
         cause, step = "the script prints more than is kept", "Make it print less."
     else:
         return outputs.compare(*specs)

@@ -23,12 +23,11 @@ from torch_repro._track.printed import (
     Why,
     differences,
     how_to_steady,
-    is_cut_short,
     printed_number,
 )
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.noise import Agreement, Contrast
-from torch_repro._verdict.outcome import Outcome
+from torch_repro._verdict.outcome import Outcome, is_cut_short
 
 _VARY = Path(__file__).parent / "inside/vary.py"
 _MOST_LINES = 4
@@ -82,7 +81,7 @@ class Outputs:
             return outcome.headline
         if self.number and not printed_number(outcome, self.number):
             return "it printed no figure that --number matches"
-        if not self.number and is_cut_short(outcome):
+        if not self.number and is_cut_short(outcome.stdout):
             return "it printed more than is kept, so print less or pick a figure with --number"
         return ""
 

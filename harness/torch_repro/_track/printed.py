@@ -34,7 +34,6 @@ _PYTHON_BUILD = re.compile(
 )
 _INSTALLED = re.compile(r"/lib/python3\.\d")
 _STYLE = re.compile(r"\x1b\[[\d;]*+m")
-_CUT = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 _SEEDS = {
     r"\btorch\b": "torch.manual_seed(0)",
     r"\bnumpy\.random\b": "numpy.random.seed(0)",
@@ -171,11 +170,6 @@ def printed_number(outcome: Outcome, pattern: re.Pattern[str]) -> str | None:
         if numbers := [text for text in map(str.strip, picked) if _NUMBER.fullmatch(text)]:
             return numbers[-1]
     return None
-
-
-def is_cut_short(outcome: Outcome) -> bool:
-    """Only the two ends of a long output are kept."""
-    return bool(_CUT.search(outcome.stdout))
 
 
 def how_to_steady(source: str) -> str:

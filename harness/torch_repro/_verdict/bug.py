@@ -12,7 +12,14 @@ from torch_repro._script.header import About
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.emulation import skip_doubtful_failure, skip_pass_if_kernels_matter
-from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome, normalise, without_colours
+from torch_repro._verdict.outcome import (
+    Ending,
+    Inconclusive,
+    Outcome,
+    is_cut_short,
+    normalise,
+    without_colours,
+)
 from torch_repro._verdict.verdict import Evidence, Verdict, evidence_of, redacted
 
 CRASH_TRIALS = 3
@@ -28,7 +35,6 @@ _CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
 _STILL_BROKEN = re.compile(
     r"are not (close|equal)|killed by signal|with signal SIG|exited unexpectedly"
 )
-_TRUNCATED = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 _UNITTEST_TOTALS = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|NO TESTS RAN)(.*)", re.MULTILINE)
 # Tests may run in a process of their own, so the runner's last line is all that is seen of them.
 _PYTEST_COUNT = (
@@ -216,7 +222,7 @@ class Bug:
                 line_start = text.rfind("\n", 0, match.start()) + 1
                 line = self.declared.redact(text[line_start:].partition("\n")[0])
                 return replace(outcome, ending=Ending.PRINTED, name="printed", message=line)
-        if outcome.passed and _TRUNCATED.search(outcome.stdout + outcome.stderr):
+        if outcome.passed and is_cut_short(outcome.stdout + outcome.stderr):
             message = "it printed more than is kept"
             step = "Make the script print less."
             return replace(outcome, ending=Ending.OVERFLOWED, message=message, next_step=step)

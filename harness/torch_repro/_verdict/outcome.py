@@ -24,6 +24,7 @@ ENDING_FIELDS = ("ending", "status", "name", "message", "cause", "in_script", "o
 _ANSI_STYLE = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION_LINE = re.compile(r"[\w.]+(Error|Exception): ")
 _PATH_OR_NUMBER = re.compile(r"(?<!\w)/\S+|0x[0-9a-f]+|-?\d[\d.]*(e[-+]?\d+)?")
+_CUT = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 
 
 class Ending(StrEnum):
@@ -188,3 +189,8 @@ def without_colours(text: str) -> str:
 def normalise(text: str) -> str:
     """Leave out what changes from run to run: paths, addresses and numbers."""
     return _PATH_OR_NUMBER.sub("#", text)
+
+
+def is_cut_short(printed: str) -> bool:
+    """Only the two ends of a long output are kept."""
+    return bool(_CUT.search(printed))
