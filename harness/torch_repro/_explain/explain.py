@@ -64,6 +64,7 @@ def explain_repro(
 class _Findings:
     boundary: Boundary
     stages: Stages
+    transplants: Transplants
     functions_run: int
     functions: list[Suspect]
     notes_on_runs: list[str]
@@ -206,7 +207,7 @@ def _try_functions(boundary: Boundary, stages: Stages) -> _Findings:
 
     functions = sorted(map(describe, found.diffs), key=lambda s: s.result.weight, reverse=True)
     notes = found.notes + transplants.notes
-    return _Findings(boundary, stages, found.functions_run, functions, notes)
+    return _Findings(boundary, stages, transplants, found.functions_run, functions, notes)
 
 
 def _with_operator(found: _Findings) -> _Findings:

@@ -90,16 +90,29 @@ class Transplants:
                 group = rest
         return group
 
-    def _try(self, functions: list[Function]) -> Result:
-        boundary, texts = self._boundary, _transplanted(functions, self._good, self._bad)
-        purpose = f"with {join_names([f.name for f in functions])} of {boundary.good.release}"
-        for run in boundary.trials(boundary.bad, purpose, _loading(texts), _RUNS_TO_PROVE):
+    def try_version(self, functions: Sequence[Function], donor: Sources, label: str) -> Result:
+        """Run the bad release with any version of these functions, such as that of a commit.
+
+        `cures` only means that it passed each time. It is `search` that rules out a bypass.
+        """
+        boundary = self._boundary
+        if not all(_can_transplant(function, donor, self._bad) for function in functions):
+            return Result.NOT_TRIED
+        watcher = _loading(_transplanted(functions, donor, self._bad))
+        purpose = f"with {join_names([f.name for f in functions])} of {label}"
+        for run in boundary.trials(boundary.bad, purpose, watcher, _RUNS_TO_PROVE):
             if run.ending is Ending.SKIPPED:
                 return Result.BYPASSES
             if not boundary.passes(run):
                 return Result.STILL_FAILS if boundary.fails_as_before(run) else Result.BREAKS
-        is_cause = self._infects_good(functions) or self._keeps_to_the_path(texts)
-        return Result.CURES if is_cause else Result.BYPASSES
+        return Result.CURES
+
+    def _try(self, functions: list[Function]) -> Result:
+        result = self.try_version(functions, self._good, str(self._boundary.good.release))
+        if result is not Result.CURES or self._infects_good(functions):
+            return result
+        texts = _transplanted(functions, self._good, self._bad)
+        return Result.CURES if self._keeps_to_the_path(texts) else Result.BYPASSES
 
     def _infects_good(self, functions: list[Function]) -> bool:
         """Tell whether the good release has the bug with the bad one's code for these functions."""
@@ -168,5 +181,5 @@ def _can_transplant(function: Function, donor: Sources, host: Sources) -> bool:
     """A file that only one release has can be transplanted only as a whole."""
     file, name = function
     if file not in donor or file not in host:
-        return name == MODULE
+        return name == MODULE and file in donor
     return host[file].can_take(name, donor[file])
