@@ -43,9 +43,9 @@ def bisect(
     """
     if track and results:
         raise InputError("--results does not go with --track.", "Leave one of them out.")
-    if (reduce or explain) and (track or options.project or options.package != "torch"):
-        cause = "--reduce and --explain need a script that fails, and a bisect of torch."
-        raise InputError(cause, "Leave out --track, --project and --package; or try `compare`.")
+    if (reduce or explain) and (track or options.package != "torch"):
+        cause = "--reduce and --explain need a failure, and a bisect of torch."
+        raise InputError(cause, "Leave out --track and --package; or try `compare`.")
     if track:
         from torch_repro._track.command import find_changes
 

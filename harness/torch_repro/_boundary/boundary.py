@@ -27,13 +27,49 @@ def two_runners(
     session: Session, repro: Repro, releases: dict[str, Version]
 ) -> tuple[Runner, Runner]:
     """Look up two releases. Each key is the flag or argument that an error should name."""
-    if repro.command:
-        cause = "Only a script can be watched, and not a project's command."
-        raise InputError(cause, "Write a script that calls the project's code.")
     first, second = (find_release(session.releases, r, name) for name, r in releases.items())
     if first == second:
         raise InputError(f"{' and '.join(releases)} are both {first}.", "Name two releases.")
     return Runner.on(session, repro, first), Runner.on(session, repro, second)
+
+
+def follow_one_test(session: Session, repro: Repro, bad: Version, good: Version | None) -> Repro:
+    """Narrow a project's pytest run to the test that a bisect would follow.
+
+    The other tests still run if that one ends differently without them. Any other repro is returned
+    as it is.
+    """
+    if not repro.command or repro.runs_test_alone:
+        return repro
+    bad = find_release(session.releases, bad, "--bad")
+    releases = [bad, *([find_release(session.releases, good, "--good")] if good else [])]
+
+    def history_of(followed: Repro) -> History:
+        return _run_each([Runner.on(session, followed, release) for release in releases])
+
+    test = repro.test or next(iter(history_of(repro).failing_tests), "")
+    if not test:
+        return repro
+    alone = history_of(repro.following(test, alone=True))
+    is_alike = alone.suspects[:1] == [bad] and alone.passes == releases[1:]
+    return repro.following(test, alone=is_alike)
+
+
+def _run_each(runners: list[Runner]) -> History:
+    """Run each release until it shows the bug, at most --repeat times. The bad one comes first."""
+    bad, by_release = runners[0], {runner.release: runner for runner in runners}
+    bug = replace(Bug.of(bad.repro), reported="")  # the bad release's own failure defines the bug
+
+    def run_until_bug(release: Version) -> list[Outcome]:
+        runner, runs = by_release[release], []
+        for run in runner.trials(bug.repeat, _PURPOSE):
+            runs.append(runner.require_started(run))
+            if bug.judge(bug.read(run)) is Verdict.REPRODUCED:
+                break
+        return runs
+
+    trials = in_parallel(run_until_bug, by_release, bad.session.options.jobs)
+    return History(sorted(by_release), bug, bad.release, trials)
 
 
 def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool = False) -> History:
@@ -42,19 +78,8 @@ def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool =
     A missing API is a bug only if an older release had it. With `allow_missing_api`, the good
     release may also be the newer one.
     """
-    bug = replace(Bug.of(bad.repro), reported="")  # the bad release's own failure defines the bug
-    runners = {runner.release: runner for runner in (good, bad) if runner}
-
-    def run_until_bug(release: Version) -> list[Outcome]:
-        runner, runs = runners[release], []
-        for run in runner.trials(bug.repeat, _PURPOSE):
-            runs.append(runner.require_started(run))
-            if bug.judge(bug.read(run)) is Verdict.REPRODUCED:
-                break
-        return runs
-
-    trials = in_parallel(run_until_bug, runners, bad.session.options.jobs)
-    history = History(sorted(runners), bug, bad.release, trials)
+    history = _run_each([bad, good] if good else [bad])
+    bug, subject = history.bug, "command" if bad.repro.command else "script"
     failure = history.outcomes[bad.release]
     has_bug = history.verdicts[bad.release] is Verdict.REPRODUCED
 
@@ -63,16 +88,18 @@ def confirm_boundary(good: Runner | None, bad: Runner, allow_missing_api: bool =
 
     if good and not (passing := history.outcomes[good.release]).passed:
         if failure.passed:
-            cause = f"The script passes on --bad {bad.release}, and not on --good {good.release}."
+            cause = (
+                f"The {subject} passes on --bad {bad.release}, and not on --good {good.release}."
+            )
             raise refusal(cause, "Swap them.")
         if has_bug or passing.inconclusive is not Inconclusive.NO_HOST_ERROR:
-            cause = f"The script does not pass on --good {good.release}: {passing.headline}"
+            cause = f"The {subject} does not pass on --good {good.release}: {passing.headline}"
             raise refusal(cause, next_step(passing))
     if failure.passed:
-        raise refusal(f"The script passes on --bad {bad.release}{' too' if good else ''}.", "")
+        raise refusal(f"The {subject} passes on --bad {bad.release}{' too' if good else ''}.", "")
     is_allowed = allow_missing_api and good and bug.accepts(failure)
     if not has_bug and not is_allowed:
-        cause = f"The script does not show the bug on --bad {bad.release}: {failure.headline}"
+        cause = f"The {subject} does not show the bug on --bad {bad.release}: {failure.headline}"
         raise refusal(cause, next_step(failure))
     return history
 

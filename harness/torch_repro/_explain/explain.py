@@ -11,7 +11,7 @@ from packaging.version import Version
 from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.blame import Blame
-from torch_repro._boundary.boundary import Boundary, confirm_boundary, two_runners
+from torch_repro._boundary.boundary import Boundary, confirm_boundary, follow_one_test, two_runners
 from torch_repro._boundary.operators import Operator, trace
 from torch_repro._boundary.pin_swap import FailureSwap
 from torch_repro._common.errors import explaining_disk_errors
@@ -47,6 +47,7 @@ def explain_repro(
 ) -> Explanation:
     """Raise ReproError unless `good` passes and `bad` fails. Either release may be the newer."""
     with Session(options, progress, repro.about.devices) as session:
+        repro = follow_one_test(session, repro, bad, good)
         runners = two_runners(session, repro, {"--good": good, "--bad": bad})
         boundary = Boundary(*runners, confirm_boundary(*runners))
         stages = find_stages(boundary)

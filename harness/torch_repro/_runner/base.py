@@ -56,24 +56,27 @@ Supervise = Callable[[Request, Sequence[Path]], bytes]
 
 @dataclass(frozen=True)
 class Watcher:
-    """A module that is wrapped around the script, as inside/launch.py describes.
+    """A module that is wrapped around the script, as inside/torch_repro_watch.py describes.
 
+    In a project's command it is wrapped around every Python process; see processes.py.
     It runs in the environment, so it may use only Python 3.7 and the standard library.
     """
 
     file: Path
     settings: Mapping[str, object] = field(default_factory=dict)
     may_borrow: bool = False  # it neither times nor traces, so the run may get precompiled files
+    in_children: bool = False  # it is also wrapped around each Python that a script starts
 
     @property
     def key(self) -> str:
-        return fingerprint(self.file.read_bytes(), self.settings)
+        return fingerprint(self.file.read_bytes(), self.settings, self.in_children)
 
     @property
     def request(self) -> Request:
         """The modules of its folder travel with it, since it may load them."""
         sources = {file.name: file.read_text("utf-8") for file in self.file.parent.glob("*.py")}
-        return {"file": self.file.name, "sources": sources, "settings": self.settings}
+        about = {"settings": self.settings, "in_children": self.in_children}
+        return {"file": self.file.name, "sources": sources, **about}
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,10 @@ class Environment:
         own = self._own_variables(models)
         if checks := code_of(repro.source).places:
             own["TORCH_REPRO_CHECKS"] = " ".join(checks[:_MOST_CHECKS])
+        if repro.test:
+            own["TORCH_REPRO_TEST"] = repro.test
+        if repro.runs_test_alone:
+            own["TORCH_REPRO_TEST_ALONE"] = "1"
         return {
             "script": str(repro.path),
             "source": repro.source if job.is_edited or repro.is_hidden_from_files else None,

@@ -22,6 +22,8 @@ class Event(Raised):
 
     id: str = ""
     ending: str = "raised"
+    pid: int = 0  # a watcher's note has these, unless the script's own process made it
+    rank: int | None = None
     found: dict[str, Any] = msgspec.field(default_factory=dict)
 
 

@@ -13,6 +13,7 @@ from torch_repro._common.errors import InputError, TooThinError, TransientError,
 from torch_repro._common.text import format_size, last_line, shorten
 from torch_repro._runner.emulated import with_emulator_notes
 from torch_repro._runner.events import Event, facts_of, read_command, read_events
+from torch_repro._runner.processes import watched_notes
 from torch_repro._runner.touched import Touched, beside_original, with_touched
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
@@ -72,6 +73,7 @@ def read_reply(
     )
     outcome = _with_ending(outcome, reply, limits)
     events = read_events(reply.events)
+    outcome = replace(outcome, watched=watched_notes(events))
     if repro.command:
         outcome = read_command(outcome, events)
     else:
@@ -96,8 +98,7 @@ def _read_script(outcome: Outcome, events: list[Event], reply: _Reply, repro: Re
         _refuse_shadowing({path: name for path, (name, _) in imported.items()}, repro)
     in_key = {str(place) for file in repro.files for place in (file, file.resolve())}
     inputs = {path: state for path, (_, state) in imported.items() if path not in in_key}
-    watched = tuple(event.found for event in events if event.ending == "watched")
-    outcome = replace(outcome, inputs=inputs, watched=watched)
+    outcome = replace(outcome, inputs=inputs)
 
     if reply.stopped:
         return outcome

@@ -86,6 +86,8 @@ class Repro:
     advice: str = ""  # it follows that sentence at the terminal, but not in a comment
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
     command: tuple[str, ...] = ()
+    test: str = ""  # the id of the command's test that is followed
+    runs_test_alone: bool = False  # pytest leaves out the other tests
     arguments: tuple[str, ...] = ()  # they are passed to the script
     # `original` is set if `path` is an edited copy, which lies in a mirror of its folders.
     original: Path | None = None
@@ -108,6 +110,10 @@ class Repro:
         return tuple(
             f for f in self.files if f in code or any(map(f.resolve().is_relative_to, data))
         )
+
+    def following(self, test: str, alone: bool) -> "Repro":
+        digest = hashlib.sha256(f"{self.digest} {alone} {test}".encode()).hexdigest()
+        return replace(self, test=test, runs_test_alone=alone, digest=digest)
 
     def users_path(self, path: str) -> str:
         """Turn a path near an edited copy into the same path near the user's original."""

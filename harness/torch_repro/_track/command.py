@@ -17,21 +17,27 @@ from torch_repro._track.request import Request
 
 
 @app.command(rich_help_panel=Topic.UPGRADE)
-@with_options("cuda_as_cpu", *flags.RUN_SCRIPT)
+@with_options("cuda_as_cpu", *flags.RUN)
 def compare(options: Options, markdown: Markdown = False, json: Json = False) -> None:
     """Compare a script's output, time and memory on two releases, given after it.
 
+    \b
     Example: torch-repro compare train.py 2.4.1 2.5.0
+             torch-repro compare --project . 2.4.1 2.5.0 -- python train.py
     """
     from torch_repro._track.compare import run_both
     from torch_repro._track.compare_answer import blocks
 
-    if len(options.arguments) != 3:
-        step = "For example: torch-repro compare train.py 2.4.1 2.5.0"
+    words = options.arguments
+    if options.project is None and len(words) == 3:
+        first, second, rest = words[1], words[2], words[:1]
+    elif options.project is not None and len(words) >= 3:
+        first, second, rest = words[0], words[1], words[2:]
+    else:
+        step = "For example: train.py 2.4.1 2.5.0; or --project . 2.4.1 2.5.0 -- python train.py"
         raise InputError("compare takes a script and two releases.", step)
-    script, first, second = options.arguments
     before, after = parse_version(first, "A"), parse_version(second, "B")
-    options = replace(options, arguments=(script,))
+    options = replace(options, arguments=rest)
     with consent.open_and_ask(options) as (intake, options), showing_progress() as progress:
         found = run_both(intake.repro, options, progress, before, after)
     show(found.answer(intake.input), blocks(found, markdown), json=json, markdown=markdown)

@@ -117,11 +117,15 @@ def _with_operator_times(found: SideBySide) -> SideBySide:
             limits = {Ending.OUT_OF_MEMORY: "Raise --memory.", Ending.TIMED_OUT: "Raise --timeout."}
             return replace(found, why_no_times=join_nonempty(" ", note, limits.get(run.ending)))
     before, after = found.measured.figures(TIME)
-    profiles = (run.watched[-1]["seconds"] for run in runs)
+    profiles = (max((n["seconds"] for n in run.watched), key=_total) for run in runs)
     if before and after and (times := account_for(after - before, *profiles)):
         return replace(found, operator_times=times)
     note = "The profiler did not find the change in time within any operator."
     return replace(found, why_no_times=note)
+
+
+def _total(profile: Mapping[str, float]) -> float:
+    return sum(profile.values())
 
 
 def account_for(

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from torch_repro._common.text import format_size, join_nonempty
 from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.processes import processes
 from torch_repro._runner.runner import Runner
 from torch_repro._track.printed import printed_number
 from torch_repro._verdict.bug import Bug
@@ -48,7 +49,7 @@ class Gauge:
             return _read_printed(printed_number(outcome, self.number))
         if not outcome.watched:
             return None
-        noted = outcome.watched[-1]  # see inside/measure.py
+        noted = _totals(outcome)
         if self.quantity == "time":
             seconds = max(noted["seconds"], 1e-6)
             return Reading(seconds, _FLOOR_SECONDS, seconds < _BRIEFEST_SECONDS)
@@ -99,6 +100,20 @@ class Gauge:
             cause = f"the script's own work, under {_BRIEFEST_SECONDS} s, is too brief to time"
             step = "Repeat the work in a loop, for about a second."
         return Contrast(Agreement.UNKNOWN, cause=cause, next_step=step)
+
+
+def _totals(outcome: Outcome) -> dict[str, float]:
+    """Join the notes of inside/measure.py, of which a project's command has one for each process.
+
+    Ranks run side by side, and their launcher would count their imports. Without ranks, the
+    outermost processes are taken to run in turn, and each has measured its own children.
+    """
+    ranks = {p.rank: p.notes[-1] for p in reversed(processes(outcome)) if p.rank is not None}
+    notes = list(ranks.values()) or [n for n in outcome.watched if not n.get("is_nested")]
+    join_times, join_sizes = (max, sum) if ranks else (sum, max)
+    sizes = ("bytes", "gpu_bytes", "has_unseen_children")
+    totals = {name: join_sizes([0, *(note.get(name, 0) for note in notes)]) for name in sizes}
+    return totals | {"seconds": join_times([0, *(note["seconds"] for note in notes)])}
 
 
 def _read_printed(text: str | None) -> Reading | None:

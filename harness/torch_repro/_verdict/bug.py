@@ -41,6 +41,7 @@ class Bug:
     stand_in: bool = False  # the CPU stands in for CUDA, so BFloat16 also matches Half
     intended_error: str = ""
     shown: Shown = "failure"
+    test: str = ""  # only this test of a pytest run counts
     declared: DeclaredInputs = field(default_factory=DeclaredInputs)
 
     @classmethod
@@ -58,7 +59,8 @@ class Bug:
 
     @classmethod
     def of(cls, repro: Repro) -> "Bug":
-        return replace(cls.from_header(repro.about), declared=repro.declared, shown=repro.shown)
+        bug = cls.from_header(repro.about)
+        return replace(bug, declared=repro.declared, shown=repro.shown, test=repro.test)
 
     @property
     def has_signature(self) -> bool:
@@ -90,7 +92,7 @@ class Bug:
 
     def read_ending(self, outcome: Outcome, test: str | None) -> Outcome:
         """Do what `read` does, but leave out the rules for an emulated GPU."""
-        test = test or _deciding_test(outcome)
+        test = self.test or test or _deciding_test(outcome)
         if test:
             outcome = outcome.for_test(test)
         if self.hang and outcome.ending is Ending.TIMED_OUT:

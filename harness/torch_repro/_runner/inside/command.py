@@ -16,6 +16,7 @@ HELPERS = {
     "torch_repro_errors.py": "torch_repro_errors.py",
     "torch_repro_tests.py": "torch_repro_tests.py",
     "torch_repro_unwatched.py": "torch_repro_unwatched.py",
+    "torch_repro_watch.py": "torch_repro_watch.py",
     "pytest_report.py": "torch_repro_report.py",
     "watch_python.py": "sitecustomize.py",
 }

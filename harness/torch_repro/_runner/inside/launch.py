@@ -2,9 +2,7 @@
 
 Usage: python launch.py SCRIPT REPORT [ARGUMENT...]
 
-A folder named watcher may lie beside REPORT, with a module and its settings. That module's context
-manager `watching(script, settings, note)` is then wrapped around the script, and whatever it passes
-to `note` is written down at once, so that it outlives a crash.
+The job's watcher, if it has one, is wrapped around the script as torch_repro_watch.py describes.
 """
 
 from __future__ import annotations
@@ -17,7 +15,8 @@ import re
 import sys
 import types
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any
 
@@ -54,7 +53,9 @@ def own_files(report: str, script: str | None = None) -> Callable[[str], bool]:
     def is_own(file: str) -> bool:
         if script is None:
             is_helper = file.startswith("<") or os.path.basename(file).startswith("torch_repro_")
-            return not is_helper and os.path.realpath(file).startswith(run_folder)
+            real = os.path.realpath(file)
+            is_helper = is_helper or real.startswith(f"{run_folder}watcher{os.sep}")
+            return not is_helper and real.startswith(run_folder)
         if file == script or file.startswith(f"{run_folder}script{os.sep}"):
             return True
         is_installed = file.startswith(others) or re.search("(site|dist)-packages", file)
@@ -93,7 +94,9 @@ class FailedImports:
                 os.path.exists(os.path.join(self._folder, candidate))
 
 
-def watch_tests(is_own: Callable[[str], bool], report: str, with_pytest: bool) -> None:
+def watch_tests(
+    is_own: Callable[[str], bool], report: str, with_pytest: bool, watch: Any = None
+) -> None:
     """A runner ends in the same SystemExit whatever failed, so note what each test did."""
     noted = set()
 
@@ -102,6 +105,8 @@ def watch_tests(is_own: Callable[[str], bool], report: str, with_pytest: bool) -
             noted.add((test, ending))
             found = errors.describe(error, is_own, TEST_MESSAGE_LIMIT) if error else {}
             note(report, {**found, "ending": "tested", "found": {test: ending} if test else {}})
+            if watch and error:
+                watch.end(error)
 
     load("torch_repro_tests.py").start(note_test, with_pytest)
 
@@ -190,20 +195,13 @@ def prepare_python() -> None:
         load("torch_repro_unwatched.py").start()
 
 
-def watching(script: str, report: str) -> AbstractContextManager[object]:
-    folder = os.path.join(os.path.dirname(report), "watcher")
-    if not os.path.exists(folder):
-        return nullcontext()
-    with open(os.path.join(folder, "watcher.json")) as stream:
-        file, settings = json.load(stream)
-    module = load(file, folder)
-    notes = open_report(report)
-
-    def note_found(found: dict[str, object]) -> None:
-        write_event(notes, {"ending": "watched", "found": found})
-
-    manager: AbstractContextManager[object] = module.watching(script, settings, note_found)
-    return manager
+def watch_of(script: str, report: str) -> Any:
+    """Return the Watch of this process, or None if the job has no watcher."""
+    if not os.path.exists(os.path.join(os.path.dirname(report), "watcher")):
+        return None
+    is_own = own_files(report, None if script.endswith(os.sep) else script)
+    write = partial(write_event, open_report(report))
+    return load("torch_repro_watch.py").Watch(script, report, is_own, load, write)
 
 
 def note_imports(report: str, process: int, names: list[str]) -> None:
@@ -261,7 +259,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     has_gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     spare = open_report(report)  # the script may use up all descriptors
     try:
-        with watching(script, report):
+        watch = watch_of(script, report)
+        with watch.around_script(__file__) if watch else nullcontext():
             execute(compile(program, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)

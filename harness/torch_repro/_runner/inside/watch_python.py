@@ -1,6 +1,7 @@
 """This is the sitecustomize of every Python that a project's command starts.
 
-It writes down the exception that ends one, and stops any other Python from importing its own torch.
+It writes down the exception that ends one, and starts the job's watcher. Any other Python is
+stopped from importing its own torch.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import os
 import sys
 from typing import Any
 
-launch = __import__("torch_repro_launch")
+launch: Any = __import__("torch_repro_launch")
 REPORT = os.environ["TORCH_REPRO_REPORT"]
 OURS = os.path.realpath(sys.prefix) == os.environ["TORCH_REPRO_PREFIX"]
 is_own = launch.own_files(REPORT)
@@ -46,6 +47,9 @@ if OURS:
     sys.excepthook = note_exception
     atexit.register(fail_on_late_gpu_error)
     launch.prepare_python()
-    launch.watch_tests(is_own, REPORT, with_pytest=False)
+    launch.watch = launch.watch_of(os.path.join(os.path.dirname(REPORT), "work", ""), REPORT)
+    launch.watch_tests(is_own, REPORT, with_pytest=False, watch=launch.watch)
+    if launch.watch:
+        launch.watch.last_until_exit()
 else:
     sys.meta_path.insert(0, NoOtherTorch)

@@ -24,6 +24,7 @@ SourceFileLoader(children.__name__, CHILDREN).exec_module(children)
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+IS_METERED = "TORCH_REPRO_METERED"
 RESETS = (
     "reset_peak_memory_stats",
     "reset_max_memory_allocated",
@@ -159,6 +160,8 @@ class Meter:
 def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) -> Iterator[None]:
     """launch.py waits for the GPU before the block ends, so its kernels are timed too."""
     process, started, meter = os.getpid(), children.Children(), Meter()
+    is_nested = IS_METERED in os.environ
+    os.environ[IS_METERED] = "1"
     try:
         with meter.without_imports():
             yield
@@ -168,4 +171,5 @@ def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) 
             memory = {"bytes": own.peak_bytes + started.peak_bytes(), "gpu_bytes": meter.read_gpu()}
             memory["has_unseen_children"] = started.are_unseen(own.childrens_faults > 0)
             is_crowded = own.is_crowded(started.cpu_seconds)
-            note({"seconds": own.seconds, "is_crowded": is_crowded, **memory})
+            about = {"is_crowded": is_crowded, "is_nested": is_nested}
+            note({"seconds": own.seconds, **about, **memory})

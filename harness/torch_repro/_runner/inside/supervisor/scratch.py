@@ -79,7 +79,8 @@ def write_watcher(watcher: dict[str, Any], folder: Path) -> None:
     folder.mkdir()
     for name, source in watcher["sources"].items():
         (folder / name).write_text(source, encoding="utf-8")
-    (folder / "watcher.json").write_text(json.dumps([watcher["file"], watcher["settings"]]))
+    about = [watcher["file"], watcher["settings"], watcher["in_children"]]
+    (folder / "watcher.json").write_text(json.dumps(about))
 
 
 def lies_in(root: Path, path: Path) -> bool:
