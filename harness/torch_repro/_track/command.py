@@ -28,9 +28,9 @@ def compare(options: Options, markdown: Markdown = False, json: Json = False) ->
     from torch_repro._track.compare import run_both
     from torch_repro._track.compare_answer import blocks
 
-    words = options.arguments
+    words, rest = options.arguments, options.arguments[:1]
     if options.project is None and len(words) == 3:
-        first, second, rest = words[1], words[2], words[:1]
+        first, second = words[1:]
     elif options.project is not None and len(words) >= 3:
         first, second, rest = words[0], words[1], words[2:]
     else:

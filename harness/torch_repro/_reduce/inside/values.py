@@ -96,7 +96,8 @@ def watching(
     script: str, settings: dict[str, Any], note: Callable[[dict[str, object]], None]
 ) -> Iterator[None]:
     noted: set[object] = set()
-    literals = Literals(**settings) if settings else None
+    wanted = "constants" in settings
+    literals = Literals(settings["constants"], settings["has_data"]) if wanted else None
 
     def note_literal(expression: str, value: object) -> None:
         if literals and expression not in noted:
