@@ -2,15 +2,12 @@
 
 import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
@@ -23,21 +20,20 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup
 from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.costs import CostModel, DownloadSize, Estimate, estimate_installs
-from torch_repro._install.spec import EnvSpec, File, allows, release_day
+from torch_repro._install.spec import EnvSpec
 from torch_repro._intake.look import look_over_releases
 from torch_repro._intake.looker import Look
 from torch_repro._intake.opening import open_repro
 from torch_repro._results.folder import ResultsFolder
 from torch_repro._runner.base import tuning_variables
+from torch_repro._runner.other_package import OtherPackage, chosen_package
 from torch_repro._runner.session import Session
-from torch_repro._script.header import parse_requirement
-from torch_repro._script.repro import NO_SYMPTOM, OLDEST_PYTHON, Needs, Repro
+from torch_repro._script.repro import NO_SYMPTOM, Needs, Repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Evidence
 
-_SAME_WEEK = timedelta(days=7)
 _GIVE_UP_SECONDS = 120
 """The search stops once transient errors have cost this much time: the network must be down."""
 _HARMLESS_TUNING = re.compile(r"^OPENBLAS_|_NUM_THREADS$")
@@ -96,14 +92,12 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
     of each boundary run here.
     """
     repro, options = look.repro, look.options
-    package = canonicalize_name(parse_requirement(options.package or "torch", "--package").name)
-    if options.torch and package == "torch":
-        raise InputError("--torch pins torch, so it needs --package.", "Or try --seen-on.")
+    package = chosen_package(options, "Or try --seen-on.")
     with Session(options, progress, repro.about.devices) as session:
         available = session.releases
         spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
         if package != "torch":
-            other = _OtherPackage(session, package, repro.needs)
+            other = OtherPackage(session, package, repro.needs)
             available, spec_of = other.versions, other.spec
         searched = options.select(available)
 
@@ -267,49 +261,3 @@ def _published_trials(
             continue  # a published message has no paths, and the pattern may look for one
         trials[cell.release] = [cell.outcome] * cell.runs
     return trials
-
-
-class _OtherPackage:
-    """The package that --package names: its versions, and an environment for each."""
-
-    def __init__(self, session: Session, name: str, needs: Needs) -> None:
-        self._session, self._name, self._needs = session, name, needs
-        torch = session.options.torch
-        self._torch = find_release(session.releases, torch, "--torch") if torch else None
-        self._index = session.installer.index
-        self._target = session.spec(session.releases[-1], Needs()).target
-        self._wheels: dict[Version, list[File]] = defaultdict(list)
-        for file in self._index.files(name):
-            if file.is_wheel and not file.yanked and not file.version.is_prerelease:
-                self._wheels[Version(file.version.public)].append(file)
-        self.versions = sorted(filter(self._pythons, self._wheels))
-        if not self.versions:
-            cause = f"The index has no wheel of {name} for this machine."
-            raise InputError(cause, "Check --package's spelling.")
-
-    def spec(self, version: Version) -> EnvSpec:
-        usable = self._pythons(version)
-        gaps = (f"!=3.{minor}.*" for minor in range(usable[0], usable[-1]) if minor not in usable)
-        pythons = ",".join([f">=3.{usable[0]}", f"<3.{usable[-1] + 1}", *gaps])
-        needs = self._needs.pinning({self._name: version}, pythons)
-        return self._session.spec(self._torch or self._torch_of_its_day(version), needs)
-
-    def _pythons(self, version: Version) -> list[int]:
-        minors = range(OLDEST_PYTHON, 20)
-        wheels = {minor: self._target.best(self._wheels[version], minor) for minor in minors}
-        return [minor for minor, w in wheels.items() if w and allows(w.requires_python, minor)]
-
-    def _torch_of_its_day(self, version: Version) -> Version:
-        """Find the newest torch at a version's release. A torch library must accept it too."""
-        wheels, releases = self._wheels[version], self._index.releases
-        accepted = list(releases)
-        if self._name.startswith("torch"):
-            wheel = next(filter(self._target.accepts, wheels))
-            for wanted in self._index.requirements(wheel) or ():
-                if wanted.name == "torch":
-                    accepted = list(wanted.specifier.filter(accepted)) or accepted
-        day = release_day(wheels)
-        if not day:
-            return accepted[-1]
-        out = [r for r in accepted if (release_day(releases[r]) or day) <= day + _SAME_WEEK]
-        return out[-1] if out else accepted[0]

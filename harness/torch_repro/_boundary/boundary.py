@@ -9,6 +9,7 @@ from torch_repro._common.errors import InputError, ReproError
 from torch_repro._common.threads import in_parallel
 from torch_repro._common.versions import find_release
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.other_package import OtherPackage, chosen_package
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
@@ -27,10 +28,21 @@ def two_runners(
     session: Session, repro: Repro, releases: dict[str, Version]
 ) -> tuple[Runner, Runner]:
     """Look up two releases. Each key is the flag or argument that an error should name."""
-    first, second = (find_release(session.releases, r, name) for name, r in releases.items())
-    if first == second:
-        raise InputError(f"{' and '.join(releases)} are both {first}.", "Name two releases.")
-    return Runner.on(session, repro, first), Runner.on(session, repro, second)
+    first, second = (_runner_of(session, repro, r, name) for name, r in releases.items())
+    if first.release == second.release:
+        cause = f"{' and '.join(releases)} are both {first.release}."
+        raise InputError(cause, "Name two releases.")
+    return first, second
+
+
+def _runner_of(session: Session, repro: Repro, wanted: Version, origin: str) -> Runner:
+    """Look up a release of torch, or with --package a version of that package."""
+    package = chosen_package(session.options)
+    if package == "torch":
+        return Runner.on(session, repro, find_release(session.releases, wanted, origin))
+    other = OtherPackage(session, package, repro.needs)
+    version = find_release(other.versions, wanted, origin)
+    return Runner(session, repro, other.spec(version), package=package, version=version)
 
 
 def follow_one_test(session: Session, repro: Repro, bad: Version, good: Version | None) -> Repro:
@@ -41,11 +53,11 @@ def follow_one_test(session: Session, repro: Repro, bad: Version, good: Version 
     """
     if not repro.command or repro.runs_test_alone:
         return repro
-    bad = find_release(session.releases, bad, "--bad")
-    releases = [bad, *([find_release(session.releases, good, "--good")] if good else [])]
+    named = {"--bad": bad} | ({"--good": good} if good else {})
+    releases = list(named.values())
 
     def history_of(followed: Repro) -> History:
-        return _run_each([Runner.on(session, followed, release) for release in releases])
+        return _run_each([_runner_of(session, followed, r, name) for name, r in named.items()])
 
     test = repro.test or next(iter(history_of(repro).failing_tests), "")
     if not test:

@@ -93,6 +93,7 @@ _ARGUMENTS = (
 )
 _MEMORY = "The limit of one run: 8GB, or three quarters of a smaller machine."
 _MAX_DOWNLOAD = "The most that the command may download; it exits 3 if that stops it."
+_SOURCE = "The git repository in which to find the commit, or none. By default it is cloned."
 _Device = Literal["auto", Device]
 _Backend = Literal["auto", BackendName]
 _Channel = Literal["stable", "nightly", "test"]
@@ -101,13 +102,14 @@ _MEANS_DEFAULT = {"device": "auto", "backend": "auto", "channel": "stable"}
 # Each key is a field of Options. A flag that the user leaves out gets its default there.
 _FLAGS = _group(
     Group.RELEASES,
-    torch=release("--torch", "The release to run on; in a bisect, with --package."),
+    torch=release("--torch", "The release to run on; to compare versions, with --package."),
     python=_flag("--python", "PATH", "An interpreter with torch, used as it is."),
     oldest=release("--from", "The oldest release to try; 1.12 covers every 1.12.x."),
     newest=release("--to", "The newest release to try."),
     releases=_flag("--releases", "A,B,C", "Try only these releases.", parser=_parse_releases),
     exhaustive=_switch("--exhaustive", "Run every release."),
-    package=_flag("--package", "NAME", "Bisect this package's versions, not torch's."),
+    package=_flag("--package", "NAME", "Compare this package's versions, not torch's."),
+    source=_flag("--source", "DIR_OR_URL", _SOURCE),
     channel=_flag("--channel", None, "PyTorch's releases, nightlies or candidates.", _Channel),
     shard=_flag("--shard", "I/N", "Run one share of the releases.", parser=_parse_shard),
     dry_run=_switch("--dry-run", "Say what would be downloaded, and stop."),
@@ -155,6 +157,7 @@ _FLAGS |= _group(Group.OUTPUT, verbose=_switch("--verbose", "Show the installers
 
 _ONE_VALUE = {
     "--torch": "For several releases: bisect SCRIPT --releases A,B --exhaustive",
+    "--source": "Choose one.",
     "--releases": "Join them with commas.",
     **dict.fromkeys(("--expect", "--expect-output"), "Join the patterns with |."),
     **dict.fromkeys(("--seen-on", "--python", "--package", "--project", "--cuda"), "Choose one."),

@@ -84,6 +84,7 @@ class Explanation:
     """The first stage of torch.compile to show the bug, if the runs could tell."""
     stages: dict[Stage, StageResult] = field(default_factory=dict)
     """What the bad release does at each stage. It is empty if the script does not compile."""
+    package: str = "torch"
     good: str = ""
     bad: str = ""
     error: str = ""
@@ -92,7 +93,7 @@ class Explanation:
     functions_run: int = 0
     blame: Blame | None = None
     """It is looked for only if no function cures the bad release."""
-    commits: str | None = None
+    compare: str | None = None
     """A link to the commits between the two releases."""
     censored: Censored | None = None
     device: str = ""
@@ -129,7 +130,7 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
     details = [*map(_diff, shown), *_listing(found)]
     yield from [Details("The functions that differ", details)] if found.functions else details
     yield from paragraphs(found.notes)
-    links = {"commits": found.commits}
+    links = {"commits": found.compare}
     if shown:
         links = {"history": shown[0].history, "changes": shown[0].changes}
     yield Items([Span(label, url=url) for label, url in links.items() if url])
@@ -144,7 +145,7 @@ def _diff(suspect: Suspect) -> Block:
 
 def _listing(found: Explanation) -> Iterator[Block]:
     ran, differ = found.functions_run, len(found.functions)
-    count = f"Python functions of torch that ran: {ran}. Those that differ: {differ}."
+    count = f"Python functions of {found.package} that ran: {ran}. Those that differ: {differ}."
     yield Paragraph(f"{count} With {found.good}'s code for each, {found.bad}:" if differ else count)
     rows: list[list[Line]] = [[_LABELS[s.result], str(s)] for s in found.functions[:_MOST_LISTED]]
     yield Table(rows, ["Result", "Function"])

@@ -16,7 +16,7 @@ Bad = flags.release("--bad", "A release that has the bug.")
 
 
 @app.command(rich_help_panel=Topic.BUG)
-@with_options(*flags.BUG, *flags.RUN)
+@with_options("package", "torch", *flags.BUG, *flags.RUN)
 def explain(
     options: Options,
     good: Good = None,  # type: ignore[valid-type]

@@ -8,7 +8,7 @@ from typing import Unpack
 
 from packaging.version import Version
 
-from torch_repro._answer.keywords import AnyPath, Keywords, check
+from torch_repro._answer.keywords import AnyPath, Keywords, check, versions
 from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import Boundary, confirm_boundary, follow_one_test, two_runners
@@ -31,10 +31,19 @@ from torch_repro._script.repro import Repro
 from torch_repro._verdict.privacy import Censor
 
 
-def explain(path: AnyPath, good: str, bad: str, **options: Unpack[Keywords]) -> Explanation:
+def explain(
+    path: AnyPath,
+    good: str,
+    bad: str,
+    *,
+    package: str | None = None,
+    torch: str | None = None,
+    **options: Unpack[Keywords],
+) -> Explanation:
     """Find the function or operator that makes a script fail on `bad` and pass on `good`."""
     releases = parse_version(good, "good"), parse_version(bad, "bad")
-    checked, progress = check([path], options), Progress()
+    checked = check([path], options, package=package or "torch", **versions(torch=torch))
+    progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         look = look_on_bad(intake, checked, progress, releases[1])
         found = explain_repro(look.repro, look.options, progress, *releases)
@@ -55,8 +64,9 @@ def explain_repro(
             progress.note(_about_stage(stages.first, boundary.bad.release))
         found = _try_functions(boundary, stages)
         if not culprits(found.functions):
-            specs = {r.release: session.spec(r.release, repro.needs) for r in runners}
-            swap = FailureSwap(session, repro, "torch", specs, boundary.history_of_all_trials())
+            specs = {runner.release: runner.spec for runner in runners}
+            history = boundary.history_of_all_trials()
+            swap = FailureSwap(session, repro, boundary.bad.package, specs, history)
             found = replace(found, blame=swap.blame())
         return (found if found.is_proven else _with_operator(found)).answer()
 
@@ -105,7 +115,8 @@ class _Findings:
             detail=failure.text,
             functions_run=self.functions_run,
             blame=self.blame,
-            commits=_links(self.boundary).get("commits"),
+            package=runner.package,
+            compare=_links(self.boundary).get("commits"),
             censored=censored,
             **runner.session.usage,
         )
@@ -245,12 +256,14 @@ def _what_an_operator_shows(operator: Operator, good: Version) -> str:
 def _links(boundary: Boundary, file: str = "torch") -> dict[str, str]:
     """Link to the commits between the releases, and to one file's history and changes."""
     package = file.partition("/")[0]
+    if package not in REPOSITORIES or boundary.bad.package not in ("torch", package):
+        return {}
     setups = [outcome.setup for outcome in boundary.history.outcomes.values()]  # the older first
     if boundary.bad.session.options.channel:  # nightlies have no tags
         old, new = (setup.get("commit") if package == "torch" else None for setup in setups)
     else:
-        versions = (setup.get(package, "").partition("+")[0] for setup in setups)
-        old, new = (f"v{version}" if version else None for version in versions)
+        numbers = (setup.get(package, "").partition("+")[0] for setup in setups)
+        old, new = (f"v{version}" if version else None for version in numbers)
     if not old or not new:
         return {}
     repository = f"https://github.com/{REPOSITORIES[package]}"

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError
+from torch_repro._explain.package import installed
 from torch_repro._explain.source_file import MODULE, SourceFile
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
@@ -21,7 +22,6 @@ from torch_repro._verdict.outcome import Outcome
 
 Sources = Mapping[str, SourceFile]
 
-PACKAGES = ("torch", "torchvision")
 INSIDE = Path(__file__).parent / "inside"
 _WORD = re.compile(r"[A-Za-z_]\w{3,}")
 
@@ -71,7 +71,7 @@ class Suspects:
 
 def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     runners = boundary.good, boundary.bad
-    watcher = Watcher(INSIDE / "trace_functions.py", {"packages": PACKAGES})
+    watcher = Watcher(INSIDE / "trace_functions.py", {"packages": packages(boundary)})
     outcomes = [runner.run_or_raise("noting which functions run", watcher) for runner in runners]
     notes = [
         f"Noting its calls changed how the script ends on {runner.release}, so some may be missing."
@@ -95,6 +95,13 @@ def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     return Suspects(diffs, sum(function.name != MODULE for function in ran), good, bad, notes)
 
 
+def packages(boundary: Boundary) -> list[str]:
+    """Return the top-level modules whose code is watched."""
+    if boundary.bad.package == "torch":
+        return ["torch", "torchvision"]
+    return sorted({*installed(boundary.good).modules, *installed(boundary.bad).modules})
+
+
 def parse_sources(texts: Mapping[str, bytes]) -> Sources:
     """Parse each file. One whose syntax is too new for this Python counts as empty."""
     sources = dict.fromkeys(texts, SourceFile(""))
@@ -113,8 +120,8 @@ def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
     program = replace(load_repro(INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
     outcome = replace(runner, repro=program, keep=("*.zip",)).run_or_raise("reading their code")
     if not outcome.passed:
-        cause = f"The code of torch {runner.release} could not be read: {outcome.headline}"
-        raise ReproError(cause, outcome.next_step)
+        cause = f"The code of {runner.package} {runner.release} could not be read"
+        raise ReproError(f"{cause}: {outcome.headline}", outcome.next_step)
     with zipfile.ZipFile(io.BytesIO(outcome.files["sources.zip"])) as archive:
         return parse_sources({name: archive.read(name) for name in archive.namelist()})
 

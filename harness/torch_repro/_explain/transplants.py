@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.text import join_names
 from torch_repro._explain.source_file import MODULE
-from torch_repro._explain.suspects import INSIDE, PACKAGES, Function, Result, Sources, parse_sources
+from torch_repro._explain.suspects import INSIDE, Function, Result, Sources, packages, parse_sources
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Ending
@@ -62,12 +62,12 @@ class _CodePath:
 
 class Transplants:
     def __init__(self, boundary: Boundary, good: Sources, bad: Sources) -> None:
-        self._boundary, self._good, self._bad = boundary, good, bad
+        self._boundary, self.good, self.bad = boundary, good, bad
         self.notes: list[str] = []
 
     def search(self, ranked: Sequence[Function]) -> dict[Function, Result]:
         """Try each function until one cures, then a file's together, as they call each other."""
-        movable = [f for f in ranked if _can_transplant(f, self._good, self._bad)]
+        movable = [f for f in ranked if can_transplant(f, self.good, self.bad)]
         results = {}
         for function in movable[:_MOST_TRIED_ALONE]:
             results[function] = self._try([function])
@@ -96,9 +96,9 @@ class Transplants:
         `cures` only means that it passed each time. It is `search` that rules out a bypass.
         """
         boundary = self._boundary
-        if not all(_can_transplant(function, donor, self._bad) for function in functions):
+        if not all(can_transplant(function, donor, self.bad) for function in functions):
             return Result.NOT_TRIED
-        watcher = _loading(_transplanted(functions, donor, self._bad))
+        watcher = loading(transplanted(functions, donor, self.bad))
         purpose = f"with {join_names([f.name for f in functions])} of {label}"
         for run in boundary.trials(boundary.bad, purpose, watcher, _RUNS_TO_PROVE):
             if run.ending is Ending.SKIPPED:
@@ -108,36 +108,40 @@ class Transplants:
         return Result.CURES
 
     def _try(self, functions: list[Function]) -> Result:
-        result = self.try_version(functions, self._good, str(self._boundary.good.release))
+        result = self.try_version(functions, self.good, str(self._boundary.good.release))
         if result is not Result.CURES or self._infects_good(functions):
             return result
-        texts = _transplanted(functions, self._good, self._bad)
-        return Result.CURES if self._keeps_to_the_path(texts) else Result.BYPASSES
+        texts = transplanted(functions, self.good, self.bad)
+        return Result.CURES if self.keeps_to_the_path(texts) else Result.BYPASSES
 
     def _infects_good(self, functions: list[Function]) -> bool:
         """Tell whether the good release has the bug with the bad one's code for these functions."""
-        boundary, good, bad = self._boundary, self._good, self._bad
-        if not all(f.file in bad and _can_transplant(f, bad, good) for f in functions):
+        boundary, good, bad = self._boundary, self.good, self.bad
+        if not all(f.file in bad and can_transplant(f, bad, good) for f in functions):
             return False
-        watcher = _loading(_transplanted(functions, bad, good))
+        watcher = loading(transplanted(functions, bad, good))
         runs = boundary.trials(boundary.good, f"with that code of {boundary.bad.release}", watcher)
         return any(map(boundary.fails_in_the_same_words, runs))
 
-    def _keeps_to_the_path(self, texts: dict[str, str]) -> bool:
+    def keeps_to_the_path(self, texts: dict[str, str]) -> bool:
         """Rule out that a transplant passes only because it keeps the failing code from running."""
         good, bad = self._own_paths
-        cured = good and bad and self._path(self._boundary.bad, self._bad, texts)
+        cured = good and bad and self._path(self._boundary.bad, self.bad, texts)
         return bool(good and bad and cured and not cured.is_detour_from(good, bad))
 
     @cached_property
     def _own_paths(self) -> tuple[_CodePath | None, _CodePath | None]:
         good, bad = self._boundary.good, self._boundary.bad
-        return self._path(good, self._good, {}), self._path(bad, self._bad, {})
+        return self._path(good, self.good, {}), self._path(bad, self.bad, {})
 
     def _path(self, runner: Runner, sources: Sources, texts: dict[str, str]) -> _CodePath | None:
         """Trace a run's lines. Return None if the tracing changes how the run ends."""
         boundary = self._boundary
-        settings = {"packages": PACKAGES, "files": texts, "transplant": Watcher(_TRANSPLANT).key}
+        settings = {
+            "packages": packages(boundary),
+            "files": texts,
+            "transplant": Watcher(_TRANSPLANT).key,
+        }
         watcher = Watcher(INSIDE / "trace_lines.py", settings)
         for run in boundary.trials(runner, "following its path", watcher):
             if boundary.passes(run) if texts else boundary.is_undisturbed(runner, run):
@@ -149,8 +153,8 @@ class Transplants:
     def _control_fails(self, functions: list[Function]) -> bool:
         """A cure counts only if the bug is there when the same files are loaded unchanged."""
         boundary, purpose = self._boundary, "with its own code, as a control"
-        texts = {file: self._bad[file].text for file, _ in functions if file in self._bad}
-        runs = boundary.trials(boundary.bad, purpose, _loading(texts), _RUNS_TO_PROVE)
+        texts = {file: self.bad[file].text for file, _ in functions if file in self.bad}
+        runs = boundary.trials(boundary.bad, purpose, loading(texts), _RUNS_TO_PROVE)
         enough = any if boundary.bug.repeat > 1 else all
         if enough(map(boundary.shows_bug, runs)):
             return True
@@ -161,12 +165,12 @@ class Transplants:
         return False
 
 
-def _loading(texts: Mapping[str, str]) -> Watcher:
+def loading(texts: Mapping[str, str]) -> Watcher:
     """Return the watcher that loads these texts in place of the release's own files."""
     return Watcher(_TRANSPLANT, {"files": texts}, may_borrow=True)
 
 
-def _transplanted(functions: Collection[Function], donor: Sources, host: Sources) -> dict[str, str]:
+def transplanted(functions: Collection[Function], donor: Sources, host: Sources) -> dict[str, str]:
     """Return the text of the host's files, with the donor's code for these functions."""
     texts = {}
     for file in sorted({function.file for function in functions}):
@@ -177,7 +181,7 @@ def _transplanted(functions: Collection[Function], donor: Sources, host: Sources
     return texts
 
 
-def _can_transplant(function: Function, donor: Sources, host: Sources) -> bool:
+def can_transplant(function: Function, donor: Sources, host: Sources) -> bool:
     """A file that only one release has can be transplanted only as a whole."""
     file, name = function
     if file not in donor or file not in host:

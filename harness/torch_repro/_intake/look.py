@@ -30,6 +30,8 @@ def look_on_release(intake: Intake, options: Options, progress: Progress) -> Loo
 
 def look_on_bad(intake: Intake, options: Options, progress: Progress, bad: Version) -> Look:
     """Try only a release that the user says has the bug."""
+    if options.package != "torch":  # then `bad` is no release of torch
+        return look_over_releases(intake, options, progress)
     found = _look(intake, structs.replace(options, seen_on=bad), progress, bad, "--bad")
     return replace(found, options=structs.replace(found.options, seen_on=options.seen_on))
 

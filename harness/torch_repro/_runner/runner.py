@@ -46,6 +46,8 @@ class Runner:
     repro: Repro
     spec: EnvSpec
     keep: tuple[str, ...] = ()  # glob patterns for the files to keep from each run
+    package: str = "torch"  # the package whose releases are compared
+    version: Version | None = None  # of that package, unless it is torch
 
     @classmethod
     def on(cls, session: Session, repro: Repro, release: Version) -> Self:
@@ -53,7 +55,7 @@ class Runner:
 
     @property
     def release(self) -> Version:
-        return self.spec.torch
+        return self.version or self.spec.torch
 
     def job(self, trial: int = 0, watcher: Watcher | None = None) -> Job:
         return Job(self.repro, self.spec, self.session.limits, trial, self.keep, watcher)
@@ -73,7 +75,7 @@ class Runner:
 
     def require_started(self, outcome: Outcome) -> Outcome:
         if not outcome.started:
-            cause = f"torch {self.release} cannot run here: {outcome.headline}"
+            cause = f"{self.package} {self.release} cannot run here: {outcome.headline}"
             raise ReproError(cause, outcome.next_step)
         return outcome
 
@@ -107,5 +109,5 @@ class Runner:
             yield EditRunner(job, environment.run)
 
     def _task(self, purpose: str) -> AbstractContextManager[object]:
-        progress = self.session.progress
-        return progress.task(f"torch {self.release}", purpose) if purpose else nullcontext()
+        subject = f"{self.package} {self.release}"
+        return self.session.progress.task(subject, purpose) if purpose else nullcontext()

@@ -53,6 +53,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     releases: tuple[Version, ...] = ()  # in place of a range
     seen_on: Version | None = None
     package: str = "torch"
+    source: str | None = None  # its repository, in which `explain` looks for the commit
     exhaustive: bool = False
     shard: tuple[int, int] = (1, 1)
     # Where and how
