@@ -72,6 +72,7 @@ def _own_settings(request, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_REPRO_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TORCH_REPRO_CACHE_SIZE", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # commands start twice as fast
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file:http")  # so no test clones from GitHub
     if request.node.get_closest_marker("real"):
         return
     for name in list(os.environ):

@@ -5,9 +5,11 @@ import re
 import zipfile
 
 
-def wheel(name, version, code="", requires=(), tag="py3-none-any", files=None, scripts=""):
+def wheel(
+    name, version, code="", requires=(), tag="py3-none-any", files=None, scripts="", headers=()
+):
     info = f"{name}-{version}.dist-info"
-    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}", *headers]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
     extras = re.findall(r"extra == '(\w+)'", " ".join(requires))
     metadata += [f"Provides-Extra: {extra}" for extra in extras]

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._common.errors import TransientError
+from torch_repro._history.commit import source_of_nightly
 from torch_repro._install.cache import Cache
 from torch_repro._install.http import HttpClient
 from torch_repro._install.sources import github_api, read_sources
@@ -20,7 +21,6 @@ _WITHOUT_GITHUB = (
 )
 _USUAL_LAG = timedelta(days=2)
 """A nightly is cut from the newest commit of main that has passed its tests."""
-_IN_TITLE = re.compile(r"nightly release \(([0-9a-f]{40})\)")
 
 
 class Links:
@@ -80,9 +80,9 @@ def _on_main(commit: str, cache: Cache) -> str | None:
         )
     except (TransientError, msgspec.DecodeError, UnicodeError):
         return None
-    if match := _IN_TITLE.search(fetched.message):
-        known.put(commit, match[1])
-    return match[1] if match else None
+    if source := source_of_nightly(fetched.message):
+        known.put(commit, source)
+    return source
 
 
 def _by_date(before: Version, after: Version) -> str:

@@ -76,6 +76,11 @@ class SourceFile:
         definitions = copy.deepcopy(self._functions.get(name, []))
         return "\n".join(ast.unparse(_WithoutProse().visit(node)) for node in definitions)
 
+    @cached_property
+    def code(self) -> str:
+        """The whole file in a form that ignores comments, docstrings, annotations and layout."""
+        return ast.dump(_WithoutProse().visit(syntax.parse_quietly(self.text)))
+
     def can_take(self, name: str, donor: "SourceFile") -> bool:
         """A method needs its class in both files, and a plain function must be in the donor."""
         owner = name.rpartition(".")[0]

@@ -90,7 +90,13 @@ class Transplants:
                 group = rest
         return group
 
-    def try_version(self, functions: Sequence[Function], donor: Sources, label: str) -> Result:
+    def try_version(
+        self,
+        functions: Sequence[Function],
+        donor: Sources,
+        label: str,
+        at_least: int = _RUNS_TO_PROVE,
+    ) -> Result:
         """Run the bad release with any version of these functions, such as that of a commit.
 
         `cures` only means that it passed each time. It is `search` that rules out a bypass.
@@ -100,7 +106,7 @@ class Transplants:
             return Result.NOT_TRIED
         watcher = loading(transplanted(functions, donor, self.bad))
         purpose = f"with {join_names([f.name for f in functions])} of {label}"
-        for run in boundary.trials(boundary.bad, purpose, watcher, _RUNS_TO_PROVE):
+        for run in boundary.trials(boundary.bad, purpose, watcher, at_least):
             if run.ending is Ending.SKIPPED:
                 return Result.BYPASSES
             if not boundary.passes(run):

@@ -99,6 +99,16 @@ class Cache:
                     self._verify(Entry(name, 0, tuple(links_to), size_elsewhere=size_elsewhere))
             yield folder
 
+    @contextmanager
+    def adding_to(self, name: str) -> Iterator[None]:
+        """Let one process add to an entry that it uses. The entry stays valid if that is killed."""
+        with locked(self._lock(name, "make")):
+            self._receipts.put(name, Entry(name, scan(self.folder(name)).size))
+            try:
+                yield
+            finally:
+                self._verify(Entry(name, 0))
+
     def _verify(self, entry: Entry) -> bool:
         """Return False if an entry has changed. Otherwise update its size, which bytecode grows."""
         found = scan(self.folder(entry.name))

@@ -1,0 +1,154 @@
+"""Go on from the functions that `explain` found to the commit that changed them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from torch_repro._answer.wording import REPOSITORIES
+from torch_repro._boundary.boundary import Boundary
+from torch_repro._common.errors import ReproError, explaining_disk_errors
+from torch_repro._common.text import join_names
+from torch_repro._common.versions import parse_version
+from torch_repro._explain.commit_answer import SuspectCommit
+from torch_repro._explain.commit_native import rank_commits
+from torch_repro._explain.commit_search import Candidate, find_turn
+from torch_repro._explain.commit_versions import Versions
+from torch_repro._explain.package import installed
+from torch_repro._explain.suspects import Function
+from torch_repro._explain.transplants import Transplants
+from torch_repro._history.between import Between
+from torch_repro._history.git import HistoryError
+from torch_repro._history.releases import Release, commits_of
+from torch_repro._history.source import GITHUB, open_repository, repository_among
+from torch_repro._runner.runner import Runner
+
+_MOST_COMPANIONS = 30
+_MOST_COMPANION_FILES = 6
+_MOST_NATIVE = 3
+
+
+@dataclass(frozen=True)
+class Culprits:
+    """The code that the runs led to. Each list has the likeliest first."""
+
+    curing: Sequence[Function]
+    others: Sequence[Function]  # the rest of those that ran and differ
+    native: Sequence[Function] = ()
+
+
+@dataclass(frozen=True)
+class Commits:
+    found: list[SuspectCommit] = field(default_factory=list)
+    repository: str | None = None  # its pages on GitHub
+    sentence: str = ""  # for the summary, if a commit is proven
+    note: str = ""  # why none is proven
+    obstacle: str = ""  # why the history was not read; it may name the user's folders and hosts
+
+
+def find_commits(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commits:
+    """Never raise ReproError, since the rest of the answer stands without a commit."""
+    if not code.curing and not (code.native and boundary.bad.package == "torch"):
+        return Commits()
+    try:
+        with explaining_disk_errors():
+            return _find(boundary, transplants, code)
+    except ReproError as error:
+        return Commits(obstacle=f"No commit is named: {error} {error.next_step}".strip())
+
+
+def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commits:
+    session, package = boundary.bad.session, boundary.bad.package
+    if package == "torch" and code.curing:
+        package = code.curing[0].file.partition("/")[0]  # it may be torchvision
+    older, newer = sorted([boundary.good, boundary.bad], key=lambda runner: runner.release)
+    if package in REPOSITORIES:
+        home: str | None = GITHUB + REPOSITORIES[package]
+    else:
+        home = repository_among([*installed(newer).links, *installed(older).links])
+    releases = [_release(boundary, runner, package) for runner in (older, newer)]
+    with (
+        session.progress.task(f"{older.release} → {newer.release}", "looking for the commit"),
+        open_repository(session.installer, session.options, home) as repository,
+    ):
+        ends = commits_of(repository, releases)
+        between = Between(repository, ends[0].hash, ends[1].hash)
+        if code.curing:
+            scopes = [Versions(between, transplants, code.curing, more) for more in _scopes(code)]
+            if not scopes[0].paths:
+                cause = f"{repository.name} has no {code.curing[0].file} at either release."
+                raise HistoryError(cause, "If the build generates that file, read its template.")
+            candidates = find_turn(between, scopes, is_fix=newer == boundary.good)
+        else:
+            candidates = _touching(between, code.native[:_MOST_NATIVE], boundary.failure.headline)
+        found = [_describe(c, between, newer if c.in_newer else older) for c in candidates]
+    page = home if home and home.startswith(GITHUB) else None
+    if found and found[0].proven:
+        return Commits(found, page, sentence=_about_proven(found, older, newer))
+    return Commits(found, page, note=_about_unproven(found, code, boundary))
+
+
+def _release(boundary: Boundary, runner: Runner, package: str) -> Release:
+    setup = boundary.history.outcomes[runner.release].setup
+    if package != runner.package:
+        return Release(package, parse_version(setup[package], f"The version of {package}"))
+    return Release(package, runner.release, setup.get("commit") if package == "torch" else None)
+
+
+def _scopes(code: Culprits) -> list[tuple[Function, ...]]:
+    """Choose what is taken with the curing functions: nothing, their neighbours, and the rest."""
+    own = [function.file for function in code.curing]
+    files = list(dict.fromkeys(own + [function.file for function in code.others]))
+    neighbours = [function for function in code.others if function.file in own]
+    further = [
+        f for f in code.others if f.file in files[:_MOST_COMPANION_FILES] and f.file not in own
+    ]
+    wider = (tuple(scope[:_MOST_COMPANIONS]) for scope in (neighbours, neighbours + further))
+    return list(dict.fromkeys([(), *wider]))
+
+
+def _touching(between: Between, native: Sequence[Function], error: str) -> list[Candidate]:
+    ranked = (rank_commits(between, file, name, error) for file, name in native)
+    return list(dict.fromkeys(candidate for each in ranked for candidate in each))
+
+
+def _describe(candidate: Candidate, between: Between, runner: Runner) -> SuspectCommit:
+    commit = candidate.commit
+    own, original = commit.pull_request or candidate.merged_by, commit.original_pull_request
+    if commit.picked_from and not original:
+        with suppress(ReproError):  # it lies outside both releases, so it may take a fetch
+            (picked,) = between.repository.find([commit.picked_from])
+            original = picked.pull_request if picked else None
+    return SuspectCommit(
+        hash=commit.hash,
+        title=commit.title,
+        pull_request=own,
+        proven=candidate.is_proven,
+        original_pull_request=original if original != own else None,
+        release=str(runner.release),
+    )
+
+
+def _about_proven(found: Sequence[SuspectCommit], older: Runner, newer: Runner) -> str:
+    first, *reverts = found
+    if reverts:
+        return f"The commit is {first}, which only the branch of {older.release} reverted."
+    if first.release == str(older.release):
+        return f"The commit is {first}, which {older.release} has and {newer.release} lacks."
+    return f"The commit is {first}."
+
+
+def _about_unproven(found: Sequence[SuspectCommit], code: Culprits, boundary: Boundary) -> str:
+    names = join_names([function.name for function in code.curing or code.native[:_MOST_NATIVE]])
+    if not code.curing:
+        if found:
+            return f"These commits changed {names}. They are suspects, since C++ is not compiled."
+        return f"No commit between the releases was seen to change {names}."
+    if found:
+        return (
+            f"No commit is proven, since some versions of {names} give no clear verdict on "
+            f"{boundary.bad.release}. The suspects changed it where the verdict may have turned."
+        )
+    return (
+        f"No commit is named: no version of {names} between the releases turns the verdict. "
+        "The releases may not have been built from the commits that they name."
+    )
