@@ -1,0 +1,1 @@
+"""The record of each release's API: making it, and reading it."""
