@@ -18,6 +18,7 @@ from torch_repro._answer.blocks import (
     Table,
     paragraphs,
 )
+from torch_repro._answer.crash import crash_blocks
 from torch_repro._answer.repeat import steps_to_repeat
 from torch_repro._answer.window import Window, WindowEdge, Wording
 from torch_repro._answer.wording import LABELS, ON_DEVICE, SETUP_NAMES, where
@@ -162,6 +163,7 @@ def blocks(
         yield Paragraph(f"Run {ON_DEVICE[session.device]}, on {tried}.")
         if not found.stretches:
             yield verdict_table(found.package, rows, censor)
+            yield from _crash(history, is_comment)
         elif censor.is_needed:
             yield Paragraph(OUTPUT_LEFT_OUT)
         else:
@@ -182,6 +184,7 @@ def blocks(
     else:
         yield Table(list(_timeline(found)))
         yield from _errors(history)
+        yield from _crash(history, is_comment)
     for before, after in history.boundaries:
         yield from _boundary(found, before, after)
     yield from paragraphs(found.notes())
@@ -252,6 +255,15 @@ def _errors(history: History) -> Iterator[Block]:
             lines += [headline, Span(f"  on {listed}", "faint")]
         if lines:
             yield from (Heading(heading), Items(lines))
+
+
+def _crash(history: History, is_comment: bool) -> Iterator[Block]:
+    """Show the newest release with the bug whose run recorded a crash or a rank."""
+    for release in reversed(history.reproduced):
+        outcome = history.outcomes[release]
+        if blocks := list(crash_blocks(outcome.crash, outcome.rank, is_comment)):
+            yield from (Heading(f"On {release}"), *blocks)
+            return
 
 
 def _boundary(found: Bisection, before: Version, after: Version) -> Iterator[Block]:

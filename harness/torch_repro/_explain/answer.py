@@ -15,11 +15,13 @@ from torch_repro._answer.blocks import (
     Table,
     paragraphs,
 )
+from torch_repro._answer.crash import crash_blocks
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.operators import Operator
 from torch_repro._explain.stages import Stage, StageResult
 from torch_repro._explain.suspects import Function, Result
 from torch_repro._intake.opening import Input
+from torch_repro._verdict.crash import Crash
 
 _LABELS = {
     Result.CURES: Span("✓ cures", "good"),
@@ -90,6 +92,8 @@ class Explanation:
     error: str = ""
     """The bad release's failure on one line. `detail` has all of it."""
     detail: str = ""
+    crash: Crash | None = field(default=None, compare=False)
+    rank: int | None = None
     functions_run: int = 0
     blame: Blame | None = None
     """It is looked for only if no function cures the bad release."""
@@ -116,6 +120,7 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
     censored = found.censored if is_comment else None
     yield Summary((censored or found).summary)
     yield Paragraph(f"On {found.bad}: {(censored or found).error}")
+    yield from crash_blocks(found.crash, found.rank, is_comment)
     if found.operator and found.operator.difference and not censored:
         yield Paragraph(found.operator.difference.describe(found.good, found.bad))
 

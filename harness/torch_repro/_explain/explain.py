@@ -113,6 +113,8 @@ class _Findings:
             bad=str(self.bad),
             error=failure.headline,
             detail=failure.text,
+            crash=failure.crash,
+            rank=failure.rank,
             functions_run=self.functions_run,
             blame=self.blame,
             package=runner.package,

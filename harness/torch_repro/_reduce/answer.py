@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torch_repro._answer.blocks import Block, Code, Paragraph, Span, Summary, paragraphs
+from torch_repro._answer.crash import crash_blocks
 from torch_repro._intake.opening import Input
+from torch_repro._verdict.crash import Crash
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,8 @@ class Reduction:
     error: str = ""
     public_error: str = ""
     """The error without anything that may come from the user's data."""
+    crash: Crash | None = field(default=None, compare=False)
+    """Where the result crashes. Its line counts in `code`."""
     confirmed: bool = True
     """False if the search ended before the result was run in a new process."""
     stopped_by: str | None = None
@@ -46,6 +50,7 @@ def blocks(found: Reduction, is_comment: bool) -> Iterator[Block]:
     yield Summary(found.summary)
     yield Code(found.code, "python")
     yield Code(found.public_error if is_comment else found.error)
+    yield from crash_blocks(found.crash, None, is_comment)
     yield from paragraphs(found.notes)
     if not is_comment:
         yield from paragraphs([found.stopped_by or ""])

@@ -18,6 +18,7 @@ from torch_repro._runner.runner import EditRunner
 from torch_repro._script.header import split_header
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
 from torch_repro._verdict.privacy import may_read_data, quotes_the_run
 
@@ -103,6 +104,7 @@ class Judge:
         self._bug = Bug.of(original.repro)
         self.runs = 0
         self.last = original.failure  # the outcome of the latest run
+        self.crashes: dict[str, Crash] = {}  # by candidate
 
     def holds(self, code: str, attempt: int = 0) -> bool:
         return self.outcomes(code, attempt) is not None
@@ -115,6 +117,8 @@ class Judge:
         failure = next((run for run in runs if original.fails_like(run, code)), None)
         if not failure:
             return None
+        if failure.crash:
+            self.crashes[code] = failure.crash
         found = [failure]
         if original.good:
             for trial in trials:

@@ -186,6 +186,7 @@ def _answer(
         code=code,
         error=original.failure.headline,
         public_error=reducer.public_error,
+        crash=reducer.crash and reducer.crash.within(code),
         confirmed=reducer.is_confirmed,
         stopped_by=stopped_by,
         interrupted=interrupted,

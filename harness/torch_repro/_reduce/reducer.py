@@ -16,6 +16,7 @@ from torch_repro._reduce.candidates import FEWEST_TRIALS, Baseline, Judge, Origi
 from torch_repro._reduce.tree import count_lines, one_statement_a_line
 from torch_repro._runner.runner import CAN_RUN_WARM, EditRunner, Runner
 from torch_repro._runner.session import Session
+from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.privacy import without_message
 
@@ -104,6 +105,12 @@ class Reducer:
         if self._public_wording.strip("… "):
             return f"{failure.name}: {self._public_wording}"
         return without_message(failure)
+
+    @property
+    def crash(self) -> Crash | None:
+        """Where the smallest script crashed, if it did."""
+        own = (judge.crashes[self.code] for judge in self._judges if self.code in judge.crashes)
+        return next(own, self.original.failure.crash if self.code == self.original.code else None)
 
     def run(self) -> None:
         started = time.monotonic()

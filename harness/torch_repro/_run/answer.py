@@ -18,6 +18,7 @@ from torch_repro._answer.blocks import (
     Table,
     paragraphs,
 )
+from torch_repro._answer.crash import crash_blocks
 from torch_repro._answer.repeat import steps_to_repeat
 from torch_repro._answer.wording import LABELS, ON_DEVICE, describe_setup
 from torch_repro._common.text import as_run, join_nonempty
@@ -27,6 +28,7 @@ from torch_repro._known.known import Entry, lookalikes
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.emulation import NO_HOST_ERROR
 from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome
 from torch_repro._verdict.privacy import Censor
@@ -75,6 +77,9 @@ class Probe:
     runs: int = field(default=1, compare=False)
     similar: bool = field(default=False, compare=False)
     """In a bisect, the failure resembles the bug, but has other words and its own window."""
+    crash: Crash | None = field(default=None, compare=False)
+    rank: int | None = field(default=None, compare=False)
+    """The crash, or else the error, was in this one of several ranks."""
 
     @classmethod
     def of(cls, outcome: Outcome, torch: str | None, verdict: Verdict, runs: int) -> Self:
@@ -90,6 +95,8 @@ class Probe:
             seconds=outcome.seconds,
             source=outcome.source,
             runs=runs,
+            crash=outcome.crash,
+            rank=outcome.rank,
         )
 
 
@@ -222,12 +229,14 @@ def blocks(run: Run, is_comment: bool) -> Iterator[Block]:
     if is_comment:
         censor = Censor(run.repro, [outcome])
         yield verdict_table("torch", {run.torch or "(none)": (run.verdict, outcome)}, censor)
+        yield from crash_blocks(outcome.crash, outcome.rank, is_comment)
         yield from paragraphs(map(censor, run.notes(is_comment=True)))
         options = structs.replace(session.options, torch=run.torch)
         yield steps_to_repeat(session, [run.repro], [outcome], ["run"], options)
         return
     if outcome.inconclusive is not Inconclusive.NO_HOST_ERROR:  # the summary has said that
         yield from paragraphs([outcome.headline])
+    yield from crash_blocks(outcome.crash, outcome.rank, is_comment)
     if printed := join_nonempty("\n", outcome.stdout.rstrip(), outcome.stderr.rstrip()):
         yield from (Heading("It printed:"), Code(printed))
     yield from paragraphs(run.notes())

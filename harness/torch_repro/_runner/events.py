@@ -22,8 +22,7 @@ class Event(Raised):
 
     id: str = ""
     ending: str = "raised"
-    pid: int = 0  # a watcher's note has these, unless the script's own process made it
-    rank: int | None = None
+    pid: int = 0  # a watcher's note has this and a rank, unless the script's own process made it
     found: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
@@ -125,7 +124,7 @@ def _read_test(event: Event, process: Outcome) -> Outcome:
         case "passed":
             return PASS
         case "raised":
-            return Outcome(Ending.RAISED, facts=Facts(_as_raised(event)))
+            return Outcome(Ending.RAISED, facts=Facts(_as_raised(event)), rank=event.rank)
         case "skipped":
             return Outcome(Ending.SKIPPED, "skipped", event.message)
         case "started" if process.ending is not Ending.EXITED:

@@ -11,12 +11,14 @@ import msgspec
 
 from torch_repro._common.errors import InputError, TooThinError, TransientError, UnavailableError
 from torch_repro._common.text import format_size, last_line, shorten
+from torch_repro._runner.crashes import with_crash
 from torch_repro._runner.emulated import with_emulator_notes
 from torch_repro._runner.events import Event, facts_of, read_command, read_events
 from torch_repro._runner.processes import watched_notes
 from torch_repro._runner.touched import Touched, beside_original, with_touched
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.repro import Repro
+from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.facts import Raised
 from torch_repro._verdict.origin import judged
 from torch_repro._verdict.outcome import Ending, Inconclusive, Limits, Outcome
@@ -35,6 +37,7 @@ class _Reply(msgspec.Struct):
     status: int
     script: str  # where it lay: an edited one runs from a scratch folder
     events: str
+    crashes: list[Crash]
     stdout: str
     stderr: str
     seconds: float
@@ -78,7 +81,8 @@ def read_reply(
         outcome = read_command(outcome, events)
     else:
         outcome = _read_script(outcome, events, reply, repro)
-    outcome = with_emulator_notes(judged(outcome, repro), events)
+    outcome = with_crash(judged(outcome, repro), reply.crashes, events, repro.declared)
+    outcome = with_emulator_notes(outcome, events)
     outcome = with_touched(outcome, reply.touched, repro, reply.script, reply.events, in_container)
     # Any other ending could come from a library that breaks on the way out.
     has_left_cleanly = outcome.passed or (outcome.ending is Ending.RAISED and reply.status == 1)

@@ -27,6 +27,7 @@ class Raised(Struct, omit_defaults=True):
     # These words and strings of the message are also in the user's code, or were passed by it.
     words: tuple[str, ...] = ()
     strings: tuple[str, ...] = ()
+    rank: int | None = None  # it is set if a launcher started several processes
 
     @property
     def packages(self) -> set[str]:

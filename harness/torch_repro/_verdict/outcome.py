@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from torch_repro._common.text import join_nonempty, shorten
+from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.facts import Facts, Raised, Raiser
 
 Build = Literal["thin", "whole"]
@@ -103,6 +104,8 @@ class Outcome:
     call: tuple[int, int] | None = None  # these are the columns of the last statement's failed call
     caught: "Outcome | None" = None  # a run that passed printed this error, and went on
     facts: Facts | None = None
+    crash: Crash | None = None  # the script's process crashed, or another did and the run failed
+    rank: int | None = None  # the crash, or else the exception, was in this one of several ranks
     is_in_module: bool = False  # the last of the user's frames is in a module, not the script
     origin: Origin = ""
     inconclusive: Inconclusive | None = None
@@ -189,7 +192,7 @@ class Outcome:
             own = PASS
         else:
             own = Outcome(Ending.SKIPPED, "did not run")
-        ending = {name: getattr(own, name) for name in (*ENDING_FIELDS, "status")}
+        ending = {name: getattr(own, name) for name in (*ENDING_FIELDS, "status", "crash", "rank")}
         ending["emulation"] = own.emulation or self.emulation
         return replace(self, test=test, next_step=own.next_step or self.next_step, **ending)
 

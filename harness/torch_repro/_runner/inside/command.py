@@ -13,6 +13,7 @@ from pathlib import Path
 HELPERS = {
     "launch.py": "torch_repro_launch.py",
     "torch_repro_audit.py": "torch_repro_audit.py",
+    "torch_repro_crashes.py": "torch_repro_crashes.py",
     "torch_repro_errors.py": "torch_repro_errors.py",
     "torch_repro_tests.py": "torch_repro_tests.py",
     "torch_repro_unwatched.py": "torch_repro_unwatched.py",

@@ -177,7 +177,7 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
 def load(file: str, folder: str = os.path.dirname(__file__)) -> Any:
     """Load a module without taking its name from the script."""
     module = types.ModuleType("torch_repro_watcher")
-    path = os.path.join(folder, file)
+    path = module.__file__ = os.path.join(folder, file)
     SourceFileLoader(module.__name__, path).exec_module(module)
     return module
 
@@ -232,6 +232,9 @@ def main(script: str, report: str, *arguments: str) -> None:
     vars(module).update(__file__=script, __cached__=None, __loader__=loader, __builtins__=builtins)
     sys.modules["__main__"] = module
     sys.argv = [script, *arguments]
+    crashes = load("torch_repro_crashes.py")
+    crashes.start(report)
+    sys.meta_path.insert(0, crashes.SpawnHook(report))
     sys.path[0] = os.path.dirname(script)
     prepare_python()
     if os.environ.pop("KEEP_BYTECODE", ""):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import linecache
+import os
 import re
+import signal
 import sys
 import types
 import warnings
@@ -46,11 +48,28 @@ def text_of(error: BaseException, limit: int = MESSAGE_LIMIT) -> dict[str, Any]:
 def describe(
     error: BaseException, is_own: Callable[[str], bool], limit: int = MESSAGE_LIMIT
 ) -> dict[str, Any]:
-    found = describe_alone(error, is_own, limit)
+    found = {**describe_alone(error, is_own, limit), "rank": failed_rank(error)}
     for name, earlier in (("cause", error.__cause__), ("context", error.__context__)):
         if earlier is not None:
             found[name] = describe_alone(earlier, is_own, limit)
     return found
+
+
+def own_rank() -> int | None:
+    """Give the rank that a launcher gave this process, if it started several."""
+    rank, count = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    return int(rank) if rank.isdecimal() and count.isdecimal() and int(count) > 1 else None
+
+
+def failed_rank(error: BaseException) -> int | None:
+    """A launcher's own error names the rank. torchrun's lists those that it then ended too."""
+    if type(error).__module__ == "torch.multiprocessing.spawn":
+        return getattr(error, "error_index", None)
+    if type(error).__module__ != "torch.distributed.elastic.multiprocessing.errors":
+        return own_rank()
+    failures = getattr(error, "failures", {})
+    ranks = [rank for rank, failure in failures.items() if failure.exitcode != -signal.SIGTERM]
+    return ranks[0] if len(ranks) == 1 else None
 
 
 def describe_alone(

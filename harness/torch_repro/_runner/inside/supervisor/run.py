@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, precompiled, scratch
+from . import bytecode, crashes, precompiled, scratch
 from .processes import Child, descendants, exceeds, kill_descendants, memory_kills, new_python
 from .sandbox.sandbox import Sandbox
 
@@ -134,6 +134,7 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         ending = watch(child, sandbox, outputs, job, root / "report.ended")
     finally:
         seconds = time.monotonic() - started
+        crashes.wait_for_record(root)
         kill_descendants(child)
         read_the_rest(outputs)
         if sandbox.listener is None:
@@ -150,11 +151,13 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         elif child.status == -signal.SIGKILL:
             ending = "killed_for_memory"
     stdout, stderr = (output.text() for output in outputs.values())
+    own_script, has_failed = None if job["command"] else str(script), child.status != 0
     return {
         "stopped": ending or ("" if report.exists() else "not_launched"),
         "status": child.status,
         "script": str(script),
         "events": scratch.read(root, "report"),
+        "crashes": crashes.first_and_last(root, own_script, sandbox.access) if has_failed else [],
         "stdout": stdout,
         "stderr": stderr,
         "seconds": round(seconds, 2),
