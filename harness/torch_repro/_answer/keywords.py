@@ -34,6 +34,7 @@ class Keywords(TypedDict, total=False):
     device: Literal["cpu", "cuda", "emulated-cuda"]
     backend: BackendName
     channel: Literal["nightly", "test"]
+    python_version: str
     cuda: str
     timeout: float
     memory: int

@@ -19,7 +19,8 @@ from torch_repro._verdict.outcome import Outcome
 # The options that decide an answer. An index's URL does too, but may hold a secret.
 _TO_REPEAT = (
     f"oldest newest releases seen_on exhaustive package torch {' '.join(SIGNATURES)} "
-    "repeat network device backend channel cuda whole timeout memory requirements extras"
+    "repeat network device backend channel python_version cuda whole timeout memory "
+    "requirements extras"
 )
 _FLAG_NAMES = {"oldest": "from", "newest": "to", "requirements": "with", "extras": "extra"}
 

@@ -137,6 +137,7 @@ _FLAGS |= _group(
     Group.PLACE,
     device=_flag("--device", None, "auto, the default, takes a GPU if there is one.", _Device),
     backend=_flag("--backend", None, "auto, the default, takes Docker for a GPU.", _Backend),
+    python_version=_flag("--python-version", "3.X", "Make every environment with this Python."),
     cuda=_flag("--cuda", "X.Y", "Use the builds for this CUDA version only."),
     base_image=_flag("--base-image", "NAME", "What images are built on."),
     index_url=_flag("--index-url", "URL", "Take packages from this index, in place of pip's."),
@@ -158,6 +159,7 @@ _FLAGS |= _group(Group.OUTPUT, verbose=_switch("--verbose", "Show the installers
 _ONE_VALUE = {
     "--torch": "For several releases: bisect SCRIPT --releases A,B --exhaustive",
     "--source": "Choose one.",
+    "--python-version": "Run the command once for each.",
     "--releases": "Join them with commas.",
     **dict.fromkeys(("--expect", "--expect-output"), "Join the patterns with |."),
     **dict.fromkeys(("--seen-on", "--python", "--package", "--project", "--cuda"), "Choose one."),
@@ -167,7 +169,8 @@ RANGE = ["oldest", "newest", "releases", "dry_run"]
 BUG = [*SIGNATURES, "repeat", "cuda_as_cpu"]
 _REPRO = ["arguments", "requirements", "project", "extras", "env", "data", "network"]
 _CONSENT = ["unconfined", "yes", "max_download"]
-INSTALL = ["device", "cuda", "base_image", "index_url", "refresh", "whole", "verbose"]
+_BUILD = ["device", "python_version", "cuda", "base_image", "whole"]
+INSTALL = [*_BUILD, "index_url", "refresh", "verbose"]
 RUN = [*_REPRO, *_CONSENT, *INSTALL, "backend", "channel", "timeout", "memory", "jobs"]
 RUN_SCRIPT = [name for name in RUN if name not in ("project", "extras")]
 

@@ -34,7 +34,7 @@ from torch_repro._install.thin.selection import levels
 from torch_repro._install.toolchains import Toolchains
 from torch_repro._install.uv_metadata import settings_for_uv
 from torch_repro._script.cuda import cuda_line, cuda_of, variant_of
-from torch_repro._script.repro import OLDEST_PYTHON
+from torch_repro._script.repro import OLDEST_PYTHON, Needs
 from torch_repro._verdict.emulation import OLDEST_EMULATED
 
 _CUT_OFF = timedelta(days=30)
@@ -275,7 +275,7 @@ def find_candidates(index: Index, spec: EnvSpec) -> Iterator[Candidate]:
             found = True
             yield candidate
     if not found:
-        raise _no_wheel(spec, problems)
+        raise (not problems and _no_python(index, spec)) or _no_wheel(spec, problems)
 
 
 def download_size(index: Index, spec: EnvSpec, thin: bool) -> tuple[str, DownloadSize]:
@@ -343,6 +343,22 @@ def _cuda_problem(spec: EnvSpec, cuda: str | None) -> str | None:
     if spec.cuda and cuda != spec.cuda:
         return f"the build on offer is for CUDA {cuda}"
     return spec.gpu.incompatibility(cuda, spec.torch) if spec.gpu else None
+
+
+def _no_python(index: Index, spec: EnvSpec) -> NoBuildError | None:
+    """Name the Pythons that a release has wheels for, if the spec allows none of them."""
+    required, wheels = spec.needs.requires_python, index.releases[spec.torch]
+    anywhere = replace(spec, needs=Needs(), torchvision=None)
+    pythons = sorted(found.python for found in _candidates_among(wheels, index, anywhere))
+    if not pythons or any(allows(required, python) for python in pythons):
+        return None
+    wanted = re.sub(r"^==(3\.\d+)\.\*$", r"\1", required)
+    offered = " to ".join(dict.fromkeys(f"3.{python}" for python in (pythons[0], pythons[-1])))
+    cause = f"There is no wheel of torch {spec.torch} for Python {wanted}"
+    return NoBuildError(
+        f"{cause}: it has wheels for {offered}.",
+        "Choose another release, or another Python with --python-version.",
+    )
 
 
 def _no_wheel(spec: EnvSpec, problems: list[str]) -> NoBuildError:

@@ -21,6 +21,7 @@ from torch_repro._common.files import fingerprint, write_new
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import escape_controls, join_names
 from torch_repro._install.project import built_project, project_files, project_needs
+from torch_repro._install.spec import allows
 from torch_repro._intake.checks import ends_in_check
 from torch_repro._intake.facts import reported_cost
 from torch_repro._intake.fetch import fetch
@@ -120,6 +121,7 @@ def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> 
     _with_options(About(), options)  # a wrong flag is refused before a project is built
     if options.project is not None:
         with _open_project(Path(options.project), options, progress) as repro:
+            _refuse_other_python(repro, "The project", options)
             yield Intake(repro, repro.name, Report())
         return
     if len(options.arguments) != 1 or options.extras:
@@ -129,6 +131,7 @@ def open_repro(options: Options, progress: Progress, will_ask: bool = False) -> 
         )
     declared = declare(options.env, options.data, options.network, None, options.unconfined)
     with open_report(options.arguments[0], options.requirements, options.cuda_as_cpu) as intake:
+        _refuse_other_python(intake.repro, intake.name, options)
         given = []
         for reading in (intake, *intake.other_readings):
             if not will_ask:
@@ -254,6 +257,13 @@ def save(intake: Intake, out: Path | None = None) -> Path:
         cause = "it exists already" if path.exists() else error.strerror
         raise InputError(f"Cannot write {path}: {cause}.", "Name another with --out.") from None
     return path
+
+
+def _refuse_other_python(repro: Repro, name: str, options: Options) -> None:
+    python, required = options.python_version, repro.needs.requires_python
+    if python and not allows(required, int(python.removeprefix("3."))):
+        cause = f"{name} needs Python {required}, and --python-version is {python}."
+        raise InputError(cause, "Choose another, or leave the flag out.")
 
 
 def _with_inputs_of(repro: Repro, copy: Repro) -> Repro:

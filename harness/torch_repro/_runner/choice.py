@@ -21,6 +21,9 @@ def refuse_conflicts(options: Options) -> None:
     if options.python is not None and (options.requirements or options.backend or options.cuda):
         cause = "--python uses an interpreter as it is, without --with, --backend or --cuda."
         raise InputError(cause, "Leave them out, or leave out --python.")
+    if options.python is not None and options.python_version:
+        cause = "--python names an interpreter, and --python-version asks for new environments."
+        raise InputError(cause, "Choose one.")
     if options.device != EMULATED:
         return
     if options.cuda_as_cpu:

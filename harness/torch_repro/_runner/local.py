@@ -174,7 +174,7 @@ class ExistingBackend:
         except (OSError, subprocess.SubprocessError, ValueError, IndexError):
             raise InputError(
                 f"--python {python} is not a Python interpreter, 3.{OLDEST_PYTHON} or newer.",
-                "Give a path like .venv/bin/python.",
+                "Give a path like .venv/bin/python. For a version, use --python-version.",
             ) from None
         self.gpu = gpu
         self._search_path = list(map(os.path.abspath, search_path))

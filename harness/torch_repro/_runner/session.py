@@ -128,6 +128,9 @@ class Session(AbstractContextManager["Session"]):
         return self.options.select(self.releases)[number - 1 :: count]
 
     def spec(self, release: Version, needs: Needs, cuda: str | None = None) -> EnvSpec:
+        python = self.options.python_version
+        if python and f"=={python}.*" not in needs.requires_python:
+            needs = needs.pinning({}, f"=={python}.*")
         spec = self.backend.spec(release, needs, cuda or self.options.cuda)
         if self.device == EMULATED:  # the default index's builds are the smallest
             return replace(spec, emulated=True, variants=())

@@ -60,6 +60,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     device: Device | None = None  # None takes a GPU if there is one
     backend: BackendName | None = None
     python: str | None = None
+    python_version: str | None = None  # like 3.12; None takes each release's usual Python
     cuda: str | None = None
     base_image: str | None = None
     channel: str | None = None
@@ -90,9 +91,20 @@ def make_options(given: Mapping[str, object]) -> Options:
         options = msgspec.convert({**given, "agrees_to_any_size": bool(given.get("yes"))}, Options)
     except msgspec.ValidationError as error:
         raise InputError(f"An option is wrong: {error}.", "See docs/api.md.") from None
+    if options.python_version is not None:
+        options = msgspec.structs.replace(options, python_version=_python(options.python_version))
     if options.cuda is None:
         return options
     return msgspec.structs.replace(options, cuda=parse_cuda(options.cuda, "--cuda"))
+
+
+def _python(text: str) -> str:
+    """Read 3.12, or the same as tox, wheels and commands write it."""
+    match = re.fullmatch(r"(?:py(?:thon)?|cp)? ?3\.?([7-9]|[1-9]\d)", text.strip().lower())
+    if not match:
+        step = "Give a minor version from 3.7 on, like 3.12."
+        raise InputError(f"--python-version is {text!r}.", step)
+    return f"3.{match[1]}"
 
 
 @dataclass(frozen=True)
