@@ -9,6 +9,7 @@ from benchmarks.noise import noise
 from benchmarks.publish import publish
 from benchmarks.replay import replay
 from benchmarks.reports import reports
+from benchmarks.uses import uses
 
 app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
@@ -21,4 +22,5 @@ app.command()(minimize)
 app.command()(publish)
 app.command()(replay)
 app.command()(reports)
+app.command()(uses)
 app()

@@ -1,0 +1,176 @@
+"""Decide whether a use is protected: by its own guards, by those of all its callers, or a patch."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from torch_repro._script.syntax import Definition
+from torch_repro._uses.attempts import handles
+from torch_repro._uses.conditions import Conditions
+from torch_repro._uses.model import Imported, Module, Place, Position, Scope, Site
+from torch_repro._uses.names import Foreign, Torch
+from torch_repro._uses.sites import Use
+
+_CATCH_ALLS = {"Exception", "BaseException"}
+_SYS_MODULES = Foreign("sys.modules")
+
+_Entry = tuple[Scope, frozenset[str]]
+"""A scope, and the errors that would come out of it."""
+
+
+class Guards:
+    def __init__(self, conditions: Conditions) -> None:
+        self._conditions = conditions
+        self._names = conditions.names
+        self._modules = list(self._names.project.modules.values())
+        self._entered: dict[_Entry, bool] = {}
+
+    def protect(self, use: Use, errors: Collection[str]) -> bool:
+        """Tell whether a use cannot end the program with one of these errors."""
+        place = use.site.place
+        try:
+            if not self._lets_through(place, errors) or self._is_patched(use):
+                return True
+            rising = frozenset(errors)
+            for scope in place.scope.and_outer():
+                if not self._is_entered((scope, rising)):
+                    return True
+                if scope.is_function:  # its errors come out where it is called, not defined
+                    rising = frozenset()
+            return False
+        except RecursionError:  # the guards are too involved to be sure about
+            return True
+
+    def _lets_through(
+        self, place: Place, errors: Collection[str], ignored: Collection[str] = ()
+    ) -> bool:
+        attempt = place.attempt
+        while attempt:
+            if any(handles(attempt.handled.difference(ignored), error) for error in errors):
+                return False
+            attempt = attempt.outer
+        return self._conditions.is_reached(place)
+
+    def _is_entered(self, entry: _Entry) -> bool:
+        """Search back from a function, class or module, for a way into it that has no guard."""
+        if entry not in self._entered:
+            seen, pending = {entry}, [entry]
+            met_a_guard = is_entered = False
+            while pending and not is_entered:
+                scope, errors = current = pending.pop()
+                ways = self._ways_into(scope)
+                is_entered = self._entered.get(current) or _is_a_start(scope, ways)
+                # `except Exception` around a call mostly reports errors, and is no fallback.
+                ignored = _CATCH_ALLS if scope.node else ()
+                if _is_a_whole_package(scope):
+                    errors = frozenset()  # one script's `try: import package` says little
+                open_ways = [way for way in ways if self._lets_through(way, errors, ignored)]
+                met_a_guard |= len(open_ways) < len(ways)
+                earlier = [(way.scope, errors) for way in open_ways]
+                if scope.outside and not ways and _runs_unnamed(scope):
+                    earlier = [(scope.outside.scope, frozenset() if scope.is_function else errors)]
+                pending += [found for found in dict.fromkeys(earlier) if found not in seen]
+                seen.update(earlier)
+            self._entered[entry] = is_entered or (entry[0].module.is_own and not met_a_guard)
+        return self._entered[entry]
+
+    def _ways_into(self, scope: Scope) -> list[Place]:
+        if not scope.node:
+            return self._importers.get(scope.module, [])
+        if not isinstance(scope.node, Definition) or scope.node.name.startswith("__"):
+            return []
+        # Only the name is compared, so this finds too many ways, and none too few.
+        places = self._mentions.get(scope.node.name, [])
+        return [place for place in places if scope not in place.scope.and_outer()]
+
+    @cached_property
+    def _importers(self) -> dict[Module, list[Place]]:
+        found = defaultdict(list)
+        for site in self._sites():
+            if isinstance(site.what, Imported):
+                importer = site.place.scope.module
+                for module in self._names.project.run_by(site.what, importer):
+                    *folder, name = module.path.parts
+                    is_inside = [*importer.path.parts[: len(folder)]] == folder
+                    if not (name == "__init__.py" and is_inside):
+                        found[module].append(site.place)
+        return found
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[Place]]:
+        found = defaultdict(list)
+        for site in self._sites():
+            node = site.what
+            while isinstance(node, ast.Attribute):
+                found[node.attr].append(site.place)
+                node = node.value
+            if isinstance(node, ast.Name):
+                found[node.id].append(site.place)
+        return found
+
+    def _is_patched(self, use: Use) -> bool:
+        parts = use.name.split(".")
+        prefixes = [".".join(parts[:count]) for count in range(2, len(parts) + 1)]
+        if use.is_bound and parts[-1] != "__init__":
+            prefixes.append(f".{use.name.removeprefix(use.given + '.').partition('.')[0]}")
+        scope, at = use.site.place.scope, use.site.at
+        patches = (patch for prefix in prefixes for patch in self._patches.get(prefix, []))
+        # To wrap a function, code reads it before it assigns to it.
+        return any(other is not scope or position <= at for other, position in patches)
+
+    @cached_property
+    def _patches(self) -> dict[str, list[tuple[Scope, Position]]]:
+        """Find the names that the project assigns. ".name" is an attribute of some instance."""
+        found = defaultdict(list)
+        for module in self._modules:
+            for target, place, at in module.stores:
+                if name := self._patched(target, place.scope):
+                    found[name].append((place.scope, at))
+        for site in self._sites():
+            match site.call:
+                case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(member)), _]):
+                    target = ast.Attribute(owner, member)
+                case ast.Call(ast.Attribute(owner, "setdefault"), [key, _]):
+                    target = ast.Subscript(owner, key)
+                case _:
+                    continue
+            if name := self._patched(target, site.place.scope):
+                found[name].append((site.place.scope, site.at))
+        return found
+
+    def _patched(self, target: ast.Attribute | ast.Subscript, scope: Scope) -> str:
+        match target:
+            case ast.Subscript(owner, ast.Constant(str(key))):
+                return key if self._names.thing(owner, scope) == _SYS_MODULES else ""
+            case ast.Attribute(owner, member):
+                thing = self._names.thing(owner, scope)
+                if isinstance(thing, Torch) and not thing.is_instance:
+                    return f"{thing.name}.{member}"
+                bases = [thing]
+                if isinstance(thing, Scope) and isinstance(thing.node, ast.ClassDef):
+                    bases = self._names.lineage(thing)
+                return f".{member}" if any(isinstance(base, Torch | None) for base in bases) else ""
+        return ""
+
+    def _sites(self) -> Iterator[Site]:
+        return (site for module in self._modules for site in module.sites)
+
+
+def _is_a_start(scope: Scope, ways_in: list[Place]) -> bool:
+    """Tell whether a scope is a module that the user runs, or that is imported in unseen ways."""
+    return not scope.node and (not ways_in or (scope.module.is_own and scope.module.is_script))
+
+
+def _is_a_whole_package(scope: Scope) -> bool:
+    module = scope.module
+    is_package = module.is_own and not scope.node and module.path.name == "__init__.py"
+    return is_package and not (module.path.parent.parent / "__init__.py").exists()
+
+
+def _runs_unnamed(scope: Scope) -> bool:
+    """Tell whether a scope that no code names runs anyway. A dependency has many that never do."""
+    assert scope.outside
+    if scope.module.is_own or not isinstance(scope.node, Definition):
+        return True
+    return isinstance(scope.outside.scope.node, ast.ClassDef) or bool(scope.node.decorator_list)

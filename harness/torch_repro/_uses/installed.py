@@ -1,0 +1,87 @@
+"""Check the installed packages that a project imports. Nothing is imported or run."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.version import Version
+
+from torch_repro._api.record import Record
+from torch_repro._common.text import decode_loosely
+from torch_repro._uses.losses import Scan, scan
+from torch_repro._uses.project import Project, without_collecting
+
+_SITE_FOLDERS = (
+    "lib/python3*/site-packages",
+    "local/lib/python3*/dist-packages",
+    "lib/python3/dist-packages",
+)
+
+
+@without_collecting()
+def lost_in_dependencies(
+    root: Path,
+    files: Iterable[Path],
+    site: Sequence[Path],
+    before: Version | None,
+    after: Version,
+    record: Record | None = None,
+) -> Scan:
+    """Follow a project's imports into the folders of `site`, and check the code that they reach."""
+    found = scan(Project(root, files, site), before, after, record, of_own=False)
+    owners = _owners(site, {loss.file.as_posix() for loss in found.losses})
+    losses = [
+        replace(loss, package=owners.get(loss.file.as_posix(), loss.file.parts[0]))
+        for loss in found.losses
+    ]
+    return replace(found, losses=losses)
+
+
+def site_packages(root: Path, python: Path | None = None) -> list[Path]:
+    """List the folders with the packages of an interpreter or an environment's folder.
+
+    By default that is the project's virtual environment, the active one, or the Python on PATH.
+    """
+    prefix = _prefix(python) if python else _default_prefix(root)
+    if not prefix:
+        return []
+    folders = [folder for pattern in _SITE_FOLDERS for folder in sorted(prefix.glob(pattern))]
+    # An editable install adds its folder with a line in a .pth file.
+    for file in [file for folder in folders for file in folder.glob("*.pth") if file.is_file()]:
+        added = (
+            file.parent / line for line in decode_loosely(file.read_bytes()).split("\n") if line
+        )
+        folders += filter(os.path.isdir, added)
+    return list(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+def _default_prefix(root: Path) -> Path | None:
+    own = [file.parent for file in root.glob("*/pyvenv.cfg")]
+    if own:
+        return min(own, key=lambda folder: (folder.name not in (".venv", "venv"), folder))
+    if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        return Path(active)
+    python = shutil.which("python") or shutil.which("python3")
+    return _prefix(Path(python)) if python else None
+
+
+def _prefix(python: Path) -> Path:
+    if python.is_dir():
+        return python
+    folder = python.absolute().parent.parent
+    return folder if (folder / "pyvenv.cfg").exists() else python.resolve().parent.parent
+
+
+def _owners(site: Sequence[Path], files: set[str]) -> dict[str, str]:
+    """Return the name and version of the package that installed each file."""
+    owners = {}
+    for package in distributions(path=[str(folder) for folder in site]) if files else ():
+        listed = {
+            line.rsplit(",", 2)[0] for line in (package.read_text("RECORD") or "").split("\n")
+        }
+        for file in files & listed:
+            owners[file] = f"{package.name} {package.version}"
+    return owners

@@ -1,0 +1,382 @@
+"""Walk a module once, and list its bindings and sites in the places where they stand."""
+
+import ast
+from collections.abc import Iterable, Sequence
+
+from torch_repro._script.syntax import Function, called_name, dotted_name, imported_name
+from torch_repro._uses.model import (
+    END,
+    Attempt,
+    Binding,
+    Comprehension,
+    Decorated,
+    Either,
+    Guard,
+    Imported,
+    Module,
+    Parameter,
+    Place,
+    Position,
+    Scope,
+    Site,
+    Store,
+    Test,
+    Tried,
+    end,
+    start,
+)
+from torch_repro._uses.sources import TOO_DEEP
+
+_EXITS = {"exit", "quit", "sys.exit", "os._exit"}
+_SKIPS = {"pytest.skip", "pytest.xfail", "self.skipTest"}
+_SWALLOWERS = {"suppress", "raises", "assertRaises", "assertRaisesRegex"}
+
+
+def outline(module: Module) -> None:
+    """Fill in a module's scope, sites and stores from its source."""
+    try:
+        _Walker(module).block(module.source.body, Place(module.scope))
+    except RecursionError:
+        module.source.give_up(TOO_DEEP)
+        module.scope, module.sites, module.stores = Scope(module, None, None), [], []
+
+
+class _Walker:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._until = END  # the end of the innermost block that may be skipped
+        self._loop_start: Position | None = None
+        self._declared: dict[str, Scope] = {}  # by `global` and `nonlocal`
+        self._runs = True  # False under TYPE_CHECKING
+        self._evaluates_annotations = True
+
+    def block(self, body: Sequence[ast.stmt], place: Place) -> Place | None:
+        """Walk some statements. Return the place after them, or None if they always leave."""
+        for statement in body:
+            if not (after := self._statement(statement, place)):
+                return None
+            place = after
+        return place
+
+    def _branch(self, body: Sequence[ast.stmt], place: Place) -> Place | None:
+        outer, self._until = self._until, end(body[-1]) if body else self._until
+        after = self.block(body, place)
+        self._until = outer
+        return after
+
+    def _statement(self, node: ast.stmt, place: Place) -> Place | None:
+        match node:
+            case ast.Expr(value):
+                self._expression(value, place)
+                is_skip = isinstance(value, ast.Call) and dotted_name(value.func) in _SKIPS
+                return None if is_skip or _fails(node) else place
+            case ast.Assign(targets, value):
+                self._expression(value, place)
+                for target in targets:
+                    self._assign(target, value, place, end(node))
+                if dotted_name(targets[0]) == "pytestmark":
+                    marks = value.elts if isinstance(value, ast.List) else [value]
+                    return _decorated(place, marks)
+            case ast.AnnAssign(target, annotation, value):
+                if place.on_import:
+                    self._annotation(annotation, place)
+                if value:
+                    self._expression(value, place)
+                    self._assign(target, value, place, end(node))
+            case ast.AugAssign(target, _, value):
+                self._expression(value, place)
+                self._assign(target, None, place, end(node))
+            case ast.If():
+                return self._if(node, place)
+            case ast.Return(value):
+                if value:
+                    self._expression(value, place)
+                place.scope.returns.append(Binding(value, place, end(node), self._until))
+                return None
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self._definition(node, place)
+            case ast.Import() | ast.ImportFrom():
+                self._import(node, place)
+            case ast.Try() | ast.TryStar():
+                return self._try(node, place)
+            case ast.With() | ast.AsyncWith():
+                return self._with(node, place)
+            case ast.For() | ast.AsyncFor() | ast.While():
+                self._loop(node, place)
+            case ast.Assert(test, message):
+                self._expression(test, place)
+                if message:
+                    self._expression(message, _under(place, Test(test, False, place)))
+                return _under(place, Test(test, True, place))
+            case ast.Match():
+                self._match(node, place)
+            case ast.Global(names):
+                self._declared |= dict.fromkeys(names, self._module.scope)
+            case ast.Nonlocal(names):
+                for scope in reversed(place.scope.and_outer()[1:]):
+                    self._declared |= {name: scope for name in names if name in scope.bindings}
+            case _:
+                self._children(node, place)
+                return None if isinstance(node, ast.Raise | ast.Continue | ast.Break) else place
+        return place
+
+    def _if(self, node: ast.If, place: Place) -> Place | None:
+        if dotted_name(node.test).endswith("TYPE_CHECKING"):
+            # Its imports still say what the names in annotations and lazy packages stand for.
+            runs, self._runs = self._runs, False
+            self._branch(node.body, place)
+            self._runs = runs
+            return self._branch(node.orelse, place) and place
+        self._expression(node.test, place)
+        starts = [_under(place, Test(node.test, is_true, place)) for is_true in (True, False)]
+        ends = [self._branch(node.body, starts[0]), self._branch(node.orelse, starts[1])]
+        return _joined(place, starts, ends)
+
+    def _try(self, node: ast.Try | ast.TryStar, place: Place) -> Place | None:
+        recovering = [handler for handler in node.handlers if not _fails(handler.body[-1])]
+        handled = {name for handler in recovering for name in _error_names([handler.type])}
+        attempt = Attempt(node.body, handled, place.attempt)
+        starts = [_under(place, Tried(attempt, False))]
+        is_left = not self._attempt(attempt, place)
+        ends = [None if is_left else self._branch(node.orelse, starts[0])]
+        for handler in node.handlers:
+            starts.append(_under(place, Tried(attempt, True)))
+            if handler.type:
+                self._expression(handler.type, starts[-1])
+            if handler.name:
+                self._bind(handler.name, None, place, start(handler.body[0]))
+            ends.append(self._branch(handler.body, starts[-1]))
+        self.block(node.finalbody, place)
+        return _joined(place, starts, ends)
+
+    def _attempt(self, attempt: Attempt, place: Place) -> Place | None:
+        outer, self._until = self._until, end(attempt.body[-1])
+        after: Place | None = place
+        for statement in attempt.body:
+            if after:
+                guard = Tried(attempt, False, start(statement))
+                after = self._statement(statement, Place(place.scope, after, guard, attempt))
+        self._until = outer
+        return after
+
+    def _with(self, node: ast.With | ast.AsyncWith, place: Place) -> Place | None:
+        handled = set()
+        for item in node.items:
+            manager = item.context_expr
+            self._expression(manager, place)
+            if item.optional_vars:
+                self._assign(item.optional_vars, None, place, end(manager))
+            if isinstance(manager, ast.Call) and called_name(manager) in _SWALLOWERS:
+                handled |= _error_names(manager.args)
+        if not handled:
+            return self.block(node.body, place)
+        attempt = Attempt(node.body, handled, place.attempt)
+        return place if self._attempt(attempt, place) else _under(place, Tried(attempt, True))
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, place: Place) -> None:
+        outer = self._loop_start
+        self._loop_start = outer or start(node)
+        if isinstance(node, ast.While):
+            self._expression(node.test, place)
+            self._branch(node.body, _under(place, Test(node.test, True, place)))
+        else:
+            self._expression(node.iter, place)
+            until, self._until = self._until, end(node.body[-1])
+            self._assign(node.target, None, place, end(node.iter))
+            self._until = until
+            self._branch(node.body, place)
+        self._loop_start = outer
+        self._branch(node.orelse, place)
+
+    def _match(self, node: ast.Match, place: Place) -> None:
+        self._expression(node.subject, place)
+        # Patterns are not matched. This test depends on torch exactly if the subject does.
+        tests = [node.subject, *(case.guard for case in node.cases if case.guard)]
+        inside = _under(place, Test(ast.Set(tests), True, place))
+        for case in node.cases:
+            for part in ast.walk(case.pattern):
+                if name := getattr(part, "name", None) or getattr(part, "rest", None):
+                    self._bind(name, None, place, start(case.body[0]))
+            self._branch(case.body, inside)
+
+    def _definition(self, node: Function | ast.ClassDef, place: Place) -> None:
+        for decorator in node.decorator_list:
+            self._expression(decorator, place)
+        scope = Scope(self._module, node, place)
+        inside = Place(scope, _decorated(place, node.decorator_list))
+        outer = self._until, self._loop_start, self._declared
+        if isinstance(node, ast.ClassDef):
+            self._all([*node.bases, *(keyword.value for keyword in node.keywords)], place)
+            inside.attempt = place.attempt
+        else:
+            self._annotation(node.returns, place)
+            is_method = isinstance(place.scope.node, ast.ClassDef) and node.name != "__new__"
+            is_plain = {"staticmethod", "classmethod"}.isdisjoint(
+                map(dotted_name, node.decorator_list)
+            )
+            self._parameters(node.args, place, inside, has_self=is_method and is_plain)
+        self._until, self._loop_start, self._declared = END, None, {}
+        self.block(node.body, inside)
+        self._until, self._loop_start, self._declared = outer
+        self._bind(node.name, scope, place, end(node))
+
+    def _parameters(self, node: ast.arguments, place: Place, inside: Place, has_self: bool) -> None:
+        self._all(filter(None, [*node.defaults, *node.kw_defaults]), place)
+        for number, argument in enumerate([*node.posonlyargs, *node.args, *node.kwonlyargs]):
+            self._annotation(argument.annotation, place)
+            parameter = Parameter(
+                argument.arg, argument.annotation, is_self=has_self and number == 0
+            )
+            inside.scope.bindings[argument.arg].append(Binding(parameter, inside, (0, 0), END))
+        for argument in filter(None, [node.vararg, node.kwarg]):
+            self._annotation(argument.annotation, place)
+            inside.scope.bindings[argument.arg].append(Binding(None, inside, (0, 0), END))
+
+    def _annotation(self, node: ast.expr | None, place: Place) -> None:
+        if node and self._evaluates_annotations:
+            self._expression(node, place)
+
+    def _import(self, node: ast.Import | ast.ImportFrom, place: Place) -> None:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                imported = Imported(alias.name)
+                bound = imported if alias.asname else Imported(imported_name(alias))
+            else:
+                imported = bound = Imported(node.module or "", alias.name, node.level)
+            if imported == Imported("__future__", "annotations"):
+                self._evaluates_annotations = False
+            if alias.name == "*":
+                imported = imported._replace(name="")
+                place.scope.stars.append(imported)
+            else:
+                self._bind(imported_name(alias), bound, place, end(node))
+            self._site(Site(imported, place, start(node)))
+
+    def _assign(self, target: ast.expr, value: ast.expr | None, place: Place, at: Position) -> None:
+        match target:
+            case ast.Name(name):
+                self._bind(name, value, place, at)
+            case ast.Tuple(parts) | ast.List(parts):
+                is_flat = not any(isinstance(part, ast.Starred) for part in parts[:-1])
+                for number, part in enumerate(parts):
+                    item = value and is_flat and ast.Subscript(value, ast.Constant(number))
+                    self._assign(part, item or None, place, at)
+            case ast.Starred(part):
+                self._assign(part, None, place, at)
+            case ast.Attribute() | ast.Subscript():
+                self._children(target, place)
+                self._module.stores.append(Store(target, place, at))
+                owner = place.scope.outside
+                if (
+                    owner
+                    and isinstance(target, ast.Attribute)
+                    and dotted_name(target.value) == "self"
+                ):
+                    owner.scope.fields[target.attr].append(Binding(value, place, at, at))
+
+    def _bind(
+        self, name: str, value: ast.expr | Imported | Scope | None, place: Place, at: Position
+    ) -> None:
+        binding = Binding(value, place, at, self._until, self._loop_start)
+        if name in self._declared:
+            self._declared[name].rebindings[name].append(binding)
+        else:
+            place.scope.bindings[name].append(binding)
+
+    def _site(self, site: Site) -> None:
+        if self._runs:
+            self._module.sites.append(site)
+            if site.place.attempt:
+                site.place.attempt.sites.append(site)
+
+    def _expression(self, node: ast.expr, place: Place, call: ast.Call | None = None) -> None:
+        match node:
+            case ast.Name():
+                self._site(Site(node, place, start(node), call))
+            case ast.Constant(value):
+                self._module.is_script |= value == "__main__"
+            case ast.Attribute(root):
+                while isinstance(root, ast.Attribute):
+                    root = root.value
+                if not isinstance(root, ast.Name):
+                    self._expression(root, place)
+                self._site(Site(node, place, end(node), call))
+            case ast.Call(function, arguments, keywords):
+                self._expression(function, place, node)
+                self._all([*arguments, *(keyword.value for keyword in keywords)], place)
+            case ast.IfExp(test, body, orelse):
+                self._expression(test, place)
+                self._expression(body, _under(place, Test(test, True, place)))
+                self._expression(orelse, _under(place, Test(test, False, place)))
+            case ast.BoolOp(operator, values):
+                for value in values:
+                    self._expression(value, place)
+                    place = _under(place, Test(value, isinstance(operator, ast.And), place))
+            case ast.Lambda(arguments, body):
+                inside = Place(Scope(self._module, node, place), place)
+                self._parameters(arguments, place, inside, has_self=False)
+                self._expression(body, inside)
+                inside.scope.returns.append(Binding(body, inside, end(body), END))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                self._comprehension(node, place)
+            case ast.NamedExpr(target, value):
+                self._expression(value, place)
+                self._bind(target.id, value, place, end(node))
+            case _:
+                self._children(node, place)
+
+    def _comprehension(self, node: Comprehension, place: Place) -> None:
+        self._expression(node.generators[0].iter, place)
+        inside = Place(Scope(self._module, node, place), place, None, place.attempt)
+        for generator in node.generators:
+            self._assign(generator.target, None, inside, start(node))
+            if generator is not node.generators[0]:
+                self._expression(generator.iter, inside)
+            for test in generator.ifs:
+                self._expression(test, inside)
+                inside = _under(inside, Test(test, True, inside))
+        self._all([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt], inside)
+
+    def _children(self, node: ast.AST, place: Place) -> None:
+        self._all((c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr)), place)
+
+    def _all(self, nodes: Iterable[ast.expr], place: Place) -> None:
+        for node in nodes:
+            self._expression(node, place)
+
+
+def _under(place: Place, guard: Guard) -> Place:
+    return Place(place.scope, place, guard, place.attempt)
+
+
+def _decorated(place: Place, decorators: Sequence[ast.expr]) -> Place:
+    inside = place
+    for decorator in decorators:
+        inside = _under(inside, Decorated(decorator, place))
+    return inside
+
+
+def _joined(place: Place, starts: list[Place], ends: list[Place | None]) -> Place | None:
+    """Return the place after a statement whose branches start and end in the given places."""
+    if ends == starts:
+        return place
+    reached = [after for after in ends if after]
+    return _under(place, Either(reached)) if reached else None
+
+
+def _fails(node: ast.stmt) -> bool:
+    """Tell whether a statement ends the program, or raises anything but a test's skip."""
+    match node:
+        case ast.Expr(ast.Call(function)):
+            return dotted_name(function) in _EXITS
+        case ast.Raise(error):
+            return not (error and called_name(error) == "SkipTest")
+    return False
+
+
+def _error_names(types: Iterable[ast.expr | None]) -> set[str]:
+    names = set()
+    for node in types:
+        for part in node.elts if isinstance(node, ast.Tuple) else [node]:
+            names.add(dotted_name(part).rpartition(".")[2] if part else "BaseException")
+    return names

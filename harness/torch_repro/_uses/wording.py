@@ -1,0 +1,67 @@
+"""Say what was lost, and what to do about it."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from torch_repro._api.lifetime import Removal, Status
+from torch_repro._api.record import Record
+from torch_repro._common.text import shorten
+from torch_repro._uses.sites import Need, Use
+
+_LONGEST_ADVICE = 400
+
+
+def describe(
+    use: Use, need: Need, removal: Removal, record: Record, target: Version
+) -> tuple[str, str, str]:
+    """Return a name for what was lost, a message and a next step."""
+    name = use.name.removesuffix(".__init__")
+    release = f"torch {removal.release}"
+    if name.startswith("torchvision"):
+        release = f"torchvision {record.torchvision(removal.release)}, which goes with {release}"
+    if parameter := need.keyword or _dropped_parameter(use, need, removal, record):
+        manner = "" if need.keyword else ", which this call gives by position,"
+        message = f"`{name}` lost its parameter `{parameter}`{manner} in {release}."
+        name, step = f"{name}({parameter})", f"Leave out the argument for `{parameter}`."
+    elif need.positionals:
+        message = f"`{name}` takes fewer positional arguments than these since {release}."
+        name, step = f"{name}(...)", "Pass the last arguments by name."
+    elif removal.status is Status.RAISES:
+        message, step = f"`{name}` only raises an error since {release}.", "Replace the call."
+    else:
+        name = removal.missing or name
+        message, step = f"`{name}` was removed in {release}.", "Replace it."
+        present = (
+            n
+            for n in _similar_names(use.name)
+            if record.lifetime(n).at(target).status is Status.PRESENT
+        )
+        if similar := next(present, None):
+            step = f"See whether `{similar}` can replace it."
+    if advice := shorten(" ".join(removal.advice.split()), _LONGEST_ADVICE):
+        step = f"torch says: {advice.rstrip('.')}."
+    step += f" Torch {removal.last_present} still has it"
+    step += f", and {removal.returns_in} has it again." if removal.returns_in else "."
+    return name, message, step
+
+
+def _dropped_parameter(use: Use, need: Need, removal: Removal, record: Record) -> str:
+    """Return the parameter that a positional argument was given for, if it is gone."""
+    if not need.positionals:
+        return ""
+    found = record.lifetime(use.name).found
+    old, new = (
+        found[release].parameters or () for release in (removal.last_present, removal.release)
+    )
+    return next((name for name in old[: need.positionals] if name not in new), "")
+
+
+def _similar_names(name: str) -> Iterator[str]:
+    """Yield where a name is likely to have gone: public, private, or up to an outer module."""
+    *owners, last = parts = name.split(".")
+    for number, part in enumerate(parts[1:], start=1):
+        other = part[1:] if part.startswith("_") else f"_{part}"
+        yield ".".join([*parts[:number], other, *parts[number + 1 :]])
+    for count in range(len(owners) - 1, 0, -1):
+        yield ".".join([*owners[:count], last])
