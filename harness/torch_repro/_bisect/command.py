@@ -8,7 +8,7 @@ from typer import Exit, Option
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app, exit_code, exit_if_dry_run
 from torch_repro._cli.flags import RESULTS, Json, Markdown, with_options
-from torch_repro._cli.terminal import show, showing_progress
+from torch_repro._cli.terminal import say, show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
 from torch_repro._track.request import Quantity, parse_track
@@ -20,7 +20,7 @@ _PLOT = "Draw what was tracked, as .png, .svg or .pdf."
 
 
 @app.command(rich_help_panel=Topic.BUG)
-@with_options(*flags.BISECT, *flags.RANGE, *flags.BUG, *flags.RUN)
+@with_options(*flags.BISECT, "source", *flags.RANGE, *flags.BUG, *flags.RUN)
 def bisect(
     options: Options,
     results: Annotated[
@@ -30,7 +30,7 @@ def bisect(
     number: Annotated[str | None, Option(metavar="REGEX", help=_NUMBER)] = None,
     tolerance: Annotated[float | None, Option(metavar="X", help=_TOLERANCE)] = None,
     reduce: Annotated[bool, Option("--reduce", help="Then cut it to a minimal script.")] = False,
-    explain: Annotated[bool, Option("--explain", help="Then find what changed in torch.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Then find the code and commit.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help=_PLOT)] = None,
     markdown: Markdown = False,
     json: Json = False,
@@ -43,9 +43,13 @@ def bisect(
     """
     if track and results:
         raise InputError("--results does not go with --track.", "Leave one of them out.")
-    if (reduce or explain) and (track or options.package != "torch"):
-        cause = "--reduce and --explain need a failure, and a bisect of torch."
-        raise InputError(cause, "Leave out --track and --package; or try `compare`.")
+    if (reduce or explain) and track:
+        cause = "--reduce and --explain need a failure."
+        raise InputError(cause, "Leave out --track; or try `compare`.")
+    if reduce and options.package != "torch":
+        raise InputError("--reduce needs a bisect of torch.", "Leave out --package or --reduce.")
+    if options.source is not None and not explain:
+        raise InputError("--source needs --explain.", "Add --explain, to find the commit.")
     if track:
         from torch_repro._track.command import find_changes
 
@@ -71,6 +75,8 @@ def bisect(
 
                 more = triage(found, progress, reducing=reduce, explaining=explain)
     exit_if_dry_run(options, found.estimate, json)
+    if markdown and more and more.explanation and more.explanation.no_history_because:
+        say(more.explanation.no_history_because)
     answer = answer_of(found, look.input)
     shown = blocks(found, intake.name, markdown, more.blocks(markdown) if more else ())
     show(more.added_to(answer) if more else answer, shown, json=json, markdown=markdown)

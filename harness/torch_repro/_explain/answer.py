@@ -18,6 +18,7 @@ from torch_repro._answer.blocks import (
 from torch_repro._answer.crash import crash_blocks
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.operators import Operator
+from torch_repro._explain.commit_answer import SuspectCommit, commit_blocks
 from torch_repro._explain.stages import Stage, StageResult
 from torch_repro._explain.suspects import Function, Result
 from torch_repro._intake.opening import Input
@@ -99,6 +100,12 @@ class Explanation:
     """It is looked for only if no function cures the bad release."""
     compare: str | None = None
     """A link to the commits between the two releases."""
+    commits: list[SuspectCommit] = field(default_factory=list)
+    """The likeliest comes first."""
+    repository: str | None = None
+    """The address on GitHub under which those commits and pull requests have their pages."""
+    no_history_because: str | None = None
+    """It is one of the notes too. A comment leaves it out, since it is about this machine."""
     censored: Censored | None = None
     device: str = ""
     backend: str = ""
@@ -130,11 +137,12 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
         ]
         yield Table(rows, [f"On {found.bad}", "Stage", "Run with"])
 
+    yield from commit_blocks(found.commits, found.repository)
     has_cause = found.proven or found.operator
     shown = culprits(found.functions) if has_cause else unproven(found.functions)[:1]
     details = [*map(_diff, shown), *_listing(found)]
     yield from [Details("The functions that differ", details)] if found.functions else details
-    yield from paragraphs(found.notes)
+    yield from paragraphs(n for n in found.notes if not is_comment or n != found.no_history_because)
     links = {"commits": found.compare}
     if shown:
         links = {"history": shown[0].history, "changes": shown[0].changes}

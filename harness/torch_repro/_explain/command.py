@@ -7,7 +7,7 @@ from typer import Exit
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.terminal import show, showing_progress
+from torch_repro._cli.terminal import say, show, showing_progress
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
 
@@ -16,7 +16,7 @@ Bad = flags.release("--bad", "A release that has the bug.")
 
 
 @app.command(rich_help_panel=Topic.BUG)
-@with_options("package", "torch", *flags.BUG, *flags.RUN)
+@with_options("package", "torch", "source", *flags.BUG, *flags.RUN)
 def explain(
     options: Options,
     good: Good = None,  # type: ignore[valid-type]
@@ -24,7 +24,7 @@ def explain(
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
-    """Find the function or the operator of torch that changed between two releases.
+    """Find the function or operator that changed between two releases, and the commit.
 
     Example: torch-repro explain bug.py --good 2.5.1 --bad 2.6.0
     """
@@ -38,5 +38,7 @@ def explain(
         look = look_on_bad(intake, options, progress, bad)
         found = explain.explain_repro(look.repro, look.options, progress, good, bad)
     found = replace(found, input=look.input)
+    if markdown and found.no_history_because:
+        say(found.no_history_because)
     show(found, answer.blocks(found, is_comment=markdown), json=json, markdown=markdown)
     raise Exit(0 if found.proven or found.operator or answer.unproven(found.functions) else 1)

@@ -1,7 +1,8 @@
 """`explain`: find the function, or else the operator, that changed between two releases."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import pairwise
 from typing import Unpack
@@ -19,6 +20,7 @@ from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_names, join_nonempty
 from torch_repro._common.versions import parse_version
 from torch_repro._explain.answer import Censored, Explanation, Suspect, culprits, unproven
+from torch_repro._explain.commits import Commits, Culprits, find_commits
 from torch_repro._explain.stages import Stage, StageResult, Stages, find_stages
 from torch_repro._explain.suspects import Function, Result, find_suspects
 from torch_repro._explain.transplants import Transplants
@@ -38,11 +40,13 @@ def explain(
     *,
     package: str | None = None,
     torch: str | None = None,
+    source: AnyPath | None = None,
     **options: Unpack[Keywords],
 ) -> Explanation:
     """Find the function or operator that makes a script fail on `bad` and pass on `good`."""
     releases = parse_version(good, "good"), parse_version(bad, "bad")
-    checked = check([path], options, package=package or "torch", **versions(torch=torch))
+    named = {"package": package or "torch", "source": source and os.fspath(source)}
+    checked = check([path], options, **named, **versions(torch=torch))
     progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         look = look_on_bad(intake, checked, progress, releases[1])
@@ -68,7 +72,9 @@ def explain_repro(
             history = boundary.history_of_all_trials()
             swap = FailureSwap(session, repro, boundary.bad.package, specs, history)
             found = replace(found, blame=swap.blame())
-        return (found if found.is_proven else _with_operator(found)).answer()
+        found = found if found.is_proven else _with_operator(found)
+        commits = find_commits(boundary, found.transplants, found.code)
+        return replace(found, commits=commits).answer()
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class _Findings:
     blame: Blame | None = None
     operator: Operator | None = None
     no_operator_because: str = ""  # it is set only if an operator was looked for
+    commits: Commits = field(default_factory=Commits)
 
     @property
     def good(self) -> Version:
@@ -94,6 +101,12 @@ class _Findings:
     @property
     def is_proven(self) -> bool:
         return bool(culprits(self.functions) or (self.blame and self.blame.cause == "other"))
+
+    @property
+    def code(self) -> Culprits:
+        curing = [Function(suspect.file, suspect.name) for suspect in culprits(self.functions)]
+        every = (Function(suspect.file, suspect.name) for suspect in self.functions)
+        return Culprits(curing, [function for function in every if function not in curing])
 
     def answer(self) -> Explanation:
         runner, failure = self.boundary.bad, self.boundary.failure
@@ -119,6 +132,9 @@ class _Findings:
             blame=self.blame,
             package=runner.package,
             compare=_links(self.boundary).get("commits"),
+            commits=self.commits.found,
+            repository=self.commits.repository,
+            no_history_because=self.commits.obstacle or None,
             censored=censored,
             **runner.session.usage,
         )
@@ -126,7 +142,10 @@ class _Findings:
     def _summary(self, blame: Blame | None) -> str:
         stage = self.stages.first
         return join_nonempty(
-            " ", _about_stage(stage, self.bad) if stage else "", self._cause(blame)
+            " ",
+            _about_stage(stage, self.bad) if stage else "",
+            self._cause(blame),
+            self.commits.sentence,
         )
 
     def _cause(self, blame: Blame | None) -> str:
@@ -181,6 +200,7 @@ class _Findings:
             yield _what_an_operator_shows(self.operator, self.good)
         if self.no_operator_because:
             yield f"No operator can be named: {self.no_operator_because}."
+        yield from filter(None, [self.commits.note, self.commits.obstacle])
 
 
 def _about_stage(stage: Stage, bad: Version) -> str:
