@@ -35,12 +35,15 @@ OLD_ONLY = [
     'getattr(torch, "_six", None) is not None',
     'importlib.util.find_spec("torch._six")',
     "sys.version_info < (3,)",
+    "sys.version_info.major == 2",
 ]
 # These depend on the release, in ways that are not worked out.
 UNCLEAR = [
     "TORCH_VERSION < (2, 0)",
     "other.is_torch_greater_or_equal_than_2_0",
     "mystery(torch.__version__)",
+    "False and mystery(torch.__version__)",
+    "version_number(torch.__version__) < 11300",
     '"_six" in dir(torch)',
     '"verbose" in inspect.signature(torch.optim.lr_scheduler.StepLR).parameters',
     'hasattr(x, "refine_names")',
@@ -180,6 +183,9 @@ SCRIPTS = {
             if torch.__version__ < "1.8":
                 raise RuntimeError
             torch.symeig(x)  # lost
+        def needs_some_release(x):
+            assert mystery(torch.__version__)
+            torch.symeig(x)  # lost
         def loops(xs):
             for x in xs:
                 if NEW:
@@ -220,16 +226,49 @@ SCRIPTS = {
             return _inner(x)
         def _shared(x):
             return torch.symeig(x)  # lost
+        class Legacy:
+            made = torch.symeig(x)  # lost
+            def forward(self, x):
+                torch.symeig(x)
         def main():
             torch.symeig(x)  # lost
         eigh = torch.linalg.eigh if hasattr(torch, "linalg") else _legacy
         if not hasattr(torch, "linalg"):
-            _shared(x)
+            Legacy(_shared(x))
         _shared(x)
         try:
             main()
         except Exception as error:
             print(error)
+    """,
+    "checks that loop, and a default that is replaced": """
+        def is_old():
+            parts = []
+            for part in torch.__version__.split("."):
+                parts.append(int(part))
+            return parts < [2]
+        if is_old():
+            torch.symeig(x)
+        def eigh(x):
+            return torch.symeig(x)
+        if hasattr(torch, "linalg"):
+            eigh = torch.linalg.eigh
+        eigh(x)
+        class Model:
+            LEGACY = torch.__version__ < "2"
+            @classmethod
+            def make(cls):
+                try:
+                    torch._six.inf
+                except EXPECTED:
+                    pass
+                return cls.LEGACY and torch.symeig(x)
+    """,
+    "a retry after a numerical error": """
+        try:
+            torch.solve(b, a)
+        except RuntimeError:
+            torch.solve(b, a + 1)  # lost
     """,
     "type checking": """
         import typing
@@ -283,7 +322,8 @@ PROJECTS = {
         "shim.py": """
             import sys, torch
             from torchvision.transforms import functional
-            sys.modules["torchvision.transforms.functional_tensor"] = functional
+            name = "torchvision.transforms.functional_tensor"
+            sys.modules[name] = functional
             torch.symeig = lambda x: torch.linalg.eigh(x)
             setattr(torch.Tensor, "eig", torch.linalg.eig)
             original = torch._six  # lost

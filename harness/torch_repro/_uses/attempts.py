@@ -10,7 +10,7 @@ from torch_repro._api.lifetime import Status
 from torch_repro._api.record import PACKAGES
 from torch_repro._uses.model import Attempt, Imported, Position, Site, Tried
 from torch_repro._uses.names import Names
-from torch_repro._uses.sites import use_at
+from torch_repro._uses.sites import IMPORTERS, use_at
 from torch_repro._uses.values import FREE, HIDDEN, Value
 
 _ERRORS_OF_A_LOSS = (
@@ -52,8 +52,9 @@ class Attempts:
         """Tell whether a site makes its attempt fail. None means that nothing suggests it."""
         use = use_at(site, self._names)
         if not use:
-            is_optional = isinstance(site.what, Imported) and not _is_always_there(site.what)
-            return FREE if is_optional else None
+            if isinstance(site.what, Imported):
+                return None if _is_always_there(site.what) else FREE
+            return FREE if self._names.thing(site.what, site.place.scope) in IMPORTERS else None
         if not self._release:
             return HIDDEN if use.name not in PACKAGES else None
         for need in use.needs(self._names.record):

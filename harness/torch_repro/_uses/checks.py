@@ -18,9 +18,13 @@ SPEAKS_OF_A_RELEASE = re.compile(
     re.IGNORECASE,
 )
 """A name such as TORCH_VERSION or is_torch_2_1 is a check even where its code cannot be seen."""
+ASKS_FOR_ANY_RELEASE = re.compile(
+    r"_*(has_torch(vision)?|(is_)?torch(vision)?_(is_)?(available|installed))", re.IGNORECASE
+)
 
 _VERSION = re.compile(r"(torch|torchvision)(\.version|\.torch_version)?\.__version__")
 _REQUIREMENT = re.compile(r"(torch|torchvision) *[<>=!~]=?.+")
+_PARSER = re.compile(r"_?(parse|\w*Version|(parse|digit|to)_version|version_(parse|(to_)?tuple))")
 _INSPECTORS = {"dir", "vars", "signature", "getfullargspec", "getargspec", "getmembers"}
 _OPERATORS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SKIPPED = Value(False, True)
@@ -72,13 +76,13 @@ class Checks:
     def guess(self, name: str, arguments: Sequence[Value]) -> Value:
         """Return what a function gives whose code says nothing sure, by what it is asked."""
         texts = [argument.known for argument in arguments if isinstance(argument.known, str)]
-        is_parser = "version" in name.lower() or name == "parse"
+        is_parser = _PARSER.fullmatch(name)
         if SPEAKS_OF_A_RELEASE.search(name):
             return HIDDEN
         if is_parser and len(arguments) == 1 and values.is_version(arguments[0].known):
             return values.apply(values.as_version, arguments[0])
         if any(text in PACKAGES for text in texts):
-            return HIDDEN if is_parser or any(map(values.is_version, texts)) else FREE
+            return HIDDEN if "version" in name or any(map(values.is_version, texts)) else FREE
         for text in texts:
             if text.partition(".")[0] in PACKAGES and text.replace(".", "_").isidentifier():
                 found = self._exists(text)

@@ -10,7 +10,7 @@ from packaging.version import Version
 from torch_repro._script.syntax import Function, called_name, dotted_name
 from torch_repro._uses import values
 from torch_repro._uses.attempts import Attempts
-from torch_repro._uses.checks import SPEAKS_OF_A_RELEASE, Checks
+from torch_repro._uses.checks import ASKS_FOR_ANY_RELEASE, SPEAKS_OF_A_RELEASE, Checks
 from torch_repro._uses.model import (
     Binding,
     Decorated,
@@ -23,6 +23,7 @@ from torch_repro._uses.model import (
     Scope,
     Test,
     Tried,
+    end,
     start,
 )
 from torch_repro._uses.names import Foreign, Instance, Meaning, Names, Thing, Torch
@@ -30,10 +31,10 @@ from torch_repro._uses.values import FREE, HIDDEN, UNKNOWN, Value, all_of, apply
 
 _ALWAYS = Value(True, False)
 _DEEPEST_CALL = 3
+_LONGEST_CHECK = 30  # lines
 _CONSTANTS = {
-    "sys.version_info": Value(tuple(sys.version_info), True),
-    "sys.version_info.major": Value(3, True),
-    "sys.version_info.minor": Value(sys.version_info.minor, True),
+    "sys.version_info": Value(Version(f"3.{sys.version_info.minor}.0"), True),
+    "typing.TYPE_CHECKING": Value(False, True),
     "six.PY2": Value(False, True),
     "six.PY3": Value(True, True),
 }
@@ -47,7 +48,13 @@ class Conditions:
         self._frame = _Frame(self)
 
     def is_reached(self, place: Place) -> bool:
-        return values.is_open(self._frame.reaches(place))
+        return values.is_open(self.reaches(place))
+
+    def reaches(self, place: Place) -> Value:
+        return self._frame.reaches(place)
+
+    def value(self, node: ast.expr, scope: Scope) -> Value:
+        return self._frame.value(node, scope)
 
 
 class _Frame:
@@ -88,11 +95,13 @@ class _Frame:
         match guard:
             case Test(ast.Constant(constant), is_true):
                 return Value(bool(constant) == is_true, True)
-            case Test(test, is_true, place):
-                value = self._value(test, place.scope)
+            case Test(test, is_true, place, else_fails):
+                value = self.value(test, place.scope)
+                if else_fails and value == HIDDEN:
+                    return FREE  # the code after it does not work on either outcome
                 return value if is_true else values.negated(value)
             case Decorated(decorator, place):
-                value = self._value(decorator, place.scope)
+                value = self.value(decorator, place.scope)
                 if isinstance(value.known, Scope):
                     value = self._run(value.known, [], {})
                 return value if value == HIDDEN or isinstance(value.known, bool) else FREE
@@ -102,20 +111,20 @@ class _Frame:
             case Either(ends):
                 return values.any_of([self.reaches(place) for place in ends])
 
-    def _value(self, node: ast.expr, scope: Scope) -> Value:
+    def value(self, node: ast.expr, scope: Scope) -> Value:
         match node:
             case ast.Constant(constant):
                 return Value(constant, False)
             case ast.Name(name):
                 return _hinted(name, self._meant(self._names.lookup(name, scope, start(node))))
             case ast.Attribute(owner, name):
-                return self._attribute(self._value(owner, scope), name)
+                return self._attribute(self.value(owner, scope), name)
             case ast.Call():
                 return self._call(node, scope)
             case ast.NamedExpr(_, value):
-                return self._value(value, scope)
+                return self.value(value, scope)
             case ast.UnaryOp(ast.Not(), operand):
-                return values.negated(self._value(operand, scope))
+                return values.negated(self.value(operand, scope))
             case ast.BoolOp(operator, operands):
                 combine = all_of if isinstance(operator, ast.And) else values.any_of
                 return combine(self._values(operands, scope))
@@ -129,13 +138,13 @@ class _Frame:
             case ast.Tuple([_, *_] as parts) | ast.List([_, *_] as parts):
                 return apply(lambda *items: items, *self._values(parts, scope))
             case ast.Subscript(container, ast.Slice(lower, upper, None)):
-                ends = [end or ast.Constant(None) for end in (lower, upper)]
+                ends = [bound or ast.Constant(None) for bound in (lower, upper)]
                 index = apply(slice, *self._values(ends, scope))
-                return apply(values.item, self._value(container, scope), index)
+                return apply(values.item, self.value(container, scope), index)
             case ast.Subscript(container, key):
                 return apply(values.item, *self._values([container, key], scope))
             case ast.ListComp(element, [loop]) | ast.GeneratorExp(element, [loop]):
-                items = self._value(loop.iter, scope)
+                items = self.value(loop.iter, scope)
                 match element:
                     case ast.Call(ast.Name("int"), [ast.Name()]) if not loop.ifs:
                         return apply(values.integers, items)
@@ -148,7 +157,7 @@ class _Frame:
         return unknown(self._values(parts, scope))
 
     def _values(self, nodes: Iterable[ast.expr], scope: Scope) -> list[Value]:
-        return [self._value(node, scope) for node in nodes]
+        return [self.value(node, scope) for node in nodes]
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner.known, Thing):
@@ -196,7 +205,7 @@ class _Frame:
         scope = binding.place.scope
         match binding.value:
             case ast.expr() as node:
-                return self._value(node, scope)
+                return self.value(node, scope)
             case Imported() as imported:
                 module = self._names.project.find(imported, scope.module)
                 if module and module.source.unread:
@@ -209,9 +218,9 @@ class _Frame:
         return self._meant(self._names.agreed([binding]))
 
     def _call(self, call: ast.Call, scope: Scope) -> Value:
-        function = self._value(call.func, scope)
+        function = self.value(call.func, scope)
         arguments = self._values(call.args, scope)
-        keywords = {k.arg or "": self._value(k.value, scope) for k in call.keywords}
+        keywords = {k.arg or "": self.value(k.value, scope) for k in call.keywords}
         everything = [*arguments, *keywords.values()]
         callee, name = function.known, called_name(call)
         if isinstance(callee, Foreign):
@@ -257,7 +266,9 @@ class _Frame:
         if key not in known:
             known[key] = FREE  # in case it calls itself
             frame = _Frame(self._conditions, self, function, given)
-            known[key] = frame._first_reached(function.returns)
+            result = frame._first_reached(function.returns)
+            is_unseen_check = not result.by_release and _is_a_check(function.node)
+            known[key] = _hinted(function.node.name, HIDDEN if is_unseen_check else result)
         return known[key]
 
 
@@ -280,6 +291,17 @@ def _chosen(options: Iterable[tuple[Value, Value]]) -> Value:
     return Value(knowns.pop() if len(knowns) == 1 else UNKNOWN, by_release)
 
 
+def _is_a_check(function: Function) -> bool:
+    """Tell whether a function is short and reads a version, which may reach its result unseen."""
+    if end(function)[0] - function.lineno > _LONGEST_CHECK:
+        return False
+    names = (dotted_name(node) for node in ast.walk(function))
+    return any(name.startswith("torch") and name.endswith(".__version__") for name in names)
+
+
 def _hinted(name: str, value: Value) -> Value:
+    """Let a variable's name decide where its value was not worked out."""
+    if value == HIDDEN and ASKS_FOR_ANY_RELEASE.fullmatch(name):
+        return FREE
     is_unseen = value == FREE or isinstance(value.known, Foreign)
     return HIDDEN if is_unseen and SPEAKS_OF_A_RELEASE.search(name) else value

@@ -8,9 +8,10 @@ from functools import cached_property
 from torch_repro._script.syntax import Definition
 from torch_repro._uses.attempts import handles
 from torch_repro._uses.conditions import Conditions
-from torch_repro._uses.model import Imported, Module, Place, Position, Scope, Site
+from torch_repro._uses.model import Imported, Module, Place, Position, Scope, Site, end
 from torch_repro._uses.names import Foreign, Torch
 from torch_repro._uses.sites import Use
+from torch_repro._uses.values import HIDDEN, Value
 
 _CATCH_ALLS = {"Exception", "BaseException"}
 _SYS_MODULES = Foreign("sys.modules")
@@ -33,8 +34,8 @@ class Guards:
             if not self._lets_through(place, errors) or self._is_patched(use):
                 return True
             rising = frozenset(errors)
-            for scope in place.scope.and_outer():
-                if not self._is_entered((scope, rising)):
+            for scope in _runner_of(place).and_outer():
+                if self._is_replaced(scope) or not self._is_entered((scope, rising)):
                     return True
                 if scope.is_function:  # its errors come out where it is called, not defined
                     rising = frozenset()
@@ -52,6 +53,15 @@ class Guards:
             attempt = attempt.outer
         return self._conditions.is_reached(place)
 
+    def _is_replaced(self, scope: Scope) -> bool:
+        """Tell whether a definition is only a default, whose name this release binds again."""
+        if not (scope.outside and isinstance(scope.node, Definition)):
+            return False
+        bindings = scope.outside.scope.bindings.get(scope.node.name, [])
+        later = [b for b in bindings if b.at > end(scope.node) and b.place is not scope.outside]
+        reached = [self._conditions.reaches(binding.place) for binding in later]
+        return HIDDEN in reached or Value(True, True) in reached
+
     def _is_entered(self, entry: _Entry) -> bool:
         """Search back from a function, class or module, for a way into it that has no guard."""
         if entry not in self._entered:
@@ -67,7 +77,7 @@ class Guards:
                     errors = frozenset()  # one script's `try: import package` says little
                 open_ways = [way for way in ways if self._lets_through(way, errors, ignored)]
                 met_a_guard |= len(open_ways) < len(ways)
-                earlier = [(way.scope, errors) for way in open_ways]
+                earlier = [(_runner_of(way), errors) for way in open_ways]
                 if scope.outside and not ways and _runs_unnamed(scope):
                     earlier = [(scope.outside.scope, frozenset() if scope.is_function else errors)]
                 pending += [found for found in dict.fromkeys(earlier) if found not in seen]
@@ -129,7 +139,10 @@ class Guards:
                     found[name].append((place.scope, at))
         for site in self._sites():
             match site.call:
-                case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(member)), _]):
+                case ast.Call(
+                    ast.Name("setattr") | ast.Attribute(attr="setattr"),
+                    [owner, ast.Constant(str(member)), _],
+                ):
                     target = ast.Attribute(owner, member)
                 case ast.Call(ast.Attribute(owner, "setdefault"), [key, _]):
                     target = ast.Subscript(owner, key)
@@ -141,8 +154,8 @@ class Guards:
 
     def _patched(self, target: ast.Attribute | ast.Subscript, scope: Scope) -> str:
         match target:
-            case ast.Subscript(owner, ast.Constant(str(key))):
-                return key if self._names.thing(owner, scope) == _SYS_MODULES else ""
+            case ast.Subscript(owner, key) if self._names.thing(owner, scope) == _SYS_MODULES:
+                return str(self._conditions.value(key, scope).known)
             case ast.Attribute(owner, member):
                 thing = self._names.thing(owner, scope)
                 if isinstance(thing, Torch) and not thing.is_instance:
@@ -155,6 +168,11 @@ class Guards:
 
     def _sites(self) -> Iterator[Site]:
         return (site for module in self._modules for site in module.sites)
+
+
+def _runner_of(place: Place) -> Scope:
+    """Return the function or module that runs a place. A class's body runs where it is defined."""
+    return next(scope for scope in place.scope.and_outer() if scope.is_function or not scope.node)
 
 
 def _is_a_start(scope: Scope, ways_in: list[Place]) -> bool:

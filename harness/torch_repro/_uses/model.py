@@ -87,7 +87,6 @@ class Imported(NamedTuple):
 class Parameter(NamedTuple):
     name: str
     annotation: ast.expr | None
-    is_self: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -135,6 +134,7 @@ class Test(NamedTuple):
     test: ast.expr
     is_true: bool
     place: Place
+    else_fails: bool = False  # on the other outcome, the program ends with an error of its own
 
 
 class Decorated(NamedTuple):

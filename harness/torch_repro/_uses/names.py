@@ -234,8 +234,9 @@ class Names:
         match binding.value:
             case Imported() as imported:
                 return self.agreed(self.imported(imported, scope.module))
-            case Parameter(is_self=True) if scope.outside:
-                return Instance(scope.outside.scope)
+            case Parameter("self" | "cls" as name) if scope.outside:
+                if self._is_class(owner := scope.outside.scope):
+                    return Instance(owner) if name == "self" else owner
             case Parameter(annotation=ast.expr() as annotation) if scope.outside:
                 return self._instance(self.thing(annotation, scope.outside.scope))
             case ast.expr() as node:

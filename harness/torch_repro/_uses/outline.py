@@ -85,7 +85,7 @@ class _Walker:
                     self._assign(target, value, place, end(node))
             case ast.AugAssign(target, _, value):
                 self._expression(value, place)
-                self._assign(target, None, place, end(node))
+                self._assign(target, _made_from(target, value), place, end(node))
             case ast.If():
                 return self._if(node, place)
             case ast.Return(value):
@@ -107,7 +107,7 @@ class _Walker:
                 self._expression(test, place)
                 if message:
                     self._expression(message, _under(place, Test(test, False, place)))
-                return _under(place, Test(test, True, place))
+                return _under(place, Test(test, True, place, else_fails=not place.attempt))
             case ast.Match():
                 self._match(node, place)
             case ast.Global(names):
@@ -130,6 +130,10 @@ class _Walker:
         self._expression(node.test, place)
         starts = [_under(place, Test(node.test, is_true, place)) for is_true in (True, False)]
         ends = [self._branch(node.body, starts[0]), self._branch(node.orelse, starts[1])]
+        if _fails(node.body[-1]) and not node.orelse and not place.attempt:
+            # What a module raises may be meant for its importer to catch.
+            is_caught = place.on_import and isinstance(node.body[-1], ast.Raise)
+            return _under(place, Test(node.test, False, place, else_fails=not is_caught))
         return _joined(place, starts, ends)
 
     def _try(self, node: ast.Try | ast.TryStar, place: Place) -> Place | None:
@@ -167,7 +171,8 @@ class _Walker:
             if item.optional_vars:
                 self._assign(item.optional_vars, None, place, end(manager))
             if isinstance(manager, ast.Call) and called_name(manager) in _SWALLOWERS:
-                handled |= _error_names(manager.args)
+                is_suppress = called_name(manager) == "suppress"
+                handled |= _error_names(manager.args if is_suppress else manager.args[:1])
         if not handled:
             return self.block(node.body, place)
         attempt = Attempt(node.body, handled, place.attempt)
@@ -182,7 +187,7 @@ class _Walker:
         else:
             self._expression(node.iter, place)
             until, self._until = self._until, end(node.body[-1])
-            self._assign(node.target, None, place, end(node.iter))
+            self._assign(node.target, _made_from(node.iter), place, end(node.iter))
             self._until = until
             self._branch(node.body, place)
         self._loop_start = outer
@@ -190,9 +195,8 @@ class _Walker:
 
     def _match(self, node: ast.Match, place: Place) -> None:
         self._expression(node.subject, place)
-        # Patterns are not matched. This test depends on torch exactly if the subject does.
         tests = [node.subject, *(case.guard for case in node.cases if case.guard)]
-        inside = _under(place, Test(ast.Set(tests), True, place))
+        inside = _under(place, Test(_made_from(*tests), True, place))
         for case in node.cases:
             for part in ast.walk(case.pattern):
                 if name := getattr(part, "name", None) or getattr(part, "rest", None):
@@ -210,23 +214,17 @@ class _Walker:
             inside.attempt = place.attempt
         else:
             self._annotation(node.returns, place)
-            is_method = isinstance(place.scope.node, ast.ClassDef) and node.name != "__new__"
-            is_plain = {"staticmethod", "classmethod"}.isdisjoint(
-                map(dotted_name, node.decorator_list)
-            )
-            self._parameters(node.args, place, inside, has_self=is_method and is_plain)
+            self._parameters(node.args, place, inside)
         self._until, self._loop_start, self._declared = END, None, {}
         self.block(node.body, inside)
         self._until, self._loop_start, self._declared = outer
         self._bind(node.name, scope, place, end(node))
 
-    def _parameters(self, node: ast.arguments, place: Place, inside: Place, has_self: bool) -> None:
+    def _parameters(self, node: ast.arguments, place: Place, inside: Place) -> None:
         self._all(filter(None, [*node.defaults, *node.kw_defaults]), place)
-        for number, argument in enumerate([*node.posonlyargs, *node.args, *node.kwonlyargs]):
+        for argument in [*node.posonlyargs, *node.args, *node.kwonlyargs]:
             self._annotation(argument.annotation, place)
-            parameter = Parameter(
-                argument.arg, argument.annotation, is_self=has_self and number == 0
-            )
+            parameter = Parameter(argument.arg, argument.annotation)
             inside.scope.bindings[argument.arg].append(Binding(parameter, inside, (0, 0), END))
         for argument in filter(None, [node.vararg, node.kwarg]):
             self._annotation(argument.annotation, place)
@@ -314,7 +312,7 @@ class _Walker:
                     place = _under(place, Test(value, isinstance(operator, ast.And), place))
             case ast.Lambda(arguments, body):
                 inside = Place(Scope(self._module, node, place), place)
-                self._parameters(arguments, place, inside, has_self=False)
+                self._parameters(arguments, place, inside)
                 self._expression(body, inside)
                 inside.scope.returns.append(Binding(body, inside, end(body), END))
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
@@ -349,6 +347,11 @@ def _under(place: Place, guard: Guard) -> Place:
     return Place(place.scope, place, guard, place.attempt)
 
 
+def _made_from(*parts: ast.expr) -> ast.expr:
+    """Return an expression whose value is unknown, but depends on the release if a part's does."""
+    return ast.Set(list(parts))
+
+
 def _decorated(place: Place, decorators: Sequence[ast.expr]) -> Place:
     inside = place
     for decorator in decorators:
@@ -378,5 +381,7 @@ def _error_names(types: Iterable[ast.expr | None]) -> set[str]:
     names = set()
     for node in types:
         for part in node.elts if isinstance(node, ast.Tuple) else [node]:
-            names.add(dotted_name(part).rpartition(".")[2] if part else "BaseException")
+            name = dotted_name(part).rpartition(".")[2] if part else ""
+            is_a_class = name[:1].isupper() and not name.isupper()  # a variable may hold any
+            names.add(name if is_a_class else "BaseException")
     return names

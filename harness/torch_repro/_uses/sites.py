@@ -13,7 +13,7 @@ from torch_repro._uses.model import Imported, Site, end
 from torch_repro._uses.names import Foreign, Names, Torch
 from torch_repro._uses.sources import Source
 
-_IMPORTERS = (Foreign("importlib.import_module"), Foreign("builtins.__import__"))
+IMPORTERS = (Foreign("importlib.import_module"), Foreign("builtins.__import__"))
 
 
 class Need(NamedTuple):
@@ -109,7 +109,7 @@ def use_at(site: Site, names: Names) -> Use | None:
         return Use(f"{module}.{name}".rstrip("."), site, module=module) if is_torch else None
     thing = names.thing(site.what, site.place.scope)
     match site.call:
-        case ast.Call(args=[ast.Constant(str(module))]) if thing in _IMPORTERS:
+        case ast.Call(args=[ast.Constant(str(module))]) if thing in IMPORTERS:
             is_torch = module.partition(".")[0] in PACKAGES
             return Use(module, site, module=module) if is_torch else None
         case ast.Call():

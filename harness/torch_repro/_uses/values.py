@@ -82,10 +82,13 @@ def all_of(values: Sequence[Value]) -> Value:
 
 def any_of(values: Sequence[Value]) -> Value:
     known = [value for value in values if value.known is not UNKNOWN]
-    if true := [value for value in known if value.known]:
-        return max(true, key=lambda value: value.by_release)
-    if len(known) < len(values):
-        return HIDDEN if HIDDEN in values else FREE
+    true = [value for value in known if value.known]
+    if sure := [value for value in true if value.by_release]:
+        return sure[0]
+    if HIDDEN in values:
+        return HIDDEN
+    if true or len(known) < len(values):
+        return true[0] if true else FREE
     return Value(False, any(value.by_release for value in values))
 
 
@@ -100,6 +103,8 @@ def compare(sign: type[ast.cmpop], left: object, right: object) -> object:
 
 
 def as_version(value: object) -> Version:
+    if not isinstance(value, str | tuple | Version):
+        raise TypeError(value)
     text = ".".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return Version(text)
 
