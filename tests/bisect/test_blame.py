@@ -112,3 +112,27 @@ def test_a_channel_ends_with_two_builds_and_their_commits(
         (boundary,) = cli.json("bisect", "bug.py", "--channel=nightly")["windows"][0]["boundaries"]
         assert boundary["commits"].endswith(f"/compare/{'a' * 40}...{'b' * 40}")
         site.pages.clear()
+
+
+NEEDS_NEWER_TORCH = """
+import torch
+def load(): assert __version__ < "2" or torch.__version__ >= "1.2", "upgrade torch to 1.2"
+"""
+
+
+def test_a_failure_between_two_packages_ends_in_pairs_that_pass(cli, releases, script):
+    for version, day in [("1.0", "2020-02-01"), ("2.0", "2020-08-01"), ("3.0", "2020-09-01")]:
+        releases.add("models", version, day, code=NEEDS_NEWER_TORCH)
+    bug = script("import models\nmodels.load()")
+    answer = cli.json("bisect", bug, "--with=models==2.0", "--package=models", "--torch=1.0.0")
+    assert answer["working_pairs"] == [
+        {"torch": "1.2.0", "package": "models", "version": "2.0"},
+        {"torch": "1.0.0", "package": "models", "version": "1.0"},
+    ]
+    assert "models 2.0 passes with torch 1.2.0" in answer["summary"]
+
+
+def test_no_torch_is_offered_for_a_failure_that_no_torch_mends(cli, numpys, script):
+    flags = ("--package=numpy", "--from=1.23", "--to=1.24", "--torch=1.1.0")
+    pairs = cli.json("bisect", script(USES_FLOAT), *flags)["working_pairs"]
+    assert pairs == [{"torch": "1.1.0", "package": "numpy", "version": "1.23.0"}]

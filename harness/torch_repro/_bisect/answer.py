@@ -23,6 +23,7 @@ from torch_repro._answer.repeat import steps_to_repeat
 from torch_repro._answer.window import Window, WindowEdge, Wording
 from torch_repro._answer.wording import LABELS, ON_DEVICE, SETUP_NAMES, where
 from torch_repro._bisect.bisection import Bisection
+from torch_repro._boundary.pairs import WorkingPair
 from torch_repro._common.text import format_size, join_nonempty, shorten
 from torch_repro._install.costs import Estimate
 from torch_repro._intake.opening import Input
@@ -69,6 +70,8 @@ class Answer:
     input: Input | None = None
     outputs: list[Stretch] = field(default_factory=list)
     """This is what a report's script did on each release, if nothing says what its bug is."""
+    working_pairs: list[WorkingPair] = field(default_factory=list)
+    """With `package`, these versions of it and of torch ran together and passed."""
 
 
 def answer_of(found: Bisection, input: Input) -> Answer:
@@ -92,6 +95,7 @@ def answer_of(found: Bisection, input: Input) -> Answer:
         known=[entry.as_repro() for entry in found.known],
         input=input,
         outputs=list(found.stretches),
+        working_pairs=list(found.working_pairs),
     )
 
 

@@ -14,6 +14,7 @@ from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versi
 from torch_repro._bisect.answer import Answer, answer_of
 from torch_repro._bisect.bisection import Bisection
 from torch_repro._bisect.boundaries import drop_uneven_sides, even_out_a_boundary, find_blames
+from torch_repro._bisect.other_axis import working_pairs
 from torch_repro._bisect.search import Cost, Plan, deciding_releases, estimate_search, plan
 from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
@@ -96,12 +97,13 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
     with Session(options, progress, repro.about.devices) as session:
         available = session.releases
         spec_of: Callable[[Version], EnvSpec] = partial(session.spec, needs=repro.needs)
-        if package != "torch":
-            other = OtherPackage(session, package, repro.needs)
+        other = None if package == "torch" else OtherPackage(session, package, repro.needs)
+        if other:
             available, spec_of = other.versions, other.spec
         searched = options.select(available)
 
         hint = _check_hint(options.seen_on, available, searched) if options.seen_on else None
+        hint = hint or (other.pinned(searched) if other else None)
         published: dict[Version, list[Outcome]] = {}
         if package == "torch" and not options.channel:
             hint = hint or _header_hint(repro, available, searched, progress)
@@ -129,6 +131,7 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
             if not options.dry_run:
                 _even_out_boundaries(found)
                 found.blames = find_blames(found)
+                found.working_pairs = working_pairs(found, other) if other else []
                 found.exhaustive_estimate = _estimate_exhaustive(found)
         except KeyboardInterrupt:
             if options.dry_run:

@@ -12,6 +12,7 @@ from packaging.version import Version
 from torch_repro._answer.wording import incomplete_since
 from torch_repro._bisect.links import Links
 from torch_repro._boundary.blame import Blame
+from torch_repro._boundary.pairs import WorkingPair
 from torch_repro._common.text import as_run, format_size, join_names, shorten
 from torch_repro._common.versions import format_ranges
 from torch_repro._install.costs import Estimate
@@ -49,6 +50,7 @@ class Bisection:
     moved_to_default: set[Version] = field(default_factory=set)
     differs_by_build: Version | None = None  # this release's two builds gave different verdicts
     blames: dict[Version, Blame] = field(default_factory=dict)  # keyed by a boundary's newer side
+    working_pairs: Sequence[WorkingPair] = ()  # with --package, these passed
     interrupted: bool = False
     exhaustive_estimate: Estimate | None = None  # what --exhaustive would still install
     stretches: Sequence[Stretch] = ()  # what a report's script did, if nothing says what its bug is
@@ -91,6 +93,8 @@ class Bisection:
         for after, blame in self.blames.items():
             if blame.cause in ("other", "both"):
                 text += f" But at {after}, {blame}."
+        if self.working_pairs:
+            text += f" As a way out, {', and '.join(map(str, self.working_pairs))}."
         if self.missed:
             text += f" {incomplete_since(self.missed)}"
         if gaps := history.left_out_between(history.releases[0], history.releases[-1]):

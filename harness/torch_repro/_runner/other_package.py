@@ -1,8 +1,10 @@
 """With --package, the versions of another package take the place of torch's releases."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import timedelta
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -43,19 +45,26 @@ class OtherPackage:
             cause = f"The index has no wheel of {name} for this machine."
             raise InputError(cause, "Check --package's spelling.")
 
-    def spec(self, version: Version) -> EnvSpec:
+    def pinned(self, among: Sequence[Version]) -> Version | None:
+        """Return the version that the script or --with pins, which is where the bug was met."""
+        asked = map(Requirement, self._needs.requirements)
+        limits = [r.specifier for r in asked if canonicalize_name(r.name) == self._name]
+        allowed = [version for version in among if all(version in limit for limit in limits)]
+        return allowed[0] if limits and len(allowed) == 1 else None
+
+    def spec(self, version: Version, torch: Version | None = None) -> EnvSpec:
         usable = self._pythons(version)
         gaps = (f"!=3.{minor}.*" for minor in range(usable[0], usable[-1]) if minor not in usable)
         pythons = ",".join([f">=3.{usable[0]}", f"<3.{usable[-1] + 1}", *gaps])
         needs = self._needs.pinning({self._name: version}, pythons)
-        return self._session.spec(self._torch or self._torch_of_its_day(version), needs)
+        return self._session.spec(torch or self._torch or self.torch_of_its_day(version), needs)
 
     def _pythons(self, version: Version) -> list[int]:
         minors = range(OLDEST_PYTHON, 20)
         wheels = {minor: self._target.best(self._wheels[version], minor) for minor in minors}
         return [minor for minor, w in wheels.items() if w and allows(w.requires_python, minor)]
 
-    def _torch_of_its_day(self, version: Version) -> Version:
+    def torch_of_its_day(self, version: Version) -> Version:
         """Find the newest torch at a version's release. A torch library must accept it too."""
         wheels, releases = self._wheels[version], self._index.releases
         accepted = list(releases)
