@@ -1,6 +1,7 @@
 from ._answer.window import Window as Window
 from ._bisect.answer import Answer as Answer
 from ._bisect.bisect import bisect as bisect
+from ._boundary.pairs import WorkingPair as WorkingPair
 from ._common.errors import InputError as InputError
 from ._common.errors import ReproError as ReproError
 from ._cross.answer import Crossing as Crossing
@@ -25,4 +26,7 @@ from ._track.answer import Tracking as Tracking
 from ._track.compare import compare as compare
 from ._track.compare_answer import Comparison as Comparison
 from ._track.track import track as track
+from ._upgrade.answer import Finding as Finding
+from ._upgrade.answer import Upgrade as Upgrade
+from ._upgrade.upgrade import upgrade as upgrade
 from ._verdict.verdict import Verdict as Verdict

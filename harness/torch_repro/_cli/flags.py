@@ -38,6 +38,9 @@ _output = partial(Option, rich_help_panel=Group.OUTPUT)
 RESULTS = Path("results")
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of results.")]
 Markdown = Annotated[bool, _output("--markdown", help="Print the answer as Markdown.")]
+Annotations = Annotated[
+    Path | None, _output(metavar="FILE", help="Add annotations for GitHub Actions to this file.")
+]
 Json = Annotated[bool, _output("--json", help="Print one JSON object.")]
 
 

@@ -195,11 +195,11 @@ def _metadata(folder: Path) -> tuple[str, str, dict[str, list[str]]]:
     for extra, texts in table.get("optional-dependencies", {}).items():
         by_extra[canonicalize_name(extra)] = texts
     if not table and (folder / "source/requirements.txt").exists():
-        by_extra[""] = list(_read_requirements(folder / "source/requirements.txt"))
+        by_extra[""] = list(read_requirements(folder / "source/requirements.txt"))
     return table.get("name", ""), table.get("requires-python", ""), by_extra
 
 
-def _read_requirements(file: Path, parents: tuple[Path, ...] = ()) -> Iterator[str]:
+def read_requirements(file: Path, parents: tuple[Path, ...] = ()) -> Iterator[str]:
     """The lines of a requirements.txt and of those that it includes, without pip's options."""
     for line in re.sub(r"\\\r?\n", " ", decode_loosely(file.read_bytes())).splitlines():
         if include := re.match(r"\s*(?:-r|--requirement)[ =]*(\S+)", line):
@@ -210,6 +210,6 @@ def _read_requirements(file: Path, parents: tuple[Path, ...] = ()) -> Iterator[s
                 )
                 raise InputError(redact(cause), "Add that file, or name its packages with --with.")
             if other not in parents:
-                yield from _read_requirements(other, (*parents, other))
+                yield from read_requirements(other, (*parents, other))
         elif requirement := re.sub(r"(^|\s)(#|-).*", "", line).strip():
             yield requirement

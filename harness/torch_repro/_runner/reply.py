@@ -161,6 +161,7 @@ def _redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
         for path, state in outcome.inputs.items()
     }
     changed = tuple(map(declared.redact, outcome.changed))
+    outcome = replace(outcome, places=tuple((declared.redact(f), n) for f, n in outcome.places))
     if declared.secrets:  # a secret may be anywhere in the facts, so only what they showed is kept
         outcome = replace(
             outcome, facts=None, caught=outcome.caught and _redacted(outcome.caught, declared)

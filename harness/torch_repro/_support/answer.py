@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from torch_repro._answer.blocks import (
@@ -17,7 +18,9 @@ from torch_repro._answer.blocks import (
     Table,
     paragraphs,
 )
-from torch_repro._support.search import FAILED, is_allowed
+from torch_repro._answer.github import Annotation
+from torch_repro._runner.places import OwnFiles
+from torch_repro._support.search import FAILED, is_allowed, release_verdict
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import Censor, quotes_the_run, without_message
@@ -114,6 +117,21 @@ def _by_test(found: Survey, censor: Censor) -> Iterator[Block]:
     yield Table(rows, ["Test", *map(found.ranges, columns)])
     if hidden:
         yield Paragraph(f"{len(hidden)} more tests pass on every release that ran.")
+
+
+def annotations_of(found: Survey) -> Iterator[Annotation]:
+    """Mark the line at which each test fails on the declared releases."""
+    censor, files = Censor(found.repro, found.runs.values()), OwnFiles(found.repro, Path())
+    for test, row in found.tests.items():
+        endings = ((release, replace(row[release], tests={})) for release in found.broken)
+        failures = [(release, run) for release, run in endings if release_verdict(run) is FAILED]
+        for seen in () if is_allowed(test, found.allowed) else by_wording(failures).values():
+            file, line = (files.of_failure(row[seen[0]]) or [(None, None)])[-1]
+            title = f"torch {found.ranges(seen)}"
+            message = censor.error(row[seen[0]])
+            yield Annotation(level="error", title=title, message=message, file=file, line=line)
+    if not found.holds or found.is_open:
+        yield Annotation(level="error", title="torch", message=found.summary)
 
 
 def badge_svg(found: Survey) -> str:

@@ -1,6 +1,5 @@
 """The command `support`, and `matrix --project`, which shows the same runs."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -8,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 from msgspec import structs
 from typer import Exit, Option
 
-from torch_repro._answer.markdown import as_comment, as_markdown
+from torch_repro._answer.github import add_annotations, add_to_step_summary
 from torch_repro._cli import flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
-from torch_repro._cli.flags import Json, Markdown, with_options
+from torch_repro._cli.flags import Annotations, Json, Markdown, with_options
 from torch_repro._cli.pictures import is_picture_or_empty
 from torch_repro._cli.terminal import show, showing_progress
 from torch_repro._common.errors import InputError
@@ -31,6 +30,7 @@ def support(
         list[str] | None, Option(metavar="TEST", help="A test, class or file that may fail.")
     ] = None,
     badge: Annotated[Path | None, Option(metavar="FILE", help="Write a badge, as SVG.")] = None,
+    annotations: Annotations = None,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -38,7 +38,7 @@ def support(
 
     Example: torch-repro support --project . --extra test -- pytest
     """
-    from torch_repro._support.answer import badge_svg, blocks
+    from torch_repro._support.answer import annotations_of, badge_svg, blocks
 
     if options.project is None:
         raise InputError("support needs a project.", "For example: --project . -- pytest")
@@ -46,10 +46,9 @@ def support(
         _check_badge_file(badge)
     found = _survey(options, json, allow_failing or ())
     show(found.answer, blocks(found, found.summary, markdown), json=json, markdown=markdown)
-    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        page = as_comment(as_markdown(blocks(found, found.summary, is_comment=True)))
-        with open(step_summary, "a", encoding="utf-8") as stream:
-            stream.write(f"{page}\n\n")
+    add_to_step_summary(blocks(found, found.summary, is_comment=True))
+    if annotations:
+        add_annotations(annotations, annotations_of(found), Path(options.project))
     if badge:
         _check_badge_file(badge)  # a file may have appeared while the tests ran
         write_atomically(badge, badge_svg(found).encode())

@@ -37,7 +37,7 @@ from torch_repro._verdict.verdict import (
 
 _TORCH = {"torch", "torchgen", "torchvision", "functorch"}
 _SKIPS = ("unittest.case.SkipTest", "Skipped", "_pytest.outcomes.Skipped")
-_JUDGED = (*ENDING_FIELDS, "next_step", "statements", "call", "raised_in", "caught")
+_JUDGED = (*ENDING_FIELDS, "next_step", "statements", "places", "call", "raised_in", "caught")
 _ARGUMENT_PARSERS = {"argparse", "optparse", "click", "typer", "fire"}
 _UNKNOWN_NAME = re.compile(
     r"(?:keyword argument|module 'torch[\w.]*' has no attribute|cannot import name) '(\w+)'"
@@ -151,6 +151,7 @@ def _failure(error: Raised, facts: Facts, repro: Repro) -> Outcome:
         error.message,
         tuple(dict.fromkeys([line for _, line in error.places] if repro.command else lines)),
         call=error.call,
+        places=error.places,
         cause=telling_text(handled) if handled else "",
         in_script=error.in_script,
         raised_in=error.raised_in,

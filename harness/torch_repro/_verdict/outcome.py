@@ -106,6 +106,8 @@ class Outcome:
     facts: Facts | None = None
     crash: Crash | None = None  # the script's process crashed, or another did and the run failed
     rank: int | None = None  # the crash, or else the exception, was in this one of several ranks
+    # These are the user's frames, as in Raised. They stay when a secret takes the facts away.
+    places: tuple[tuple[str, int], ...] = ()
     is_in_module: bool = False  # the last of the user's frames is in a module, not the script
     origin: Origin = ""
     inconclusive: Inconclusive | None = None
@@ -192,7 +194,10 @@ class Outcome:
             own = PASS
         else:
             own = Outcome(Ending.SKIPPED, "did not run")
-        ending = {name: getattr(own, name) for name in (*ENDING_FIELDS, "status", "crash", "rank")}
+        ending = {
+            name: getattr(own, name)
+            for name in (*ENDING_FIELDS, "places", "status", "crash", "rank")
+        }
         ending["emulation"] = own.emulation or self.emulation
         return replace(self, test=test, next_step=own.next_step or self.next_step, **ending)
 

@@ -1,0 +1,1 @@
+"""`upgrade`: what a newer release of torch does to a user's code."""

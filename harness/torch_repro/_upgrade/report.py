@@ -1,0 +1,155 @@
+"""Join what reading and running found into one answer, and write its first sentence."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from torch_repro._common.text import join_names, join_nonempty
+from torch_repro._install.costs import Estimate
+from torch_repro._runner.places import Place
+from torch_repro._upgrade.answer import Finding, Upgrade, count
+from torch_repro._upgrade.examine import Examined
+from torch_repro._upgrade.reading import Reading
+from torch_repro._upgrade.run import same_statement
+from torch_repro._upgrade.wording import Wording
+from torch_repro._uses.losses import Loss
+
+_MOST_UNREAD = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    root: Path
+    before: Version | None
+    after: Version
+    reading: Reading
+    notes: list[str]
+    examined: Examined | None = None  # it is None if nothing ran
+    estimate: Estimate | None = None
+
+    def answer(self, is_public: bool = False) -> Upgrade:
+        """A public answer quotes no run that may have read the user's data."""
+        wording = self.examined and Wording(self.examined, is_public)
+        findings = self._joined(list(wording.findings()) if wording else [])
+        gaps = wording.gaps if wording else []
+        answer = Upgrade(
+            summary="",
+            before=str(self.before) if self.before else None,
+            after=str(self.after),
+            findings=findings,
+            newest_working=None,
+            complete=not gaps and not self.reading.own.unread,
+            notes=[
+                *gaps[1:],
+                *self._about_unread(),
+                *(wording.notes() if wording else ()),
+                *self.reading.notes,
+                *self.notes,
+            ],
+        )
+        if self.examined:
+            trial = self.examined.trial
+            answer = replace(
+                answer,
+                newest_working=str(trial.newest_working) if trial.newest_working else None,
+                releases=list(map(str, sorted(trial.runs))),
+                **trial.session.usage,
+            )
+        return replace(answer, summary=self._summary(answer, gaps[0] if gaps else ""))
+
+    def _joined(self, found: list[Finding]) -> list[Finding]:
+        """A run's error stands for the loss at its statement, which may know the better step."""
+        findings, losses = [], list(self.reading.losses)
+        for finding in found:
+            own = next((loss for loss in losses if self._explains(loss, finding)), None)
+            losses = [loss for loss in losses if loss is not own]
+            step = finding.next_step or (own.next_step if own else self._to_explain(finding))
+            findings.append(replace(finding, next_step=step))
+        findings += map(_as_finding, losses)
+        return sorted(
+            findings, key=lambda f: (not f.is_breaking, f.package or "", f.file or "", f.line or 0)
+        )
+
+    def _explains(self, loss: Loss, finding: Finding) -> bool:
+        if finding.kind != "error" or loss.package or not (finding.file and finding.line):
+            return False
+        places = Place(loss.file.as_posix(), loss.line), Place(finding.file, finding.line)
+        return same_statement(self.root, *places)
+
+    def _to_explain(self, finding: Finding) -> str:
+        sides = f"--good {finding.last_without} --bad {finding.release}"
+        return f"To find what changed in torch, run `torch-repro explain` with {sides}."
+
+    def _about_unread(self) -> Iterator[str]:
+        unread = self.reading.own.unread
+        for each in unread[:_MOST_UNREAD]:
+            place = join_nonempty(":", each.file.as_posix(), str(each.line or ""))
+            yield f"{place} was not checked, since {each.cause}."
+        if more := unread[_MOST_UNREAD:]:
+            yield f"{count(len(more), 'more file')} could not be read."
+
+    def _summary(self, answer: Upgrade, gap: str) -> str:
+        if self.before == self.after:
+            return f"There is nothing to upgrade to: no release after torch {self.after} is known."
+        span = (
+            f"torch from {self.before} to {self.after}" if self.before else f"to torch {self.after}"
+        )
+        brings = _others(answer.findings)
+        if answer.breaks:
+            places = count(sum(finding.is_breaking for finding in answer.findings), "place")
+            text = f"Upgrading {span} breaks {places}{brings and f', and brings {brings}'}."
+            return join_nonempty(" ", text, self._about_the_run(answer, gap))
+        if gap:
+            return f"No answer: {gap}"
+        if unread := self.reading.own.unread:
+            files = count(len({each.file for each in unread}), "file")
+            return f"No answer for {files} that could not be read. Nothing else was found to break."
+        if self.examined:
+            trial = self.examined.trial
+            subject = (
+                f"What passes of {trial.repro.name}" if trial.first.failing else trial.repro.name
+            )
+            text = f"{subject} passes on torch {self.after}, as on {self.before}"
+            return join_nonempty(", with ", text, brings) + "."
+        files = count(self.reading.own.files, "file")
+        if not self.reading.own.uses_torch:
+            return f"No use of torch was found in {files}, and nothing was run."
+        return f"Upgrading {span} removes nothing that was found in {files}; nothing was run."
+
+    def _about_the_run(self, answer: Upgrade, gap: str) -> str:
+        if not self.examined:
+            return "Nothing was run."
+        if answer.newest_working == answer.after:
+            return f"The run passes on {self.after}, so it does not get to them."
+        working = (
+            answer.newest_working
+            and f"The newest release that works as it is: {answer.newest_working}."
+        )
+        return join_nonempty(" ", working, gap and f"More may break: {gap}")
+
+
+def _as_finding(loss: Loss) -> Finding:
+    return Finding(
+        kind="removed",
+        file=loss.file.as_posix(),
+        line=loss.line,
+        release=str(loss.release),
+        message=loss.message,
+        next_step=loss.next_step,
+        package=loss.package or None,
+    )
+
+
+def _others(findings: Sequence[Finding]) -> str:
+    """Count what breaks nothing."""
+    kinds = Counter(finding.kind for finding in findings)
+    phrases = {
+        "warning": count(kinds["warning"], "new warning"),
+        "output": f"other output in {count(kinds['output'], 'place')}",
+        "time": "a slower run",
+        "memory": "more memory",
+    }
+    return join_names([phrase for kind, phrase in phrases.items() if kind in kinds])

@@ -1,0 +1,173 @@
+"""Run the user's code on both ends of an upgrade, and between them until each symptom is placed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from packaging.version import Version
+
+from torch_repro._common.errors import ReproError
+from torch_repro._common.threads import in_parallel
+from torch_repro._runner.base import Watcher
+from torch_repro._runner.places import OwnFiles, Place
+from torch_repro._runner.runner import Runner
+from torch_repro._runner.session import Session
+from torch_repro._script.repro import Repro
+from torch_repro._track.outputs import OutputDiff, Outputs
+from torch_repro._track.printed import TRIALS
+from torch_repro._upgrade.packages import Choice, Packages
+from torch_repro._upgrade.pins import Pins
+from torch_repro._upgrade.run import Run
+from torch_repro._upgrade.search import Edge, Sightings, edge_of, next_releases
+from torch_repro._upgrade.symptoms import (
+    ChangedOutput,
+    Changes,
+    Conflict,
+    Error,
+    NewWarning,
+    Symptom,
+    new_errors,
+    new_warnings,
+)
+from torch_repro._verdict.noise import Agreement
+
+_OBSERVE = Path(__file__).parent / "inside/observe.py"
+
+Hint = Callable[[Place, bool], Version | None]
+"""It guesses the release in which a line began to fail, or with False, to warn."""
+
+
+class Trial:
+    def __init__(
+        self, session: Session, repro: Repro, pins: Pins, releases: Sequence[Version], hint: Hint
+    ) -> None:
+        """`releases` run from the user's own to the target."""
+        self.session, self.repro, self.releases = session, repro, releases
+        self.files = OwnFiles(repro, pins.root)
+        self.packages = Packages(session, repro.needs, pins.locked, releases[0])
+        self.runs: dict[Version, Run] = {}
+        self.output: OutputDiff | None = None  # it is None if the outputs were not compared
+        self._pins, self._hint = pins, cache(hint)
+        self._changed_output: list[ChangedOutput] = []
+
+    @property
+    def first(self) -> Run:
+        return self.runs[self.releases[0]]
+
+    @property
+    def target(self) -> Run:
+        return self.runs[self.releases[-1]]
+
+    def search(self) -> None:
+        self.run(self.releases[:1])
+        if not self.first.passing:
+            return
+        self.run(self.releases[-1:])
+        self._compare_output()
+        workers = self.session.workers(self.session.costs(self.releases))
+        while wanted := list(dict.fromkeys(self._wanted())) or self._wanted_for_newest_working():
+            self.run(wanted[:workers])
+
+    def run(self, releases: Sequence[Version]) -> None:
+        new = [release for release in releases if release not in self.runs]
+        self.runs |= in_parallel(self._run_release, new, max(len(new), 1))
+
+    def run_with(self, choice: Choice, purpose: str, trial: int = 0) -> Run:
+        settings = {"secrets": sorted(self.repro.declared.secrets)}
+        watcher = Watcher(_OBSERVE, settings, may_borrow=True, in_children=True)
+        runner = Runner(self.session, self.repro, choice.spec)
+        return Run(choice, runner.run(purpose, watcher, trial), self.files)
+
+    def symptoms(self) -> list[Symptom]:
+        """An error that the target gets past is left out, since the upgrade does not bring it."""
+        if self.releases[-1] not in self.runs:
+            return []
+        conflicts = [Conflict(n, self._pins.place_of(n)) for n in self.target.choice.blockers]
+        errors = [e for e in self.errors() if conflicts or e.is_in(self.target) is not False]
+        return [*conflicts, *errors, *self._warnings, *self._changed_output]
+
+    def errors(self) -> list[Error]:
+        """List the new errors of every release that ran, the newest release's first."""
+        found: dict[str, list[Error]] = {}
+        for _, run in sorted(self.runs.items(), reverse=True):
+            for error in new_errors(self.first, run):
+                known = found.setdefault(error.test, [])
+                known += [] if any(other.is_in(run) for other in known) else [error]
+        return [error for errors in found.values() for error in errors]
+
+    def edge(self, symptom: Symptom) -> Edge:
+        return edge_of(self._sightings(symptom))
+
+    def newest_with(self, symptom: Symptom) -> Run:
+        return self.runs[max(r for r, has in self._sightings(symptom).items() if has)]
+
+    def is_steady(self, error: Error) -> bool:
+        """Tell whether more runs on both sides of its edge agree with the first ones."""
+        sides = zip(self.edge(error), (False, True), strict=True)
+        return all(
+            error.is_in(self.run_with(self.runs[release].choice, "running again", trial)) is has
+            for release, has in sides
+            for trial in range(1, TRIALS)
+        )
+
+    def works(self, run: Run) -> bool | None:
+        """Tell whether all that passes on the first release passes, with the project's own pins."""
+        if run.choice.blockers or any(new_errors(self.first, run)):
+            return False
+        endings = [run.ending(test) for test in self.first.passing]
+        have_ended = all(ending.passed or ending.name == "skipped" for ending in endings)
+        return True if have_ended and any(ending.passed for ending in endings) else None
+
+    @property
+    def newest_working(self) -> Version | None:
+        return max((release for release, run in self.runs.items() if self.works(run)), default=None)
+
+    @cached_property
+    def _warnings(self) -> list[NewWarning]:
+        return new_warnings(self.first, self.target)
+
+    def _run_release(self, release: Version) -> Run:
+        with self.session.progress.task(f"torch {release}"):
+            run = self.run_with(self.packages.choose(release), "")
+        ending = "fails" if run.failing else "passed" if run.passing else "could not run"
+        self.session.progress.finish(f"torch {release}: {ending}")
+        return run
+
+    def _compare_output(self) -> None:
+        """What pytest prints is a report about the tests, so it is not compared."""
+        first, target = self.first, self.target
+        if first.outcome.tests or not target.outcome.passed:
+            return
+        changes = Changes(Outputs(self.session, self.repro), first)
+        changes.outputs.runs[target.choice.spec] = [target.outcome]
+        try:
+            self.output = changes.outputs.compare(first.choice.spec, target.choice.spec)
+        except ReproError as error:
+            cause = "it does not pass every time"
+            self.output = OutputDiff(Agreement.UNKNOWN, cause=cause, quote=str(error))
+        if self.output.verdict is Agreement.DIFFERENT:
+            by_place = changes.by_place(target).items()
+            self._changed_output = [ChangedOutput(*item, changes) for item in by_place]
+
+    def _sightings(self, symptom: Symptom) -> Sightings:
+        later = {r: symptom.is_in(run) for r, run in self.runs.items() if run is not self.first}
+        return {self.releases[0]: False, **later}
+
+    def _wanted(self) -> Iterator[Version]:
+        for symptom in self.symptoms():
+            yield from next_releases(self.releases, self._sightings(symptom), self._guess(symptom))
+
+    def _wanted_for_newest_working(self) -> list[Version]:
+        works = {release: self.works(run) for release, run in self.runs.items()}
+        if works[self.releases[-1]] is not False:
+            return []
+        breaks = {r: None if verdict is None else not verdict for r, verdict in works.items()}
+        return next_releases(self.releases, breaks)
+
+    def _guess(self, symptom: Symptom) -> Version | None:
+        if isinstance(symptom, Conflict):
+            limit = self.packages.limit_on_torch(symptom.package)
+            return next(release for release in self.releases if release not in limit)
+        if isinstance(symptom, ChangedOutput) or not symptom.place:
+            return None
+        return self._hint(symptom.place, isinstance(symptom, Error))

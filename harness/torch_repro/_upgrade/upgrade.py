@@ -1,0 +1,171 @@
+"""`upgrade`: read the user's code against the record of the API, and run it if asked to."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Unpack, get_args
+
+from msgspec import structs
+from packaging.version import Version
+
+from torch_repro._answer.keywords import AnyPath, Keywords, check, refuse_keywords, versions
+from torch_repro._api.record import shipped_record
+from torch_repro._common.errors import InputError, explaining_disk_errors
+from torch_repro._common.progress import Progress
+from torch_repro._common.text import join_nonempty
+from torch_repro._common.versions import find_release, select_range
+from torch_repro._install.builds import on_one_build
+from torch_repro._install.project import project_needs
+from torch_repro._intake.opening import is_url, open_repro, refuse_unknown_packages
+from torch_repro._runner.session import Session
+from torch_repro._script.header import SIGNATURES, parse_header
+from torch_repro._script.options import Options, declare
+from torch_repro._script.repro import Repro, load_repro
+from torch_repro._track.measure import Gauge
+from torch_repro._upgrade.answer import Upgrade
+from torch_repro._upgrade.examine import examine
+from torch_repro._upgrade.pins import Pins
+from torch_repro._upgrade.reading import read_code
+from torch_repro._upgrade.report import Report
+from torch_repro._upgrade.trial import Trial
+from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
+
+Quantity = Literal["time", "memory"]
+_NO_PIN = "Nothing says which torch you have: there is no pin, no lock file and no installed torch."
+
+
+def upgrade(
+    path: AnyPath = ".",
+    before: str | None = None,
+    after: str | None = None,
+    *,
+    dependencies: bool = False,
+    track: Sequence[Quantity] = (),
+    **options: Unpack[Keywords],
+) -> Upgrade:
+    """Find what upgrading torch does to a script or project. A project runs only with `command`."""
+    refuse_keywords(options.keys() & {"cuda_as_cpu", "repeat", *SIGNATURES})
+    if isinstance(track, str) or not set(track) <= set(get_args(Quantity)):
+        raise InputError(f"track is {track!r}.", 'Give a list of "time" and "memory".')
+    given = versions(before=before, after=after)
+    checked = check([path], options, oldest=given.get("before"), newest=given.get("after"))
+    with explaining_disk_errors():
+        return look_ahead(checked, Progress(), dependencies, track).answer()
+
+
+def look_ahead(
+    options: Options, progress: Progress, dependencies: bool, track: Sequence[Quantity]
+) -> Report:
+    options = _with_subject(options)
+    if options.arguments:
+        with _opened(options, progress) as (repro, pins):
+            return _read_and_run(repro, pins, options, progress, dependencies, track)
+    if track or options.dry_run:
+        cause = f"{'--track' if track else '--dry-run'} needs something to run."
+        raise InputError(cause, "Give a script, or a command after --.")
+    pins, releases = Pins(Path(options.project or ".")), shipped_record().releases
+    if options.newest and options.newest > releases[-1]:
+        raise InputError(
+            f"--to is {options.newest}, and the record of the API ends at {releases[-1]}.",
+            "A newer torch-repro has newer releases. A script or a command runs on any.",
+        )
+    before, after, notes = _ends(pins, options, releases)
+    if not before:
+        notes.append(f"{_NO_PIN} So all that any release had counts. --from names yours.")
+    return Report(
+        pins.root, before, after, read_code(pins.root, None, before, after, dependencies), notes
+    )
+
+
+@on_one_build
+def _read_and_run(
+    repro: Repro,
+    pins: Pins,
+    options: Options,
+    progress: Progress,
+    dependencies: bool,
+    track: Sequence[Quantity],
+) -> Report:
+    refuse_emulation(options, "upgrade", NO_VALUES)
+    with Session(options, progress, repro.about.devices) as session:
+        before, after, notes = _ends(pins, options, session.releases)
+        if not before:
+            raise InputError(_NO_PIN, "Name it, as in --from 2.5.1.")
+        reading = read_code(
+            pins.root, None if repro.command else repro.path, before, after, dependencies
+        )
+        report = Report(pins.root, before, after, reading, notes)
+        if before == after:
+            return report
+        estimate = session.estimate([before, after])
+        if options.dry_run:
+            return replace(report, estimate=estimate)
+        session.announce(estimate, "To begin with: ")
+        trial = Trial(
+            session, repro, pins, select_range(session.releases, before, after), reading.hint
+        )
+        return replace(
+            report, examined=examine(trial, [Gauge(name) for name in dict.fromkeys(track)])
+        )
+
+
+def _with_subject(options: Options) -> Options:
+    """A folder is a project, and so is the current one if nothing is named."""
+    words, project = options.arguments, options.project
+    if project is None and (not words or (len(words) == 1 and Path(words[0]).is_dir())):
+        project, words = words[0] if words else ".", options.script_arguments
+        options = structs.replace(options, project=project, arguments=words, script_arguments=())
+    if project is not None and not Path(project).is_dir():
+        raise InputError(f"--project {project} is not a folder.", "Give the project's root.")
+    if project is None and (len(words) > 1 or options.extras or not _is_script(words[0])):
+        raise InputError(
+            "Give one Python script, or else --project and, if you like, a command.",
+            "For example: train.py -- --epochs 1; or --project . --extra test -- pytest",
+        )
+    return options
+
+
+def _is_script(argument: str) -> bool:
+    return not is_url(argument) and Path(argument).suffix not in (".ipynb", ".md", ".txt")
+
+
+@contextmanager
+def _opened(options: Options, progress: Progress) -> Iterator[tuple[Repro, Pins]]:
+    """A script is never read as a report, since a repair would move its lines."""
+    if options.project is not None:
+        with open_repro(options, progress) as intake:
+            stated = project_needs(intake.repro.path, options.extras)[0]
+            yield intake.repro, Pins(Path(options.project), [*options.requirements, *stated])
+        return
+    path = Path(options.arguments[0])
+    plain = load_repro(path)
+    refuse_unknown_packages(plain, str(path), options)
+    header = parse_header(plain.source, path.name).dependencies
+    pins = Pins.near(plain.path, [*options.requirements, *header])
+    repro = load_repro(path, [*options.requirements, *pins.for_script()])
+    python = join_nonempty(",", repro.needs.requires_python, pins.requires_python)
+    declared = declare(options.env, options.data, options.network, None, options.unconfined)
+    needs = replace(repro.needs, requires_python=python)
+    yield replace(repro, needs=needs, declared=declared, arguments=options.script_arguments), pins
+
+
+def _ends(
+    pins: Pins, options: Options, releases: Sequence[Version]
+) -> tuple[Version | None, Version, list[str]]:
+    """Return the release to start from, the target, and a note on where the first came from."""
+    after = select_range(releases, None, options.newest)[-1]
+    start = None if options.oldest else pins.start(releases)
+    before = start.release if start else options.oldest
+    notes = [f"{before} is {start.origin}. --from names another."] if start else []
+    if before and options.newest and before >= after:
+        cause = "the same release" if before == after else "a downgrade"
+        raise InputError(
+            f"From torch {before} to {after} is {cause}, and no upgrade.",
+            "Give the older release to --from, and the newer to --to. "
+            "`torch-repro support` tests a project on older releases.",
+        )
+    if before and before > after:
+        return before, before, notes
+    origin = start.origin.capitalize() if start else "--from"
+    return before and find_release(releases, before, origin), after, notes
