@@ -156,8 +156,59 @@ def test_the_reading_that_shows_the_error_is_kept(cli, index, script):
 def test_an_internal_assertion_that_became_a_refusal_is_not_still_there(cli, history, script):
     history("raise RuntimeError('n > 0 INTERNAL ASSERT FAILED')", "raise RuntimeError('n is 0')")
     report = script(f"{CALLS}RuntimeError: n > 0 INTERNAL ASSERT FAILED\n", "report.md")
-    verdicts = [probe["verdict"] for probe in cli.json("bisect", report)["probes"]]
-    assert verdicts == ["reproduced", "other_failure"]
+    (found,) = cli.json("bisect", report)["windows"]
+    assert (found["last_bad"], found["fixed_in"], found["raises_from"]) == ("1.0.0", None, "1.1.0")
+
+
+def test_a_crash_with_another_signal_is_the_same_bug(cli, history, script):
+    history("os.abort()", "os.kill(os.getpid(), 11)", "pass")
+    report = script(f"{CALLS}Segmentation fault\n\ntorch 1.1.0\n", "report.md")
+    assert window(cli.json("bisect", report)) == (None, "1.0.0", "1.1.0", "1.2.0")
+
+
+@pytest.mark.parametrize("named", ["", "PyTorch version: 1.2.0.dev20200215"])
+def test_neither_of_two_outputs_is_followed_if_either_may_be_right(cli, history, script, named):
+    history("return 4", "return 3", "return 4")
+    outputs = "Once:\n" + fence("4\n") + "And once:\n" + fence("3\n")
+    report = script(PRINTS + outputs + named, "report.md")
+    answer = cli.json("bisect", report, code=3)
+    assert [output["printed"] for output in answer["outputs"]] == ["4", "3", "4"]
+
+
+TWO_VALUES = fence("import torch\nprint('ours:', torch.op())\nprint('by hand:', 12.375)\n")
+
+
+@pytest.mark.parametrize(("quoted", "code"), [("41.625", 0), ("12.375", 3)])
+def test_a_quoted_part_counts_only_if_it_is_what_changes(cli, history, script, quoted, code):
+    history("return 41.625", "return 12.375")
+    report = script(f"On torch 1.0.0 I see {quoted} there.\n{TWO_VALUES}", "report.md")
+    windows = cli.json("bisect", report, code=code)["windows"]
+    assert [found["fixed_in"] for found in windows] == ([] if code else ["1.1.0"])
+
+
+def test_a_printed_comparison_is_followed_and_called_a_mismatch(cli, history, script):
+    history("return 4", "return 3", "return 4")
+    code = fence("import torch\nprint(torch.op() == 2 + 2)\n")
+    assert cli.json("bisect", script(f"{code}torch 1.1.0", "report.md"))["summary"] == (
+        "The mismatch that the script prints appeared in 1.1.0 and was gone in 1.2.0."
+    )
+
+
+def test_a_nan_on_the_cpu_is_followed_against_a_gpus_value(cli, history, script):
+    history("return 1e999 * 0", "return 1e999 * 0")
+    code = "import torch\nprint('cpu', torch.op())\nprint('gpu', torch.op(device='cuda'))\n"
+    on_cpu = script(fence(code) + fence("cpu nan\ngpu 0.0\n") + "torch 1.0.0", "cpu.md")
+    assert window(cli.json("bisect", on_cpu)) == (None, "1.0.0", "1.1.0", None)
+    on_gpu = script(fence(code) + fence("cpu 0.0\ngpu nan\n") + "torch 1.0.0", "gpu.md")
+    assert cli.json("bisect", on_gpu, code=3)["summary"].endswith("so it needs a real GPU.")
+
+
+@pytest.mark.parametrize("command", [["bisect"], ["run", "--torch=1.0"]])
+def test_the_run_that_matched_is_not_repeated(cli, history, script, tmp_path, command):
+    history(f"print(1, file=open('{tmp_path}/runs', 'a')); raise ValueError('the mask is empty')")
+    report = script(f"{CALLS}ValueError: the mask is empty\n", "report.md")
+    cli(*command, report, "--refresh", "--unconfined")
+    assert (tmp_path / "runs").read_text() == "1\n"
 
 
 def test_a_crash_that_is_gone_everywhere_offers_no_pattern(cli, history, script):

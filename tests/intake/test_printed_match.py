@@ -17,11 +17,17 @@ from torch_repro._verdict.verdict import Verdict
 
 PRINTS = fence("import torch\nprint(torch.op(2))\n", "python")
 RANDOM = fence("import torch\nprint(torch.op(torch.rand(2)))\n", "python")
+COMPARES = fence("import torch\nsame = torch.allclose(torch.op(), 4)\nprint('same:', same)\n")
+DIFFERENCE = fence("import torch\ngap = (torch.op() - torch.rand(2)).abs().max()\nprint(gap)\n")
 WARNING = "a.py:1: UserWarning: Converting mask without torch.bool dtype to bool; it is slow"
 
 
 def paste(name):
     return (PASTES / name).read_text()
+
+
+def remarked(comment):
+    return fence(f"import torch\nprint(torch.op())  # {comment}\n")
 
 
 def printing(text):
@@ -58,6 +64,15 @@ def symptoms(report, run):
             "[[1.]]",
         ),
         (PRINTS + fence("1\n2\n"), "1\n2\n", "2\n1\n"),
+        (remarked("False, but should be true"), "False", "True"),
+        (remarked("the grad is [nan, 1], but I expected [0, 1]"), "tensor([nan, 1.])", "[0., 1.]"),
+        (remarked("this gives me (2, 3) here"), "shape: torch.Size([2, 3])", "shape: [2, 4]"),
+        (PRINTS + "So the loss is 0.73125, which is too large.", "tensor(0.73125)", "tensor(0.5)"),
+        (PRINTS + fence("tensor([3, 5])\n"), "start 1\ntensor([3, 5])", "start 1\ntensor([3, 6])"),
+        (f"# op gives NaNs\n{RANDOM}", "tensor([0.3,\n  nan])", "tensor([0.3, 0.1])"),
+        (f"# op is wrong\n{COMPARES}", "same: False", "same: True"),
+        (DIFFERENCE, "gap tensor(0.4231)", "gap tensor(2.3842e-07)"),
+        (DIFFERENCE, "0.0001\n12.5\n", "12.5\n0.0001\n"),
     ],
 )
 def test_output_that_the_report_has_becomes_the_bug(report, bad, good):
@@ -82,10 +97,31 @@ def test_output_that_the_report_has_becomes_the_bug(report, bad, good):
         (f"{PRINTS}### Versions\n{WARNING}\n", WARNING),
         (fence("import torch\nprint(3 * 1)\nassert torch.op() == 4\n") + fence("3\n"), "3"),
         (fence("import torch\nassert torch.op() == 4\n") + fence(WARNING + "\n"), WARNING),
+        (
+            PRINTS + fence("in: tensor([1.])\nout: tensor([3.])\n"),
+            "in: tensor([1.])\nout: tensor([4.])",
+        ),
+        (PRINTS + fence("tensor([1.], dtype=a)\n"), "tensor([1.], dtype=b)"),
+        (PRINTS + "The result should be 0.73125.", "tensor(0.73125)"),
+        (PRINTS + "It should give nan.", "tensor(nan)"),
+        (fence("import torch\nprint(torch.op(float('nan')))\n") + "It drops a nan.", "tensor(nan)"),
+        (COMPARES, "same: True"),
+        (DIFFERENCE, "tensor(0.0002)"),
+        (DIFFERENCE.replace("torch.op()", "torch.op().half()"), "tensor(0.25)"),
+        (COMPARES, "is dense: False\nsame: True"),
+        (fence("import torch\nprint(not torch.equal(torch.op(), 1))\n"), "False"),
     ],
 )
 def test_other_output_is_no_symptom(report, printed):
     assert not symptoms(report, printing(printed))
+
+
+def test_the_name_of_a_gradients_function_is_no_part_of_the_symptom():
+    report = PRINTS + fence("tensor([3.], grad_fn=<SWhereBackward>)\n")
+    (symptom,) = symptoms(report, printing("tensor([3.], grad_fn=<WhereBackward0>)"))
+    bug = Bug.of(symptom.repro)
+    assert bug.accepts(bug.read(printing("tensor([3.],\n  grad_fn=<WhereBackward1>)")))
+    assert not bug.accepts(bug.read(printing("tensor([4.], grad_fn=<WhereBackward0>)")))
 
 
 def test_what_is_printed_before_the_error_is_only_its_log():

@@ -256,3 +256,12 @@ def test_a_platform_without_cuda_builds_is_refused(script, monkeypatch, index):
     with pytest.raises(torch_repro.InputError, match="this is macos-arm64"):
         torch_repro.run(script(START), "2.1.0", device="emulated-cuda")
     assert not index.requests
+
+
+def test_a_report_that_no_stand_in_can_run_goes_on_to_the_emulated_gpu(cli, script):
+    report = (
+        f"```\n{START}x.pad(0)\n```\nRuntimeError: CUDA error: invalid configuration argument\n"
+    )
+    answer = json.loads(cli("run", script(report, "report.md"), "--torch=2.1.0", "--json").stdout)
+    assert (answer["device"], answer["probes"][0]["verdict"]) == ("emulated-cuda", "reproduced")
+    assert cli.json("run", "report.md", "--torch=2.1.0", code=3)["device"] == "cpu"

@@ -75,7 +75,9 @@ def find_bugs(
     others: list[Bisection] = []
     for repro in look.others:
         if not any(found.interrupted for found in [first, *others]):
-            others.append(_find_bug(replace(look, repro=repro), progress, results, steer))
+            trials = look.trials if repro.source == look.repro.source else {}
+            other = replace(look, repro=repro, trials=trials)
+            others.append(_find_bug(other, progress, results, steer))
     searches = [first, *others]
     # An error that every release gives may be meant as a contrast, so one that changes leads.
     lead = first
@@ -108,7 +110,13 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
         if package == "torch" and not options.channel:
             hint = hint or _header_hint(repro, available, searched, progress)
             published = _published_trials(results, repro, session) if results else {}
-        known = {r: session.stored(repro, spec_of(r)) or published.get(r) for r in searched}
+        looked = {
+            r: runs for r, runs in look.trials.items() if package == "torch" and runs[-1].started
+        }
+        known = {
+            r: session.stored(repro, spec_of(r)) or looked.get(r) or published.get(r)
+            for r in searched
+        }
         bug = replace(Bug.of(repro), reported="") if options.seen_on else Bug.of(repro)
         trials = {release: runs for release, runs in known.items() if runs}
         history = History(searched, bug, hint, trials, [r for r in available if r not in searched])
@@ -118,7 +126,7 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
             session, repro, package, spec_of, available, history, nothing, results, steer
         )
         if repro.shown in NO_SYMPTOM:  # there is nothing to search for
-            runs = {release: [run] for release, run in look.runs.items() if release in searched}
+            runs = {release: runs for release, runs in look.trials.items() if release in searched}
             found.history = replace(history, hint=None, trials=runs)
             found.stretches = look.stretches
             return found

@@ -86,7 +86,7 @@ class Bisection:
     @property
     def summary(self) -> str:
         history = self.history
-        text = " ".join(found._about_windows() for found in [self, *self.others])
+        text = " ".join(dict.fromkeys(found._about_windows() for found in [self, *self.others]))
         if changes := [(a.releases[-1], b.releases[0]) for a, b in pairwise(self.stretches)]:
             places = join_names([f"from {before} to {after}" for before, after in changes])
             text += f" What the script does changes {places}."

@@ -2,13 +2,11 @@
 
 import ast
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from torch_repro._common.errors import InputError
-from torch_repro._intake.repairs import is_idle, is_main_guard
+from torch_repro._intake.repairs import is_idle
 from torch_repro._intake.text import excerpt
+from torch_repro._script.flow import Visit, given_devices, is_main_guard, walk
 from torch_repro._script.syntax import Definition, Editor, dotted_name
 
 # This matches 'cuda:0', f'cuda:{n}' or 'cuda:%d' % n, as ast.unparse writes them.
@@ -19,54 +17,36 @@ _NO_EFFECT_ON_CPU = ("torch.cuda.synchronize", "torch.cuda.set_device")
 _NEEDS_GPU = re.compile(
     r"torch\.cuda\.(?!is_|device_count|empty_cache|(manual_)?seed|amp|\w*Error|(max_)?memory_[ar])"
 )
-_BRANCH = ast.If | ast.IfExp | ast.While | ast.BoolOp | ast.Try | ast.Match | ast.Lambda
-_TOLERATES_NO_GPU = ("fake", "raises", "suppress")  # these name context managers
-
-
-class _Visit(NamedTuple):
-    node: ast.AST
-    parent: ast.AST
-    name: str  # it is the node's full dotted name, whatever it was imported as
-    always_runs: bool  # every run gets here, and a missing GPU would stop the script
-
-    def calls_gpu(self) -> bool:
-        return isinstance(self.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(self.name))
-
-    def enables_cuda_autocast(self) -> bool:
-        if not self.name.endswith("autocast") or not isinstance(self.parent, ast.Call):
-            return False
-        call = self.name + ast.unparse(self.parent)
-        may_be_off = "False" in call or "enabled=" in call.replace("enabled=True", "")
-        return "cuda" in call and not may_be_off
 
 
 def hard_codes_cuda(tree: ast.Module, count_autocast: bool = True) -> bool:
     """Tell whether a script is sure to use CUDA. Any use that this misses fails at run time."""
-    if _idles_without_gpu(tree.body, tree):
-        return True
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
-    gpu_variables = set()
-    devices = []
-    for visit in _walk(tree):
-        if not visit.always_runs:
-            continue
+
+    def uses_gpu(visit: Visit) -> bool:
         match visit.node:
-            case ast.Assign([ast.Name(name)], value) if assignments[name] == 1 and _is_gpu(value):
-                gpu_variables.add(name)
-            case ast.keyword("device" | "map_location", device):
-                devices.append(device)
-            case ast.Call(
-                ast.Attribute(attr="to" | "to_empty" | "set_default_device"), [first, *_]
-            ):
-                devices.append(first)
             case ast.Assert(ast.Call(func)) if dotted_name(func).endswith("cuda.is_available"):
                 return True
             case ast.Call(ast.Attribute(attr="cuda")):
                 return True
-        if visit.calls_gpu() or (count_autocast and visit.enables_cuda_autocast()):
-            return True
-    return any(_is_gpu(device) or dotted_name(device) in gpu_variables for device in devices)
+        return _calls_gpu(visit) or (count_autocast and _enables_cuda_autocast(visit))
+
+    return (
+        _idles_without_gpu(tree.body, tree)
+        or any(uses_gpu(visit) for visit in walk(tree) if visit.always_runs)
+        or any(_is_gpu(device) for _, device in given_devices(tree))
+    )
+
+
+def _calls_gpu(visit: Visit) -> bool:
+    return isinstance(visit.parent, ast.Call | ast.keyword) and bool(_NEEDS_GPU.match(visit.name))
+
+
+def _enables_cuda_autocast(visit: Visit) -> bool:
+    if not visit.name.endswith("autocast") or not isinstance(visit.parent, ast.Call):
+        return False
+    call = visit.name + ast.unparse(visit.parent)
+    may_be_off = "False" in call or "enabled=" in call.replace("enabled=True", "")
+    return "cuda" in call and not may_be_off
 
 
 def _idles_without_gpu(body: list[ast.stmt], tree: ast.Module) -> bool:
@@ -96,7 +76,7 @@ def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]
     """
     editor = Editor(code)
     is_hard_coded = hard_codes_cuda(tree)
-    for visit in _walk(tree):
+    for visit in walk(tree):
         node = visit.node
         replacement = _cpu_replacement(visit, editor, is_hard_coded)
         reads_is_cuda = isinstance(node, ast.Attribute) and node.attr == "is_cuda"
@@ -112,18 +92,18 @@ def map_to_cpu(code: str, tree: ast.Module, changes: list[str], notes: list[str]
             target, text = replacement
             editor.replace(target, text)
             changes.append(f"Mapped `{excerpt(editor.text(target))}` to `{text}`.")
-        elif visit.calls_gpu() and visit.always_runs:
+        elif _calls_gpu(visit) and visit.always_runs:
             raise InputError(
                 f"--cuda-as-cpu has no CPU counterpart for {visit.name}.",
                 "Take that out of the script, or run it on a GPU without the flag.",
             )
-        elif visit.calls_gpu() or reads_is_cuda or "cuda.amp.custom_" in visit.name:
+        elif _calls_gpu(visit) or reads_is_cuda or "cuda.amp.custom_" in visit.name:
             notes.append(f"`{visit.name or '.is_cuda'}` has no CPU counterpart, and stays.")
     return editor.result()
 
 
 def _cpu_replacement(
-    visit: _Visit, editor: Editor, is_hard_coded: bool
+    visit: Visit, editor: Editor, is_hard_coded: bool
 ) -> tuple[ast.expr, str] | None:
     """Return the node to replace, which may be the call around the visited one, and its text."""
     node, parent, name, _ = visit
@@ -195,36 +175,3 @@ def _is_only_text(node: ast.AST, parent: ast.AST) -> bool:
         case ast.Dict(keys):
             return node in keys
     return isinstance(parent, ast.Expr | ast.Subscript | ast.JoinedStr)
-
-
-def _walk(tree: ast.Module) -> Iterator[_Visit]:
-    """Visit every node. A definition always runs only if code that always runs refers to it."""
-    imports: dict[str, str] = {}
-    referenced = {"__init__", "forward"}
-    deferred: dict[str, list[ast.AST]] = {}
-    stack: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, True)]
-    while stack or deferred:
-        if not stack:
-            _, unreferenced = deferred.popitem()
-            stack = [(definition, tree, False) for definition in unreferenced]
-        node, parent, always_runs = stack.pop()
-        if always_runs and isinstance(node, Definition) and node.name not in referenced:
-            deferred.setdefault(node.name, []).append(node)
-            continue
-        match node:
-            case ast.Name(name) | ast.Attribute(attr=name) if always_runs:
-                referenced.add(name)
-                stack += [(definition, tree, True) for definition in deferred.pop(name, [])]
-            case ast.alias(name, alias):
-                prefix = f"{parent.module}." if isinstance(parent, ast.ImportFrom) else ""
-                imports[alias or name] = prefix + name
-            case ast.With(items) if always_runs:
-                managers = " ".join(map(ast.unparse, items)).lower()
-                always_runs = not any(word in managers for word in _TOLERATES_NO_GPU)
-        written = "" if isinstance(parent, ast.Attribute) else dotted_name(node)
-        first, dot, rest = written.partition(".")
-        yield _Visit(node, parent, imports.get(first, first) + dot + rest, always_runs)
-        if isinstance(node, _BRANCH) and not is_main_guard(node):
-            always_runs = False
-        children = list(ast.iter_child_nodes(node))
-        stack += [(child, node, always_runs) for child in reversed(children)]

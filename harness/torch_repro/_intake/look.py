@@ -61,7 +61,7 @@ def _look(
         return Look(unchecked, options, intake.input)
     is_decided = Bug.of(repro).has_signature and not intake.other_readings
     if repro.about.quotes is None or is_decided:
-        return Look(repro, options, intake.input)
+        return Look(repro, options, intake.input, is_report=repro.about.quotes is not None)
     with Session(options, progress, repro.about.devices) as session:
         if first and options.python is None:
             first = find_release(session.releases, first, flag)

@@ -1,7 +1,9 @@
 """Run a report's readings on one device, and weigh what each release shows."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import structs
@@ -36,9 +38,10 @@ class Look:
     options: Options
     input: Input
     others: Sequence[Repro] = ()  # each follows another thing that the report quotes
-    # If no run agreed with the report, these say what each release did.
-    runs: Mapping[Version, Outcome] = field(default_factory=dict)
-    stretches: Sequence[Stretch] = ()
+    # These are the trials that the repro has had. A command goes on from them.
+    trials: Mapping[Version, Sequence[Outcome]] = field(default_factory=dict)
+    stretches: Sequence[Stretch] = ()  # if no run agreed with the report, they say what each did
+    is_report: bool = True
 
 
 def prints(repro: Repro) -> bool:
@@ -68,7 +71,7 @@ class Looker:
         self.reported = reported_releases(session, self.about.seen_on, intake.day)
         self.runs: list[dict[Version, Outcome]] = [{} for _ in self.readings]
         self.sightings: list[_Sighting] = []
-        self._second_runs: dict[tuple[int, Version], Outcome] = {}
+        self._trials: dict[str, dict[Version, list[Outcome]]] = defaultdict(dict)  # by source
 
     @property
     def is_stopped(self) -> bool:
@@ -93,13 +96,15 @@ class Looker:
             new = [release for release in batch if release not in self.runs[0]]
             for sightings in in_parallel(self._try, new, self.options.jobs).values():
                 self.sightings += sightings
-            if convincing := list(filter(self._convinces, self.sightings)):
+            surest_first = sorted(self.sightings, key=lambda each: each.symptom.match)
+            if convincing := next(filter(self._convinces, surest_first), None):
                 return self._settle(convincing)
             if new and all(map(self._stops_every_release, new)) and self._has_run_in_range:
                 break
         doubtful = list(filter(self._is_better_than_nothing, self.sightings))
         doubtful.sort(key=lambda sighting: sighting.release, reverse=True)
-        return self._settle(doubtful) if doubtful else None
+        best = min(doubtful, key=lambda each: each.symptom.match, default=None)
+        return best and self._settle(best)
 
     def without_symptom(self) -> Look:
         repro = self.intake.repro
@@ -107,7 +112,7 @@ class Looker:
             raise self.intake.report.refusal
         named = [self.runs[0][release] for release in self.reported if self.options.seen_on]
         if Bug.of(repro).has_signature or Evidence.MISSING_API in map(evidence_of, named):
-            return Look(repro, self.options, self.intake.input)
+            return Look(repro, self.options, self.intake.input, trials=self._trials[repro.source])
         if self.options.package != "torch":  # another version of that package may still fail
             can_pass = self.about.error or ends_in_check(repro.tree)
             repro = replace(repro, shown="failure" if can_pass else "unquoted")
@@ -122,7 +127,8 @@ class Looker:
         is_survey = shown == "nothing" and not self.first and any(r.passed for r in runs.values())
         stretches = stretches_of(runs, self._states()) if is_survey else []
         unsettled = replace(reading.repro, shown=shown)
-        return Look(unsettled, self.options, reading.input, runs=runs, stretches=stretches)
+        trials = {release: [run] for release, run in runs.items()}
+        return Look(unsettled, self.options, reading.input, trials=trials, stretches=stretches)
 
     def _batches(self, spread: bool) -> Iterator[Sequence[Version]]:
         if self.first:
@@ -164,16 +170,21 @@ class Looker:
             for reading, runs in zip(self.readings, self.runs, strict=True):
                 if reading.is_fallback and any(each.symptom.is_sure for each in found):
                     break
-                for run in self._runner(reading.repro, release).trials(trials):
-                    runs[release] = run
-                    if symptoms := find_symptoms(reading.repro, run):
-                        found += [_Sighting(release, reading, each, run) for each in symptoms]
+                for trial in range(trials):
+                    run = runs[release] = self._run(reading.repro, release, trial)
+                    symptoms = find_symptoms(reading.repro, run)
+                    found += [_Sighting(release, reading, each, run) for each in symptoms]
+                    if symptoms or not run.started:
                         break
         return found
 
-    def _runner(self, repro: Repro, release: Version) -> Runner:
-        needs = Needs() if release == AS_INSTALLED else repro.needs
-        return Runner(self.session, repro, self.session.spec(release, needs))
+    def _run(self, repro: Repro, release: Version, trial: int = 0, purpose: str = "") -> Outcome:
+        """Run each trial once, even where outcomes are not stored."""
+        done = self._trials[repro.source].setdefault(release, [])
+        if len(done) <= trial:
+            spec = self.session.spec(release, Needs() if release == AS_INSTALLED else repro.needs)
+            done.append(Runner(self.session, repro, spec).run(purpose, trial=trial))
+        return done[trial]
 
     def _convinces(self, sighting: _Sighting) -> bool:
         is_reported = sighting.release in self.reported
@@ -181,19 +192,33 @@ class Looker:
             case Match.ERROR | Match.CHECK:
                 return True
             case Match.OUTPUT | Match.WARNING:
-                # Another release may print the right output, which a report often quotes too.
-                if self.about.error or (self.reported and not is_reported):
-                    return False
-                return not sighting.symptom.is_partial or self._is_gone_from_newest(sighting)
+                return not self.about.error and self._is_wrong_output(sighting)
+            case Match.PART | Match.COMPARISON:
+                return self._is_wrong_output(sighting) and self._is_borne_out(sighting)
             case Match.REWORDED:
                 return is_reported
         return is_reported and (bool(self.options.seen_on) or self._may_be_meant(sighting))
 
+    def _is_wrong_output(self, sighting: _Sighting) -> bool:
+        """A report often quotes the right output too, which another release may print."""
+        release, reading, symptom, _ = sighting
+        if not self.reported:
+            is_checked_later = symptom.match is Match.PART and symptom.repro.about.stand_in
+            return is_checked_later or not symptom.is_contested
+        # The releases on the two sides of a nightly may print one of its outputs each.
+        rivals = (
+            other.symptom.quote
+            for other in self.sightings
+            if other.release in self.reported and other.reading is reading
+            if other.symptom.match is symptom.match and symptom.is_contested
+        )
+        return release in self.reported and all(quote == symptom.quote for quote in rivals)
+
     def _is_better_than_nothing(self, sighting: _Sighting) -> bool:
         symptom = sighting.symptom
         if symptom.match in (Match.OUTPUT, Match.WARNING):
-            return sighting.release in self.reported and not self.lacks_gpu
-        if self.reported:
+            return bool(self.reported) and not self.lacks_gpu and self._is_wrong_output(sighting)
+        if self.reported or symptom.match in (Match.PART, Match.COMPARISON):
             return False
         # On a release that nobody named, an error may be just what the report misses.
         says_so = speaks_of_failure("\n".join(self.about.quotes or ()))
@@ -211,12 +236,23 @@ class Looker:
             self.about.error or self.lacks_gpu or self.intake.report.refusal or likeliest.passed
         )
 
-    def _is_gone_from_newest(self, sighting: _Sighting) -> bool:
-        """A line that the newest release prints too may be the right half of a comparison."""
-        if self.options.python is not None:
+    def _is_borne_out(self, sighting: _Sighting) -> bool:
+        """Tell whether some lines of an output can stand for the bug.
+
+        They must come again in a second run. If the rest of the output changes at an end of the
+        range while they stay, they may be the input or the right half of a comparison.
+        """
+        release, reading, symptom, run = sighting
+        bug = Bug.of(symptom.repro)
+        again = partial(self._run, reading.repro, trial=1, purpose=_PURPOSE)
+        if self.options.python is not None or not bug.accepts(bug.read(again(release))):
             return False
-        repro = sighting.symptom.repro
-        return Bug.of(repro).read(self._runner(repro, self._range[-1]).run(_PURPOSE)).passed
+        ends = self._range[-1:] + ([] if self.first else self._range[:1])
+        runs = {end: self._run(reading.repro, end, purpose=_PURPOSE) for end in ends}
+        if symptom.is_contested and bug.stand_in:  # only a fix shows that the CPU was wrong
+            return bug.read(runs[ends[0]]).passed
+        showing = {end: other for end, other in runs.items() if bug.accepts(bug.read(other))}
+        return len(set(states_of({release: run} | showing, again).values())) == 1
 
     def _stops_every_release(self, release: Version) -> bool:
         runs = [runs[release] for runs in self.runs if release in runs]
@@ -225,8 +261,8 @@ class Looker:
         endings = (Ending.TRANSIENT_ERROR, Ending.TIMED_OUT)
         return any(remedy(run) or run.ending in endings for run in runs)
 
-    def _settle(self, sightings: list[_Sighting]) -> Look:
-        release, reading, best, _ = min(sightings, key=lambda each: each.symptom.match)
+    def _settle(self, sighting: _Sighting) -> Look:
+        release, reading, best, _ = sighting
         others = {
             symptom.quote: symptom.repro
             for where, its_reading, symptom, _ in self.sightings
@@ -250,7 +286,8 @@ class Looker:
         # Such a failure may be another bug, or the refusal that the report asks for.
         if (others or passing) and repro.shown == "failure" and best.repro.match:
             repro = replace(repro, shown="error" if best.quote else "unquoted")
-        return Look(repro, options, reading.input, list(others.values())[: _MOST_SYMPTOMS - 1])
+        followed = list(others.values())[: _MOST_SYMPTOMS - 1]
+        return Look(repro, options, reading.input, followed, self._trials[repro.source])
 
     @property
     def _best_reading(self) -> int:
@@ -262,11 +299,4 @@ class Looker:
 
     def _states(self) -> dict[Version, State]:
         place = self._best_reading
-
-        def run_again(release: Version) -> Outcome:
-            if (place, release) not in self._second_runs:
-                runner = self._runner(self.readings[place].repro, release)
-                self._second_runs[place, release] = runner.run(trial=1)
-            return self._second_runs[place, release]
-
-        return states_of(self.runs[place], run_again)
+        return states_of(self.runs[place], partial(self._run, self.readings[place].repro, trial=1))

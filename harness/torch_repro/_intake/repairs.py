@@ -97,13 +97,6 @@ def is_idle(statement: ast.stmt) -> bool:
     return isinstance(statement, Import)
 
 
-def is_main_guard(node: ast.AST) -> bool:
-    match node:
-        case ast.If(ast.Compare(ast.Name("__name__"))):
-            return True
-    return False
-
-
 def drop_version_checks(copy: Copy) -> None:
     """Drop each assertion or exit that tests only torch's version, and so stops other releases."""
     editor = Editor(copy.code)

@@ -10,16 +10,17 @@ from msgspec import structs
 from torch_repro._common.text import as_pattern, shorten
 from torch_repro._intake.checks import ends_in_check
 from torch_repro._intake.facts import SIGNALS, reported_error
-from torch_repro._intake.printed import find_output
+from torch_repro._intake.printed import Output, find_mismatch, find_output, find_part
 from torch_repro._script.repro import Repro, Shown
-from torch_repro._verdict.bug import TELLING_WORDS, Bug, on_one_line
+from torch_repro._verdict.bug import INTERNAL_ASSERT, TELLING_WORDS, Bug, on_one_line
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
 from torch_repro._verdict.privacy import may_read_data
 from torch_repro._verdict.verdict import Evidence, Verdict
 
 _COMPARED_WORDS = 12
 """Reports often cut a long message short, so only its start is looked for."""
-_INTERNAL_ASSERT = "INTERNAL ASSERT FAILED"
+_MEMORY_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS")
+"""One bad access ends in any of these, depending on what lies in memory."""
 _HANG = re.compile(r"(?i)\b(hang(s|ing)?\b|deadlock|freezes|stuck|infinite loop|never return)")
 _WARNING = re.compile(r"\b\w*Warning: +(\S.*)")
 _IDENTIFIER = re.compile(r"\w*_\w*|\w+(?=\(\))|[A-Z][a-z]+[A-Z]\w+")
@@ -32,7 +33,10 @@ class Match(IntEnum):
     CHECK = auto()
     OUTPUT = auto()
     WARNING = auto()
-    # The rest count only on a release that is said to have the bug.
+    # These two count only if other runs bear them out.
+    PART = auto()
+    COMPARISON = auto()
+    # These count only on a release that is said to have the bug.
     REWORDED = auto()
     UNQUOTED = auto()
 
@@ -42,11 +46,11 @@ class Symptom:
     match: Match
     repro: Repro  # its header makes this symptom the bug
     quote: str = ""  # these are the report's own words for it
-    is_partial: bool = False  # the run also printed lines that the report does not have
+    is_contested: bool = False  # the report may give this output as the right one
 
     @property
     def is_sure(self) -> bool:
-        return self.match < Match.REWORDED
+        return self.match <= Match.WARNING
 
     def overlaps(self, other: "Symptom") -> bool:
         """Tell whether one quote has all the lines of the other, so that both are one symptom."""
@@ -59,12 +63,16 @@ _SENTENCES = {
     Match.CHECK: "The script's own check fails on {torch}, which is taken as the bug.",
     Match.OUTPUT: "{torch} prints the reported output: {quote}",
     Match.WARNING: "{torch} gives the reported warning: {quote}",
+    Match.PART: "{torch} prints what the report describes: {quote}",
+    Match.COMPARISON: "On {torch}, a comparison in the script prints: {quote}",
     Match.REWORDED: "{torch} gives another form of the reported error, which is: {quote}",
     Match.UNQUOTED: "The script fails on {torch}. The report does not quote that failure.",
 }
 _SHOWN: dict[Match, Shown] = {
     Match.OUTPUT: "output",
     Match.WARNING: "warning",
+    Match.PART: "output",
+    Match.COMPARISON: "mismatch",
     Match.UNQUOTED: "unquoted",
 }
 
@@ -87,7 +95,7 @@ def find_symptoms(repro: Repro, run: Outcome) -> list[Symptom]:
     if failure and outcome.ending is Ending.PRINTED:
         # An error that the script prints may be the right half of a comparison.
         whole = _printed(repro, run, quotes) if "\n" in run.stdout.strip() else None
-        if whole and whole.match is Match.OUTPUT and not whole.is_partial:
+        if whole and whole.match is Match.OUTPUT:
             return [replace(whole, match=Match.ERROR)]
     # What stands beside an error is only its log, whether or not the error came.
     if failure and failure.match is Match.ERROR:
@@ -98,6 +106,12 @@ def find_symptoms(repro: Repro, run: Outcome) -> list[Symptom]:
     has_run = bug.evidence(run) in (Evidence.PASSED, Evidence.FAILED)
     if has_run and (printed := _printed(repro, run, quotes)):
         found.append(printed)
+    # The lines that these find are not the report's own, so they could hold the user's data.
+    if outcome.passed and not (found or repro.about.error or may_read_data(repro, [run])):
+        if part := find_part(repro, run, quotes):
+            found.append(_as_symptom(Match.PART, repro, run, part))
+        if failed := find_mismatch(repro, run, quotes):
+            found.append(_as_symptom(Match.COMPARISON, repro, run, failed))
     return sorted(found, key=lambda symptom: symptom.match)
 
 
@@ -126,17 +140,12 @@ def _failure(repro: Repro, outcome: Outcome) -> Symptom | None:
 
 
 def _printed(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Symptom | None:
-    # The script may go on to an error, as a contrast. A run that gets there has passed the output.
-    header = {"error": "", "intended_error": "" if run.passed else _public_error(repro, run)}
     if output := find_output(repro, run, quotes):
-        errors = run.printed_errors
+        errors, error = run.printed_errors, ""
         if errors and output.quote.count(" / ") < sum(e.message.count("\n") + 1 for e in errors):
             # The output holds only errors, and a release that rewords them has fixed nothing.
-            header["error"] = ", ".join(error.name for error in errors)
-        symptom = _symptom(
-            Match.OUTPUT, repro, run, output.quote, expect_output=output.pattern, **header
-        )
-        return replace(symptom, is_partial=output.is_partial)
+            error = ", ".join(each.name for each in errors)
+        return _as_symptom(Match.OUTPUT, repro, run, output, error)
     # A log may hold a warning by the way. It is the bug only if the author speaks of a warning.
     prose = _WARNING.sub("", "\n".join(quotes)).replace("warnings.warn", "").lower()
     if run.stdout.strip() and "warn" not in prose:
@@ -145,18 +154,30 @@ def _printed(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Symptom | Non
         sentence = message.partition(" (Triggered")[0].partition(". ")[0].partition("; ")[0]
         start = " ".join(sentence.split()[:_COMPARED_WORDS]).rstrip(".")
         if _is_quoted(f"Warning: {start}", quotes):
-            quote, pattern = _as_reported(start, repro, run), as_pattern(start)
-            return _symptom(Match.WARNING, repro, run, quote, expect_output=pattern, **header)
+            warning = Output(as_pattern(start), _as_reported(start, repro, run))
+            return _as_symptom(Match.WARNING, repro, run, warning)
     return None
+
+
+def _as_symptom(
+    match: Match, repro: Repro, run: Outcome, output: Output, error: str = ""
+) -> Symptom:
+    # The script may go on to an error, as a contrast. A run that gets there has passed the output.
+    intended = "" if run.passed else _public_error(repro, run)
+    header = {"expect_output": output.pattern, "error": error, "intended_error": intended}
+    symptom = _symptom(match, repro, run, output.quote, **header)
+    return replace(symptom, is_contested=output.is_contested)
 
 
 def _symptom(
     match: Match, repro: Repro, outcome: Outcome, quote: str = "", **header: object
 ) -> Symptom:
     about = structs.replace(repro.about, quotes=None, seen_on=outcome.torch, **header)
-    if match is Match.ERROR and _INTERNAL_ASSERT in outcome.text:
+    if match is Match.ERROR and INTERNAL_ASSERT in outcome.text:
         # A fix often turns such an assertion into a proper error of the same type and place.
-        about = structs.replace(about, expect=_INTERNAL_ASSERT)
+        about = structs.replace(about, expect=INTERNAL_ASSERT)
+    elif outcome.ending is Ending.SIGNALLED and outcome.name in _MEMORY_FAULTS:
+        about = structs.replace(about, expect="|".join(_MEMORY_FAULTS))
     sentence = _SENTENCES[match].format(torch=f"torch {outcome.torch}", quote=shorten(quote, 300))
     # A script that catches errors also ends well if it meets another, so that is not called a fix.
     shown = _SHOWN.get(match, "error" if outcome.ending is Ending.PRINTED else "failure")

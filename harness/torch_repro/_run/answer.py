@@ -42,6 +42,7 @@ from torch_repro._verdict.summary import (
     Note,
     how_to_follow,
     next_step,
+    subject_of,
     worded,
 )
 from torch_repro._verdict.verdict import Evidence, Verdict, overall_verdict
@@ -165,14 +166,12 @@ class Run:
             lead = "No answer: it checks nothing, and ran to its end"
         elif outcome.raised_by == "script" and self.verdict is Verdict.OTHER_FAILURE:
             lead = f"No answer: {OWN_LINE}"
-        elif shown in ("output", "warning", "error") and self.verdict is Verdict.REPRODUCED:
-            lead = f"The reported {shown} shows"
-        elif shown in ("output", "warning", "error") and self.verdict is Verdict.PASSED:
-            lead = f"The reported {shown} does not show"
+        elif subject_of(shown) and self.verdict is Verdict.REPRODUCED:
+            lead = f"{subject_of(shown)} shows"
+        elif subject_of(shown) and self.verdict is Verdict.PASSED:
+            lead = f"{subject_of(shown)} does not show"
         elif shown == "unmatched" and self.verdict is Verdict.PASSED:
             lead = "It ends without an error"
-        elif shown == "unquoted" and self.verdict is Verdict.REPRODUCED:
-            lead = "A failure that the report does not quote shows"
         torch = f"on torch {self.torch}" if self.torch else "with that Python"
         text = f"{lead} {torch}, {ON_DEVICE[self.session.device]}."
         return as_run(text, ON_STAND_IN) if self.repro.about.stand_in else text

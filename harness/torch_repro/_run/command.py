@@ -42,7 +42,7 @@ def run(
     with consent.open_and_ask(options) as (intake, options):
         with showing_progress() as progress:
             look = look_on_release(intake, options, progress)
-            done = run_repro(look.repro, look.options, progress, keep_files=bool(keep))
+            done = run_repro(look, progress, keep_files=bool(keep))
         kept = copy_files(done, keep) if keep else []
     show(answer_of(done, look.input, kept), blocks(done, markdown), json=json, markdown=markdown)
     if kept:

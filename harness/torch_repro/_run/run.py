@@ -14,13 +14,13 @@ from torch_repro._common.text import join_names
 from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.spec import AS_INSTALLED
 from torch_repro._intake.look import look_on_release
+from torch_repro._intake.looker import Look
 from torch_repro._intake.opening import open_repro, with_workaround
 from torch_repro._run.answer import Probe, Run
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._runner.store import EVERYTHING, inside
-from torch_repro._script.options import Options
-from torch_repro._script.repro import Needs, Repro
+from torch_repro._script.repro import Needs
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.history import History
 from torch_repro._verdict.verdict import overall_verdict
@@ -35,23 +35,25 @@ def run(path: AnyPath, torch: str, **options: Unpack[Keywords]) -> Probe:
     progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         look = look_on_release(intake, checked, progress)
-        return run_repro(look.repro, look.options, progress).probe
+        return run_repro(look, progress).probe
 
 
-def run_repro(repro: Repro, options: Options, progress: Progress, keep_files: bool = False) -> Run:
+def run_repro(look: Look, progress: Progress, keep_files: bool = False) -> Run:
+    repro, options = look.repro, look.options
     torch = options.torch  # None if the options name an interpreter
     with ExitStack() as stack:
         if options.workaround:
             repro = stack.enter_context(with_workaround(repro))
         # A header's `error` is ignored: its wording varies by release, and only one is run here.
-        is_reported = repro.from_report or repro.match or repro.about.quotes is not None
-        bug = Bug.of(repro) if is_reported else replace(Bug.of(repro), reported="")
+        bug = Bug.of(repro) if look.is_report else replace(Bug.of(repro), reported="")
         session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else AS_INSTALLED
         spec = session.spec(release, repro.needs if torch else Needs())
         runner = Runner(session, repro, spec, EVERYTHING if keep_files else ())
+        looked = () if keep_files or options.workaround else look.trials.get(release, ())
+        trials = [trial for trial in looked if trial.started][: bug.repeat]
         with progress.task(f"torch {release}" if torch else ""):
-            trials = list(runner.trials(bug.repeat))
+            trials += runner.trials(bug.repeat, first=len(trials))
     seen_on = repro.about.seen_on and parse_version(repro.about.seen_on, "seen-on")
     history = History([release], bug, release if seen_on == release else None, {release: trials})
     outcomes = history.runs[release]

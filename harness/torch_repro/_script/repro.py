@@ -24,7 +24,9 @@ from torch_repro._script.header import About, parse_header, parse_requirement, s
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.syntax import first_line
 
-Shown = Literal["failure", "error", "unquoted", "output", "warning", "unmatched", "nothing", "gpu"]
+Shown = Literal[
+    "failure", "error", "unquoted", "output", "warning", "mismatch", "unmatched", "nothing", "gpu"
+]
 """This says how a script shows its bug. Only a report can give another value than "failure".
 
 It is "error" where that may not be the whole bug. If no run agreed with the report, it is

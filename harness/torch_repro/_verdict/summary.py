@@ -39,6 +39,7 @@ _WORDS: dict[Shown, tuple[str, str]] = {
     "output": ("The reported output", "was gone"),
     "warning": ("The reported warning", "was gone"),
     "error": ("The reported error", "was gone"),
+    "mismatch": ("The mismatch that the script prints", "was gone"),
     "unquoted": ("A failure that the report does not quote", "was gone"),
 }
 """Each pair is an answer's subject and verb.
@@ -52,6 +53,11 @@ class Note(NamedTuple):
 
     fact: str = ""
     advice: str = ""
+
+
+def subject_of(shown: Shown) -> str:
+    """Name what a run has in common with its report, if that may not be the whole bug."""
+    return _WORDS[shown][0] if shown in _WORDS and shown != "failure" else ""
 
 
 def worded(found: Iterable[Note], is_comment: bool) -> list[str]:
@@ -106,8 +112,8 @@ def _no_bug(history: History) -> str:
         count = f"{len(history.passes)} of the {len(history.trials)} releases tried"
         if bug.shown == "unquoted":
             return f"The script, which checks nothing, ends without an error on {count}."
-        if bug.shown in ("output", "warning", "error"):
-            return f"The reported {bug.shown} did not show: the script ran without it on {count}."
+        if subject := subject_of(bug.shown):
+            return f"{subject} did not show: the script ran without it on {count}."
         return f"The bug did not reproduce: the script passes on {count}."
     if _inconclusive(history, Inconclusive.NO_CHECK):
         if bug.reported:
