@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from torch_repro._common.errors import InputError
 from torch_repro._common.progress import Progress
-from torch_repro._intake.looker import Look
 from torch_repro._intake.opening import open_repro
 from torch_repro._run.run import run_repro
 from torch_repro._runner.base import Environment
@@ -71,10 +70,7 @@ def tried(script, monkeypatch, tmp_path):
         flags |= {"arguments": [str(path)], "python": sys.executable, "device": "cpu"}
         options = make_options(flags)
         with open_repro(options, Progress()) as intake:
-            return run_repro(
-                Look(intake.repro, options, intake.input, is_report=intake.repro.from_report),
-                Progress(),
-            )
+            return run_repro(intake.repro, options, Progress())
 
     return tried
 

@@ -33,7 +33,7 @@ def run(
     """
     from torch_repro._intake.look import look_on_release
     from torch_repro._run.answer import answer_of, blocks
-    from torch_repro._run.run import check_keep_folder, copy_files, run_repro
+    from torch_repro._run.run import check_keep_folder, copy_files, run_look
 
     if (options.torch is None) == (options.python is None):
         raise InputError("run needs one of --torch and --python.", "For example: --torch 1.13.1")
@@ -42,7 +42,7 @@ def run(
     with consent.open_and_ask(options) as (intake, options):
         with showing_progress() as progress:
             look = look_on_release(intake, options, progress)
-            done = run_repro(look, progress, keep_files=bool(keep))
+            done = run_look(look, progress, keep_files=bool(keep))
         kept = copy_files(done, keep) if keep else []
     show(answer_of(done, look.input, kept), blocks(done, markdown), json=json, markdown=markdown)
     if kept:

@@ -1,10 +1,13 @@
 """`run`: run one repro on one release, or on the user's interpreter, and keep what it wrote."""
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
+
+from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._common.errors import InputError, explaining_disk_errors
@@ -23,6 +26,7 @@ from torch_repro._runner.store import EVERYTHING, inside
 from torch_repro._script.repro import Needs
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.history import History
+from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.verdict import overall_verdict
 
 _PRIVATE = 0o600
@@ -35,22 +39,33 @@ def run(path: AnyPath, torch: str, **options: Unpack[Keywords]) -> Probe:
     progress = Progress()
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         look = look_on_release(intake, checked, progress)
-        return run_repro(look, progress).probe
+        return run_look(look, progress).probe
 
 
-def run_repro(look: Look, progress: Progress, keep_files: bool = False) -> Run:
-    repro, options = look.repro, look.options
+def run_look(look: Look, progress: Progress, keep_files: bool = False) -> Run:
+    return run_repro(look.repro, look.options, progress, keep_files, look.trials, look.is_report)
+
+
+def run_repro(
+    repro: Repro,
+    options: Options,
+    progress: Progress,
+    keep_files: bool = False,
+    done: Mapping[Version, Sequence[Outcome]] | None = None,
+    is_report: bool = False,
+) -> Run:
+    """Run the trials that are not `done` yet."""
     torch = options.torch  # None if the options name an interpreter
     with ExitStack() as stack:
         if options.workaround:
             repro = stack.enter_context(with_workaround(repro))
         # A header's `error` is ignored: its wording varies by release, and only one is run here.
-        bug = Bug.of(repro) if look.is_report else replace(Bug.of(repro), reported="")
+        bug = Bug.of(repro) if is_report else replace(Bug.of(repro), reported="")
         session = stack.enter_context(Session(options, progress, repro.about.devices))
         release = find_release(session.releases, torch, "--torch") if torch else AS_INSTALLED
         spec = session.spec(release, repro.needs if torch else Needs())
         runner = Runner(session, repro, spec, EVERYTHING if keep_files else ())
-        looked = () if keep_files or options.workaround else look.trials.get(release, ())
+        looked = done.get(release, ()) if done and not (keep_files or options.workaround) else ()
         trials = [trial for trial in looked if trial.started][: bug.repeat]
         with progress.task(f"torch {release}" if torch else ""):
             trials += runner.trials(bug.repeat, first=len(trials))
