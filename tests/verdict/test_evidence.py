@@ -54,6 +54,7 @@ PYTEST = """import pytest
 def test_a(): {}
 if __name__ == '__main__': {}(pytest.main([__file__, '-pno:cacheprovider']))
 """
+IN_A_CHILD = "import subprocess\nsubprocess.run([sys.executable, '-c', {!r}], check=True)"
 PICKS_DEVICE = "where = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 CATCHES = "import traceback\ntry:\n    {}\nexcept Exception as error:\n    {}"
 
@@ -79,6 +80,7 @@ def tried(script, monkeypatch, tmp_path):
     ("code", "said"),
     [
         (CASE + SKIPPED + "unittest.main()", "every test was skipped"),
+        (IN_A_CHILD.format(CASE + SKIPPED + "unittest.main()"), "every test was skipped"),
         ("import unittest\nunittest.main()", "no test ran"),
         ("import unittest\nraise unittest.SkipTest('no GPU')", "no GPU"),
         (PYTEST.format("pytest.skip('no GPU')", "sys.exit"), "every test was skipped"),
@@ -337,6 +339,11 @@ TEXT, ALL_PHRASES = WORDS.map("\n".join), "\n".join(PHRASES)
 def test_words_never_change_a_verdict(tried, code, verdict, printed, comment, message):
     lines = [f"print({printed!r})", f"print({printed!r}, file=sys.stderr)", f"# {comment!a}"]
     assert tried("\n".join([*lines, code.format(repr(message))])).verdict == verdict
+
+
+def test_tests_that_pass_in_another_python_pass(tried):
+    code = IN_A_CHILD.format(f"{CASE}    def test_a(self): pass\nunittest.main()")
+    assert list(tried(code).outcome.facts.tests.values()) == ["passed"]
 
 
 def test_some_skipped_tests_get_a_note(tried):

@@ -23,7 +23,8 @@ from torch_repro._run.answer import Probe, Run
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._runner.store import EVERYTHING, inside
-from torch_repro._script.repro import Needs
+from torch_repro._script.options import Options
+from torch_repro._script.repro import Needs, Repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.history import History
 from torch_repro._verdict.outcome import Outcome

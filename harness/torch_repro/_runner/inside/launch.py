@@ -22,6 +22,14 @@ from typing import Any
 
 TEST_MESSAGE_LIMIT = 4000
 MOST_CAUGHT = 50
+SITE_CUSTOMIZE = """\
+import importlib.machinery, os, sys, types
+if os.path.realpath(sys.prefix) == {prefix!r}:
+    launch = types.ModuleType("torch_repro_watcher")
+    launch.__file__ = {launcher!r}
+    importlib.machinery.SourceFileLoader(launch.__name__, launch.__file__).exec_module(launch)
+    launch.start_in_child({script!r}, {report!r}, {is_watched!r})
+"""
 
 
 def open_report(path: str) -> int:
@@ -204,6 +212,22 @@ def watch_of(script: str, report: str) -> Any:
     return load("torch_repro_watch.py").Watch(script, report, is_own, load, write)
 
 
+def reach_new_pythons(script: str, report: str, is_watched: bool) -> None:
+    """Make each Python that the script starts note its tests, and enter the watcher if asked."""
+    folder = os.path.join(os.path.dirname(report), "children")
+    os.makedirs(folder, exist_ok=True)
+    places = {"launcher": __file__, "script": script, "report": report, "is_watched": is_watched}
+    with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as stream:
+        stream.write(SITE_CUSTOMIZE.format(prefix=os.path.realpath(sys.prefix), **places))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+
+
+def start_in_child(script: str, report: str, is_watched: bool) -> None:
+    watch_tests(own_files(report, script), report, with_pytest=True)
+    if is_watched:
+        watch_of(script, report).last_until_exit()
+
+
 def note_imports(report: str, process: int, names: list[str]) -> None:
     """Note if the environment's own copy of each module was imported to its end."""
 
@@ -243,6 +267,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     PathFinder.find_spec("-", sys.path[:1])
     source, process = loader.get_data(script), os.getpid()
     watch_tests(is_own, report, with_pytest=True)
+    if re.search(rb"\b(subprocess|system|popen)\b", source):
+        reach_new_pythons(script, report, is_watched=False)
     watch_imports(is_own, report)
     sys.meta_path.append(FailedImports(sys.path[0], is_own))
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
@@ -263,7 +289,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     spare = open_report(report)  # the script may use up all descriptors
     try:
         watch = watch_of(script, report)
-        with watch.around_script(__file__) if watch else nullcontext():
+        reach = partial(reach_new_pythons, script, report, is_watched=True)
+        with watch.around_script(reach) if watch else nullcontext():
             execute(compile(program, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)

@@ -20,15 +20,6 @@ from functools import lru_cache, wraps
 from importlib import import_module
 from typing import Any
 
-SITE_CUSTOMIZE = """\
-import importlib.machinery, os, sys, types
-if os.path.realpath(sys.prefix) == {prefix!r}:
-    launch = types.ModuleType("torch_repro_watcher")
-    launch.__file__ = {launcher!r}
-    importlib.machinery.SourceFileLoader(launch.__name__, launch.__file__).exec_module(launch)
-    launch.watch_of({script!r}, {report!r}).last_until_exit()
-"""
-
 
 class Watch:
     def __init__(
@@ -46,13 +37,13 @@ class Watch:
         self._scripts_process = 0  # it stays 0 where the script itself does not run
         self._spawned_as: int | None = None
 
-    def around_script(self, launcher: str) -> Any:
+    def around_script(self, reach_new_pythons: Callable[[], None]) -> Any:
         """Return the context manager for the script's own process."""
         self._scripts_process = os.getpid()
         self._manager, in_children = self._open()
         if in_children:
             self._follow_multiprocessing()
-            self._reach_new_pythons(launcher)
+            reach_new_pythons()
         return self._manager
 
     def last_until_exit(self) -> None:
@@ -123,12 +114,3 @@ class Watch:
             self.end(None)
 
         process.run = run_watched
-
-    def _reach_new_pythons(self, launcher: str) -> None:
-        folder = os.path.join(self._folder, "children")
-        os.mkdir(folder)
-        places = {"launcher": launcher, "script": self._script, "report": self._report}
-        with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as stream:
-            stream.write(SITE_CUSTOMIZE.format(prefix=os.path.realpath(sys.prefix), **places))
-        paths = filter(None, [folder, os.environ.get("PYTHONPATH")])
-        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
