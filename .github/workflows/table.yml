@@ -114,8 +114,28 @@ jobs:
           path: results
           overwrite: true
 
+  api:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - run: torch-repro survey
+        env:
+          TORCH_REPRO_CACHE_SIZE: 8GB
+      - if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: api
+          path: results/api.zip
+          overwrite: true
+
   publish:
-    needs: [plan, cpu, emulated, gpu]
+    needs: [plan, cpu, emulated, gpu, api]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:
@@ -132,6 +152,10 @@ jobs:
         with:
           pattern: results-*
           path: shards
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: api # unlike a name, a pattern may match nothing
+          path: results
       - run: |
           mkdir -p shards # absent when no shard had work
           torch-repro merge shards >> "$GITHUB_STEP_SUMMARY"

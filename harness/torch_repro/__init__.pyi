@@ -9,6 +9,7 @@ from ._cross.cross import cross as cross
 from ._explain.answer import Explanation as Explanation
 from ._explain.explain import explain as explain
 from ._known.answer import Known as Known
+from ._known.answer import KnownName as KnownName
 from ._known.answer import KnownRepro as KnownRepro
 from ._known.known import known as known
 from ._reduce.answer import Reduction as Reduction

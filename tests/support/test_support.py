@@ -7,9 +7,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from conftest import RELEASES
 from hypothesis import given
 from hypothesis import strategies as st
 from replay import REAL_RELEASES, outcome
+from tiny_record import tiny_record
 
 import torch_repro
 from torch_repro._install.project import declared_torch
@@ -205,12 +207,44 @@ def test_a_test_is_excused_by_whole_parts_of_its_id():
     assert not is_allowed(test, ["half", "test_h", "test_half[cuda]", ""])
 
 
-@given(bound=st.sampled_from(REAL_RELEASES), floor=st.sampled_from(REAL_RELEASES))
-def test_the_search_finds_the_bound_in_few_runs(bound, floor):
-    known, declared = {}, [r for r in REAL_RELEASES if r >= floor]
-    while wanted := next_releases(REAL_RELEASES, declared, known):
+def search_for(bound, floor, likely):
+    known, declared = {}, [r for r in REAL_RELEASES if floor and r >= floor]
+    while wanted := next_releases(REAL_RELEASES, declared, known, likely):
         known |= {r: Verdict.PASSED if r >= bound else Verdict.REPRODUCED for r in wanted}
+    return known
+
+
+A_RELEASE = st.sampled_from(REAL_RELEASES)
+
+
+@given(bound=A_RELEASE, floor=st.none() | A_RELEASE)
+def test_a_right_guess_costs_no_other_run_below_the_bound(bound, floor):
+    below = {release for release in search_for(bound, floor, likely=bound) if release < bound}
+    assert below <= {floor, *[r for r in REAL_RELEASES if r < bound][-1:]}
+
+
+def test_a_guess_does_not_hide_a_project_that_only_works_on_old_releases():
+    known, last = {}, REAL_RELEASES[10]
+    while wanted := next_releases(REAL_RELEASES, [], known, likely=REAL_RELEASES[30]):
+        known |= {r: Verdict.PASSED if r <= last else Verdict.REPRODUCED for r in wanted}
+    assert max(r for r in known if known[r] is Verdict.PASSED) == last
+
+
+def test_the_search_starts_where_the_record_has_all_that_is_used(
+    releases, library, tmp_path, monkeypatch
+):
+    has_op = {r: {"torch.op": ""} if r >= "1.3.1" else {} for r in RELEASES}
+    record = tiny_record(tmp_path, has_op)
+    monkeypatch.setattr("torch_repro._support.support.shipped_record", lambda: record)
+    library("")
+    answer = torch_repro.support("app", device="cpu")
+    assert (answer.releases, answer.oldest_supported) == (RELEASES[-3:], "1.3.1")
+
+
+@given(bound=A_RELEASE, floor=st.none() | A_RELEASE, likely=st.none() | A_RELEASE)
+def test_the_search_finds_the_bound_in_few_runs_whatever_the_guess(bound, floor, likely):
+    known = search_for(bound, floor, likely)
     assert min(r for r in known if known[r] is Verdict.PASSED) == bound
     assert set([r for r in REAL_RELEASES if r < bound][-1:]) <= known.keys()
-    assert floor in known
+    assert not floor or floor in known
     assert len(known) <= 3 * math.log2(len(REAL_RELEASES)) + 2

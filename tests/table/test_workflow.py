@@ -8,7 +8,12 @@ import sys
 from pathlib import Path
 
 import yaml
+from fake_results import cell, header
 from places import ROOT
+from tiny_record import add_surveyable, only_where_surveys_run, tiny_record
+
+from torch_repro._api.record import Record
+from torch_repro._results.folder import ResultsFolder
 
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/table.yml").read_text())
 JOBS = WORKFLOW["jobs"]
@@ -42,11 +47,16 @@ def run_job(name, root, shard=None, number=0):
             git("clone", root / "remote", folder)
         elif action in ("actions/upload-artifact", "actions/upload-pages-artifact"):
             title = given.get("name", "pages").replace("${{ strategy.job-index }}", str(number))
-            shutil.copytree(folder / given["path"], files / title)
+            source = folder / given["path"]
+            (files / title).mkdir(parents=True)
+            if source.is_file():
+                shutil.copy(source, files / title)
+            else:
+                shutil.copytree(source, files / title, dirs_exist_ok=True)
         elif action == "actions/download-artifact":
             for artifact in (found := list(files.glob(given["pattern"]))):
                 own_folder = artifact.name if found[1:] else ""  # a lone match is extracted flat
-                shutil.copytree(artifact, folder / given["path"] / own_folder)
+                shutil.copytree(artifact, folder / given["path"] / own_folder, dirs_exist_ok=True)
         elif "run" in step:
             own = {
                 k: v.replace("${{ matrix.shard }}", str(shard)).replace(BASE_URL, SITE)
@@ -89,6 +99,26 @@ def test_plan_two_shards_merge_and_publish(index, script, tmp_path):
     shutil.rmtree(tmp_path / "artifacts")  # a week in which no shard has work
     assert run_job("publish", tmp_path, number=1)
     assert len(git("-C", "remote", "log", "--oneline").splitlines()) == 2
+
+
+@only_where_surveys_run
+def test_a_new_release_joins_the_record_and_the_site(index, script, tmp_path):
+    add_surveyable(index, "1.0.0")
+    add_surveyable(index, "1.1.0", "def fresh(): pass")
+    results = tmp_path / "project/results"
+    ResultsFolder(results).add_cells("bug", header(), [cell("1.0.0")])
+    tiny_record(results, {"1.0.0": {}})
+    script(README, "project/README.md")
+    for step in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git("-C", "project", *step)
+    git("clone", "--bare", "project", "remote")
+
+    assert run_job("api", tmp_path)
+    assert run_job("publish", tmp_path)
+    git("-C", "project", "pull", tmp_path / "remote")
+    assert str(Record(results / "api.zip").lifetime("torch.fresh").added_in) == "1.1.0"
+    assert '"torch.fresh"' in (tmp_path / "artifacts/pages/catalogue.js").read_text()
+    assert not any("1.0.0" in name for name in index.downloads())
 
 
 def test_strangers_reach_no_gpu_and_scripts_hold_no_rights():

@@ -1,7 +1,8 @@
 """Look up a name in the record, as Python would find it in each release."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,134 +16,125 @@ PACKAGES = ("torch", "torchvision", "functorch")
 
 
 class _Absent(NamedTuple):
-    parts_left: int  # this many parts of the name follow the one that is absent
+    name: str
     advice: str = ""
 
 
 _Reading = Member | _Absent | None
-"""None stands for what the record cannot tell."""
+"""This is what a name stands for in one release. It is None if the record cannot tell."""
+_Readings = list[tuple[_Reading, ...]]
+"""Each release has one reading, or two if an attribute and a submodule share the name."""
 
 
 class Record:
     def __init__(self, path: Path) -> None:
-        self._store = Store(path)
-        self._states: dict[str, list[Members]] = {}
-        self._lifetimes: dict[tuple[str, str, int, bool], Lifetime] = {}
+        self.store = Store(path)
+        self._states = cache(self._replay)
+        self._readings = lru_cache(10_000)(self._read)
+        self.lifetime = lru_cache(10_000)(self._lifetime)
 
     @cached_property
     def releases(self) -> tuple[Version, ...]:
-        return tuple(self._store.torchvision)
+        return tuple(self.store.builds)
 
     def torchvision(self, release: Version) -> str:
-        return self._store.torchvision.get(release, "")
+        return self.store.builds[release].torchvision if release in self.releases else ""
 
     def nearest(self, version: Version) -> Version | None:
         """Give the newest recorded release that is no newer than this one."""
         return max((release for release in self.releases if release <= version), default=None)
 
-    def lifetime(
+    def members(self, name: str, inherits: Callable[[str], bool] = lambda _: True) -> Members:
+        """Give all that a module or a class has ever had, each as it was last seen.
+
+        A class's bases count up to the first whose key `inherits` refuses.
+        """
+        found: Members = {}
+        seen = set()
+        for at, (owner, *_) in enumerate(self._readings(name, False)):
+            if isinstance(owner, Member) and owner.refers:
+                own, *bases = self._search_order(owner.refers, at)
+                for key in reversed([own, *takewhile(inherits, bases)]):
+                    if id(members := self._states(key)[at]) not in seen:
+                        seen.add(id(members))
+                        found |= {n: m for n, m in members.items() if n and not m.is_unknown}
+        return found
+
+    def _lifetime(
         self, name: str, keyword: str = "", positional: int = 0, as_module: bool = False
     ) -> Lifetime:
         """Follow a dotted name, or a call of it, or with `as_module` an import of it.
 
         `positional` counts `self` for a method, but not for a class or its __init__.
         """
-        question = name, keyword, positional, as_module
-        if question not in self._lifetimes:
-            found = {r: self._find(*question, at) for at, r in enumerate(self.releases)}
-            self._lifetimes[question] = Lifetime(f"{name}({keyword})" if keyword else name, found)
-        return self._lifetimes[question]
+        found = {}
+        described: dict[tuple[Member, Member], Found] = {}
+        for at, readings in enumerate(self._readings(name.removesuffix(".__init__"), as_module)):
+            reading = min(readings, key=_rank) if readings[1:] else readings[0]
+            if isinstance(reading, Member):
+                is_class = kind_of(reading) == "class"
+                pair = reading, self._states(reading.refers)[at][ITSELF] if is_class else reading
+                if pair not in described:
+                    described[pair] = _describe(*pair, name, keyword, positional)
+                found[self.releases[at]] = described[pair]
+            elif reading:
+                found[self.releases[at]] = Found(Status.ABSENT, "", reading.advice, reading.name)
+            else:
+                found[self.releases[at]] = UNKNOWN
+        return Lifetime(f"{name}({keyword})" if keyword else name, found)
 
-    def states(self, key: str) -> list[Members]:
+    def _replay(self, key: str) -> list[Members]:
         """Give a namespace's own members in each release."""
-        if key not in self._states:
-            self._states[key] = list(replay(self._store.changes(key), self._release_names))
-        return self._states[key]
-
-    def members(self, name: str) -> dict[str, Member]:
-        """Give all that a module or a class has had, inherited or not, as it was last seen."""
-        found: dict[str, Member] = {}
-        last: list[Members] = []
-        for at in range(len(self.releases)):
-            owner = self._read(name.split("."), False, at)
-            if isinstance(owner, Member) and owner.refers:
-                searched = list(self._search_order(owner.refers, at))
-                for members in reversed(searched if searched != last else []):
-                    found |= {n: member for n, member in members.items() if not member.is_unknown}
-                last = searched
-        found.pop(ITSELF, None)
-        return found
+        return list(replay(self.store.changes(key), self._release_names))
 
     @cached_property
     def _release_names(self) -> list[str]:
         return list(map(str, self.releases))
 
-    def _find(self, name: str, keyword: str, positional: int, as_module: bool, at: int) -> Found:
-        parts = name.removesuffix(".__init__").split(".")
-        member = self._read(parts, as_module, at)
-        if member is None:
-            return UNKNOWN
-        if isinstance(member, _Absent):
-            missing = ".".join(parts[: len(parts) - member.parts_left])
-            return Found(Status.ABSENT, advice=member.advice, missing=missing)
-        kind = kind_of(member)
-        own = self.states(member.refers)[at][ITSELF] if kind == "class" else member
-        words = None if own.parameters is None else own.parameters.split()
-        names = words and [word.lstrip("=") for word in words if word[0] not in "*?"]
-        status = Status.RAISES if own.raises else _accepts(words, keyword, positional)
-        argument = keyword or f"{positional} positional"
-        return Found(
-            status,
-            kind,
-            advice=own.raises or ("" if keyword or positional else member.warns or own.warns),
-            missing=f"{name}({argument})" if status is Status.ABSENT else "",
-            parameters=None if names is None else tuple(names),
-        )
+    def _read(self, name: str, as_module: bool) -> _Readings:
+        parent, _, last = name.rpartition(".")
+        if not parent:  # a package that was not installed with a release is unknown there
+            states = self._states(name if name in PACKAGES else "")
+            return [(Member(refers=name) if members else None,) for members in states]
+        readings = []
+        for at, owners in enumerate(self._readings(parent, as_module)):
+            if owners[1:] and isinstance(owners[0], Member) and owners[0].is_function:
+                owners = owners[1:]  # as in `from torch.nn.parallel.data_parallel import x`
+            found: tuple[_Reading, ...] = ()
+            for owner in owners:
+                if isinstance(owner, Member) and owner.refers:
+                    found += self._within(owner.refers, name, last, as_module, at)
+                else:
+                    found += (owner if isinstance(owner, _Absent) else None,)
+            readings.append(found)
+        return readings
 
-    def _read(self, parts: Sequence[str], as_module: bool, at: int) -> _Reading:
-        if parts[0] not in PACKAGES or not self.states(parts[0])[at]:
-            return None  # the package was not installed with this release
-        return self._within(Member(refers=parts[0]), parts[1:], as_module, at)
+    def _within(
+        self, key: str, name: str, last: str, as_module: bool, at: int
+    ) -> tuple[_Reading, ...]:
+        searched = [self._states(other)[at] for other in self._search_order(key, at)]
+        attribute = next((members[last] for members in searched if last in members), None)
+        found: list[_Reading] = []
+        if attribute and not attribute.is_unknown and not as_module:
+            found.append(attribute)
+        for child in self._submodules(key, last, at):
+            refusal = self._states(child)[at][ITSELF].raises
+            found.append(_Absent(name, refusal) if refusal else Member(refers=child))
+        if found:
+            return tuple(dict.fromkeys(found))
+        is_pythons = last.startswith("__") and last.endswith("__")
+        is_open = is_pythons or any(members[ITSELF].is_unknown for members in searched)
+        return (None if is_open or (attribute and attribute.is_unknown) else _Absent(name),)
 
-    def _within(self, owner: Member, parts: Sequence[str], as_module: bool, at: int) -> _Reading:
-        key = owner.refers
-        if kind_of(owner) == "module" and (refusal := self.states(key)[at][ITSELF].raises):
-            return _Absent(len(parts), refusal)
-        if not parts:
-            return owner
-        if not key:
-            return None
-        first, *rest = parts
-        searched = list(self._search_order(key, at))
-        attribute = next((members[first] for members in searched if first in members), None)
-        submodule = self._submodule(key, first, at)
-        candidates = [submodule] if submodule else []
-        # In `from torch.nn.parallel.scatter_gather import x`, a function may hide the module.
-        is_hiding = submodule and rest and attribute and attribute.is_function
-        if attribute and not (attribute.is_unknown or as_module or is_hiding):
-            candidates = list(dict.fromkeys([attribute, *candidates]))
-        if candidates:
-            return min((self._within(c, rest, as_module, at) for c in candidates), key=_rank)
-        is_open = any(members[ITSELF].is_unknown for members in searched)
-        is_pythons = first.startswith("__") and first.endswith("__")
-        return (
-            None
-            if is_open or is_pythons or (attribute and attribute.is_unknown)
-            else _Absent(len(rest))
-        )
+    def _search_order(self, key: str, at: int) -> tuple[str, ...]:
+        itself = self._states(key)[at][ITSELF]
+        return itself.refers or key, *itself.bases
 
-    def _search_order(self, key: str, at: int) -> Iterator[Members]:
-        members = self.states(key)[at]
-        if other := members[ITSELF].refers:
-            members = self.states(other)[at]
-        yield members
-        yield from (self.states(base)[at] for base in members[ITSELF].bases)
-
-    def _submodule(self, key: str, name: str, at: int) -> Member | None:
+    def _submodules(self, key: str, name: str, at: int) -> Iterator[str]:
         """A module that stands for another has that one's submodules too."""
-        parents = [] if ":" in key else filter(None, [key, self.states(key)[at][ITSELF].refers])
-        keys = (f"{parent}.{name}" for parent in parents)
-        return next((Member(refers=child) for child in keys if self.states(child)[at]), None)
+        for parent in () if ":" in key else (key, self._states(key)[at][ITSELF].refers):
+            if parent and self._states(f"{parent}.{name}")[at]:
+                yield f"{parent}.{name}"
 
 
 @cache
@@ -160,6 +152,22 @@ def kind_of(member: Member) -> Kind:
 def _rank(reading: _Reading) -> int:
     """A name is absent only if every way to read it finds nothing."""
     return 0 if isinstance(reading, Member) else 1 if reading is None else 2
+
+
+def _describe(member: Member, called: Member, name: str, keyword: str, positional: int) -> Found:
+    """`called` is a class's constructor, or else the member itself."""
+    words = None if called.parameters is None else called.parameters.split()
+    status = Status.RAISES if called.raises else _accepts(words, keyword, positional)
+    warning = "" if keyword or positional else member.warns or called.warns
+    argument = keyword or f"{positional} positional"
+    names = (word.lstrip("=") for word in words or () if word[0] not in "*?")
+    return Found(
+        status,
+        kind_of(member),
+        advice=called.raises or warning,
+        missing=f"{name}({argument})" if status is Status.ABSENT else "",
+        parameters=None if words is None else tuple(names),
+    )
 
 
 def _accepts(words: list[str] | None, keyword: str, positional: int) -> Status:

@@ -54,11 +54,17 @@ class Survey(msgspec.Struct):
 
     torchvision: str
     namespaces: dict[str, Members]
+    sha256: str = ""  # of torch's wheel
+
+
+class Build(msgspec.Struct):
+    torchvision: str
+    sha256: str
 
 
 class _Index(msgspec.Struct):
     schema: int = SCHEMA
-    torchvision: dict[str, str] = {}  # it has every release of torch, oldest first
+    builds: dict[str, Build] = {}  # it has every release of torch, oldest first
 
 
 class Store:
@@ -69,14 +75,14 @@ class Store:
         self._parts: dict[str, dict[str, msgspec.Raw]] = {}
 
     @cached_property
-    def torchvision(self) -> dict[Version, str]:
+    def builds(self) -> dict[Version, Build]:
         index = self._decode("index.json", _Index) or _Index()
         if index.schema > SCHEMA:
             raise InputError(
                 f"{self.path} has schema {index.schema}; this torch-repro reads up to {SCHEMA}.",
                 "It was left as it is. Upgrade torch-repro.",
             )
-        return {Version(release): version for release, version in index.torchvision.items()}
+        return {Version(release): build for release, build in index.builds.items()}
 
     def keys(self) -> Iterator[str]:
         for name in self._archive.namelist():
@@ -88,21 +94,19 @@ class Store:
 
     def add(self, surveys: Mapping[Version, Survey]) -> "Store":
         """Write the file with these releases added or replaced, and return the new record."""
-        added = {release: survey.torchvision for release, survey in surveys.items()}
-        torchvision = dict(sorted({**self.torchvision, **added}.items()))
-        known = list(map(str, self.torchvision))
+        added = {r: Build(survey.torchvision, survey.sha256) for r, survey in surveys.items()}
+        builds = {str(release): build for release, build in sorted((self.builds | added).items())}
+        known = list(map(str, self.builds))
         new = {str(release): survey.namespaces for release, survey in surveys.items()}
-        releases = list(map(str, torchvision))
         parts: dict[str, dict[str, Changes]] = defaultdict(dict)
         for key in sorted({*self.keys(), *(key for found in new.values() for key in found)}):
             states = dict(zip(known, replay(self.changes(key), known), strict=True))
             states |= {release: found.get(key, {}) for release, found in new.items()}
-            if changes := _changes((release, states[release]) for release in releases):
+            if changes := _changes((release, states[release]) for release in builds):
                 parts[_part_of(key)][key] = changes
-        index = _Index(SCHEMA, {str(release): version for release, version in torchvision.items()})
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
-            for name, value in {"index.json": index, **parts}.items():
+            for name, value in {"index.json": _Index(SCHEMA, builds), **parts}.items():
                 entry = zipfile.ZipInfo(name)  # it has no date, so equal records are equal files
                 archive.writestr(entry, msgspec.json.encode(value), zipfile.ZIP_LZMA)
         write_atomically(self.path, content.getvalue())

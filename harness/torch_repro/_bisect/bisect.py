@@ -11,11 +11,13 @@ from typing import Unpack
 from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, versions
+from torch_repro._api.record import shipped_record
 from torch_repro._bisect.answer import Answer, answer_of
 from torch_repro._bisect.bisection import Bisection
 from torch_repro._bisect.boundaries import drop_uneven_sides, even_out_a_boundary, find_blames
 from torch_repro._bisect.other_axis import working_pairs
 from torch_repro._bisect.search import Cost, Plan, deciding_releases, estimate_search, plan
+from torch_repro._bisect.steering import Steering
 from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.threads import TaskGroup
@@ -125,6 +127,8 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
         found = Bisection(
             session, repro, package, spec_of, available, history, nothing, results, steer
         )
+        if package == "torch" and not options.exhaustive:
+            found.steering = Steering(repro, shipped_record(), partial(_offers, session))
         if repro.shown in NO_SYMPTOM:  # there is nothing to search for
             runs = {release: runs for release, runs in look.trials.items() if release in searched}
             found.history = replace(history, hint=None, trials=runs)
@@ -147,6 +151,10 @@ def _find_bug(look: Look, progress: Progress, results: Path | None, steer: bool)
             found.interrupted = True
             drop_uneven_sides(found)
     return found
+
+
+def _offers(session: Session, release: Version, sha256: str) -> bool:
+    return any(file.sha256 == sha256 != "" for file in session.installer.index.releases[release])
 
 
 def _costs(found: Bisection) -> CostModel:
@@ -198,10 +206,23 @@ def _search(found: Bisection) -> None:
 def _plan(found: Bisection, cost: Cost = lambda _: 1) -> Plan:
     """Plan the search's runs. After those, confirm the published results that decide the answer."""
     runs = plan(found.history, found.session.options.exhaustive, cost)
+    if runs and found.steering:
+        runs = _steer(found, found.steering, runs)
     if runs or not found.is_steered:
         return runs
     unconfirmed = [r for r in deciding_releases(found.history) if r in found.published]
     return {r: "confirming a published result" for r in unconfirmed if r not in found.unreachable}
+
+
+def _steer(found: Bisection, steering: Steering, runs: Plan) -> Plan:
+    """After a misspelt name, only the releases that the record cannot vouch for are tried."""
+    history, found.misspelling = found.history, None
+    if not (misspelt := steering.misspelling(history)):
+        return steering.to_removal(history) or runs
+    left = [r for r in history.releases if r not in history.trials and r not in misspelt.lacking]
+    if not left:
+        found.misspelling = misspelt
+    return dict.fromkeys(left[-1:], f"looking for {misspelt.name}")
 
 
 def _record(found: Bisection, release: Version, outcome: Outcome) -> None:

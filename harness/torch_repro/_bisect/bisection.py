@@ -11,9 +11,10 @@ from packaging.version import Version
 
 from torch_repro._answer.wording import incomplete_since
 from torch_repro._bisect.links import Links
+from torch_repro._bisect.steering import Misspelling, Steering
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.pairs import WorkingPair
-from torch_repro._common.text import as_run, format_size, join_names, shorten
+from torch_repro._common.text import as_run, format_size, join_names, join_nonempty, shorten
 from torch_repro._common.versions import format_ranges
 from torch_repro._install.costs import Estimate
 from torch_repro._install.spec import EnvSpec
@@ -55,6 +56,8 @@ class Bisection:
     exhaustive_estimate: Estimate | None = None  # what --exhaustive would still install
     stretches: Sequence[Stretch] = ()  # what a report's script did, if nothing says what its bug is
     others: Sequence["Bisection"] = ()  # these follow the other things that a report quotes
+    steering: Steering | None = None
+    misspelling: Misspelling | None = None  # the search stopped at this
 
     def runner(self, release: Version) -> Runner:
         return Runner(self.session, self.repro, self.spec_of(release))
@@ -106,6 +109,10 @@ class Bisection:
 
     def _about_windows(self) -> str:
         history, about = self.history, self.repro.about
+        if misspelt := self.misspelling:
+            lacking = format_ranges(self.versions, misspelt.lacking)
+            text = f"No answer: the script uses {misspelt.name}, which is not in torch {lacking}."
+            return join_nonempty(" ", text, misspelt.meant and f"Did you mean {misspelt.meant}?")
         text = summary.summarise(history, self.newest, about.kind == "change")
         is_seen_outside = self.repro.match and str(about.seen_on) in map(str, history.left_out)
         if is_seen_outside and not history.windows:
@@ -136,6 +143,11 @@ class Bisection:
 
     def _notes_on_search(self) -> Iterator[Note]:
         yield self._about_emulated_lane()
+        if self.misspelling:
+            yield Note(
+                "The record of each release's API says so, and the search stopped there.",
+                "--exhaustive runs every release.",
+            )
         for after, blame in self.blames.items():
             if self.package == "torch" and (other := blame.other_package):
                 before = self.history.neighbour(after, OLDER)

@@ -56,7 +56,7 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
         if runs or not history.reference:
             return runs
     if history.hint and history.hint not in history.trials:
-        return _and_newest(history, {history.hint: "checking the hint"})
+        return and_newest(history, {history.hint: "checking the hint"})
     unconfirmed = [r for r in history.passes if len(history.trials[r]) < history.bug.repeat]
     if unconfirmed:
         return dict.fromkeys(unconfirmed, "repeating, since a pass may be by chance")
@@ -67,7 +67,7 @@ def plan(history: History, exhaustive: bool = False, cost: Cost = lambda _: 1) -
     if newest and remedy(newest) and not history.ran and not history.suspects:
         return {}  # it failed for a reason that every other release would share
     if older := _possible_older_pass(history):
-        return _and_newest(history, {older: "looking for an older release that passes"})
+        return and_newest(history, {older: "looking for an older release that passes"})
     if history.reference:
         return _boundaries(history, cost, history.reference) or _repeats(history)
     return _scan(history, cost)
@@ -106,7 +106,7 @@ def estimate_search(history: History, exhaustive: bool, costs: CostModel, cap: i
     return replace(estimate, notes=(note, *estimate.notes))
 
 
-def _and_newest(history: History, runs: Plan) -> Plan:
+def and_newest(history: History, runs: Plan) -> Plan:
     if history.releases[-1] not in history.trials:
         runs.setdefault(history.releases[-1], _NEWEST)
     return runs

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from torch_repro._answer.blocks import Block, Heading, Items, Line, Paragraph, Span, Summary, Table
+from torch_repro._api.lifetime import Status
+from torch_repro._api.wording import LABELS
 from torch_repro._common.text import shorten
 from torch_repro._results.lane import Effect
 from torch_repro._results.table import KINDS
@@ -30,6 +32,21 @@ class KnownRepro:
 
 
 @dataclass(frozen=True, kw_only=True)
+class KnownName:
+    """A name or a keyword in the record of each release's API."""
+
+    name: str
+    added_in: str | None
+    """It is None if the oldest release has it."""
+    removed_in: str | None
+    """From this release on, it is absent or only raises."""
+    releases: dict[Status, str]
+    """The ranges in which it is present, only raises or is absent, or the record cannot tell."""
+    advice: str
+    """torch's own message, of the error or of a deprecation."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Known:
     summary: str
     repros: list[KnownRepro]
@@ -40,6 +57,8 @@ class Known:
     similar: bool
     """No repro has the error itself, and those listed only resemble it."""
     notes: list[str]
+    api: KnownName | None = None
+    """It is set if the text is a name that some release has."""
 
 
 def blocks(answer: Known) -> Iterator[Block]:
@@ -53,6 +72,13 @@ def blocks(answer: Known) -> Iterator[Block]:
     repros = answer.repros + answer.undecided
     in_full = len(repros) <= _MOST_IN_FULL
     yield Summary(answer.summary)
+    if api := answer.api:
+        facts = {LABELS[status]: span for status, span in api.releases.items()}
+        facts = facts if len(facts) > 1 else {}
+        if api.advice:
+            facts["torch says"] = api.advice
+        if facts:
+            yield Table([[Span(label, "faint"), fact] for label, fact in facts.items()])
     for change, group in groupby(repros, key=lambda repro: repro.change):
         if change:
             yield Heading(headings[change])

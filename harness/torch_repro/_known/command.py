@@ -13,7 +13,10 @@ from torch_repro._common.text import decode_loosely
 from torch_repro._common.versions import parse_version
 from torch_repro._script.header import Device
 
-_ERROR = "An error, a traceback, keywords or a repro's name; - reads it from standard input."
+_ERROR = (
+    "An error, a traceback, keywords, a repro's name, torch.NAME or torch.NAME(keyword); "
+    "- reads it from standard input."
+)
 _TORCH = "The release; without ERROR, by default the one that is installed."
 _UPGRADE = "List what moving to this release brings and fixes."
 _RESULTS = "A folder of results, in place of those that come with the tool."
@@ -28,20 +31,26 @@ def known(
     results: Annotated[Path | None, Option(metavar="DIR", help=_RESULTS)] = None,
     json: Json = False,
 ) -> None:
-    """List the known bugs of a release, an upgrade or an error. It works offline.
+    """List the known bugs of a release, an upgrade or an error, or say when a name came and went.
+
+    It works offline.
 
     \b
     Example: torch-repro known --torch 2.5.1 --upgrade-to 2.6.0
              torch-repro known "Weights only load failed"
+             torch-repro known 'torch.optim.lr_scheduler.StepLR(verbose)'
     """
     from torch_repro._known.answer import blocks
     from torch_repro._known.known import look_up
+    from torch_repro._known.names import name_in
 
     old = None if torch is None else parse_version(torch, "--torch")
     new = None if upgrade_to is None else parse_version(upgrade_to, "--upgrade-to")
-    answer = look_up(_read(error) if error else None, old, new, device, results)
+    text = _read(error) if error else None
+    answer = look_up(text, old, new, device, results)
     show(answer, blocks(answer), json=json)
-    raise Exit(0 if answer.repros else 1)
+    is_found = answer.api if text and name_in(text, results) else answer.repros
+    raise Exit(0 if is_found else 1)
 
 
 def _read(words: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Look up a release, an upgrade or an error in the published table, without running anything."""
+"""Look up a release, an upgrade, an error or a name, without running anything."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,7 @@ from torch_repro._intake.facts import reported_error
 from torch_repro._intake.text import LIMIT
 from torch_repro._known import matching
 from torch_repro._known.answer import Known, KnownRepro
+from torch_repro._known.names import name_in
 from torch_repro._results.folder import ResultsFolder, shipped_results
 from torch_repro._results.lane import WHAT_IT_IS, DeviceResults, Effect, effect_of
 from torch_repro._results.table import KINDS, ReproRow, make_table
@@ -119,7 +120,7 @@ def known(
     device: Device | None = None,
     results: AnyPath | None = None,
 ) -> Known:
-    """Look up an error, a release (by default the installed one) or an upgrade, offline."""
+    """Look up an error, a name, a release (by default the installed one) or an upgrade, offline."""
     if device not in (None, *_PLACES):
         raise InputError(f"device is {device!r}.", 'Give "cpu", "cuda" or "emulated-cuda".')
     given = versions(torch=torch, upgrade_to=upgrade_to)
@@ -147,11 +148,16 @@ def look_up(
     releases = [release for release in (torch, upgrade_to) if release]
 
     rows, fit = sorted(table.rows, key=_faults_first), matching.Fit.PART
+    name = None
     if error is not None:
         if not error.strip():
             raise InputError("The error to look for is empty.", "Give its text, or keywords.")
         refuse_long(len(error))
+        if name := name_in(error, results):
+            error = name.words
         rows, fit = matching.search(rows, error, reported_error(error))
+        if name and fit is matching.Fit.SIMILAR:
+            rows, fit = [], matching.Fit.NONE
     entries = [Entry(row, device) for row in rows]
 
     listed: list[Entry]
@@ -175,6 +181,10 @@ def look_up(
         )
     if table.rows and (platform := table.rows[0].platform) != Target.this_machine().platform:
         summary = f"{summary.removesuffix('.')} (as run on {platform})."
+    notes.append(_coverage(table.rows))
+    if name:
+        summary = join_nonempty(" ", name.summary(releases), summary if entries else "")
+        notes = [*name.notes, *(notes if entries else [])]
     return Known(
         summary=summary,
         repros=[entry.as_repro() for entry in listed if entry.change is not Effect.UNKNOWN],
@@ -182,7 +192,8 @@ def look_up(
         torch=str(torch) if torch else None,
         upgrade_to=str(upgrade_to) if upgrade_to else None,
         similar=fit is matching.Fit.SIMILAR,
-        notes=[*notes, _coverage(table.rows)],
+        notes=notes,
+        api=name.answer if name else None,
     )
 
 

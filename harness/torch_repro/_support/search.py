@@ -45,26 +45,36 @@ def is_allowed(test: str, allowed: Collection[str]) -> bool:
 
 
 def next_releases(
-    releases: Sequence[Version], declared: Sequence[Version], known: Mapping[Version, Verdict]
+    releases: Sequence[Version],
+    declared: Sequence[Version],
+    known: Mapping[Version, Verdict],
+    likely: Version | None = None,
 ) -> list[Version]:
     """Return the releases to try now, or none when the search is over.
 
     First come the ends of the claim. Then each change between two releases is narrowed to adjacent
     ones, and the oldest supported release is followed down. Last, a few checks are spread between.
+    Wherever the bound is sought, the `likely` one and the release before it are tried first.
     """
     claim = declared or releases
-    if ends := [r for r in dict.fromkeys([claim[-1], claim[0]]) if r not in known]:
+    start = likely if likely and not declared else claim[0]
+    if ends := [r for r in dict.fromkeys([claim[-1], start]) if r not in known]:
         return ends
+    if claim[0] not in known and Verdict.PASSED not in known.values():
+        return [claim[0]]
+    guesses = [likely, *[r for r in releases if r < likely][-1:]] if likely else []
     tried = sorted(known)
     gaps = {(a, b): [r for r in releases if a < r < b] for a, b in pairwise(tried)}
     for (older, newer), gap in gaps.items():
         is_change = known[older] is not known[newer]
         if gap and is_change and Verdict.PASSED in (known[older], known[newer]):
-            return [gap[len(gap) // 2]]
+            is_bound = known[newer] is Verdict.PASSED
+            return [r for r in guesses if r in gap and is_bound][:1] or [gap[len(gap) // 2]]
     below = [release for release in releases if release < tried[0]]
     if below and known[tried[0]] is Verdict.PASSED:
-        distance = len([r for r in releases if tried[0] <= r <= claim[0]])  # doubles each time
-        return [below[-min(distance, len(below))]]
+        top = min(start, likely or start)
+        distance = len([r for r in releases if tried[0] <= r <= top])  # doubles each time
+        return [r for r in guesses if r in below][:1] or [below[-min(distance, len(below))]]
 
     bound = next((r for r in tried if known[r] is Verdict.PASSED), tried[0])
     unchecked = ([r for r in gap if r in claim and r > bound] for gap in gaps.values())

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check, listed, refuse_keywords, versions
+from torch_repro._api.record import shipped_record
 from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
@@ -30,6 +31,7 @@ from torch_repro._support.search import (
     release_verdict,
     skips_itself,
 )
+from torch_repro._uses.of_repro import oldest_with_all, uses_of_repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import refuse_emulation
 from torch_repro._verdict.outcome import Ending, Outcome, holds_test
@@ -248,7 +250,7 @@ def survey(
         if runs_all:
             return [release for release in releases if release not in runs]
         known = {release: release_verdict(run, allowed) for release, run in runs.items()}
-        return next_releases(releases, _claimed(releases, declared), known)
+        return next_releases(releases, _claimed(releases, declared), known, likely)
 
     reason = "a test that ends there without an error has not passed"
     refuse_emulation(options, "A project's table of tests", reason)
@@ -259,6 +261,7 @@ def survey(
         if not runs_all and declared and not _claimed(releases, declared):
             cause = f"The project declares torch{declared}, and no release in the range is one."
             raise InputError(cause, "Widen the range, or correct the project's requirement.")
+        likely = None if runs_all else _likely_bound(repro, releases)
         new = [r for r in wanted() if not session.stored(repro, session.spec(r, repro.needs))]
         estimate = session.estimate(new)
         if not options.dry_run:
@@ -267,6 +270,15 @@ def survey(
                 runs |= session.for_each(batch, run_on)
     runs = dict(sorted(runs.items()))
     return Survey(session, repro, estimate, releases, declared, allowed, runs)
+
+
+def _likely_bound(repro: Repro, releases: Sequence[Version]) -> Version | None:
+    """Ask the record for the first release that has all that the project uses of torch."""
+    record = shipped_record()
+    oldest = oldest_with_all(uses_of_repro(repro, record), record)
+    if not oldest or oldest <= releases[0]:
+        return None
+    return next((release for release in releases if release >= oldest), None)
 
 
 def _claimed(releases: Sequence[Version], declared: SpecifierSet | None) -> list[Version]:

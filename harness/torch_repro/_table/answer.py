@@ -1,4 +1,4 @@
-"""The answers of `matrix`, `plan`, `merge` and `publish`."""
+"""The answers of `matrix`, `survey`, `plan`, `merge` and `publish`."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from torch_repro._answer.blocks import Block, Code, Heading, Paragraph, Summary, Table, paragraphs
 from torch_repro._answer.window import Window
 from torch_repro._answer.wording import ON_DEVICE
-from torch_repro._common.text import format_size
+from torch_repro._common.text import format_size, join_names
 from torch_repro._results.lane import LANES, WHAT_IT_IS
 from torch_repro._script.header import EMULATED, Device
 from torch_repro._verdict.summary import VERDICTS
@@ -41,6 +41,16 @@ class Matrix:
     downloaded_bytes: int
     orphans: list[str] = field(default_factory=list, compare=False)
     """The paths of the results files that have no script."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surveyed:
+    added: list[str]
+    """The releases that the record has gained."""
+    gaps: list[Gap]
+    device: str
+    backend: str
+    downloaded_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +97,12 @@ def matrix_blocks(answer: Matrix, results: Path) -> Iterator[Block]:
     size = format_size(answer.downloaded_bytes)
     yield Summary(f"Wrote {answer.written} cells to {results}, {place}, and downloaded {size}.")
     yield from paragraphs(dict.fromkeys(f"Not run on {g.torch}: {g.detail}" for g in answer.gaps))
+
+
+def survey_blocks(answer: Surveyed, results: Path) -> Iterator[Block]:
+    added = f"torch {join_names(answer.added)}" if answer.added else "no release"
+    yield Summary(f"Added {added} to the record in {results}.")
+    yield from paragraphs(f"Not surveyed on {gap.torch}: {gap.detail}" for gap in answer.gaps)
 
 
 def plan_blocks(answer: Plan) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""The commands that fill and publish the table: `matrix`, `plan`, `merge` and `publish`."""
+"""The commands that fill and publish the table: matrix, survey, plan, merge and publish."""
 
 import os
 from pathlib import Path
@@ -59,6 +59,23 @@ def matrix(
     say(*(f"{file} has no script here. Delete it to drop its row." for file in answer.orphans))
     exit_if_dry_run(options, estimate, json)
     show(answer, matrix_blocks(answer, results), json=json)
+    raise Exit(0 if all(gap.impossible for gap in answer.gaps) else 3)
+
+
+@app.command(rich_help_panel=Topic.TABLE)
+@with_options(*flags.RANGE, "yes", "max_download", "index_url", "refresh", "verbose", "timeout")
+def survey(options: Options, results: Results = RESULTS, json: Json = False) -> None:
+    """Add the releases that the record of torch's API lacks, by importing them.
+
+    Example: torch-repro survey --from 2.16
+    """
+    from torch_repro._table import survey
+    from torch_repro._table.answer import survey_blocks
+
+    with showing_progress() as progress:
+        answer, estimate = survey.survey(options, progress, results)
+    exit_if_dry_run(options, estimate, json)
+    show(answer, survey_blocks(answer, results), json=json)
     raise Exit(0 if all(gap.impossible for gap in answer.gaps) else 3)
 
 

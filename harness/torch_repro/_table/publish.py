@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from torch_repro._api.record import Record
+from torch_repro._api.store import FILE_NAME
 from torch_repro._common.errors import InputError
 from torch_repro._common.files import write_atomically
 from torch_repro._results.folder import ResultsFolder
@@ -76,7 +78,7 @@ def publish(
         raise InputError(f"{readme} is a script.", "Give --readme a Markdown file.")
     document = markdown.with_table(_read(readme), table, str(readme)) if readme else ""
 
-    _write_site(out, dict(site_files(table, addresses)))
+    _write_site(out, dict(site_files(table, addresses, Record(results / FILE_NAME))))
     if readme:
         mode = readme.stat().st_mode
         write_atomically(readme.resolve(), document.encode())

@@ -17,6 +17,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from torch_repro._api.record import Record
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import escape_controls, join_nonempty, shorten
 from torch_repro._results.cell import Cell
@@ -32,6 +33,7 @@ from torch_repro._results.lane import (
 from torch_repro._results.table import ReproRow, ResultsTable
 from torch_repro._script.header import EMULATED, split_header, with_edit
 from torch_repro._table import markdown
+from torch_repro._table.catalogue import catalogue_script
 from torch_repro._verdict.summary import NOT_FAULTS
 from torch_repro._verdict.verdict import Verdict
 
@@ -66,8 +68,10 @@ class Addresses:
         return self.repository and f"{self.repository.rstrip('/')}/blob/HEAD/{MANUAL}"
 
 
-def site_files(table: ResultsTable, addresses: Addresses) -> Iterator[tuple[str, bytes]]:
-    """Yield each file's path and content."""
+def site_files(
+    table: ResultsTable, addresses: Addresses, record: Record
+) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's path and content. With an empty record, the site has no names."""
     jinja = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -81,6 +85,7 @@ def site_files(table: ResultsTable, addresses: Addresses) -> Iterator[tuple[str,
     jinja.globals |= {"lanes": LANES, "EMULATED": EMULATED, "what_emulation_is": WHAT_IT_IS}
     jinja.globals |= {"commands": _commands, "coloured": _coloured, "edit_of": _edit_of}
     jinja.globals |= {"addresses": addresses, "is_free_of_bug": is_free_of_bug}
+    jinja.globals |= {"has_names": bool(record.releases)}
     jinja.filters |= {"description": _description, "anchor": _anchor}
     for device, path in pages.items():
         rows = table.rows
@@ -94,6 +99,9 @@ def site_files(table: ResultsTable, addresses: Addresses) -> Iterator[tuple[str,
         yield f"repros/{row.name}.py", row.script.encode()
     for asset in ("style.css", "search.js", "grid.js", "repro.js"):
         yield asset, (_TEMPLATES / asset).read_bytes()
+    if record.releases:
+        yield "names.js", (_TEMPLATES / "names.js").read_bytes()
+        yield "catalogue.js", catalogue_script(record)
     yield "feed.xml", _as_xml(jinja.get_template("feed.xml").render(news=_feed_entries(table)))
     if addresses.site:  # a sitemap cannot hold relative addresses
         yield "sitemap.xml", _as_xml(jinja.get_template("sitemap.xml").render())

@@ -84,7 +84,8 @@ function update() {
   const untried = [from, to].find((column) => column >= 0 && rows.every((row) => has(row.marks[column], "not_run")));
   if (untried !== undefined) statusLine.textContent = `Nothing has been run on ${columns[untried].dataset.release} with this device.`;
   statusLine.classList.toggle("answer", statusLine.textContent !== restingStatus);
-  document.getElementById("nothing").hidden = views.some((view) => view.score === EXACT);
+  const isName = window.showNames?.(search.value.trim(), release.value, upgrade.value);
+  document.getElementById("nothing").hidden = isName || views.some((view) => view.score === EXACT);
   for (const link of document.querySelectorAll(".lanes a")) link.href = link.getAttribute("href").split("#")[0] + address();
 }
 
