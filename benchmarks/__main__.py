@@ -1,6 +1,7 @@
 from typer import Typer
 
 from benchmarks.buried import buried
+from benchmarks.causes import causes
 from benchmarks.cold import cold
 from benchmarks.confinement import confinement
 from benchmarks.container import container
@@ -14,6 +15,7 @@ from benchmarks.uses import uses
 app = Typer(no_args_is_help=True, add_completion=False)
 app.callback()(lambda: None)
 app.command()(buried)
+app.command()(causes)
 app.command()(cold)
 app.command()(confinement)
 app.command()(container)

@@ -16,6 +16,8 @@ RECORDINGS = (FIRST, SECOND)
 REMOVED_KEYS = {".scouted"}
 CHANGED_PARAMETERS = {("reduce", "keyword-only unconfined = False"): "option unconfined"}
 RUN_AGAIN = {(FIRST.name, "gpu")}  # its outcome names no driver, so its GPU was never checked
+# The tiny torch's kernel is set on import, so it is now proven where an operator was suspected.
+NOW_PROVEN = {"explain an operator": [["torch/__init__.py", "kernels", True]]}
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the keys are those of a Linux")
 each_recording = pytest.mark.parametrize("recording", RECORDINGS, ids=lambda one: one.name)
@@ -44,6 +46,9 @@ def check(recording, name, folder, index=None):
     expected = recording.expected["commands"][name]
     status, answer = released.call(recording.commands[name], folder, index)
     assert status == expected["status"], answer
+    if name in NOW_PROVEN:
+        assert released.conclusions(answer)["functions"] == NOW_PROVEN[name]
+        return
     assert released.key_paths(answer) >= set(expected["keys"]) - REMOVED_KEYS
     if "findings" in expected:
         assert released.findings(answer) == expected["findings"]

@@ -60,6 +60,14 @@ def test_explain_proves_a_function(cli):
     assert (culprit["name"], culprit["cures"]) == ("CyclicLR.__init__", True)
 
 
+def test_explain_follows_a_backward_pass_into_its_formula(cli, script):
+    source = "import torch\nx = torch.zeros(1, requires_grad=True)\n"
+    source += "torch.atan2(x, torch.zeros(1)).backward()\nassert x.grad.item() == 0"
+    suspect = cli.json("explain", script(source), "--good=2.10.0", "--bad=2.9.1")["native"][0]
+    assert suspect["name"] == "atan2_backward"
+    assert suspect["file"] == "torch/csrc/autograd/FunctionsManual.cpp"
+
+
 def test_compare_names_the_operator_whose_numbers_changed(cli, script):
     answer = cli.json("compare", script(ATTENDS), "2.4.1", "2.5.0")
     assert answer["output"]["verdict"] == "different"

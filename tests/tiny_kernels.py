@@ -7,3 +7,9 @@ FUSED = """
 kernels["fused"] = lambda values: [2.7**-value for value in values]
 decay = composite("decay", "fused")
 """
+
+
+def compiled(text, code="", files=None):
+    """A wheel's parts, where `text` stands for C++: it ends __init__.py, but cannot be swapped."""
+    run = "\nexec(open(__path__[0] + '/compiled.txt').read())\n"
+    return {"code": code + run, "files": {"torch/compiled.txt": text, **(files or {})}}

@@ -9,7 +9,7 @@ import time
 from array import array
 from types import SimpleNamespace
 
-strided = "strided"
+strided, float64 = "strided", "torch.float64"
 kernels = {
     "exp": lambda values: [2.718281828**value for value in values],
     "neg": lambda values: [-value for value in values],
@@ -21,7 +21,7 @@ manual_seed = _generator.seed
 
 
 class Tensor:
-    layout, dtype, requires_grad = strided, "torch.float64", False
+    layout, dtype, requires_grad = strided, float64, False
 
     def __init__(self, values):
         self.values = array("d", values)
@@ -35,6 +35,11 @@ class Tensor:
 
     detach = contiguous = cpu = double = reshape = is_contiguous = _itself
 
+    data = property(_itself)
+
+    def copy_(self, other):
+        self.values[:] = other.values
+
     def numel(self):
         return len(self.values)
 
@@ -46,6 +51,10 @@ class Tensor:
 
     def tolist(self):
         return self.values.tolist()
+
+
+def tensor(values, dtype):
+    return Tensor(values)
 
 
 def get_rng_state():

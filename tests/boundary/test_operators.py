@@ -5,7 +5,7 @@ from array import array
 
 import pytest
 
-from torch_repro._boundary.operators import Trace, divergences, measure
+from torch_repro._boundary.calls import Trace, divergences, measure
 from torch_repro._track.compare import account_for
 from torch_repro._track.compare_answer import OperatorTime
 

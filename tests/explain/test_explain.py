@@ -3,12 +3,11 @@
 import textwrap
 
 import pytest
-from places import TESTS
+from tiny_kernels import TINY_TORCH, compiled
 
 import torch_repro
 from torch_repro import explain as explain_call
 
-TINY_TORCH = (TESTS / "tiny_torch.py").read_text()
 SAVE = "import torch.io\ntorch.io.save()\n"
 DECAY = """\
 import torch
@@ -20,12 +19,12 @@ assert all(0 < value < 1 for value in y.tolist())
 
 @pytest.fixture
 def explain(cli, index, script):
-    """Give what 2.0.0 and 2.1.0 have: torch/io.py, or with `kernels` more of __init__.py."""
+    """Give what 2.0.0 and 2.1.0 have: torch/io.py, or with `kernels` what stands for C++."""
 
     def run(old, new, source=SAVE, flags=(), good="2.0.0", kernels=False, code=0, json=True):
         for version, text in (("2.0.0", old), ("2.1.0", new)):
             if kernels:
-                index.add("torch", version, code=TINY_TORCH + text)
+                index.add("torch", version, **compiled(text, TINY_TORCH))
             else:
                 files = {} if text is None else {"torch/io.py": textwrap.dedent(text)}
                 index.add("torch", version, files=files)
@@ -34,6 +33,10 @@ def explain(cli, index, script):
         return cli.json(*words, code=code) if json else cli(*words, code=code).stdout
 
     return run
+
+
+IS_OLD = "__import__('torch').__version__ == '2.0.0'"
+"""It stands for a change that no Python shows."""
 
 
 def results(answer):
@@ -105,17 +108,19 @@ def test_a_module_that_was_removed(explain):
 
 
 def test_a_function_that_is_ruled_out_is_no_suspect(explain):
-    old, new = "OK = 1\ndef save(): assert OK", "OK = 0\ndef save(): assert bool(OK)"
+    old, new = f"def save(): assert {IS_OLD}", f"def save(): assert bool({IS_OLD})"
     answer = explain(old, new, code=1)
     assert results(answer) == [("save", "still_fails")]
+    assert answer["summary"] == "explain cannot tell why 2.1.0 fails and 2.0.0 passes."
+    assert answer["cannot_tell"]
     assert "No operator can be named" in answer["notes"][0]
 
 
 def test_one_of_several_unproven_functions_is_not_singled_out(explain):
-    old = "def save(): return write(1)\ndef write(mode): assert LIMIT == 2\nLIMIT = 2"
-    new = "def save(): return write()\ndef write(): raise RuntimeError(LIMIT)\nLIMIT = 1"
+    old = f"def save(): return write(1)\ndef write(mode): assert {IS_OLD}"
+    new = "def save(): return write()\ndef write(): raise RuntimeError"
     answer = explain(old, new)
-    assert answer["summary"].startswith("Nothing is proven: 2 functions differ and are not ruled")
+    assert "passes. 2 definitions differ and are not ruled out, of which" in answer["summary"]
     assert not answer["proven"]
 
 
@@ -146,23 +151,23 @@ def test_a_transplant_that_makes_the_caller_fall_back_is_no_cure(explain):
     ],
 )
 def test_no_way_of_switching_the_failing_path_off_is_a_cure(explain, choice):
-    """The fix is in a constant, and the flag that is_ready asks for has only been renamed."""
+    """The fix is out of sight, and the flag that is_ready asks for has only been renamed."""
     code = (
-        "import contextlib, math\nVALUE, FLAGS = {value}, {{{flag!r}}}\n"
+        "import contextlib, math\nVALUE, FLAGS = not {0}, {{'old' if {0} else 'new'}}\n"
         "def is_ready(): return {flag!r} in FLAGS\n"
         "def fast(): return VALUE\ndef slow(): return 1\n"
         "def save(): assert compute() == 1\ndef compute():\n    {choice}"
     )
-    old, new = (code.format(value=v, flag=f, choice=choice) for v, f in ((0, "old"), (1, "new")))
+    old, new = (code.format(IS_OLD, flag=flag, choice=choice) for flag in ("old", "new"))
     answer = explain(old, new, good="2.1.0", code=1)
     assert results(answer) == [("is_ready", "bypasses")]
     assert "that proves nothing" in answer["notes"][0]
 
 
 def test_a_transplant_that_makes_the_script_skip_its_check_is_no_cure(explain):
-    code = "OK, FLAGS = {0}, [{0}]\ndef is_available(): return {0} in FLAGS"
+    code = "OK = {0}\nFLAGS = [OK]\ndef is_available(): return {1} in FLAGS"
     source = "import torch.io\nif torch.io.is_available():\n    assert torch.io.OK"
-    answer = explain(code.format(1), code.format(0), source, code=1)
+    answer = explain(code.format(IS_OLD, 1), code.format(IS_OLD, 0), source, code=1)
     assert results(answer) == [("is_available", "bypasses")]
 
 
@@ -174,7 +179,7 @@ def test_a_change_that_switched_a_faulty_path_on_is_the_cause(explain):
 def test_a_cure_stands_if_the_bad_function_does_not_fit_the_good_release(explain):
     old = "SIZES = dict(a=1)\ndef save():\n    size = SIZES['a']\n    assert size"
     new = "SIZES = dict(a=1, b=0)\ndef save():\n    size = SIZES['b']\n    assert size"
-    assert results(explain(old, new)) == [("save", "cures")]
+    assert results(explain(old, new)) == [("save", "cures"), ("SIZES", "not_tried")]
 
 
 def test_a_pass_that_comes_from_the_watching_is_no_cure(explain):
@@ -201,7 +206,8 @@ def test_a_change_in_a_kernel_names_the_operator(explain, kernel, how):
         3,
     )
     assert (operator["how"], operator["same_inputs"]) == (how, True)
-    assert "as far as explain can see" in answer["notes"][0]
+    assert answer["summary"].endswith("cannot tell which function within that call changed.")
+    assert (operator["cures"], answer["native"]) == (how == "differs", [])
 
 
 def test_a_gross_difference_outranks_earlier_rounding(explain):
@@ -215,10 +221,33 @@ kernels["exp"] = lambda values: [0, 0]
     assert "differs in 2 of 2 values, by up to 7.39" in text
 
 
+@pytest.mark.parametrize("check", ["x == [-1]", f"{IS_OLD}"])
+def test_rounding_is_a_suspect_only_if_the_good_output_cures(explain, check):
+    new = 'kernels["neg"] = lambda values: [-value * (1 + 1e-15) for value in values]'
+    source = f"import torch\nx = torch.neg(torch.Tensor([1])).tolist()\nassert {check}"
+    answer = explain("", new, source, kernels=True, code=int(check == IS_OLD))
+    if check == IS_OLD:
+        assert answer["operator"] is None
+        assert "only rounding was seen to differ, first in aten.neg" in answer["notes"][0]
+    else:
+        assert (answer["operator"]["name"], answer["operator"]["cures"]) == (
+            "aten.neg.default",
+            True,
+        )
+
+
+def test_an_operator_that_fails_on_other_inputs_is_no_suspect(explain):
+    new = 'kernels["exp"] = lambda values: [1 / values[0]]'
+    source = f"import torch\ntorch.exp(torch.Tensor([{IS_OLD}]))"
+    answer = explain(new, new, source, kernels=True)
+    assert answer["summary"].startswith("explain cannot tell why 2.1.0 fails and 2.0.0 passes. ")
+    assert answer["summary"].endswith("so the cause may lie before it.")
+
+
 def test_no_part_of_torch_is_a_suspect_if_numpy_is_the_cause(cli, index, script):
     for number in (1, 2):
         kernel = f"kernels['exp'] = lambda values: [{number}, 0]"
-        index.add("torch", f"2.{number}.0", f"202{number}-01-01", code=TINY_TORCH + kernel)
+        index.add("torch", f"2.{number}.0", f"202{number}-01-01", **compiled(kernel, TINY_TORCH))
         index.add("numpy", f"{number}.0.0", f"202{number}-01-01", code=f"value = {number}")
     source = "import numpy, torch\ntorch.exp(torch.Tensor([1, 2]))\nassert numpy.value == 1"
     answer = cli.json("explain", script(source), "--good=2.1.0", "--bad=2.2.0")

@@ -14,7 +14,7 @@ def source(text):
 
 def after_transplant(host, donor, *names):
     namespace = {}
-    exec(source(host).with_functions_of(source(donor), names), namespace)
+    exec(source(host).with_definitions_of(source(donor), names), namespace)
     return namespace
 
 
@@ -30,7 +30,7 @@ def test_prose_annotations_and_layout_are_not_code():
 
 def test_a_line_belongs_to_its_outermost_function():
     file = source("class A:\n  @property\n  def f(self):\n    def g(): pass\nx = lambda: 1")
-    assert list(map(file.function_at, range(1, 6))) == [None, "A.f", "A.f", "A.f", None]
+    assert list(map(file.definition_at, range(1, 6))) == ["A", "A.f", "A.f", "A.f", "x"]
 
 
 def test_a_function_brings_what_only_its_own_file_has():
@@ -89,6 +89,6 @@ def test_only_the_chosen_functions_change(in_host, in_donor, chosen):
 
     host, donor = file_with(in_host, 1), file_with(in_donor, 2)
     chosen = sorted(n for n in chosen & (in_host | in_donor) if host.can_take(n, donor))
-    result = SourceFile(host.with_functions_of(donor, chosen))
+    result = SourceFile(host.with_definitions_of(donor, chosen))
     for name in NAMES:
         assert result.code_of(name) == (donor if name in chosen else host).code_of(name)

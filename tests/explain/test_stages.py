@@ -1,12 +1,11 @@
 """`explain` names the first stage of a tiny torch.compile that shows a bug, or else none."""
 
 import pytest
-from places import TESTS
 from tiny_compiler import FILES, INIT
+from tiny_kernels import TINY_TORCH, compiled
 
 import torch_repro
 
-TINY_TORCH = (TESTS / "tiny_torch.py").read_text()
 CHECKS = "assert torch.compile(torch.double)(2) == 4"
 WRONG = "lambda value: value + 1"
 RAISES = "lambda value: int('no kernel')"
@@ -18,11 +17,11 @@ def fault(stage, what=WRONG):
 
 @pytest.fixture
 def publish(index):
-    """2.1.0 has the code `bad` and the files `changed`, and both releases have the code `both`."""
+    """2.1.0 has the C++ `bad`, the files `changed` and the code `python`. Both have `both`."""
 
-    def publish(bad="", both="", changed=None):
-        index.add("torch", "2.0.0", code=INIT + both, files=FILES)
-        index.add("torch", "2.1.0", code=INIT + both + bad, files=FILES | (changed or {}))
+    def publish(bad="", both="", changed=None, python=""):
+        index.add("torch", "2.0.0", **compiled("", INIT + both, FILES))
+        index.add("torch", "2.1.0", **compiled(bad, INIT + both + python, FILES | (changed or {})))
 
     return publish
 
@@ -174,7 +173,7 @@ def test_inductor_is_not_blamed_for_disagreeing_with_a_wrong_eager_mode(explain)
 def test_the_stage_leads_the_answer_and_its_code_is_tried_first(publish, cli, script):
     file = "torch/_inductor/compile_fx.py"
     changed = {file: FILES[file].replace("return value", "return value + 1")}
-    publish("def double(value): return value + value", changed=changed)
+    publish(python="def double(value): return value + value", changed=changed)
     path = script(f"import torch\n{CHECKS}\n")
     words = ["bisect", path, "--seen-on=2.1.0", "--explain"]
     found = cli.json(*words)["explanation"]

@@ -199,7 +199,7 @@ def test_a_comment_does_not_quote_the_error_that_stopped_a_swap(cli, index, scri
     for words, status in [
         (["bisect", changes, "--track=output", "--from=2.1"], 0),
         (["compare", changes, "2.1.0", "2.2.0"], 0),
-        (["explain", fails, "--good=2.1.0", "--bad=2.2.0"], 1),
+        (["explain", fails, "--good=2.1.0", "--bad=2.2.0"], 0),
     ]:
         words += ["--data=staff.json", "--device=cpu"]
         printed = cli(*words, "--markdown", code=status).stdout

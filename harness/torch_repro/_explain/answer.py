@@ -19,6 +19,7 @@ from torch_repro._answer.crash import crash_blocks
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.operators import Operator
 from torch_repro._explain.commit_answer import SuspectCommit, commit_blocks
+from torch_repro._explain.native import NativeFunction
 from torch_repro._explain.stages import Stage, StageResult
 from torch_repro._explain.suspects import Function, Result
 from torch_repro._intake.opening import Input
@@ -46,7 +47,7 @@ _MOST_DIFF_LINES = 120
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
-    """A function of torch that the script ran, and that differs between the two releases."""
+    """A function, variable or statement that the run depends on, and that differs."""
 
     file: str
     name: str
@@ -83,6 +84,10 @@ class Explanation:
     """The likeliest comes first."""
     operator: Operator | None
     notes: list[str]
+    cannot_tell: bool = False
+    """Nothing is proven, and the evidence singles out no function, in Python or in C++."""
+    native: list[NativeFunction] = field(default_factory=list)
+    """These C++ functions are only ever suspects. The likeliest comes first."""
     stage: Stage | None = None
     """The first stage of torch.compile to show the bug, if the runs could tell."""
     stages: dict[Stage, StageResult] = field(default_factory=dict)
@@ -131,6 +136,12 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
     if found.operator and found.operator.difference and not censored:
         yield Paragraph(found.operator.difference.describe(found.good, found.bad))
 
+    if found.native:
+        suspects: list[list[Line]] = [[str(f), f.evidence] for f in found.native]
+        yield Table(
+            suspects, ["Lead in C++" if found.cannot_tell else "Suspect in C++", "Evidence"]
+        )
+
     if found.stages:
         rows: list[list[Line]] = [
             [_STAGE_LABELS[r], s.label, s.setting] for s, r in found.stages.items()
@@ -138,10 +149,10 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
         yield Table(rows, [f"On {found.bad}", "Stage", "Run with"])
 
     yield from commit_blocks(found.commits, found.repository)
-    has_cause = found.proven or found.operator
+    has_cause = found.proven or found.operator or found.native
     shown = culprits(found.functions) if has_cause else unproven(found.functions)[:1]
     details = [*map(_diff, shown), *_listing(found)]
-    yield from [Details("The functions that differ", details)] if found.functions else details
+    yield from [Details("The Python that differ", details)] if found.functions else details
     yield from paragraphs(n for n in found.notes if not is_comment or n != found.no_history_because)
     links = {"commits": found.compare}
     if shown:
@@ -158,9 +169,11 @@ def _diff(suspect: Suspect) -> Block:
 
 def _listing(found: Explanation) -> Iterator[Block]:
     ran, differ = found.functions_run, len(found.functions)
-    count = f"Python functions of {found.package} that ran: {ran}. Those that differ: {differ}."
+    count = (
+        f"Python functions of {found.package} that ran: {ran}. Definitions that differ: {differ}."
+    )
     yield Paragraph(f"{count} With {found.good}'s code for each, {found.bad}:" if differ else count)
     rows: list[list[Line]] = [[_LABELS[s.result], str(s)] for s in found.functions[:_MOST_LISTED]]
-    yield Table(rows, ["Result", "Function"])
+    yield Table(rows, ["Result", "Definition"])
     if rest := found.functions[_MOST_LISTED:]:
         yield Paragraph(Span(f"--json lists {len(rest)} more, and every diff.", "faint"))

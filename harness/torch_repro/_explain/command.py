@@ -41,4 +41,5 @@ def explain(
     if markdown and found.no_history_because:
         say(found.no_history_because)
     show(found, answer.blocks(found, is_comment=markdown), json=json, markdown=markdown)
-    raise Exit(0 if found.proven or found.operator or answer.unproven(found.functions) else 1)
+    has_suspect = found.operator or found.native or answer.unproven(found.functions)
+    raise Exit(0 if found.proven or has_suspect else 1)

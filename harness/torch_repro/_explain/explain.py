@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from itertools import pairwise
 from typing import Unpack
 
 from packaging.version import Version
@@ -13,7 +12,6 @@ from torch_repro._answer.keywords import AnyPath, Keywords, check, versions
 from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.blame import Blame
 from torch_repro._boundary.boundary import Boundary, confirm_boundary, follow_one_test, two_runners
-from torch_repro._boundary.operators import Operator, trace
 from torch_repro._boundary.pin_swap import FailureSwap
 from torch_repro._common.errors import explaining_disk_errors
 from torch_repro._common.progress import Progress
@@ -21,9 +19,17 @@ from torch_repro._common.text import join_names, join_nonempty
 from torch_repro._common.versions import parse_version
 from torch_repro._explain.answer import Censored, Explanation, Suspect, culprits, unproven
 from torch_repro._explain.commits import Commits, Culprits, find_commits
-from torch_repro._explain.stages import Stage, StageResult, Stages, find_stages
+from torch_repro._explain.lead import Lead, find_lead
+from torch_repro._explain.stages import Stages, find_stages
 from torch_repro._explain.suspects import Function, Result, find_suspects
 from torch_repro._explain.transplants import Transplants
+from torch_repro._explain.wording import (
+    about_cure,
+    about_lead,
+    about_stage,
+    notes_on_lead,
+    why_no_stage,
+)
 from torch_repro._install.builds import on_one_build
 from torch_repro._intake.look import look_on_bad
 from torch_repro._intake.opening import open_repro
@@ -65,14 +71,16 @@ def explain_repro(
         boundary = Boundary(*runners, confirm_boundary(*runners))
         stages = find_stages(boundary)
         if stages.first:  # the rest may take minutes
-            progress.note(_about_stage(stages.first, boundary.bad.release))
+            progress.note(about_stage(stages.first, boundary.bad.release))
         found = _try_functions(boundary, stages)
         if not culprits(found.functions):
             specs = {runner.release: runner.spec for runner in runners}
             history = boundary.history_of_all_trials()
             swap = FailureSwap(session, repro, boundary.bad.package, specs, history)
             found = replace(found, blame=swap.blame())
-        found = found if found.is_proven else _with_operator(found)
+        if not found.is_proven:
+            has_suspects = bool(unproven(found.functions))
+            found = replace(found, lead=find_lead(boundary, stages, has_suspects))
         commits = find_commits(boundary, found.transplants, found.code)
         return replace(found, commits=commits).answer()
 
@@ -86,8 +94,7 @@ class _Findings:
     functions: list[Suspect]
     notes_on_runs: list[str]
     blame: Blame | None = None
-    operator: Operator | None = None
-    no_operator_because: str = ""  # it is set only if an operator was looked for
+    lead: Lead = field(default_factory=Lead)  # it is looked for only if nothing is proven
     commits: Commits = field(default_factory=Commits)
 
     @property
@@ -106,7 +113,8 @@ class _Findings:
     def code(self) -> Culprits:
         curing = [Function(suspect.file, suspect.name) for suspect in culprits(self.functions)]
         every = (Function(suspect.file, suspect.name) for suspect in self.functions)
-        return Culprits(curing, [function for function in every if function not in curing])
+        native = [Function(f.file, f.name) for f in self.lead.native if self.lead.is_clear]
+        return Culprits(curing, [function for function in every if function not in curing], native)
 
     def answer(self) -> Explanation:
         runner, failure = self.boundary.bad, self.boundary.failure
@@ -118,7 +126,9 @@ class _Findings:
             summary=runner.session.naming_device(self._summary(self.blame)),
             proven=self.is_proven,
             functions=self.functions,
-            operator=self.operator,
+            operator=self.lead.operator,
+            cannot_tell=not self.is_proven and not self.lead.is_clear,
+            native=self.lead.native,
             notes=list(self._notes()),
             stage=self.stages.first,
             stages=dict(self.stages.results),
@@ -143,7 +153,7 @@ class _Findings:
         stage = self.stages.first
         return join_nonempty(
             " ",
-            _about_stage(stage, self.bad) if stage else "",
+            about_stage(stage, self.bad) if stage else "",
             self._cause(blame),
             self.commits.sentence,
         )
@@ -157,38 +167,12 @@ class _Findings:
 
     def _finding(self) -> str:
         if curing := culprits(self.functions):
-            return self._about_culprits(curing)
-        if self.operator:
-            return self._about_operator(self.operator)
-        match unproven(self.functions):
-            case [only]:
-                return f"Nothing is proven, but {only} differs and is not ruled out"
-            case [first, *_] as several:
-                return (
-                    f"Nothing is proven: {len(several)} functions differ and are not ruled out, "
-                    f"of which {first} ranks first"
-                )
-        return f"Nothing was found that explains why {self.bad} fails and {self.good} passes"
-
-    def _about_culprits(self, curing: list[Suspect]) -> str:
-        what = str(curing[0])
-        if len(curing) > 1:
-            names = join_names([suspect.name for suspect in curing])
-            what = f"{names} in {curing[0].file}, together"
-        lead = "The fix is in" if self.good > self.bad else "The cause is the change to"
-        return f"{lead} {what}: with {self.good}'s code for that, {self.bad} passes"
-
-    def _about_operator(self, operator: Operator) -> str:
-        lead = f"The suspect is {operator}"
-        if operator.how == "differs":
-            return f"{lead}: the same inputs give other outputs on the two releases"
-        if operator.same_inputs:
-            return f"{lead}: {self.bad} fails on inputs that {self.good} accepts"
-        return f"{lead}: that is where {self.bad} fails"
+            return about_cure(curing, self.good, self.bad)
+        return about_lead(self.lead, unproven(self.functions), self.good, self.bad)
 
     def _notes(self) -> Iterator[str]:
         if self.stages.results and not self.stages.first:
-            yield f"No stage of the compiler can be named: {_why_no_stage(self.stages)}."
+            yield f"No stage of the compiler can be named: {why_no_stage(self.stages)}."
         yield from self.notes_on_runs
         bypassing = [s.name for s in self.functions if s.result is Result.BYPASSES]
         if bypassing and not culprits(self.functions):
@@ -196,36 +180,16 @@ class _Findings:
                 f"{self.bad} passes with {self.good}'s {join_names(bypassing)}, but that proves "
                 f"nothing: it was not seen to take the path that {self.good} takes."
             )
-        if self.operator:
-            yield _what_an_operator_shows(self.operator, self.good)
-        if self.no_operator_because:
-            yield f"No operator can be named: {self.no_operator_because}."
+        yield from notes_on_lead(self.lead)
         yield from filter(None, [self.commits.note, self.commits.obstacle])
 
 
-def _about_stage(stage: Stage, bad: Version) -> str:
-    lead = f"The first stage to show the bug is {stage.label}"
-    if stage is Stage.EAGER:
-        return f"{lead}: {bad} has it with {stage.setting}."
-    before = dict(pairwise(reversed(Stage)))[stage]
-    return f"{lead}: {bad} passes with {before.setting}."
-
-
-def _why_no_stage(stages: Stages) -> str:
-    if stages.eager_change:
-        return f"the results of {stages.eager_change.name} differ even with torch.compile off"
-    if StageResult.SHOWS_BUG in stages.results.values():
-        return "the stage before the one that shows the bug was not seen to pass"
-    if stages.other_backends:
-        return f"the bug was seen only with the script's own {join_names(stages.other_backends)}"
-    return "none was seen to show the bug"
-
-
 def _try_functions(boundary: Boundary, stages: Stages) -> _Findings:
-    """Find the functions that differ, and run the bad release with the good one's code for each."""
+    """Find the definitions that differ, and run the bad release with the good one's."""
     found = find_suspects(boundary, stages.leads)
-    transplants = Transplants(boundary, found.good, found.bad)
-    results = transplants.search(list(found.diffs))
+    transplants = Transplants(boundary, found)
+    results = transplants.search()
+    diffs = found.diffs | {f: diff for f, diff in found.side_effects.items() if f in results}
 
     def describe(function: Function) -> Suspect:
         result, links = results.get(function, Result.NOT_TRIED), _links(boundary, function.file)
@@ -234,45 +198,14 @@ def _try_functions(boundary: Boundary, stages: Stages) -> _Findings:
             name=function.name,
             cures=result is Result.CURES,
             result=result,
-            diff=found.diffs[function],
+            diff=diffs[function],
             history=links.get("history"),
             changes=links.get("changes"),
         )
 
-    functions = sorted(map(describe, found.diffs), key=lambda s: s.result.weight, reverse=True)
+    functions = sorted(map(describe, diffs), key=lambda s: s.result.weight, reverse=True)
     notes = found.notes + transplants.notes
     return _Findings(boundary, stages, transplants, found.functions_run, functions, notes)
-
-
-def _with_operator(found: _Findings) -> _Findings:
-    """Name an operator. A difference in rounding is common, so it is the last choice."""
-    boundary = found.boundary
-    if found.stages.eager_change:
-        return replace(found, operator=found.stages.eager_change)
-    if found.stages.first not in (None, Stage.EAGER):
-        return replace(found, no_operator_because="the bug needs the compiler")
-    traces = trace(boundary.good, boundary.bad, boundary.is_undisturbed)
-    if not traces:
-        reason = "the script could not be traced without changing how it ends"
-        return replace(found, no_operator_because=reason)
-    failing = traces.failing()
-    if failing and failing.same_inputs:
-        return replace(found, operator=failing)
-    differing = traces.differing()
-    gross = [o for o in differing if o.difference and not o.difference.is_rounding]
-    if operator := next(filter(None, [*gross, failing, *differing]), None):
-        return replace(found, operator=operator)
-    return replace(found, no_operator_because=f"none fails, and {traces.why_none_differs}")
-
-
-def _what_an_operator_shows(operator: Operator, good: Version) -> str:
-    if operator.difference and operator.difference.is_rounding:
-        return "A difference this small may be rounding that has nothing to do with the bug."
-    if not operator.same_inputs:
-        return f"{good} was not seen to make the same call, so the cause may lie before it."
-    if operator.name.startswith("torch."):
-        return "The change lies within that call, and this is as far as explain can see."
-    return "The operator's code is C++, so this is as far as explain can see."
 
 
 def _links(boundary: Boundary, file: str = "torch") -> dict[str, str]:

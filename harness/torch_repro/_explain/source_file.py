@@ -1,13 +1,21 @@
-"""Find the functions in one release's Python file, and replace them by another release's."""
+"""Replace the definitions in one release's Python file by another release's."""
 
 import ast
 import copy
+import difflib
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from torch_repro._explain.definitions import (
+    bound_by,
+    definitions_in,
+    is_statement,
+    only_binding,
+    owner_of,
+)
 from torch_repro._script import syntax
 
 MODULE = "<module>"
@@ -26,34 +34,49 @@ class _Edit:
 
 
 class SourceFile:
-    """Functions go by names such as `load` or `Linear.forward`.
-
-    A nested function is part of the one around it. Definitions that share a name, as a property's
-    getter and setter do, are one function.
-    """
+    """Its definitions go by the names that definitions.py describes."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self._lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
         self._tree = syntax.parse_quietly(text)
-        self._functions: dict[str, list[syntax.Function]] = defaultdict(list)
-        self._classes: dict[str, ast.ClassDef] = {}
-        self._index(self._tree, "")
+        self._definitions = definitions_in(self._tree, self._lines)
+        self._classes = {
+            name: node
+            for name, (*_, node) in self._definitions.items()
+            if isinstance(node, ast.ClassDef)
+        }
 
     def __contains__(self, name: str) -> bool:
-        return name in self._functions
+        return name in self._definitions
 
-    def function_at(self, line: int) -> str | None:
-        for name, definitions in self._functions.items():
-            if any(_span(node).start < line <= _span(node).stop for node in definitions):
-                return name
-        return None
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._definitions)
+
+    def definition_at(self, line: int) -> str | None:
+        """A class is not returned for the lines of its body."""
+        return self._names_by_line.get(line)
+
+    def definitions_of(self, variable: str) -> list[str]:
+        """Return the definitions that bind a name, alone or with others."""
+        owner, _, own = variable.rpartition(".")
+        joint = (name for name in self if ", " in name and owner_of(name) == owner)
+        found = [name for name in joint if own in name.rpartition(".")[2].split(", ")]
+        return [variable, *found] if variable in self else found
+
+    def is_variable(self, name: str) -> bool:
+        return not isinstance(self._definitions[name][0], syntax.Definition)
+
+    def names_in(self, name: str) -> set[str]:
+        """Return the variables and attributes that a definition mentions."""
+        nodes = [_without_body(node) for node in self._definitions.get(name, ())]
+        return _attributes(nodes).union(*map(syntax.all_names, nodes))
 
     @cached_property
     def statements(self) -> dict[int, tuple[str, str]]:
         """For each line number, its function and the first line of its innermost statement."""
         found: dict[int, tuple[str, str]] = {}
-        scopes = [(name, node) for name, nodes in self._functions.items() for node in nodes]
+        scopes = [(name, node) for name, nodes in self._definitions.items() for node in nodes]
         for name, scope in [(MODULE, self._tree), *scopes]:
             for node in ast.walk(scope):  # an inner statement comes after those around it
                 if isinstance(node, ast.stmt | ast.excepthandler):
@@ -62,19 +85,20 @@ class SourceFile:
         return found
 
     def text_of(self, name: str) -> str:
-        """Return a function as it is written, without its docstring."""
+        """Return a definition as it is written, without its docstring."""
         texts = []
-        for node in self._functions.get(name, ()):
-            whole, first = _span(node), node.body[0]
-            has_own_lines = ast.get_docstring(node) and first.lineno > node.lineno
-            cut = _span(first) if has_own_lines else slice(whole.stop, whole.stop)
-            texts += self._lines[whole.start : cut.start] + self._lines[cut.stop : whole.stop]
-        return textwrap.dedent("".join(texts))
+        for node in self._definitions.get(name, ()):
+            lines = self._text(node, _own_span(node)).splitlines(keepends=True)
+            if isinstance(node, syntax.Function) and ast.get_docstring(node):
+                start, prose = _span(node).start, _span(node.body[0])
+                if prose.start >= node.lineno:
+                    del lines[prose.start - start : prose.stop - start]
+            texts += lines
+        return "".join(texts)
 
     def code_of(self, name: str) -> str:
-        """Return a function without comments, docstrings, annotations and layout."""
-        definitions = copy.deepcopy(self._functions.get(name, []))
-        return "\n".join(ast.unparse(_WithoutProse().visit(node)) for node in definitions)
+        """Return a definition without comments, docstrings, annotations and layout."""
+        return "\n".join(map(_code, self._definitions.get(name, ())))
 
     @cached_property
     def code(self) -> str:
@@ -82,20 +106,26 @@ class SourceFile:
         return ast.dump(_WithoutProse().visit(syntax.parse_quietly(self.text)))
 
     def can_take(self, name: str, donor: "SourceFile") -> bool:
-        """A method needs its class in both files, and a plain function must be in the donor."""
-        owner = name.rpartition(".")[0]
-        return owner in self._classes and owner in donor._classes if owner else name in donor
+        """What lies in a class needs it in both files. No name of a module is ever taken away."""
+        if owner := owner_of(name):
+            return owner in self._classes and owner in donor._classes
+        return name in donor or is_statement(name)
 
-    def with_functions_of(self, donor: "SourceFile", names: Collection[str]) -> str:
-        """Return the text with the donor's functions, and what they use that only the donor has.
+    def with_definitions_of(self, donor: "SourceFile", names: Collection[str]) -> str:
+        """Return the text with the donor's definitions, and what they use that only it has.
 
-        A function that the donor lacks is removed, so that a method is inherited again.
+        A definition that the donor lacks is removed, so that a method is inherited again.
         """
         functions, statements = self._needed_from(donor, names)
         edits = [edit for name in functions for edit in self._replacing(name, donor)]
         # Defaults and decorators need the new statements before the first function is defined.
+        first = min((edit.lines.start for edit in edits), default=len(self._lines))
         outermost = {name.partition(".")[0] for name in functions}
-        starts = (_span(node).start for node in self._tree.body if outermost & _bound_by(node))
+        starts = (
+            _span(node).start
+            for node in self._tree.body
+            if outermost & bound_by(node) or first < _span(node).stop
+        )
         start = next(starts, len(self._lines))
         edits = [*self._placing(statements, start), *edits]
         lines = self._lines.copy()
@@ -105,72 +135,101 @@ class SourceFile:
 
     def _placing(self, statements: list[str], start: int) -> Iterator[_Edit]:
         """Place each statement at `start`, or after what it needs, such as a base class."""
-        nodes = reversed(self._tree.body)
-        ends = {name: _span(node).stop for node in nodes for name in _bound_by(node)}
+        ends = self._ends.copy()
         texts: dict[int, str] = defaultdict(str)
         for text in statements:
             node = syntax.parse_quietly(text)
             place = max([start, *(ends.get(name, 0) for name in _names_read_at_once(node))])
-            ends |= dict.fromkeys(_bound_by(node), place)
+            ends |= dict.fromkeys(bound_by(node), place)
             texts[place] += text
         return (_Edit(slice(place, place), text) for place, text in texts.items())
 
-    def _index(self, parent: ast.AST, prefix: str) -> None:
-        for node in ast.iter_child_nodes(parent):
-            if isinstance(node, syntax.Function):
-                if not any(ast.unparse(d).endswith("overload") for d in node.decorator_list):
-                    self._functions[prefix + node.name].append(node)
-            elif isinstance(node, ast.ClassDef):
-                self._classes[prefix + node.name] = node
-                self._index(node, f"{prefix}{node.name}.")
-            elif isinstance(node, ast.stmt | ast.excepthandler):
-                self._index(node, prefix)
+    @cached_property
+    def _names_by_line(self) -> dict[int, str]:
+        spans = ((n, _own_span(node)) for n, nodes in self._definitions.items() for node in nodes)
+        return {line + 1: name for name, span in spans for line in range(span.start, span.stop)}
 
-    def _text(self, node: ast.stmt) -> str:
-        return textwrap.dedent("".join(self._lines[_span(node)]))
+    @cached_property
+    def _ends(self) -> dict[str, int]:
+        """For each of the module's names, the end of the first statement that binds it."""
+        nodes = reversed(self._tree.body)
+        return {name: _span(node).stop for node in nodes for name in bound_by(node)}
+
+    def _text(self, node: ast.stmt, lines: slice | None = None) -> str:
+        if isinstance(node, syntax.Import):  # it may be a part of the statement that is written
+            return ast.unparse(node) + "\n"
+        return textwrap.dedent("".join(self._lines[lines or _span(node)]))
 
     def _replacing(self, name: str, donor: "SourceFile") -> Iterator[_Edit]:
-        own, theirs = self._functions.get(name, []), donor._functions.get(name, [])
-        texts = list(map(donor._text, theirs))
-        whole = "".join(texts)
-        if own:
-            if len(own) != len(theirs):  # or else each keeps its place, as in an `if` and an `else`
-                texts = ["pass\n"] * (len(own) - 1) + [whole or "pass\n"]
-            for node, text in zip(own, texts, strict=True):
-                yield _Edit(_span(node), _indented(text, node))
-        elif owner := self._classes.get(name.rpartition(".")[0]):
-            end = _span(owner).stop
-            yield _Edit(slice(end, end), _indented(whole, owner.body[0]))
+        own, theirs = self._definitions.get(name, []), donor._definitions.get(name, [])
+        if name in self._classes and name in donor._classes:
+            ours, header = self._classes[name], donor._classes[name]
+            yield _Edit(_own_span(ours), _indented(donor._text(header, _own_span(header)), ours))
+        elif not own:
+            yield from self._adding(name, theirs, donor)
+        elif isinstance(own[-1], syntax.Import):  # it may import other names too
+            yield from (self._after(own[-1], donor._text(node)) for node in theirs)
+        elif len(own) == len(theirs):  # each keeps its place, as in an `if` and an `else`
+            for node, other in zip(own, theirs, strict=True):
+                yield _Edit(_span(node), _indented(donor._text(other), node))
         else:
-            yield _Edit(slice(len(self._lines), len(self._lines)), whole)
+            yield from self._merging(own, theirs, donor)
+
+    def _adding(self, name: str, nodes: list[ast.stmt], donor: "SourceFile") -> Iterator[_Edit]:
+        text = "".join(map(donor._text, nodes))
+        if owner := self._classes.get(owner_of(name)):
+            end = _span(owner).stop
+            yield _Edit(slice(end, end), _indented(text, owner.body[0]))
+        else:
+            yield _Edit(slice(len(self._lines), len(self._lines)), text)
+
+    def _merging(
+        self, own: list[ast.stmt], theirs: list[ast.stmt], donor: "SourceFile"
+    ) -> Iterator[_Edit]:
+        """Leave the statements that both have where they are, as others may depend on that."""
+        matcher = difflib.SequenceMatcher(None, [*map(_code, own)], [*map(_code, theirs)], False)
+        for action, start, stop, *wanted in matcher.get_opcodes():
+            text = "".join(map(donor._text, theirs[slice(*wanted)]))
+            if action == "insert":
+                yield self._after(own[start - 1], text) if start else self._before(own[0], text)
+            elif action != "equal":
+                for node in own[start:stop]:
+                    new = text if node is own[stop - 1] else ""
+                    if not isinstance(node, syntax.Import):
+                        yield _Edit(_span(node), _indented(new or "pass\n", node))
+
+    def _before(self, node: ast.stmt, text: str) -> _Edit:
+        return _Edit(slice(_span(node).start, _span(node).start), _indented(text, node))
+
+    def _after(self, node: ast.stmt, text: str) -> _Edit:
+        """At the top of the file, the text also follows what it needs."""
+        needs = () if node.col_offset else _names_read_at_once(syntax.parse_quietly(text))
+        end = max([_span(node).stop, *(self._ends.get(name, 0) for name in needs)])
+        return _Edit(slice(end, end), _indented(text, node))
 
     def _needed_from(
         self, donor: "SourceFile", names: Collection[str]
     ) -> tuple[list[str], list[str]]:
-        """Return the functions and the methods they need, and statements for their other needs."""
+        """Return the definitions with the members they need, and statements for the rest."""
         functions = list(names)
         for name in functions:  # the loop appends to this list
-            owner = name.rpartition(".")[0]
-            used = _attributes(donor._functions.get(name, ()))
+            owner = owner_of(name)
+            used = _attributes(map(_without_body, donor._definitions.get(name, ())))
             methods = (f"{owner}.{attribute}" for attribute in sorted(used))
             functions += [m for m in methods if m in donor and m not in self and m not in functions]
 
-        known = {name for node in self._tree.body for name in _bound_by(node)} | set(functions)
-        users: list[ast.stmt] = [n for name in functions for n in donor._functions.get(name, ())]
+        known = set(self._ends) | set(functions)
+        nodes = [node for name in functions for node in donor._definitions.get(name, ())]
+        users = [_without_body(n) if getattr(n, "name", "") in self._classes else n for n in nodes]
         missing: set[str] = set()
         while more := {name for user in users for name in syntax.all_names(user)} - known - missing:
             missing |= more
-            users = [node for node in donor._tree.body if more & _bound_by(node)]
-        statements = [node for node in donor._tree.body if missing & _bound_by(node)]
+            users = [node for node in donor._tree.body if more & bound_by(node)]
+        statements = [node for node in donor._tree.body if missing & bound_by(node)]
         return functions, [donor._binding_only(missing, node) for node in statements]
 
     def _binding_only(self, names: set[str], node: ast.stmt) -> str:
-        """Return a statement's text. An import loses other names, which this release may lack."""
-        if not isinstance(node, syntax.Import):
-            return self._text(node)
-        node = copy.copy(node)
-        node.names = [alias for alias in node.names if syntax.imported_name(alias) in names]
-        return ast.unparse(node) + "\n"
+        return self._text(only_binding(names, node) if isinstance(node, syntax.Import) else node)
 
 
 class _WithoutProse(ast.NodeTransformer):
@@ -194,6 +253,24 @@ def _span(node: ast.stmt) -> slice:
     return slice(syntax.first_line(node) - 1, node.end_lineno)
 
 
+def _own_span(node: ast.stmt) -> slice:
+    """A class's own lines end where its body starts."""
+    if isinstance(node, ast.ClassDef) and node.body[0].lineno > node.lineno:
+        return slice(_span(node).start, _span(node.body[0]).start)
+    return _span(node)
+
+
+def _without_body(node: ast.stmt) -> ast.stmt:
+    if isinstance(node, ast.ClassDef):
+        node = copy.copy(node)
+        node.body = [ast.Pass()]
+    return node
+
+
+def _code(node: ast.stmt) -> str:
+    return ast.unparse(_WithoutProse().visit(copy.deepcopy(_without_body(node))))
+
+
 def _indented(text: str, like: ast.stmt) -> str:
     return textwrap.indent(text, " " * like.col_offset)
 
@@ -209,17 +286,3 @@ def _names_read_at_once(node: ast.AST) -> set[str]:
 
 def _attributes(nodes: Iterable[ast.AST]) -> set[str]:
     return {p.attr for node in nodes for p in ast.walk(node) if isinstance(p, ast.Attribute)}
-
-
-def _bound_by(node: ast.AST) -> set[str]:
-    """Return the names that a statement at the top of a file defines."""
-    match node:
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-            return {name}
-        case ast.Name(name, ast.Store()):
-            return {name}
-        case ast.alias():
-            return {syntax.imported_name(node)}
-        case ast.comprehension():
-            return set()
-    return {name for child in ast.iter_child_nodes(node) for name in _bound_by(child)}

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from torch_repro._boundary.boundary import Boundary
-from torch_repro._boundary.operators import Operator, Traces, trace
+from torch_repro._boundary.operators import Parting, Traces, trace
 from torch_repro._explain.suspects import INSIDE, Leads
 from torch_repro._runner.base import Watcher
 from torch_repro._verdict.outcome import Ending, Outcome
@@ -57,7 +57,7 @@ class Stages:
     results: Mapping[Stage, StageResult]  # it is empty if the script does not compile
     other_backends: tuple[str, ...] = ()  # the script gave these, and they belong to no stage
     operators: frozenset[str] = frozenset()  # these ran with torch.compile off, if that was traced
-    eager_change: Operator | None = None  # this one differs even there
+    eager_change: tuple[Traces, Parting] | None = None  # this call differs even there
 
     @property
     def first(self) -> Stage | None:
@@ -91,7 +91,7 @@ def find_stages(boundary: Boundary) -> Stages:
     # A script that compares with eager mode also passes the early stages if eager mode is wrong.
     if not (traces := _trace_eager_mode(boundary)):
         return found
-    gross = (o for o in traces.differing() if o.difference and not o.difference.is_rounding)
+    gross = ((traces, parting) for parting in traces.differing() if parting.is_gross)
     operators = frozenset(call.name for call in traces.second.ended)
     return replace(found, operators=operators, eager_change=next(gross, None))
 

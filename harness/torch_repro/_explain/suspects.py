@@ -1,4 +1,4 @@
-"""Find the functions that a script ran and that differ between two releases, and rank them."""
+"""Find the definitions that a run depends on and that differ by release, and rank them."""
 
 import difflib
 import io
@@ -11,11 +11,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError
 from torch_repro._explain.package import installed
 from torch_repro._explain.source_file import MODULE, SourceFile
+from torch_repro._explain.state import State, States
 from torch_repro._runner.base import Watcher
+from torch_repro._runner.processes import processes
 from torch_repro._runner.runner import Runner
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.outcome import Outcome
@@ -23,10 +27,13 @@ from torch_repro._verdict.outcome import Outcome
 Sources = Mapping[str, SourceFile]
 
 INSIDE = Path(__file__).parent / "inside"
+_READS = INSIDE / "torch_repro_reads.py"
 _WORD = re.compile(r"[A-Za-z_]\w{3,}")
 
 
 class Function(NamedTuple):
+    """A function, or any other definition that definitions.py describes."""
+
     file: str  # such as torch/serialization.py
     name: str
 
@@ -63,6 +70,8 @@ class Leads:
 @dataclass(frozen=True)
 class Suspects:
     diffs: dict[Function, str]  # the likeliest culprit comes first
+    side_effects: dict[Function, str]  # this code ran on import, and set nothing that the run read
+    moved: Mapping[Function, str]  # the good release has each of these in another file
     functions_run: int
     good: Sources
     bad: Sources
@@ -71,7 +80,8 @@ class Suspects:
 
 def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     runners = boundary.good, boundary.bad
-    watcher = Watcher(INSIDE / "trace_functions.py", {"packages": packages(boundary)})
+    settings = {"packages": packages(boundary), "reads": Watcher(_READS).key}
+    watcher = Watcher(INSIDE / "trace_functions.py", settings, in_children=True)
     outcomes = [runner.run_or_raise("noting which functions run", watcher) for runner in runners]
     notes = [
         f"Noting its calls changed how the script ends on {runner.release}, so some may be missing."
@@ -79,20 +89,32 @@ def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
         if not boundary.is_undisturbed(runner, outcome)
     ]
     good_calls, bad_calls = map(_calls, outcomes)
-    files = {file for file, _ in good_calls + bad_calls}
-    good, bad = (_read_sources(runner, files) for runner in runners)
+    states = States(*map(State.read, outcomes))
+    files = dict.fromkeys(file for file, _ in bad_calls + good_calls)
+    good, bad = (_read_sources(runner, {*files, *states.files}) for runner in runners)
 
-    # Of equally likely functions, those that the bad release called last come first.
-    ran = _functions_at(reversed(bad_calls), bad)
-    ran += [f for f in _functions_at(reversed(good_calls), good) if f not in ran]
-    by_release = sorted({boundary.good.release: good, boundary.bad.release: bad}.items())
-    versions = {str(release): sources for release, sources in by_release}
-    diffs = {f: _diff(f, versions) for f in ran if _differs(f, good, bad)}
+    on_good, on_bad = _functions_at(good_calls, good), _functions_at(bad_calls, bad)
+    moved = _moves(on_good, on_bad, good, bad)
+    left = {Function(origin, function.name) for function, origin in moved.items()}
+    ran = [function for function in dict.fromkeys(on_bad + on_good) if function not in left]
+
+    def diffs_of(names: Iterable[tuple[str, str]]) -> dict[Function, str]:
+        found = {}
+        for function in dict.fromkeys(map(Function._make, names)):
+            donor = {function.file: good[moved[function]]} if function in moved else good
+            if _differs(function, donor, bad):
+                versions = {boundary.good.release: donor, boundary.bad.release: bad}
+                found[function] = _diff(function, dict(sorted(versions.items())))
+        return found
+
+    diffs = diffs_of([*ran, *states.definitions(good, bad)])
+    side_effects = diffs_of(n for n in states.side_effects(files, good, bad) if n not in diffs)
     frames = (frame for note in outcomes[1].watched for frame in note.get("traceback", ()))
     traceback = _functions_at(frames, bad)
-    diffs = _ranked(diffs, traceback, boundary.failure.text, boundary.bad.repro.source)
-    diffs = _led_by(leads, diffs, good, bad)
-    return Suspects(diffs, sum(function.name != MODULE for function in ran), good, bad, notes)
+    clues = boundary.failure.text, boundary.bad.repro.source
+    diffs = _led_by(leads, _ranked(diffs, traceback, states.changed, *clues), good, bad)
+    count = sum(function.name != MODULE for function in ran)
+    return Suspects(diffs, _ranked(side_effects, [], [], *clues), moved, count, good, bad, notes)
 
 
 def packages(boundary: Boundary) -> list[str]:
@@ -112,8 +134,27 @@ def parse_sources(texts: Mapping[str, bytes]) -> Sources:
 
 
 def _calls(outcome: Outcome) -> list[tuple[str, int]]:
-    """Return the file and line of each function that ran, in the order of their first calls."""
-    return [tuple(note["ran"]) for note in outcome.watched if "ran" in note]
+    """Return the file and line of each function that ran, with the likeliest culprits first.
+
+    Those were called last, in the process that failed, or in a rank rather than its launcher.
+    """
+    in_order = sorted(processes(outcome), key=lambda p: (not p.failed_first, p.rank is None))
+    return [tuple(note["ran"]) for p in in_order for note in p.notes[::-1] if "ran" in note]
+
+
+def _moves(
+    on_good: Sequence[Function], on_bad: Sequence[Function], good: Sources, bad: Sources
+) -> dict[Function, str]:
+    """Pair the functions that have one name, and that each release defines in a file of its own."""
+
+    def defines(sources: Sources, function: Function) -> bool:
+        """The file that a function has left may still import it."""
+        file, name = function
+        return file in sources and name in sources[file] and not sources[file].is_variable(name)
+
+    origins = {f.name: f.file for f in on_good if defines(good, f) and not defines(bad, f)}
+    arrivals = (f for f in on_bad if defines(bad, f) and not defines(good, f))
+    return {function: origins[function.name] for function in arrivals if function.name in origins}
 
 
 def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
@@ -129,7 +170,7 @@ def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
 def _functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Function]:
     found = []
     for file, line in places:
-        if file in sources and (name := sources[file].function_at(line) if line else MODULE):
+        if file in sources and (name := sources[file].definition_at(line) if line else MODULE):
             found.append(Function(file, name))
     return list(dict.fromkeys(found))
 
@@ -138,6 +179,8 @@ def _differs(function: Function, good: Sources, bad: Sources) -> bool:
     file, name = function
     if file not in good or file not in bad:
         return name != MODULE or file in good
+    if good[file].text_of(name) == bad[file].text_of(name):  # it is quicker to tell
+        return False
     return good[file].code_of(name) != bad[file].code_of(name)
 
 
@@ -148,7 +191,7 @@ def _text(function: Function, sources: Sources) -> str:
     return sources[file].text if name == MODULE else sources[file].text_of(name)
 
 
-def _diff(function: Function, versions: Mapping[str, Sources]) -> str:
+def _diff(function: Function, versions: Mapping[Version, Sources]) -> str:
     """`versions` has two releases, the older first."""
     old, new = (_text(function, sources).splitlines() for sources in versions.values())
     labels = [f"{function.file} ({release})" for release in versions]
@@ -156,15 +199,23 @@ def _diff(function: Function, versions: Mapping[str, Sources]) -> str:
 
 
 def _ranked(
-    diffs: Mapping[Function, str], traceback: Sequence[Function], error: str, script: str
+    diffs: Mapping[Function, str],
+    traceback: Sequence[Function],
+    changed_values: Collection[tuple[str, str]],
+    error: str,
+    script: str,
 ) -> dict[Function, str]:
-    """Rank by nearness to the traceback's end, and by words shared with the error or the script."""
+    """Rank by nearness to the traceback's end, and by words shared with the error or the script.
+
+    A variable that was seen to hold another value counts as much as a distant frame.
+    """
     error_words, script_words = _words(error), _words(script)
 
     def likelihood(function: Function) -> float:
         changed = _words("\n".join(re.findall(r"^[-+](?![-+]).*", diffs[function], re.MULTILINE)))
         own_words = _words(function.name if function.name != MODULE else function.file)
         points = 2 * (_share(own_words, script_words | error_words) + _share(error_words, changed))
+        points += function in changed_values
         if function in traceback:
             points += 1 + 3 / (1 + traceback.index(function))
         return points + any(function.file == frame.file for frame in traceback[:1])

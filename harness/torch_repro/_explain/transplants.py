@@ -1,14 +1,23 @@
 """Run one release with some of the other's functions, and decide what such a run proves."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 from torch_repro._boundary.boundary import Boundary
-from torch_repro._common.text import join_names
 from torch_repro._explain.source_file import MODULE
-from torch_repro._explain.suspects import INSIDE, Function, Result, Sources, packages, parse_sources
+from torch_repro._explain.suspects import (
+    INSIDE,
+    Function,
+    Result,
+    Sources,
+    Suspects,
+    packages,
+    parse_sources,
+)
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._verdict.outcome import Ending
@@ -16,7 +25,9 @@ from torch_repro._verdict.outcome import Ending
 _TRANSPLANT = INSIDE / "transplant.py"
 _SCRIPT = ""
 """inside/trace_lines.py gives the script's own file this name."""
+_TRIED_FIRST = 3
 _MOST_TRIED_ALONE = 20
+_MOST_SIDE_EFFECT_RUNS = 9
 _MOST_FILES_TRIED = 3
 _RUNS_TO_PROVE = 3
 
@@ -61,34 +72,75 @@ class _CodePath:
 
 
 class Transplants:
-    def __init__(self, boundary: Boundary, good: Sources, bad: Sources) -> None:
-        self._boundary, self.good, self.bad = boundary, good, bad
+    def __init__(self, boundary: Boundary, suspects: Suspects) -> None:
+        self._boundary, self._suspects = boundary, suspects
+        self.good, self.bad = suspects.good, suspects.bad
         self.notes: list[str] = []
 
-    def search(self, ranked: Sequence[Function]) -> dict[Function, Result]:
-        """Try each function until one cures, then a file's together, as they call each other."""
-        movable = [f for f in ranked if can_transplant(f, self.good, self.bad)]
-        results = {}
-        for function in movable[:_MOST_TRIED_ALONE]:
-            results[function] = self._try([function])
-            if results[function] is Result.CURES:
-                return results if self._control_fails([function]) else {}
-        for file in list(dict.fromkeys(function.file for function in movable))[:_MOST_FILES_TRIED]:
-            group = [function for function in movable if function.file == file]
-            if len(group) > 1 and self._try(group) is Result.CURES:
-                if not self._control_fails(group):
-                    return {}
-                needed = self._fewest(group)
-                result = Result.CURES if len(needed) == 1 else Result.CURES_WITH_OTHERS
-                return results | dict.fromkeys(needed, result)
-        return results
+    def search(self) -> dict[Function, Result]:
+        """A side effect of an import is the last resort, and is listed only if it cures."""
+        results: dict[Function, Result] = {}
+        cure = self._find_cure(self._movable(self._suspects.diffs), results)
+        cure = cure or self._find_side_effect(self._movable(self._suspects.side_effects))
+        if cure and not self._control_fails(cure):
+            return {}
+        result = Result.CURES if len(cure) == 1 else Result.CURES_WITH_OTHERS
+        return results | dict.fromkeys(cure, result)
+
+    def _movable(self, functions: Iterable[Function]) -> list[Function]:
+        return [f for f in functions if can_transplant(f, self._donor([f]), self.bad)]
+
+    def _find_cure(self, ranked: list[Function], results: dict[Function, Result]) -> list[Function]:
+        """Try the likeliest alone, then all together, then more alone, and then file by file."""
+        for group in _groups(ranked):
+            result, cure = self._try_group(group)
+            if cure:
+                return cure
+            if len(group) == 1:
+                results[group[0]] = result
+            elif group == ranked and result is Result.STILL_FAILS:  # so none of them is a cure
+                results |= {f: result for f in ranked if results.get(f) is not Result.BYPASSES}
+                break
+        return []
+
+    def _find_side_effect(self, ranked: list[Function]) -> list[Function]:
+        """Halve what does not fit, since much of an import belongs to its release's own C++."""
+        groups = [ranked] if ranked else []
+        for group in islice(groups, _MOST_SIDE_EFFECT_RUNS):  # the loop appends to this list
+            result, cure = self._try_group(group)
+            if cure:
+                return cure
+            if result is not Result.STILL_FAILS and len(group) > 1:
+                groups += group[: len(group) // 2], group[len(group) // 2 :]
+        return []
+
+    def _try_group(self, group: list[Function]) -> tuple[Result, list[Function]]:
+        """Return the result, and the fewest of the group that are a cure, if any are."""
+        result = self._run(group, at_least=1)
+        if result is Result.CURES:
+            group = self._fewest(group)
+            result = self._prove(group)
+        return result, group if result is Result.CURES else []
 
     def _fewest(self, group: list[Function]) -> list[Function]:
-        for function in reversed(group):
-            rest = [other for other in group if other != function]
-            if rest and self._try(rest) is Result.CURES:
-                group = rest
+        """Leave out ever smaller parts, the least likely first, as long as the rest passes."""
+        size = len(group)
+        while size > 1:
+            size = ceil(min(size, len(group)) / 2)
+            for part in [group[start : start + size] for start in range(0, len(group), size)][::-1]:
+                rest = [function for function in group if function not in part]
+                if rest and self._run(rest, at_least=1) is Result.CURES:
+                    group = rest
         return group
+
+    def _donor(self, functions: Collection[Function]) -> Sources:
+        """Return the good release's files, with those that some functions have moved from."""
+        moved = self._suspects.moved
+        return {**self.good, **{f.file: self.good[moved[f]] for f in functions if f in moved}}
+
+    def _run(self, functions: list[Function], at_least: int) -> Result:
+        label = str(self._boundary.good.release)
+        return self.try_version(functions, self._donor(functions), label, at_least)
 
     def try_version(
         self,
@@ -105,7 +157,8 @@ class Transplants:
         if not all(can_transplant(function, donor, self.bad) for function in functions):
             return Result.NOT_TRIED
         watcher = loading(transplanted(functions, donor, self.bad))
-        purpose = f"with {join_names([f.name for f in functions])} of {label}"
+        what = functions[0].name if len(functions) == 1 else f"{len(functions)} definitions"
+        purpose = f"with {what} of {label}"
         for run in boundary.trials(boundary.bad, purpose, watcher, at_least):
             if run.ending is Ending.SKIPPED:
                 return Result.BYPASSES
@@ -113,11 +166,11 @@ class Transplants:
                 return Result.STILL_FAILS if boundary.fails_as_before(run) else Result.BREAKS
         return Result.CURES
 
-    def _try(self, functions: list[Function]) -> Result:
-        result = self.try_version(functions, self.good, str(self._boundary.good.release))
+    def _prove(self, functions: list[Function]) -> Result:
+        result = self._run(functions, _RUNS_TO_PROVE)
         if result is not Result.CURES or self._infects_good(functions):
             return result
-        texts = transplanted(functions, self.good, self.bad)
+        texts = transplanted(functions, self._donor(functions), self.bad)
         return Result.CURES if self.keeps_to_the_path(texts) else Result.BYPASSES
 
     def _infects_good(self, functions: list[Function]) -> bool:
@@ -148,7 +201,7 @@ class Transplants:
             "files": texts,
             "transplant": Watcher(_TRANSPLANT).key,
         }
-        watcher = Watcher(INSIDE / "trace_lines.py", settings)
+        watcher = Watcher(INSIDE / "trace_lines.py", settings, in_children=True)
         for run in boundary.trials(runner, "following its path", watcher):
             if boundary.passes(run) if texts else boundary.is_undisturbed(runner, run):
                 edited = {_SCRIPT: runner.repro.source} | texts
@@ -171,9 +224,18 @@ class Transplants:
         return False
 
 
+def _groups(ranked: list[Function]) -> Iterator[list[Function]]:
+    yield from ([function] for function in ranked[:_TRIED_FIRST])
+    yield from [ranked] if len(ranked) > 1 else []
+    yield from ([function] for function in ranked[_TRIED_FIRST:_MOST_TRIED_ALONE])
+    for file in list(dict.fromkeys(function.file for function in ranked))[:_MOST_FILES_TRIED]:
+        group = [function for function in ranked if function.file == file]
+        yield from [group] if 1 < len(group) < len(ranked) else []
+
+
 def loading(texts: Mapping[str, str]) -> Watcher:
     """Return the watcher that loads these texts in place of the release's own files."""
-    return Watcher(_TRANSPLANT, {"files": texts}, may_borrow=True)
+    return Watcher(_TRANSPLANT, {"files": texts}, may_borrow=True, in_children=True)
 
 
 def transplanted(functions: Collection[Function], donor: Sources, host: Sources) -> dict[str, str]:
@@ -182,7 +244,7 @@ def transplanted(functions: Collection[Function], donor: Sources, host: Sources)
     for file in sorted({function.file for function in functions}):
         names = [function.name for function in functions if function.file == file]
         texts[file] = (
-            host[file].with_functions_of(donor[file], names) if file in host else donor[file].text
+            host[file].with_definitions_of(donor[file], names) if file in host else donor[file].text
         )
     return texts
 

@@ -105,7 +105,7 @@ def _with_operator(found: SideBySide, outputs: Outputs) -> SideBySide:
         reason = "the script could not be traced without changing what it does"
         return replace(found, no_operator_because=reason)
     if differing := traces.differing():
-        return replace(found, operator=differing[0])
+        return replace(found, operator=differing[0].operator)
     return replace(found, no_operator_because=traces.why_none_differs)
 
 
