@@ -35,6 +35,7 @@ LIBRARIES = [
 _PACKAGES = (
     "torchvision",
     "filelock",
+    "fsspec",
     "packaging",
     "pyyaml",
     "regex",
@@ -42,13 +43,14 @@ _PACKAGES = (
     "setuptools<80",
     "tqdm",
 )
+_THIN_AT_MOST = 800_000_000
 _PROBE = Path(__file__).with_name("uses_probe.py")
 
 
 def uses(
     folder: Annotated[Path, Argument(help="The libraries are installed here.")],
     libraries: Annotated[list[str] | None, Argument(help="Pins, in place of the ten.")] = None,
-    old: str = "1.9.1",
+    old: str = "1.8.0",
     new: str = "2.16.0",
     run: Annotated[bool, Option(help="Check the findings on the real releases.")] = True,
 ) -> None:
@@ -100,7 +102,7 @@ def _check(root: Path, losses: list[Loss], old: Version, new: Version) -> Counte
 
 def _observe(root: Path, losses: list[Loss], release: Version) -> dict[str, dict[str, str]]:
     names = sorted({(loss.name, "only raises" in loss.message) for loss in losses})
-    options = Options(torch=release, device="cpu", jobs=1)
+    options = Options(torch=release, device="cpu", jobs=1, max_download=_THIN_AT_MOST)
     repro = replace(load_repro(_PROBE, _PACKAGES), arguments=(str(root), json.dumps(names)))
     outcome = run_repro(repro, options, Progress(), keep_files=True).outcome
     assert "seen.json" in outcome.files, f"{release}: {outcome.headline}\n{outcome.stderr}"

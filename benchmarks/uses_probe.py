@@ -45,9 +45,18 @@ def run_past_errors(self: SourceFileLoader, module: ModuleType) -> None:
             frames = traceback.extract_tb(error.__traceback__)
             last = [frame for frame in frames if FOLDER in Path(frame.filename).parents][-1]
             failures[f"{Path(last.filename).relative_to(FOLDER)}:{last.lineno}"] = described(error)
-            for alias in getattr(statement, "names", []):
-                vars(module).setdefault((alias.asname or alias.name).split(".")[0], MagicMock())
+            for name in bound_names(statement):
+                stand_in = type(name, (), {}) if name[0].isupper() else MagicMock()
+                vars(module).setdefault(name, stand_in)
     return None
+
+
+def bound_names(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return [(alias.asname or alias.name).split(".")[0] for alias in statement.names]
+    if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+        return [statement.name]
+    return [node.id for node in getattr(statement, "targets", []) if isinstance(node, ast.Name)]
 
 
 def import_everything() -> None:

@@ -48,7 +48,12 @@ UNCLEAR = [
     '"verbose" in inspect.signature(torch.optim.lr_scheduler.StepLR).parameters',
     'hasattr(x, "refine_names")',
 ]
-UNRELATED = ["x.dim() == 2", "torch.cuda.is_available()", 'importlib.util.find_spec("torch")']
+UNRELATED = [
+    "x.dim() == 2",
+    '"a" in str(torch.Tensor)',
+    "torch.cuda.is_available()",
+    'importlib.util.find_spec("torch")',
+]
 
 
 def branches(test, first, second):

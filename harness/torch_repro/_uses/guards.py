@@ -155,7 +155,8 @@ class Guards:
     def _patched(self, target: ast.Attribute | ast.Subscript, scope: Scope) -> str:
         match target:
             case ast.Subscript(owner, key) if self._names.thing(owner, scope) == _SYS_MODULES:
-                return str(self._conditions.value(key, scope).known)
+                name = self._conditions.value(key, scope).known
+                return name if isinstance(name, str) else ""
             case ast.Attribute(owner, member):
                 thing = self._names.thing(owner, scope)
                 if isinstance(thing, Torch) and not thing.is_instance:

@@ -1,4 +1,7 @@
-"""The parts of a module's outline: its scopes, bindings and sites, and the guards around them."""
+"""The parts of a module's outline: its scopes, bindings and sites, and the guards around them.
+
+They refer to each other in circles, so they are compared by identity and have no long repr.
+"""
 
 import ast
 from collections import defaultdict
@@ -24,7 +27,7 @@ def end(node: ast.expr | ast.stmt) -> Position:
     return node.end_lineno or node.lineno, node.end_col_offset or 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Module:
     path: Path
     source: Source
@@ -38,7 +41,7 @@ class Module:
         self.scope = Scope(self, None, None)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Scope:
     module: Module
     node: Definition | ast.Lambda | Comprehension | None  # None for the module's own
@@ -62,7 +65,7 @@ class Scope:
         return scopes
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Place:
     """Code runs in a place if its parent is reached and its guard lets it through."""
 
@@ -89,7 +92,7 @@ class Parameter(NamedTuple):
     annotation: ast.expr | None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Binding:
     """A name gets a value. None stands for a value that is not followed."""
 
@@ -100,7 +103,7 @@ class Binding:
     loop_start: Position | None = None  # of the outermost loop around it
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Site:
     """An import, or a name with all the attributes that follow it."""
 
@@ -118,7 +121,7 @@ class Store(NamedTuple):
     at: Position
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Attempt:
     """The body of a `try`, or of a `with` that swallows errors."""
 

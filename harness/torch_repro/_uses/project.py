@@ -12,7 +12,9 @@ from torch_repro._uses.model import Imported, Module
 from torch_repro._uses.outline import outline
 from torch_repro._uses.sources import SIZE_LIMITS, Source, read_source
 
-_IMPORTS_TORCH = re.compile(rb"(?:import|from) +(?:func)?torch(?:vision)?\b")
+_IMPORTS_TORCH = re.compile(
+    rb"^[ \t]*(?:import +(?:[\w. ]+, *+)*|from +)(?:func)?torch(?:vision)?\b", re.MULTILINE
+)
 
 
 class Project:
@@ -32,16 +34,13 @@ class Project:
         return self._add(self._root / source.file, source, is_own=True)
 
     def follow_imports(self) -> Iterator[Module]:
-        """Yield every module, and those that it imports or that the caller has loaded meanwhile.
-
-        The imports inside a dependency's functions are left out: most of them never run.
-        """
+        """Yield every module, and those that it imports or that the caller has loaded meanwhile."""
         done = 0
         while pending := list(self.modules.values())[done:]:
             done += len(pending)
             for module in pending:
                 for site in module.sites:
-                    if isinstance(site.what, Imported) and (module.is_own or site.place.on_import):
+                    if isinstance(site.what, Imported):
                         self.run_by(site.what, module)
                 yield module
 

@@ -43,7 +43,8 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
 }
 SIGNS = {"==": ast.Eq, "!=": ast.NotEq, "<": ast.Lt, "<=": ast.LtE, ">": ast.Gt, ">=": ast.GtE}
 CONVERSIONS: dict[str, Callable[..., object]] = {
-    **{f"builtins.{kind.__name__}": kind for kind in (bool, float, int, str, tuple)},
+    **{f"builtins.{kind.__name__}": kind for kind in (bool, float, int, tuple)},
+    "builtins.str": lambda value: str(value) if isinstance(value, str | int | Version) else UNKNOWN,
     "builtins.list": tuple,
     "builtins.len": len,
 }

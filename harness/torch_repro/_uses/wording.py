@@ -1,7 +1,5 @@
 """Say what was lost, and what to do about it."""
 
-from collections.abc import Iterator
-
 from packaging.version import Version
 
 from torch_repro._api.lifetime import Removal, Status
@@ -32,12 +30,7 @@ def describe(
     else:
         name = removal.missing or name
         message, step = f"`{name}` was removed in {release}.", "Replace it."
-        present = (
-            n
-            for n in _similar_names(use.name)
-            if record.lifetime(n).at(target).status is Status.PRESENT
-        )
-        if similar := next(present, None):
+        if similar := _similar_name(use.name, removal, record, target):
             step = f"See whether `{similar}` can replace it."
     if advice := shorten(" ".join(removal.advice.split()), _LONGEST_ADVICE):
         step = f"torch says: {advice.rstrip('.')}."
@@ -57,11 +50,18 @@ def _dropped_parameter(use: Use, need: Need, removal: Removal, record: Record) -
     return next((name for name in old[: need.positionals] if name not in new), "")
 
 
-def _similar_names(name: str) -> Iterator[str]:
-    """Yield where a name is likely to have gone: public, private, or up to an outer module."""
+def _similar_name(name: str, removal: Removal, record: Record, target: Version) -> str:
+    """Find a like thing that was made public or private, or that lies above a removed module."""
     *owners, last = parts = name.split(".")
+    candidates = []
     for number, part in enumerate(parts[1:], start=1):
         other = part[1:] if part.startswith("_") else f"_{part}"
-        yield ".".join([*parts[:number], other, *parts[number + 1 :]])
-    for count in range(len(owners) - 1, 0, -1):
-        yield ".".join([*owners[:count], last])
+        candidates.append([*parts[:number], other, *parts[number + 1 :]])
+    if removal.missing != name:
+        candidates += [[*owners[:count], last] for count in range(len(owners) - 1, 0, -1)]
+    kind = record.lifetime(name).at(removal.last_present).kind
+    for candidate in map(".".join, candidates):
+        found = record.lifetime(candidate).at(target)
+        if found.status is Status.PRESENT and found.kind == kind:
+            return candidate
+    return ""
