@@ -44,7 +44,7 @@ def test_both_errors_and_a_hidden_warning_have_their_lines_and_releases(cli, app
         ("warning", "helper.py", 3, "2.8.0"),
     ]
     _, hidden, warning = answer["findings"]
-    assert "on 2.9.0, the run stops earlier" in hidden["message"]
+    assert "The run on 2.9.0 stops before this" in hidden["message"]
     assert hidden["next_step"] == "Please pass trusted=True instead."
     assert (warning["last_without"], warning["next_step"]) == ("2.7.1", "Use shrink instead.")
     assert (answer["before"], answer["after"]) == ("2.5.1", "2.9.0")
@@ -71,7 +71,7 @@ def test_an_error_that_the_target_gets_past_is_no_finding(cli, app):
     answer = cli.json("upgrade", main, "--to=2.7.0", code=1)
     assert found(answer) == [("error", "main.py", 3, "2.7.0")]
     assert "It came after 2.5.1" in answer["findings"][0]["message"]
-    assert any(note.startswith("Avoid 2.6.0: main.py at main.py:2") for note in answer["notes"])
+    assert any(note.startswith("Avoid 2.6.0: main.py:2") for note in answer["notes"])
 
 
 def test_a_crash_has_its_line_and_secrets_are_not_stored(cli, app, tmp_path):
@@ -127,7 +127,7 @@ def test_a_pin_that_does_not_install_beside_the_target(cli, app, script, index):
     script("torch==2.7.0\n\nkernels==1.0\n", "app/requirements.txt")
     answer = cli.json("upgrade", app("import kernels"), "--to=2.8", code=1)
     assert found(answer) == [("error", "requirements.txt", 3, "2.8.0")]
-    assert answer["findings"][0]["message"].startswith("kernels 1.0 requires torch<2.8")
+    assert answer["findings"][0]["message"].endswith("beside torch 2.8.0: it requires torch<2.8.")
     assert "kernels 2.0 passes with torch 2.8.0" in answer["findings"][0]["next_step"]
     assert answer["newest_working"] == "2.7.1"
 
@@ -143,7 +143,7 @@ def test_locked_versions_are_used_and_torch_overrules_its_own(cli, script, index
     script("".join(lock), "uv.lock")
     answer = cli.json("upgrade", script("import models\nassert models.__version__ == '1.0'"))
     assert answer["summary"] == "bug.py passes on torch 2.2.0, as on 2.1.0."
-    assert "torch 2.2.0 itself asks for other versions of sympy." in answer["notes"]
+    assert "torch 2.2.0 rules out your pin of sympy" in answer["notes"][0]
 
 
 TESTS = """\
@@ -152,6 +152,8 @@ def test_never(): assert False
 @pytest.mark.parametrize("size", [1, 2])
 def test_load(size): lib.go()
 def test_quantize(): torch.quantize()
+@pytest.mark.skipif(torch.MINOR < 8, reason="too old")
+def test_new(): lib.go()
 """
 
 
@@ -168,7 +170,9 @@ def test_each_failing_test_of_a_project_is_placed_in_its_source(cli, project, in
         ("error", "src/lib/__init__.py", 3, "2.8.0"),
         ("warning", "test_lib.py", 5, "2.8.0"),
     ]
-    assert answer["findings"][0]["tests"] == [f"test_lib.py::test_load[{n}]" for n in (1, 2)]
+    assert answer["findings"][0]["tests"] == [
+        f"test_lib.py::test_{name}" for name in ("load[1]", "load[2]", "new")
+    ]
     assert "Left out, since they already fail on 2.7.1: test_lib.py::test_never." in answer["notes"]
 
 

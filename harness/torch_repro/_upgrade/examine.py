@@ -1,5 +1,6 @@
 """Do every run that an answer needs: the search, then the checks and cures of what it found."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,42 +9,45 @@ from torch_repro._known.known import Entry
 from torch_repro._track.measure import Gauge
 from torch_repro._upgrade.advice import known_row, passing_pair
 from torch_repro._upgrade.costs import Cost, find_cost
-from torch_repro._upgrade.symptoms import Error, Symptom
+from torch_repro._upgrade.symptoms import Error
 from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.verdict import Evidence, evidence_of
+
+
+@dataclass(frozen=True)
+class Failure:
+    """These errors have one place, one type and one first release, and so are one finding."""
+
+    errors: list[Error]
+    row: Entry | None  # a known problem with this error
+    pair: WorkingPair | None
 
 
 @dataclass
 class Examined:
     trial: Trial
     costs: list[Cost]
-    symptoms: list[Symptom] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     unsteady: list[Error] = field(default_factory=list)  # these come and go on one release
-    rows: dict[Error, Entry] = field(default_factory=dict)
-    pairs: dict[Error, WorkingPair] = field(default_factory=dict)
 
 
 def examine(trial: Trial, gauges: Sequence[Gauge]) -> Examined:
     trial.search()
-    symptoms = trial.symptoms()
     both_pass = len(trial.runs) > 1 and trial.first.outcome.passed and trial.target.outcome.passed
     found = Examined(trial, [find_cost(trial, gauge) for gauge in gauges if both_pass])
-    for symptom in symptoms:
-        if isinstance(symptom, Error) and not _confirm(found, symptom):
-            found.unsteady.append(symptom)
-        else:
-            found.symptoms.append(symptom)
+    alike = defaultdict(list)
+    for error in trial.symptoms():
+        if isinstance(error, Error):
+            alike[error.place or error.test, error.name, trial.edge(error)].append(error)
+    for errors in alike.values():
+        row = known_row(trial, errors[0])
+        # A missing API or a known error is no accident. Any other must come every time.
+        steady = [e for e in errors if row or _lacks_api(trial, e) or trial.is_steady(e)]
+        found.unsteady += [error for error in errors if error not in steady]
+        if steady:
+            found.failures.append(Failure(steady, row, passing_pair(trial, steady[0])))
     return found
 
 
-def _confirm(found: Examined, error: Error) -> bool:
-    """A missing API or a known error is no accident. Any other error must come every time."""
-    trial = found.trial
-    if row := known_row(trial, error):
-        found.rows[error] = row
-    lacks_api = evidence_of(trial.newest_with(error).ending(error.test)) is Evidence.MISSING_API
-    if not (row or lacks_api or trial.is_steady(error)):
-        return False
-    if pair := passing_pair(trial, error):
-        found.pairs[error] = pair
-    return True
+def _lacks_api(trial: Trial, error: Error) -> bool:
+    return evidence_of(trial.newest_with(error).ending(error.test)) is Evidence.MISSING_API

@@ -1,13 +1,13 @@
 """Choose each release's other packages, so that as little as possible changes along with torch.
 
-The first release gets the project's own pins. Later ones keep its versions of everything else,
+The first release gets the project's own pins. Later ones keep its Python and other versions,
 except where their torch, their Python or a package's own limit on torch rules that out.
 """
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,8 +16,8 @@ from packaging.version import Version
 
 from torch_repro._common.errors import DownloadLimitError, TransientError, UnavailableError
 from torch_repro._common.threads import in_parallel
-from torch_repro._install.resolver import find_candidates
-from torch_repro._install.spec import EnvSpec, File, is_part_of_torch
+from torch_repro._install.resolver import Candidate, find_candidates
+from torch_repro._install.spec import EnvSpec, File, allows, is_part_of_torch
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Needs
 
@@ -25,8 +25,8 @@ from torch_repro._script.repro import Needs
 @dataclass(frozen=True)
 class Choice:
     spec: EnvSpec
-    # The project's versions of these do not install beside the release, so `spec` has others.
-    blockers: tuple[str, ...] = ()
+    # Why the project's version of a package does not install beside the release. `spec` frees it.
+    blockers: Mapping[str, str] = field(default_factory=dict)
     raised_by_torch: tuple[str, ...] = ()  # torch's own requirements overruled these pins
 
 
@@ -39,6 +39,7 @@ class Packages:
         own = tuple(text for text in needs.requirements if not _follows_torch(_name(text)))
         self._needs = replace(needs, requirements=own)
         self.ignores_lock = False
+        self.choose = cache(self._choose)
 
     @cached_property
     def first(self) -> EnvSpec:
@@ -52,11 +53,11 @@ class Packages:
         self.ignores_lock = not self._resolves(locked)
         return plain if self.ignores_lock else locked
 
-    def choose(self, release: Version) -> Choice:
+    def _choose(self, release: Version) -> Choice:
         if release == self._start:
             return Choice(self.first)
         try:
-            return self._choose(release)
+            return self._keeping_most(release)
         except UnavailableError:  # the run will say what is wrong
             return Choice(self._session.spec(release, self._needs))
 
@@ -93,31 +94,54 @@ class Packages:
         names = sorted(n for n in old.keys() & new.keys() - torchs_own if old[n] != new[n])
         return ["Python"] * (before.python != after.python) + names
 
-    def limit_on_torch(self, name: str) -> SpecifierSet:
-        return self._limits_on_torch[name]
-
-    def _choose(self, release: Version) -> Choice:
-        candidate = next(find_candidates(self._index, self._session.spec(release, self._needs)))
+    def _keeping_most(self, release: Version) -> Choice:
+        candidate = self._candidate(release)
         python, demands = candidate.python, self._demands(candidate.torch, candidate.python)
         had = self.versions(self.first)
         raised = tuple(n for n in had if not demands.get(n, SpecifierSet()).contains(had[n], True))
-        held = {n: v for n, v in had.items() if n not in raised and self._has_wheel(n, v, python)}
+        unbuilt = self._unbuilt(python)
+        held = {
+            name: version
+            for name, version in had.items()
+            if name not in raised and self._is_built(name, SpecifierSet(f"=={version}"), python)
+        }
 
-        def resolved(unheld: Collection[str], unpinned: Collection[str]) -> EnvSpec | None:
-            needs = self._without_pins([*raised, *unpinned])
+        def spec_with(unheld: Collection[str], unpinned: Collection[str]) -> EnvSpec:
             kept = {name: version for name, version in held.items() if name not in unheld}
-            spec = self._session.spec(release, needs.pinning(kept, ""))
-            return spec if self._resolves(spec) else None
+            needs = self._without_pins([*raised, *unbuilt, *unpinned])
+            return self._session.spec(release, needs.pinning(kept, f"==3.{python}.*"))
 
-        if spec := resolved((), ()):
-            return Choice(spec, (), raised)
-        blockers = tuple(n for n, limit in self._limits_on_torch.items() if release not in limit)
-        if spec := resolved(blockers, ()) or resolved(held, ()):
-            return Choice(spec, (), raised)
-        spec = resolved(blockers, blockers) or resolved(held, blockers)
-        return Choice(
-            spec or self._session.spec(release, self._without_pins(raised)), blockers, raised
-        )
+        blockers = dict.fromkeys(unbuilt, f"has no wheel for Python 3.{python}")
+        if self._resolves(spec := spec_with((), ())):
+            return Choice(spec, blockers, raised)
+        limits = self._limits_on_torch.items()
+        limiting = {n: f"requires torch{limit}" for n, limit in limits if release not in limit}
+        for unpinned in ({}, limiting):
+            for unheld in (limiting, held):
+                if self._resolves(spec := spec_with(unheld, unpinned)):
+                    return Choice(spec, blockers | unpinned, raised)
+        return Choice(spec_with(held, ()), blockers | limiting, raised)
+
+    def _candidate(self, release: Version) -> Candidate:
+        """Prefer the first release's Python, and then one that the project's pins are built for."""
+        candidates = list(find_candidates(self._index, self._session.spec(release, self._needs)))
+        own = self._resolver.resolve(self.first).python
+        return min(candidates, key=lambda c: (c.python != own, bool(self._unbuilt(c.python))))
+
+    def _unbuilt(self, python: int) -> list[str]:
+        """List the packages of which the project allows no version with a wheel for a Python."""
+        asked = ((_name(text), Requirement(text).specifier) for text in self._needs.requirements)
+        return [
+            n for n, limit in asked if n in self._files and not self._is_built(n, limit, python)
+        ]
+
+    def _is_built(self, name: str, limit: SpecifierSet, python: int) -> bool:
+        """A package that the first release built from source is taken to build again."""
+        allowed = (file for file in self._index.files(name) if limit.contains(file.version, True))
+        wheels = [
+            file for file in allowed if file.is_wheel and allows(file.requires_python, python)
+        ]
+        return not self._files[name].is_wheel or bool(self.first.target.best(wheels, python))
 
     def _resolves(self, spec: EnvSpec) -> bool:
         try:
@@ -130,12 +154,6 @@ class Packages:
     def _may_lock(self, name: str) -> bool:
         asked = (Requirement(text) for text in self._needs.requirements if _name(text) == name)
         return name in self._locked and all(self._locked[name] in r.specifier for r in asked)
-
-    def _has_wheel(self, name: str, version: Version, python: int) -> bool:
-        """A version without a wheel is kept only on the Python that it was built for."""
-        wheels = [f for f in self._index.files(name) if f.version == version and f.is_wheel]
-        is_same_python = python == self._resolver.resolve(self.first).python
-        return is_same_python or bool(self.first.target.best(wheels, python))
 
     def _without_pins(self, names: Collection[str]) -> Needs:
         requirements = [Requirement(text) for text in self._needs.requirements]

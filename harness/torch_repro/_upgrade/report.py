@@ -34,7 +34,7 @@ class Report:
         """A public answer quotes no run that may have read the user's data."""
         wording = self.examined and Wording(self.examined, is_public)
         findings = self._joined(list(wording.findings()) if wording else [])
-        gaps = wording.gaps if wording else []
+        gaps = list(wording.gaps()) if wording else []
         answer = Upgrade(
             summary="",
             before=str(self.before) if self.before else None,
@@ -109,15 +109,14 @@ class Report:
             return f"No answer for {files} that could not be read. Nothing else was found to break."
         if self.examined:
             trial = self.examined.trial
-            subject = (
-                f"What passes of {trial.repro.name}" if trial.first.failing else trial.repro.name
-            )
-            text = f"{subject} passes on torch {self.after}, as on {self.before}"
-            return join_nonempty(", with ", text, brings) + "."
+            text = f"{trial.repro.name} passes on torch {self.after}, as on {self.before}"
+            if trial.first.outcome.tests:
+                text = f"No test that passes on torch {self.before} fails on {self.after}"
+            return join_nonempty(". The upgrade brings ", text, brings) + "."
         files = count(self.reading.own.files, "file")
         if not self.reading.own.uses_torch:
             return f"No use of torch was found in {files}, and nothing was run."
-        return f"Upgrading {span} removes nothing that was found in {files}; nothing was run."
+        return f"Reading {files} found nothing that upgrading {span} removes. Nothing was run."
 
     def _about_the_run(self, answer: Upgrade, gap: str) -> str:
         if not self.examined:

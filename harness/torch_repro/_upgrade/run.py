@@ -1,6 +1,7 @@
 """One watched run of the user's code: its errors, warnings and printed lines, with their places."""
 
 import ast
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -59,6 +60,14 @@ class Run:
         ending = replace(self.ending(test), tests={})
         return not ending.passed and release_verdict(ending) is FAILED
 
+    def omits(self, test: str) -> bool:
+        """Tell whether a test skipped itself, or does not exist on this release."""
+        return bool(self.outcome.tests) and self.ending(test).name in ("skipped", "did not run")
+
+    def is_stopped(self, test: str) -> bool:
+        """Tell whether something other than a failure kept a test from passing."""
+        return not (self.ending(test).passed or self.omits(test) or self.fails(test))
+
     @cached_property
     def failing(self) -> list[str]:
         return list(filter(self.fails, [WHOLE, *self.outcome.tests]))
@@ -80,7 +89,7 @@ class Run:
         """Tell whether the run is known to have gone beyond a place."""
         if self.outcome.tests and test == WHOLE:  # pytest was there while it collected the tests
             return bool(self.passing) and all("::" in name for name in self.failing)
-        if self.ending(test).passed:
+        if self.ending(test).passed or (self.omits(test) and self.passing):
             return True
         pairs = zip(self.stack(test), stack, strict=False)
         ours, theirs = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
@@ -142,4 +151,5 @@ def _around(root: Path, place: Place) -> list[ast.stmt]:
 
 @lru_cache(maxsize=64)
 def _statements(source: bytes) -> list[ast.stmt]:
-    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
+    with warnings.catch_warnings(action="ignore"):
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]

@@ -87,8 +87,9 @@ class ChangedOutput:
         if not run.outcome.started or is_cut_short(run.outcome.stdout):
             return None
         lines = self.changes.by_place(run).get(self.place, [])
-        is_cut_off = not run.outcome.passed and all(line.after is None for line in lines)
-        return None if lines and is_cut_off else bool(lines)
+        if run.outcome.passed or any(line.after is not None for line in lines):
+            return bool(lines)
+        return False if self.place in run.printed and not lines else None
 
 
 Symptom = Error | NewWarning | Conflict | ChangedOutput
@@ -117,8 +118,9 @@ class Changes:
 
 
 def new_errors(first: Run, run: Run) -> Iterator[Error]:
-    """A test that the first release does not pass says nothing about the upgrade."""
-    return (Error.of(run, test) for test in run.failing if first.ending(test).passed)
+    """A test that fails on the first release too, or cannot run there, says nothing."""
+    tests = (test for test in run.failing if first.ending(test).passed or first.omits(test))
+    return (Error.of(run, test) for test in tests)
 
 
 def new_warnings(first: Run, run: Run) -> list[NewWarning]:
@@ -127,7 +129,11 @@ def new_warnings(first: Run, run: Run) -> list[NewWarning]:
     found: list[NewWarning] = []
     for warned in run.warnings:
         symptom = NewWarning(warned)
-        is_new = on_one_line(warned.text) not in old and symptom.is_in(first) is False
+        is_new = (
+            on_one_line(warned.text) not in old
+            and symptom.is_in(first) is False
+            and not first.omits(warned.test)
+        )
         if is_new and not any(known.is_like(run, warned) for known in found):
             found.append(symptom)
     return found

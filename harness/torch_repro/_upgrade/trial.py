@@ -1,5 +1,6 @@
 """Run the user's code on both ends of an upgrade, and between them until each symptom is placed."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from packaging.version import Version
 
 from torch_repro._common.errors import ReproError
 from torch_repro._common.threads import in_parallel
+from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.places import OwnFiles, Place
 from torch_repro._runner.runner import Runner
@@ -47,8 +49,9 @@ class Trial:
         self.packages = Packages(session, repro.needs, pins.locked, releases[0])
         self.runs: dict[Version, Run] = {}
         self.output: OutputDiff | None = None  # it is None if the outputs were not compared
-        self._pins, self._hint = pins, cache(hint)
+        self.pins, self._hint = pins, cache(hint)
         self._changed_output: list[ChangedOutput] = []
+        self._done: dict[tuple[EnvSpec, int], Run] = {}
 
     @property
     def first(self) -> Run:
@@ -59,12 +62,16 @@ class Trial:
         return self.runs[self.releases[-1]]
 
     def search(self) -> None:
-        self.run(self.releases[:1])
-        if not self.first.passing:
-            return
-        self.run(self.releases[-1:])
-        self._compare_output()
+        start, *_, target = self.releases
         workers = self.session.workers(self.session.costs(self.releases))
+        with self.session.progress.task(f"torch {start}"):
+            self.packages.choose(start)  # the other releases follow its choice
+        self.run([start, target][:workers])
+        if not self.first.passing:
+            self.runs.pop(target, None)  # there is nothing to compare it with
+            return
+        self.run([target])
+        self._compare_output()
         while wanted := list(dict.fromkeys(self._wanted())) or self._wanted_for_newest_working():
             self.run(wanted[:workers])
 
@@ -75,18 +82,27 @@ class Trial:
     def run_with(self, choice: Choice, purpose: str, trial: int = 0) -> Run:
         settings = {"secrets": sorted(self.repro.declared.secrets)}
         watcher = Watcher(_OBSERVE, settings, may_borrow=True, in_children=True)
-        runner = Runner(self.session, self.repro, choice.spec)
-        return Run(choice, runner.run(purpose, watcher, trial), self.files)
+        if (key := (choice.spec, trial)) not in self._done:
+            outcome = Runner(self.session, self.repro, choice.spec).run(purpose, watcher, trial)
+            self._done[key] = Run(choice, outcome, self.files)
+        return self._done[key]
 
     def symptoms(self) -> list[Symptom]:
-        """An error that the target gets past is left out, since the upgrade does not bring it."""
         if self.releases[-1] not in self.runs:
             return []
-        conflicts = [Conflict(n, self._pins.place_of(n)) for n in self.target.choice.blockers]
-        errors = [e for e in self.errors() if conflicts or e.is_in(self.target) is not False]
+        conflicts = [Conflict(n, self.pins.place_of(n)) for n in self.target.choice.blockers]
+        errors = [error for error in self._errors() if not self._is_passed(error)]
         return [*conflicts, *errors, *self._warnings, *self._changed_output]
 
-    def errors(self) -> list[Error]:
+    def passed_errors(self) -> list[Error]:
+        """List the errors of releases between that the target gets past. They are no symptoms."""
+        return list({e.place: e for e in self._errors() if self._is_passed(e)}.values())
+
+    def _is_passed(self, error: Error) -> bool:
+        """A target that needed other pins says nothing of the project's own."""
+        return not self.target.choice.blockers and error.is_in(self.target) is False
+
+    def _errors(self) -> list[Error]:
         """List the new errors of every release that ran, the newest release's first."""
         found: dict[str, list[Error]] = {}
         for _, run in sorted(self.runs.items(), reverse=True):
@@ -114,9 +130,12 @@ class Trial:
         """Tell whether all that passes on the first release passes, with the project's own pins."""
         if run.choice.blockers or any(new_errors(self.first, run)):
             return False
-        endings = [run.ending(test) for test in self.first.passing]
-        have_ended = all(ending.passed or ending.name == "skipped" for ending in endings)
-        return True if have_ended and any(ending.passed for ending in endings) else None
+        tests = set(self.first.passing)
+        return (
+            True
+            if tests.intersection(run.passing) and not any(map(run.is_stopped, tests))
+            else None
+        )
 
     @property
     def newest_working(self) -> Version | None:
@@ -164,10 +183,19 @@ class Trial:
         breaks = {r: None if verdict is None else not verdict for r, verdict in works.items()}
         return next_releases(self.releases, breaks)
 
+    def _first_to_block(self, package: str) -> Version:
+        """Resolving is enough to find it, and costs far less than installing."""
+
+        def blocks(release: Version) -> bool:
+            return package in self.packages.choose(release).blockers
+
+        return self.releases[
+            bisect_left(self.releases, True, hi=len(self.releases) - 1, key=blocks)
+        ]
+
     def _guess(self, symptom: Symptom) -> Version | None:
         if isinstance(symptom, Conflict):
-            limit = self.packages.limit_on_torch(symptom.package)
-            return next(release for release in self.releases if release not in limit)
+            return self._first_to_block(symptom.package)
         if isinstance(symptom, ChangedOutput) or not symptom.place:
             return None
         return self._hint(symptom.place, isinstance(symptom, Error))

@@ -167,5 +167,7 @@ def _ends(
         )
     if before and before > after:
         return before, before, notes
-    origin = start.origin.capitalize() if start else "--from"
-    return before and find_release(releases, before, origin), after, notes
+    if start and before not in releases:  # such as a nightly, or a vendor's build
+        before = max((r for r in releases if r < start.release), default=releases[0])
+        notes.append(f"That is no known release, so {before} stands for it.")
+    return before and find_release(releases, before, "--from"), after, notes

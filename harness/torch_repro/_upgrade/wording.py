@@ -1,6 +1,6 @@
 """Put what the runs showed into words: the findings, what was not checked, and the notes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,10 +12,10 @@ from torch_repro._track.outputs import left_out_notes
 from torch_repro._upgrade.advice import advice_in
 from torch_repro._upgrade.answer import Finding, Kind, count
 from torch_repro._upgrade.costs import Cost
-from torch_repro._upgrade.examine import Examined
-from torch_repro._upgrade.run import WHOLE
+from torch_repro._upgrade.examine import Examined, Failure
+from torch_repro._upgrade.run import WHOLE, Run
 from torch_repro._upgrade.search import Edge
-from torch_repro._upgrade.symptoms import ChangedOutput, Conflict, Error, NewWarning
+from torch_repro._upgrade.symptoms import ChangedOutput, Conflict, NewWarning, new_errors
 from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.noise import Agreement
 from torch_repro._verdict.outcome import Outcome
@@ -23,6 +23,7 @@ from torch_repro._verdict.privacy import LEFT_OUT, Censor
 from torch_repro._verdict.summary import next_step
 
 _LONGEST_QUOTE = 200
+_ADVICE_LEFT_OUT = "Run this at a terminal to see the advice that came with it."
 
 
 @dataclass(frozen=True)
@@ -35,46 +36,35 @@ class Wording:
         return self.examined.trial
 
     def findings(self) -> Iterator[Finding]:
-        """Tests that fail at one place, in one way and from one release, share a finding."""
-        errors: dict[tuple[object, ...], list[Error]] = {}
-        for symptom in self.examined.symptoms:
+        yield from map(self._error, self.examined.failures)
+        for symptom in self.trial.symptoms():
             match symptom:
-                case Error():
-                    key = symptom.place or symptom.test, symptom.name, self.trial.edge(symptom)
-                    errors.setdefault(key, []).append(symptom)
                 case Conflict():
                     yield self._conflict(symptom)
                 case NewWarning():
                     yield self._warning(symptom)
                 case ChangedOutput():
                     yield self._output(symptom)
-        yield from map(self._error, errors.values())
         yield from (self._cost(cost, cost.edge) for cost in self.examined.costs if cost.edge)
 
-    @cached_property
-    def gaps(self) -> list[str]:
+    def gaps(self) -> Iterator[str]:
         """Say why the runs cannot show that nothing breaks. Each text may follow a colon."""
-        trial, name = self.trial, self.trial.repro.name
-        if not trial.first.passing:
-            verb = "already fails" if trial.first.failing else "could not run"
-            return [
-                f"{name} {verb} on torch {trial.first.release}. {self._why(trial.first.trouble)}"
-            ]
-        first, target = trial.first, trial.target
-        gaps = [
-            f"{self._name(error.test)} fails only now and then, so no release can be blamed. "
-            "Seed it, and run this again."
-            for error in self.examined.unsteady
-        ]
+        trial, name, first = self.trial, self.trial.repro.name, self.trial.first
+        if not first.passing:
+            verb = "already fails" if first.failing else "could not run"
+            yield f"{name} {verb} on torch {first.release}. {self._why(first.trouble)}"
+            return
+        target = trial.target
+        if unsteady := [error.test for error in self.examined.unsteady]:
+            cause = "fails only now and then, so no release can be blamed"
+            yield f"{self._names(unsteady)} {cause}. Seed it, and run this again."
+        yield from self._stopped(first, first.outcome.tests)
         if trial.works(target) is None or not target.outcome.started:
-            stopped = [t for t in first.passing if not target.ending(t).passed]
-            test = min(stopped, key=lambda t: target.ending(t).name == "skipped")
-            why = self._why(target.ending(test))
-            gaps.append(f"{self._name(test)} could not run on torch {target.release}. {why}")
+            stopped = list(self._stopped(target, first.passing))
+            yield from stopped or [f"No test that counts ran on torch {target.release}."]
         if target.outcome.caught and not first.outcome.caught:
             error = self._why(target.outcome.caught)
-            gaps.append(f"{name} prints an error on torch {target.release}, and goes on. {error}")
-        return gaps
+            yield f"{name} prints an error on torch {target.release}, and goes on. {error}"
 
     def notes(self) -> Iterator[str]:
         trial = self.trial
@@ -83,29 +73,41 @@ class Wording:
         if not trial.first.passing:
             return
         first, target = trial.first, trial.target
-        if first.failing:
-            names = join_names([self._name(test) for test in first.failing])
-            yield f"Left out, since they already fail on {first.release}: {names}."
-        if skipped := [t for t in first.passing if target.ending(t).name == "skipped"]:
-            yield f"Skipped on {target.release}: {join_names(list(map(self._name, skipped)))}."
-        if raised := target.choice.raised_by_torch:
-            yield f"torch {target.release} itself asks for other versions of {join_names(raised)}."
-        if trial.works(target) is False and target.failing:
+        if any(new_errors(first, target)):
             yield (
                 f"What comes after an error did not run on {target.release}, and no output was "
                 "compared. Mend the errors, and run this again."
             )
-        for error in trial.errors():
-            if error not in (*self.examined.symptoms, *self.examined.unsteady):
-                release = trial.newest_with(error).release
-                where = join_nonempty(" at ", self._name(error.test), _text(error.place))
-                yield f"Avoid {release}: {where} fails there, though not on {target.release}."
+        if first.failing:
+            names = self._names(first.failing)
+            yield f"Left out, since they already fail on {first.release}: {names}."
+        if omitted := list(filter(target.omits, first.passing)):
+            yield f"Not run on {target.release}: {self._names(omitted)}."
+        for error in trial.passed_errors():
+            where = _text(error.place) or self._names([error.test])
+            release = trial.newest_with(error).release
+            yield f"Avoid {release}: {where} fails there, though not on {target.release}."
         yield from self._notes_on_output()
         for cost in self.examined.costs:
             if not cost.edge:
-                yield join_nonempty(
-                    " ", f"Its {cost.gauge.quantity}: {cost.contrast}.", cost.contrast.next_step
-                )
+                found = join_nonempty(": ", str(cost.contrast), cost.contrast.cause)
+                yield f"Its {cost.gauge.quantity}: {found}. {cost.contrast.next_step}".strip()
+        yield from self._notes_on_packages(first, target)
+
+    def _stopped(self, run: Run, tests: Iterable[str]) -> Iterator[str]:
+        if stopped := list(filter(run.is_stopped, tests)):
+            names = self._names(stopped if run.outcome.tests else [WHOLE])
+            why = self._why(run.ending(stopped[0]))
+            yield f"{names} could not run on torch {run.release}. {why}"
+
+    def _notes_on_packages(self, first: Run, target: Run) -> Iterator[str]:
+        if pinned := [n for n in target.choice.raised_by_torch if n in self.trial.pins.locked]:
+            names = join_names(pinned)
+            yield f"torch {target.release} rules out your pin of {names}, so change that with it."
+        if others := self.trial.packages.differing(first.choice.spec, target.choice.spec):
+            yield f"{join_names(others)} had to change along with torch."
+        if torchvision := target.outcome.setup.get("torchvision"):
+            yield f"torch {target.release} goes with torchvision {torchvision.partition('+')[0]}."
 
     def _notes_on_output(self) -> Iterator[str]:
         output = self.trial.output
@@ -117,24 +119,24 @@ class Wording:
         elif output:
             yield from left_out_notes([output])
 
-    def _error(self, errors: list[Error]) -> Finding:
-        error, trial = errors[0], self.trial
+    def _error(self, failure: Failure) -> Finding:
+        error, trial = failure.errors[0], self.trial
         run = trial.newest_with(error)
         message = self._headline(run.ending(error.test))
         if error.is_in(trial.target) is None:
-            message += (
-                f" This is from {run.release}: on {trial.target.release}, the run stops earlier."
-            )
-        tests = [self._name(each.test) for each in errors if each.test != WHOLE]
-        found = self._finding("error", error.place, trial.edge(error), message, self._mend(error))
-        return replace(found, tests=tests, file=found.file or error.test.partition("::")[0] or None)
+            message += f" The run on {trial.target.release} stops before this."
+        found = self._finding("error", error.place, trial.edge(error), message, self._mend(failure))
+        tests = [self._names([each.test]) for each in failure.errors if each.test != WHOLE]
+        file_of_test = error.test.partition("::")[0] if "." in error.test else None
+        return replace(found, tests=tests, file=found.file or file_of_test)
 
-    def _mend(self, error: Error) -> str:
+    def _mend(self, failure: Failure) -> str:
         """The result is empty if nothing is known, and the record may then have advice."""
-        if pair := self.examined.pairs.get(error):
+        if pair := failure.pair:
             return f"Upgrade {pair.package} too: {pair}."
-        if row := self.examined.rows.get(error):
-            return f"{row.row.about.workaround} See `torch-repro known {row.row.name}`."
+        if known := failure.row:
+            return f"{known.row.about.workaround} See `torch-repro known {known.row.name}`."
+        error = failure.errors[0]
         own = self.trial.newest_with(error).ending(error.test).message
         before = self.trial.runs[self.trial.edge(error).last_without].warnings
         foretold = [
@@ -145,9 +147,9 @@ class Wording:
     def _conflict(self, conflict: Conflict) -> Finding:
         trial, name = self.trial, conflict.package
         old, new = (trial.packages.versions(run.choice.spec) for run in (trial.first, trial.target))
+        why = trial.target.choice.blockers[name]
         message = (
-            f"{name} {old[name]} requires torch{trial.packages.limit_on_torch(name)}, "
-            f"so it does not install beside {trial.target.release}."
+            f"{name} {old[name]} does not install beside torch {trial.target.release}: it {why}."
         )
         step = f"Wait for a {name} that accepts it, or choose an older --to."
         if name in new:
@@ -220,11 +222,7 @@ class Wording:
 
     def _advice(self, text: str) -> str:
         advice = advice_in(text)
-        return (
-            "Run this at a terminal to see the advice that came with it."
-            if advice and self._hides
-            else advice
-        )
+        return _ADVICE_LEFT_OUT if advice and self._hides else advice
 
     def _headline(self, outcome: Outcome) -> str:
         headline = self._censor.error(outcome) if self._hides else outcome.headline
@@ -234,10 +232,9 @@ class Wording:
         step = "" if self._hides and outcome.started else next_step(outcome)
         return join_nonempty(" ", self._headline(outcome), step)
 
-    def _name(self, test: str) -> str:
-        if test == WHOLE:
-            return self.trial.repro.name
-        return self._censor.test(test) if self.is_public else test
+    def _names(self, tests: Iterable[str]) -> str:
+        names = [self._censor.test(test) if self.is_public else test for test in tests]
+        return join_names([name or self.trial.repro.name for name in names])
 
 
 def _text(place: Place | None) -> str:
