@@ -4,10 +4,7 @@ from packaging.version import Version
 
 from torch_repro._api.lifetime import Removal, Status
 from torch_repro._api.record import Record
-from torch_repro._common.text import shorten
 from torch_repro._uses.sites import Need, Use
-
-_LONGEST_ADVICE = 400
 
 
 def describe(
@@ -32,8 +29,8 @@ def describe(
         message, step = f"`{name}` was removed in {release}.", "Replace it."
         if similar := _similar_name(use.name, removal, record, target):
             step = f"See whether `{similar}` can replace it."
-    if advice := shorten(" ".join(removal.advice.split()), _LONGEST_ADVICE):
-        step = f"torch says: {advice.rstrip('.')}."
+    if removal.advice:
+        step = f"Torch says: {removal.advice.rstrip('.')}."
     step += f" Torch {removal.last_present} still has it"
     step += f", and {removal.returns_in} has it again." if removal.returns_in else "."
     return name, message, step
