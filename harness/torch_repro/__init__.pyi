@@ -16,6 +16,10 @@ from ._reduce.answer import Reduction as Reduction
 from ._reduce.reduce import reduce as reduce
 from ._run.answer import Probe as Probe
 from ._run.run import run as run
+from ._shell.answer import Export as Export
+from ._shell.answer import ShellResult as ShellResult
+from ._shell.export import export as export
+from ._shell.shell import shell as shell
 from ._support.answer import Support as Support
 from ._support.support import support as support
 from ._table.answer import Gap as Gap

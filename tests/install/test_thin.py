@@ -340,3 +340,27 @@ def test_a_member_that_stays_corrupt_is_named_and_never_installed(publish, run, 
     assert "a corrupt copy of torch/__init__.py" in probe["detail"]
     index.range_faults = []
     assert verdict_and_build(run(ON_CPU)) == ("passed", "thin")
+
+
+@pytest.mark.parametrize(
+    ("code", "missed"),
+    [
+        ("torch.on_cpu()", []),
+        ("torch.on_cublas()", ["cublasSum"]),
+        ("open(torch.__path__[0] + '/../triton/bin/ptxas').read()", ["triton/bin/ptxas"]),
+        ("raise RuntimeError('Cannot initialize CUDA without ATen_cuda')", ["ATen_cuda"]),
+    ],
+)
+def test_a_shell_is_told_what_it_missed(publish, code, missed):
+    publish()
+    found = torch_repro.shell(None, "2.1.0", command=["python", "-c", f"import torch; {code}"])
+    assert (found.build, found.missed) == ("thin", missed)
+    assert ["--whole" in note for note in found.notes] == [True] * len(missed)
+
+
+def test_a_shell_gets_the_parts_that_its_script_needed(publish, cli, script):
+    publish()
+    path = script("import torch\ntorch.on_gpu()")
+    assert cli.probe(path, "--torch", "2.1.0", code=1)["verdict"] == "passed"
+    found = torch_repro.shell(path, "2.1.0", command=["python", path])
+    assert (found.status, found.missed) == (0, [])

@@ -55,6 +55,18 @@ Supervise = Callable[[Request, Sequence[Path]], bytes]
 
 
 @dataclass(frozen=True)
+class Channel:
+    """It leads to a program in an environment, which ends when its input closes."""
+
+    connection: socket.socket  # the program's input
+    receive: Callable[[], bytes]  # it gives more of the program's output, or nothing at the end
+    adapt: Callable[[Request], Request] = dict  # a container has other paths
+
+    def send(self, request: Request) -> None:
+        self.connection.sendall(msgspec.json.encode(self.adapt(request)) + b"\n")
+
+
+@dataclass(frozen=True)
 class Watcher:
     """A module that is wrapped around the script, as inside/torch_repro_watch.py describes.
 
@@ -96,8 +108,8 @@ class Environment:
     """One installed spec. Every back end runs the same supervisor, so their outcomes agree."""
 
     supervise: Supervise  # it starts inside/supervise.py, which runs one job
-    serve: Callable[[Request, Sequence[Path]], AbstractContextManager[Supervise]]
-    """It starts inside/warm.py, which answers requests that are like the given one."""
+    attach: Callable[[Path, Request, Sequence[Path]], AbstractContextManager[Channel]]
+    """It starts a program that serves requests like the given one. Its argument is INSIDE."""
     spec: EnvSpec
     imports: Sequence[str]  # the modules that must import before it may give a verdict
     variables: Mapping[str, str]
@@ -137,8 +149,9 @@ class Environment:
 
         Each run is a fork, which differs a little from a new process. Confirm its result in one.
         """
-        with self.serve(self._request(job), job.repro.given_files) as supervise:
-            yield replace(self, supervise=supervise)
+        request = self.request(job)
+        with self.attach(INSIDE / "warm.py", request, job.repro.given_files) as channel:
+            yield replace(self, supervise=converse(channel, request))
 
     def run(self, job: Job) -> Outcome:
         outcome = self._run_once(job)
@@ -170,13 +183,13 @@ class Environment:
         return "-".join(["proof", *self.imports])
 
     def _run_once(self, job: Job, variables: Mapping[str, str] | None = None) -> Outcome:
-        request = self._request(job)
+        request = self.request(job)
         request["env"] |= variables or {}
         printed = self.supervise(request, job.repro.given_files)
         in_container = self.wall == "container"
         return read_reply(printed, job.repro, job.limits, in_container, self.expected_setup)
 
-    def _request(self, job: Job) -> Request:
+    def request(self, job: Job) -> Request:
         repro, declared = job.repro, job.repro.declared
         # The user has not read a reduced script, so it stays confined despite --unconfined.
         keeps_wall = not declared.unconfined or job.is_edited or self.wall == "container"
@@ -283,18 +296,16 @@ def tuning_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}
 
 
-def converse(connection: socket.socket, receive: Callable[[], bytes], first: Request) -> Supervise:
-    """Talk to inside/warm.py, a line each way. This returns once it has imported torch.
-
-    `receive` gives more of its output, or nothing at the end.
-    """
+def converse(channel: Channel, first: Request) -> Supervise:
+    """Talk to inside/warm.py, a line each way. This returns once it has imported torch."""
+    connection = channel.connection
 
     def ask(request: Request, _: Sequence[Path] = ()) -> bytes:
         connection.settimeout(request["seconds"] + GRACE_SECONDS + _IMPORT_SECONDS)
         reply = b""
         with suppress(OSError), on_cancel(partial(connection.shutdown, socket.SHUT_RDWR)):
-            connection.sendall(msgspec.json.encode(request) + b"\n")
-            while not reply.endswith(b"\n") and (part := receive()):
+            channel.send(request)
+            while not reply.endswith(b"\n") and (part := channel.receive()):
                 reply += part
         if not reply.endswith(b"\n"):
             raise TransientError("The process that keeps torch imported stopped answering.")

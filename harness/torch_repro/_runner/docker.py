@@ -25,10 +25,9 @@ from torch_repro._install.toolchains import COMPILER
 from torch_repro._runner.base import (
     GRACE_SECONDS,
     INSIDE,
+    Channel,
     Environment,
     Request,
-    Supervise,
-    converse,
     tuning_variables,
 )
 from torch_repro._runner.engine import Claim, Engine, Member, building, engine_errors, tar, tree
@@ -41,8 +40,9 @@ _REVISION = 1
 _MODELS = {"Type": "volume", "Source": "torch-repro-models", "Target": "/models"}
 _TRUST = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), "/job/certificates.pem")
 """A run gets this machine's certificates, since an image may have none."""
-_SUPERVISOR = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/supervise.py", "/job/job.json"]
-_SERVER = ["/opt/venv/bin/python", "-I", "-S", "/job/inside/warm.py"]
+_PYTHON = ["/opt/venv/bin/python", "-I", "-S"]
+_INSIDE = "/job/inside"
+_SUPERVISOR = [*_PYTHON, f"{_INSIDE}/supervise.py", "/job/job.json"]
 _HEADROOM = 200_000_000
 """A container gets this much memory beyond the script's, for the supervisor and libraries."""
 
@@ -122,7 +122,7 @@ class DockerBackend:
         with cache.use(name, make, is_intact=lambda _: bool(engine.inspect(tag))) as folder:
             yield Environment(
                 supervise=partial(self._supervise, tag),
-                serve=partial(self._serve, tag),
+                attach=partial(self._attach, tag),
                 spec=spec,
                 imports=[*imports, *spec.needs.extras],
                 variables=self._tuning,
@@ -136,13 +136,16 @@ class DockerBackend:
             return self._engine.run_to_end(name, request["seconds"] + GRACE_SECONDS)
 
     @contextmanager
-    def _serve(self, image: str, request: Request, files: Sequence[Path]) -> Iterator[Supervise]:
-        with (
-            self._job_container(image, _SERVER, request, files) as name,
-            self._engine.run_attached(name) as (connection, receive),
-        ):
-            ask = converse(connection, receive, _in_container(request))
-            yield lambda request, files: ask(_in_container(request), files)
+    def _attach(
+        self, image: str, program: Path, request: Request, files: Sequence[Path]
+    ) -> Iterator[Channel]:
+        command = [*_PYTHON, f"{_INSIDE}/{program.name}", _INSIDE]
+        with self._job_container(image, command, request, files) as name:
+            modules = [(file.name, file) for file in program.parent.glob("*.py")]
+            if program.parent != INSIDE:
+                self._engine.api.put_archive(name, _INSIDE, tar(modules))
+            with self._engine.run_attached(name) as (connection, receive):
+                yield Channel(connection, receive, _in_container)
 
     @contextmanager
     def _job_container(
@@ -176,7 +179,7 @@ class DockerBackend:
                 image,
                 name=name,
                 entrypoint=command,
-                stdin_open=command == _SERVER,
+                stdin_open=command[-1] == _INSIDE,  # an attached program reads its input
                 user="65534:65534",
                 hostname="localhost",  # torch.distributed looks its own name up
                 working_dir="/tmp",

@@ -153,14 +153,14 @@ class Environments:
     def _run_tested(self, job: Job, environment: Environment, lock: threading.Lock) -> Outcome:
         with cancellable_lock(lock):
             if not environment.wall:
-                self._allow_unconfined(job.repro)
+                self.allow_unconfined(job.repro)
             if job.spec.gpu and job.spec not in self._failed_gpu_checks:
                 self._progress.status("checking CUDA's libraries")
                 self._failed_gpu_checks[job.spec] = environment.failed_gpu_checks()
             self._progress.status(f"running {job.repro.name}")
             return environment.run(job)
 
-    def _allow_unconfined(self, repro: Repro) -> None:
+    def allow_unconfined(self, repro: Repro) -> None:
         """On a system that cannot confine a run, a report needs consent and a script a warning."""
         if repro.declared.unconfined:
             return

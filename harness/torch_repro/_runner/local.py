@@ -32,10 +32,9 @@ from torch_repro._install.toolchains import python_command
 from torch_repro._runner.base import (
     GRACE_SECONDS,
     INSIDE,
+    Channel,
     Environment,
     Request,
-    Supervise,
-    converse,
     tuning_variables,
 )
 from torch_repro._runner.precompiled import precompiled
@@ -147,7 +146,7 @@ class VenvBackend:
         versions = read_versions(folder / "venv", imports) if only_imports else {}
         return Environment(
             supervise=partial(_supervise, folder / _PYTHON, self.gpu),
-            serve=partial(_serve, folder / _PYTHON, self.gpu),
+            attach=partial(_attach, folder / _PYTHON, self.gpu),
             spec=spec,
             imports=imports,
             variables=tuning_variables(),
@@ -180,7 +179,7 @@ class ExistingBackend:
         self._search_path = list(map(os.path.abspath, search_path))
         self._packages = [part for entry in self._search_path for part in _importable(Path(entry))]
         self._supervise = partial(_supervise, Path(executable), gpu)
-        self._serve = partial(_serve, Path(executable), gpu)
+        self._attach = partial(_attach, Path(executable), gpu)
         # The run has another home and working folder, and must still find the same packages.
         self._variables = tuning_variables() | _inherit(*_FOR_USERS_PYTHON)
         self._variables["PYTHONUSERBASE"] = user_base
@@ -200,7 +199,7 @@ class ExistingBackend:
         imports += spec.needs.extras
         yield Environment(
             supervise=self._supervise,
-            serve=self._serve,
+            attach=self._attach,
             spec=spec,
             imports=imports,
             variables=self._variables,
@@ -232,7 +231,7 @@ def local_gpu() -> Gpu | None:
 
 def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]) -> bytes:
     with tempfile.TemporaryFile() as output:
-        with _start(python, gpu, "supervise.py", request, output, output) as supervisor:
+        with _start(python, gpu, [INSIDE / "supervise.py"], request, output, output) as supervisor:
             assert supervisor.stdin
             with suppress(BrokenPipeError):  # it has died, and its output says why
                 supervisor.stdin.write(msgspec.json.encode(request) + b"\n")
@@ -252,15 +251,16 @@ def _supervise(python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path
 
 
 @contextmanager
-def _serve(
-    python: Path, gpu: Gpu | None, request: Request, _: Sequence[Path]
-) -> Iterator[Supervise]:
+def _attach(
+    python: Path, gpu: Gpu | None, program: Path, request: Request, _: Sequence[Path]
+) -> Iterator[Channel]:
     ours, theirs = socket.socketpair()
     with theirs:
-        server = _start(python, gpu, "warm.py", request, theirs.fileno(), DEVNULL, theirs.fileno())
+        stream = theirs.fileno()
+        server = _start(python, gpu, [program, INSIDE], request, stream, DEVNULL, stream)
     try:
         with ours:
-            yield converse(ours, partial(ours.recv, 1 << 16), request)
+            yield Channel(ours, partial(ours.recv, 1 << 16))
     finally:
         try:
             server.wait(GRACE_SECONDS)
@@ -271,7 +271,7 @@ def _serve(
 def _start(
     python: Path,
     gpu: Gpu | None,
-    program: str,
+    arguments: Sequence[Path],
     request: Request,
     stdout: IO[bytes] | int,
     stderr: IO[bytes] | int,
@@ -288,7 +288,7 @@ def _start(
     env["LANG"] = "C.UTF-8"
     env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # nvidia-smi numbers GPUs in this order
     return subprocess.Popen(
-        [str(python), "-I", "-S", str(INSIDE / program)],
+        [python, "-I", "-S", *arguments],
         bufsize=0,
         stdin=stdin,
         stdout=stdout,

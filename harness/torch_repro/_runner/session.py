@@ -177,6 +177,9 @@ class Session(AbstractContextManager["Session"]):
             spec.with_parts(like.thin_parts if like else ()), may_be_thin
         )
 
+    def allow_unconfined(self, repro: Repro) -> None:
+        self._environments.allow_unconfined(repro)
+
     def has_device_for(self, repro: Repro) -> bool:
         try:
             self._require_device(repro)

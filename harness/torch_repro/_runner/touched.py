@@ -29,6 +29,9 @@ class Refusal(msgspec.Struct, frozen=True):
     target: str
     report_size: int = 0  # in bytes, which tells what test was running
 
+    def __str__(self) -> str:
+        return f"may not {_TRIED_TO[self.action]} {self.target}"
+
 
 class Touched(msgspec.Struct):
     refusals: list[Refusal]
@@ -82,7 +85,7 @@ def with_touched(
     changed = tuple(map(users_path, touched.changed))
     outcome = replace(outcome, inputs=outcome.inputs | inputs, changed=changed)
     for refusal in reversed(refusals):  # the first is applied last, and so is named
-        outcome = _with_refusal(outcome, refusal, events, _remedy(refusal, repro, in_container))
+        outcome = _with_refusal(outcome, refusal, events, remedy_for(refusal, repro, in_container))
     return outcome
 
 
@@ -117,7 +120,7 @@ def _with_refusal(outcome: Outcome, refusal: Refusal, events: str, remedy: str) 
             run,
             ending=Ending.REFUSED,
             name="",
-            message=f"the run may not {_TRIED_TO[refusal.action]} {refusal.target}",
+            message=f"the run {refusal}",
             next_step=remedy,
             statements=(),
             cause="",
@@ -139,7 +142,7 @@ def _ended_tests(report: bytes) -> set[str]:
     return ended - set(started[-1:])
 
 
-def _remedy(refusal: Refusal, repro: Repro, in_container: bool) -> str:
+def remedy_for(refusal: Refusal, repro: Repro, in_container: bool) -> str:
     data = (path.resolve() for path in repro.declared.data.values())
     lift = "--backend venv --unconfined" if in_container else "--unconfined"
     match refusal.action:

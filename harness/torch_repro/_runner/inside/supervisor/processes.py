@@ -30,19 +30,19 @@ def new_python(command: list[str], variables: dict[str, str]) -> NoReturn:
 class Child:
     """The script's process. subprocess.Popen would hang, since the exec awaits the supervisor."""
 
-    def __init__(self, sandbox: Sandbox, folder: str, start: Callable[[bool], NoReturn]) -> None:
-        """`start` is told whether the process is observed."""
+    def __init__(
+        self, sandbox: Sandbox, folder: str, start: Callable[[bool], NoReturn], streams: list[int]
+    ) -> None:
+        """`start` is told whether the process is observed. It takes over the three `streams`."""
         self.status: int | None = None
-        (self.stdout, out_end), (self.stderr, error_end) = os.pipe(), os.pipe()
         self.pid = os.fork()
         if not self.pid:
             try:
                 os.setsid()
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                nothing = os.open(os.devnull, os.O_RDONLY)
-                for standard, descriptor in enumerate((nothing, out_end, error_end)):
+                for standard, descriptor in enumerate(streams):
                     os.dup2(descriptor, standard)
-                for descriptor in (nothing, self.stdout, out_end, self.stderr, error_end):
+                for descriptor in set(streams):
                     os.close(descriptor)
                 os.chdir(folder)
                 start(sandbox.enter())
@@ -50,8 +50,8 @@ class Child:
                 traceback.print_exc()
             finally:
                 os._exit(1)
-        os.close(out_end)
-        os.close(error_end)
+        for descriptor in set(streams):
+            os.close(descriptor)
         sandbox.attach(self.pid)
 
     def has_ended(self) -> bool:

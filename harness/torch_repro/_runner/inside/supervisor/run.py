@@ -104,9 +104,7 @@ def left_out(job: dict[str, Any], root: Path, sandbox: Sandbox) -> str:
 
 def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
     work, report = root / "work", root / "report"
-    for name, path in job["data"].items():
-        (work / name).parent.mkdir(parents=True, exist_ok=True)
-        (work / name).symlink_to(path)
+    scratch.link_data(job["data"], work)
     if job["watcher"]:
         scratch.write_watcher(job["watcher"], root / "watcher")
     script = job["script"] if job["source"] is None else scratch.write_script(job, root / "script")
@@ -122,14 +120,19 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
     sandbox = Sandbox(job, str(root), str(script), descendants)
     variables = sandbox.variables(scratch.variables(job, root))
 
+    (out, out_end), (errors, error_end) = os.pipe(), os.pipe()
+    outputs = {out: Output(), errors: Output()}
+
     def start(is_observed: bool) -> NoReturn:
+        for ours in outputs:  # a warm run has no exec to close them
+            os.close(ours)
         audit = {} if is_observed else {"TORCH_REPRO_AUDIT": str(root / "audit")}
         become(command, {**variables, **audit})
 
     is_container = job["wall"] == "container"
     kills, started = memory_kills(is_container), time.monotonic()
-    child = Child(sandbox, str(work), start)
-    outputs = {child.stdout: Output(), child.stderr: Output()}
+    streams = [os.open(os.devnull, os.O_RDONLY), out_end, error_end]
+    child = Child(sandbox, str(work), start, streams)
     try:
         ending = watch(child, sandbox, outputs, job, root / "report.ended")
     finally:
@@ -138,7 +141,7 @@ def run(job: dict[str, Any], root: Path, become: Become) -> dict[str, object]:
         kill_descendants(child)
         read_the_rest(outputs)
         if sandbox.listener is None:
-            sandbox.judge_afterwards(scratch.read(root, "audit"), outputs[child.stderr].text())
+            sandbox.judge_afterwards(scratch.read(root, "audit"), outputs[errors].text())
         touched = sandbox.close()
     if job["bytecode"]:
         bytecode.note_for_later(job["bytecode"], sandbox.files.sources)

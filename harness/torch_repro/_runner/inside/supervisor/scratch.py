@@ -60,10 +60,16 @@ def variables(job: dict[str, Any], root: Path) -> dict[str, str]:
     return {**os.environ, **job["env"], **own}
 
 
+def link_data(data: dict[str, str], work: Path) -> None:
+    for name, path in data.items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).symlink_to(path)
+
+
 def write_script(job: dict[str, Any], folder: Path) -> Path:
     """Write the job's text of the script, and copy the files that lie beside the original."""
     original = Path(job["script"])
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name in job["beside"]:
         file, copy = original.parent / name, folder / name
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -18,6 +18,7 @@ class LeftOut:
         """`trace` is the name of the file that stubs write to, or None if the build is whole."""
         self.missed = ""  # the first such file, by its path in site-packages
         self.has_entered_stub = False
+        self.minds_stubs = True  # whether a look at a stub's file counts as a use
         self._trace = trace
         manifest: dict[str, list[str]] = {"stubs": [], "empty": [], "folders": []}
         environment = os.path.realpath(os.path.dirname(os.path.dirname(sys.executable)))
@@ -40,7 +41,7 @@ class LeftOut:
         if name.startswith("triton/"):  # for its cache's key, it walks its folders
             is_missed = action == "read" and name != HASHED_FOR_A_CACHE_KEY
         elif path in self._stubs:
-            is_missed = action == "look_up"  # the loader only reads it
+            is_missed = self.minds_stubs and action == "look_up"  # the loader only reads it
         else:
             is_missed = path in self._empty or action == "list" or not os.path.exists(path)
         self.missed = name if is_missed else ""

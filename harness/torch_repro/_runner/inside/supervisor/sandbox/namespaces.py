@@ -32,7 +32,9 @@ def enter(access: Access) -> None:
         show_only_readable(access)
     else:
         replace_shared_memory()
-    for path in [*access.writable.tops, *filter(os.path.exists, KERNEL_SETTINGS)]:
+    for path in access.writable.tops:
+        mount(path, path, BIND | RECURSIVE)
+    for path in filter(os.path.exists, KERNEL_SETTINGS):
         mount(path, path, BIND)
     # CUDA names its threads in /proc.
     own = [path for path in access.shared if not (access.hides_files and path in access.readable)]
