@@ -138,7 +138,7 @@ def test_a_login_is_never_asked_for_shown_or_stored(server, script, tmp_path, mo
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(script(settings, "gitconfig")))
     monkeypatch.setenv("GIT_ASKPASS", str(asks))
     assert "could not read Username" in refusal(server.url)
-    for login in ("me:hunter3", "hunter3"):
+    for login in ("me:hunter3", "hunter3", "me:hunter/3"):
         assert "hunter" not in refusal(server.url.replace("//", f"//{login}@"))
     assert versions(server.url.replace("//", "//me:hunter2@")) == CHANGES
     assert not (tmp_path / "asked").exists()

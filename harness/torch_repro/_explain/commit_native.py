@@ -28,8 +28,9 @@ def rank_commits(between: Between, file: str, name: str, error: str) -> list[Can
     of the difference a commit made, the fewer files it touched, and the more words its title shares
     with the function's name and the error, the higher it ranks.
     """
-    definition = cache(partial(_formula if file.endswith(".yaml") else _definition, name))
-    paths = between.follow(between.paths_ending_in(file), lambda text: bool(definition(text)))
+    own = name.rpartition("::")[2]
+    definition = cache(partial(_formula if file.endswith(".yaml") else _definition, own))
+    paths = between.follow(between.paths_ending_in(file), own, lambda text: bool(definition(text)))
 
     def code(texts: Texts) -> _Runs:
         return sum(map(definition, texts.values()), Counter())
@@ -66,11 +67,10 @@ def rank_commits(between: Between, file: str, name: str, error: str) -> list[Can
 
 def _definition(name: str, text: bytes) -> _Runs:
     """Return the code of a C++ function's overloads, also where a macro spells their heading."""
-    own = name.rpartition("::")[2]
-    if own.encode() not in text:
+    if name.encode() not in text:
         return Counter()
     tokens = list(filter(None, _TOKEN.findall(text.decode(errors="replace"))))
-    named = (whole for heading, whole in _functions(tokens) if own in _names(heading))
+    named = (whole for heading, whole in _functions(tokens) if name in _names(heading))
     return sum(map(_runs, named), Counter())
 
 

@@ -1,12 +1,15 @@
 """Find the commit at which the curing functions' verdict turns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 from torch_repro._explain.commit_turn import last_turn
 from torch_repro._explain.commit_versions import Versions
 from torch_repro._history.between import Between, Step
 from torch_repro._history.commit import Commit
+
+_MOST_STRETCHES = 24
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class _Search:
         """Search the commits that `tip` has and `other` lacks."""
         versions, ends_passing = self.versions, self.is_fix == in_newer
         every = self.between.steps(tip, other, versions.paths)
-        if not (steps := [step for step in every if versions.differ(step.before, step.after)]):
+        if not (steps := list(self._changing(every))):
             return []
         states = [(steps[0].before, _label(steps[0], is_parent=True))]
         states += [(step.after, _label(step)) for step in steps]
@@ -93,6 +96,22 @@ class _Search:
             if versions.confirm_pass(*states[number if ends_passing else number - 1]):
                 return [self._within(steps[number - 1].commit, in_newer)]
         return []
+
+    def _changing(self, steps: Sequence[Step]) -> Iterator[Step]:
+        """Yield the steps that make a new version.
+
+        Parsing each version of a busy file would take minutes. So where a short stretch of a long
+        row ends as it began, and holds no revert, it is passed over.
+        """
+        key, short = self.versions.key, ceil(len(steps) / _MOST_STRETCHES)
+        stretches = [steps] if steps else []
+        while stretches:
+            stretch = stretches.pop()
+            differs = key(stretch[0].before) != key(stretch[-1].after)
+            if len(stretch) == 1:
+                yield from stretch if differs else ()
+            elif differs or len(stretch) > short or any(step.commit.reverts for step in stretch):
+                stretches += stretch[len(stretch) // 2 :], stretch[: len(stretch) // 2]
 
     def _within(self, commit: Commit, in_newer: bool) -> Candidate:
         """Look into a merge, for the branch's own commit that turns the verdict."""

@@ -38,15 +38,20 @@ class Between:
         """Find an installed file in either release's commit, where it may lie under src/."""
         return sorted((p for p in self._paths if f"/{p}".endswith(f"/{file}")), key=_by_length)
 
-    def follow(self, paths: Sequence[str], holds: Callable[[bytes], bool]) -> list[str]:
-        """Add the files that a function was moved to or from. `holds` tells if a file has it."""
+    def follow(self, paths: Sequence[str], name: str, holds: Callable[[bytes], bool]) -> list[str]:
+        """Add the files that a function was moved to or from.
+
+        `holds` tells if a file has it. That may be slow, so it is asked only where a commit
+        changed a line that has the `name`.
+        """
         found = list(paths)
         for _ in range(_MOST_MOVES):
             sides = (
                 self.steps(self.newer, self.older, found),
                 self.steps(self.older, self.newer, found),
             )
-            more = {path for side in sides for step in side for path in self._moves(step, holds)}
+            steps = (step for side in sides for step in side if _changes_a_mention(step, name))
+            more = {path for step in steps for path in self._moves(step, holds)}
             if not more - set(found):
                 break
             found += sorted(more - set(found))
@@ -92,6 +97,14 @@ class Between:
             present, absent = (after, before) if had else (before, after)
             if present and holds(blobs[present]) and not (absent and holds(blobs[absent])):
                 yield path
+
+
+def _changes_a_mention(step: Step, name: str) -> bool:
+    def mentions(texts: Texts) -> list[bytes]:
+        return [line for text in texts.values() for line in text.split(b"\n") if word in line]
+
+    word = name.encode()
+    return mentions(step.before) != mentions(step.after)
 
 
 def _by_length(path: str) -> tuple[int, str]:

@@ -18,7 +18,8 @@ from torch_repro._install.programs import trust_variables
 from torch_repro._install.sources import without_login
 
 _FIRST_ANSWER_SECONDS = 15
-_LOGIN = re.compile(r"://(?:[^/:]*:)?([^/]+)@")
+_LOGIN = re.compile(r"://(.+)@")
+_SHORTEST_SECRET = 4
 _NOT_THERE = re.compile(r"not our ref|unadvertised object|no such remote ref|find remote ref")
 # The remote is set for each call alone. So no URL is stored, and no reading can start a download.
 _REMOTE = (
@@ -43,14 +44,19 @@ class Remote:
     @property
     def name(self) -> str:
         """Only the host is shown, since a path or a query may hold a token too."""
-        place = without_login(self.url).split("://")[-1]
-        host = re.split("[/?#]" if "://" in self.url else ":", place)[0].rpartition("@")[2]
+        place = self.url.split("://")[-1].rpartition("@")[2]
+        host = re.split("[/?#]" if "://" in self.url else "[/:]", place)[0]
         return f"the repository on {host}" if host else place
 
+    @property
+    def login(self) -> str:
+        return "".join(_LOGIN.findall(self.url))
+
     def hide_secrets(self, text: str) -> str:
+        """Git may take a part of a password for the host, if it has a character such as /."""
         text = re.sub(r"'\w+://[^']*'|\w+://\S+", "it", text)
-        for secret in _LOGIN.findall(self.url):
-            text = text.replace(secret, "***").replace(unquote(secret), "***")
+        for part in re.split("[:/?#@]", unquote(self.login)):
+            text = text.replace(part, "***") if len(part) >= _SHORTEST_SECRET else text
         return text
 
 
@@ -72,7 +78,8 @@ class Clone(Repository):
             tags = self._remote_tags().items()
             refs = [f"+{name}:refs/held/{name}" for name in missing]
             refs += [f"+{target}:refs/tags/{tag}" for tag, target in tags if target in missing]
-            self._installer.progress.note(f"Fetching the releases' history from {self.name}.")
+            about = f"Fetching commits from {self.name}. To do without, add --source none."
+            self._installer.progress.note_once(about)
             try:
                 said = self._fetch(refs)
             except GitError as error:
@@ -139,8 +146,8 @@ class Clone(Repository):
         sources, scratch = self._installer.index.sources, self._installer.cache.process_scratch
         variables = {f"{scheme}_proxy": proxy for scheme, proxy in sources.proxies.items()}
         variables |= trust_variables(sources, scratch) | {"TORCH_REPRO_REMOTE": self._remote.url}
-        # Git would hand a login from the URL to the user's credential helper, to be stored.
-        no_helper = ["-c", "credential.helper="] if _LOGIN.search(self._remote.url) else []
+        # Git would hand a password from the URL to the user's credential helper, to be stored.
+        no_helper = ["-c", "credential.helper="] if ":" in self._remote.login else []
         command = [*_REMOTE, *no_helper, *arguments]
         try:
             return run_git(self.folder, command, lines, variables, watch, patience)
@@ -154,6 +161,8 @@ def open_clone(installer: Installer, remote: Remote) -> Iterator[Clone]:
     """All commands share one clone of a repository, whatever login they use."""
     address = without_login(remote.url).rstrip("/").removesuffix(".git")
     entry = f"history-{fingerprint(address)[:12]}"
+    if remote.refusal and not installer.cache.has(entry):
+        raise remote.refusal
     with installer.cache.use(entry, _create):
         yield Clone(installer, entry, remote)
 
