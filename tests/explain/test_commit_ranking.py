@@ -26,6 +26,7 @@ Tensor angle_backward(const Tensor& grad, const T& x) {
 }
 Tensor caller(const Tensor& grad) { return angle_backward(grad, 1); }
 TORCH_IMPL_FUNC(angle_out)(const Tensor& self) { run(self, 1); }
+TORCH_META_FUNC2(angle, Tensor)(const Tensor& self) { build(self); }
 }
 """
 YAML = (
@@ -89,6 +90,7 @@ def test_only_lasting_changes_to_the_function_are_suspects(history):
     change("Sweep", "auto scale", "const auto scale", {f"{n}.cpp": "" for n in range(20)})
     history.commit("Move again", {path: None, "aten/cpu/Angle.cpp": text})
     path = "aten/cpu/Angle.cpp"
+    change("Shape", "build(self)", "build(self, self)")
     change("Kernel", "run(self, 1)", "run(self, 2)")
     history.commit("Formula", {"derivatives.yaml": YAML.replace("1", "3")})
     new = history.commit(
@@ -98,5 +100,6 @@ def test_only_lasting_changes_to_the_function_are_suspects(history):
     suspects = ranked(history, old, new, "Angle.cpp", "at::native::angle_backward")
     assert suspects == ["Guard the angle's gradient", "Sweep"]
     assert ranked(history, old, new, "Angle.cpp", "angle_out") == ["Kernel"]
+    assert ranked(history, old, new, "Angle.cpp", "angle_Tensor") == ["Shape"]
     assert ranked(history, old, new, "derivatives.yaml", "angle") == ["Formula"]
     assert ranked(history, old, new, "Absent.cpp", "angle") == []

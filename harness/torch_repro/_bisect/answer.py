@@ -30,6 +30,7 @@ from torch_repro._intake.opening import Input
 from torch_repro._intake.survey import Stretch
 from torch_repro._known.answer import KnownRepro
 from torch_repro._run.answer import Probe, Rate, verdict_table
+from torch_repro._script.header import EMULATED
 from torch_repro._verdict.history import NEWER, OLDER, History
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.privacy import OUTPUT_LEFT_OUT, Censor
@@ -175,6 +176,7 @@ def blocks(
         yield Items([_posted_boundary(found, *pair, censor) for pair in history.boundaries])
         yield from paragraphs(map(censor, _posted_notes(found, censor)))
         yield from findings
+        yield from paragraphs([_where_to_upgrade(found)])
         outcomes = [outcome for _, outcome in rows.values()]
         yield steps_to_repeat(session, [found.repro], outcomes, ["bisect"])
         return
@@ -307,6 +309,20 @@ def _posted_boundary(found: Bisection, before: Version, after: Version, censor: 
     facts += [Span(label, url=url) for label, url in found.links.between(before, after).items()]
     parted = [part for fact in facts for part in (Span("·"), fact)][1:]
     return (f"{before} → {after}:", *parted)
+
+
+def _where_to_upgrade(found: Bisection) -> str:
+    """Name a release only if the last window has ended, and no stand-in or emulator was used."""
+    history = found.history
+    if not history.windows or history.bug.stand_in or found.session.device == EMULATED:
+        return ""
+    last = history.windows[-1]
+    if not last.fixed_in or history.left_out_between(last.last_bad, last.fixed_in):
+        return ""
+    blame = found.blames.get(last.fixed_in)
+    if blame and blame.cause in ("other", "both"):
+        return ""
+    return f"To get the fix, upgrade to {found.package} {last.fixed_in}."
 
 
 def _posted_notes(found: Bisection, censor: Censor) -> Iterator[str]:

@@ -67,7 +67,7 @@ def rank_commits(between: Between, file: str, name: str, error: str) -> list[Can
 
 def _definition(name: str, text: bytes) -> _Runs:
     """Return the code of a C++ function's overloads, also where a macro spells their heading."""
-    if name.encode() not in text:
+    if not all(part.encode() in text for part in name.split("_")):
         return Counter()
     tokens = list(filter(None, _TOKEN.findall(text.decode(errors="replace"))))
     named = (whole for heading, whole in _functions(tokens) if name in _names(heading))
@@ -96,15 +96,16 @@ def _opens_scope(heading: list[str]) -> bool:
 
 
 def _names(heading: list[str]) -> set[str]:
-    """Return the words that may be the name: `f` in `f(`, `f<` and `TORCH_IMPL_FUNC(f)(`."""
-    triples = zip(heading, heading[1:], [*heading[2:], ""], strict=False)
-    return {word for word, *rest in triples if rest[0] in ("(", "<") or rest == [")", "("]}
+    """Return what may be the name: `f` in `f(` and `f<`, or `f_g` in `TORCH_META_FUNC2(f, g)(`."""
+    text = " ".join(heading)
+    in_macros = {name.replace(" , ", "_") for name in re.findall(r"\( ([\w ,]+) \) \(", text)}
+    return {*re.findall(r"(\w+) [(<]", text), *in_macros}
 
 
 def _formula(name: str, text: bytes) -> _Runs:
     """Return an operator's entries in derivatives.yaml or native_functions.yaml."""
     plain = re.sub(r"#.*", "", text.decode(errors="replace"))
-    entries = re.findall(rf"^- \w+: {re.escape(name)}[.(].*(?:\n .*)*", plain, re.MULTILINE)
+    entries = re.findall(rf"^- \w+: _*{re.escape(name)}_*[.(].*(?:\n .*)*", plain, re.MULTILINE)
     return _runs(re.findall(r"\w+|\S", "\n".join(entries)))
 
 

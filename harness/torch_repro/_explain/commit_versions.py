@@ -32,6 +32,7 @@ class Versions:
         self._curing, self._companions = curing, companions
         self._file_key = cache(lambda file, texts: self._code(file, self._source(file, texts)))
         self._without_prose = cache(lambda text: fingerprint(_parse(text.encode()).code))
+        self._good = transplants.donor_of(curing)
         self._passes: dict[Key, bool | None] = {}
 
     @cached_property
@@ -53,7 +54,7 @@ class Versions:
 
     def confirm_pass(self, texts: Texts, label: str) -> bool:
         """Hold a pass to the standard of a cure. If it falls short, it stops counting as one."""
-        donor, good = self._donor(texts), self._transplants.good
+        donor, good = self._donor(texts), self._good
         is_steady = self._transplants.try_version(self._taken(donor), donor, label) is Result.CURES
         # The path shows nothing if even the good release's own code, which is a cure, leaves it.
         if is_steady and (donor is good or self._keeps_path(donor) or not self._keeps_path(good)):
@@ -62,9 +63,8 @@ class Versions:
         return False
 
     def _keeps_path(self, donor: Sources) -> bool:
-        bad = self._transplants.bad
-        taken = [f for f in self._taken(donor) if can_transplant(f, donor, bad)]
-        return self._transplants.keeps_to_the_path(transplanted(taken, donor, bad))
+        texts = transplanted(self._taken(donor), donor, self._transplants.bad)
+        return self._transplants.keeps_to_the_path(texts)
 
     @cached_property
     def _places(self) -> Mapping[str, list[str]]:
@@ -118,7 +118,7 @@ class Versions:
 
     @cached_property
     def _releases(self) -> dict[Key, Sources]:
-        both = self._transplants.good, self._transplants.bad
+        both = self._good, self._transplants.bad
         return {
             tuple(self._code(file, own.get(file)) for file in self._places): own for own in both
         }

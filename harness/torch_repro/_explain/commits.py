@@ -24,7 +24,6 @@ from torch_repro._runner.runner import Runner
 
 _MOST_COMPANIONS = 30
 _MOST_COMPANION_FILES = 6
-_MOST_NATIVE = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commi
                 raise HistoryError(cause, "If the build generates that file, read its template.")
             candidates = find_turn(between, scopes, is_fix=newer == boundary.good)
         else:
-            candidates = _touching(between, code.native[:_MOST_NATIVE], boundary.failure.headline)
+            candidates = _touching(between, code.native, boundary.failure.headline)
         found = [_describe(c, between, newer if c.in_newer else older) for c in candidates]
     page = home if home and home.startswith(GITHUB) else None
     if found and found[0].proven:
@@ -138,10 +137,10 @@ def _about_proven(found: Sequence[SuspectCommit], older: Runner, newer: Runner) 
 
 
 def _about_unproven(found: Sequence[SuspectCommit], code: Culprits, boundary: Boundary) -> str:
-    names = join_names([function.name for function in code.curing or code.native[:_MOST_NATIVE]])
+    names = join_names([function.name for function in code.curing or code.native])
     if not code.curing:
         if found:
-            return f"These commits changed {names}. They are suspects, since C++ is not compiled."
+            return "The commits that changed those functions are only suspects: no C++ is compiled."
         return f"No commit between the releases was seen to change {names}."
     if found:
         return (

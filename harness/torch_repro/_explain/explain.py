@@ -113,7 +113,7 @@ class _Findings:
     def code(self) -> Culprits:
         curing = [Function(suspect.file, suspect.name) for suspect in culprits(self.functions)]
         every = (Function(suspect.file, suspect.name) for suspect in self.functions)
-        native = [Function(f.file, f.name) for f in self.lead.native if self.lead.is_clear]
+        native = [Function(f.file, f.name) for f in self.lead.native]
         return Culprits(curing, [function for function in every if function not in curing], native)
 
     def answer(self) -> Explanation:

@@ -88,7 +88,7 @@ class Transplants:
         return results | dict.fromkeys(cure, result)
 
     def _movable(self, functions: Iterable[Function]) -> list[Function]:
-        return [f for f in functions if can_transplant(f, self._donor([f]), self.bad)]
+        return [f for f in functions if can_transplant(f, self.donor_of([f]), self.bad)]
 
     def _find_cure(self, ranked: list[Function], results: dict[Function, Result]) -> list[Function]:
         """Try the likeliest alone, then all together, then more alone, and then file by file."""
@@ -133,14 +133,14 @@ class Transplants:
                     group = rest
         return group
 
-    def _donor(self, functions: Collection[Function]) -> Sources:
+    def donor_of(self, functions: Collection[Function]) -> Sources:
         """Return the good release's files, with those that some functions have moved from."""
         moved = self._suspects.moved
         return {**self.good, **{f.file: self.good[moved[f]] for f in functions if f in moved}}
 
     def _run(self, functions: list[Function], at_least: int) -> Result:
         label = str(self._boundary.good.release)
-        return self.try_version(functions, self._donor(functions), label, at_least)
+        return self.try_version(functions, self.donor_of(functions), label, at_least)
 
     def try_version(
         self,
@@ -170,7 +170,7 @@ class Transplants:
         result = self._run(functions, _RUNS_TO_PROVE)
         if result is not Result.CURES or self._infects_good(functions):
             return result
-        texts = transplanted(functions, self._donor(functions), self.bad)
+        texts = transplanted(functions, self.donor_of(functions), self.bad)
         return Result.CURES if self.keeps_to_the_path(texts) else Result.BYPASSES
 
     def _infects_good(self, functions: list[Function]) -> bool:
