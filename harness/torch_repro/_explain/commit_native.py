@@ -30,7 +30,8 @@ def rank_commits(between: Between, file: str, name: str, error: str) -> list[Can
     """
     own = name.rpartition("::")[2]
     definition = cache(partial(_formula if file.endswith(".yaml") else _definition, own))
-    paths = between.follow(between.paths_ending_in(file), own, lambda text: bool(definition(text)))
+    word = max(own.split("_"), key=len)  # a macro may join the name from its parts
+    paths = between.follow(between.paths_ending_in(file), word, lambda text: bool(definition(text)))
 
     def code(texts: Texts) -> _Runs:
         return sum(map(definition, texts.values()), Counter())
