@@ -35,6 +35,12 @@ def test_cells_stand_for_runs_when_their_folder_is_named(cli, published):
     assert "They stand for runs" in answer["notes"][-1]
 
 
+def test_cells_do_not_stand_for_another_python(cli, published):
+    flags = ["--results", "results", "--releases", "1.2.0", "--python-version", "3.99"]
+    (probe,) = cli.json("bisect", published, *flags, code=3)["probes"]
+    assert (probe["verdict"], probe["source"]) == ("cannot_run", "run")
+
+
 def test_cells_stand_for_releases_that_cannot_be_fetched(cli, published, releases):
     cli("bisect", published, "--dry-run")  # the listing is now known
     releases.stop()

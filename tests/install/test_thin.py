@@ -3,10 +3,13 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 from conftest import BACKENDS
+from places import TESTS
 from tiny_library import build_library, needs_compiler
 
 import torch_repro
@@ -364,3 +367,12 @@ def test_a_shell_gets_the_parts_that_its_script_needed(publish, cli, script):
     assert cli.probe(path, "--torch", "2.1.0", code=1)["verdict"] == "passed"
     found = torch_repro.shell(path, "2.1.0", command=["python", path])
     assert (found.status, found.missed) == (0, [])
+
+
+def test_a_shell_on_a_copy_of_the_environment_is_told_too(publish):
+    publish()
+    code = "import torch; open(torch.__path__[0] + '/../triton/bin/ptxas').read()"
+    system = [sys.executable, TESTS / "other_system.py", "no-namespaces,no-landlock"]
+    words = ["shell", "--torch", "2.1.0", "--", "python", "-c", code]
+    done = subprocess.run([*system, *words], capture_output=True, text=True)
+    assert "That needs triton/bin/ptxas" in done.stderr

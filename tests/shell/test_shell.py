@@ -55,7 +55,8 @@ def test_a_script_brings_its_packages_and_its_name_works(cli, releases, script, 
     path = script(text + "open('new', 'w'); print(other.words)", "deep/my bug.py")
     for name in (path, "deep/my bug.py"):
         answer = json.loads(cli(*SHELL, name, *backend, "--json", "--", "python", name).stdout)
-        assert (answer["status"], answer["stdout"], answer["notes"]) == (0, "beside\n", [])
+        assert (answer["status"], answer["stdout"]) == (0, "beside\n")
+        assert answer["notes"] == ["Its scratch folder was deleted, with new."]
     assert not Path("new").exists()
 
 

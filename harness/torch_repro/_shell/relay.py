@@ -32,6 +32,7 @@ class Message(msgspec.Struct):
     status: int | None = None
     has_room: bool = True  # False if it was killed at the memory limit
     refusals: list[Refusal] = []
+    made: list[str] = []  # the new files in its working folder
 
 
 def streams_on_terminal() -> list[int]:

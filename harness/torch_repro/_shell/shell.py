@@ -18,7 +18,7 @@ from torch_repro._common.errors import (
     explaining_disk_errors,
 )
 from torch_repro._common.progress import Progress
-from torch_repro._common.text import escape_controls, format_size
+from torch_repro._common.text import escape_controls, format_size, join_names, shorten
 from torch_repro._intake.opening import open_repro
 from torch_repro._runner.base import Environment, Request
 from torch_repro._runner.inside.supervisor.run import Output
@@ -30,11 +30,12 @@ from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
 from torch_repro._shell import relay
 from torch_repro._shell.answer import ShellResult
-from torch_repro._shell.gaps import Gaps
 from torch_repro._shell.opening import checked, runner_for, with_something_to_open
+from torch_repro._shell.thin import ThinWarnings
 
 _HOST = Path(__file__).parent / "inside" / "host.py"
 _FOR_A_TERMINAL = ("TERM", "COLORTERM", "NO_COLOR")
+_LONGEST_LIST = 200
 _KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/sys"))
 
 
@@ -117,9 +118,9 @@ class Shell:
                 end = "\r\n" if 2 in on_terminal else "\n"
                 print(f"{end}torch-repro: {escape_controls(note)}", end=end, file=sys.stderr)
 
-        gaps = Gaps(self.environment.spec, tell)
+        thin = ThinWarnings(self.environment.spec, tell)
         end = self._serve(
-            self._request(command, on_terminal), gaps, reads_input, kept if capture else None
+            self._request(command, on_terminal), thin, reads_input, kept if capture else None
         )
         if end.status is None:
             raise ReproError(f"The shell ended without a report: {end.error or 'it was killed'}")
@@ -128,12 +129,15 @@ class Shell:
             tell(f"It was stopped at the memory limit of {limit}. Raise --memory.")
         for refusal in end.refusals:
             tell(repro.declared.redact(f"A shell {refusal}. {self._remedy(refusal)}"))
+        if end.made:
+            names = shorten(join_names(end.made), _LONGEST_LIST)
+            tell(repro.declared.redact(f"Its scratch folder was deleted, with {names}."))
         return ShellResult(
             status=128 - end.status if end.status < 0 else end.status,
             stdout=repro.declared.redact(kept[1].text()),
             stderr=repro.declared.redact(kept[2].text()),
             notes=[*self.introduction(is_prompt=False), *notes],
-            missed=gaps.missed,
+            missed=thin.missed,
             torch=str(self.runner.release),
             build="thin" if self.environment.spec.thin else "whole",
             setup=self.setup,
@@ -141,7 +145,11 @@ class Shell:
         )
 
     def _serve(
-        self, request: Request, gaps: Gaps, reads_input: bool, kept: dict[int, Output] | None
+        self,
+        request: Request,
+        thin: ThinWarnings,
+        reads_input: bool,
+        kept: dict[int, Output] | None,
     ) -> relay.Message:
         """Return the host's last message. The output goes into `kept`, or else to our streams."""
         with self.environment.attach(_HOST, request, self.runner.repro.given_files) as channel:
@@ -156,12 +164,12 @@ class Shell:
                     if message.status is not None or message.error:
                         return message
                     if message.missed:
-                        gaps.note(message.missed)
+                        thin.note(message.missed)
                     if message.data and kept:
                         kept[message.stream].add(message.data)
                     elif message.data:
                         link.show(message)
-                    gaps.read(message.stream, message.data)
+                    thin.read(message.stream, message.data)
         return relay.Message()
 
     def _request(self, command: Sequence[str], on_terminal: list[int]) -> Request:

@@ -105,7 +105,7 @@ class Streams:
             os.close(own)
 
 
-class Gaps:
+class Misses:
     """Tell the tool at once what the command asked of a thin build in vain."""
 
     def __init__(self, job: dict[str, Any], root: Path, sandbox: Any) -> None:
@@ -122,7 +122,7 @@ class Gaps:
                 tell(missed=name)
 
 
-def watch(child: Any, sandbox: Any, streams: Streams, gaps: Gaps, memory: int) -> bool:
+def watch(child: Any, sandbox: Any, streams: Streams, misses: Misses, memory: int) -> bool:
     """Serve the command until it ends. Return False if it passes the memory limit first."""
     listeners = [] if sandbox.listener is None else [sandbox.listener]
     unread, next_check = b"", 0.0
@@ -143,7 +143,7 @@ def watch(child: Any, sandbox: Any, streams: Streams, gaps: Gaps, memory: int) -
                 *lines, unread = (unread + (os.read(0, CHUNK) or sys.exit(1))).split(b"\n")
                 for line in lines:
                     streams.obey(json.loads(line), child.pid)
-        gaps.tell_new()
+        misses.tell_new()
         if time.monotonic() > next_check:
             next_check = time.monotonic() + CHECK_SECONDS
             if processes.exceeds(memory):
@@ -191,22 +191,26 @@ def host(job: dict[str, Any], root: Path) -> None:
     job["writable"].append(str(scratch.short_name(root)))
     if shell["on_terminal"]:
         job["writable"].append(os.ttyname(streams.theirs[0]))
+    job["environment_copy"] = None if job["wall"] else variables["VIRTUAL_ENV"]
+    given = set(os.listdir(root / "work"))
     sandbox = supervisor.Sandbox(job, str(root), "", processes.descendants)
     variables = sandbox.variables(variables)
     command = shell["words"] or [shutil.which("bash", path=variables["PATH"]) or "sh"]
-    folder, gaps = shell["start_in"] or str(root / "work"), Gaps(job, root, sandbox)
+    folder, misses = shell["start_in"] or str(root / "work"), Misses(job, root, sandbox)
     child = processes.Child(sandbox, folder, lambda _: become(command, variables), streams.theirs)
     try:
         tell(wants_input=True)
-        has_room = watch(child, sandbox, streams, gaps, job["memory"])
+        has_room = watch(child, sandbox, streams, misses, job["memory"])
     finally:
         processes.kill_descendants(child)
         refusals = sandbox.close()["refusals"]
     for own in list(streams.outputs):
         while streams.pass_on(own):
             pass
-    gaps.tell_new()
-    tell(status=child.status, has_room=has_room, refusals=refusals)
+    misses.tell_new()
+    new = [file.name for file in (root / "work").glob("[!._]*") if file.name not in given]
+    made = sorted(name.encode(errors="replace").decode() for name in new)
+    tell(status=child.status, has_room=has_room, refusals=refusals, made=made)
 
 
 def main() -> None:

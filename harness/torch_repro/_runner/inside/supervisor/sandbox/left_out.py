@@ -14,14 +14,17 @@ HASHED_FOR_A_CACHE_KEY = "triton/_C/libtriton.so"
 class LeftOut:
     """Folders list the same names as on the whole build, but for those that stand for headers."""
 
-    def __init__(self, trace: str | None) -> None:
-        """`trace` is the name of the file that stubs write to, or None if the build is whole."""
+    def __init__(self, trace: str | None, copy: str | None = None) -> None:
+        """`trace` is the name of the file that stubs write to, or None if the build is whole.
+
+        `copy` is a folder with a copy of the environment, which is used in its place.
+        """
         self.missed = ""  # the first such file, by its path in site-packages
         self.has_entered_stub = False
         self.minds_stubs = True  # whether a look at a stub's file counts as a use
         self._trace = trace
         manifest: dict[str, list[str]] = {"stubs": [], "empty": [], "folders": []}
-        environment = os.path.realpath(os.path.dirname(os.path.dirname(sys.executable)))
+        environment = copy or os.path.realpath(os.path.dirname(os.path.dirname(sys.executable)))
         self._site = ""
         for path in glob(f"{escape(environment)}/{MANIFEST}") if trace else ():
             with open(path) as stream:

@@ -44,7 +44,7 @@ class Sandbox:
         self._report = f"{root}/report"
         self._refusals: dict[int, list[tuple[str, str]]] = {}  # by the report's size at the time
         is_copy = script in self.access.writable
-        self.left_out = LeftOut(job.get("stub_trace"))
+        self.left_out = LeftOut(job.get("stub_trace"), job.get("environment_copy"))
         self.files = Files(self.access, script, is_copy, self._refuse, self.left_out)
         self._network = Network(self.access, processes, self._refuse)
         self._observer = calls.Observer(

@@ -1,4 +1,4 @@
-"""Say at once when a shell meets a gap in its thin build.
+"""Say at once when a shell needs what its thin build leaves out.
 
 A run is then done again on a fuller build. What a person has typed cannot be, so they are told.
 """
@@ -18,7 +18,7 @@ _ERROR = re.compile(r"(\w*(?:Error|Warning)): (.*)")
 _STEP = "Start again with --whole."
 
 
-class Gaps:
+class ThinWarnings:
     def __init__(self, spec: EnvSpec, tell: Callable[[str], None]) -> None:
         self.missed: list[str] = []
         self._spec, self._tell = spec, tell
