@@ -42,15 +42,15 @@ def tombstone(x, some=True):
     raise RuntimeError(f"It is now removed. Use mode {mode}.")
 def narrowed(a, *, b): pass
 def opened(a, **rest): pass
-def _taking(keyword):
+def _taking(**renamed):
     def decorate(function):
         @functools.wraps(function)
         def wrapper(*given, **named):
-            named.pop(keyword, None)
+            named.pop(renamed["a"][0], None)
             return function(*given, **named)
         return wrapper
     return decorate
-@_taking("verbose")
+@_taking(a=("verbose", False))
 def wrapped(a): pass
 def __getattr__(name):
     if name != "served":

@@ -73,10 +73,16 @@ def _words_of_wrappers(function: Any) -> set[str]:
                 with suppress(ValueError):  # it is empty
                     held.append(cell.cell_contents)
         function = function.__wrapped__
-    inner = [
-        item for it in held if isinstance(it, (tuple, list, set, frozenset, dict)) for item in it
-    ]
-    return {word for word in held + inner if isinstance(word, str) and word.isidentifier()}
+    return _words_in(held, depth=3)
+
+
+def _words_in(value: object, depth: int) -> set[str]:
+    """torchvision's decorator holds its old keywords as in {"weights": ("pretrained", ...)}."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, (tuple, list, set, frozenset)) and depth:
+        return {word for item in value for word in _words_in(item, depth - 1)}
+    return {value} if isinstance(value, str) and value.isidentifier() else set()
 
 
 class Operators:
