@@ -45,10 +45,12 @@ UNCLEAR = [
     "False and mystery(torch.__version__)",
     "version_number(torch.__version__) < 11300",
     '"_six" in dir(torch)',
+    '"_six" in torch.__dict__',
     '"verbose" in inspect.signature(torch.optim.lr_scheduler.StepLR).parameters',
     'hasattr(x, "refine_names")',
 ]
 UNRELATED = [
+    'torch.eye(2).__class__.__name__ == "a"',
     "x.dim() == 2",
     '"a" in str(torch.Tensor)',
     "torch.cuda.is_available()",

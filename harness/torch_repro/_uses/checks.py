@@ -25,6 +25,7 @@ ASKS_FOR_ANY_RELEASE = re.compile(
 _VERSION = re.compile(r"(torch|torchvision)(\.version|\.torch_version)?\.__version__")
 _REQUIREMENT = re.compile(r"(torch|torchvision) *[<>=!~]=?.+")
 _PARSER = re.compile(r"_?(parse|\w*Version|(parse|digit|to)_version|version_(parse|(to_)?tuple))")
+_INTROSPECTION = re.compile(r"\.__(all|annotations|code|dict|doc|signature)__")
 _INSPECTORS = {"dir", "vars", "signature", "getfullargspec", "getargspec", "getmembers"}
 _OPERATORS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SKIPPED = Value(False, True)
@@ -39,8 +40,8 @@ class Checks:
     def value_of(self, thing: Torch) -> Value:
         if match := _VERSION.fullmatch(thing.name):
             return self._version(match[1])
-        if any(part.startswith("__") for part in thing.name.split(".")):
-            return HIDDEN  # as in __dict__ and __init__.__code__
+        if _INTROSPECTION.search(thing.name) and not thing.is_bound:
+            return HIDDEN
         is_object = thing.is_instance or self._names.kind(thing.name) not in ("", "value")
         return Value(thing, False) if is_object else FREE
 
