@@ -4,7 +4,7 @@ The command imports this only for those flags, which keeps a plain bisect quick.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -22,7 +22,10 @@ from torch_repro._explain.explain import explain_repro
 from torch_repro._intake.opening import with_source
 from torch_repro._reduce.answer import Reduction
 from torch_repro._reduce.answer import blocks as reduction_blocks
+from torch_repro._reduce.extract import as_repro
 from torch_repro._reduce.reduce import reduce_repro
+from torch_repro._reduce.replay import Replay
+from torch_repro._script.repro import Repro
 from torch_repro._verdict.history import History
 from torch_repro._verdict.privacy import LEFT_OUT, may_read_data
 
@@ -84,17 +87,28 @@ def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: 
     whole_only = tuple(found.session.whole_only)
     repro, options = found.repro, structs.replace(found.session.options, whole_only=whole_only)
     bad, good = _boundary(found.history)
+    if tests := found.history.failing_tests:
+        repro = repro.following(tests[0], alone=False)
     if reducing:
         with done.attempting("minimal script"):
             done.reduction = reduce_repro(repro, options, progress, bad, good)
             done.interrupted = done.reduction.interrupted
+            if done.reduction.files:
+                done.notes.append("`torch-repro reduce --out` saves it with the files it needs.")
     if explaining and not done.interrupted:
-        smallest = with_source(repro, done.reduction.code) if done.reduction else nullcontext(repro)
-        with done.attempting("suspect"), smallest as script:
+        with done.attempting("suspect"), _smallest(repro, done.reduction) as script:
             if not good:
                 raise ReproError("no release next to the bug passes.", "")
             done.explanation = explain_repro(script, options, progress, good, bad)
     return done
+
+
+def _smallest(repro: Repro, reduction: Reduction | None) -> AbstractContextManager[Repro]:
+    if not reduction:
+        return nullcontext(repro)
+    if reduction.needs_only_torch:
+        return as_repro(Replay(reduction.code, reduction.files), repro)
+    return with_source(repro, reduction.code)
 
 
 def _boundary(history: History) -> tuple[Version, Version | None]:

@@ -27,6 +27,10 @@ class Reduction:
     notes: list[str]
     code: str = ""
     """The result, without its header."""
+    needs_only_torch: bool = False
+    """True if the result was written from the calls that a project or a library made."""
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The user's own values, by the names of the files that must lie beside the script."""
     error: str = ""
     public_error: str = ""
     """The error without anything that may come from the user's data."""

@@ -87,8 +87,8 @@ class Original:
         return (
             self.bug.matches(replace(theirs, statements=()), replace(ours, statements=()))
             and _failed_check(theirs, code) == self.failed_check
-            and _words(theirs.headline) == _words(ours.headline)
-            and ('File "' in ours.text or _words(theirs.text) <= _words(ours.text))
+            and words(theirs.headline) == words(ours.headline)
+            and ('File "' in ours.text or words(theirs.text) <= words(ours.text))
         )
 
 
@@ -220,5 +220,5 @@ def _attempts(seconds: float) -> Iterator[int]:
             yield attempt
 
 
-def _words(text: str) -> set[str]:
+def words(text: str) -> set[str]:
     return set(re.findall(r"[^\W\d]{2,}", normalise(text)))

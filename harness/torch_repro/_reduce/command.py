@@ -18,6 +18,7 @@ from torch_repro._script.header import EMULATED
 from torch_repro._script.options import Options
 
 if TYPE_CHECKING:
+    from torch_repro._reduce.answer import Reduction
     from torch_repro._script.repro import Repro
 
 Bad = flags.release("--bad", "A release on which the script fails.")
@@ -25,7 +26,7 @@ Good = flags.release("--good", "One on which it passes; else that of a stored bi
 
 
 @app.command(rich_help_panel=Topic.BUG)
-@with_options(*flags.BUG, *flags.RUN_SCRIPT)
+@with_options(*flags.BUG, *flags.RUN)
 def reduce(
     options: Options,
     bad: Bad = None,  # type: ignore[valid-type]
@@ -35,9 +36,11 @@ def reduce(
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
-    """Cut a script down to a minimal one with the same bug.
+    """Cut a script or a project's test down to a minimal script with the same bug.
 
+    \b
     Example: torch-repro reduce train.py --bad 2.6.0 --good 2.5.1 --out bug.py
+             torch-repro reduce --project . --bad 2.6.0 --good 2.5.1 --out bug.py -- pytest
     """
     from torch_repro._intake.look import look_on_bad
     from torch_repro._reduce import answer, reduce
@@ -59,7 +62,7 @@ def reduce(
         unsaved = str(error)
     blocks = list(answer.blocks(found, is_comment=markdown))
     if found.path and not markdown:
-        words = shlex.join([found.path, *_inputs(intake.repro, found.device)])
+        words = shlex.join([found.path, *_inputs(intake.repro, found)])
         blocks.append(Paragraph(f"Saved {found.path}. Next: torch-repro bisect {words}"))
     show(found, blocks, json=json, markdown=markdown)
     if unsaved:
@@ -69,13 +72,15 @@ def reduce(
     raise Exit(130 if found.interrupted else 3 if unsaved else 0)
 
 
-def _inputs(repro: "Repro", device: str) -> Iterator[str]:
+def _inputs(repro: "Repro", found: "Reduction") -> Iterator[str]:
     """Yield the flags that give the result the original's inputs, which no header holds."""
     declared, arguments = repro.declared, repro.arguments
-    if device == EMULATED:
+    if found.device == EMULATED:
         yield f"--device={EMULATED}"
-    yield from (f"--data={path}" for path in declared.data.values())
     yield from (f"--env={variable}" for variable in declared.env_flags)
+    if found.needs_only_torch:
+        return
+    yield from (f"--data={path}" for path in declared.data.values())
     yield from ["--network"] if declared.network else []
     yield from ["--unconfined"] if declared.unconfined else []
     yield from ["--", *map(declared.redact, arguments)] if arguments else []

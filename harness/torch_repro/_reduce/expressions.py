@@ -104,6 +104,8 @@ def _operands(script: ScriptTree, node: cst.BaseExpression) -> list[cst.BaseExpr
             return [value for value in inputs if not m.matches(value, _NUMBER | m.Name("self"))]
         case cst.BinaryOperation() | cst.BooleanOperation():
             return [node.left, node.right]
+        case cst.Tuple([only]) | cst.List([only]) | cst.Dict([only]):
+            return [only.value]
         case cst.IfExp():
             return [node.body, node.orelse]
         case cst.Subscript():

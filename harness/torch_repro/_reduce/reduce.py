@@ -1,9 +1,11 @@
 """`reduce`: cut a script down for as long as it fails on one release and passes on another."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Unpack
 
@@ -11,7 +13,7 @@ from msgspec import structs
 from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check
-from torch_repro._boundary.boundary import confirm_boundary, two_runners
+from torch_repro._boundary.boundary import confirm_boundary, follow_one_test, two_runners
 from torch_repro._common.errors import (
     InputError,
     NotSavedError,
@@ -24,10 +26,11 @@ from torch_repro._common.text import escape_controls, join_names, shorten
 from torch_repro._common.versions import find_release, parse_version
 from torch_repro._install.builds import on_one_build
 from torch_repro._intake.look import look_on_bad
-from torch_repro._intake.opening import open_repro
+from torch_repro._intake.opening import open_repro, with_source
 from torch_repro._intake.report import with_header
 from torch_repro._reduce.answer import Reduction
 from torch_repro._reduce.candidates import Original
+from torch_repro._reduce.extract import Extractor, as_repro, other_imports
 from torch_repro._reduce.reducer import Budget, Reducer
 from torch_repro._reduce.tree import count_lines, tidied
 from torch_repro._runner.runner import Runner
@@ -84,8 +87,6 @@ def reduce_repro(
     budget: float = BUDGET_SECONDS,
 ) -> Reduction:
     """Return the best result so far after Ctrl-C, after an error, or after `budget` seconds."""
-    if repro.command:
-        raise InputError("reduce takes a script, not a project.", "Put the test in a script.")
     if not budget > 0:
         raise InputError(f"--budget is {budget:g}.", "Give seconds, above 0.")
     if not (options.yes or options.unconfined or can_confine(options)):
@@ -93,25 +94,69 @@ def reduce_repro(
             f"{NO_WALL}, so cut-down scripts could change or delete your files.",
             "Use --backend docker; or read what the script writes and deletes, and add --yes.",
         )
-    clock, reducer = Budget(budget), None
+    clock = Budget(budget)
+    with explaining_disk_errors(), Session(options, progress, repro.about.devices) as session:
+        original = run_original(session, repro, bad, good)
+        if repro.command:
+            return _with_torch_alone(session, original, clock, None)
+        found = _cut(session, original, clock)
+        if found.interrupted or found.stopped_by or not other_imports(found.code):
+            return found
+        with with_source(repro, found.code) as smaller:
+            # The user has not read it, so it is confined, as every candidate was.
+            network = repro.declared.network or repro.declared.unconfined
+            declared = replace(repro.declared, unconfined=False, network=network)
+            original = replace(original, repro=replace(smaller, declared=declared))
+            return _with_torch_alone(session, original, clock, found)
+
+
+def _cut(session: Session, original: Original, clock: Budget) -> Reduction:
+    reducer, name = Reducer(session, original, clock), original.repro.name
     try:
-        with explaining_disk_errors(), Session(options, progress, repro.about.devices) as session:
-            reducer = Reducer(session, run_original(session, repro, bad, good), clock)
-            # Python would warn of the script's style at every candidate that it parses.
-            with progress.task(repro.name, "reducing"), warnings.catch_warnings(action="ignore"):
-                reducer.run()
+        # Python would warn of the script's style at every candidate that it parses.
+        quiet = warnings.catch_warnings(action="ignore")
+        with explaining_disk_errors(), session.progress.task(name, "reducing"), quiet:
+            reducer.run()
     except KeyboardInterrupt:
-        if not reducer:
-            raise
         return _answer(reducer, interrupted=True)
     except ReproError as error:
-        if not reducer or count_lines(reducer.code) >= count_lines(reducer.original.code):
+        if count_lines(reducer.code) >= count_lines(original.code):
             raise
         return _answer(reducer, stopped_by=str(error))
     except RecursionError:
-        cause = f"{repro.name} has an expression that is nested too deeply to be cut."
+        cause = f"{name} has an expression that is nested too deeply to be cut."
         raise InputError(cause, "Split it into several statements.") from None
     return _answer(reducer)
+
+
+def _with_torch_alone(
+    session: Session, original: Original, clock: Budget, so_far: Reduction | None
+) -> Reduction:
+    """Extract a script that needs only torch, and cut that. A project has no result `so_far`."""
+    repro, extractor = original.repro, Extractor(session, original, clock)
+    try:
+        if not (replay := extractor.extract()):
+            step = "`torch-repro explain` takes the same project and command."
+            raise ReproError(extractor.how_far(), step)
+        with as_repro(replay, repro) as script:
+            found = _cut(session, run_original(session, script, original.bad, original.good), clock)
+    except (ReproError, KeyboardInterrupt) as error:
+        if not so_far:
+            raise
+        if isinstance(error, KeyboardInterrupt):
+            return replace(so_far, interrupted=True)
+        return replace(so_far, notes=[*so_far.notes, extractor.how_far()])
+    lead = f"{found.lines_after} lines that need only torch"
+    files = {name: content for name, content in replay.files.items() if name in found.code}
+    return replace(
+        found,
+        summary=f"Reduced to {lead}{_how_it_ends(session, original)}",
+        notes=[f"It repeats what led to {extractor.place}.", *found.notes],
+        files=files,
+        needs_only_torch=True,
+        lines_before=so_far.lines_before if so_far else found.lines_before,
+        runs=found.runs + extractor.runs + (so_far.runs if so_far else 0),
+    )
 
 
 def check_destination(out: Path) -> None:
@@ -124,12 +169,29 @@ def check_destination(out: Path) -> None:
 
 
 def save(found: Reduction, out: Path) -> Reduction:
-    """Write the script and note its path. If that fails, the NotSavedError holds the script."""
+    """Write the script and its files. If that fails, the NotSavedError holds the script."""
+    found = _with_free_names(found, out)
     try:
+        for name, content in found.files.items():
+            write_new(out.with_name(name), content)
         write_new(out, found.script.encode(), may_be_empty=True)
     except OSError as error:
         raise NotSavedError(f"Cannot write {out}: {error.strerror}.", found.script) from None
     return replace(found, path=str(out))
+
+
+def _with_free_names(found: Reduction, out: Path) -> Reduction:
+    """Name the script's files after it, and unlike any file that is there."""
+    stem, files = re.sub(r"[^\w-]", "_", out.stem), {}
+    for old, content in found.files.items():
+        names = (f"{stem}{suffix}_{old}" for suffix in chain([""], count(2)))
+        new = next(name for name in names if not os.path.lexists(out.with_name(name)))
+        files[new] = content
+        script, code, *notes = (
+            t.replace(old, new) for t in (found.script, found.code, *found.notes)
+        )
+        found = replace(found, script=script, code=code, notes=notes)
+    return replace(found, files=files)
 
 
 def run_original(session: Session, repro: Repro, bad: Version, given: Version | None) -> Original:
@@ -138,6 +200,7 @@ def run_original(session: Session, repro: Repro, bad: Version, given: Version | 
     stored = _stored_history(session, repro, bad)
     window = next((w for w in stored.windows if w.first_bad <= bad <= w.last_bad), None)
     good, good_runner = given or _nearest_pass(stored, window, bad), None
+    repro = follow_one_test(session, repro, bad, good)
     if good:
         _, good_runner = two_runners(session, repro, {"--bad": bad, "--good": good})
         good = good_runner.release
@@ -170,11 +233,9 @@ def _answer(
         code = tidied(code, original.code)
     before, after = count_lines(original.code), count_lines(code)
     size = f"Reduced from {before} lines to {after}" if after < before else f"Still {after} lines"
-    where = f", {ON_EMULATED_GPU}" if reducer.session.device == EMULATED else ""
-    passes = f", and passes on {original.good}" if original.good else ""
     cause = "It was interrupted" if interrupted else "The time budget ran out"
     return Reduction(
-        summary=f"{size}{where}: it fails in the same way on torch {original.bad}{passes}.",
+        summary=size + _how_it_ends(reducer.session, original),
         script=_with_header(code, original, reducer.public_error),
         lines_before=before,
         lines_after=after,
@@ -193,6 +254,12 @@ def _answer(
         seconds=round(reducer.budget.spent, 1),
         **reducer.session.usage,
     )
+
+
+def _how_it_ends(session: Session, original: Original) -> str:
+    where = f", {ON_EMULATED_GPU}" if session.device == EMULATED else ""
+    passes = f", and passes on {original.good}" if original.good else ""
+    return f"{where}: it fails in the same way on torch {original.bad}{passes}."
 
 
 def _with_header(code: str, original: Original, error: str) -> str:
