@@ -5,6 +5,7 @@ from benchmarks.causes import causes
 from benchmarks.cold import cold
 from benchmarks.confinement import confinement
 from benchmarks.container import container
+from benchmarks.extraction import extraction
 from benchmarks.minimize import minimize
 from benchmarks.noise import noise
 from benchmarks.publish import publish
@@ -19,6 +20,7 @@ app.command()(causes)
 app.command()(cold)
 app.command()(confinement)
 app.command()(container)
+app.command()(extraction)
 app.command()(noise)
 app.command()(minimize)
 app.command()(publish)

@@ -306,7 +306,9 @@ class Speller:
         is_simple = origin(kind) == "library" or kind.__name__ in ("Namespace", "SimpleNamespace")
         if not is_simple or not hasattr(value, "__dict__") or is_a(value, "torch.nn", "Module"):
             raise NoCode
-        made = self._made(value, f"{inner(kind)}()")
+        # No step has seen this one call the __init__ of torch's class.
+        code = f"object.__new__({inner(kind)})" if torch_base(kind) else f"{inner(kind)}()"
+        made = self._made(value, code)
         self.set_attributes(made, value, inner)
         return made
 
