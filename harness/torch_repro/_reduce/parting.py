@@ -63,7 +63,8 @@ def _failed_checks(bad: Recording, good: Recording, may_quote: bool) -> Iterator
     tests = (
         (step, twin)
         for step, twin in pairs
-        if twin and (step.shown in ("True", "False") or step.error != twin.error)
+        if twin and step.number > bad.checked_after
+        if _TRUTH_OF.fullmatch(step.code or "") or step.error != twin.error
     )
     for step, twin in islice(tests, _LATEST):
         if twin.error and not step.error:

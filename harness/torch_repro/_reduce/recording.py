@@ -92,6 +92,7 @@ class Recording:
     steps: dict[int, Step] = field(default_factory=dict)
     has_failed: bool = False
     raised: list[int] = field(default_factory=list)  # the failure came out of these steps
+    checked_after: int = 0  # the failing functions made their last check after this step
     sources: dict[str, str] = field(default_factory=dict)  # the files of its definitions
     samples: dict[str, str] = field(default_factory=dict)  # what torch.load gave, by its site
     needs_import: set[str] = field(default_factory=set)  # `import torch` leaves these out
@@ -104,8 +105,8 @@ class Recording:
             match note:
                 case {"step": number}:
                     fields.setdefault(number, {}).update(note)
-                case {"failure": numbers}:
-                    found.has_failed, found.raised = True, numbers
+                case {"failure": numbers, "checked_after": step}:
+                    found.has_failed, found.raised, found.checked_after = True, numbers, step
                 case {"file": file, "text": text}:
                     found.sources[file] = text
                 case {"loaded": site, "sample": sample}:

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -99,7 +100,13 @@ def reduce_repro(
         original = run_original(session, repro, bad, good)
         if repro.command:
             return _with_torch_alone(session, original, clock, None)
-        found = _cut(session, original, clock)
+        try:
+            found = _cut(session, original, clock)
+        except ReproError:  # no candidate can run, as when a module reads a file beside it
+            if other_imports(original.code):
+                with suppress(ReproError):
+                    return _with_torch_alone(session, original, clock, None)
+            raise
         if found.interrupted or found.stopped_by or not other_imports(found.code):
             return found
         with with_source(repro, found.code) as smaller:

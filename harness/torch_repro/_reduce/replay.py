@@ -74,7 +74,9 @@ class _Writer:
         used = {name for name in lazy if re.search(rf"{re.escape(name)}\b", body)}
         modules |= {name for name in used if not any(o.startswith(f"{name}.") for o in used)}
         imports = sorted(modules, key=lambda name: (name not in sys.stdlib_module_names, name))
-        return ast.unparse(ast.parse("".join(f"import {name}\n" for name in imports) + body)) + "\n"
+        return (
+            "".join(f"import {name}\n" for name in imports) + f"\n{ast.unparse(ast.parse(body))}\n"
+        )
 
     def _statements(self) -> Iterator[str]:
         part, blocks = self.part, list[int]()

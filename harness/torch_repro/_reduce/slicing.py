@@ -205,6 +205,8 @@ class Slice:
         uses = [n for n in uses if self.bad.steps[n].sort != "plain"]
         if step.same in uses:
             return [step.same]
+        if step.kind == "made":  # such as a file that is opened
+            return uses
         if self.depth is Depth.NEAR or (step.sort == "plain" and step.kind != "write"):
             return []
         is_part = step.kind in ("read", "write") or step.sort == "object" or step.is_view

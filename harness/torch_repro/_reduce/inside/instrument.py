@@ -55,6 +55,11 @@ def is_literal(node: ast.AST) -> bool:
     return type(node).__name__ in ("Constant", "Num", "Str", "Bytes", "NameConstant")
 
 
+def fails(statement: ast.stmt) -> bool:
+    function = getattr(getattr(statement, "value", None), "func", None)
+    return isinstance(statement, ast.Raise) or getattr(function, "attr", "") in ("fail", "exit")
+
+
 class Instrument(ast.NodeTransformer):
     def __init__(self, name: str) -> None:
         self.name, self.count = name, 0
@@ -132,26 +137,25 @@ class Instrument(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: Any) -> Any:
-        """An `assert` is a check, and so is an `if` that leads straight to a `raise`."""
+        """An `assert` is a check, and so is an `if` that leads straight to a failure."""
+        was_in_check = self.is_in_check
+        if not (was_in_check or isinstance(node, ast.Assert) or any(map(fails, node.body))):
+            return self.generic_visit(node)
         test, node.test = node.test, None
         self.generic_visit(node)
-        was_in_check = self.is_in_check
-        raises = any(isinstance(step, ast.Raise) for step in getattr(node, "body", ()))
-        self.is_in_check = was_in_check or raises or isinstance(node, ast.Assert)
-        node.test, self.is_in_check = self.tested(test), was_in_check
+        self.is_in_check = True
+        node.test, self.is_in_check = self.checked(test), was_in_check
         return node
 
     visit_Assert = visit_If
 
-    def tested(self, test: Any) -> Any:
+    def checked(self, test: Any) -> Any:
         if isinstance(test, ast.BoolOp):
-            test.values = list(map(self.tested, test.values))
+            test.values = list(map(self.checked, test.values))
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            test.operand = self.tested(test.operand)
+            test.operand = self.checked(test.operand)
         else:
-            value = self.visit(test)
-            value = self.hook("trace", test, value) if self.is_in_check else value
-            return self.hook("operate", test, "bool({})", value)
+            return self.hook("check", test, self.visit(test))
         return test
 
     def visit_Import(self, node: Any) -> Any:
@@ -191,7 +195,7 @@ class Importer:
         """This trace function runs the file of `python FILE`, which no import hook sees."""
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
             sys.settrace(None)
-            is_plain = HOOK not in frame.f_code.co_names
+            is_plain = frame.f_back is None
             code = is_plain and self.code_of(os.path.abspath(frame.f_code.co_filename))
             if code:
                 exec(code, frame.f_globals)

@@ -169,6 +169,11 @@ class Hooks:
         number = next(made, None)
         return value if number is None else Traced(value, number)
 
+    def check(self, site: str, value: object) -> Any:
+        if not site.startswith("unittest"):  # it tests more as it words its message
+            self.steps.checked[sys._getframe(1).f_code] = self.steps.latest
+        return self.operate(site, "bool({})", self.trace(site, value))
+
     def operate(self, site: str, form: str, *given: Any) -> Any:
         values = [each.value if type(each) is Traced else each for each in given]
         is_followed = any(type(each) is Traced or self.is_torchs(each) for each in given)

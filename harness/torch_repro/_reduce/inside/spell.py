@@ -109,6 +109,9 @@ class Speller:
         module, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", "")
         if origin_of(module) == "library":
             return None
+        if not name and module.startswith("torch.") and module in sys.modules:  # a singleton
+            held = (key for key, item in vars(sys.modules[module]).items() if item is value)
+            name = next(held, "")
         parts = module.lstrip("_").split(".")
         for home in (".".join(parts[:end]) for end in range(1, len(parts) + 1)):
             if getattr(sys.modules.get(home), "__dict__", {}).get(name) is value:
@@ -279,7 +282,9 @@ class Speller:
     def _add_file(self, size: int, content: bytes) -> int:
         encoded = base64.b64encode(content).decode() if self.with_values else ""
         kind = "input" if size else "made"
-        return self.add(kind=kind, code="tempfile.mktemp()", name="path", content=encoded)
+        return self.add(
+            kind=kind, code="tempfile.mktemp()", name="path", sort="object", content=encoded
+        )
 
     def _stream(self, stream: Any) -> str:
         if type(stream) is not io.BytesIO:

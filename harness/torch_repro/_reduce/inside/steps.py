@@ -31,6 +31,7 @@ class Steps:
         self.speller = spell.Speller(self.add, settings["has_data"], settings["with_values"])
         self.thread = Thread()
         self.numbers, self.latest = itertools.count(1), 0
+        self.checked: dict[object, int] = {}  # by function, the step before its latest check
         self.constants: deque[tuple[object, int]] = deque(maxlen=20)  # the latest such results
 
     def forget(self) -> None:
@@ -149,11 +150,14 @@ class Steps:
 
     def note_failure(self, error: BaseException | None) -> None:
         """Note which steps raised the exception that fails the run, or those that led to it."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None)]
+        checked_after = max([self.checked.get(frame.f_code, 0) for frame in frames], default=0)
         chain: list[BaseException] = []
         while error and error not in chain:
             chain.append(error)
             error = error.__cause__ or error.__context__
-        self.note({"failure": [vars(link)[RAISED_BY] for link in chain if RAISED_BY in vars(link)]})
+        raised = [vars(link)[RAISED_BY] for link in chain if RAISED_BY in vars(link)]
+        self.note({"failure": raised, "checked_after": checked_after})
 
 
 def numbers_in(value: Any) -> Iterator[str]:
