@@ -122,7 +122,7 @@ def extracted(script):
             "raise AssertionError('ValueError was not raised')",
         ),
         (
-            "import multiprocessing as mp\np = mp.Process(target=library.Net, kwargs={'verbose': 1})"
+            "import multiprocessing as mp\np = mp.Process(target=lambda: library.Net(verbose=1))"
             "\np.start(); p.join(); assert not p.exitcode",
             "torch.Base(size=3, verbose=1)",
         ),
@@ -151,6 +151,13 @@ def test_a_file_is_made_from_its_structure(cli, script):
     found = cli.json("reduce", main, *BOTH, "--out=small.py")
     assert "torch.save(slice(1), path)\ntorch.load(path)" in found["code"]
     assert (found["needs_only_torch"], found["files"]) == (True, {})
+
+
+def test_a_module_beside_a_script_counts_as_data(cli, script):
+    script("import torch\nAGES = [-48213]\ndef go(): torch.negative(torch.tensor(AGES))", "own.py")
+    found = cli.json("reduce", script("import own\nown.go()"), *BOTH, "--out=small.py")
+    assert "48213" not in found["script"]
+    assert "-48213" in Path(*found["files"]).read_text()
 
 
 def test_needed_values_go_in_a_new_file_and_not_in_the_comment(cli, script):

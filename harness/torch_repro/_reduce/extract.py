@@ -109,12 +109,14 @@ class Extractor:
             found.append(replay := replay_of(part, 0, 1))
             if replay and ranks > 1 and JOINS_GROUP in replay.code:
                 found.append(replay_of(part, rank, ranks))
-        hide = self.original.repro.declared.redact
-        new = {
-            r.code: r for r in found if r and r.code not in self._tried and hide(r.code) == r.code
-        }
+        new = {r.code: r for r in found if r and r.code not in self._tried and self._is_safe(r)}
         self._tried.update(new)
         return sorted(new.values(), key=lambda replay: replay.code.count("\n"))
+
+    def _is_safe(self, replay: Replay) -> bool:
+        """Tell whether neither the script nor its files hold a secret variable's value."""
+        texts = [replay.code, *(file.decode(errors="replace") for file in replay.files.values())]
+        return all(self.original.repro.declared.redact(text) == text for text in texts)
 
     def _holds(self, replay: Replay, parting: Parting) -> bool:
         original = self.original

@@ -124,7 +124,7 @@ class Slice:
         if step.kind == "input":
             return bool(step.content or (self.sample and step.number == self._latest_input))
         if step.kind == "state" and not self.copied:
-            return step.uses[0] in self.bad.steps and self.bad.steps[step.uses[0]].kind == "made"
+            return bool(step.uses) and self.bad.steps[step.uses[0]].kind == "made"
         is_inside = not all(map(self._is_opened, self.bad.enclosing(step)))
         return bool(step.code) and not (step.error or is_inside or self._is_opened(step))
 

@@ -11,7 +11,7 @@ import builtins
 import copy
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType
@@ -169,11 +169,35 @@ class Instrument(ast.NodeTransformer):
     visit_ImportFrom = visit_Import
 
 
+def spelt_in(tree: ast.AST) -> Iterator[object]:
+    """Yield the names and constants of some code, and the repr of each list of constants."""
+    for node in ast.walk(tree):
+        yield from (text for text in vars(node).values() if type(text) is str)
+        if is_literal(node):
+            yield ast.literal_eval(node)  # type: ignore[arg-type]
+        elif isinstance(node, (ast.List, ast.Tuple)):
+            with suppress(ValueError, TypeError):
+                yield repr(ast.literal_eval(node))
+
+
+def arguments_in(tree: ast.AST) -> Iterator[object]:
+    """A module beside a script may hold data, so only its single arguments count as code."""
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Call, ast.arguments)):
+            parts = [
+                getattr(p, "value", p) if isinstance(p, ast.keyword) else p
+                for p in ast.iter_child_nodes(node)
+            ]
+            yield from (ast.literal_eval(part) for part in parts if is_literal(part))  # type: ignore[arg-type]
+
+
 class Importer:
     """It instruments the user's files, and each installed module that mentions torch."""
 
-    def __init__(self, own_file: Callable[[str], str | None], spelt: set[object]) -> None:
-        self.own_file, self.spelt = own_file, spelt
+    def __init__(
+        self, script: str, own_file: Callable[[str], str | None], spelt: set[object]
+    ) -> None:
+        self.script, self.own_file, self.spelt = script, own_file, spelt
 
     def start(self) -> None:
         get_code = SourceFileLoader.get_code
@@ -217,13 +241,8 @@ class Importer:
     def instrumented(self, source: bytes | ast.Module, path: str, name: str) -> CodeType:
         tree: Any = COMPILE(source, path, "exec", ast.PyCF_ONLY_AST, True)
         tree = copy.deepcopy(tree) if tree is source else tree
-        for node in ast.walk(tree):
-            self.spelt.update(v for v in vars(node).values() if type(v) is str)
-            if is_literal(node):
-                self.spelt.add(ast.literal_eval(node))
-            elif isinstance(node, (ast.List, ast.Tuple)):
-                with suppress(ValueError, TypeError):
-                    self.spelt.add(repr(ast.literal_eval(node)))
+        is_beside = self.own_file(path) and path != self.script and not self.script.endswith(os.sep)
+        self.spelt.update(arguments_in(tree) if is_beside else spelt_in(tree))
         try:
             rewritten = ast.fix_missing_locations(Instrument(name).visit(tree))
             return COMPILE(rewritten, path, "exec", dont_inherit=True)

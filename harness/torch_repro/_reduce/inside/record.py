@@ -7,7 +7,6 @@ instrument.py makes that code call the methods of `Hooks`. The settings are `has
 from __future__ import annotations
 
 import builtins
-import operator
 import os
 import random
 import sys
@@ -15,7 +14,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from typing import Any
@@ -27,60 +26,10 @@ STANDARD = ("copy", "pickle", "math", "itertools", "io", "numpy")
 ABOUT_THE_RELEASE = ("__version__", "version", "__file__", "__path__", "__name__", "__dict__")
 
 
-@lru_cache(maxsize=None)
-def operation(form: str) -> Any:
-    """Turn a form such as "{} + {}" or "{} += {}" into a function."""
-    code, scope = form.format("a", "b"), {"__name__": __name__}
-    in_place = form.endswith("= {}") and form[3:-3] not in ("==", "!=", "<=", ">=")
-    body = f"{code}; return a" if in_place else f"return {code}"
-    exec(f"def function(a, b=None): {body}", scope)
-    return scope["function"]
-
-
-class Traced:
-    """A constant in a check, such as True or 3, and the latest step that gave it."""
-
-    def __init__(self, value: object, number: int) -> None:
-        self.value, self.number = value, number
-
-
-class Proxy:
-    """It stands in for an object during one use of an attribute or an item."""
-
-    def __init__(self, hooks: Hooks, site: str, owner: object) -> None:
-        object.__setattr__(self, "parts", (hooks, site, owner))
-
-    def __getattribute__(self, name: str) -> object:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        return hooks.read(site, owner, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        hooks.write(site, owner, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        hooks.apply(site, "write", f"del {{}}.{name}", lambda it: delattr(it, name), owner)
-
-    def __getitem__(self, key: object) -> object:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        if issubclass(type(owner), type):  # as in Dataset[int]
-            return owner[key]
-        kind = "call" if hooks.spell.torch_base(type(owner)) and hasattr(owner, "ndim") else "read"
-        return hooks.apply(site, kind, "{}[{}]", operation("{}[{}]"), owner, key)
-
-    def __setitem__(self, key: object, value: object) -> None:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        hooks.apply(site, "write", "{}[{}] = {}", operator.setitem, owner, key, value)
-
-    def __delitem__(self, key: object) -> None:
-        hooks, site, owner = object.__getattribute__(self, "parts")
-        hooks.apply(site, "write", "del {}[{}]", operator.delitem, owner, key)
-
-
 class Hooks:
-    def __init__(self, spell: Any, steps: Any) -> None:
+    def __init__(self, spell: Any, stand_ins: Any, steps: Any) -> None:
         self.spell, self.steps, self.speller = spell, steps, steps.speller
+        self.stand_ins = stand_ins
         self.thread, self.number_of = steps.thread, steps.speller.number_of
         self.set_by_library: set[str] = set()  # attributes of its subclasses that torch lacks
         self.decorated: dict[object, object] = {}  # as by @torch.no_grad(), with that object
@@ -104,7 +53,11 @@ class Hooks:
 
     def on(self, site: str, owner: object) -> object:
         is_followed = self.is_torchs(owner) or self.is_part_of_torch(owner)
-        return Proxy(self, site, owner) if is_followed and not self.thread.is_paused else owner
+        return (
+            self.stand_ins.Proxy(self, site, owner)
+            if is_followed and not self.thread.is_paused
+            else owner
+        )
 
     def read(self, site: str, owner: object, name: str) -> object:
         def write() -> str:
@@ -167,7 +120,7 @@ class Hooks:
             return value
         made = (number for result, number in list(self.steps.constants) if result is value)
         number = next(made, None)
-        return value if number is None else Traced(value, number)
+        return value if number is None else self.stand_ins.Traced(value, number)
 
     def check(self, site: str, value: object) -> Any:
         if not site.startswith("unittest"):  # it tests more as it words its message
@@ -175,20 +128,27 @@ class Hooks:
         return self.operate(site, "bool({})", self.trace(site, value))
 
     def operate(self, site: str, form: str, *given: Any) -> Any:
-        values = [each.value if type(each) is Traced else each for each in given]
-        is_followed = any(type(each) is Traced or self.is_torchs(each) for each in given)
+        values = [each.value if type(each) is self.stand_ins.Traced else each for each in given]
+        is_followed = any(
+            type(each) is self.stand_ins.Traced or self.is_torchs(each) for each in given
+        )
         if not is_followed or self.thread.is_paused:
-            return operation(form)(*values)
+            return self.stand_ins.operation(form)(*values)
 
         def write() -> str:
-            codes = [f"«{v.number}»" if type(v) is Traced else self.speller.code(v) for v in given]
+            codes = [
+                f"«{v.number}»" if type(v) is self.stand_ins.Traced else self.speller.code(v)
+                for v in given
+            ]
             return form.format(*(f"({code})" if code[0] == "-" else code for code in codes))
 
         def started(number: int) -> None:
             if any(type(value).__name__.startswith("Approx") for value in values):
                 self.steps.note_operands(number, values)
 
-        return self.steps.run(site, "call", write, lambda: operation(form)(*values), started)
+        return self.steps.run(
+            site, "call", write, lambda: self.stand_ins.operation(form)(*values), started
+        )
 
     def iterate(self, site: str, items: Any) -> Any:
         if self.thread.is_paused or not self.is_torchs(items) or type(items) in (list, tuple, dict):
@@ -205,7 +165,11 @@ class Hooks:
 
     def enter(self, site: str, manager: Any) -> Any:
         is_followed = self.is_torchs(manager) and hasattr(manager, "__enter__")
-        return Block(self, site, manager) if is_followed and not self.thread.is_paused else manager
+        return (
+            self.stand_ins.Block(self, site, manager)
+            if is_followed and not self.thread.is_paused
+            else manager
+        )
 
     def callee(self, site: str, function: Any) -> Any:
         """Return a stand-in that records the call, or else the function itself."""
@@ -270,7 +234,9 @@ class Hooks:
             if self.spell.origin(function) == "standard" and "numpy" in function.__module__:
                 self.steps.note_operands(number, arguments)
 
-        action = partial(Uncompiled if name == "torch.compile" else function, *arguments, **named)
+        action = partial(
+            self.stand_ins.Uncompiled if name == "torch.compile" else function, *arguments, **named
+        )
         result = self.steps.run(site, kind, write, action, started)
         if name.endswith(".load"):
             with self.steps.paused():
@@ -323,40 +289,6 @@ class Hooks:
             self.steps.add(kind="exit", same=number, within=self.thread.within)
 
 
-class Uncompiled:
-    """It stands in for the result of torch.compile, which would compile the hooks too."""
-
-    def __init__(self, model: Any = None, **_: object) -> None:
-        self.model = model
-
-    def __call__(*given: Any, **named: object) -> Any:
-        self, *arguments = given
-        return Uncompiled(*arguments) if self.model is None else self.model(*arguments, **named)
-
-    def __get__(self, instance: object, _: object) -> object:
-        return self if instance is None else partial(self, instance)
-
-    def __getattr__(self, name: str) -> object:
-        return self.model if name == "_orig_mod" else getattr(vars(self).get("model"), name)
-
-
-class Block:
-    """It stands in for a context manager of torch's."""
-
-    def __init__(self, hooks: Hooks, site: str, manager: Any) -> None:
-        self.steps, self.site, self.manager = hooks.steps, site, manager
-        self.number = 0
-
-    def __enter__(self) -> object:
-        write = partial(self.steps.speller.code, self.manager)
-        started = partial(setattr, self, "number")
-        return self.steps.run(self.site, "enter", write, self.manager.__enter__, started)
-
-    def __exit__(self, *error: object) -> Any:
-        self.steps.add(kind="exit", same=self.number, within=self.steps.thread.within)
-        return self.manager.__exit__(*error)
-
-
 def shallow(container: Any) -> list[object]:
     return list(islice(container.values() if type(container) is dict else container, 20))
 
@@ -378,8 +310,8 @@ def watching(script: str, settings: dict[str, Any], note: Callable[..., None]) -
     spell, instrument = map(settings["load"], ("spell.py", "instrument.py"))
     steps = settings["load"]("steps.py").Steps(spell, settings, note)
     hooks, importer = (
-        Hooks(spell, steps),
-        instrument.Importer(settings["own_file"], steps.speller.spelt),
+        Hooks(spell, settings["load"]("stand_ins.py"), steps),
+        instrument.Importer(script, settings["own_file"], steps.speller.spelt),
     )
     vars(builtins)[instrument.HOOK] = hooks
     os.environ["PYTEST_ADDOPTS"] = os.environ.get("PYTEST_ADDOPTS", "") + " --assert=plain"
