@@ -174,7 +174,7 @@ def spelt_in(tree: ast.AST) -> Iterator[object]:
     for node in ast.walk(tree):
         yield from (text for text in vars(node).values() if type(text) is str)
         if is_literal(node):
-            yield ast.literal_eval(node)  # type: ignore[arg-type]
+            yield ast.literal_eval(node)
         elif isinstance(node, (ast.List, ast.Tuple)):
             with suppress(ValueError, TypeError):
                 yield repr(ast.literal_eval(node))
@@ -188,7 +188,7 @@ def arguments_in(tree: ast.AST) -> Iterator[object]:
                 getattr(p, "value", p) if isinstance(p, ast.keyword) else p
                 for p in ast.iter_child_nodes(node)
             ]
-            yield from (ast.literal_eval(part) for part in parts if is_literal(part))  # type: ignore[arg-type]
+            yield from (ast.literal_eval(part) for part in parts if is_literal(part))
 
 
 class Importer:

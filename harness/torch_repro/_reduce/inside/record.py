@@ -118,8 +118,7 @@ class Hooks:
     def trace(self, site: str, value: object) -> object:
         if self.thread.is_paused:
             return value
-        made = (number for result, number in list(self.steps.constants) if result is value)
-        number = next(made, None)
+        number = self.steps.maker_of(value)
         return value if number is None else self.stand_ins.Traced(value, number)
 
     def check(self, site: str, value: object) -> Any:
@@ -133,7 +132,10 @@ class Hooks:
             type(each) is self.stand_ins.Traced or self.is_torchs(each) for each in given
         )
         if not is_followed or self.thread.is_paused:
-            return self.stand_ins.operation(form)(*values)
+            result = self.stand_ins.operation(form)(*values)
+            if type(result) is bool and self.steps.maker_of(result):
+                self.steps.constants.appendleft((result, None))  # no step gave this one
+            return result
 
         def write() -> str:
             codes = [

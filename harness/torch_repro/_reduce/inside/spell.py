@@ -50,7 +50,7 @@ def origin(definition: Any) -> str:
 
 
 @functools.lru_cache(maxsize=None)
-def torch_base(kind: type) -> type | None:
+def torch_base(kind: Any) -> type | None:
     return next((base for base in kind.__mro__ if origin(base) == "torch"), None)
 
 
@@ -307,7 +307,7 @@ class Speller:
         return f"«{number}»"
 
     def _instance(self, value: Any, inner: Callable[[Any], str]) -> str:
-        kind = type(value)
+        kind: Any = type(value)
         is_simple = origin(kind) == "library" or kind.__name__ in ("Namespace", "SimpleNamespace")
         if not is_simple or not hasattr(value, "__dict__") or is_a(value, "torch.nn", "Module"):
             raise NoCode

@@ -32,7 +32,7 @@ class Steps:
         self.thread = Thread()
         self.numbers, self.latest = itertools.count(1), 0
         self.checked: dict[object, int] = {}  # by function, the step before its latest check
-        self.constants: deque[tuple[object, int]] = deque(maxlen=20)  # the latest such results
+        self.constants: deque[tuple[object, int | None]] = deque(maxlen=20)
 
     def forget(self) -> None:
         """A forked process has notes of its own, which cannot refer to its parent's."""
@@ -49,6 +49,10 @@ class Steps:
                 yield
         finally:
             self.thread.is_paused = was_paused
+
+    def maker_of(self, constant: object) -> int | None:
+        """Find the step that last gave a value such as True or 3, if it is a recent one."""
+        return next((number for made, number in list(self.constants) if made is constant), None)
 
     def add(self, **facts: object) -> int:
         self.latest = number = next(self.numbers)
