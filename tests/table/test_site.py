@@ -175,6 +175,7 @@ def test_an_upgrade_reads_as_it_does_in_known(page, real_site, old, new):
     page.select_option("#upgrade", new)
     assert page.inner_text("#status").startswith("Choose your release")
     page.select_option("#release", old)
+    page.wait_for_selector("#lost")  # a reload would cancel the names on their way
     page.reload()
     answer = torch_repro.known(torch=old, upgrade_to=new, device="cpu")
     effects = page.locator("article:not([hidden]) .effect").evaluate_all(
@@ -201,6 +202,67 @@ def test_axe_finds_no_barrier(page, real_site, view, width, scheme):
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     page.goto(f"{real_site.as_uri()}/{view}")
+    found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
+    assert found.violations_count == 0, found.generate_report()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+PLATEAU = "torch.optim.lr_scheduler.ReduceLROnPlateau"
+
+
+def test_a_name_reads_as_it_does_in_known(page, real_site):
+    page.goto((real_site / "index.html").as_uri())
+    assert not page.locator("script[src='catalogue.js']").count()
+    for typed, name in [
+        ("torch.qr", "torch.qr"),
+        ("torch.Tensor.symeig()", "torch.Tensor.symeig"),
+        ("ReduceLROnPlateau(verbose=True)", f"{PLATEAU}(verbose)"),
+        ("torch.nn.modules.module.Module.compile", "torch.nn.modules.module.Module.compile"),
+        ("functional_tensor", "torchvision.transforms.functional_tensor"),
+    ]:
+        page.fill("#search", typed)
+        assert torch_repro.known(name).summary.startswith(page.inner_text("#names p >> nth=0"))
+        assert not page.is_visible("#nothing")
+    page.fill("#search", "torch.nn.Linaer")
+    assert "is not among the public names" in page.inner_text("#names")
+    for text in ("cuda", "constructor", "__proto__", NASTY):
+        page.fill("#search", text)
+        assert not page.locator("#names > *").count()
+
+
+def test_an_upgrade_lists_what_it_removes_once(page, real_site):
+    def lost(view):
+        page.goto("about:blank")
+        page.goto(f"{real_site.as_uri()}/index.html#{view}")
+        page.wait_for_selector("#lost")
+        return page.locator("#lost li").all_text_contents()
+
+    listed = lost("release=1.13.1&upgrade=2.16.0")
+    assert f"has lost {len(listed)} public names" in page.text_content("#lost > summary")
+    assert f"{PLATEAU}(verbose) 2.7.0" in listed
+    assert "torch.qr only raises, from 2.14.0" in listed
+    assert [text for text in listed if "transforms.functional_tensor" in text] == [
+        "torchvision.transforms.functional_tensor 2.2.0"
+    ]
+    assert [text for text in listed if ".Sampler(" in text] == [
+        "torch.utils.data.Sampler(data_source) 2.10.0"
+    ]
+    assert lost("release=2.6.0&upgrade=2.7.0&q=Plateau") == [f"{PLATEAU}(verbose) 2.7.0"]
+    assert lost("release=2.7.0&upgrade=2.8.0&q=Plateau") == []
+    page.select_option("#upgrade", "")
+    assert not page.is_visible("#lost")
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1280, "light")])
+def test_axe_finds_no_barrier_among_the_names(page, real_site, width, scheme):
+    from axe_playwright_python.sync_playwright import Axe
+
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    page.goto(f"{real_site.as_uri()}/index.html#q=cholesky&release=2.5.1&upgrade=2.16.0")
+    page.click("#lost > summary")
+    assert page.is_visible("#lost li >> nth=0")
+    assert page.is_visible("#names dd >> nth=0")
     found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
     assert found.violations_count == 0, found.generate_report()
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -30,8 +30,8 @@ ITSELF = ""
 class Member(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What a name is bound to. Without any field, it is a value of which no more is known.
 
-    `parameters` holds words: `name`, `=name` if it is only a keyword, `?name` if a decorator may
-    take it, `*` for any number of arguments, and `**` for any keyword.
+    `parameters` holds words: `name`, `=name` if it is only a keyword, `?name` if it may be
+    taken, `*` for any number of arguments, and `**` for any keyword.
     """
 
     refers: str = ""  # it is this namespace

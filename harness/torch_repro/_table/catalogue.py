@@ -54,7 +54,8 @@ def catalogue_script(record: Record) -> bytes:
 
     names: dict[str, _Entry | str] = {}
     offered: dict[str, Members] = {}
-    for module in sorted(filter(_is_public, record.store.keys())):
+    classes: set[str] = set()  # the members of each are listed once, under its shortest name
+    for module in sorted(filter(_is_public, record.store.keys()), key=lambda m: (m.count("."), m)):
         names.setdefault(module, entry(module))
         offered[module] = _public(record.members(module))
         for last, member in offered[module].items():
@@ -63,7 +64,8 @@ def catalogue_script(record: Record) -> bytes:
             for shorter in _offered_above(module, last, member, offered):
                 if names[shorter] == own:
                     names[name] = shorter
-            if names[name] is own and kind_of(member) == "class":
+            if names[name] is own and kind_of(member) == "class" and member.refers not in classes:
+                classes.add(member.refers)
                 members = record.members(name, inherits=_is_hidden_base)
                 names |= {f"{name}.{part}": entry(f"{name}.{part}") for part in _public(members)}
     content = {

@@ -12,9 +12,11 @@ from contextlib import suppress
 from typing import Any, List, NamedTuple
 
 _PARSER_SIGNATURE = re.compile(
-    rb"\0(\w+)\(((?:\*, )?[A-Za-z][\w:?*\[\]]* \w[ -~]*)\)(?:\|\w+)?(?=\0)"
+    rb"\0(\w+)\(((?:\*, )?[A-Za-z][\w:?*\[\]]* \w[ -'*-~]*)\)(?:\|\w+)?(?=\0)"
 )
 _PARSER_PARAMETER = re.compile(r"(?:^|, )([A-Za-z][\w:?*\[\]]*) (\w+)(=?)")
+_STUB_SIGNATURE = re.compile(r"def (\w+)\(([^()]*(?:\([^()]*\)[^()]*)*)\)")
+_STUBS = ("__init__.pyi", "_C/__init__.pyi", "_C/_VariableFunctions.pyi", "_C/_nn.pyi")
 _NOT_IN_SCHEMAS = {"out", "dtype", "layout", "device", "pin_memory", "requires_grad"}
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x2": "other"}
 _NUMPY_NAMES.update(dict.fromkeys(["x", "a", "x1"], "input"))
@@ -85,10 +87,16 @@ def _words_in(value: object, depth: int) -> set[str]:
     return {value} if isinstance(value, str) and value.isidentifier() else set()
 
 
+def _argument_names(schemas: list[Any]) -> set[str]:
+    names = {argument.name for schema in schemas for argument in schema.arguments}
+    return {"input" if name == "self" else name for name in names}
+
+
 class Operators:
     """The signatures of built-in operators, as torch's argument parser has them in its library.
 
-    Stubs and schemas leave out the overloads that are hidden, deprecated or written by hand.
+    Schemas and stubs leave out some overloads, and have others that Python cannot call. But a
+    compiler may have cut a text of the library into pieces, so their names count as possible.
     """
 
     def __init__(self, torch: Any) -> None:
@@ -104,6 +112,11 @@ class Operators:
             self._by_name[name.decode()].append(overload)
             for start in range(1, len(name)):
                 self._by_suffix[name[start:].decode()].append(overload)
+        self._in_stubs: dict[str, set[str]] = defaultdict(set)
+        for path in filter(os.path.isfile, (os.path.join(torch.__path__[0], s) for s in _STUBS)):
+            with open(path, encoding="utf-8") as stub:
+                for function, declared in _STUB_SIGNATURE.findall(stub.read()):
+                    self._in_stubs[function].update(re.findall(r"(?<![*\w])(\w+) *:", declared))
         self._numpy_names = self._accepted_numpy_names()
 
     def overloads(self, function: Any) -> list[Overload]:
@@ -120,7 +133,8 @@ class Operators:
             return []
         name = function.__name__
         # The linker keeps "erf(...)" only as the end of "special_erf(...)". The schemas tell which.
-        known = self._names_in_schemas(name)
+        known = _argument_names(self._schemas(name))
+        known = known and known | _NOT_IN_SCHEMAS
         merged = [o for o in self._by_suffix[name] if all(p.name in known for p in o)]
         overloads = self._by_name[name] + merged
         return [o for o in overloads if not is_method or not {"input", "out"} & {p.name for p in o}]
@@ -128,13 +142,24 @@ class Operators:
     def parameters(self, function: Any) -> str | None:
         overloads = sorted(self.overloads(function), key=len, reverse=True)
         names = list(dict.fromkeys(p.name for overload in overloads for p in overload))
+        if not names:
+            return None
+        schemas = self._schemas(function.__name__)
+        possible = _argument_names(schemas) | self._in_stubs[function.__name__]
+        if any("!)" in str(schema).partition("*")[2] for schema in schemas):
+            possible.add("out")
+        if "pin_memory" in possible:
+            possible.add("requires_grad")
+        if isinstance(function, types.MethodDescriptorType):
+            possible -= {"input", "out"}
         names += [alias for alias, name in self._numpy_names.items() if name in names]
-        return " ".join(["*", *(f"={name}" for name in dict.fromkeys(names))]) if names else None
+        possible |= {alias for alias, name in self._numpy_names.items() if name in possible}
+        words = [f"={name}" for name in dict.fromkeys(names)]
+        return " ".join(["*", *words, *(f"?{name}" for name in sorted(possible.difference(names)))])
 
-    def _names_in_schemas(self, name: str) -> set[str]:
+    def _schemas(self, name: str) -> list[Any]:
         find: Any = getattr(self._torch._C, "_jit_get_schemas_for_operator", lambda _: [])
-        names = {argument.name for schema in find(f"aten::{name}") for argument in schema.arguments}
-        return names and {"input" if name == "self" else name for name in names} | _NOT_IN_SCHEMAS
+        return list(find(f"aten::{name}"))
 
     def _accepted_numpy_names(self) -> dict[str, str]:
         accepted = {}

@@ -90,7 +90,7 @@ function fillLost(from, to, text) {
   const areas = [...Map.groupBy(lost, areaOf)].sort(([a], [b]) => (a < b ? -1 : 1));
   const count = `${lost.length || "no"} public name${lost.length === 1 ? " or keyword" : "s and keywords"}`;
   lostNames.querySelector("summary").textContent =
-    `${catalogue.releases[to]} has lost ${count} of ${catalogue.releases[from]}${text && " that match"}`;
+    `${catalogue.releases[to]} has lost ${count} of ${catalogue.releases[from]}${text && ", among those that match"}`;
   lostNames.querySelector("div").replaceChildren(...areas.map(([area, names]) => {
     const items = names.map(({ name, since, raises }) =>
       make("li", make("code", name), " ", make("span", raises ? `only raises, from ${since}` : since)));
