@@ -4,6 +4,7 @@ import pytest
 from packaging.version import Version
 from tiny_upgrade import found
 
+from torch_repro._upgrade.advice import advice_in
 from torch_repro._upgrade.pins import Pins
 from torch_repro._upgrade.search import edge_of, next_releases
 
@@ -96,6 +97,25 @@ def test_a_script_takes_the_pins_above_it_only_in_its_repository(script, tmp_pat
     assert Pins.near(train, ()).root == train.parent
     (tmp_path / ".git").mkdir()
     assert Pins.near(train, ()).root == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("It went in 2.1. Use torch.b instead. See the notes.", "Use torch.b instead."),
+        (
+            "Gone.\n\nx = a()\nshould be replaced with:\n\nx = b()\nand more",
+            "x = a() should be replaced with: x = b().",
+        ),
+        (
+            "torch.a is deprecated in favor of torch.b.",
+            "torch.a is deprecated in favor of torch.b.",
+        ),
+        ("Expected a tensor of size 3.", ""),
+    ],
+)
+def test_the_advice_in_a_message(message, advice):
+    assert advice_in(message) == advice
 
 
 @pytest.mark.parametrize("first", RELEASES[1:])

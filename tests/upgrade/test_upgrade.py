@@ -1,11 +1,18 @@
 """`upgrade` with something to run, on tiny real releases."""
 
 import json
+import sys
 
 import pytest
+from packaging.version import Version
 from tiny_upgrade import add_releases, found, torches  # noqa: F401 - a fixture
 
 import torch_repro
+from torch_repro._common.progress import Progress
+from torch_repro._runner.session import Session
+from torch_repro._script.options import Options
+from torch_repro._script.repro import Needs
+from torch_repro._upgrade.packages import Packages
 
 APP = """\
 import torch
@@ -130,6 +137,18 @@ def test_a_pin_that_does_not_install_beside_the_target(cli, app, script, index):
     assert answer["findings"][0]["message"].endswith("beside torch 2.8.0: it requires torch<2.8.")
     assert "kernels 2.0 passes with torch 2.8.0" in answer["findings"][0]["next_step"]
     assert answer["newest_working"] == "2.7.1"
+
+
+def test_a_pin_with_no_wheel_for_the_targets_python(index):
+    own = f"cp3{sys.version_info.minor}"
+    index.add("torch", "2.1.0", tag=f"{own}-none-any")
+    index.add("torch", "2.2.0", tag="cp399-none-any")
+    index.add("kernels", "1.0", tag=f"{own}-none-any")
+    with Session(Options(), Progress()) as session:
+        packages = Packages(session, Needs(("kernels==1.0",)), {}, Version("2.1.0"))
+        assert packages.choose(Version("2.2.0")).blockers == {
+            "kernels": "has no wheel for Python 3.99"
+        }
 
 
 def test_locked_versions_are_used_and_torch_overrules_its_own(cli, script, index):

@@ -14,15 +14,22 @@ from torch_repro._upgrade.symptoms import Error
 from torch_repro._upgrade.trial import Trial
 
 _MOST_PACKAGES = 2
+_LONGEST_MESSAGE = 4000
 _END_OF_SENTENCE = re.compile(r"(?<=[a-z)`'\"]{2}[.!])\s+|(?<=\d\.)\s+(?=[A-Z])|\n")
-_ADVISES = re.compile(r"\b(please|instead|migrate|switch to|replaced? (by|with))\b|^use\b", re.I)
+# torch often gives the old and the new code on lines of their own, as parts of one sentence.
+_BREAK_IN_SENTENCE = re.compile(r"(?:(?<=:)|(?<=\bwith))\s*\n\s*|\s*\n\s*(?=should )")
+_ADVISES = re.compile(
+    r"\b(please|instead|migrate|switch to|consider|in favou?r of|replaced? (by|with))\b|^use\b",
+    re.I,
+)
 
 
 def advice_in(message: str) -> str:
     """Pick the sentence of a warning or an error that says what to do."""
-    sentences = (sentence.strip(" .") for sentence in _END_OF_SENTENCE.split(message))
+    joined = _BREAK_IN_SENTENCE.sub(" ", message[:_LONGEST_MESSAGE])
+    sentences = (sentence.strip(" .") for sentence in _END_OF_SENTENCE.split(joined))
     advice = next(filter(_ADVISES.search, sentences), "")
-    return advice and shorten(advice[0].upper() + advice[1:], 300) + "."
+    return advice and shorten(advice, 300) + "."
 
 
 def known_row(trial: Trial, error: Error) -> Entry | None:

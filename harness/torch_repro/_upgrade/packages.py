@@ -38,18 +38,26 @@ class Packages:
         self._index, self._resolver = session.installer.index, session.installer.resolver
         own = tuple(text for text in needs.requirements if not _follows_torch(_name(text)))
         self._needs = replace(needs, requirements=own)
+        self._target = session.spec(start, needs).target
+        limited = (r for r in map(Requirement, own) if r.specifier and not r.marker)
+        self._asked: dict[str, SpecifierSet] = {_name(r.name): r.specifier for r in limited}
         self.ignores_lock = False
         self.choose = cache(self._choose)
 
     @cached_property
     def first(self) -> EnvSpec:
         """A lock file may hold more than the code needs, so only what is required gets pinned."""
-        plain = self._session.spec(self._start, self._needs)
+        needs = self._needs
+        with suppress(UnavailableError):  # the run will say what is wrong
+            usual = next(find_candidates(self._index, self._session.spec(self._start, needs)))
+            if self._unbuilt(usual.python):
+                needs = needs.pinning({}, f"==3.{self._candidate(self._start).python}.*")
+        plain = self._session.spec(self._start, needs)
         required = self.versions(plain)
         pins = {name: self._locked[name] for name in required if self._may_lock(name)}
         if all(required[name] == version for name, version in pins.items()):
             return plain
-        locked = self._session.spec(self._start, self._needs.pinning(pins, ""))
+        locked = self._session.spec(self._start, needs.pinning(pins, ""))
         self.ignores_lock = not self._resolves(locked)
         return plain if self.ignores_lock else locked
 
@@ -95,7 +103,7 @@ class Packages:
         return ["Python"] * (before.python != after.python) + names
 
     def _keeping_most(self, release: Version) -> Choice:
-        candidate = self._candidate(release)
+        candidate = self._candidate(release, self._resolver.resolve(self.first).python)
         python, demands = candidate.python, self._demands(candidate.torch, candidate.python)
         had = self.versions(self.first)
         raised = tuple(n for n in had if not demands.get(n, SpecifierSet()).contains(had[n], True))
@@ -112,42 +120,36 @@ class Packages:
             return self._session.spec(release, needs.pinning(kept, f"==3.{python}.*"))
 
         blockers = dict.fromkeys(unbuilt, f"has no wheel for Python 3.{python}")
-        if self._resolves(spec := spec_with((), ())):
-            return Choice(spec, blockers, raised)
         limits = self._limits_on_torch.items()
         limiting = {n: f"requires torch{limit}" for n, limit in limits if release not in limit}
-        for unpinned in ({}, limiting):
+        pinned = {n: why for n, why in limiting.items() if self._asked.get(n) == f"=={had[n]}"}
+        for unpinned in (pinned, limiting):
             for unheld in (limiting, held):
                 if self._resolves(spec := spec_with(unheld, unpinned)):
                     return Choice(spec, blockers | unpinned, raised)
         return Choice(spec_with(held, ()), blockers | limiting, raised)
 
-    def _candidate(self, release: Version) -> Candidate:
-        """Prefer the first release's Python, and then one that the project's pins are built for."""
-        candidates = list(find_candidates(self._index, self._session.spec(release, self._needs)))
-        own = self._resolver.resolve(self.first).python
-        return min(candidates, key=lambda c: (c.python != own, bool(self._unbuilt(c.python))))
+    def _candidate(self, release: Version, python: int | None = None) -> Candidate:
+        """Prefer that Python, and then one for which the project's pins have wheels."""
+        candidates = find_candidates(self._index, self._session.spec(release, self._needs))
+        return min(candidates, key=lambda c: (c.python != python, bool(self._unbuilt(c.python))))
 
     def _unbuilt(self, python: int) -> list[str]:
         """List the packages of which the project allows no version with a wheel for a Python."""
-        asked = ((_name(text), Requirement(text).specifier) for text in self._needs.requirements)
-        return [
-            n for n, limit in asked if n in self._files and not self._is_built(n, limit, python)
-        ]
+        return [n for n, limit in self._asked.items() if not self._is_built(n, limit, python)]
 
     def _is_built(self, name: str, limit: SpecifierSet, python: int) -> bool:
-        """A package that the first release built from source is taken to build again."""
-        allowed = (file for file in self._index.files(name) if limit.contains(file.version, True))
-        wheels = [
-            file for file in allowed if file.is_wheel and allows(file.requires_python, python)
-        ]
-        return not self._files[name].is_wheel or bool(self.first.target.best(wheels, python))
+        """A package that has no wheel for any Python is taken to build from source."""
+        wheels = [file for file in self._index.files(name) if file.is_wheel]
+        allowed = [w for w in wheels if limit.contains(w.version, True) and self._target.accepts(w)]
+        suitable = [wheel for wheel in allowed if allows(wheel.requires_python, python)]
+        return not allowed or bool(self._target.best(suitable, python))
 
     def _resolves(self, spec: EnvSpec) -> bool:
         try:
             return bool(self._resolver.resolve(spec))
         except (TransientError, DownloadLimitError):
-            raise
+            return True  # that rules nothing out, and the run will try again
         except UnavailableError:
             return False
 

@@ -123,7 +123,7 @@ class Pins:
     def _exact(self) -> dict[str, dict[str, Version]]:
         """The exact versions by their source, the strongest first."""
         lists = {
-            "its own requirements": self.header,
+            "your requirements": self.header,
             "pyproject.toml": self._in_pyproject,
             "requirements.txt": self._in_requirements,
         }

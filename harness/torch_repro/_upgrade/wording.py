@@ -162,8 +162,9 @@ class Wording:
     def _warning(self, warning: NewWarning) -> Finding:
         warned = warning.warned
         first_line = warned.text.strip().partition("\n")[0].strip()
-        message = f"{warned.category}: {self._quote(first_line, 300)}"
         step = self._advice(warned.text) or "It still runs. Check that the line does what you mean."
+        first_line = first_line.removesuffix(f" {step}")
+        message = f"{warned.category}: {self._quote(first_line, 300)}"
         return self._finding("warning", warning.place, self.trial.edge(warning), message, step)
 
     def _output(self, changed: ChangedOutput) -> Finding:
