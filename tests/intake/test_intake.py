@@ -264,6 +264,8 @@ def test_an_unused_import_is_cut_out_of_a_report(code, script):
             "from builtins import print as display|display(1)|a = 1",
         ),
         (fence("abs(1)\n") + "It is in\n" + fence("if f(a):\n  return g(a)\n", "py"), "abs(1)"),
+        (fence("a = abs(1)\n") + "It is in\n" + fence("return self.f(a)\n", "py"), "a = abs(1)"),
+        (fence("print(1 &lt; 2)\n"), "print(1 < 2)"),
         (fence("x = torch.f()\n") + "Like\n" + fence("x = np.f()\n"), "import torch|x = torch.f()"),
         (
             fence("a = [1]\na.pop(3)\n") + "`a.pop(3)` fails.\n`a.clear()` works.",
@@ -466,6 +468,8 @@ def test_reported_error(text, error):
         ("This worked in torch 1.11.", None),
         ("This is fixed in PyTorch 1.12.1", None),
         ("It worked before torch 1.12", "1.12.0"),
+        ("It worked prior to torch 1.12", "1.12.0"),
+        ("I downgraded from torch 1.12 to torch 1.11", "1.12.0"),
         ("torch 1.3\nOSError: failed. In PyTorch 2.6, we changed it", "1.3.0"),
         ("gpytorch 1.9, pytorch-lightning 1.6, torch>=1.8; fails with numpy version 1.24", None),
         ("It fails with 1.5 GB free", None),

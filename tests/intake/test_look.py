@@ -186,6 +186,12 @@ def test_a_quoted_part_counts_only_if_it_is_what_changes(cli, history, script, q
     assert [found["fixed_in"] for found in windows] == ([] if code else ["1.1.0"])
 
 
+def test_a_quoted_part_beside_random_numbers_does_not_count(cli, history, script):
+    history("return int.from_bytes(os.urandom(8), 'big')", "return 0")
+    report = script(f"On torch 1.0.0 I see 12.375 there.\n{TWO_VALUES}", "report.md")
+    assert not cli.json("bisect", report, code=3)["windows"]
+
+
 def test_a_printed_comparison_is_followed_and_called_a_mismatch(cli, history, script):
     history("return 4", "return 3", "return 4")
     code = fence("import torch\nprint(torch.op() == 2 + 2)\n")

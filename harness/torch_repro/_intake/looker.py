@@ -193,7 +193,9 @@ class Looker:
                 return True
             case Match.OUTPUT | Match.WARNING:
                 return not self.about.error and self._is_wrong_output(sighting)
-            case Match.PART | Match.COMPARISON:
+            case Match.COMPARISON if self.lacks_gpu:  # the CPU may differ by rounding alone
+                return False
+            case Match.PART | Match.NAN | Match.COMPARISON:
                 return self._is_wrong_output(sighting) and self._is_borne_out(sighting)
             case Match.REWORDED:
                 return is_reported
@@ -203,7 +205,7 @@ class Looker:
         """A report often quotes the right output too, which another release may print."""
         release, reading, symptom, _ = sighting
         if not self.reported:
-            is_checked_later = symptom.match is Match.PART and symptom.repro.about.stand_in
+            is_checked_later = symptom.match is Match.NAN and symptom.repro.about.stand_in
             return is_checked_later or not symptom.is_contested
         # The releases on the two sides of a nightly may print one of its outputs each.
         rivals = (
@@ -218,7 +220,7 @@ class Looker:
         symptom = sighting.symptom
         if symptom.match in (Match.OUTPUT, Match.WARNING):
             return bool(self.reported) and not self.lacks_gpu and self._is_wrong_output(sighting)
-        if self.reported or symptom.match in (Match.PART, Match.COMPARISON):
+        if self.reported or symptom.match in (Match.PART, Match.NAN, Match.COMPARISON):
             return False
         # On a release that nobody named, an error may be just what the report misses.
         says_so = speaks_of_failure("\n".join(self.about.quotes or ()))
@@ -251,6 +253,9 @@ class Looker:
         runs = {end: self._run(reading.repro, end, purpose=_PURPOSE) for end in ends}
         if symptom.is_contested and bug.stand_in:  # only a fix shows that the CPU was wrong
             return bug.read(runs[ends[0]]).passed
+        shows_changes = again(release).stdout == run.stdout and runs[ends[0]].passed
+        if symptom.is_contested and symptom.match is Match.PART and not shows_changes:
+            return False  # the bug may lie in the other lines
         showing = {end: other for end, other in runs.items() if bug.accepts(bug.read(other))}
         return len(set(states_of({release: run} | showing, again).values())) == 1
 

@@ -43,27 +43,24 @@ class Output(NamedTuple):
 def find_output(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | None:
     """Return the run's output if the report has all of it, in order."""
     lines, quoted = _own_lines(repro, run), _quoted_lines(quotes)
-    # A report may break a long tensor into other lines.
-    joined = _unspaced(" ".join(lines))
-    is_rewrapped = len(lines) > 1 and any(joined in _unspaced(quote) for quote in quotes)
-    if lines and (is_rewrapped or _in_order(lines, quoted, _is_same)):
+    if lines and _in_order(lines, quoted, _is_same):
         is_contested = _contradicts(_phrases(quoted), lines, lines)
         return Output(_pattern(lines), " / ".join(lines), is_contested)
     # Numbers from random inputs differ. A nan or a comparison's result comes again all the same.
-    verdicts = [line for line in lines if _is_random(repro) and _is_verdict(line)]
+    verdicts = [line for line in lines if is_random(repro) and _is_verdict(line)]
     if verdicts and (alike := _in_order(lines, quoted, _differs_in_numbers)):
         return Output(_pattern(verdicts, _NUMBER.pattern), " / ".join(filter(_is_verdict, alike)))
     return None
 
 
 def find_part(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | None:
-    """Return the lines whose values the report has, or else the nan that it speaks of.
+    """Return the lines whose values the report has.
 
     Reports also show their inputs and the right result, so other runs must bear this out.
     """
     lines, quoted = _own_lines(repro, run), _quoted_lines(quotes)
     if repro.about.stand_in:
-        return _not_finite_on_cpu(repro, lines, quoted)
+        return None
     unused = {quote: _said_values(quote, repro.source) for quote in quoted}
     found: list[str] = []
     rest: list[str] = []
@@ -76,7 +73,22 @@ def find_part(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | Non
     if found and not is_refuted and not _contradicts(quoted, rest, lines):
         is_contested = bool(rest) or _contradicts(_phrases(quoted), lines, lines)
         return Output(_pattern(found), " / ".join(found), is_contested)
-    return _spoken_nan(repro, lines, quoted)
+    return None
+
+
+def find_nan(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | None:
+    """Return a nan that the report speaks of, if its code does not put one in."""
+    lines, quoted = _own_lines(repro, run), _quoted_lines(quotes)
+    if repro.about.stand_in:
+        return _not_finite_on_cpu(repro, lines, quoted)
+    with_nan = [line for line in lines if "nan" in line and "nan" in _values(line)]
+    if not with_nan or "nan" in _values(ast.unparse(repro.tree)):
+        return None
+    if not is_random(repro) and _contradicts(quoted, with_nan, lines):
+        return None
+    if not any("nan" in _values(without_wishes(quote)) for quote in quoted):
+        return None
+    return Output(_NAN, "nan", is_contested="nan" not in _values(without_wishes(repro.about.title)))
 
 
 def _not_finite_on_cpu(repro: Repro, lines: list[str], quoted: list[str]) -> Output | None:
@@ -91,24 +103,12 @@ def _not_finite_on_cpu(repro: Repro, lines: list[str], quoted: list[str]) -> Out
     return None
 
 
-def _spoken_nan(repro: Repro, lines: list[str], quoted: list[str]) -> Output | None:
-    """Return a nan that the report speaks of, if its code does not put one in."""
-    with_nan = [line for line in lines if "nan" in line and "nan" in _values(line)]
-    if not with_nan or "nan" in _values(ast.unparse(repro.tree)):
-        return None
-    if not _is_random(repro) and _contradicts(quoted, with_nan, lines):
-        return None
-    if not any("nan" in _values(without_wishes(quote)) for quote in quoted):
-        return None
-    return Output(_NAN, "nan", is_contested="nan" not in _values(without_wishes(repro.about.title)))
-
-
 def find_mismatch(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | None:
     """Return the comparisons that print False, or else a large difference that is printed last."""
     lines = _own_lines(repro, run)
     truths = [line for line in lines if _TRUTHS & {*_values(line)}]
     failed = [line for line in truths if "false" in _values(line)]
-    if repro.about.stand_in or not lines:
+    if not lines:
         return None
     if failed and len(truths) == printed_comparisons(repro.tree):  # no other print gave one
         is_contested = _contradicts(_phrases(_quoted_lines(quotes)), failed, lines)
@@ -240,7 +240,7 @@ def _words(line: str) -> list[str]:
     return _INCIDENTAL.sub("", line).replace("`", " ").replace("**", "").split()
 
 
-def _is_random(repro: Repro) -> bool:
+def is_random(repro: Repro) -> bool:
     return mentions(repro.source, "rand", "normal", "uniform", "nn.")
 
 

@@ -10,15 +10,24 @@ from msgspec import structs
 from torch_repro._common.text import as_pattern, shorten
 from torch_repro._intake.checks import ends_in_check
 from torch_repro._intake.facts import SIGNALS, reported_error
-from torch_repro._intake.printed import Output, find_mismatch, find_output, find_part
+from torch_repro._intake.printed import (
+    Output,
+    find_mismatch,
+    find_nan,
+    find_output,
+    find_part,
+    is_random,
+)
 from torch_repro._script.repro import Repro, Shown
-from torch_repro._verdict.bug import INTERNAL_ASSERT, TELLING_WORDS, Bug, on_one_line
+from torch_repro._verdict.bug import TELLING_WORDS, Bug, on_one_line
 from torch_repro._verdict.outcome import Ending, Outcome, normalise
 from torch_repro._verdict.privacy import may_read_data
 from torch_repro._verdict.verdict import Evidence, Verdict
 
 _COMPARED_WORDS = 12
 """Reports often cut a long message short, so only its start is looked for."""
+_INTERNAL_ASSERT = "INTERNAL ASSERT FAILED"
+_TRIALS_IF_RANDOM = 3
 _MEMORY_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS")
 """One bad access ends in any of these, depending on what lies in memory."""
 _HANG = re.compile(r"(?i)\b(hang(s|ing)?\b|deadlock|freezes|stuck|infinite loop|never return)")
@@ -33,8 +42,9 @@ class Match(IntEnum):
     CHECK = auto()
     OUTPUT = auto()
     WARNING = auto()
-    # These two count only if other runs bear them out.
+    # These three count only if other runs bear them out.
     PART = auto()
+    NAN = auto()
     COMPARISON = auto()
     # These count only on a release that is said to have the bug.
     REWORDED = auto()
@@ -64,6 +74,7 @@ _SENTENCES = {
     Match.OUTPUT: "{torch} prints the reported output: {quote}",
     Match.WARNING: "{torch} gives the reported warning: {quote}",
     Match.PART: "{torch} prints what the report describes: {quote}",
+    Match.NAN: "{torch} prints a value that is not finite, as reported: {quote}",
     Match.COMPARISON: "On {torch}, a comparison in the script prints: {quote}",
     Match.REWORDED: "{torch} gives another form of the reported error, which is: {quote}",
     Match.UNQUOTED: "The script fails on {torch}. The report does not quote that failure.",
@@ -72,9 +83,11 @@ _SHOWN: dict[Match, Shown] = {
     Match.OUTPUT: "output",
     Match.WARNING: "warning",
     Match.PART: "output",
+    Match.NAN: "output",
     Match.COMPARISON: "mismatch",
     Match.UNQUOTED: "unquoted",
 }
+_FINDERS = {Match.PART: find_part, Match.NAN: find_nan, Match.COMPARISON: find_mismatch}
 
 
 def find_symptoms(repro: Repro, run: Outcome) -> list[Symptom]:
@@ -108,10 +121,9 @@ def find_symptoms(repro: Repro, run: Outcome) -> list[Symptom]:
         found.append(printed)
     # The lines that these find are not the report's own, so they could hold the user's data.
     if outcome.passed and not (found or repro.about.error or may_read_data(repro, [run])):
-        if part := find_part(repro, run, quotes):
-            found.append(_as_symptom(Match.PART, repro, run, part))
-        if failed := find_mismatch(repro, run, quotes):
-            found.append(_as_symptom(Match.COMPARISON, repro, run, failed))
+        for match, find in _FINDERS.items():
+            if output := find(repro, run, quotes):
+                found.append(_as_symptom(match, repro, run, output))
     return sorted(found, key=lambda symptom: symptom.match)
 
 
@@ -164,7 +176,13 @@ def _as_symptom(
 ) -> Symptom:
     # The script may go on to an error, as a contrast. A run that gets there has passed the output.
     intended = "" if run.passed else _public_error(repro, run)
-    header = {"expect_output": output.pattern, "error": error, "intended_error": intended}
+    header: dict[str, object] = {
+        "expect_output": output.pattern,
+        "error": error,
+        "intended_error": intended,
+    }
+    if match in (Match.NAN, Match.COMPARISON) and is_random(repro) and "seed" not in repro.source:
+        header["repeat"] = max(repro.about.repeat, _TRIALS_IF_RANDOM)
     symptom = _symptom(match, repro, run, output.quote, **header)
     return replace(symptom, is_contested=output.is_contested)
 
@@ -173,14 +191,18 @@ def _symptom(
     match: Match, repro: Repro, outcome: Outcome, quote: str = "", **header: object
 ) -> Symptom:
     about = structs.replace(repro.about, quotes=None, seen_on=outcome.torch, **header)
-    if match is Match.ERROR and INTERNAL_ASSERT in outcome.text:
+    # A script that catches errors also ends well if it meets another, so that is not called a fix.
+    shown = _SHOWN.get(match, "error" if outcome.ending is Ending.PRINTED else "failure")
+    if (
+        match is Match.ERROR
+        and outcome.ending is Ending.RAISED
+        and _INTERNAL_ASSERT in outcome.text
+    ):
         # A fix often turns such an assertion into a proper error of the same type and place.
-        about = structs.replace(about, expect=INTERNAL_ASSERT)
+        about, shown = structs.replace(about, expect=_INTERNAL_ASSERT), "assertion"
     elif outcome.ending is Ending.SIGNALLED and outcome.name in _MEMORY_FAULTS:
         about = structs.replace(about, expect="|".join(_MEMORY_FAULTS))
     sentence = _SENTENCES[match].format(torch=f"torch {outcome.torch}", quote=shorten(quote, 300))
-    # A script that catches errors also ends well if it meets another, so that is not called a fix.
-    shown = _SHOWN.get(match, "error" if outcome.ending is Ending.PRINTED else "failure")
     return Symptom(match, replace(repro, about=about, shown=shown, match=sentence), quote)
 
 

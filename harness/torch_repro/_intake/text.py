@@ -58,7 +58,6 @@ _COMMAND = re.compile(
     rf"^(?P<indent>[ \t]*+)(?P<command>(?:{_IPYTHON_COMMAND}|{_SHELL_PROMPT}|{_SHELL_PROGRAM}).*)"
 )
 _TIME_MAGIC = re.compile(r"%(?:time|timeit|prun|memit)(?: +-[nr] ?\d+| +-[a-z])* +(?P<code>.+)")
-_HTML_ENTITIES = ("&quot;", "&gt;", "&lt;", "&nbsp;", "&#39;", "&#x27;", "&amp;")
 
 _CURLY_DOUBLE = "\u201c\u201d\u201e"
 _CURLY_SINGLE = "\u2018\u2019"
@@ -160,7 +159,7 @@ def repair(code: str, line: int, changes: list[str]) -> CodeBlock | SyntaxError:
         (lambda code: _fix_commands(code, applied), None),
         (_fix_tabs, "Turned tabs into spaces."),
         (_fix_first_line, "Lined up the first line of the code with the rest."),
-        (_fix_entities, "Turned HTML entities into their characters."),
+        (html.unescape, "Turned HTML entities into their characters."),
         (_fix_arrows, "Turned a remark after an arrow into a comment."),
     ]
     tree = try_parse(code)
@@ -235,9 +234,3 @@ def _fix_first_line(code: str) -> str:
     if first.rstrip().endswith(":") or isinstance(try_parse(fixed), SyntaxError):
         return code
     return fixed
-
-
-def _fix_entities(code: str) -> str:
-    for entity in _HTML_ENTITIES:
-        code = code.replace(entity, html.unescape(entity))
-    return code

@@ -25,7 +25,16 @@ from torch_repro._script.options import DeclaredInputs
 from torch_repro._script.syntax import first_line
 
 Shown = Literal[
-    "failure", "error", "unquoted", "output", "warning", "mismatch", "unmatched", "nothing", "gpu"
+    "failure",
+    "error",
+    "unquoted",
+    "output",
+    "warning",
+    "mismatch",
+    "assertion",
+    "unmatched",
+    "nothing",
+    "gpu",
 ]
 """This says how a script shows its bug. Only a report can give another value than "failure".
 

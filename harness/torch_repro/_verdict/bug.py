@@ -21,11 +21,10 @@ FLAKY_CRASH_TRIALS = 10
 _SIMILAR_ENOUGH = 0.8
 TELLING_WORDS = 3
 """A message of fewer words may stand in a text by chance."""
-INTERNAL_ASSERT = "INTERNAL ASSERT FAILED"
 _IN_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")
 _WARNING_WITH_SOURCE = re.compile(r"^(.*:\d+: \w*Warning: (?:.*\n){1,50}?)  \S.*$", re.MULTILINE)
 _CRASHES = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGABRT")
-_RAISED_CRASHES = ("killed by signal", "with signal SIG", "exited unexpectedly", INTERNAL_ASSERT)
+_WORKER_CRASHES = ("killed by signal", "with signal SIG", "exited unexpectedly")
 
 
 @dataclass(frozen=True)
@@ -152,10 +151,10 @@ class Bug:
         )
 
     def is_ordinary_error(self, outcome: Outcome) -> bool:
-        """Tell whether a library raised. The script's check and word of a crash do not count."""
+        """Tell whether a library raised. The script's check and a worker's crash do not count."""
         if outcome.ending is not Ending.RAISED or self.evidence(outcome) is not Evidence.FAILED:
             return False
-        return not outcome.failed_check and not any(w in outcome.text for w in _RAISED_CRASHES)
+        return not outcome.failed_check and not any(w in outcome.text for w in _WORKER_CRASHES)
 
     def is_reported(self, outcome: Outcome) -> bool:
         if not self.reported:

@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 
 from packaging.version import Version
 
-from torch_repro._verdict.bug import INTERNAL_ASSERT, Bug
+from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import skip_unproven_pass
 from torch_repro._verdict.outcome import Ending, Outcome
 from torch_repro._verdict.verdict import Evidence, Verdict, remedy
@@ -212,16 +212,14 @@ class History:
     def raises_from(self, window: Window) -> Version | None:
         """Return the release that fixed a crash by raising an ordinary exception in its place.
 
-        A failed assertion of torch's own counts as a crash, if the same call now raises.
+        So may a report's failed assertion in torch end, if the same statement now raises.
         """
         after, last = self.neighbour(window.last_bad, NEWER), self.outcomes[window.last_bad]
         if after not in self.outcomes or not self.bug.is_ordinary_error(self.outcomes[after]):
             return None
-        is_same_call = last.statements and last.statements == self.outcomes[after].statements
-        is_crash = last.ending is Ending.SIGNALLED or (
-            INTERNAL_ASSERT in last.text and is_same_call
-        )
-        return after if is_crash else None
+        is_assertion = self.bug.shown == "assertion"
+        is_replaced = is_assertion and last.statements == self.outcomes[after].statements
+        return after if last.ending is Ending.SIGNALLED or is_replaced else None
 
     def follows_crash(self, release: Version) -> bool:
         """Tell whether a release raises the same exception as the release that fixed a crash."""

@@ -39,6 +39,7 @@ _WORDS: dict[Shown, tuple[str, str]] = {
     "output": ("The reported output", "was gone"),
     "warning": ("The reported warning", "was gone"),
     "error": ("The reported error", "was gone"),
+    "assertion": ("The reported internal assertion", "was gone"),
     "mismatch": ("The mismatch that the script prints", "was gone"),
     "unquoted": ("A failure that the report does not quote", "was gone"),
 }
@@ -151,7 +152,8 @@ def _end(history: History, window: Window, newest: Version, ended: str) -> str:
     if window.fixed_in:
         return f"{then} {ended} {_when(history, last, window.fixed_in)}"
     if release := history.raises_from(window):
-        instead = f"which raises {history.outcomes[release].name} instead of crashing"
+        instead = f"which raises {history.outcomes[release].name} instead"
+        instead += " of crashing" * (history.bug.shown != "assertion")
         return f"{then} {ended} {_when(history, last, release)}, {instead}"
     is_single = window.last_good and last == window.first_bad
     lasts = "" if is_single else f"{then} is still there in {last}"
