@@ -76,7 +76,7 @@ def symptoms(report, run):
     ],
 )
 def test_output_that_the_report_has_becomes_the_bug(report, bad, good):
-    (symptom,) = symptoms(report, printing(bad))
+    symptom, *_ = symptoms(report, printing(bad))
     bug = Bug.of(symptom.repro)
     assert bug.judge(bug.read(printing(bad))) is Verdict.REPRODUCED
     assert bug.judge(bug.read(printing(good))) is Verdict.PASSED

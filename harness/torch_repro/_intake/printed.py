@@ -25,6 +25,7 @@ _NAN = r"(?<![\w.])nanj?\b"
 _LARGE_GAP = 0.01
 _NO_ROUNDING = r"-?(?!0\.000)[\d.]*[1-9][\d.]*+(?:e\+\d+)?"  # this matches 0.001 and more
 _NOT_FINITE = {"nan", "inf", "-inf"}
+_PRINTERS = ("print(", "displayhook(")
 _TRUTHS = {"true", "false"}
 _TELLING_LENGTH = 8
 """A shorter line, such as "1", may stand in a sentence by chance."""
@@ -61,13 +62,16 @@ def find_part(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | Non
     lines, quoted = _own_lines(repro, run), _quoted_lines(quotes)
     if repro.about.stand_in:
         return None
-    unused = {quote: _said_values(quote, repro.source) for quote in quoted}
+    code = (line.partition("#") for line in repro.source.split("\n"))
+    remarks = {without_wishes(c.strip("# ")) for line, _, c in code if mentions(line, *_PRINTERS)}
+    unused = {result for quote in quoted for result in _said(quote, quote in remarks)}
     found: list[str] = []
     rest: list[str] = []
     for line in lines:
-        quote = next((quote for quote, said in unused.items() if _says(quote, said, line)), "")
-        unused.pop(quote, None)
-        (found if quote else rest).append(line)
+        value = line.rpartition(": ")[2]
+        said = unused & {_tensors(value), tuple(_values(value))}
+        unused -= said
+        (found if said else rest).append(line)
     # If a line comes twice and is quoted once, the reporter got something else the other time.
     is_refuted = not {*map(_unspaced, found)}.isdisjoint(map(_unspaced, rest))
     if found and not is_refuted and not _contradicts(quoted, rest, lines):
@@ -191,24 +195,19 @@ def _differs_in_numbers(line: str, quote: str) -> bool:
     return _shape(line) == _shape(quote)
 
 
-def _said_values(quote: str, source: str) -> list[str | float]:
-    """List a quote's values, if it is a print's own comment or they are unlikely to be chance."""
-    values = _values(without_wishes(quote).rpartition(": ")[2])
+def _said(quote: str, is_remark: bool) -> list[tuple[str | float, ...]]:
+    """List the tensors in a quote, or else its values if they are unlikely to be chance."""
+    claim = without_wishes(quote)
+    if "tensor(" in claim:  # a pasted tensor must have the same type too
+        return [(tensor,) for tensor in _tensors(claim)]
+    values = tuple(_values(claim.rpartition(": ")[2]))
     digits = "".join(f"{value:g}" for value in values if isinstance(value, float))
     is_telling = sum(map(str.isdigit, digits)) >= _TELLING_DIGITS
-    is_remark = bool(values) and any(
-        mentions(code, "print(", "displayhook(") and comment.lstrip("# ").startswith(quote)
-        for code, _, comment in (line.partition("#") for line in source.split("\n"))
-    )
-    return values if is_telling or is_remark else []
+    return [values] if values and (is_telling or is_remark) else []
 
 
-def _says(quote: str, values: list[str | float], line: str) -> bool:
-    """Tell whether a quote gives a line's values. A pasted tensor must have its type too."""
-    value = line.rpartition(": ")[2]
-    if "tensor(" in quote and "tensor(" in value:
-        return _unspaced(value[value.index("tensor(") :]) in _unspaced(without_wishes(quote))
-    return bool(values) and values == _values(value)
+def _tensors(text: str) -> tuple[str, ...]:
+    return tuple(f"({part.partition(')')[0]})" for part in _unspaced(text).split("tensor(")[1:])
 
 
 def _contradicts(quoted: list[str], lines: list[str], printed: list[str]) -> bool:
