@@ -12,18 +12,20 @@ import termios
 from pathlib import Path
 
 import pytest
-from conftest import BACKENDS, wait_for
+from conftest import wait_for
+from places import TESTS
 
 PROMPT = r"\(torch 1\.2\.0\) work [#$] "
 
 
 class Terminal:
-    def __init__(self, *words):
+    def __init__(self, *words, system=""):
+        program = [TESTS / "other_system.py", system] if system else ["-m", "torch_repro"]
         self.ours, self.device = os.openpty()
         termios.tcsetwinsize(self.device, (30, 100))
         self.settings, self._unread = termios.tcgetattr(self.device), ""
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "torch_repro", "shell", "--torch=1.2.0", "--device=cpu", *words],
+            [sys.executable, *program, "shell", "--torch=1.2.0", "--device=cpu", *words],
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
@@ -47,7 +49,12 @@ class Terminal:
 @pytest.fixture
 def terminal(releases):
     opened = []
-    yield lambda *words: opened.append(Terminal(*map(str, words))) or opened[-1]
+
+    def open_one(*words, **options):
+        opened.append(Terminal(*words, **options))
+        return opened[-1]
+
+    yield open_one
     for each in opened:
         each.process.kill()
         each.process.wait()
@@ -55,9 +62,14 @@ def terminal(releases):
         os.close(each.device)
 
 
-@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
-def test_a_prompt(terminal, script, backend):
-    shell = terminal(script("```python\nimport torch\ntorch.op()\n```", "issue.md"), *backend)
+@pytest.mark.parametrize(
+    ("backend", "system"),
+    [("venv", ""), ("venv", "no-namespaces"), pytest.param("docker", "", marks=pytest.mark.docker)],
+    indirect=["backend"],
+)
+def test_a_prompt(terminal, script, backend, system):
+    report = script("```python\nimport torch\ntorch.op()\n```", "issue.md")
+    shell = terminal(report, "--yes", *backend, system=system)
     shell.type("", then=rf"(?s)torch 1.2.0 with Python.*The script is report.py.*{PROMPT}")
     shell.type("stty size\n", then="30 100")
     termios.tcsetwinsize(shell.ours, (40, 120))
