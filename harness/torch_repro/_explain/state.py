@@ -17,8 +17,6 @@ Name = tuple[str, str]
 Sources = Mapping[str, SourceFile]
 
 _VERSION_FILES = ("version.py", "_version.py")
-_MOST_WRITING_FILES = 12
-"""A table that more files fill is a registry, which differs between any two releases."""
 
 
 @dataclass(frozen=True)
@@ -27,26 +25,24 @@ class State:
 
     values: Mapping[Name, set[str]]
     shared: set[Name]  # another module mentions these
-    writers: Mapping[Name, set[Place]]
+    writers: Mapping[Name, set[Place]]  # for a variable, the code that mentioned it on import
+    statements: Mapping[Name, set[Place]]  # and the statements that called that code
     callers: Mapping[Place, set[Place]]  # for a function, the statements that ran it on import
 
     @classmethod
     def read(cls, outcome: Outcome) -> Self:
-        state = cls(defaultdict(set), set(), defaultdict(set), defaultdict(set))
+        state = cls(defaultdict(set), set(), *(defaultdict(set) for _ in range(3)))
         for note in outcome.watched:
             for file, name, value, is_local in note.get("reads", ()):
                 if PurePosixPath(file).name not in _VERSION_FILES:
                     state.values[file, name].add(value)
                     state.shared.update([] if is_local else [(file, name)])
-            for file, name, places in note.get("writers", ()):
-                state.writers[file, name].update(map(tuple, places))
+            for file, name, writer, callers in note.get("writers", ()):
+                state.writers[file, name].add(tuple(writer))
+                state.statements[file, name].update(map(tuple, callers))
             for function, callers in note.get("on_import", ()):
                 state.callers[tuple(function)].update(map(tuple, callers))
         return state
-
-    def writers_of(self, variable: Name) -> set[Place]:
-        places = self.writers.get(variable, set())
-        return places if len({file for file, _ in places}) <= _MOST_WRITING_FILES else set()
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,8 @@ class States:
         holders = {file for file, _ in changed}
         files = holders | {file for file, _ in self.read_by_one}
         for state in (self.good, self.bad):
-            files |= {file for name in changed for file, _ in state.writers_of(name)}
+            for name in changed:
+                files |= {file for file, _ in state.writers[name] | state.statements[name]}
             called = (f for f, by in state.callers.items() if any(c[0] in holders for c in by))
             files |= {file for file, _ in called}
         return files
@@ -103,9 +100,13 @@ def _behind(variables: Iterable[Name], state: State, sources: Sources) -> Iterat
     for file, variable in variables:
         if file in sources:
             found += [(file, name) for name in sources[file].definitions_of(variable)]
-        for writer, line in sorted(state.writers_of((file, variable))):
+        for writer, line in sorted(state.writers[file, variable]):
             if writer in sources:
                 found += _at(writer, line, variable.rpartition(".")[2], sources[writer])
+        for caller, line in sorted(state.statements[file, variable]):
+            # A function that a decorator registers is seen when it runs.
+            name = sources[caller].definition_at(line) if caller in sources else None
+            found += [(caller, name)] if name and sources[caller].is_variable(name) else []
     found = list(dict.fromkeys(found))
     for file, name in found:  # the loop appends the variables that each is computed from
         source = sources[file]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
@@ -17,6 +18,7 @@ from typing import Any, Dict, NamedTuple, Tuple
 
 MOST_DEPTH = 4
 MOST_ITEMS = 5000
+MOST_HOLDERS = 10
 NOT_CODE = re.compile(
     r"__(version|name|doc|file|path|all|module|qualname|dict|weakref|annotations|firstlineno"
     r"|static_attributes|abstractmethods|orig_bases|parameters|spec|loader|builtins)__$"
@@ -120,12 +122,19 @@ class Reads:
             self.classes[id(kind)] = kind
 
     def add_origins(self) -> None:
-        """A variable that was imported is defined in another module that holds the same object."""
+        """A variable that was imported is defined in another module that holds the same object.
+
+        What many modules hold, such as typing.Any, comes from elsewhere.
+        """
         values = {name: v for (_, name), v in self.values.items() if not is_code(v)}
+        names, holders = set(values), defaultdict(list)
         for module in self.modules:
-            for name, value in variables_of(module, set(values)):
-                if value is values.get(name):
-                    self.values.setdefault((self.file_of(vars(module)) or "", name), value)
+            for name, value in variables_of(module, names):
+                if name in names and value is values[name]:
+                    holders[name].append(self.file_of(vars(module)) or "")
+        for name, files in holders.items():
+            for file in files if len(files) <= MOST_HOLDERS else ():
+                self.values.setdefault((file, name), values[name])
 
     def add_attributes(self, names: set[str], users_names: set[str]) -> None:
         for kind in self.classes.values():

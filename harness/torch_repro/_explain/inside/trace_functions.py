@@ -6,8 +6,7 @@ first line. It notes:
 - `ran`: a function, apart from imports. A module that is imported from outside counts, at line 0;
 - `traceback`: the functions that the failure passed through;
 - `reads`: the variables that those functions or the user's code may have read;
-- `writers`: for a variable, the functions that mention it and ran on import, and the statements
-  that called them or mention it themselves;
+- `writers`: a variable, a module or function that mentions it and ran on import, and its callers;
 - `on_import`: the functions that the files of all those ran on import, each with its callers.
 """
 
@@ -29,6 +28,8 @@ HERE = os.path.dirname(sys._getframe().f_code.co_filename)
 SourceFileLoader(__name__, os.path.join(HERE, "torch_repro_reads.py")).exec_module(reads)
 
 MOST_CALLERS = 500
+MOST_CALLING_FILES = 12
+"""A table that more files fill is a registry, which differs between any two releases."""
 Place = Tuple[str, int]
 
 
@@ -124,7 +125,7 @@ class Tracer:
             for place in [self.place_of(code, namespace)]
             if place and any(caller[0] in files for caller in callers)
         ]
-        self.note({"reads": found, "writers": self.writers_of(found), "on_import": on_import})
+        self.note({"reads": found, "writers": [*self.writers_of(found)], "on_import": on_import})
 
     def is_users(self, code: CodeType, namespace: dict[str, Any]) -> bool:
         if self.own_file(code.co_filename):
@@ -133,20 +134,18 @@ class Tracer:
         is_library = "-packages" in code.co_filename and not self.file_of(namespace)
         return is_library and mentions_package
 
-    def writers_of(self, found: list[Any]) -> list[tuple[str, str, list[Place]]]:
-        """A statement that mentions a variable itself is given as its module, at line 0."""
+    def writers_of(self, found: list[Any]) -> Iterator[tuple[str, str, Place, list[Place]]]:
         by_word = defaultdict(list)
         for read in found:
             by_word[read.name.rpartition(".")[2]].append(read)
-        writers: dict[tuple[str, str], set[Place]] = defaultdict(set)
         for code, namespace, callers in self.on_import.values():
             place = self.place_of(code, namespace)
             for read in (r for word in code.co_names for r in by_word.get(word, ()) if place):
                 module = os.path.splitext(read.file)[0].replace("/__init__", "").rpartition("/")[2]
                 names_owner = (read.name.rpartition(".")[0] or module) in code.co_names
+                is_registry = len({file for file, _ in callers}) > MOST_CALLING_FILES
                 if place and (place[0] == read.file or names_owner):
-                    writers[read.file, read.name] |= {place, *callers}
-        return [(file, name, sorted(places)) for (file, name), places in writers.items()]
+                    yield read.file, read.name, place, [] if is_registry else sorted(callers)
 
 
 @contextmanager
