@@ -214,6 +214,9 @@ SCRIPTS = {
         @RunIf(max_torch="1.13")
         def test_c():
             torch.symeig(x)
+        @choose_inference_mode(torch.__version__)
+        def predict():
+            torch.symeig(x)  # lost
         def test_d():
             if NEW:
                 pytest.skip()

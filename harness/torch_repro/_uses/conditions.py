@@ -1,6 +1,7 @@
 """Work out whether a place is reached on a release, by evaluating the tests that lead to it."""
 
 import ast
+import re
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -32,6 +33,7 @@ from torch_repro._uses.values import FREE, HIDDEN, UNKNOWN, Value, all_of, apply
 _ALWAYS = Value(True, False)
 _DEEPEST_CALL = 3
 _LONGEST_CHECK = 30  # lines
+_SPEAKS_OF_SKIPPING = re.compile("skip|requir|version|only|need", re.IGNORECASE)
 _CONSTANTS = {
     "sys.version_info": Value(Version(f"3.{sys.version_info.minor}.0"), True),
     "typing.TYPE_CHECKING": Value(False, True),
@@ -100,11 +102,15 @@ class _Frame:
                 if else_fails and value == HIDDEN:
                     return FREE  # the code after it does not work on either outcome
                 return value if is_true else values.negated(value)
-            case Decorated(decorator, place):
+            case Decorated(decorator, place, is_test):
                 value = self.value(decorator, place.scope)
                 if isinstance(value.known, Scope):
                     value = self._run(value.known, [], {})
-                return value if value == HIDDEN or isinstance(value.known, bool) else FREE
+                # Elsewhere, one that depends on the release mostly wraps, as `no_grad` does.
+                name = called_name(decorator) or dotted_name(decorator)
+                may_skip = is_test or _SPEAKS_OF_SKIPPING.search(name)
+                is_a_mark = isinstance(value.known, bool) or (value == HIDDEN and may_skip)
+                return value if is_a_mark else FREE
             case Tried(attempt, has_failed, by):
                 fails = self._conditions.attempts.fails(attempt, by)
                 return fails if has_failed else values.negated(fails)

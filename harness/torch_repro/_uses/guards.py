@@ -64,26 +64,46 @@ class Guards:
 
     def _is_entered(self, entry: _Entry) -> bool:
         """Search back from a function, class or module, for a way into it that has no guard."""
-        if entry not in self._entered:
-            seen, pending = {entry}, [entry]
-            met_a_guard = is_entered = False
-            while pending and not is_entered:
-                scope, errors = current = pending.pop()
-                ways = self._ways_into(scope)
-                is_entered = self._entered.get(current) or _is_a_start(scope, ways)
-                # `except Exception` around a call mostly reports errors, and is no fallback.
-                ignored = _CATCH_ALLS if scope.node else ()
-                if _is_a_whole_package(scope):
-                    errors = frozenset()  # one script's `try: import package` says little
-                open_ways = [way for way in ways if self._lets_through(way, errors, ignored)]
-                met_a_guard |= len(open_ways) < len(ways)
-                earlier = [(_runner_of(way), errors) for way in open_ways]
-                if scope.outside and not ways and _runs_unnamed(scope):
-                    earlier = [(scope.outside.scope, frozenset() if scope.is_function else errors)]
-                pending += [found for found in dict.fromkeys(earlier) if found not in seen]
-                seen.update(earlier)
-            self._entered[entry] = is_entered or (entry[0].module.is_own and not met_a_guard)
-        return self._entered[entry]
+        leads_to: dict[_Entry, _Entry | None] = {entry: None}
+        pending = [entry]
+        met_a_guard = False
+        while pending:
+            current = pending.pop()
+            known = self._entered.get(current)
+            if known or (known is None and self._is_a_start(current[0])):
+                on_the_way: _Entry | None = current
+                while on_the_way:
+                    self._entered[on_the_way] = True
+                    on_the_way = leads_to[on_the_way]
+                return True
+            earlier, has_guard = self._step_back(*current) if known is None else ([], True)
+            met_a_guard |= has_guard
+            new = dict.fromkeys((found for found in earlier if found not in leads_to), current)
+            leads_to |= new
+            pending += new
+        # The project's own functions and modules may only name each other, and still be used.
+        is_entered = entry[0].module.is_own and not met_a_guard
+        self._entered |= dict.fromkeys(leads_to, is_entered)
+        return is_entered
+
+    def _step_back(self, scope: Scope, errors: frozenset[str]) -> tuple[list[_Entry], bool]:
+        """Return what leads into a scope without a guard, and whether any way has one."""
+        ways = self._ways_into(scope)
+        if scope.outside and not ways:
+            outer = scope.outside.scope, frozenset() if scope.is_function else errors
+            return [outer] if _runs_unnamed(scope) else [], False
+        if _is_a_whole_package(scope):
+            errors = frozenset()  # one script's `try: import package` says little
+        # `except Exception` around a call mostly reports errors, and is no fallback.
+        ignored = _CATCH_ALLS if scope.node else ()
+        open_ways = [way for way in ways if self._lets_through(way, errors, ignored)]
+        return [(_runner_of(way), errors) for way in open_ways], len(open_ways) < len(ways)
+
+    def _is_a_start(self, scope: Scope) -> bool:
+        """Tell whether a scope is a module that the user runs, or that nothing here imports."""
+        module = scope.module
+        is_run = module.is_own and module.is_script
+        return not scope.node and (is_run or module not in self._importers)
 
     def _ways_into(self, scope: Scope) -> list[Place]:
         if not scope.node:
@@ -174,11 +194,6 @@ class Guards:
 def _runner_of(place: Place) -> Scope:
     """Return the function or module that runs a place. A class's body runs where it is defined."""
     return next(scope for scope in place.scope.and_outer() if scope.is_function or not scope.node)
-
-
-def _is_a_start(scope: Scope, ways_in: list[Place]) -> bool:
-    """Tell whether a scope is a module that the user runs, or that is imported in unseen ways."""
-    return not scope.node and (not ways_in or (scope.module.is_own and scope.module.is_script))
 
 
 def _is_a_whole_package(scope: Scope) -> bool:

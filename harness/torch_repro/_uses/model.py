@@ -74,6 +74,9 @@ class Place:
     guard: "Guard | None" = None
     attempt: "Attempt | None" = None  # the innermost that would catch an error raised here
 
+    def under(self, guard: "Guard") -> "Place":
+        return Place(self.scope, self, guard, self.attempt)
+
     @property
     def on_import(self) -> bool:
         return not any(scope.is_function for scope in self.scope.and_outer())
@@ -145,6 +148,7 @@ class Decorated(NamedTuple):
 
     decorator: ast.expr
     place: Place
+    is_test: bool
 
 
 class Tried(NamedTuple):

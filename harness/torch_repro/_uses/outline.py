@@ -4,22 +4,18 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from torch_repro._script.syntax import Function, called_name, dotted_name, imported_name
+from torch_repro._uses.expressions import ExpressionWalker
 from torch_repro._uses.model import (
     END,
     Attempt,
     Binding,
-    Comprehension,
     Decorated,
     Either,
-    Guard,
     Imported,
     Module,
-    Parameter,
     Place,
-    Position,
     Scope,
     Site,
-    Store,
     Test,
     Tried,
     end,
@@ -41,15 +37,7 @@ def outline(module: Module) -> None:
         module.scope, module.sites, module.stores = Scope(module, None, None), [], []
 
 
-class _Walker:
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._until = END  # the end of the innermost block that may be skipped
-        self._loop_start: Position | None = None
-        self._declared: dict[str, Scope] = {}  # by `global` and `nonlocal`
-        self._runs = True  # False under TYPE_CHECKING
-        self._evaluates_annotations = True
-
+class _Walker(ExpressionWalker):
     def block(self, body: Sequence[ast.stmt], place: Place) -> Place | None:
         """Walk some statements. Return the place after them, or None if they always leave."""
         for statement in body:
@@ -76,7 +64,7 @@ class _Walker:
                     self._assign(target, value, place, end(node))
                 if dotted_name(targets[0]) == "pytestmark":
                     marks = value.elts if isinstance(value, ast.List) else [value]
-                    return _decorated(place, marks)
+                    return _decorated(place, marks, is_test=True)
             case ast.AnnAssign(target, annotation, value):
                 if place.on_import:
                     self._annotation(annotation, place)
@@ -106,8 +94,8 @@ class _Walker:
             case ast.Assert(test, message):
                 self._expression(test, place)
                 if message:
-                    self._expression(message, _under(place, Test(test, False, place)))
-                return _under(place, Test(test, True, place, else_fails=not place.attempt))
+                    self._expression(message, place.under(Test(test, False, place)))
+                return place.under(Test(test, True, place, else_fails=not place.attempt))
             case ast.Match():
                 self._match(node, place)
             case ast.Global(names):
@@ -128,23 +116,23 @@ class _Walker:
             self._runs = runs
             return self._branch(node.orelse, place) and place
         self._expression(node.test, place)
-        starts = [_under(place, Test(node.test, is_true, place)) for is_true in (True, False)]
+        starts = [place.under(Test(node.test, is_true, place)) for is_true in (True, False)]
         ends = [self._branch(node.body, starts[0]), self._branch(node.orelse, starts[1])]
         if _fails(node.body[-1]) and not node.orelse and not place.attempt:
             # What a module raises may be meant for its importer to catch.
             is_caught = place.on_import and isinstance(node.body[-1], ast.Raise)
-            return _under(place, Test(node.test, False, place, else_fails=not is_caught))
+            return place.under(Test(node.test, False, place, else_fails=not is_caught))
         return _joined(place, starts, ends)
 
     def _try(self, node: ast.Try | ast.TryStar, place: Place) -> Place | None:
         recovering = [handler for handler in node.handlers if not _fails(handler.body[-1])]
         handled = {name for handler in recovering for name in _error_names([handler.type])}
         attempt = Attempt(node.body, handled, place.attempt)
-        starts = [_under(place, Tried(attempt, False))]
+        starts = [place.under(Tried(attempt, False))]
         is_left = not self._attempt(attempt, place)
         ends = [None if is_left else self._branch(node.orelse, starts[0])]
         for handler in node.handlers:
-            starts.append(_under(place, Tried(attempt, True)))
+            starts.append(place.under(Tried(attempt, True)))
             if handler.type:
                 self._expression(handler.type, starts[-1])
             if handler.name:
@@ -176,14 +164,14 @@ class _Walker:
         if not handled:
             return self.block(node.body, place)
         attempt = Attempt(node.body, handled, place.attempt)
-        return place if self._attempt(attempt, place) else _under(place, Tried(attempt, True))
+        return place if self._attempt(attempt, place) else place.under(Tried(attempt, True))
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, place: Place) -> None:
         outer = self._loop_start
         self._loop_start = outer or start(node)
         if isinstance(node, ast.While):
             self._expression(node.test, place)
-            self._branch(node.body, _under(place, Test(node.test, True, place)))
+            self._branch(node.body, place.under(Test(node.test, True, place)))
         else:
             self._expression(node.iter, place)
             until, self._until = self._until, end(node.body[-1])
@@ -196,7 +184,7 @@ class _Walker:
     def _match(self, node: ast.Match, place: Place) -> None:
         self._expression(node.subject, place)
         tests = [node.subject, *(case.guard for case in node.cases if case.guard)]
-        inside = _under(place, Test(_made_from(*tests), True, place))
+        inside = place.under(Test(_made_from(*tests), True, place))
         for case in node.cases:
             for part in ast.walk(case.pattern):
                 if name := getattr(part, "name", None) or getattr(part, "rest", None):
@@ -207,7 +195,7 @@ class _Walker:
         for decorator in node.decorator_list:
             self._expression(decorator, place)
         scope = Scope(self._module, node, place)
-        inside = Place(scope, _decorated(place, node.decorator_list))
+        inside = Place(scope, _decorated(place, node.decorator_list, "test" in node.name.lower()))
         outer = self._until, self._loop_start, self._declared
         if isinstance(node, ast.ClassDef):
             self._all([*node.bases, *(keyword.value for keyword in node.keywords)], place)
@@ -219,20 +207,6 @@ class _Walker:
         self.block(node.body, inside)
         self._until, self._loop_start, self._declared = outer
         self._bind(node.name, scope, place, end(node))
-
-    def _parameters(self, node: ast.arguments, place: Place, inside: Place) -> None:
-        self._all(filter(None, [*node.defaults, *node.kw_defaults]), place)
-        for argument in [*node.posonlyargs, *node.args, *node.kwonlyargs]:
-            self._annotation(argument.annotation, place)
-            parameter = Parameter(argument.arg, argument.annotation)
-            inside.scope.bindings[argument.arg].append(Binding(parameter, inside, (0, 0), END))
-        for argument in filter(None, [node.vararg, node.kwarg]):
-            self._annotation(argument.annotation, place)
-            inside.scope.bindings[argument.arg].append(Binding(None, inside, (0, 0), END))
-
-    def _annotation(self, node: ast.expr | None, place: Place) -> None:
-        if node and self._evaluates_annotations:
-            self._expression(node, place)
 
     def _import(self, node: ast.Import | ast.ImportFrom, place: Place) -> None:
         for alias in node.names:
@@ -250,112 +224,16 @@ class _Walker:
                 self._bind(imported_name(alias), bound, place, end(node))
             self._site(Site(imported, place, start(node)))
 
-    def _assign(self, target: ast.expr, value: ast.expr | None, place: Place, at: Position) -> None:
-        match target:
-            case ast.Name(name):
-                self._bind(name, value, place, at)
-            case ast.Tuple(parts) | ast.List(parts):
-                is_flat = not any(isinstance(part, ast.Starred) for part in parts[:-1])
-                for number, part in enumerate(parts):
-                    item = value and is_flat and ast.Subscript(value, ast.Constant(number))
-                    self._assign(part, item or None, place, at)
-            case ast.Starred(part):
-                self._assign(part, None, place, at)
-            case ast.Attribute() | ast.Subscript():
-                self._children(target, place)
-                self._module.stores.append(Store(target, place, at))
-                owner = place.scope.outside
-                if (
-                    owner
-                    and isinstance(target, ast.Attribute)
-                    and dotted_name(target.value) == "self"
-                ):
-                    owner.scope.fields[target.attr].append(Binding(value, place, at, at))
-
-    def _bind(
-        self, name: str, value: ast.expr | Imported | Scope | None, place: Place, at: Position
-    ) -> None:
-        binding = Binding(value, place, at, self._until, self._loop_start)
-        if name in self._declared:
-            self._declared[name].rebindings[name].append(binding)
-        else:
-            place.scope.bindings[name].append(binding)
-
-    def _site(self, site: Site) -> None:
-        if self._runs:
-            self._module.sites.append(site)
-            if site.place.attempt:
-                site.place.attempt.sites.append(site)
-
-    def _expression(self, node: ast.expr, place: Place, call: ast.Call | None = None) -> None:
-        match node:
-            case ast.Name():
-                self._site(Site(node, place, start(node), call))
-            case ast.Constant(value):
-                self._module.is_script |= value == "__main__"
-            case ast.Attribute(root):
-                while isinstance(root, ast.Attribute):
-                    root = root.value
-                if not isinstance(root, ast.Name):
-                    self._expression(root, place)
-                self._site(Site(node, place, end(node), call))
-            case ast.Call(function, arguments, keywords):
-                self._expression(function, place, node)
-                self._all([*arguments, *(keyword.value for keyword in keywords)], place)
-            case ast.IfExp(test, body, orelse):
-                self._expression(test, place)
-                self._expression(body, _under(place, Test(test, True, place)))
-                self._expression(orelse, _under(place, Test(test, False, place)))
-            case ast.BoolOp(operator, values):
-                for value in values:
-                    self._expression(value, place)
-                    place = _under(place, Test(value, isinstance(operator, ast.And), place))
-            case ast.Lambda(arguments, body):
-                inside = Place(Scope(self._module, node, place), place)
-                self._parameters(arguments, place, inside)
-                self._expression(body, inside)
-                inside.scope.returns.append(Binding(body, inside, end(body), END))
-            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-                self._comprehension(node, place)
-            case ast.NamedExpr(target, value):
-                self._expression(value, place)
-                self._bind(target.id, value, place, end(node))
-            case _:
-                self._children(node, place)
-
-    def _comprehension(self, node: Comprehension, place: Place) -> None:
-        self._expression(node.generators[0].iter, place)
-        inside = Place(Scope(self._module, node, place), place, None, place.attempt)
-        for generator in node.generators:
-            self._assign(generator.target, None, inside, start(node))
-            if generator is not node.generators[0]:
-                self._expression(generator.iter, inside)
-            for test in generator.ifs:
-                self._expression(test, inside)
-                inside = _under(inside, Test(test, True, inside))
-        self._all([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt], inside)
-
-    def _children(self, node: ast.AST, place: Place) -> None:
-        self._all((c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr)), place)
-
-    def _all(self, nodes: Iterable[ast.expr], place: Place) -> None:
-        for node in nodes:
-            self._expression(node, place)
-
-
-def _under(place: Place, guard: Guard) -> Place:
-    return Place(place.scope, place, guard, place.attempt)
-
 
 def _made_from(*parts: ast.expr) -> ast.expr:
     """Return an expression whose value is unknown, but depends on the release if a part's does."""
     return ast.Set(list(parts))
 
 
-def _decorated(place: Place, decorators: Sequence[ast.expr]) -> Place:
+def _decorated(place: Place, decorators: Sequence[ast.expr], is_test: bool) -> Place:
     inside = place
     for decorator in decorators:
-        inside = _under(inside, Decorated(decorator, place))
+        inside = inside.under(Decorated(decorator, place, is_test))
     return inside
 
 
@@ -364,7 +242,7 @@ def _joined(place: Place, starts: list[Place], ends: list[Place | None]) -> Plac
     if ends == starts:
         return place
     reached = [after for after in ends if after]
-    return _under(place, Either(reached)) if reached else None
+    return place.under(Either(reached)) if reached else None
 
 
 def _fails(node: ast.stmt) -> bool:
