@@ -276,9 +276,9 @@ SCRIPTS = {
     """,
     "a retry after a numerical error": """
         try:
-            torch.solve(b, a)
+            torch.symeig(a)
         except RuntimeError:
-            torch.solve(b, a + 1)  # lost
+            torch.symeig(a + 1)  # lost
     """,
     "type checking": """
         import typing
