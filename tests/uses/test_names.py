@@ -198,3 +198,16 @@ def test_a_loss_names_its_release_and_a_next_step(tmp_path):
     assert "torch.linalg.eigh" in function.next_step
     assert parameter.name == "torch.optim.lr_scheduler.ExponentialLR(verbose)"
     assert (str(parameter.release), parameter.last_line - parameter.line) == ("2.7.0", 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("from torch._six import string_classes", "Use `(str, bytes)`"),
+        ("from torch.utils.data.dataset import T_co", "`torch.utils.data.dataset._T_co`"),
+        ("torch.jit.save(model, file)", "Replace it."),  # torch.save is another thing
+    ],
+)
+def test_only_a_likely_replacement_is_named(tmp_path, line, step):
+    [loss] = check(tmp_path, f"{line}  # lost")
+    assert step in loss.next_step

@@ -76,9 +76,10 @@ def test_only_the_projects_own_code_is_listed(tmp_path):
     assert [unread.file.name for unread in scan(tmp_path).unread] == ["dangling.py", "pipe.py"]
 
 
-def test_a_script_brings_the_modules_that_it_imports(tmp_path):
-    write(tmp_path, {"main.py": "import near", "near.py": CODE, "other.py": CODE})
-    [loss] = lost_uses(tmp_path, [Path("main.py")], OLD, NEW).losses
+@pytest.mark.parametrize("script", ["main.py", "MAIN.PY", "train"])
+def test_a_script_brings_the_modules_that_it_imports(tmp_path, script):
+    write(tmp_path, {script: "import near", "near.py": CODE, "other.py": CODE})
+    [loss] = lost_uses(tmp_path, [Path(script)], OLD, NEW).losses
     assert loss.file == Path("near.py")
 
 

@@ -24,8 +24,9 @@ class Project:
         self._root = root = Path(os.path.abspath(root))
         self._site = site
         self._found: dict[tuple[Path, str], Module | None] = {}
+        files = list(files)
         for file in files:
-            if file.suffix in SIZE_LIMITS:
+            if file.suffix.lower() in SIZE_LIMITS or len(files) == 1:  # a script may have any name
                 self._load(root / file, root)
         packages = (path for path in self.modules if path.name == "__init__.py")
         self._roots = list(dict.fromkeys([root, root / "src", *map(self._import_root, packages)]))

@@ -61,19 +61,19 @@ def python_files(root: Path) -> list[Path]:
         here = Path(folder)
         subfolders[:] = [name for name in subfolders if _holds_source(here / name)]
         found += [here / name for name in names if not name.startswith(".")]
-    return sorted(file.relative_to(root) for file in found if file.suffix in SIZE_LIMITS)
+    return sorted(file.relative_to(root) for file in found if file.suffix.lower() in SIZE_LIMITS)
 
 
 def read_source(path: Path, name: Path) -> Source:
     """Parse a file. What cannot be read is listed in `unread`, under `name`."""
     source = Source(name)
-    limit = SIZE_LIMITS.get(path.suffix, SIZE_LIMITS[".py"])
+    limit = SIZE_LIMITS.get(path.suffix.lower(), SIZE_LIMITS[".py"])
     try:
         if not path.is_file():
             source.give_up("it is missing, or is not a regular file")
         elif path.stat().st_size > limit:
             source.give_up(f"it is larger than {format_size(limit)}")
-        elif path.suffix == ".ipynb":
+        elif path.suffix.lower() == ".ipynb":
             _add_notebook(source, decode_loosely(path.read_bytes()))
         else:
             add_code(source, path.read_bytes())

@@ -6,6 +6,14 @@ from torch_repro._api.lifetime import Removal, Status
 from torch_repro._api.record import Record
 from torch_repro._uses.sites import Need, Use
 
+# The record cannot say what these stood for, and they are what old code lacks most often.
+_PLAIN_PYTHON = {
+    "torch._six.container_abcs": "collections.abc",
+    "torch._six.int_classes": "int",
+    "torch._six.string_classes": "(str, bytes)",
+    "torch._six.queue": "queue",
+}
+
 
 def describe(
     use: Use, need: Need, removal: Removal, record: Record, target: Version
@@ -27,7 +35,9 @@ def describe(
     else:
         name = removal.missing or name
         message, step = f"`{name}` was removed in {release}.", "Replace it."
-        if similar := _similar_name(use.name, removal, record, target):
+        if plain := _PLAIN_PYTHON.get(use.name):
+            step = f"Use `{plain}` in place of `{use.name}`."
+        elif similar := _similar_name(use.name, removal, record, target):
             step = f"See whether `{similar}` can replace it."
     if removal.advice:
         step = f"Torch says: {removal.advice.rstrip('.')}."
