@@ -210,6 +210,18 @@ def test_another_packages_repository_comes_from_its_metadata(history, index, cli
     assert (commit["hash"], commit["pull_request"], commit["proven"]) == (culprit, 90, True)
 
 
+def test_a_cure_in_torchvision_is_looked_up_by_its_own_versions(history, index, script):
+    for number, text in ((1, WORKS), (2, BROKEN)):
+        files, needs = {"torchvision/io.py": text}, [f"torch==2.{number}.0"]
+        last = history.commit(f"Change (#{number})", files, tag=f"v0.{number}.0")
+        index.add("torch", f"2.{number}.0")
+        index.add("torchvision", f"0.{number}.0", files=files, requires=needs)
+    path, source = script(SAVE.replace("torch", "torchvision")), history.close().folder
+    answer = torch_repro.explain(path, "2.1.0", "2.2.0", source=source, device="cpu")
+    assert named(answer) == [(last, 2, True)]
+    assert answer.repository == "https://github.com/pytorch/vision"
+
+
 def test_a_stopped_download_leaves_the_rest_of_the_answer(history, publish, cli, script):
     old = history.commit("Start", {IO: WORKS})
     publish({"2.0.0": old, "2.1.0": history.commit("Shrink", {IO: BROKEN})})

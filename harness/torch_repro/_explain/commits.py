@@ -8,7 +8,6 @@ from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError, explaining_disk_errors
 from torch_repro._common.text import join_names
-from torch_repro._common.versions import parse_version
 from torch_repro._explain.commit_answer import SuspectCommit
 from torch_repro._explain.commit_native import rank_commits
 from torch_repro._explain.commit_search import Candidate, find_turn
@@ -75,7 +74,9 @@ def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commi
             scopes = [Versions(between, transplants, code.curing, more) for more in _scopes(code)]
             if not scopes[0].paths:
                 cause = f"{repository.name} has no {code.curing[0].file} at either release."
-                raise HistoryError(cause, "If the build generates that file, read its template.")
+                raise HistoryError(
+                    cause, "The build may generate it, or --source may be another project."
+                )
             candidates = find_turn(between, scopes, is_fix=newer == boundary.good)
         else:
             candidates = _touching(between, code.native, boundary.failure.headline)
@@ -87,9 +88,10 @@ def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commi
 
 
 def _release(boundary: Boundary, runner: Runner, package: str) -> Release:
-    setup = boundary.history.outcomes[runner.release].setup
     if package != runner.package:
-        return Release(package, parse_version(setup[package], f"The version of {package}"))
+        wheels = runner.session.installer.resolver.resolve(runner.spec).files
+        return Release(package, next(w.release for w in wheels if w.project == package))
+    setup = boundary.history.outcomes[runner.release].setup
     return Release(package, runner.release, setup.get("commit") if package == "torch" else None)
 
 

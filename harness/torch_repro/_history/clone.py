@@ -121,11 +121,8 @@ class Clone(Repository):
 
     def _count(self, received: int) -> int:
         """Count the clone's growth as a download, and raise an error once it is too much."""
-        progress, cap, limit = (
-            self._installer.progress,
-            self._installer.cache.cap,
-            self._remote.limit,
-        )
+        progress, cap = self._installer.progress, self._installer.cache.cap
+        limit = self._remote.limit
         if (more := received - self._received) > 0:
             self._received = received
             progress.allowance.count(more, "the history")
