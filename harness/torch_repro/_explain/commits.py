@@ -141,9 +141,7 @@ def _about_proven(found: Sequence[SuspectCommit], older: Runner, newer: Runner) 
 def _about_unproven(found: Sequence[SuspectCommit], code: Culprits, boundary: Boundary) -> str:
     names = join_names([function.name for function in code.curing or code.native])
     if not code.curing:
-        if found:
-            return "The commits that changed those functions are only suspects: no C++ is compiled."
-        return f"No commit between the releases was seen to change {names}."
+        return "" if found else f"No commit between the releases was seen to change {names}."
     if found:
         return (
             f"No commit is proven, since some versions of {names} give no clear verdict on "
