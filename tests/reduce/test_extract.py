@@ -56,6 +56,7 @@ class Base:
     def __init__(self, *, size, **more):
         fails("verbose" in more, "unexpected verbose")
         self.size = size
+    def __call__(self, x): return self.forward(x)
     def grow(self): self.size += 1
     def run(self): fails(self.size > 3 and self.hook() == 7, "the hook is wrong")
     def hook(self): return 7
@@ -69,6 +70,7 @@ class Net(torch.Base):
     def __init__(self, **more):
         self.step = 4
         super().__init__(size=3, **more)
+    def forward(self, x): return x + self.step
 class Hooked(Net):
     def hook(self): return plus_five(self.step)
 def plus_five(n): return n + 5
@@ -111,6 +113,10 @@ def extracted(script):
         ("torch.set_mode()\nwith torch.block(): torch.in_mode()", "    torch.in_mode()"),
         ("from torch import old", "from torch import old"),
         ("try: torch.old\nexcept Exception as e: raise OSError('wrapped') from e", "torch.old"),
+        (
+            "assert library.Net()(torch.ones(3)).sum() == 15",
+            "x2 = x + 4\nvalue = x2.sum()\nassert value == 15",
+        ),
         ("torch.crash()", "torch.crash()"),
         ("got = torch.ones(3).sum(); torch.ones(9); assert got == 3", "assert value == 3"),
         (

@@ -161,7 +161,8 @@ def _describe(parting: Parting, rank: int | None) -> str:
     """Name the step without its arguments, which may not be posted."""
     step, on_rank = parting.step, "" if rank is None else f" on rank {rank}"
     called = re.match(r"(?:«\d+»\.)?([\w.]+)\(", step.code or "")
-    what = "the check" if parting.check else f"the call of {called[1]}" if called else "the code"
+    what = f"the call of {called[1]}" if called else "the use of torch"
+    what = "the check" if parting.check else what
     file, line = step.place
     return f"{what} at line {line} of {file}{on_rank}"
 

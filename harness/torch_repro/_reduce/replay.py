@@ -21,6 +21,7 @@ _MOST_STEPS = 3000
 _MODULES = {*sys.stdlib_module_names, "numpy", "torch"}
 _RESERVED = {*_MODULES, *dir(builtins), *keyword.kwlist, "values", "rank", "store"}
 _IN_PLACE = re.compile(r"^(«\d+» (?:[-+*/%@&|^]|//|\*\*|<<|>>))=")
+_NEEDLESS_PASS = re.compile(r"^( +)pass\n+(?=\1\S)", re.MULTILINE)
 JOINS_GROUP = "init_process_group("
 
 
@@ -53,9 +54,9 @@ class _Writer:
         self._taken = set(_RESERVED)
         self._read = set(references(part.ending or ""))
         self._read.update(n for number in chosen for n in references(part.written[number]))
-        if part.copied:  # no variable of the copied code may hide one of the script's
-            names = (text for text in part.bad.sources.values())
-            self._taken.update(*(re.findall(r"\b([a-z_]\w*)(?=\s*[=,):])", text) for text in names))
+        if part.copied and any(self._steps[number].definition for number in chosen):
+            for source in part.bad.sources.values():  # its variables must not hide the script's
+                self._taken.update(re.findall(r"\b([a-z_]\w*)(?=\s*[=,):])", source))
 
     def script(self) -> str:
         steps = [self._steps[number] for number in sorted(self.chosen)]
@@ -65,6 +66,7 @@ class _Writer:
             if step.definition and self.part.copied
         ]
         body = "\n".join([*definitions, *self._statements()])
+        body = _NEEDLESS_PASS.sub("", body)
         if wanted := re.findall(r"values\['(\d+)'\]", body):
             content = {number: self._steps[int(number)].content for number in wanted}
             self.files["values.json"] = json.dumps(content).encode()
@@ -142,6 +144,7 @@ class _Writer:
             return self._name(step.same)
         if number not in self._names:
             stem = re.sub(r"\W", "_", step.name) or "value"
+            stem = "result" if hasattr(builtins, stem) else stem
             names = chain([stem], (f"{stem}{suffix}" for suffix in count(2)))
             self._names[number] = next(name for name in names if name not in self._taken)
             self._taken.add(self._names[number])

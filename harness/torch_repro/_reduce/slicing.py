@@ -9,7 +9,9 @@ from functools import cached_property
 from torch_repro._reduce.parting import Parting
 from torch_repro._reduce.recording import Recording, Step, references
 
-_SETS_STATE = re.compile(r"[\w.]*(\bset_|seed|\badd_|\bregister|\binit_|\benable_|\buse_)\w*\(")
+_SETS_STATE = re.compile(r"[\w.]*(\bset_|seed|\badd_|\bregister|\binit_|\buse_)\w*\(")
+_ALWAYS_SET = re.compile(r"[\w.]*\.(manual_seed|init_process_group)\(")
+_CONTAINERS = ("list", "tuple", "dict", "ordered_dict")
 _CHECKS = re.compile(r"[\w.]*(\.testing\.|assert|gradcheck)")
 _BACKWARD = re.compile(r"[^(]*\.backward\(")
 
@@ -17,7 +19,7 @@ _BACKWARD = re.compile(r"[^(]*\.backward\(")
 class Depth(IntEnum):
     """How much of the past a script repeats. What it leaves out is replaced by stand-ins."""
 
-    NEAR = 0  # the objects that the last step uses, but no tensor's history
+    NEAR = 0  # the objects that the last step uses, without tensors' history or global state
     GRAPH = 1  # also the autograd graph, and what changed any part of those objects
     HISTORY = 2  # also the steps that computed each value
     ALL = 3  # every step, so that the same random numbers are drawn
@@ -82,7 +84,14 @@ class Slice:
         steps = [step for step in self.bad.steps.values() if step.kind != "definition"]
         end = max(self.bad.turns)
         late = [step for step in steps if step.number > end and step.kind in ("made", "state")]
-        return late + [step for step in steps if step.number < self.last.number]
+        return late + sorted((s for s in steps if s.number < self.last.number), key=self._turn)
+
+    def _turn(self, step: Step) -> tuple[int, int]:
+        """A call that only passes on the result of a step within it comes after that step."""
+        source = step
+        while self._is_opened(source) and source.same and source.same > source.number:
+            source = self.bad.steps[source.same]
+        return source.number, -step.number
 
     def chosen(self) -> set[int]:
         """Go backwards, until the copied code asks for no more values."""
@@ -96,7 +105,7 @@ class Slice:
                     uses = [step.number, *references(self.written[step.number])]
                     chosen.update(uses)
                     groups.update(map(self._group, uses))
-                    following = step.number
+                    following = self._turn(step)[0]
             if len(chosen) == count:
                 return chosen
 
@@ -133,8 +142,9 @@ class Slice:
         return max(step.number for step in self.past if step.kind == "input")
 
     def _is_cut(self, step: Step) -> bool:
-        if step.kind == "read" and self.bad.steps[step.uses[0]].sort == "object":
-            return False
+        owner = self.bad.steps[step.uses[0]]
+        if step.kind == "read" and owner.sort == "object":
+            return self.depth is Depth.NEAR and owner.name in _CONTAINERS
         return self.depth is Depth.NEAR or (self.depth is Depth.GRAPH and step.sort != "graph")
 
     def _matters(self, step: Step, groups: set[int], following: int) -> bool:
@@ -144,8 +154,10 @@ class Slice:
             return False
         if step.kind == "enter":
             return following < self.exits.get(step.number, following + 1)
-        if self._is_global(step):  # the library may call it only where the release has it
-            return not self.good.steps or self.bad.twin(step, self.good) is not None
+        if self._is_global(step):
+            # The library may call it only where the release has it.
+            is_on_both = not self.good.steps or self.bad.twin(step, self.good) is not None
+            return is_on_both and (self.depth > Depth.NEAR or bool(_ALWAYS_SET.match(code)))
         if self.depth is Depth.ALL and step.kind in ("call", "forward") and step.sort != "plain":
             return True
         return any(self._group(number) in groups for number in self._changed_by(step))
@@ -169,8 +181,13 @@ class Slice:
             yield from step.uses
         elif step.same in step.uses:
             yield step.same
-        elif self.depth >= Depth.HISTORY or step.sort == "object":
+        elif self._may_change_objects(step):
             yield from (number for number in step.uses if steps[number].sort == "object")
+
+    def _may_change_objects(self, step: Step) -> bool:
+        if self.depth is Depth.NEAR:
+            return (step.code or "").startswith("next(")
+        return self.depth >= Depth.HISTORY or step.sort == "object"
 
     def _ancestors(self, step: Step) -> set[int]:
         found, pending = set[int](), [step.number]

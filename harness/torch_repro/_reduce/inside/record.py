@@ -237,7 +237,7 @@ class Hooks:
                 self.steps.note_operands(number, arguments)
 
         action = partial(
-            self.stand_ins.Uncompiled if name == "torch.compile" else function, *arguments, **named
+            self.stand_ins.Compiled if name == "torch.compile" else function, *arguments, **named
         )
         result = self.steps.run(site, kind, write, action, started)
         if name.endswith(".load"):

@@ -58,7 +58,7 @@ class Proxy:
         hooks.apply(site, "write", "del {}[{}]", operator.delitem, owner, key)
 
 
-class Uncompiled:
+class Compiled:
     """It stands in for the result of torch.compile, which would compile the hooks too."""
 
     def __init__(self, model: Any = None, **_: object) -> None:
@@ -66,7 +66,7 @@ class Uncompiled:
 
     def __call__(*given: Any, **named: object) -> Any:
         self, *arguments = given
-        return Uncompiled(*arguments) if self.model is None else self.model(*arguments, **named)
+        return Compiled(*arguments) if self.model is None else self.model(*arguments, **named)
 
     def __get__(self, instance: object, _: object) -> object:
         return self if instance is None else partial(self, instance)
