@@ -187,8 +187,16 @@ def test_a_bisect_goes_from_a_failing_test_to_the_script_and_the_function(cli, p
     flags = ["--project=lib", "--extra=test", "--releases=1.1.1,1.2.0", "--device=cpu", "--json"]
     found = json.loads(cli("bisect", *flags, "--reduce", "--explain", "--", "pytest").stdout)
     assert found["reduction"]["code"] == "import torch\n\ntorch.op()\n"
-    assert "torch.op at line 2 of lib/__init__.py" in found["reduction"]["notes"][0]
+    assert "torch.op at line 3 of lib/__init__.py" in found["reduction"]["notes"][0]
     assert found["explanation"]["proven"]
+
+
+def test_a_failing_approx_becomes_a_check(cli, project, script):
+    test = "def test(): assert torch.ones(3).sum() == pytest.approx(3, abs=0.5)"
+    script(f"import pytest, torch\n{test}", "app/test_sum.py")
+    flags = ["--project=app", *BOTH, "--out=small.py", "--device=cpu"]
+    cli("reduce", *flags, "--", "pytest")
+    assert "assert math.isclose(value, 3, rel_tol=0, abs_tol=0.5)" in Path("small.py").read_text()
 
 
 def test_a_project_without_such_a_script_is_told_how_far_it_got(cli, script):

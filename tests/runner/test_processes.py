@@ -79,3 +79,11 @@ def test_explain_takes_a_project(cli, project):
     flags = ["--project=lib", "--extra=test", "--good=1.1.1", "--bad=1.2.0", "--device=cpu"]
     found = json.loads(cli("explain", *flags, "--json", "--", "pytest").stdout)
     assert (found["proven"], found["functions"][0]["name"]) == (True, "op")
+
+
+def test_compare_takes_the_memory_of_all_ranks(cli, releases, script):
+    script("import torch\nheld = b'x' * 40_000_000\nprint(torch.__name__)", "app/train.py")
+    script("RANK=0 python train.py && RANK=1 python train.py", "app/launch.sh")
+    flags = ["--project=app", "1.1.0", "1.1.1", "--device=cpu", "--json"]
+    found = json.loads(cli("compare", *flags, "--", "sh", "launch.sh").stdout)
+    assert 70e6 < found["memory"]["before"] < 100e6

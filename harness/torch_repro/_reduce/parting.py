@@ -98,7 +98,7 @@ def _assertion(step: Step, wanted: str) -> str:
 
 
 def _with_the_good_value(step: Step, twin: Step) -> Iterator[Parting]:
-    """Where pytest or NumPy compared, check the number that is furthest from the good release's."""
+    """Where NumPy compared, check the number that is furthest from the good release's."""
     for (number, ours), theirs in zip(step.operands.items(), twin.operands.values(), strict=False):
         gaps = [
             (abs(float(a) - float(b)), place, float(b))

@@ -69,7 +69,7 @@ class Step(msgspec.Struct, frozen=True):
     is_library_error: bool = False  # it came from code that torch called back
     warning: str = ""
     # Only some steps have these.
-    operands: dict[int, list[str]] = {}  # the numbers that a comparison outside torch was given
+    operands: dict[int, list[str]] = {}  # the numbers that a function of NumPy was given
     content: Any = None
     definition: Definition | None = None
 

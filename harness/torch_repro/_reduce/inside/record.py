@@ -138,19 +138,26 @@ class Hooks:
             return result
 
         def write() -> str:
+            for got, wanted in (values, values[::-1]) if form == "{} == {}" else ():
+                if type(wanted).__name__.startswith("Approx"):
+                    return self.closeness(got, wanted)
             codes = [
                 f"«{v.number}»" if type(v) is self.stand_ins.Traced else self.speller.code(v)
                 for v in given
             ]
             return form.format(*(f"({code})" if code[0] == "-" else code for code in codes))
 
-        def started(number: int) -> None:
-            if any(type(value).__name__.startswith("Approx") for value in values):
-                self.steps.note_operands(number, values)
+        return self.steps.run(site, "call", write, lambda: self.stand_ins.operation(form)(*values))
 
-        return self.steps.run(
-            site, "call", write, lambda: self.stand_ins.operation(form)(*values), started
-        )
+    def closeness(self, got: object, approx: Any) -> str:
+        """Write a comparison with pytest.approx, whose default tolerances these are."""
+        sides = [self.speller.code(side) for side in (got, approx.expected)]
+        relative = approx.rel or (0 if approx.abs else 1e-6)
+        if type(got) is float:
+            tolerances = f"rel_tol={relative!r}, abs_tol={approx.abs or 1e-12!r}"
+            return f"math.isclose({', '.join(sides)}, {tolerances})"
+        tensors = ", ".join(f"torch.as_tensor({side}).double()" for side in sides)
+        return f"torch.allclose({tensors}, {relative!r}, {approx.abs or 1e-12!r})"
 
     def iterate(self, site: str, items: Any) -> Any:
         if self.thread.is_paused or not self.is_torchs(items) or type(items) in (list, tuple, dict):

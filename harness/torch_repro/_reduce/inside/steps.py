@@ -144,7 +144,7 @@ class Steps:
                 self.finish(made, part, depth + 1)
 
     def note_operands(self, number: int, values: Any) -> None:
-        """Note the numbers that something other than torch compares, such as pytest.approx."""
+        """Note the numbers that a function of NumPy is given, since it may compare them."""
         found = {}
         for value in values:
             known = self.speller.number_of(value)
