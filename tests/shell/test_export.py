@@ -71,9 +71,10 @@ def test_bad_input(cli, releases):
 @pytest.mark.docker
 def test_the_dockerfile_builds(cli, engine, packages, script):
     """The base is one of the tool's own images, since it has the Python."""
-    base = cli.json("images", "build", "1.1.0")["images"][0]["tag"]
-    text = cli(*EXPORT, script(SCRIPT), "--format", "dockerfile", "--base-image", base).stdout
     before = engine.images()
+    tags = (tag for image in before for tag in engine.client.images.get(image).tags)
+    base = next(tag for tag in tags if tag.startswith("torch-repro:"))
+    text = cli(*EXPORT, script(SCRIPT), "--format", "dockerfile", "--base-image", base).stdout
     image, _ = engine.client.images.build(
         fileobj=io.BytesIO(text.encode()),
         buildargs={"PIP_INDEX_URL": packages},
