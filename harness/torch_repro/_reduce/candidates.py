@@ -39,6 +39,7 @@ class Original:
     good: Version | None  # None if only the failure is kept
     good_is_stored: bool  # the good release comes from an earlier bisect, and not from the user
     outcomes: Mapping[Version, Outcome]
+    is_made_up: bool = False  # it was written from a recording, with none of the user's values
 
     @cached_property
     def code(self) -> str:
@@ -55,7 +56,7 @@ class Original:
 
     @property
     def has_data(self) -> bool:
-        return may_read_data(self.repro, [self.failure])
+        return not self.is_made_up and may_read_data(self.repro, [self.failure])
 
     @property
     def error_is_private(self) -> bool:

@@ -146,7 +146,8 @@ def _with_torch_alone(
             step = "`torch-repro explain` takes the same project and command."
             raise ReproError(extractor.how_far(), step)
         with as_repro(replay, repro) as script:
-            found = _cut(session, run_original(session, script, original.bad, original.good), clock)
+            written = run_original(session, script, original.bad, original.good)
+            found = _cut(session, replace(written, is_made_up=not replay.files), clock)
     except (ReproError, KeyboardInterrupt) as error:
         if not so_far:
             raise

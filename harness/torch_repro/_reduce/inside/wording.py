@@ -6,6 +6,7 @@ settings are the `message` and the `script`.
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 import sys
@@ -17,7 +18,9 @@ from pathlib import Path
 PHRASE = 3
 """Fewer words than these could be in torch's code by chance."""
 NUMBER = re.compile(r"(?<![A-Za-z_\d])\d")
-LIBRARIES = ("libc10*.so", "libtorch*.so")
+LIBRARIES: tuple[str, ...] = ("libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so")
+if os.environ.get("CUDA_VISIBLE_DEVICES") != "":  # a thin build for the CPU lacks these
+    LIBRARIES += ("libc10_cuda.so", "libtorch_cuda.so")
 
 
 def string_constants(library: Path) -> bytes:
@@ -41,7 +44,9 @@ def public_texts(script: str) -> Iterator[bytes]:
     yield script.encode(errors="replace")
     libraries = [Path(sys.executable)]
     for folder in getattr(find_spec("torch"), "submodule_search_locations", None) or ():
-        yield from (file.read_bytes() for file in Path(folder).rglob("*.py"))
+        for place, folders, files in os.walk(folder):
+            folders[:] = [name for name in folders if name != "include"]  # a thin build lacks it
+            yield from (Path(place, name).read_bytes() for name in files if name.endswith(".py"))
         libraries += [file for name in LIBRARIES for file in Path(folder, "lib").glob(name)]
     for library in libraries:
         with suppress(OSError, IndexError, struct.error):
