@@ -164,9 +164,13 @@ def test_no_way_of_switching_the_failing_path_off_is_a_cure(explain, choice):
     assert "that proves nothing" in answer["notes"][0]
 
 
-def test_a_transplant_that_makes_the_script_skip_its_check_is_no_cure(explain):
+@pytest.mark.parametrize("in_module", [False, True])
+def test_a_transplant_that_makes_the_user_skip_a_check_is_no_cure(explain, script, in_module):
     code = "OK = {0}\nFLAGS = [OK]\ndef is_available(): return {1} in FLAGS"
     source = "import torch.io\nif torch.io.is_available():\n    assert torch.io.OK"
+    if in_module:
+        script(source, "checks.py")
+        source = "import checks"
     answer = explain(code.format(IS_OLD, 1), code.format(IS_OLD, 0), source, code=1)
     assert results(answer) == [("is_available", "bypasses")]
 

@@ -24,7 +24,8 @@ from torch_repro._verdict.outcome import Ending
 
 _TRANSPLANT = INSIDE / "transplant.py"
 _SCRIPT = ""
-"""inside/trace_lines.py gives the script's own file this name."""
+_USERS = "./"
+"""inside/trace_lines.py gives these names to the script, and to the folder of the user's files."""
 _TRIED_FIRST = 3
 _MOST_TRIED_ALONE = 20
 _MOST_SIDE_EFFECT_RUNS = 9
@@ -50,14 +51,17 @@ class _CodePath:
 
     @classmethod
     def read(cls, notes: Iterable[Mapping[str, Any]], sources: Sources) -> Self:
-        marks = (
-            _Mark(file, *statement, event)
-            for file, line, event in (note["mark"] for note in notes)
-            if file in sources and (statement := sources[file].statements.get(line))
-        )
+        marks = set()
+        for file, line, event in (note["mark"] for note in notes):
+            if file.startswith(_USERS):  # it is the same on both releases
+                marks.add(_Mark(file, "", f"line {line}", event))
+            elif file in sources and (statement := sources[file].statements.get(line)):
+                marks.add(_Mark(file, *statement, event))
         return cls(frozenset(marks), sources)
 
     def could_make(self, mark: _Mark) -> bool:
+        if mark.file.startswith(_USERS):
+            return True
         source = self.sources.get(mark.file)
         return bool(source and (mark.function, mark.statement) in source.statements.values())
 

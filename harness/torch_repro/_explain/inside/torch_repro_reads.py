@@ -58,13 +58,14 @@ def spelling_of(value: Any, depth: int = 0) -> str:
         return type(value).__name__ + spelling_of(
             object.__getattribute__(value, "__dict__"), depth + 2
         )
-    with suppress(Exception):
-        return ADDRESS.sub("", repr(value))
-    return type(value).__name__
+    return ADDRESS.sub("", repr(value))
 
 
 def hash_of(value: object) -> str:
-    return hashlib.sha1(spelling_of(value).encode(errors="replace")).hexdigest()[:12]
+    """Any object's own methods may raise, and that must not change how the run ends."""
+    with suppress(Exception):
+        return hashlib.sha1(spelling_of(value).encode(errors="replace")).hexdigest()[:12]
+    return ""
 
 
 def names_in(code: CodeType) -> set[str]:

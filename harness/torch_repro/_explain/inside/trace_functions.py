@@ -114,9 +114,10 @@ class Tracer:
 
     def note_state(self) -> None:
         """The user's code includes that of their other libraries, which may read torch's too."""
-        ours = [reader for reader in self.seen.values() if self.place_of(*reader)]
-        users = [reader for reader in self.seen.values() if self.is_users(*reader)]
-        found = reads.reads_of(ours + users, self.classes.values(), self.file_of)
+        readers = list(self.seen.values())  # other threads may still add to it
+        ours = [reader for reader in readers if self.place_of(*reader)]
+        users = [reader for reader in readers if self.is_users(*reader)]
+        found = reads.reads_of(ours + users, list(self.classes.values()), self.file_of)
         files = {self.file_of(namespace) for _, namespace in ours}
         files |= {read.file for read in found} | self.imported_from_outside
         on_import = [

@@ -2,7 +2,8 @@
 
 It notes each line that runs, each kind of exception that passes through a line, and each native
 function that a line calls. The setting `packages` names the packages, and `files` gives the text
-of any files to transplant. The script's own file has the name "".
+of any files to transplant. The script's own file has the name "", and the user's other files have
+names that start with "./".
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ SourceFileLoader(transplant.__name__, TRANSPLANT).exec_module(transplant)
 
 
 class Tracer:
-    def __init__(self, script: str, packages: list[str], note: Callable[..., None]) -> None:
-        self.packages = packages
+    def __init__(self, script: str, settings: dict[str, Any], note: Callable[..., None]) -> None:
+        self.packages, self.own_file = settings["packages"], settings["own_file"]
         self.note = note
         self.names: dict[str, str | None] = {script: ""}  # None for a file that is not followed
         self.seen: set[tuple[str, int, str]] = set()
@@ -31,7 +32,7 @@ class Tracer:
 
     def on_call(self, frame: FrameType, event: str, _: object) -> Any:
         name = None if self.is_importing else self.name_of(frame)
-        if name and frame.f_code.co_name == "<module>":
+        if name and not name.startswith("./") and frame.f_code.co_name == "<module>":
             self.is_importing, frame.f_trace_lines = True, False
             return self.while_importing
         return None if name is None else self.while_running
@@ -63,15 +64,18 @@ class Tracer:
         if file not in self.names:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
             module = sys.modules.get(package) if package in self.packages else None
-            root = os.path.dirname(module.__file__ or "") if module else ""
-            is_followed = root and file.startswith(root + os.sep)
-            self.names[file] = package + file[len(root) :] if is_followed else None
+            top = (module and module.__file__) or ""
+            root = os.path.dirname(os.path.dirname(top) if top.endswith("__init__.py") else top)
+            if root and file.startswith(root + os.sep):
+                self.names[file] = file[len(root) + 1 :]
+            else:
+                self.names[file] = self.own_file(file) and f"./{self.own_file(file)}"
         return self.names[file]
 
 
 @contextmanager
 def watching(script: str, settings: dict[str, Any], note: Callable[..., None]) -> Iterator[None]:
-    tracer = Tracer(script, settings["packages"], note)
+    tracer = Tracer(script, settings, note)
     with transplant.watching(script, settings, note):
         for threads in (threading, sys):
             threads.settrace(tracer.on_call)
