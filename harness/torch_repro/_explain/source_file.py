@@ -65,7 +65,8 @@ class SourceFile:
         return [variable, *found] if variable in self else found
 
     def is_variable(self, name: str) -> bool:
-        return not isinstance(self._definitions[name][0], syntax.Definition)
+        """A function, a class and a module that `import` binds are none."""
+        return not isinstance(self._definitions[name][0], syntax.Definition | ast.Import)
 
     def names_in(self, name: str) -> set[str]:
         """Return the variables and attributes that a definition mentions."""
