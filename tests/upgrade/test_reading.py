@@ -40,7 +40,7 @@ def test_without_a_pin_the_files_are_still_checked(cli, script):
     script(VERBOSE)
     answer = cli.json("upgrade", ".", code=1)
     assert (answer["before"], found(answer)) == (None, [("removed", "bug.py", 3, "2.7.0")])
-    assert "--from names yours" in answer["notes"][0]
+    assert "Name it, as in --from" in answer["notes"][0]
 
 
 def test_dependencies_are_read_on_request(cli, script):

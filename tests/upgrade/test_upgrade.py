@@ -108,8 +108,8 @@ def test_an_error_that_comes_and_goes_blames_no_release(cli, app, tmp_path):
 @pytest.mark.parametrize(
     ("code", "said", "working"),
     [
-        ("import torch\n1 / 0", "No answer: main.py already fails on torch 2.8.0. ZeroDiv", None),
-        ("import torch, absent", "main.py could not run on torch 2.8.0. ModuleNotFound", None),
+        ("import torch\n1 / 0", "No answer: main.py already fails on torch 2.8.0: ZeroDiv", None),
+        ("import torch, absent", "main.py could not run on torch 2.8.0: ModuleNotFound", None),
         ("import torch\nif torch.MINOR == 9: open('data.csv')", "not run on torch 2.9.0", "2.8.0"),
     ],
 )
@@ -214,6 +214,9 @@ def test_bad_input(cli, app, text, flags, said):
     assert said in cli("upgrade", app(text), *flags, code=2).stderr
 
 
-def test_a_script_needs_a_release_to_start_from(cli, script, torches, monkeypatch):  # noqa: F811
+def test_without_a_pin_a_script_is_only_read(cli, script, torches, monkeypatch):  # noqa: F811
     monkeypatch.setenv("VIRTUAL_ENV", "nowhere")
-    assert "Name it, as in --from" in cli("upgrade", script(), code=2).stderr
+    assert "Name it, as in --from" in cli.json("upgrade", script(), code=3)["summary"]
+    script(HELPER, "helper.py")
+    answer = cli.json("upgrade", script(APP), code=1)
+    assert [(f["kind"], f["release"]) for f in answer["findings"]] == [("removed", "2.7.0")]

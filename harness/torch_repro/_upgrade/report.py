@@ -29,12 +29,13 @@ class Report:
     notes: list[str]
     examined: Examined | None = None  # it is None if nothing ran
     estimate: Estimate | None = None
+    why_not_run: str = ""  # it is set if there was something to run
 
     def answer(self, is_public: bool = False) -> Upgrade:
         """A public answer quotes no run that may have read the user's data."""
         wording = self.examined and Wording(self.examined, is_public)
         findings = self._joined(list(wording.findings()) if wording else [])
-        gaps = list(wording.gaps()) if wording else []
+        gaps = list(wording.gaps() if wording else filter(None, [self.why_not_run]))
         answer = Upgrade(
             summary="",
             before=str(self.before) if self.before else None,
@@ -120,7 +121,7 @@ class Report:
 
     def _about_the_run(self, answer: Upgrade, gap: str) -> str:
         if not self.examined:
-            return "Nothing was run."
+            return f"Nothing was run: {gap}" if gap else "Nothing was run."
         if answer.newest_working == answer.after:
             return f"The run passes on {self.after}, so it does not get to them."
         working = (

@@ -32,7 +32,8 @@ from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
 
 Quantity = Literal["time", "memory"]
-_NO_PIN = "Nothing says which torch you have: there is no pin, no lock file and no installed torch."
+_NO_PIN = "No pin, lock file or installed torch says which it is. Name it, as in --from 2.5.1."
+_RUN_IT = "To find changed defaults, warnings and output too, give a script or a command to run."
 
 
 def upgrade(
@@ -72,7 +73,8 @@ def look_ahead(
         )
     before, after, notes = _ends(pins, options, releases)
     if not before:
-        notes.append(f"{_NO_PIN} So all that any release had counts. --from names yours.")
+        notes.append(f"All that any release had counts, for lack of your own. {_NO_PIN}")
+    notes += [_RUN_IT] if before != after else []
     return Report(
         pins.root, before, after, read_code(pins.root, None, before, after, dependencies), notes
     )
@@ -90,12 +92,12 @@ def _read_and_run(
     refuse_emulation(options, "upgrade", NO_VALUES)
     with Session(options, progress, repro.about.devices) as session:
         before, after, notes = _ends(pins, options, session.releases)
-        if not before:
-            raise InputError(_NO_PIN, "Name it, as in --from 2.5.1.")
         reading = read_code(
             pins.root, None if repro.command else repro.path, before, after, dependencies
         )
         report = Report(pins.root, before, after, reading, notes)
+        if not before:
+            return replace(report, why_not_run=f"a run needs the release that you have. {_NO_PIN}")
         if before == after:
             return report
         estimate = session.estimate([before, after])

@@ -52,7 +52,7 @@ class Wording:
         trial, name, first = self.trial, self.trial.repro.name, self.trial.first
         if not first.passing:
             verb = "already fails" if first.failing else "could not run"
-            yield f"{name} {verb} on torch {first.release}. {self._why(first.trouble)}"
+            yield f"{name} {verb} on torch {first.release}: {self._why(first.trouble)}"
             return
         target = trial.target
         if unsteady := [error.test for error in self.examined.unsteady]:
@@ -64,7 +64,7 @@ class Wording:
             yield from stopped or [f"No test that counts ran on torch {target.release}."]
         if target.outcome.caught and not first.outcome.caught:
             error = self._why(target.outcome.caught)
-            yield f"{name} prints an error on torch {target.release}, and goes on. {error}"
+            yield f"{name} prints an error on torch {target.release}, and goes on: {error}"
 
     def notes(self) -> Iterator[str]:
         trial = self.trial
@@ -98,7 +98,7 @@ class Wording:
         if stopped := list(filter(run.is_stopped, tests)):
             names = self._names(stopped if run.outcome.tests else [WHOLE])
             why = self._why(run.ending(stopped[0]))
-            yield f"{names} could not run on torch {run.release}. {why}"
+            yield f"{names} could not run on torch {run.release}: {why}"
 
     def _notes_on_packages(self, first: Run, target: Run) -> Iterator[str]:
         if pinned := [n for n in target.choice.raised_by_torch if n in self.trial.pins.locked]:
