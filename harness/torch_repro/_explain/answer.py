@@ -152,7 +152,7 @@ def blocks(found: Explanation, is_comment: bool) -> Iterator[Block]:
     has_cause = found.proven or found.operator or found.native
     shown = culprits(found.functions) if has_cause else unproven(found.functions)[:1]
     details = [*map(_diff, shown), *_listing(found)]
-    yield from [Details("The Python that differ", details)] if found.functions else details
+    yield from [Details("The Python that differs", details)] if found.functions else details
     yield from paragraphs(n for n in found.notes if not is_comment or n != found.no_history_because)
     links = {"commits": found.compare}
     if shown:
