@@ -30,7 +30,8 @@ class _Entry(msgspec.Struct, array_like=True, omit_defaults=True):
 def catalogue_script(record: Record) -> bytes:
     """It is a script, since a page that is opened from a folder may not fetch JSON.
 
-    A name that a package above it also offers is given as that shorter name.
+    A name that a package above it also offers is given as that shorter name. A class's members
+    are listed only in the package that defines it.
     """
     patterns: dict[str, tuple[int, _Pattern]] = {}
 
@@ -54,8 +55,7 @@ def catalogue_script(record: Record) -> bytes:
 
     names: dict[str, _Entry | str] = {}
     offered: dict[str, Members] = {}
-    classes: set[str] = set()  # the members of each are listed once, under its shortest name
-    for module in sorted(filter(_is_public, record.store.keys()), key=lambda m: (m.count("."), m)):
+    for module in sorted(filter(_is_public, record.store.keys())):
         names.setdefault(module, entry(module))
         offered[module] = _public(record.members(module))
         for last, member in offered[module].items():
@@ -64,8 +64,8 @@ def catalogue_script(record: Record) -> bytes:
             for shorter in _offered_above(module, last, member, offered):
                 if names[shorter] == own:
                     names[name] = shorter
-            if names[name] is own and kind_of(member) == "class" and member.refers not in classes:
-                classes.add(member.refers)
+            is_at_home = member.refers.startswith((f"{module}.", f"{module}:"))
+            if names[name] is own and kind_of(member) == "class" and is_at_home:
                 members = record.members(name, inherits=_is_hidden_base)
                 names |= {f"{name}.{part}": entry(f"{name}.{part}") for part in _public(members)}
     content = {
