@@ -38,14 +38,16 @@ function describe(name, keyword) {
   return pattern && { name: `${name}(${keyword})`, pattern };
 }
 
-// The end of a name is enough. A plain word is more likely part of an error, unless its name has gone.
+// The end of a name is enough. A plain word is more likely part of an error, unless torch itself has lost it.
 function lookUp(typed, keyword) {
   if (IN_A_PACKAGE.test(typed)) return [describe(typed, keyword)].filter(Boolean);
-  const isPlain = !keyword && /^[a-z]+$/.test(typed);
+  if (!keyword && /^[a-z]+$/.test(typed)) {
+    return [describe(`torch.${typed}`)].filter((found) => found && /[ar]$/.test(found.pattern.statuses));
+  }
   return [...catalogue.names]
     .filter(([name, entry]) => name.endsWith(`.${typed}`) && typeof entry !== "string")
     .map(([name]) => describe(name, keyword))
-    .filter((found) => found && !(isPlain && /[p?]$/.test(found.pattern.statuses)))
+    .filter(Boolean)
     .sort((a, b) => a.name.length - b.name.length)
     .slice(0, MOST_NAMES);
 }
