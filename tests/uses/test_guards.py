@@ -346,6 +346,71 @@ PROJECTS = {
             torch.lstsq(a, b)  # lost
         """,
     },
+    "computed patches": {
+        "shim.py": """
+            import sys, torch, types
+            from torch.optim import lr_scheduler
+            for name in ("symeig", "eig"):
+                setattr(torch, name, getattr(torch.linalg, "eig"))
+            sys.modules.update({"torch._six": types.ModuleType("six")})
+            torch.__dict__["solve"] = solve
+            lr_scheduler.StepLR.__init__ = without_verbose(lr_scheduler.StepLR.__init__)
+            lr_scheduler._LRScheduler.print_lr = print
+        """,
+        "main.py": """
+            import shim, torch
+            from torch._six import inf
+            torch.symeig(torch.solve(a, b))
+            torch.optim.lr_scheduler.StepLR(optimizer, 1, verbose=True).print_lr()
+            torch.optim.lr_scheduler.LinearLR(optimizer, verbose=True)  # lost
+            torch.lstsq(a, b)  # lost
+            for name in ["matrix_rank"]:
+                setattr(unknown, name, 1)
+            torch.matrix_rank(a)  # lost
+        """,
+    },
+    "mocks": {
+        "test_lib.py": """
+            import torch
+            from unittest import mock
+            def test_a(monkeypatch):
+                monkeypatch.setattr(torch, "symeig", abs)
+                with mock.patch("torch.eig"), mock.patch.object(torch, "solve"):
+                    torch.symeig(torch.eig(torch.solve(a, b)))
+        """,
+        "lib.py": "import torch\ntorch.symeig(a)  # lost",
+    },
+    "methods that a newer release replaces": """
+        class Backend:
+            def eigh(x): return torch.symeig(x)
+            def solve(a, b): return torch.solve(a, b)
+            def eig(x): return torch.eig(x)  # lost
+            def lstsq(a, b): return torch.lstsq(a, b)  # lost
+        if torch.__version__ >= "1.8":
+            for name in ["eigh"]:
+                Backend.register(name, getattr(torch.linalg, name))
+            Backend.solve = torch.linalg.solve
+        else:
+            Backend.register("eig", old)
+        Backend.trace("lstsq")
+    """,
+    "tests that skip themselves": """
+        import pytest, unittest
+        class Old(unittest.TestCase):
+            def setUp(self):
+                if not hasattr(torch, "_six"):
+                    self.skipTest("too new")
+            def test_a(self): torch.symeig(x)
+        class Any(unittest.TestCase):
+            def setUp(self):
+                pytest.importorskip("torch.linalg")
+                pytest.importorskip("scipy")
+            def test_b(self): torch.symeig(x)  # lost
+            @unittest.expectedFailure
+            def test_c(self): torch.symeig(x)
+        six = pytest.importorskip("torch._six")
+        from torch._six import inf
+    """,
 }
 
 
@@ -369,12 +434,12 @@ def f(x):
     if x:
         return torch.misspelt
 """
-    uses = [(u.name, u.line, u.keywords, u.positionals, u.on_import) for u in uses_of(code)]
+    uses = [(u.name, u.line, u.keywords, u.positionals) for u in uses_of(code)]
     assert uses == [
-        ("torch", 2, (), 0, True),
-        ("torch.nn", 3, (), 0, True),
-        ("torch.nn.Linear", 4, ("bias",), 2, True),
-        ("torch.__version__", 5, (), 0, True),
-        ("torch.misspelt", 13, (), 0, False),
+        ("torch", 2, (), 0),
+        ("torch.nn", 3, (), 0),
+        ("torch.nn.Linear", 4, ("bias",), 2),
+        ("torch.__version__", 5, (), 0),
+        ("torch.misspelt", 13, (), 0),
     ]
     assert uses_of("def (") == []

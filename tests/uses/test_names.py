@@ -191,7 +191,7 @@ def test_a_loss_names_its_release_and_a_next_step(tmp_path):
         )
     """
     module, function, parameter = check(tmp_path, code, before=None)
-    assert (module.name, str(module.release), module.on_import) == ("torch._six", "2.0.0", True)
+    assert (module.name, str(module.release)) == ("torch._six", "2.0.0")
     assert module.message == "`torch._six` was removed in torch 2.0.0."
     assert "`torch.inf`" in module.next_step
     assert "1.13.1" in module.next_step

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_bad_file_is_named_and_the_rest_checked(tmp_path, monkeypatch, name, d
     [unread] = found.unread
     assert (unread.file, unread.line) == (Path(name), line)
     assert cause in unread.cause
-    assert (len(found.losses), found.files, found.files_with_torch) == (1, 1, 1)
+    assert (len(found.losses), found.files, found.uses_torch) == (1, 1, True)
 
 
 def test_a_flag_from_a_file_that_cannot_be_read_protects(tmp_path):
@@ -141,11 +142,17 @@ def test_dependencies_are_checked_as_far_as_the_project_reaches(tmp_path):
             "torch/__init__.py": "import torch._six",
         },
     )
-    assert site_packages(tmp_path) == site_packages(site, tmp_path / ".venv/bin/python") == [site]
+    assert site_packages(tmp_path) == [site]
     found = lost_in_dependencies(tmp_path, [Path("main.py")], [site], OLD, NEW)
     assert {(loss.file, loss.line) for loss in found.losses} == marks(site)
-    assert [(loss.package, loss.on_import) for loss in found.losses] == [
-        ("helper.py", True),
-        ("vision 0.4", False),
-        ("vision 0.4", True),
-    ]
+    assert [loss.package for loss in found.losses] == ["helper.py", "vision 0.4", "vision 0.4"]
+
+
+def test_what_git_ignores_or_has_lost_is_not_read(tmp_path):
+    files = ["train.py", "gone.py", "new/net.py", "wandb/run/code/train.py", ".hidden/a.py"]
+    write(tmp_path, {".gitignore": "wandb", **dict.fromkeys(files, CODE)})
+    for command in (["init", "-q"], ["add", "train.py", "gone.py"]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True)
+    (tmp_path / "gone.py").unlink()
+    assert sources.python_files(tmp_path) == [Path("new/net.py"), Path("train.py")]
+    assert sources.python_files(tmp_path / "wandb") == [Path("run/code/train.py")]

@@ -41,7 +41,7 @@ def project_files(root: Path, without: Collection[Path]) -> list[Path]:
         raise InputError(f"--project {root} is not a folder.", "Give the project's root.")
     root = root.resolve()
     left_out = [path.resolve() for path in without]
-    found = {file for path in _known_to_git(root) or [root] for file in _walk(path)}
+    found = {file for path in known_to_git(root) or [root] for file in _walk(path)}
     files = [file for file in found if not any(map(file.is_relative_to, left_out))]
     size = sum(file.stat().st_size for file in files)
     if size > _SIZE_LIMIT:
@@ -103,7 +103,8 @@ def declared_torch(folder: Path, extras: Sequence[str]) -> SpecifierSet | None:
     return SpecifierSet(re.sub(r"\+[\w.]+", "", ",".join(texts))) if texts else None
 
 
-def _known_to_git(root: Path) -> list[Path]:
+def known_to_git(root: Path) -> list[Path]:
+    """List the files and submodules that git tracks or would add. Without git, there are none."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     with suppress(OSError, subprocess.CalledProcessError):
         output = subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL)

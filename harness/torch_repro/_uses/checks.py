@@ -59,8 +59,10 @@ class Checks:
                     return arguments[-1]._replace(by_release=True) if default else HIDDEN
                 thing = Torch(f"{owner.name}.{member}", "")
                 return self.value_of(thing)._replace(by_release=True)
-            case "import_module" | "__import__", [str(module)] if module in PACKAGES:
-                return Value(Torch(module, module), False)
+            case "import_module" | "__import__" | "importorskip", [str(top)] if top in PACKAGES:
+                return Value(Torch(top, top), False)
+            case "importorskip", [str(module), *_] if module.partition(".")[0] in PACKAGES:
+                return self._exists(module)
             case "version" | "get_distribution", ["torch" | "torchvision" as package]:
                 # The distribution stands in for its version, which is all that is asked of it.
                 return values.apply(str, self._version(package))

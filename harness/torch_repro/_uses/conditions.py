@@ -37,6 +37,7 @@ _SPEAKS_OF_SKIPPING = re.compile("skip|requir|version|only|need", re.IGNORECASE)
 _CONSTANTS = {
     "sys.version_info": Value(Version(f"3.{sys.version_info.minor}.0"), True),
     "typing.TYPE_CHECKING": Value(False, True),
+    "unittest.expectedFailure": Value(False, True),
     "six.PY2": Value(False, True),
     "six.PY3": Value(True, True),
 }

@@ -72,8 +72,8 @@ class ExpressionWalker:
         match node:
             case ast.Name():
                 self._site(Site(node, place, start(node), call))
-            case ast.Constant(value):
-                self._module.is_script |= value == "__main__"
+            case ast.Constant(str(text)) if text.replace(".", "_").isidentifier():
+                self._module.strings[text].append(place)
             case ast.Attribute(root):
                 while isinstance(root, ast.Attribute):
                     root = root.value

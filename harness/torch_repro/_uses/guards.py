@@ -8,13 +8,13 @@ from functools import cached_property
 from torch_repro._script.syntax import Definition
 from torch_repro._uses.attempts import handles
 from torch_repro._uses.conditions import Conditions
-from torch_repro._uses.model import Imported, Module, Place, Position, Scope, Site, end
-from torch_repro._uses.names import Foreign, Torch
+from torch_repro._uses.model import Imported, Module, Place, Scope, Site, end
+from torch_repro._uses.patches import Patches
 from torch_repro._uses.sites import Use
 from torch_repro._uses.values import HIDDEN, Value
 
 _CATCH_ALLS = {"Exception", "BaseException"}
-_SYS_MODULES = Foreign("sys.modules")
+_SET_UPS = ("setUp", "setUpClass", "setup_class", "setup_method")
 
 _Entry = tuple[Scope, frozenset[str]]
 """A scope, and the errors that would come out of it."""
@@ -25,17 +25,19 @@ class Guards:
         self._conditions = conditions
         self._names = conditions.names
         self._modules = list(self._names.project.modules.values())
+        self._patches = Patches(conditions)
         self._entered: dict[_Entry, bool] = {}
 
     def protect(self, use: Use, errors: Collection[str]) -> bool:
         """Tell whether a use cannot end the program with one of these errors."""
         place = use.site.place
         try:
-            if not self._lets_through(place, errors) or self._is_patched(use):
+            if not self._lets_through(place, errors) or self._patches.supply(use):
                 return True
             rising = frozenset(errors)
             for scope in _runner_of(place).and_outer():
-                if self._is_replaced(scope) or not self._is_entered((scope, rising)):
+                is_unused = self._is_replaced(scope) or self._skips_its_tests(scope)
+                if is_unused or not self._is_entered((scope, rising)):
                     return True
                 if scope.is_function:  # its errors come out where it is called, not defined
                     rising = frozenset()
@@ -57,10 +59,27 @@ class Guards:
         """Tell whether a definition is only a default, whose name this release binds again."""
         if not (scope.outside and isinstance(scope.node, Definition)):
             return False
-        bindings = scope.outside.scope.bindings.get(scope.node.name, [])
-        later = [b for b in bindings if b.at > end(scope.node) and b.place is not scope.outside]
-        reached = [self._conditions.reaches(binding.place) for binding in later]
+        name, owner = scope.node.name, scope.outside.scope
+        bindings = owner.bindings.get(name, [])
+        later = [b.place for b in bindings if b.at > end(scope.node)]
+        later = [place for place in later if place is not scope.outside]
+        if isinstance(owner.node, ast.ClassDef):
+            later += self._places_that_set(owner, owner.node.name, name)
+        reached = [self._conditions.reaches(place) for place in later]
         return HIDDEN in reached or Value(True, True) in reached
+
+    def _places_that_set(self, owner: Scope, class_name: str, member: str) -> list[Place]:
+        """List the branches that name a class, and assign to a member or spell it in a string."""
+        module = owner.module
+        stores = (s.place for s in module.stores if getattr(s.target, "attr", "") == member)
+        places = {*stores, *module.strings.get(member, [])} - {owner.outside}
+        return [place for place in self._mentions.get(class_name, []) if place in places]
+
+    def _skips_its_tests(self, scope: Scope) -> bool:
+        """Tell whether a scope is a class whose set-up does not get to its end."""
+        set_ups = (b.value for name in _SET_UPS for b in scope.bindings.get(name, []))
+        ends = (each.end for each in set_ups if isinstance(each, Scope) and not each.returns)
+        return any(place and not self._conditions.is_reached(place) for place in ends)
 
     def _is_entered(self, entry: _Entry) -> bool:
         """Search back from a function, class or module, for a way into it that has no guard."""
@@ -102,7 +121,7 @@ class Guards:
     def _is_a_start(self, scope: Scope) -> bool:
         """Tell whether a scope is a module that the user runs, or that nothing here imports."""
         module = scope.module
-        is_run = module.is_own and module.is_script
+        is_run = module.is_own and "__main__" in module.strings
         return not scope.node and (is_run or module not in self._importers)
 
     def _ways_into(self, scope: Scope) -> list[Place]:
@@ -138,54 +157,6 @@ class Guards:
             if isinstance(node, ast.Name):
                 found[node.id].append(site.place)
         return found
-
-    def _is_patched(self, use: Use) -> bool:
-        parts = use.name.split(".")
-        prefixes = [".".join(parts[:count]) for count in range(2, len(parts) + 1)]
-        if use.is_bound and parts[-1] != "__init__":
-            prefixes.append(f".{use.name.removeprefix(use.given + '.').partition('.')[0]}")
-        scope, at = use.site.place.scope, use.site.at
-        patches = (patch for prefix in prefixes for patch in self._patches.get(prefix, []))
-        # To wrap a function, code reads it before it assigns to it.
-        return any(other is not scope or position <= at for other, position in patches)
-
-    @cached_property
-    def _patches(self) -> dict[str, list[tuple[Scope, Position]]]:
-        """Find the names that the project assigns. ".name" is an attribute of some instance."""
-        found = defaultdict(list)
-        for module in self._modules:
-            for target, place, at in module.stores:
-                if name := self._patched(target, place.scope):
-                    found[name].append((place.scope, at))
-        for site in self._sites():
-            match site.call:
-                case ast.Call(
-                    ast.Name("setattr") | ast.Attribute(attr="setattr"),
-                    [owner, ast.Constant(str(member)), _],
-                ):
-                    target = ast.Attribute(owner, member)
-                case ast.Call(ast.Attribute(owner, "setdefault"), [key, _]):
-                    target = ast.Subscript(owner, key)
-                case _:
-                    continue
-            if name := self._patched(target, site.place.scope):
-                found[name].append((site.place.scope, site.at))
-        return found
-
-    def _patched(self, target: ast.Attribute | ast.Subscript, scope: Scope) -> str:
-        match target:
-            case ast.Subscript(owner, key) if self._names.thing(owner, scope) == _SYS_MODULES:
-                name = self._conditions.value(key, scope).known
-                return name if isinstance(name, str) else ""
-            case ast.Attribute(owner, member):
-                thing = self._names.thing(owner, scope)
-                if isinstance(thing, Torch) and not thing.is_instance:
-                    return f"{thing.name}.{member}"
-                bases = [thing]
-                if isinstance(thing, Scope) and isinstance(thing.node, ast.ClassDef):
-                    bases = self._names.lineage(thing)
-                return f".{member}" if any(isinstance(base, Torch | None) for base in bases) else ""
-        return ""
 
     def _sites(self) -> Iterator[Site]:
         return (site for module in self._modules for site in module.sites)

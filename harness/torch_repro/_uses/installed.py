@@ -40,12 +40,9 @@ def lost_in_dependencies(
     return replace(found, losses=losses)
 
 
-def site_packages(root: Path, python: Path | None = None) -> list[Path]:
-    """List the folders with the packages of an interpreter or an environment's folder.
-
-    By default that is the project's virtual environment, the active one, or the Python on PATH.
-    """
-    prefix = _prefix(python) if python else _default_prefix(root)
+def site_packages(root: Path) -> list[Path]:
+    """List the packages' folders of the project's environment, the active one, or PATH's Python."""
+    prefix = _prefix(root)
     if not prefix:
         return []
     folders = [folder for pattern in _SITE_FOLDERS for folder in sorted(prefix.glob(pattern))]
@@ -58,21 +55,16 @@ def site_packages(root: Path, python: Path | None = None) -> list[Path]:
     return list(dict.fromkeys(folder.resolve() for folder in folders))
 
 
-def _default_prefix(root: Path) -> Path | None:
+def _prefix(root: Path) -> Path | None:
     own = [file.parent for file in root.glob("*/pyvenv.cfg")]
     if own:
         return min(own, key=lambda folder: (folder.name not in (".venv", "venv"), folder))
     if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
         return Path(active)
-    python = shutil.which("python") or shutil.which("python3")
-    return _prefix(Path(python)) if python else None
-
-
-def _prefix(python: Path) -> Path:
-    if python.is_dir():
-        return python
-    folder = python.absolute().parent.parent
-    return folder if (folder / "pyvenv.cfg").exists() else python.resolve().parent.parent
+    if not (python := shutil.which("python") or shutil.which("python3")):
+        return None
+    folder = Path(python).absolute().parent.parent
+    return folder if (folder / "pyvenv.cfg").exists() else Path(python).resolve().parent.parent
 
 
 def _owners(site: Sequence[Path], files: set[str]) -> dict[str, str]:

@@ -25,7 +25,6 @@ class Loss:
     release: Version  # of torch, also for a name of torchvision
     message: str
     next_step: str
-    on_import: bool  # importing the file fails
     last_line: int  # of the call
     package: str = ""  # a dependency's name and version
 
@@ -36,11 +35,7 @@ class Scan:
     unread: list[Unread]
     files: int  # with code that was read
     lines: int
-    files_with_torch: int
-
-    @property
-    def uses_torch(self) -> bool:
-        return self.files_with_torch > 0
+    uses_torch: bool
 
 
 @without_collecting()
@@ -71,16 +66,7 @@ def scan(
             error = "RuntimeError" if removal.status is Status.RAISES else need.error
             if not guards.protect(use, [error]):
                 name, message, step = describe(use, need, removal, names.record, after)
-                loss = Loss(
-                    use.file,
-                    use.line,
-                    name,
-                    removal.release,
-                    message,
-                    step,
-                    use.on_import,
-                    use.last_line,
-                )
+                loss = Loss(use.file, use.line, name, removal.release, message, step, use.last_line)
                 losses.setdefault((loss.file, loss.line, name), loss)
     sources = [module.source for module in project.modules.values() if module.is_own == of_own]
     return Scan(
@@ -88,7 +74,7 @@ def scan(
         sorted((unread for source in sources for unread in source.unread), key=lambda u: u.file),
         files=sum(bool(source.body) for source in sources),
         lines=sum(source.lines for source in sources),
-        files_with_torch=len({use.file for use in uses}),
+        uses_torch=bool(uses),
     )
 
 

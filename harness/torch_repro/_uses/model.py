@@ -32,9 +32,10 @@ class Module:
     path: Path
     source: Source
     is_own: bool  # False for a file of an installed dependency
-    is_script: bool = False  # it asks whether it is "__main__"
     sites: list["Site"] = field(default_factory=list)
     stores: list["Store"] = field(default_factory=list)
+    # These strings could be names, and stand in these places.
+    strings: dict[str, list["Place"]] = field(default_factory=lambda: defaultdict(list))
     scope: "Scope" = field(init=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +54,7 @@ class Scope:
     fields: dict[str, list["Binding"]] = field(default_factory=lambda: defaultdict(list))
     stars: list["Imported"] = field(default_factory=list)
     returns: list["Binding"] = field(default_factory=list)
+    end: "Place | None" = None  # after its last statement, unless it always leaves before
 
     @property
     def is_function(self) -> bool:

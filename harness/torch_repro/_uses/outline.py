@@ -57,7 +57,7 @@ class _Walker(ExpressionWalker):
             case ast.Expr(value):
                 self._expression(value, place)
                 is_skip = isinstance(value, ast.Call) and dotted_name(value.func) in _SKIPS
-                return None if is_skip or _fails(node) else place
+                return None if is_skip or _fails(node) else _after_import_or_skip(value, place)
             case ast.Assign(targets, value):
                 self._expression(value, place)
                 for target in targets:
@@ -65,6 +65,7 @@ class _Walker(ExpressionWalker):
                 if dotted_name(targets[0]) == "pytestmark":
                     marks = value.elts if isinstance(value, ast.List) else [value]
                     return _decorated(place, marks, is_test=True)
+                return _after_import_or_skip(value, place)
             case ast.AnnAssign(target, annotation, value):
                 if place.on_import:
                     self._annotation(annotation, place)
@@ -204,7 +205,7 @@ class _Walker(ExpressionWalker):
             self._annotation(node.returns, place)
             self._parameters(node.args, place, inside)
         self._until, self._loop_start, self._declared = END, None, {}
-        self.block(node.body, inside)
+        scope.end = self.block(node.body, inside)
         self._until, self._loop_start, self._declared = outer
         self._bind(node.name, scope, place, end(node))
 
@@ -228,6 +229,11 @@ class _Walker(ExpressionWalker):
 def _made_from(*parts: ast.expr) -> ast.expr:
     """Return an expression whose value is unknown, but depends on the release if a part's does."""
     return ast.Set(list(parts))
+
+
+def _after_import_or_skip(value: ast.expr, place: Place) -> Place:
+    is_guard = called_name(value) == "importorskip"
+    return place.under(Test(value, True, place)) if is_guard else place
 
 
 def _decorated(place: Place, decorators: Sequence[ast.expr], is_test: bool) -> Place:

@@ -47,10 +47,6 @@ class Use:
         return self._source.line_in_file(end(self.site.call)[0]) if self.site.call else self.line
 
     @property
-    def on_import(self) -> bool:
-        return self.site.place.on_import
-
-    @property
     def is_called(self) -> bool:
         return bool(self.site.call and not self.module)
 

@@ -6,10 +6,12 @@ import os
 import re
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from pathlib import Path
 
 from torch_repro._common.text import decode_loosely, format_size
+from torch_repro._install.project import known_to_git
 from torch_repro._script.syntax import try_parse
 
 SIZE_LIMITS = {".py": 10_000_000, ".ipynb": 50_000_000}
@@ -33,6 +35,7 @@ class Unread:
     file: Path
     line: int | None
     cause: str
+    may_use_torch: bool = True  # it is False if the code lacks that word
 
 
 @dataclass
@@ -55,13 +58,20 @@ class Source:
 
 
 def python_files(root: Path) -> list[Path]:
-    """List the code under a folder, without environments, hidden folders and built copies."""
-    found = []
-    for folder, subfolders, names in os.walk(root):
-        here = Path(folder)
-        subfolders[:] = [name for name in subfolders if _holds_source(here / name)]
-        found += [here / name for name in names if not name.startswith(".")]
-    return sorted(file.relative_to(root) for file in found if file.suffix.lower() in SIZE_LIMITS)
+    """List a project's code, without environments, built copies, and what is hidden or ignored."""
+
+    @cache
+    def is_wanted(folder: Path) -> bool:
+        return folder == root or (is_wanted(folder.parent) and _holds_source(folder))
+
+    found = known_to_git(root) or [root]
+    for top in [path for path in found if path == root or not path.is_symlink()]:
+        for folder, subfolders, names in os.walk(top):
+            subfolders[:] = [name for name in subfolders if is_wanted(Path(folder, name))]
+            found += [Path(folder, name) for name in names]
+    code = (file for file in found if file.suffix.lower() in SIZE_LIMITS and file.name[0] != ".")
+    there = (file for file in code if os.path.lexists(file) and not file.is_dir())
+    return sorted(file.relative_to(root) for file in there if is_wanted(file.parent))
 
 
 def read_source(path: Path, name: Path) -> Source:
@@ -87,16 +97,18 @@ def add_code(source: Source, code: str | bytes) -> None:
     tree = try_parse(code)
     if isinstance(tree, ast.Module):
         source.body += (ast.increment_lineno(tree, source.lines) if source.lines else tree).body
-    elif tree.lineno:
-        problem = tree.msg.partition(" on line ")[0].partition(" (detected")[0].rstrip("?")
-        cause = f"it has a syntax error, as Python 3.{sys.version_info.minor} reads it: {problem}"
-        line = source.line_in_file(source.lines + tree.lineno)
-        source.unread.append(Unread(source.file, line, cause))
     else:
-        is_binary = isinstance(code, bytes) and b"\0" in code
-        cause = "it is not text in UTF-8" if is_binary else tree.msg
-        source.unread.append(Unread(source.file, None, cause))
+        text = code if isinstance(code, str) else decode_loosely(code)
+        line = source.line_in_file(source.lines + tree.lineno) if tree.lineno else None
+        source.unread.append(Unread(source.file, line, _cause(tree, code), "torch" in text))
     source.lines += code.count("\n") if isinstance(code, str) else code.count(b"\n")
+
+
+def _cause(error: SyntaxError, code: str | bytes) -> str:
+    if not error.lineno:
+        return "it is not text in UTF-8" if isinstance(code, bytes) and b"\0" in code else error.msg
+    problem = error.msg.partition(" on line ")[0].partition(" (detected")[0].rstrip("?")
+    return f"it has a syntax error, as Python 3.{sys.version_info.minor} reads it: {problem}"
 
 
 def _holds_source(folder: Path) -> bool:
