@@ -240,6 +240,13 @@ def test_rounding_is_a_suspect_only_if_the_good_output_cures(explain, check):
         )
 
 
+def test_a_gross_difference_is_no_suspect_if_the_good_output_does_not_cure(explain):
+    source = f"import torch\ntorch.neg(torch.Tensor([1]))\nassert {IS_OLD}"
+    answer = explain("", 'kernels["neg"] = lambda values: [7]', source, kernels=True)
+    assert answer["summary"].startswith("explain cannot tell why 2.1.0 fails and 2.0.0 passes. ")
+    assert answer["summary"].endswith("was not seen to pass with 2.0.0's output for that call.")
+
+
 def test_an_operator_that_fails_on_other_inputs_is_no_suspect(explain):
     new = 'kernels["exp"] = lambda values: [1 / values[0]]'
     source = f"import torch\ntorch.exp(torch.Tensor([{IS_OLD}]))"

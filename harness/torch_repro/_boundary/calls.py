@@ -49,6 +49,11 @@ class Call(msgspec.Struct, frozen=True):
         return self.name.startswith("autograd.")
 
     @property
+    def runs_python(self) -> bool:
+        """Tell whether it is a function of torch's, as opposed to an operator or a node."""
+        return self.name.startswith("torch.")
+
+    @property
     def is_backward_pass(self) -> bool:
         return self.name in (
             "torch.Tensor.backward",

@@ -52,6 +52,12 @@ class Parting:
     def is_gross(self) -> bool:
         return bool(self.operator.difference and not self.operator.difference.is_rounding)
 
+    @property
+    def can_stand_in(self) -> bool:
+        """Tell whether the first call's whole output is known, and fits in the second's place."""
+        sample, difference = self.first and self.first.sample, self.operator.difference
+        return bool(sample and sample.is_whole and difference and len(set(difference.kinds)) == 1)
+
 
 @dataclass(frozen=True)
 class Traces:
@@ -101,8 +107,8 @@ class Traces:
 
     def with_first_output(self, parting: Parting) -> Outcome | None:
         """Run the second release with the first one's output for a call, if that can stand in."""
-        sample, difference = parting.first and parting.first.sample, parting.operator.difference
-        if not (sample and sample.is_whole and difference and len(set(difference.kinds)) == 1):
+        sample = parting.first and parting.first.sample
+        if not (sample and parting.can_stand_in):
             return None
         stand_in = parting.output, base64.b64encode(sample.values).decode()
         purpose = f"with {self.runners[0].release}'s output for {parting.second.name}"

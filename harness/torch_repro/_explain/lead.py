@@ -56,17 +56,22 @@ def _curing(boundary: Boundary, traces: Traces, differing: list[Parting]) -> Par
 
 
 def _doubt_about(parting: Parting, traces: Traces, has_python_suspects: bool) -> str:
-    good, call = traces.runners[0].release, parting.second
+    good, bad = (runner.release for runner in traces.runners)
+    call = parting.second
     if not parting.first:
         return f"{good} was not seen to make the same call, so the cause may lie before it"
+    if parting.operator.how == "differs" and parting.can_stand_in and not parting.operator.cures:
+        return f"{bad} was not seen to pass with {good}'s output for that call"
     if call.is_backward_pass:
         within = [c for c in traces.second.ended if c.within == call.number]
         nodes = [c for c in (*within, *traces.second.failing) if c.is_node]
+        if traces.method == "wrappers" or not all(c.inputs for c in traces.second.ended):
+            return "not every node of that backward pass could be traced"
         if not all(map(traces.first.call_like, nodes)):
             return (
                 "the releases run other nodes in that backward pass, or give them other gradients"
             )
-    if call.name.startswith("torch.") and has_python_suspects:
+    if call.runs_python and has_python_suspects:
         return "that call runs Python that differs and is not ruled out"
     return ""
 
@@ -77,15 +82,11 @@ def _within(boundary: Boundary, traces: Traces, parting: Parting) -> Lead:
         return Lead(parting.operator)
     ours = NativeRun(str(good.release))
     if parting.first:
-        ours = NativeRun.follow(good, traces.following(parting.first), boundary.passing)
-    theirs = NativeRun.follow(bad, traces.following(parting.second), boundary.failure)
-    if (
-        parting.operator.how == "fails"
-        and not theirs.site
-        and parting.second.name.startswith("torch.")
-    ):
-        return Lead(parting.operator)  # the error is Python's
+        ours = NativeRun.follow(boundary, good, traces.following(parting.first))
+    theirs = NativeRun.follow(boundary, bad, traces.following(parting.second))
     call = parting.second
+    if parting.operator.how == "fails" and call.runs_python and not theirs.site:
+        return Lead(parting.operator)  # the error is Python's
     is_in_engine = call.is_backward_pass and not theirs.site
     return Lead(parting.operator, "", *rank(ours, theirs, call), is_in_engine)
 
@@ -96,10 +97,10 @@ def _in_whole_run(boundary: Boundary, doubt: str, has_backward_pass: bool) -> Le
     may_fail_in_native = failure.ending is not Ending.EXITED and not failure.failed_check
     if boundary.bad.package != "torch" or not (has_backward_pass or may_fail_in_native):
         return Lead(doubt=doubt)
-    theirs = NativeRun.follow(boundary.bad, following_all(), failure)
+    theirs = NativeRun.follow(boundary, boundary.bad, following_all())
     if not theirs.site and not has_backward_pass:
         return Lead(doubt=doubt)
-    ours = NativeRun.follow(boundary.good, following_all(), boundary.passing)
+    ours = NativeRun.follow(boundary, boundary.good, following_all())
     native, is_clear = rank(ours, theirs, None)
     if theirs.site:
         return Lead(None, doubt, native[:1], is_clear)

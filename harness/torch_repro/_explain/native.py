@@ -5,18 +5,19 @@ from one minor release to the next, so a size says something only among the few 
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
 import msgspec
 
+from torch_repro._boundary.boundary import Boundary
 from torch_repro._boundary.calls import Call
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
-from torch_repro._verdict.outcome import Ending, Outcome
 
 _STACK_TRACES = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
 _FORMULAS = "tools/autograd/derivatives.yaml"
@@ -29,6 +30,9 @@ _NO_SUSPECT = re.compile(
 """These files are generated, or only pass a call on."""
 _LEAST_CHANGE = 32  # bytes; less comes of another choice of registers
 _MOST_LISTED = 5
+
+Identity = tuple[str, str]
+"""It is a function's own name and its file's base name, since only some releases tell a path."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,7 @@ class Entered(msgspec.Struct, frozen=True):
         return f"{owner}::{name}" if is_class else name
 
     @property
-    def identity(self) -> tuple[str, str]:
-        """Only some releases tell a file's path."""
+    def identity(self) -> Identity:
         return self.own_name, self.base_name
 
 
@@ -87,20 +90,17 @@ class NativeRun:
     site: Entered | None = None  # the function that failed a check, or crashed
 
     @classmethod
-    def follow(cls, runner: Runner, watcher: Watcher, plain: Outcome) -> Self:
-        """`plain` is the run without a watcher."""
-        declared = runner.repro.declared
-        repro = replace(
-            runner.repro, declared=replace(declared, env={**declared.env, **_STACK_TRACES})
-        )
-        run = replace(runner, repro=repro).run_or_raise("following its C++", watcher)
-        if run.ending not in (plain.ending, Ending.EXITED, Ending.RAISED):
+    def follow(cls, boundary: Boundary, runner: Runner, watcher: Watcher) -> Self:
+        """Nothing is taken from a run that ends in another way than it does unwatched."""
+        run = runner.with_env(_STACK_TRACES).run_or_raise("following its C++", watcher)
+        if not boundary.is_undisturbed(runner, run):
             return cls(str(runner.release))
         entered, thrown = (
             msgspec.convert([note[name] for note in run.watched if name in note], list[Entered])
             for name in ("entered", "thrown")
         )
-        frames = [f.lambda_in or f.function for f in plain.crash.frames] if plain.crash else []
+        crash = boundary.history.outcomes[runner.release].crash
+        frames = [f.lambda_in or f.function for f in crash.frames] if crash else []
         entered = list(dict.fromkeys(entered))
         return cls(str(runner.release), entered, find_site(entered, thrown, frames))
 
@@ -122,44 +122,80 @@ def find_site(
     return None
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A function of the call at which the runs part, with its size on each release."""
+
+    name: str
+    file: str
+    sizes: Mapping[str, int]  # the size is 0 on a release that did not run it
+
+    @property
+    def change(self) -> int:
+        return max(self.sizes.values()) - min(self.sizes.values())
+
+    @property
+    def was_edited(self) -> bool:
+        """If only one release runs a function, the change may lie in the choice to call it."""
+        return all(self.sizes.values()) and self.change > 0
+
+    def describe(self) -> NativeFunction:
+        if self.was_edited:
+            sizes = (f"{size:,} bytes on {release}" for release, size in self.sizes.items())
+            evidence = f"its code takes {' and '.join(sizes)}"
+        elif self.change:
+            evidence = f"it runs only on {max(self.sizes, key=self.sizes.__getitem__)}"
+        else:
+            evidence = "it runs there, and is as large on both releases"
+        return NativeFunction(self.file, self.name, evidence)
+
+
 def rank(good: NativeRun, bad: NativeRun, call: Call | None) -> Ranking:
     """Rank the functions of the call at which the runs part. With no call, rank the engine's."""
     ours, theirs = _own_code(good, call), _own_code(bad, call)
-    good_sizes, bad_sizes = _sizes(ours), _sizes(theirs)
-    functions = {f.identity: f for f in sorted([*ours, *theirs], key=lambda f: len(f.file))}
-    changes = {key: abs(good_sizes[key] - bad_sizes[key]) for key in functions}
+    can_compare = good.entered and bad.entered
+    candidates = _candidates({good.release: ours, bad.release: theirs}) if can_compare else {}
+    changed = {key: c for key, c in candidates.items() if c.change}
+    listed = {key: c.describe() for key, c in (changed or candidates).items()}
+    site = bad.site
+    others = {key: c for key, c in candidates.items() if not site or key != site.identity}
+    leader = _standing_out(others) if call else None
+    if not site:
+        return Ranking(list(listed.values())[:_MOST_LISTED], bool(leader))
 
-    def describe(key: tuple[str, str]) -> NativeFunction:
-        sizes = {good.release: good_sizes[key], bad.release: bad_sizes[key]}
-        if not all(sizes.values()):
-            evidence = f"it runs only on {max(sizes, key=sizes.__getitem__)}"
-        elif changes[key]:
-            evidence = "its code takes " + " and ".join(
-                f"{n:,} bytes on {r}" for r, n in sizes.items()
-            )
-        else:
-            evidence = "it runs there, and is as large on both releases"
-        return NativeFunction(functions[key].file, key[0], evidence)
-
-    by_change = sorted(changes, key=lambda key: (changes[key], bad_sizes[key]), reverse=True)
-    listed = [key for key in by_change if changes[key]] or by_change
-    largest = max(changes.values(), default=0)
-    stands_out = bool(call) and largest >= max(_LEAST_CHANGE, sum(changes.values()) / 2)
-    if not good.entered:
-        listed, stands_out = [], False
-    if not (site := bad.site):
-        return Ranking(list(map(describe, listed[:_MOST_LISTED])), stands_out)
-
-    failed = NativeFunction(site.file, site.own_name, f"{bad.release} fails in it")
-    others = [key for key in listed if key != site.identity]
+    listed[site.identity] = NativeFunction(site.file, site.own_name, f"{bad.release} fails in it")
     if detour := _detour(ours, theirs, site):  # so the function that fails gets other inputs
-        first = next(key for key in by_change if key[1] == detour)
-        found = [describe(first), failed, *(describe(key) for key in others if key != first)]
-        return Ranking(found[:_MOST_LISTED], False)
-    is_own = site.identity in changes
-    found = list(map(describe, others))
-    found.insert(0 if is_own or not stands_out else 1, failed)
-    return Ranking(found[:_MOST_LISTED], bool(good.entered and is_own) or stands_out)
+        first, is_clear = next(key for key in candidates if key[1] == detour), False
+        listed[first] = candidates[first].describe()
+    elif site.identity in candidates and candidates[site.identity].was_edited:
+        first, is_clear = site.identity, True
+    else:
+        first, is_clear = leader or site.identity, bool(leader)
+    in_order = dict.fromkeys([first, site.identity, *listed])
+    return Ranking([listed[key] for key in in_order][:_MOST_LISTED], is_clear)
+
+
+def _candidates(by_release: Mapping[str, Sequence[Entered]]) -> dict[Identity, _Candidate]:
+    """The largest change comes first.
+
+    A function's size includes its lambdas and its instances for each type, if they ran.
+    """
+    sizes: dict[Identity, dict[str, int]] = defaultdict(lambda: dict.fromkeys(by_release, 0))
+    files: dict[Identity, str] = defaultdict(str)
+    for release, functions in by_release.items():
+        for function in functions:
+            sizes[function.identity][release] += function.size
+            files[function.identity] = max(files[function.identity], function.file, key=len)
+    found = [(key, _Candidate(key[0], files[key], sizes[key])) for key in sizes]
+    found.sort(key=lambda item: (item[1].change, max(item[1].sizes.values())), reverse=True)
+    return dict(found)
+
+
+def _standing_out(candidates: Mapping[Identity, _Candidate]) -> Identity | None:
+    """Return the function that accounts for half of the whole change in size, if one does."""
+    least = max(_LEAST_CHANGE, sum(c.change for c in candidates.values()) / 2)
+    first = islice(candidates.items(), 1)
+    return next((key for key, c in first if c.was_edited and c.change >= least), None)
 
 
 def _own_code(run: NativeRun, call: Call | None) -> list[Entered]:
@@ -181,19 +217,13 @@ def _own_code(run: NativeRun, call: Call | None) -> list[Entered]:
 def _code_of_node(entered: Iterable[Entered], node: str) -> Iterable[Entered]:
     """A generated node is made from a formula, which may call helpers in FunctionsManual.cpp."""
     operator = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", re.sub(r"Backward\d*$", "", node)).lower()
-    for function in (function for function in entered if not function.depth):
+    for function in entered:
+        if function.depth or function.own_name == "copy_range":  # every node calls that helper
+            continue
         if function.name.startswith(f"torch::autograd::generated::{node}"):
             yield Entered(operator, _FORMULAS, function.size)
         elif function.name.startswith((_HELPERS_OF_FORMULAS, f"torch::autograd::{node}::")):
-            yield from [function] if function.own_name != "copy_range" else []  # each node calls it
-
-
-def _sizes(functions: Iterable[Entered]) -> Counter[tuple[str, str]]:
-    """A function's size includes its lambdas and its instances for each type, if they ran."""
-    sizes: Counter[tuple[str, str]] = Counter()
-    for function in functions:
-        sizes[function.identity] += function.size
-    return sizes
+            yield function
 
 
 def _detour(good: Sequence[Entered], bad: Sequence[Entered], site: Entered) -> str | None:

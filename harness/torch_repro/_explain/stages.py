@@ -102,9 +102,8 @@ def _try(boundary: Boundary, stage: Stage) -> tuple[StageResult, Outcome]:
         if not boundary.passes(run):
             break
     else:
-        return StageResult.PASSES if _is_thorough(
-            boundary, stage, run
-        ) else StageResult.BYPASSES, run
+        is_thorough = _is_thorough(boundary, stage, run)
+        return StageResult.PASSES if is_thorough else StageResult.BYPASSES, run
     if boundary.bug.read(run).ending is Ending.SKIPPED:
         return StageResult.BYPASSES, run
     if not _is_the_bug(boundary, run):
@@ -116,12 +115,7 @@ def _try(boundary: Boundary, stage: Stage) -> tuple[StageResult, Outcome]:
 
 
 def _trace_eager_mode(boundary: Boundary) -> Traces | None:
-    repro = boundary.bad.repro
-    declared = replace(repro.declared, env={**repro.declared.env, "TORCHDYNAMO_DISABLE": "1"})
-    good, bad = (
-        replace(runner, repro=replace(repro, declared=declared))
-        for runner in (boundary.good, boundary.bad)
-    )
+    good, bad = (r.with_env({"TORCHDYNAMO_DISABLE": "1"}) for r in (boundary.good, boundary.bad))
     return trace(good, bad, lambda _, run: boundary.passes(run))
 
 

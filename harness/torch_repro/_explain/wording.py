@@ -77,8 +77,8 @@ def notes_on_lead(lead: Lead) -> Iterator[str]:
         yield f"No operator can be named: {lead.doubt}."
     if lead.is_in_engine:
         yield (
-            "No node of the backward pass differs, so the change may lie in the autograd engine. "
-            "The leads are its functions that ran and whose machine code differs most."
+            "No node of the backward pass was seen to differ, so the change may lie in the "
+            "autograd engine. The leads are its functions that ran and differ most in size."
         )
     if lead.native:
         yield "C++ cannot be swapped between releases, so none of its functions is proven."

@@ -1,7 +1,7 @@
 """One repro in one environment. Every command runs its scripts through this."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -56,6 +56,11 @@ class Runner:
     @property
     def release(self) -> Version:
         return self.version or self.spec.torch
+
+    def with_env(self, variables: Mapping[str, str]) -> Self:
+        """Return a runner that also sets these environment variables."""
+        declared = replace(self.repro.declared, env={**self.repro.declared.env, **variables})
+        return replace(self, repro=replace(self.repro, declared=declared))
 
     def job(self, trial: int = 0, watcher: Watcher | None = None) -> Job:
         return Job(self.repro, self.spec, self.session.limits, trial, self.keep, watcher)

@@ -177,9 +177,7 @@ def measure(
     """Add runs until each gauge has its answer. The caller must run nothing else meanwhile."""
     found = _take_turns(runners, gauges, most_rounds)
     if crowded := [gauge for gauge in gauges if found.needs_one_thread(gauge)]:
-        repro = runners[0].repro
-        declared = replace(repro.declared, env={**repro.declared.env, **_ONE_THREAD})
-        single = [replace(runner, repro=replace(repro, declared=declared)) for runner in runners]
+        single = [runner.with_env(_ONE_THREAD) for runner in runners]
         return replace(found, on_one_thread=_take_turns(single, crowded, most_rounds))
     return found
 

@@ -16,6 +16,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import types
 from bisect import bisect
 from collections.abc import Callable, Iterator
@@ -66,7 +67,9 @@ class Breakpoints:
         self.symbols = sorted(symbol for library in self.libraries for symbol in library)
         self.addresses = [symbol.address for symbol in self.symbols]
         self.first_bytes: dict[int, int] = {}
+        self.thread = threading.get_ident()
         self.first_depth = 0
+        self.depths_of_files: dict[str, int] = {}
         self.action = SignalAction(Handler(self.on_trap), flags=SA_SIGINFO | SA_NODEFER)
 
     def set(self) -> None:
@@ -105,7 +108,14 @@ class Breakpoints:
         byte_at(start).value = self.first_bytes[start]
         symbol = self.symbol_at(start)
         entered = {"name": symbol.name, "file": symbol.file, "size": symbol.size}
-        self.note({"entered": {**entered, "depth": self.depth() - self.first_depth}})
+        self.note({"entered": {**entered, "depth": self.depth_of(symbol)}})
+
+    def depth_of(self, symbol: Any) -> int:
+        """A kernel's worker thread has no operator on its stack, so it takes its file's depth."""
+        if threading.get_ident() != self.thread and symbol.name.startswith("at::"):
+            return self.depths_of_files.get(symbol.file, MOST_FRAMES)
+        self.depths_of_files[symbol.file] = self.depth() - self.first_depth
+        return self.depths_of_files[symbol.file]
 
     def depth(self) -> int:
         """Every call of an operator from C++ goes through a function in at::_ops."""
