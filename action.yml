@@ -18,6 +18,9 @@ inputs:
     description: The release that you want, or the newest that support tries.
   flags:
     description: Further flags, such as --extra test --network.
+  tool-python:
+    description: The Python that torch-repro itself runs on. It cannot read newer syntax.
+    default: "3.13"
 
 runs:
   using: composite
@@ -26,7 +29,7 @@ runs:
     - id: python
       uses: actions/setup-python@v6
       with:
-        python-version: "3.11"
+        python-version: ${{ inputs.tool-python }}
         update-environment: false
     - name: Install torch-repro
       shell: bash

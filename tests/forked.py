@@ -18,6 +18,7 @@ _context.set_forkserver_preload(
         "torch_repro._bisect.bisect",
         "torch_repro._table.matrix",
         "torch_repro._reduce.reduce",
+        "torch_repro._upgrade.upgrade",
         "mpmath",
     ]
 )

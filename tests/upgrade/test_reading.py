@@ -4,7 +4,9 @@ import pytest
 from packaging.version import Version
 from tiny_upgrade import found
 
+import torch_repro
 from torch_repro._upgrade.advice import advice_in
+from torch_repro._upgrade.ends import find_start
 from torch_repro._upgrade.pins import Pins
 from torch_repro._upgrade.search import edge_of, next_releases
 
@@ -28,12 +30,48 @@ def install(script, name, version):
 def test_a_project_is_read_offline_past_a_file_that_is_broken(cli, script):
     script("torch==2.5.1", "requirements.txt")
     script(VERBOSE, "pkg/train.py")
-    script("def (", "pkg/old.py")
+    script("torch.f(", "pkg/old.py")
     answer = cli.json("upgrade", "--project=.", code=1)
     assert found(answer) == [("removed", "pkg/train.py", 3, "2.7.0")]
     assert (answer["newest_working"], answer["complete"]) == (None, False)
     assert answer["notes"][0].startswith("pkg/old.py:1 was not checked, since it has a syntax")
     assert cli.json("upgrade", "--to=2.6", code=3)["summary"].startswith("No answer for 1 file")
+    script("print 'no use of it'", "pkg/old.py")
+    assert "pkg/old.py:1 was not checked" in cli.json("upgrade", "--to=2.6")["notes"][0]
+
+
+def test_a_lower_bound_counts_what_came_after_it_and_went_again(script):
+    script("torch>=1.1", "requirements.txt")
+    script(VERBOSE.replace("ReduceLROnPlateau(0", "StepLR(0, 1"))
+    assert [finding.release for finding in torch_repro.upgrade().findings] == ["2.7.0"]
+    assert not torch_repro.upgrade(".", "1.1").findings  # it did not work there either
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", "[project"),
+        ("pyproject.toml", "[project]\ndependencies = [3]"),
+        ("uv.lock", "<<<<<<< HEAD"),
+        ("poetry.lock", "package = 3"),
+        ("Pipfile.lock", '{"default": []}'),
+        ("requirements.txt", "-r absent.txt"),
+    ],
+)
+def test_the_code_is_read_past_broken_pins(script, name, text):
+    script(text, name)
+    script(VERBOSE)
+    answer = torch_repro.upgrade()
+    assert answer.breaks
+    assert answer.notes[0].startswith(f"The pins in {name} could not be read: ")
+
+
+def test_a_script_does_without_a_requirement_that_no_index_has(script, tmp_path):
+    script("torch==2.5.1\ngit+https://me:hunter2@example.test/a\nscipy<2", "requirements.txt")
+    pins = Pins(tmp_path)
+    assert pins.for_script() == ["torch", "scipy<2"]
+    assert "is a URL" in pins.notes[0]
+    assert "hunter2" not in pins.notes[0]
 
 
 def test_without_a_pin_the_files_are_still_checked(cli, script):
@@ -76,7 +114,17 @@ def test_bad_input(cli, script, flags, said):
         ("requirements.txt", "torch==1.0; os_name == 'nt'\ntorch==2.6.0; os_name != 'nt'", "2.6.0"),
         ("requirements.txt", "git+https://example.test/a\ntorch~=2.5.0", "2.5.1"),
         ("requirements.txt", "torch>=2.5", "2.5.0"),
-        ("requirements.txt", "torch\ntorchvision==0.20.1", None),
+        ("requirements.txt", "torch==2.5.*", "2.5.1"),
+        ("requirements.txt", "torch\ntorchvision", None),
+        ("requirements.txt", "torch\ntorchvision==0.20.1", "2.5.1"),
+        ("requirements.txt", "torch==2.4.1; os_name == 'nt'\ntorch>=2.6; os_name != 'nt'", "2.6.0"),
+        ("requirements.txt", "torch==2.6.0; python_version ~= 'x'", "2.6.0"),
+        ("requirements.txt", "torch @ https://a.test/torch-2.6.0%2Bcu124-cp311-x.whl", "2.6.0"),
+        ("pyproject.toml", '[project.optional-dependencies]\ncpu = ["torch==2.7.0"]', "2.7.0"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "^2.5.1"', "2.5.1"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "~2.7"', "2.7.1"),
+        ("environment.yml", "dependencies:\n  - pytorch::pytorch=2.5", "2.5.1"),
+        ("setup.cfg", "install_requires =\n  torch >= 2.5, < 2.7", "2.6.0"),
         ("requirements/base.txt", "pytorch-lightning==2.4.1\ntorch==2.6.0", "2.6.0"),
         ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = {version = "2.6.0"}', "2.6.0"),
         ("poetry.lock", '[[package]]\nname = "torch"\nversion = "2.7.1"', "2.7.1"),
@@ -87,7 +135,7 @@ def test_bad_input(cli, script, flags, said):
 )
 def test_the_release_to_start_from(script, tmp_path, name, text, release):
     script(text, name)
-    start = Pins(tmp_path).start(RELEASES)
+    start = find_start(Pins(tmp_path), RELEASES)
     assert (start and str(start.release)) == release
 
 

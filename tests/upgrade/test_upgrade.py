@@ -111,12 +111,21 @@ def test_an_error_that_comes_and_goes_blames_no_release(cli, app, tmp_path):
         ("import torch\n1 / 0", "No answer: main.py already fails on torch 2.8.0: ZeroDiv", None),
         ("import torch, absent", "main.py could not run on torch 2.8.0: ModuleNotFound", None),
         ("import torch\nif torch.MINOR == 9: open('data.csv')", "not run on torch 2.9.0", "2.8.0"),
+        ("def main(): import torch", "No answer: main.py was not seen to import torch", None),
     ],
 )
 def test_what_could_not_run_is_no_pass(cli, app, code, said, working):
     answer = cli.json("upgrade", app(code), "--from=2.8", code=3)
     assert said in answer["summary"]
     assert (answer["complete"], answer["newest_working"]) == (False, working)
+
+
+def test_a_release_does_not_work_if_it_lacks_what_the_run_left_out(cli, app):
+    main = app("import torch\ndef f(): torch.optim.lr_scheduler.StepLR(0, 1, verbose=True)")
+    answer = cli.json("upgrade", main, "--from=2.6", "--to=2.7.0", code=1)
+    assert found(answer) == [("removed", "main.py", 2, "2.7.0")]
+    assert "The run passes on 2.7.0 all the same" in answer["summary"]
+    assert answer["newest_working"] == "2.6.0"
 
 
 def test_a_dependency_that_breaks_gets_a_pair_that_passed(cli, app, script, index):
@@ -160,7 +169,7 @@ def test_locked_versions_are_used_and_torch_overrules_its_own(cli, script, index
     locked = {"torch": "2.1.0", "models": "1.0", "unused": "9"}
     lock = (f'[[package]]\nname = "{name}"\nversion = "{v}"\n' for name, v in locked.items())
     script("".join(lock), "uv.lock")
-    answer = cli.json("upgrade", script("import models\nassert models.__version__ == '1.0'"))
+    answer = cli.json("upgrade", script("import torch, models\nassert models.__version__ == '1.0'"))
     assert answer["summary"] == "bug.py passes on torch 2.2.0, as on 2.1.0."
     assert "torch 2.2.0 rules out your pin of sympy" in answer["notes"][0]
 

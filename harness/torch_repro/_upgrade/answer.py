@@ -50,9 +50,9 @@ class Upgrade:
     after: str
     findings: list[Finding]
     newest_working: str | None
-    """This release ran and passed with the project as it is. It is None if nothing ran."""
+    """This release ran and passed, and has lost nothing that the code uses. It may be None."""
     complete: bool
-    """It is False if some code could not be read or run, so that more may break."""
+    """It is False if code that may use torch could not be read or run, so that more may break."""
     notes: list[str]
     releases: list[str] = field(default_factory=list)
     """These releases ran."""

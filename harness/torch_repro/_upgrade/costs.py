@@ -1,7 +1,9 @@
 """Find the release, and the user's line, from which the code takes more time or memory."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
@@ -13,6 +15,7 @@ from torch_repro._track.measure import Gauge, Measurement, measure
 from torch_repro._upgrade.search import Edge, edge_of, next_releases
 from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.noise import Agreement, Contrast
+from torch_repro._verdict.outcome import Outcome
 
 _SAMPLER = Watcher(Path(__file__).parent / "inside/sample.py")
 _MOST_ROUNDS = 10
@@ -29,18 +32,31 @@ class Cost:
     place: Place | None = None  # this line's share grew most
 
 
-def find_cost(trial: Trial, gauge: Gauge) -> Cost:
+def find_costs(trial: Trial, gauges: Sequence[Gauge]) -> list[Cost]:
+    """Each run serves every gauge."""
     first, *_, target = trial.releases
-    measured = _measure(trial, gauge, target)
-    contrast, figures = measured.compare(gauge), measured.figures(gauge)
-    if not _has_grown(contrast):
-        return Cost(gauge, contrast, figures)
-    seen: dict[Version, bool | None] = {first: False, target: True}
-    while wanted := next_releases(trial.releases, seen):
-        seen[wanted[0]] = _has_grown(_measure(trial, gauge, wanted[0]).compare(gauge))
-    growth = _by_line(trial, gauge, target) - _by_line(trial, gauge, first)
-    place = max(growth, key=growth.__getitem__, default=None)
-    return Cost(gauge, contrast, figures, edge_of(seen), place)
+
+    @cache
+    def measured(release: Version) -> Measurement:
+        trial.run([release])  # this installs it and warms the disk's cache
+        return measure([_runner(trial, first), _runner(trial, release)], gauges, _MOST_ROUNDS)
+
+    @cache
+    def sampled(release: Version) -> Outcome:
+        return _runner(trial, release).run("sampling its lines", _SAMPLER, fresh=True)
+
+    def cost_of(gauge: Gauge) -> Cost:
+        contrast, figures = measured(target).compare(gauge), measured(target).figures(gauge)
+        if not _has_grown(contrast):
+            return Cost(gauge, contrast, figures)
+        seen: dict[Version, bool | None] = {first: False, target: True}
+        while wanted := next_releases(trial.releases, seen):
+            seen[wanted[0]] = _has_grown(measured(wanted[0]).compare(gauge))
+        growth = _by_line(trial, gauge, sampled(target)) - _by_line(trial, gauge, sampled(first))
+        place = max(growth, key=growth.__getitem__, default=None)
+        return Cost(gauge, contrast, figures, edge_of(seen), place)
+
+    return list(map(cost_of, gauges))
 
 
 def _has_grown(contrast: Contrast) -> bool | None:
@@ -49,16 +65,9 @@ def _has_grown(contrast: Contrast) -> bool | None:
     return contrast.verdict is Agreement.DIFFERENT and (contrast.ratio or 1) > 1
 
 
-def _measure(trial: Trial, gauge: Gauge, release: Version) -> Measurement:
-    trial.run([release])  # this installs it and warms the disk's cache
-    return measure(
-        [_runner(trial, trial.releases[0]), _runner(trial, release)], [gauge], _MOST_ROUNDS
-    )
-
-
-def _by_line(trial: Trial, gauge: Gauge, release: Version) -> Counter[Place]:
+def _by_line(trial: Trial, gauge: Gauge, sampled: Outcome) -> Counter[Place]:
     found: Counter[Place] = Counter()
-    for note in _runner(trial, release).run("sampling its lines", _SAMPLER, fresh=True).watched:
+    for note in sampled.watched:
         for place in trial.files.stack([note["place"]]):
             found[place] += note[gauge.quantity]
     return found

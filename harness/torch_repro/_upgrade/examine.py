@@ -8,7 +8,7 @@ from torch_repro._boundary.pairs import WorkingPair
 from torch_repro._known.known import Entry
 from torch_repro._track.measure import Gauge
 from torch_repro._upgrade.advice import known_row, passing_pair
-from torch_repro._upgrade.costs import Cost, find_cost
+from torch_repro._upgrade.costs import Cost, find_costs
 from torch_repro._upgrade.symptoms import Error
 from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.verdict import Evidence, evidence_of
@@ -27,6 +27,7 @@ class Failure:
 class Examined:
     trial: Trial
     costs: list[Cost]
+    is_unmeasured: bool  # costs were asked for, but a run did not pass
     failures: list[Failure] = field(default_factory=list)
     unsteady: list[Error] = field(default_factory=list)  # these come and go on one release
 
@@ -34,7 +35,8 @@ class Examined:
 def examine(trial: Trial, gauges: Sequence[Gauge]) -> Examined:
     trial.search()
     both_pass = len(trial.runs) > 1 and trial.first.outcome.passed and trial.target.outcome.passed
-    found = Examined(trial, [find_cost(trial, gauge) for gauge in gauges if both_pass])
+    costs = find_costs(trial, gauges) if gauges and both_pass else []
+    found = Examined(trial, costs, is_unmeasured=bool(gauges) and not both_pass)
     alike = defaultdict(list)
     for error in trial.symptoms():
         if isinstance(error, Error):

@@ -42,7 +42,7 @@ class Report:
             after=str(self.after),
             findings=findings,
             newest_working=None,
-            complete=not gaps and not self.reading.own.unread,
+            complete=self.before == self.after or not (gaps or self.reading.unchecked),
             notes=[
                 *gaps[1:],
                 *self._about_unread(),
@@ -105,14 +105,20 @@ class Report:
             return join_nonempty(" ", text, self._about_the_run(answer, gap))
         if gap:
             return f"No answer: {gap}"
-        if unread := self.reading.own.unread:
-            files = count(len({each.file for each in unread}), "file")
-            return f"No answer for {files} that could not be read. Nothing else was found to break."
+        if unchecked := self.reading.unchecked:
+            files = count(len(unchecked), "file")
+            rest = self._nothing_breaks(span, brings) if self.reading.own.files else ""
+            return join_nonempty(" ", f"No answer for {files} that could not be read.", rest)
+        return self._nothing_breaks(span, brings)
+
+    def _nothing_breaks(self, span: str, brings: str) -> str:
         if self.examined:
             trial = self.examined.trial
             text = f"{trial.repro.name} passes on torch {self.after}, as on {self.before}"
             if trial.first.outcome.tests:
                 text = f"No test that passes on torch {self.before} fails on {self.after}"
+            if not trial.target.imports_torch:
+                text += ", but torch is never imported"
             return join_nonempty(". The upgrade brings ", text, brings) + "."
         files = count(self.reading.own.files, "file")
         if not self.reading.own.uses_torch:
@@ -122,13 +128,12 @@ class Report:
     def _about_the_run(self, answer: Upgrade, gap: str) -> str:
         if not self.examined:
             return f"Nothing was run: {gap}" if gap else "Nothing was run."
-        if answer.newest_working == answer.after:
-            return f"The run passes on {self.after}, so it does not get to them."
-        working = (
-            answer.newest_working
-            and f"The newest release that works as it is: {answer.newest_working}."
-        )
-        return join_nonempty(" ", working, gap and f"More may break: {gap}")
+        trial, sentences = self.examined.trial, []
+        if trial.works(trial.first) and trial.works(trial.target):
+            sentences.append(f"The run passes on {self.after} all the same.")
+        if answer.newest_working:
+            sentences.append(f"The newest release that works as it is: {answer.newest_working}.")
+        return join_nonempty(" ", *sentences, gap and f"More may break: {gap}")
 
 
 def _as_finding(loss: Loss) -> Finding:

@@ -1,7 +1,6 @@
 """One watched run of the user's code: its errors, warnings and printed lines, with their places."""
 
 import ast
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +9,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from torch_repro._api.record import PACKAGES
 from torch_repro._runner.places import OwnFiles, Place, Stack
+from torch_repro._script.syntax import parse_quietly
 from torch_repro._support.search import FAILED, release_verdict
 from torch_repro._upgrade.packages import Choice
 from torch_repro._verdict.bug import Bug
@@ -18,7 +19,6 @@ from torch_repro._verdict.outcome import Ending, Outcome, without_colours
 
 WHOLE = ""
 """This stands for a test's id where the run has no tests, or ended outside them."""
-_TORCH = ("torch", "torchvision", "functorch")
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ class Run:
         return [test for test, ending in tests.items() if ending.passed]
 
     @property
+    def imports_torch(self) -> bool:
+        return any("imports_torch" in note for note in self.outcome.watched)
+
+    @property
     def trouble(self) -> Outcome:
         """The ending that best says why the run did not pass."""
         return Bug().read(self.outcome)
@@ -114,7 +118,7 @@ class Run:
                 continue
             stack = self.files.stack(note["stack"])
             is_torchs_own = all(
-                note[key].split(".")[0] in _TORCH for key in ("module", "importing")
+                note[key].split(".")[0] in PACKAGES for key in ("module", "importing")
             )
             if not note["is_deprecation"] or (stack and not is_torchs_own):
                 yield Warned(note["warning"], note["text"], stack, note["test"])
@@ -151,5 +155,4 @@ def _around(root: Path, place: Place) -> list[ast.stmt]:
 
 @lru_cache(maxsize=64)
 def _statements(source: bytes) -> list[ast.stmt]:
-    with warnings.catch_warnings(action="ignore"):
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
+    return [node for node in ast.walk(parse_quietly(source)) if isinstance(node, ast.stmt)]

@@ -1,7 +1,7 @@
 """Run the user's code on both ends of an upgrade, and between them until each symptom is placed."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from torch_repro._common.errors import ReproError
 from torch_repro._common.threads import in_parallel
 from torch_repro._install.spec import EnvSpec
 from torch_repro._runner.base import Watcher
-from torch_repro._runner.places import OwnFiles, Place
+from torch_repro._runner.places import OwnFiles
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.repro import Repro
@@ -19,6 +19,7 @@ from torch_repro._track.outputs import OutputDiff, Outputs
 from torch_repro._track.printed import TRIALS
 from torch_repro._upgrade.packages import Choice, Packages
 from torch_repro._upgrade.pins import Pins
+from torch_repro._upgrade.reading import Reading
 from torch_repro._upgrade.run import Run
 from torch_repro._upgrade.search import Edge, Sightings, edge_of, next_releases
 from torch_repro._upgrade.symptoms import (
@@ -35,13 +36,15 @@ from torch_repro._verdict.noise import Agreement
 
 _OBSERVE = Path(__file__).parent / "inside/observe.py"
 
-Hint = Callable[[Place, bool], Version | None]
-"""It guesses the release in which a line began to fail, or with False, to warn."""
-
 
 class Trial:
     def __init__(
-        self, session: Session, repro: Repro, pins: Pins, releases: Sequence[Version], hint: Hint
+        self,
+        session: Session,
+        repro: Repro,
+        pins: Pins,
+        releases: Sequence[Version],
+        reading: Reading,
     ) -> None:
         """`releases` run from the user's own to the target."""
         self.session, self.repro, self.releases = session, repro, releases
@@ -49,7 +52,7 @@ class Trial:
         self.packages = Packages(session, repro.needs, pins.locked, releases[0])
         self.runs: dict[Version, Run] = {}
         self.output: OutputDiff | None = None  # it is None if the outputs were not compared
-        self.pins, self._hint = pins, cache(hint)
+        self.pins, self.reading, self._hint = pins, reading, cache(reading.hint)
         self._changed_output: list[ChangedOutput] = []
         self._done: dict[tuple[EnvSpec, int], Run] = {}
 
@@ -67,7 +70,7 @@ class Trial:
         with self.session.progress.task(f"torch {start}"):
             self.packages.choose(start)  # the other releases follow its choice
         self.run([start, target][:workers])
-        if not self.first.passing:
+        if not self.works(self.first):
             self.runs.pop(target, None)  # there is nothing to compare it with
             return
         self.run([target])
@@ -131,15 +134,23 @@ class Trial:
         if run.choice.blockers or any(new_errors(self.first, run)):
             return False
         tests = set(self.first.passing)
-        return (
-            True
-            if tests.intersection(run.passing) and not any(map(run.is_stopped, tests))
-            else None
-        )
+        has_run = tests.intersection(run.passing) and not any(map(run.is_stopped, tests))
+        return True if has_run and not self.misses_torch(run) else None
+
+    def misses_torch(self, run: Run) -> bool:
+        """Tell whether the code uses torch, and a run did not get as far as importing it."""
+        return self.reading.own.uses_torch and not run.imports_torch
 
     @property
     def newest_working(self) -> Version | None:
-        return max((release for release, run in self.runs.items() if self.works(run)), default=None)
+        return max((r for r, breaks in self._breakage().items() if breaks is False), default=None)
+
+    def _breakage(self) -> Sightings:
+        """A release that has lost something breaks the code, even if the run does not get there."""
+        works = {release: self.works(run) for release, run in self.runs.items()}
+        found = {r: None if verdict is None else not verdict for r, verdict in works.items()}
+        lost = self.reading.first_loss
+        return found | {release: True for release in self.releases[1:] if lost and release >= lost}
 
     @cached_property
     def _warnings(self) -> list[NewWarning]:
@@ -177,11 +188,10 @@ class Trial:
             yield from next_releases(self.releases, self._sightings(symptom), self._guess(symptom))
 
     def _wanted_for_newest_working(self) -> list[Version]:
-        works = {release: self.works(run) for release, run in self.runs.items()}
-        if works[self.releases[-1]] is not False:
+        seen = self._breakage()
+        if not seen[self.releases[-1]]:
             return []
-        breaks = {r: None if verdict is None else not verdict for r, verdict in works.items()}
-        return next_releases(self.releases, breaks)
+        return next_releases(self.releases, seen, self.reading.first_loss)
 
     def _first_to_block(self, package: str) -> Version:
         """Resolving is enough to find it, and costs far less than installing."""

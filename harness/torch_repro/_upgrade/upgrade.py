@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Literal, Unpack, get_args
 
 from msgspec import structs
-from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check, refuse_keywords, versions
 from torch_repro._api.record import shipped_record
 from torch_repro._common.errors import InputError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import join_nonempty
-from torch_repro._common.versions import find_release, select_range
+from torch_repro._common.versions import select_range
 from torch_repro._install.builds import on_one_build
 from torch_repro._install.project import project_needs
 from torch_repro._intake.opening import is_url, open_repro, refuse_unknown_packages
@@ -24,6 +23,7 @@ from torch_repro._script.options import Options, declare
 from torch_repro._script.repro import Repro, load_repro
 from torch_repro._track.measure import Gauge
 from torch_repro._upgrade.answer import Upgrade
+from torch_repro._upgrade.ends import find_ends
 from torch_repro._upgrade.examine import examine
 from torch_repro._upgrade.pins import Pins
 from torch_repro._upgrade.reading import read_code
@@ -32,7 +32,7 @@ from torch_repro._upgrade.trial import Trial
 from torch_repro._verdict.emulation import NO_VALUES, refuse_emulation
 
 Quantity = Literal["time", "memory"]
-_NO_PIN = "No pin, lock file or installed torch says which it is. Name it, as in --from 2.5.1."
+_NO_PIN = "No pin or environment says which torch you have. Name it, as in --from 2.5.1."
 _RUN_IT = "To find changed defaults, warnings and output too, give a script or a command to run."
 
 
@@ -71,13 +71,13 @@ def look_ahead(
             f"--to is {options.newest}, and the record of the API ends at {releases[-1]}.",
             "A newer torch-repro has newer releases. A script or a command runs on any.",
         )
-    before, after, notes = _ends(pins, options, releases)
-    if not before:
-        notes.append(f"All that any release had counts, for lack of your own. {_NO_PIN}")
-    notes += [_RUN_IT] if before != after else []
-    return Report(
-        pins.root, before, after, read_code(pins.root, None, before, after, dependencies), notes
-    )
+    ends = find_ends(pins, options, releases)
+    notes = [*pins.notes, *ends.notes]
+    if not ends.before:
+        notes.append(f"{_NO_PIN} Without it, whatever any release had counts.")
+    notes += [_RUN_IT] if ends.before != ends.after else []
+    reading = read_code(pins.root, None, ends, dependencies)
+    return Report(pins.root, ends.before, ends.after, reading, notes)
 
 
 @on_one_build
@@ -91,25 +91,21 @@ def _read_and_run(
 ) -> Report:
     refuse_emulation(options, "upgrade", NO_VALUES)
     with Session(options, progress, repro.about.devices) as session:
-        before, after, notes = _ends(pins, options, session.releases)
-        reading = read_code(
-            pins.root, None if repro.command else repro.path, before, after, dependencies
-        )
-        report = Report(pins.root, before, after, reading, notes)
+        ends = find_ends(pins, options, session.releases)
+        before, after = ends.before, ends.after
+        reading = read_code(pins.root, None if repro.command else repro.path, ends, dependencies)
+        report = Report(pins.root, before, after, reading, [*pins.notes, *ends.notes])
         if not before:
-            return replace(report, why_not_run=f"a run needs the release that you have. {_NO_PIN}")
+            return replace(report, why_not_run=f"a run needs a release to start from. {_NO_PIN}")
         if before == after:
             return report
         estimate = session.estimate([before, after])
         if options.dry_run:
             return replace(report, estimate=estimate)
         session.announce(estimate, "To begin with: ")
-        trial = Trial(
-            session, repro, pins, select_range(session.releases, before, after), reading.hint
-        )
-        return replace(
-            report, examined=examine(trial, [Gauge(name) for name in dict.fromkeys(track)])
-        )
+        trial = Trial(session, repro, pins, select_range(session.releases, before, after), reading)
+        examined = examine(trial, [Gauge(name) for name in dict.fromkeys(track)])
+        return replace(report, examined=examined, notes=[*pins.notes, *ends.notes])
 
 
 def _with_subject(options: Options) -> Options:
@@ -150,26 +146,3 @@ def _opened(options: Options, progress: Progress) -> Iterator[tuple[Repro, Pins]
     declared = declare(options.env, options.data, options.network, None, options.unconfined)
     needs = replace(repro.needs, requires_python=python)
     yield replace(repro, needs=needs, declared=declared, arguments=options.script_arguments), pins
-
-
-def _ends(
-    pins: Pins, options: Options, releases: Sequence[Version]
-) -> tuple[Version | None, Version, list[str]]:
-    """Return the release to start from, the target, and a note on where the first came from."""
-    after = select_range(releases, None, options.newest)[-1]
-    start = None if options.oldest else pins.start(releases)
-    before = start.release if start else options.oldest
-    notes = [f"{before} is {start.origin}. --from names another."] if start else []
-    if before and options.newest and before >= after:
-        cause = "the same release" if before == after else "a downgrade"
-        raise InputError(
-            f"From torch {before} to {after} is {cause}, and no upgrade.",
-            "Give the older release to --from, and the newer to --to. "
-            "`torch-repro support` tests a project on older releases.",
-        )
-    if before and before > after:
-        return before, before, notes
-    if start and before not in releases:  # such as a nightly, or a vendor's build
-        before = max((r for r in releases if r < start.release), default=releases[0])
-        notes.append(f"That is no known release, so {before} stands for it.")
-    return before and find_release(releases, before, "--from"), after, notes

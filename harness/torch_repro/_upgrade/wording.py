@@ -54,6 +54,9 @@ class Wording:
             verb = "already fails" if first.failing else "could not run"
             yield f"{name} {verb} on torch {first.release}: {self._why(first.trouble)}"
             return
+        if trial.misses_torch(first):
+            yield f"{name} was not seen to import torch. Give a command that runs your code."
+            return
         target = trial.target
         if unsteady := [error.test for error in self.examined.unsteady]:
             cause = "fails only now and then, so no release can be blamed"
@@ -61,7 +64,7 @@ class Wording:
         yield from self._stopped(first, first.outcome.tests)
         if trial.works(target) is None or not target.outcome.started:
             stopped = list(self._stopped(target, first.passing))
-            yield from stopped or [f"No test that counts ran on torch {target.release}."]
+            yield from stopped or [f"nothing that uses torch passed on {target.release}."]
         if target.outcome.caught and not first.outcome.caught:
             error = self._why(target.outcome.caught)
             yield f"{name} prints an error on torch {target.release}, and goes on: {error}"
@@ -70,7 +73,7 @@ class Wording:
         trial = self.trial
         if trial.packages.ignores_lock:
             yield "The locked versions do not install together here, so they were not used."
-        if not trial.first.passing:
+        if not trial.works(trial.first):
             return
         first, target = trial.first, trial.target
         if any(new_errors(first, target)):
@@ -88,6 +91,8 @@ class Wording:
             release = trial.newest_with(error).release
             yield f"Avoid {release}: {where} fails there, though not on {target.release}."
         yield from self._notes_on_output()
+        if self.examined.is_unmeasured:
+            yield "--track measured nothing, since it needs a run that passes on both releases."
         for cost in self.examined.costs:
             if not cost.edge:
                 found = join_nonempty(": ", str(cost.contrast), cost.contrast.cause)

@@ -1,5 +1,6 @@
 """A watcher that notes each warning and each printed line, with the user's frames at that moment.
 
+It also notes whether torch is imported.
 Its hooks stay until the process ends, since a test that fails ends the watcher's block.
 """
 
@@ -10,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 MOST_WARNINGS = 2000
@@ -62,6 +63,15 @@ class Observer:
         self.warned: set[object] = set()
         self.unfinished_line = ""
         self.printed = 0
+
+    def watch_imports(self) -> None:
+        def find_spec(name: str, *_: object) -> None:
+            if name == "torch":
+                self.note({"imports_torch": True})
+
+        if "torch" in sys.modules:
+            find_spec("torch")
+        sys.meta_path.insert(0, SimpleNamespace(find_spec=find_spec))
 
     def watch_warnings(self) -> None:
         machinery: Any = warnings
@@ -129,6 +139,7 @@ class Observer:
 @contextmanager
 def watching(_: str, settings: dict[str, Any], note: Callable[..., None]) -> Iterator[None]:
     observer = Observer(settings, note)
+    observer.watch_imports()
     observer.watch_warnings()
     if sys.stdout:
         observer.watch_output()
