@@ -269,6 +269,23 @@ def test_a_script_that_reads_nothing_keeps_its_message(cli, script):
     assert "in the table of NO" in printed
 
 
+def test_pythons_own_searches_of_the_scripts_folder_are_no_reading(cli, script):
+    def comment(path):
+        return cli("run", path, "--torch=1.1.0", "--device=cpu", "--markdown").stdout
+
+    searches = """
+        import importlib.metadata, os, sys
+        importlib.metadata.entry_points(group="torch.backends")
+        importlib.invalidate_caches()
+        import colorsys
+    """
+    bug = script(searches + "    assert 0, importlib.metadata.version('my-lib')", "own/bug.py")
+    assert "No package metadata was found" in comment(bug)
+    script("Name: my-lib\nVersion: 7.5\n", "own/my_lib.egg-info/PKG-INFO")
+    assert cli.probe(bug, "--torch=1.1.0")["detail"] == "AssertionError: 7.5"
+    assert "staff" not in comment(script(searches + "    assert 0, os.listdir(sys.path[0])"))
+
+
 def test_only_the_scripts_own_constants_are_written_if_it_has_data():
     literals = Literals(["16", "'fast'"], has_data=True)
     assert literals.of([16, "fast", 17, "fas"]) == "[16, 'fast', 1, 'text']"

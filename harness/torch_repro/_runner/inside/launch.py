@@ -17,7 +17,7 @@ import types
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 TEST_MESSAGE_LIMIT = 4000
@@ -263,8 +263,7 @@ def main(script: str, report: str, *arguments: str) -> None:
     prepare_python()
     if os.environ.pop("KEEP_BYTECODE", ""):
         keep_bytecode()
-    # The supervisor takes the first listing of this folder for Python's, and any other for a use.
-    PathFinder.find_spec("-", sys.path[:1])
+    load("torch_repro_listing.py").list_once(sys.path[0])
     source, process = loader.get_data(script), os.getpid()
     watch_tests(is_own, report, with_pytest=True)
     if re.search(rb"\b(subprocess|system|popen)\b", source):
