@@ -1,5 +1,6 @@
 """A crash gets its Python line and native frames, and still ends as it would have."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -46,6 +47,17 @@ void with_the_loader_locked() {
 """
 LOAD = "import ctypes, pathlib\nlib = ctypes.CDLL(pathlib.Path(__file__).with_name('libmine.so'))\n"
 TORCH = "import ctypes\nlib = ctypes.CDLL(__path__[0] + '/libops.so')\ndef op(): {}\n"
+TORCHRUN = """
+import os, subprocess, sys, types
+error = type("ChildFailedError", (Exception,), {})()
+type(error).__module__, error.failures = "torch.distributed.elastic.multiprocessing.errors", {}
+for rank in (1, 0):
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+    if status := subprocess.call([sys.executable, "train.py", *sys.argv[1:]]):
+        error.failures[rank] = types.SimpleNamespace(exitcode=status)
+del os.environ["RANK"]
+raise SystemExit(1) if "quiet" in sys.argv else error
+"""
 
 
 @pytest.fixture(scope="module")
@@ -183,19 +195,23 @@ def test_a_report_cannot_have_other_files_read_for_it(cli, crashing, script, lib
     assert (crash["code"], crash["frames"][0]["function"]) == ("", "")
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "said"),
-    [
-        ("raise ValueError('no')", "os.abort()", "The error is from rank 1."),
-        ("torch.op()", "raise OSError('the peer left')", "Rank 1 crashed with SIGSEGV in train.py"),
-    ],
-)
-def test_the_rank_that_failed_first_is_named(cli, crashing, script, first, second, said):
-    script(f"import os, torch\nif os.environ['RANK'] == '1': {first}\n{second}", "app/train.py")
-    ranks = "for r in 1 0; do RANK=$r WORLD_SIZE=2 python train.py 2>/dev/null; done"
-    launcher = f"import subprocess; subprocess.run({ranks!r}, shell=True, check=True)"
-    words = ("run", "--torch", "1.1.0", "--project", "app", "--", "python", "-c", launcher)
-    assert said in cli(*words).stdout
+def test_the_rank_that_failed_first_is_named(cli, crashing, script):
+    script(TORCHRUN, "app/launch.py")
+    ranks = "import os, sys, torch\nexec(sys.argv[1 if os.environ['RANK'] == '1' else 2])"
+    script(ranks, "app/train.py")
+
+    def failure(first, second, *flags):
+        words = ("--project", "app", "--", "python", "launch.py", first, second, *flags)
+        (probe,) = json.loads(cli("run", "--torch=1.1.0", "--json", *words).stdout)["probes"]
+        return probe["detail"], probe["rank"], probe["crash"] and probe["crash"]["signal"]
+
+    peer = "raise OSError('the peer left')"
+    assert failure("raise ValueError('no')", "os.abort()") == ("ValueError: no", 1, None)
+    assert failure("raise ValueError('no')", peer, "quiet") == ("ValueError: no", 1, None)
+    assert failure("torch.op()", peer) == ("SIGSEGV", 1, "SIGSEGV")
+    assert failure("torch.op()", "os.abort()") == ("SIGSEGV", 1, "SIGSEGV")
+    outlives_a_crash = "os.fork() or torch.op(); os.wait()"
+    assert failure(outlives_a_crash, "raise ValueError('no')")[0] == "ValueError: no"
 
 
 def test_only_the_test_that_crashed_has_the_crash(cli, project, script):

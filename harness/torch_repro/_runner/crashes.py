@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import dropwhile, takewhile
 
 from torch_repro._common.text import shorten
-from torch_repro._runner.events import Event
+from torch_repro._runner.events import Event, fatal_crash
 from torch_repro._script.options import DeclaredInputs
 from torch_repro._verdict.crash import Crash, Frame
 from torch_repro._verdict.outcome import Ending, Outcome
@@ -32,7 +32,7 @@ def with_crash(
     outcome = replace(outcome, rank=error.rank if error else None)
     failures = [event for event in events if event.ending in ("raised", "crashed")]
     crashes = [event for event in failures if event.ending == "crashed"]
-    if outcome.ending is Ending.SIGNALLED:
+    if outcome.ending is Ending.SIGNALLED and not fatal_crash(events):
         last = crashes[-1] if crashes else Event(name=outcome.name)  # faulthandler writes no event
         if not (records and last.name == outcome.name in _CRASHES):
             return outcome

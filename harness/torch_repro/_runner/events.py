@@ -1,6 +1,8 @@
 """The events that a run writes to its report, and what they say of a project's command."""
 
 import re
+import signal
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +26,7 @@ class Event(Raised):
     ending: str = "raised"
     pid: int = 0  # a watcher's note has this and a rank, unless the script's own process made it
     found: dict[str, Any] = msgspec.field(default_factory=dict)
+    statuses: dict[int, int] = msgspec.field(default_factory=dict)  # torchrun's, by rank
 
 
 def read_events(lines: str) -> list[Event]:
@@ -68,11 +71,33 @@ def read_command(outcome: Outcome, events: list[Event]) -> Outcome:
     if outcome.status in (_CANNOT_RUN, _NOT_FOUND):
         message = f"exit status {outcome.status}. {error}".strip()
         return replace(outcome, ending=Ending.SKIPPED, message=message, cause=error)
+    if crash := fatal_crash(events):
+        return replace(outcome, ending=Ending.SIGNALLED, name=crash.name)
     errors = [event for event in events if event.ending == "raised"]
-    # A launcher fails because a rank did, and ranks fail because the first one did.
-    if errors and not errors[-1].name.endswith(_LAUNCHER_ERRORS):
-        errors.reverse()
-    return replace(outcome, facts=facts_of(events, errors[0] if errors else None))
+    return replace(outcome, facts=facts_of(events, _first_cause(errors) if errors else None))
+
+
+def _first_cause(errors: list[Event]) -> Event:
+    """A launcher fails because a rank did, and ranks fail because the first one did."""
+    last = errors[-1]
+    if last.name.endswith(_LAUNCHER_ERRORS):
+        return errors[0]
+    return last if last.rank is None else next(e for e in errors if e.rank is not None)
+
+
+def fatal_crash(events: Sequence[Event]) -> Event | None:
+    """Return the first failure, if it is a crash and torchrun says that its rank died of it.
+
+    A crash alone shows nothing, since a rank may outlive the crash of a process that it started.
+    """
+    failures = [event for event in events if event.ending in ("raised", "crashed")]
+    if not failures or not failures[-1].name.endswith(_LAUNCHER_ERRORS):
+        return None
+    first = failures[0]
+    if first.rank is None or first.name not in signal.Signals.__members__:
+        return None
+    death = first.rank, -signal.Signals[first.name]
+    return first if any(death in event.statuses.items() for event in failures) else None
 
 
 def _of_tests(events: list[Event]) -> list[Event]:

@@ -29,6 +29,7 @@ CHECKERS = (
     "unittest.mock.assert",
     "_pytest.outcomes",
 )
+TORCHRUN_ERRORS = "torch.distributed.elastic.multiprocessing.errors"
 STANDARD_MODULES = getattr(sys, "stdlib_module_names", {"builtins"})
 
 
@@ -65,11 +66,16 @@ def failed_rank(error: BaseException) -> int | None:
     """A launcher's own error names the rank. torchrun's lists those that it then ended too."""
     if type(error).__module__ == "torch.multiprocessing.spawn":
         return getattr(error, "error_index", None)
-    if type(error).__module__ != "torch.distributed.elastic.multiprocessing.errors":
+    if type(error).__module__ != TORCHRUN_ERRORS:
         return own_rank()
-    failures = getattr(error, "failures", {})
-    ranks = [rank for rank, failure in failures.items() if failure.exitcode != -signal.SIGTERM]
+    ranks = [rank for rank, status in rank_statuses(error).items() if status != -signal.SIGTERM]
     return ranks[0] if len(ranks) == 1 else None
+
+
+def rank_statuses(error: BaseException) -> dict[int, int]:
+    """torchrun's error holds the exit status of each rank that failed."""
+    failures = getattr(error, "failures", {}) if type(error).__module__ == TORCHRUN_ERRORS else {}
+    return {rank: failure.exitcode for rank, failure in failures.items()}
 
 
 def describe_alone(

@@ -20,6 +20,7 @@ usual_hook = sys.excepthook
 
 def note_exception(kind: Any, error: BaseException, trace: Any) -> None:
     event = launch.errors.describe(error.with_traceback(trace), is_own)
+    event["statuses"] = launch.errors.rank_statuses(error)
     launch.write_event(launch.open_report(REPORT), event)
     usual_hook(kind, error, trace)
 
