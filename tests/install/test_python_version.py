@@ -51,6 +51,12 @@ def test_a_release_without_a_wheel_for_it_cannot_run(cli, wheels, script):
     assert (other.verdict, other.cached) == ("cannot_run", False)
 
 
+def test_a_matrix_does_not_take_one_pythons_cell_for_anothers(cli, wheels, script):
+    words = ["matrix", script(), "--releases=2.1.0", "--python-version"]
+    assert [cli.json(*words, OURS)["written"] for _ in range(2)] == [1, 0]
+    assert "a folder of its own" in cli(*words, NEXT, code=2).stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -282,8 +282,7 @@ def _published_trials(
     for cell in ResultsFolder(results).cells_of(repro.behaviour_hash):
         if cell.device != session.device or cell.backend != session.backend.name:
             continue
-        python = ".".join(cell.python.split(".")[:2])
-        if cell.platform != platform or options.python_version not in (None, python):
+        if cell.platform != platform or options.python_version not in (None, cell.python_version):
             continue
         if options.cuda not in (None, cell.cuda) or (gpu and gpu.name != cell.hardware):
             continue

@@ -79,6 +79,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
         return _parse_release(self.torch)
 
     @property
+    def python_version(self) -> str:
+        """The minor version, as --python-version gives it."""
+        return ".".join(self.python.split(".")[:2])
+
+    @property
     def is_cpu_build(self) -> bool:
         """The +cpu suffix proves nothing on ARM, where the default builds have it too."""
         has_suffix = (self.torch_version or "").endswith("+cpu")

@@ -23,6 +23,8 @@ from torch_repro._verdict.emulation import OLDEST_EMULATED
 
 Files = dict[str, ResultsFile]
 
+_OWN_FOLDER = "Give it a folder of its own with --results."
+
 
 @dataclass(frozen=True)
 class MatrixScript:
@@ -105,15 +107,19 @@ def check_packages(scripts: list[MatrixScript], options: Options) -> None:
 
 
 def read_files(scripts: list[MatrixScript], options: Options, folder: ResultsFolder) -> Files:
-    """Read the folder, and refuse flags that would discard cells by changing their hashes."""
+    """Read the folder, and refuse flags that would discard its cells or be mistaken for them."""
     files = folder.read().repros
     names = {s.name for s in scripts if s.name in files and s.discards_cells(files[s.name])}
     if names and (options.requirements or scripts[0].repro.declared):
         raise InputError(
             "This run's --with, --env, --data or --network would discard the cells of "
             f"{join_names(sorted(names))} in {folder.path}.",
-            "Give it a folder of its own with --results.",
+            _OWN_FOLDER,
         )
+    pythons = {cell.python_version for file in files.values() for cell in file.cells}
+    if options.python_version and pythons - {options.python_version}:
+        cause = f"{folder.path} has cells of other Pythons than {options.python_version}."
+        raise InputError(f"{cause} A release has one cell, whatever its Python.", _OWN_FOLDER)
     return files
 
 
