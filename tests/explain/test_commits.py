@@ -1,5 +1,7 @@
 """`explain` names the commit, on tiny wheels that are built from a real repository."""
 
+import signal
+import socket
 from contextlib import closing
 
 import pytest
@@ -222,7 +224,7 @@ def test_a_cure_in_torchvision_is_looked_up_by_its_own_versions(history, index, 
     assert answer.repository == "https://github.com/pytorch/vision"
 
 
-def test_a_stopped_download_leaves_the_rest_of_the_answer(history, publish, cli, script):
+def test_a_stopped_search_leaves_the_rest_of_the_answer(history, publish, cli, script):
     old = history.commit("Start", {IO: WORKS})
     publish({"2.0.0": old, "2.1.0": history.commit("Shrink", {IO: BROKEN})})
     words = ["explain", script(SAVE), "--good=2.0.0", "--bad=2.1.0"]
@@ -231,3 +233,14 @@ def test_a_stopped_download_leaves_the_rest_of_the_answer(history, publish, cli,
     assert (answer["proven"], answer["commits"]) == (True, [])
     assert "Raise --max-download" in answer["notes"][-1]
     assert cli.json(*words, "--source", history.url)["commits"][0]["proven"]
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a"
+        process = cli.start(*words, "--device=cpu", "--source", url)
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            printed, _ = process.communicate()
+    assert process.returncode == 130
+    assert printed.startswith("The cause is the change to save")
+    assert "The search for the commit was interrupted." in printed

@@ -100,6 +100,7 @@ def triage(found: Bisection, progress: Progress, *, reducing: bool, explaining: 
             if not good:
                 raise ReproError("no release next to the bug passes.", "")
             done.explanation = explain_repro(script, options, progress, good, bad)
+            done.interrupted = done.explanation.interrupted
     return done
 
 

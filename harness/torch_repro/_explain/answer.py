@@ -111,6 +111,8 @@ class Explanation:
     """The address on GitHub under which those commits and pull requests have their pages."""
     no_history_because: str | None = None
     """It is one of the notes too. A comment leaves it out, since it is about this machine."""
+    interrupted: bool = False
+    """Ctrl-C stopped the search for the commit."""
     censored: Censored | None = None
     device: str = ""
     backend: str = ""

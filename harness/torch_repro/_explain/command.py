@@ -42,4 +42,4 @@ def explain(
         say(found.no_history_because)
     show(found, answer.blocks(found, is_comment=markdown), json=json, markdown=markdown)
     has_suspect = found.operator or found.native or answer.unproven(found.functions)
-    raise Exit(0 if found.proven or has_suspect else 1)
+    raise Exit(130 if found.interrupted else 0 if found.proven or has_suspect else 1)

@@ -41,10 +41,11 @@ class Commits:
     sentence: str = ""  # for the summary, if a commit is proven
     note: str = ""  # why none is proven
     obstacle: str = ""  # why the history was not read; it may name the user's folders and hosts
+    interrupted: bool = False
 
 
 def find_commits(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commits:
-    """Never raise ReproError, since the rest of the answer stands without a commit."""
+    """Catch errors and Ctrl-C, since the rest of the answer stands without a commit."""
     if not code.curing and not (code.native and boundary.bad.package == "torch"):
         return Commits()
     try:
@@ -52,6 +53,8 @@ def find_commits(boundary: Boundary, transplants: Transplants, code: Culprits) -
             return _find(boundary, transplants, code)
     except ReproError as error:
         return Commits(obstacle=f"No commit is named: {error} {error.next_step}".strip())
+    except KeyboardInterrupt:
+        return Commits(note="The search for the commit was interrupted.", interrupted=True)
 
 
 def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commits:

@@ -57,6 +57,8 @@ def explain(
     with explaining_disk_errors(), open_repro(checked, progress) as intake:
         look = look_on_bad(intake, checked, progress, releases[1])
         found = explain_repro(look.repro, look.options, progress, *releases)
+    if found.interrupted:
+        raise KeyboardInterrupt
     return replace(found, input=look.input)
 
 
@@ -145,6 +147,7 @@ class _Findings:
             commits=self.commits.found,
             repository=self.commits.repository,
             no_history_because=self.commits.obstacle or None,
+            interrupted=self.commits.interrupted,
             censored=censored,
             **runner.session.usage,
         )
