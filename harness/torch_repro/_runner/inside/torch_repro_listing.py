@@ -34,4 +34,4 @@ def list_once(folder: str) -> None:
 
     finder.invalidate_caches = lambda: invalidate() if has_changed() else None
     if find_distributions and not any(name.endswith("-info") for name in finder._path_cache):
-        PathFinder.find_distributions = staticmethod(find_elsewhere)  # type: ignore[assignment]
+        PathFinder.find_distributions = staticmethod(find_elsewhere)  # type: ignore[method-assign]
