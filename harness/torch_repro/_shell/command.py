@@ -77,6 +77,8 @@ def export(
     from torch_repro._shell.opening import with_something_to_open
 
     given, command = _split(options, words)
+    if command and options.project is None:
+        raise InputError("export runs no command.", "Leave it out, and add packages with --with.")
     with (
         with_something_to_open(given, command) as complete,
         showing_progress() as progress,

@@ -27,6 +27,8 @@ def with_something_to_open(options: Options, command: Sequence[str] = ()) -> Ite
         raise InputError(cause, "A command for `shell` goes after --.")
     if options.project is not None:
         yield structs.replace(options, arguments=tuple(command) or ("bash",))
+    elif options.arguments and os.path.isdir(folder := options.arguments[0]):
+        raise InputError(f"{folder} is a folder.", "Give a script, or name it with --project.")
     elif options.arguments:
         yield options
     else:
