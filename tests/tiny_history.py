@@ -6,6 +6,18 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+IO = "torch/io.py"
+WORKS = "def save():\n    size = 1\n    return 1 / size\n"
+BROKEN = WORKS.replace("size = 1", "size = 0")
+
+
+def landed(title, number):
+    return f"{title} (#{number})\n\nPull Request resolved: https://example.org/pull/{number}\n"
+
+
+def reverting(title, commit):
+    return f'Revert "{title}"\n\nThis reverts commit {commit}.\n'
+
 
 def git(folder, *arguments, stdin=None):
     env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}

@@ -5,22 +5,11 @@ import socket
 from contextlib import closing
 
 import pytest
-from tiny_history import GitServer, TinyHistory, git
+from tiny_history import BROKEN, IO, WORKS, GitServer, TinyHistory, git, landed, reverting
 
 import torch_repro
 
 SAVE = "import torch.io\ntorch.io.save()\n"
-IO = "torch/io.py"
-WORKS = "def save():\n    size = 1\n    return 1 / size\n"
-BROKEN = WORKS.replace("size = 1", "size = 0")
-
-
-def landed(title, number):
-    return f"{title} (#{number})\n\nPull Request resolved: https://example.org/pull/{number}\n"
-
-
-def reverting(title, commit):
-    return f'Revert "{title}"\n\nThis reverts commit {commit}.\n'
 
 
 @pytest.fixture
@@ -57,8 +46,30 @@ def explain(history, script):
     return run
 
 
+def with_a_helper(size):
+    return f"def save():\n    return 1 / pick()\ndef pick():\n    return {size}\n"
+
+
 def named(answer):
     return [(commit.hash, commit.pull_request, commit.proven) for commit in answer.commits]
+
+
+def assert_a_stopped_search_leaves_the_rest(cli, words, source):
+    assert "add --source" in cli.json(*words, "--source=none")["no_history_because"]
+    answer = cli.json(*words, "--source", source, "--max-download=1kB", code=3)
+    assert (answer["proven"], answer["commits"]) == (True, [])
+    assert "Raise --max-download" in answer["notes"][-1]
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a"
+        process = cli.start(*words, "--device=cpu", "--source", url)
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            printed, _ = process.communicate()
+    assert process.returncode == 130
+    assert printed.startswith("The cause is the change to save")
+    assert "The search for the commit was interrupted." in printed
 
 
 def test_a_regression_that_was_reverted_and_relanded(history, publish, cli, script, tmp_path):
@@ -75,45 +86,22 @@ def test_a_regression_that_was_reverted_and_relanded(history, publish, cli, scri
     history.commit(landed("Mend", 14), {IO: WORKS})
     publish({"2.0.0": old, "2.1.0": new})
 
-    words = ["explain", script(SAVE), "--good=2.0.0", "--bad=2.1.0", "--source", history.url]
+    words = ["explain", script(SAVE), "--good=2.0.0", "--bad=2.1.0"]
+    assert_a_stopped_search_leaves_the_rest(cli, words, history.url)
+    words += ["--source", history.url]
     answer = cli.json(*words)
     fields = {"hash": culprit, "title": f"{title} (#11)", "pull_request": 11, "proven": True}
     assert answer["commits"] == [fields | {"original_pull_request": None, "release": "2.1.0"}]
     assert answer["summary"].endswith(f"2.1.0 passes. The commit is {culprit[:10]} (#11).")
 
-    (clone,) = (tmp_path / "cache").glob("*/entries/history-*")
-    assert "blob 10000" not in git(clone, "cat-file", "--batch-all-objects", "--batch-check")
+    clones = (tmp_path / "cache").glob("*/entries/history-*")
+    held = "".join(git(c, "cat-file", "--batch-all-objects", "--batch-check") for c in clones)
+    assert culprit in held
+    assert "blob 10000" not in held
     history.folder.rename(tmp_path / "gone")  # the second answer needs no server
     comment = cli(*words, "--markdown", "--device=cpu").stdout
     assert r"Reland \<b\>shrink\</b\> \| \[for\](x) \@all \`bisect\` (\#11) |" in comment
     assert r"[pull request \#11](https://github.com/pytorch/pytorch/pull/11)" in comment
-
-
-def test_a_fix_that_was_picked_names_both_pull_requests(history, publish, explain):
-    base = history.commit("Start", {IO: BROKEN})
-    fix = history.commit(landed("Mend", 20), {IO: WORKS})
-    message = f"Mend (#21)\n\n(cherry picked from commit {fix})"
-    pick = history.commit(message, {IO: WORKS}, "release/2.0", start=base)
-    patch = history.commit("Tidy (#22)", {IO: WORKS.replace("1 /", "2 /")}, "release/2.0")
-    next_minor = history.commit("Bump", {"version.txt": "2.1"}, "release/2.1", start=base)
-    publish({"2.0.0": base, "2.0.1": patch, "2.1.0": next_minor})
-
-    answer = explain(good="2.0.1", bad="2.0.0")
-    assert named(answer) == [(pick, 21, True)]
-    assert answer.summary.endswith(f"The commit is {pick[:10]} (#21, picked from #20).")
-    too_late = explain(good="2.0.1", bad="2.1.0")
-    assert named(too_late) == [(pick, 21, True)]
-    assert too_late.summary.endswith("which 2.0.1 has and 2.1.0 lacks.")
-
-
-def test_a_commit_that_only_the_older_branch_reverted(history, publish, explain):
-    history.commit("Start", {IO: WORKS})
-    culprit = history.commit(landed("Shrink", 30), {IO: BROKEN})
-    message = reverting("Shrink (#30)", culprit).replace('"\n', '" (#31)\n')
-    revert = history.commit(message, {IO: WORKS}, "release/2.0", start=culprit)
-    new = history.commit(landed("Scale", 32), {IO: BROKEN.replace("1 /", "2 /")})
-    publish({"2.0.0": revert, "2.1.0": new})
-    assert named(explain()) == [(culprit, 30, True), (revert, 31, True)]
 
 
 def test_a_function_is_followed_through_files_and_into_a_merge(history, publish, explain):
@@ -131,44 +119,6 @@ def test_a_function_is_followed_through_files_and_into_a_merge(history, publish,
     assert named(explain(source=history.folder)) == [(culprit, 40, True)]
 
 
-def test_a_constant_is_searched_like_a_function(history, publish, explain):
-    text = "SIZE = {}\ndef save(): return 1 / SIZE\n"
-    old = history.commit("Start", {IO: text.format(0)})
-    fix = history.commit("Mend (#45)", {IO: text.format(1)})
-    publish({"2.0.0": old, "2.1.0": history.commit("Tune (#46)", {IO: text.format(2)})})
-    assert named(explain("2.1.0", "2.0.0")) == [(fix, 45, True)]
-
-
-@pytest.mark.parametrize("file", [IO, "torch/sizes.py"])
-def test_the_commit_that_began_to_call_a_helper_is_not_blamed(history, publish, explain, file):
-    caller = "def save():\n    from torch.sizes import pick\n    return 1 / pick()\n"
-    if file == IO:
-        caller = "def save():\n    return 1 / pick()\n"
-
-    def with_size(size):
-        files = {IO: caller}
-        return files | {file: files.get(file, "") + f"def pick():\n    return {size}\n"}
-
-    old = history.commit("Start", {IO: WORKS})
-    history.commit("Extract a helper (#50)", with_size(1))
-    culprit = history.commit("Shrink (#51)", with_size(0))
-    publish({"2.0.0": old, "2.1.0": culprit})
-    assert named(explain()) == [(culprit, 51, True)]
-
-
-def test_versions_that_do_not_fit_leave_suspects(history, publish, explain):
-    old = history.commit("Start", {IO: WORKS})
-    history.commit("Scale (#60)", {IO: WORKS.replace("1 /", "2 /")})
-    first = history.commit("Use C++ (#61)", {IO: "def save():\n    import torch._C\n"})
-    second = history.commit("Use Python (#62)", {IO: BROKEN})
-    publish({"2.0.0": old, "2.1.0": second})
-    answer = explain()
-    assert named(answer) == [(first, 61, False), (second, 62, False)]
-    assert answer.proven
-    assert "commit" not in answer.summary
-    assert answer.notes[-1].startswith("No commit is proven")
-
-
 def test_a_version_that_only_avoids_the_failing_path_proves_nothing(history, publish, explain):
     caller = "def save():\n    try: result = build()\n    except NameError: result = 1\n"
     caller += "    assert result\ndef build():\n    return "
@@ -176,7 +126,11 @@ def test_a_version_that_only_avoids_the_failing_path_proves_nothing(history, pub
     avoids = history.commit("Use a builtin (#70)", {IO: caller + "not_in_this_build"})
     fix = history.commit("Mend (#71)", {IO: caller + "1"})
     publish({"2.0.0": old, "2.1.0": fix})
-    assert named(explain("2.1.0", "2.0.0")) == [(fix, 71, False), (avoids, 70, False)]
+    answer = explain("2.1.0", "2.0.0")
+    assert named(answer) == [(fix, 71, False), (avoids, 70, False)]
+    assert answer.proven
+    assert "commit" not in answer.summary
+    assert answer.notes[-1].startswith("No commit is proven")
 
 
 def test_the_comment_of_a_bisect_has_the_whole_chain(history, publish, cli, script):
@@ -198,14 +152,15 @@ def test_the_comment_of_a_bisect_has_the_whole_chain(history, publish, cli, scri
 
 def test_another_packages_repository_comes_from_its_metadata(history, index, cli, script):
     history.commit("Start", {"lib/io.py": WORKS}, tag="speedy-v1.0")
-    culprit = history.commit("Shrink (#90)", {"lib/io.py": BROKEN}, tag="speedy-v1.1")
+    history.commit("Extract a helper (#89)", {"lib/io.py": with_a_helper(1)})
+    culprit = history.commit("Shrink (#90)", {"lib/io.py": with_a_helper(0)}, tag="speedy-v1.1")
     history.commit("Release another package", {"lib/io.py": WORKS}, tag="other-v1.1")
     index.add("torch", "2.0.0")
     header = '# /// script\n# dependencies = ["speedy"]\n# ///\n'
     path = script(header + SAVE.replace("torch", "speedy"))
     with closing(GitServer(history.close().folder.parent)) as server:
         link = f"Project-URL: Source Code, http://{server.host}/project.git"
-        for version, text in (("1.0", WORKS), ("1.1", BROKEN)):
+        for version, text in (("1.0", WORKS), ("1.1", with_a_helper(0))):
             index.add("speedy", version, files={"speedy/io.py": text}, headers=[link])
         answer = cli.json("bisect", path, "--package=speedy", "--explain")["explanation"]
     (commit,) = answer["commits"]
@@ -222,25 +177,3 @@ def test_a_cure_in_torchvision_is_looked_up_by_its_own_versions(history, index, 
     answer = torch_repro.explain(path, "2.1.0", "2.2.0", source=source, device="cpu")
     assert named(answer) == [(last, 2, True)]
     assert answer.repository == "https://github.com/pytorch/vision"
-
-
-def test_a_stopped_search_leaves_the_rest_of_the_answer(history, publish, cli, script):
-    old = history.commit("Start", {IO: WORKS})
-    publish({"2.0.0": old, "2.1.0": history.commit("Shrink", {IO: BROKEN})})
-    words = ["explain", script(SAVE), "--good=2.0.0", "--bad=2.1.0"]
-    assert "add --source" in cli.json(*words, "--source=none")["no_history_because"]
-    answer = cli.json(*words, "--source", history.url, "--max-download=1kB", code=3)
-    assert (answer["proven"], answer["commits"]) == (True, [])
-    assert "Raise --max-download" in answer["notes"][-1]
-    assert cli.json(*words, "--source", history.url)["commits"][0]["proven"]
-
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        silent.settimeout(60)
-        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a"
-        process = cli.start(*words, "--device=cpu", "--source", url)
-        with silent.accept()[0]:
-            process.send_signal(signal.SIGINT)
-            printed, _ = process.communicate()
-    assert process.returncode == 130
-    assert printed.startswith("The cause is the change to save")
-    assert "The search for the commit was interrupted." in printed

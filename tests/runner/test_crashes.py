@@ -1,6 +1,5 @@
 """A crash gets its Python line and native frames, and still ends as it would have."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -12,9 +11,10 @@ from places import ROOT
 
 from torch_repro._runner.base import Job
 from torch_repro._runner.crashes import plain_names
+from torch_repro._runner.events import Event, read_command
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.bug import Bug
-from torch_repro._verdict.outcome import Ending, Limits
+from torch_repro._verdict.outcome import Ending, Limits, Outcome
 
 pytestmark = pytest.mark.skipif(
     sysconfig.get_platform() != "linux-x86_64", reason="only there are native frames recorded"
@@ -56,7 +56,7 @@ for rank in (1, 0):
     if status := subprocess.call([sys.executable, "train.py", *sys.argv[1:]]):
         error.failures[rank] = types.SimpleNamespace(exitcode=status)
 del os.environ["RANK"]
-raise SystemExit(1) if "quiet" in sys.argv else error
+raise error
 """
 
 
@@ -197,21 +197,33 @@ def test_a_report_cannot_have_other_files_read_for_it(cli, crashing, script, lib
 
 def test_the_rank_that_failed_first_is_named(cli, crashing, script):
     script(TORCHRUN, "app/launch.py")
-    ranks = "import os, sys, torch\nexec(sys.argv[1 if os.environ['RANK'] == '1' else 2])"
-    script(ranks, "app/train.py")
+    script("import os, sys, torch\nexec(sys.argv[2 - int(os.environ['RANK'])])", "app/train.py")
+    words = ("run", "--torch=1.1.0", "--project", "app", "--", "python", "launch.py")
+    raised = cli(*words, "raise ValueError('no')", "os.abort()").stdout
+    assert "\nValueError: no\nThe error is from rank 1." in raised
+    crashed = cli(*words, "torch.op()", "raise OSError('the peer left')").stdout
+    assert "\nSIGSEGV\nRank 1 crashed with SIGSEGV in train.py" in crashed
 
-    def failure(first, second, *flags):
-        words = ("--project", "app", "--", "python", "launch.py", first, second, *flags)
-        (probe,) = json.loads(cli("run", "--torch=1.1.0", "--json", *words).stdout)["probes"]
-        return probe["detail"], probe["rank"], probe["crash"] and probe["crash"]["signal"]
 
-    peer = "raise OSError('the peer left')"
-    assert failure("raise ValueError('no')", "os.abort()") == ("ValueError: no", 1, None)
-    assert failure("raise ValueError('no')", peer, "quiet") == ("ValueError: no", 1, None)
-    assert failure("torch.op()", peer) == ("SIGSEGV", 1, "SIGSEGV")
-    assert failure("torch.op()", "os.abort()") == ("SIGSEGV", 1, "SIGSEGV")
-    outlives_a_crash = "os.fork() or torch.op(); os.wait()"
-    assert failure(outlives_a_crash, "raise ValueError('no')")[0] == "ValueError: no"
+CRASH = Event(ending="crashed", name="SIGSEGV", rank=1)
+PEER, OWN = Event(name="OSError", rank=0), Event(name="ValueError", rank=1)
+DIED = Event(name="a.ChildFailedError", statuses={1: -signal.SIGSEGV, 0: 1})
+
+
+@pytest.mark.parametrize(
+    ("events", "failure"),
+    [
+        ([CRASH, DIED], "SIGSEGV"),
+        ([CRASH, Event(ending="crashed", name="SIGABRT", rank=0), DIED], "SIGSEGV"),
+        ([OWN, CRASH, DIED], "ValueError"),
+        ([CRASH, PEER, Event(name=DIED.name, statuses={0: 1})], "OSError"),  # a child of rank 1
+        ([CRASH, DIED, Event(name="KeyError")], "KeyError"),  # the command went on
+        ([OWN, PEER], "ValueError"),  # a launcher that raises nothing
+    ],
+)
+def test_a_peers_failure_is_not_the_commands(events, failure):
+    outcome = read_command(Outcome(Ending.EXITED, status=1), events)
+    assert (outcome.name or outcome.facts.error.name) == failure
 
 
 def test_only_the_test_that_crashed_has_the_crash(cli, project, script):

@@ -26,10 +26,12 @@ VANDAL = """
 init=$(python -c 'import torch; print(torch.__file__)')
 echo 'edited = 1' >> "$init"; sed -i s/op/oops/ "$init"; chmod 000 "$init"; touch "$init"
 ln "$init" linked && echo 'edited = 2' >> linked
-pip install -q --no-index --disable-pip-version-check torch-9.0-py3-none-any.whl
+INSTALL
 python -c 'import torch; print("now", torch.__version__)'
 rm -rf "$(dirname "$init")"
 """
+WITH_PIP = "pip install -q --no-index --disable-pip-version-check torch-*.whl"
+WITH_ZIPFILE = "python -m zipfile -e torch-*.whl $VIRTUAL_ENV/lib/*/site-packages"  # pip is slow
 
 
 def state_of(cache):
@@ -39,24 +41,22 @@ def state_of(cache):
 
 
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)
-def test_streams_and_status_are_the_commands(releases, backend):
-    data = bytes(range(256)) * 4000
-    words = ["sh", "-c", "python -c 'import torch; print(torch.__version__)' >&2; cat; exit 7"]
-    done = subprocess.run([*COMMAND, *backend, "--", *words], input=data, capture_output=True)
-    assert (done.returncode, done.stdout == data) == (7, True)
-    assert done.stderr.endswith(b"\n1.2.0\n")
-
-
-@pytest.mark.parametrize("backend", BACKENDS, indirect=True)
-def test_a_script_brings_its_packages_and_its_name_works(cli, releases, script, backend):
+def test_a_command_has_its_streams_and_the_scripts_packages(cli, releases, script, backend):
     releases.add("helper", "1.0", "2019-01-01")
     script("words = 'beside'", "deep/other.py")
-    text = "# /// script\n# dependencies = ['helper']\n# ///\nimport helper, other\n"
-    path = script(text + "open('new', 'w'); print(other.words)", "deep/my bug.py")
-    for name in (path, "deep/my bug.py"):
-        answer = json.loads(cli(*SHELL, name, *backend, "--json", "--", "python", name).stdout)
-        assert (answer["status"], answer["stdout"]) == (0, "beside\n")
-        assert answer["notes"] == ["Its scratch folder was deleted, with new."]
+    text = "# /// script\n# dependencies = ['helper']\n# ///\nimport helper, other, torch\n"
+    path = script(
+        text + "open('new', 'w'); print(other.words, torch.__version__)", "deep/my bug.py"
+    )
+    answer = json.loads(cli(*SHELL, path, *backend, "--json", "--", "python", path).stdout)
+    assert (answer["status"], answer["stdout"]) == (0, "beside 1.2.0\n")
+    assert answer["notes"] == ["Its scratch folder was deleted, with new."]
+
+    data, name = bytes(range(256)) * 4000, "deep/my bug.py"
+    words = [name, *backend, "--", "sh", "-c", 'python "$0" >&2; cat; exit 7', name]
+    done = subprocess.run([*COMMAND, *words], input=data, capture_output=True)
+    assert (done.returncode, done.stdout == data) == (7, True)
+    assert b"beside 1.2.0\n" in done.stderr
     assert not Path("new").exists()
 
 
@@ -95,19 +95,21 @@ def test_a_signal_and_a_closed_pipe_reach_the_command(releases):
 
 @needs_walls
 @pytest.mark.parametrize(
-    ("system", "flags"),
+    ("system", "flags", "install"),
     [
-        ("", ["--unconfined"]),
-        ("no-namespaces", ["--unconfined"]),
-        ("no-namespaces,no-landlock", []),
+        ("", ["--unconfined"], WITH_PIP),
+        ("no-namespaces", ["--unconfined"], WITH_ZIPFILE),
+        ("no-namespaces,no-landlock", [], WITH_PIP),
     ],
+    ids=["namespaces", "landlock", "copy"],
 )
-def test_nothing_alters_the_cache(cli, releases, system, flags):
+def test_nothing_alters_the_cache(cli, releases, system, flags, install):
     name, content = wheel("torch", "9.0")
     Path(name).write_bytes(content)
     cli(*SHELL, "--", "true")
     before = state_of(os.environ["TORCH_REPRO_CACHE"])
-    text = VANDAL + ('rm -rf cache/*/entries; mv cache moved; echo "kept" > $0' if flags else "")
+    text = VANDAL.replace("INSTALL", install)
+    text += 'rm -rf cache/*/entries; mv cache moved; echo "kept" > $0' if flags else ""
     Path("notes.txt").touch()
     words = [sys.executable, TESTS / "other_system.py", system, *SHELL, *flags]
     done = subprocess.run([*words, "--", "sh", "-c", text, "notes.txt"], capture_output=True)
@@ -141,6 +143,8 @@ def test_the_users_files_can_be_read_but_not_changed(releases, script):
         (["shell"], 2, "Name the release with --torch"),
         ([*SHELL, "python", "bug.py"], 2, "goes after --"),
         ([*SHELL, "absent.py"], 2, "Cannot read absent.py"),
+        ([*SHELL, "."], 2, "--project"),
+        (["export", "--torch=1.2.0", "--", "pytest"], 2, "runs no command"),
         ([*SHELL, "--json"], 2, "needs a command"),
         (["shell", "--torch", "1.9"], 2, "no such release"),
         ([*SHELL, "--with", "torchvision", "--", "true"], 3, "cannot run here"),
