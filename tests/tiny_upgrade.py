@@ -1,6 +1,7 @@
 """Tiny releases that are numbered as real ones, so that the shipped record applies to them."""
 
 import pytest
+from tiny import TinyIndex
 
 VERSIONS = ["2.5.1", "2.6.0", "2.7.0", "2.7.1", "2.8.0", "2.9.0"]
 TORCH = """
@@ -49,9 +50,20 @@ def add_releases(index):
         index.add("torch", version, f"2025-{month:02}-01", code=TORCH)
 
 
-@pytest.fixture
-def torches(index):
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """Most of a test's time would go into its environments, so a module's tests share them."""
+    index = TinyIndex()
     add_releases(index)
+    yield index, tmp_path_factory.mktemp("cache")
+    index.stop()
+
+
+@pytest.fixture
+def torches(shared, monkeypatch):
+    index, cache = shared
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    monkeypatch.setenv("TORCH_REPRO_CACHE", str(cache))
     return index
 
 

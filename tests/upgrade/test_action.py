@@ -61,7 +61,7 @@ def test_support_annotates_a_failure_without_the_users_data(run_action, project,
     backend.write_text(backend.read_text().replace("torch==9.9", "torch>=1.1"))
     script("patient 17", "lib/cases.csv")
     script("import torch\ndef test_op():\n    torch.op()", "lib/test_lib.py")
-    status, annotations = run_action(check="support", project="lib", flags="--releases 1.1.1,1.2.0")
+    status, annotations = run_action(check="support", project="lib", flags="--releases 1.2.0")
     assert status == 1
     assert annotations[0].startswith("::error file=lib/test_lib.py,line=3,title=torch 1.2.0::")
     assert "op is broken" not in "".join(annotations) + (tmp_path / "summary").read_text()

@@ -1,11 +1,13 @@
 """`upgrade` with something to run, on tiny real releases."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
-from tiny_upgrade import add_releases, found, torches  # noqa: F401 - a fixture
+from tiny_upgrade import add_releases, found, shared, torches  # noqa: F401 - fixtures
 
 import torch_repro
 from torch_repro._common.progress import Progress
@@ -81,7 +83,7 @@ def test_an_error_that_the_target_gets_past_is_no_finding(cli, app):
     assert any(note.startswith("Avoid 2.6.0: main.py:2") for note in answer["notes"])
 
 
-def test_a_crash_has_its_line_and_secrets_are_not_stored(cli, app, tmp_path):
+def test_a_crash_has_its_line_and_secrets_are_not_stored(cli, app):
     main = app(
         "import os, warnings, torch\n"
         "if torch.MINOR > 7: warnings.warn(os.environ['TOKEN'])\n"
@@ -90,8 +92,10 @@ def test_a_crash_has_its_line_and_secrets_are_not_stored(cli, app, tmp_path):
     done = cli.json("upgrade", main, "--from=2.7.1", "--to=2.8", "--env=TOKEN=hunter22", code=1)
     assert found(done) == [("error", "main.py", 3, "2.8.0"), ("warning", "main.py", 2, "2.8.0")]
     assert done["findings"][1]["message"] == "UserWarning: <TOKEN>"
-    records = (path for path in tmp_path.glob("cache/*/records/**/*") if path.is_file())
-    assert not any(b"hunter22" in path.read_bytes() for path in records)
+    files = Path(os.environ["TORCH_REPRO_CACHE"]).glob("*/records/**/*")
+    records = b"".join(path.read_bytes() for path in files if path.is_file())
+    assert b"<TOKEN>" in records
+    assert b"hunter22" not in records
 
 
 def test_an_error_that_comes_and_goes_blames_no_release(cli, app, tmp_path):
@@ -128,18 +132,18 @@ def test_a_release_does_not_work_if_it_lacks_what_the_run_left_out(cli, app):
     assert answer["newest_working"] == "2.6.0"
 
 
-def test_a_dependency_that_breaks_gets_a_pair_that_passed(cli, app, script, index):
-    index.add("models", "1.0", "2024-01-01", code="import torch\ndef go(): torch.private()")
-    index.add("models", "2.0", "2025-05-01", code="def go(): pass")
+def test_a_dependency_that_breaks_gets_a_pair_that_passed(cli, app, script, torches):  # noqa: F811
+    torches.add("models", "1.0", "2024-01-01", code="import torch\ndef go(): torch.private()")
+    torches.add("models", "2.0", "2025-05-01", code="def go(): pass")
     script("torch==2.7.1\nmodels\n", "app/requirements.txt")
     answer = cli.json("upgrade", app("import models\nmodels.go()"), "--to=2.8", code=1)
     assert found(answer) == [("error", "main.py", 2, "2.8.0")]
     assert "models 2.0 passes with torch 2.8.0" in answer["findings"][0]["next_step"]
 
 
-def test_a_pin_that_does_not_install_beside_the_target(cli, app, script, index):
-    index.add("kernels", "1.0", "2024-01-01", requires=["torch<2.8"])
-    index.add("kernels", "2.0", "2025-05-01", requires=["torch>=2.8"])
+def test_a_pin_that_does_not_install_beside_the_target(cli, app, script, torches):  # noqa: F811
+    torches.add("kernels", "1.0", "2024-01-01", requires=["torch<2.8"])
+    torches.add("kernels", "2.0", "2025-05-01", requires=["torch>=2.8"])
     script("torch==2.7.0\n\nkernels==1.0\n", "app/requirements.txt")
     answer = cli.json("upgrade", app("import kernels"), "--to=2.8", code=1)
     assert found(answer) == [("error", "requirements.txt", 3, "2.8.0")]
