@@ -9,7 +9,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torch_repro._api.record import Record
 from torch_repro._common.text import decode_loosely
 from torch_repro._uses.losses import Scan, scan
 from torch_repro._uses.project import Project, without_collecting
@@ -28,10 +27,9 @@ def lost_in_dependencies(
     site: Sequence[Path],
     before: Version | None,
     after: Version,
-    record: Record | None = None,
 ) -> Scan:
     """Follow a project's imports into the folders of `site`, and check the code that they reach."""
-    found = scan(Project(root, files, site), before, after, record, of_own=False)
+    found = scan(Project(root, files, site), before, after, of_own=False)
     owners = _owners(site, {loss.file.as_posix() for loss in found.losses})
     losses = [
         replace(loss, package=owners.get(loss.file.as_posix(), loss.file.parts[0]))

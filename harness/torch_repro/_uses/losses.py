@@ -39,25 +39,17 @@ class Scan:
 
 
 @without_collecting()
-def lost_uses(
-    root: Path,
-    files: Iterable[Path],
-    before: Version | None,
-    after: Version,
-    record: Record | None = None,
-) -> Scan:
+def lost_uses(root: Path, files: Iterable[Path], before: Version | None, after: Version) -> Scan:
     """Check some files under `root`, and the modules there that they import.
 
     What `before` lacks too is left out. Without it, all that an earlier release had counts.
     """
-    return scan(Project(root, files), before, after, record, of_own=True)
+    return scan(Project(root, files), before, after, of_own=True)
 
 
-def scan(
-    project: Project, before: Version | None, after: Version, record: Record | None, of_own: bool
-) -> Scan:
+def scan(project: Project, before: Version | None, after: Version, of_own: bool) -> Scan:
     """Check the project's own modules, or else those of its dependencies."""
-    names = Names(project, record or shipped_record())
+    names = Names(project, shipped_record())
     uses = [use for use in find_uses(names) if use.site.place.scope.module.is_own == of_own]
     guards = Guards(Conditions(names, after))
     losses: dict[tuple[Path, int, str], Loss] = {}
