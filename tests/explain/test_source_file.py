@@ -33,6 +33,12 @@ def test_a_line_belongs_to_its_outermost_function():
     assert list(map(file.definition_at, range(1, 6))) == ["A", "A.f", "A.f", "A.f", "x"]
 
 
+def test_a_method_keeps_a_string_that_is_less_indented_than_it():
+    code = "class A:\n  def e(self):\n    pass\n  def f(self):\n    return '''{}\nend'''"
+    cured = after_transplant(code.format("host"), code.format("donor"), "A.f")
+    assert cured["A"]().f() == "donor\nend"
+
+
 def test_a_function_brings_what_only_its_own_file_has():
     donor = """
         from math import floor, no_such_name

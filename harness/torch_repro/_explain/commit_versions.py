@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 
 from torch_repro._common.files import fingerprint
-from torch_repro._explain.source_file import MODULE, SourceFile
-from torch_repro._explain.suspects import Function, Result, Sources, parse_sources
+from torch_repro._explain.source_file import MODULE, SourceFile, Sources
+from torch_repro._explain.suspects import Function, Result, parse_sources
 from torch_repro._explain.transplants import Transplants, can_transplant, transplanted
 from torch_repro._history.between import Between, Texts
 

@@ -92,7 +92,7 @@ def _within(boundary: Boundary, traces: Traces, parting: Parting) -> Lead:
 
 
 def _in_whole_run(boundary: Boundary, doubt: str, has_backward_pass: bool) -> Lead:
-    """What is left is the place of a failure in C++, and the autograd engine."""
+    """With no call to follow, look for a failure in C++, or else in the autograd engine."""
     failure = boundary.failure
     may_fail_in_native = failure.ending is not Ending.EXITED and not failure.failed_check
     if boundary.bad.package != "torch" or not (has_backward_pass or may_fail_in_native):

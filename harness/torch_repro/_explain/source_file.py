@@ -5,7 +5,7 @@ import copy
 import difflib
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -159,7 +159,9 @@ class SourceFile:
     def _text(self, node: ast.stmt, lines: slice | None = None) -> str:
         if isinstance(node, syntax.Import):  # it may be a part of the statement that is written
             return ast.unparse(node) + "\n"
-        return textwrap.dedent("".join(self._lines[lines or _span(node)]))
+        text = textwrap.dedent("".join(self._lines[lines or _span(node)]))
+        has_outdented_line = text[:1].isspace()  # in a comment or a string
+        return ast.unparse(node) + "\n" if has_outdented_line and not lines else text
 
     def _replacing(self, name: str, donor: "SourceFile") -> Iterator[_Edit]:
         own, theirs = self._definitions.get(name, []), donor._definitions.get(name, [])
@@ -231,6 +233,10 @@ class SourceFile:
 
     def _binding_only(self, names: set[str], node: ast.stmt) -> str:
         return self._text(only_binding(names, node) if isinstance(node, syntax.Import) else node)
+
+
+Sources = Mapping[str, SourceFile]
+"""These are one release's files, by names such as torch/serialization.py."""
 
 
 class _WithoutProse(ast.NodeTransformer):

@@ -7,14 +7,13 @@ from pathlib import PurePosixPath
 from typing import Self
 
 from torch_repro._explain.definitions import is_statement
-from torch_repro._explain.source_file import SourceFile
+from torch_repro._explain.source_file import SourceFile, Sources
 from torch_repro._verdict.outcome import Outcome
 
 Place = tuple[str, int]
 """It is a file and a line."""
 Name = tuple[str, str]
 """It is a file, and a variable or a definition in it."""
-Sources = Mapping[str, SourceFile]
 
 _VERSION_FILES = ("version.py", "_version.py")
 
@@ -96,6 +95,7 @@ class States:
 
 
 def _behind(variables: Iterable[Name], state: State, sources: Sources) -> Iterator[Name]:
+    """Yield the definitions that set these variables on import, and the functions they called."""
     found = []
     for file, variable in variables:
         if file in sources:

@@ -16,15 +16,13 @@ from packaging.version import Version
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError
 from torch_repro._explain.package import installed
-from torch_repro._explain.source_file import MODULE, SourceFile
+from torch_repro._explain.source_file import MODULE, SourceFile, Sources
 from torch_repro._explain.state import State, States
 from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import processes
 from torch_repro._runner.runner import Runner
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.outcome import Outcome
-
-Sources = Mapping[str, SourceFile]
 
 INSIDE = Path(__file__).parent / "inside"
 _READS = INSIDE / "torch_repro_reads.py"

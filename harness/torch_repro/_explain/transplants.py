@@ -8,12 +8,11 @@ from math import ceil
 from typing import Any, NamedTuple, Self
 
 from torch_repro._boundary.boundary import Boundary
-from torch_repro._explain.source_file import MODULE
+from torch_repro._explain.source_file import MODULE, Sources
 from torch_repro._explain.suspects import (
     INSIDE,
     Function,
     Result,
-    Sources,
     Suspects,
     packages,
     parse_sources,
@@ -108,7 +107,7 @@ class Transplants:
         return []
 
     def _find_side_effect(self, ranked: list[Function]) -> list[Function]:
-        """Halve what does not fit, since much of an import belongs to its release's own C++."""
+        """Try all together, and split a group that breaks: many need their own release's C++."""
         groups = [ranked] if ranked else []
         for group in islice(groups, _MOST_SIDE_EFFECT_RUNS):  # the loop appends to this list
             result, cure = self._try_group(group)

@@ -19,11 +19,11 @@ from typing import Any, Dict, NamedTuple, Tuple
 MOST_DEPTH = 4
 MOST_ITEMS = 5000
 MOST_HOLDERS = 10
-NOT_CODE = re.compile(
+BOOKKEEPING = re.compile(
     r"__(version|name|doc|file|path|all|module|qualname|dict|weakref|annotations|firstlineno"
     r"|static_attributes|abstractmethods|orig_bases|parameters|spec|loader|builtins)__$"
 )
-"""Another version would only send a script down another path, which proves nothing."""
+"""These names are never causes. Another __version__ would only send a script down another path."""
 ADDRESS = re.compile(r"0x[0-9a-f]+")
 Reader = Tuple[CodeType, Dict[str, Any]]  # a function's code, and its globals
 
@@ -74,7 +74,7 @@ def names_in(code: CodeType) -> set[str]:
         c for value in code.co_consts for c in (value if type(value) is tuple else [value])
     ]
     texts = [*code.co_names, *(text for text in constants if type(text) is str)]
-    return {text for text in texts if not NOT_CODE.match(text)}
+    return {text for text in texts if not BOOKKEEPING.match(text)}
 
 
 def variables_of(module: ModuleType, names: set[str]) -> Iterator[tuple[str, Any]]:
@@ -143,7 +143,9 @@ class Reads:
             file = self.is_watched(module) and self.file_of(vars(module))
             if not file:
                 continue
-            special = {n for n in map(str, vars(kind)) if n[:2] == "__" and not NOT_CODE.match(n)}
+            special = {
+                n for n in map(str, vars(kind)) if n[:2] == "__" and not BOOKKEEPING.match(n)
+            }
             self.values[file, kind.__qualname__] = [kind.__bases__, type(kind), sorted(special)]
             for name, value in list(vars(kind).items()):
                 if name in users_names or (
