@@ -24,15 +24,18 @@ if __name__ == "__main__":
 
 @pytest.fixture
 def explain(index, script):
-    """In the files, `<good|bad>` is what the two releases have."""
-
     def run(source=SAVE, **files):
-        for version, side in (("2.0.0", 0), ("2.1.0", 1)):
-            texts = {f"torch/{name}.py": on_side(side, text) for name, text in files.items()}
-            index.add("torch", version, files=texts)
+        add_releases(index, files)
         return torch_repro.explain(script(source), "2.0.0", "2.1.0", device="cpu")
 
     return run
+
+
+def add_releases(index, files):
+    """In the files, `<good|bad>` is what the two releases have."""
+    for version, side in (("2.0.0", 0), ("2.1.0", 1)):
+        texts = {f"torch/{name}.py": on_side(side, text) for name, text in files.items()}
+        index.add("torch", version, files=texts)
 
 
 def on_side(side, text):
@@ -44,30 +47,33 @@ def cure(found):
     return [str(function) for function in found.functions if function.result.weight > 0]
 
 
-@pytest.mark.parametrize(
-    ("name", "io"),
-    [
-        ("LIMIT", "LIMIT = <2|0>\nUNUSED = <1|2>\ndef save(): assert LIMIT"),
-        ("BASE", "BASE = <1|0>\nLIMIT = 2 * BASE\ndef save(): assert LIMIT"),
-        ("_limit", "def _limit(): return <1|0>\nLIMIT = _limit()\ndef save(): assert LIMIT"),
-        ("TYPES", "TYPES = {int}\n<TYPES.add(set)|>\ndef save(): assert set in TYPES"),
-        ("File.mode", "class File:\n  mode = <1|0>\ndef save(): assert File().mode"),
-        (
-            "File.mode",
-            "class File:\n  <mode = 1|@property\n  def mode(self): pass>\n"
-            "def save(): assert File().mode",
-        ),
-        ("File", "class File(<dict|list>):\n  pass\ndef save(): File().keys()"),
-        (
-            "os.environ = ...",
-            "import os\nos.environ['MODE'] = <'1'|''>\ndef save(): assert os.getenv('MODE')",
-        ),
-    ],
-)
-def test_a_definition_in_the_file_that_reads_it(explain, name, io):
-    found = explain(io=io)
-    assert cure(found) == [f"{name} in torch/io.py"]
-    assert [function.name for function in found.functions if "UNUSED" in function.name] == []
+IN_ONE_FILE = [
+    ("LIMIT", "LIMIT = <2|0>\nUNUSED = <1|2>\ndef save(): assert LIMIT"),
+    ("BASE", "BASE = <1|0>\nLIMIT = 2 * BASE\ndef save(): assert LIMIT"),
+    ("_limit", "def _limit(): return <1|0>\nLIMIT = _limit()\ndef save(): assert LIMIT"),
+    ("TYPES", "TYPES = {int}\n<TYPES.add(set)|>\ndef save(): assert set in TYPES"),
+    ("File.mode", "class File:\n  mode = <1|0>\ndef save(): assert File().mode"),
+    (
+        "File.mode",
+        "class File:\n  <mode = 1|@property\n  def mode(self): pass>\n"
+        "def save(): assert File().mode",
+    ),
+    ("File", "class File(<dict|list>):\n  pass\ndef save(): File().keys()"),
+    (
+        "os.environ = ...",
+        "import os\nos.environ['MODE'] = <'1'|''>\ndef save(): assert os.getenv('MODE')",
+    ),
+]
+
+
+def test_a_definition_in_the_file_that_reads_it(index, script):
+    """The cases share two releases, since installing those takes much of the time."""
+    add_releases(index, {f"io{n}": text for n, (_, text) in enumerate(IN_ONE_FILE)})
+    for n, (name, _) in enumerate(IN_ONE_FILE):
+        path = script(SAVE.replace("io", f"io{n}"))
+        found = torch_repro.explain(path, "2.0.0", "2.1.0", device="cpu")
+        assert cure(found) == [f"{name} in torch/io{n}.py"]
+        assert [function.name for function in found.functions if "UNUSED" in function.name] == []
 
 
 def test_a_constant_is_followed_to_the_file_that_defines_it(explain):

@@ -3,12 +3,15 @@
 import subprocess
 
 import pytest
+from packaging.version import Version
 from tiny_kernels import TINY_TORCH
 from tiny_library import needs_compiler
 
 import torch_repro
 from torch_repro._boundary.calls import Call
-from torch_repro._explain.native import Entered, NativeRun, find_site, rank
+from torch_repro._explain.lead import Lead
+from torch_repro._explain.native import Entered, NativeFunction, NativeRun, find_site, rank
+from torch_repro._explain.wording import about_lead
 
 LOADS = """
 import ctypes
@@ -157,3 +160,13 @@ def test_a_check_in_a_lambda_belongs_to_the_function_around_it():
     ]
     site = find_site(entered, [Entered("operator()", "aten/Pad.cpp")], [])
     assert (site.own_name, site.file) == ("pad_kernel", "aten/Pad.cpp")
+    entered = [Entered("at::native::NormKernelImpl", "Norm.cpp")]
+    assert find_site(entered, [Entered("operator()", "Norm.cpp")], []).own_name == "NormKernelImpl"
+
+
+def test_the_place_of_a_failure_outside_any_operator_is_given_as_a_lead():
+    lead = Lead(native=[NativeFunction("autocast_mode.cpp", "set_dtype")])
+    assert about_lead(lead, [], Version("1.0"), Version("2.0")) == (
+        "explain cannot tell why 2.0 fails and 1.0 passes. "
+        "2.0 fails in set_dtype in autocast_mode.cpp, in C++"
+    )

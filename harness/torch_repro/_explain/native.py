@@ -116,8 +116,8 @@ def find_site(
     for check in thrown[:1]:
         in_file = [f for f in entered if f.base_name == check.base_name]
         named = [f for f in in_file if f.name.endswith(f"::{check.name}") or f.name == check.name]
-        if check.name == "operator()":  # the function around it has an entry for each lambda
-            named = [f for f in in_file if f.own_name[:1].islower()]
+        if check.name == "operator()":  # a name with a capital may be only a constructor's
+            named = [f for f in in_file if f.own_name[:1].islower()] or in_file
         return msgspec.structs.replace(named[-1], file=check.file) if named else check
     return None
 

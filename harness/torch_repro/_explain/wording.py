@@ -56,6 +56,8 @@ def about_lead(lead: Lead, unproven: Sequence[Suspect], good: Version, bad: Vers
     if operator:
         seen = f"{bad} fails in" if operator.how == "fails" else "They first differ in"
         return f"{opening}. {seen} {operator}, but {lead.doubt}"
+    if lead.native and not lead.is_in_engine:
+        return f"{opening}. {bad} fails in {lead.native[0]}, in C++"
     match unproven:
         case [only]:
             return f"{opening}. {only} differs, and is not ruled out"
