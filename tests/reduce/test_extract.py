@@ -3,17 +3,20 @@
 import ast
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
+from tiny import TinyIndex
 
 from torch_repro._common.progress import Progress
 from torch_repro._intake.opening import open_repro
 from torch_repro._reduce.extract import Extractor
 from torch_repro._reduce.inside import instrument
+from torch_repro._reduce.inside.constants import Constants
 from torch_repro._reduce.reduce import run_original
 from torch_repro._reduce.reducer import Budget
 from torch_repro._runner.session import Session
@@ -44,6 +47,11 @@ def crash(): BAD and os.abort()
 def warn(): BAD and warnings.warn("it is going away")
 def validate(size):
     if not BAD: raise ValueError("too large")
+def crash_or_raise():
+    os.abort() if BAD else validate(0)
+def is_old(): return not BAD
+def compile(function): return lambda x: function(x) - BAD
+def split(*keys): return {key: ones(3) for key in keys}
 def save(value, path): open(path, "wb").write(pickle.dumps(value))
 def load(path):
     content = open(path, "rb").read()
@@ -82,14 +90,24 @@ def load(name):
 BOTH = ["--bad=3.1", "--good=3.0"]
 
 
-@pytest.fixture(autouse=True)
-def _two_releases(index):
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    index = TinyIndex()
     for version in ("3.0", "3.1"):
         index.add("torch", version, code=TORCH)
+    yield index.url, str(tmp_path_factory.mktemp("cache"))
+    index.stop()
 
 
 @pytest.fixture
-def extracted(script):
+def two_releases(shared, monkeypatch):
+    """The tests that use this install each release only once."""
+    monkeypatch.setenv("PIP_INDEX_URL", shared[0])
+    monkeypatch.setenv("TORCH_REPRO_CACHE", shared[1])
+
+
+@pytest.fixture
+def extracted(script, two_releases):
     def extracted(main, **more):
         script(LIBRARY, "app/library.py")
         script(f"import library, torch\n{main}", "app/main.py")
@@ -118,6 +136,10 @@ def extracted(script):
             "x2 = x + 4\nvalue = x2.sum()\nassert value == 15",
         ),
         ("torch.crash()", "torch.crash()"),
+        (
+            "try: torch.crash_or_raise()\nexcept ValueError: pass",
+            "try:\n    torch.crash_or_raise()\nexcept ValueError:\n    pass",
+        ),
         ("got = torch.ones(3).sum(); torch.ones(9); assert got == 3", "assert value == 3"),
         (
             "import unittest; unittest.TestCase().assertAlmostEqual(torch.ones(3).sum(), 3)",
@@ -145,12 +167,48 @@ def test_a_warning_is_found_by_its_pattern(extracted):
     assert code == "import torch\n\ntorch.warn()\n"
 
 
-def test_another_difference_between_the_releases_is_not_taken_for_the_bug(extracted):
-    main = "total = torch.ones(3).sum()\nif total == 3: pass\nassert torch.__version__ == '3.0'"
+@pytest.mark.parametrize(
+    "main",
+    [
+        "total = torch.ones(3).sum()\nif total == 3: pass\nassert torch.__version__ == '3.0'",
+        "torch.is_old()\nassert torch.__version__.endswith('0')",
+        "try: torch.validate(1)\nexcept ValueError: pass\n{'3.0': 1}[torch.__version__]",
+    ],
+)
+def test_another_difference_between_the_releases_is_not_taken_for_the_bug(extracted, main):
     assert "no call into torch was seen to lead to the failure" in extracted(main)
 
 
-def test_a_file_is_made_from_its_structure(cli, script):
+def test_a_later_failure_that_only_the_recording_reaches_is_not_taken_for_the_bug(extracted):
+    main = "assert torch.compile(lambda x: x.sum())(torch.ones(2)) == 2\nassert torch.is_old()"
+    assert "torch.compile(" in (code := extracted(main))
+    assert "is_old" not in code
+
+
+def test_names_keys_and_tolerances_that_come_from_data_stay_out_of_the_script(extracted, script):
+    script("ZZname 48213", "app/table.csv")
+    main = """
+name, number = open('table.csv').read().split()
+class Approx: expected, rel, abs = 3, None, 1 / int(number)
+Approx.__eq__ = lambda self, got: got == 3
+net = library.Net(**{name: 1})
+setattr(net, name, torch.split(int(number))[int(number)])
+assert getattr(net, name).sum() == Approx()
+"""
+    code = extracted(main)
+    assert "assert math.isclose(" in code
+    assert not re.search("ZZname|48213|2.074", code), code
+
+
+def test_with_data_a_library_file_makes_its_constants_public_only_by_using_torch():
+    constants = Constants(has_data=True)
+    constants.add_library_file("lib/ages.py", [47, "female"])
+    assert [constants.code(47), constants.code("female")] == ["1", "'text'"]
+    constants.reach("lib/ages.py:3:1")
+    assert [constants.code(47), constants.code("female")] == ["47", "'female'"]
+
+
+def test_a_file_is_made_from_its_structure(cli, script, two_releases):
     script(LIBRARY, "library.py")
     Path("table.pt").write_bytes(pickle.dumps({"private": [slice(31337, 41414)], "other": 2.5}))
     main = script("import library\nlibrary.load('table.pt')")
@@ -159,14 +217,14 @@ def test_a_file_is_made_from_its_structure(cli, script):
     assert (found["needs_only_torch"], found["files"]) == (True, {})
 
 
-def test_a_module_beside_a_script_counts_as_data(cli, script):
+def test_a_module_beside_a_script_counts_as_data(cli, script, two_releases):
     script("import torch\nAGES = [-48213]\ndef go(): torch.negative(torch.tensor(AGES))", "own.py")
     found = cli.json("reduce", script("import own\nown.go()"), *BOTH, "--out=small.py")
     assert "48213" not in found["script"]
     assert "-48213" in Path(*found["files"]).read_text()
 
 
-def test_needed_values_go_in_a_new_file_and_not_in_the_comment(cli, script):
+def test_needed_values_go_in_a_new_file_and_not_in_the_comment(cli, script, two_releases):
     script("-271828", "app/numbers.csv")
     script(
         "import torch\ntorch.negative(torch.tensor([int(open('numbers.csv').read())]))", "app/a.py"
@@ -191,15 +249,17 @@ def test_a_bisect_goes_from_a_failing_test_to_the_script_and_the_function(cli, p
     assert found["explanation"]["proven"]
 
 
-def test_a_failing_approx_becomes_a_check(cli, project, script):
-    test = "def test(): assert torch.ones(3).sum() == pytest.approx(3, abs=0.5)"
+def test_a_failing_approx_becomes_a_check(cli, project, index, script):
+    for version in ("3.0", "3.1"):
+        index.add("torch", version, code=TORCH)
+    test = "def test():\n assert (\n  torch.ones(3).sum() == pytest.approx(3, abs=0.5)\n )"
     script(f"import pytest, torch\n{test}", "app/test_sum.py")
     flags = ["--project=app", *BOTH, "--out=small.py", "--device=cpu"]
     cli("reduce", *flags, "--", "pytest")
     assert "assert math.isclose(value, 3, rel_tol=0, abs_tol=0.5)" in Path("small.py").read_text()
 
 
-def test_a_project_without_such_a_script_is_told_how_far_it_got(cli, script):
+def test_a_project_without_such_a_script_is_told_how_far_it_got(cli, script, two_releases):
     script("import threading, torch\ntorch.fails(threading.Lock())", "app/a.py")
     flags = ["--project=app", *BOTH, "--out=small.py", "--device=cpu"]
     said = cli("reduce", *flags, "--", "python", "a.py", code=3).stderr

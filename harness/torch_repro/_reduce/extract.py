@@ -4,9 +4,10 @@ import ast
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -72,31 +73,53 @@ class Extractor:
         return None
 
     def _replays(self, with_values: bool) -> Iterator[tuple[Parting, Replay]]:
-        original = self.original
-        settings = {"has_data": original.has_data, "with_values": with_values}
-        watcher = Watcher(_RECORDER, settings, in_children=True)
-
-        def recorded(release: Version) -> Outcome:
-            self.runs += 1
-            runner = Runner.on(self.session, original.repro, release)
-            return original.bug.read(runner.run_or_raise("recording", watcher, fresh=True))
-
-        failing = recorded(original.bad)
-        if failing.passed:  # the lines of a script that has been cut are not the original's
-            unwatched = Runner.on(self.session, original.repro, original.bad).run_or_raise()
-            original = replace(original, outcomes={original.bad: original.bug.read(unwatched)})
-        passing = recorded(original.good) if original.good else Outcome(Ending.SKIPPED)
+        original = self._with_own_lines
+        failing = self._recorded(original.bad, with_values)
+        passing = Outcome(Ending.SKIPPED)
+        if original.good:
+            passing = self._recorded(original.good, with_values)
         twins = {bad.number: good for good, bad in counterparts(passing, failing)}
         ranks = len({process.rank for process in processes(failing)} - {None})
         for process in sorted(processes(failing), key=_likelihood)[:_MOST_PROCESSES]:
             bad = Recording.read(process.notes)
             good = Recording.read(twins[process.number].notes if process.number in twins else ())
             for parting in partings(original, bad, good, failing):
+                if parting.guesses and not self._leads_to(failing, parting, good):
+                    continue
                 place = _describe(parting, process.rank)
                 self.place = self.place or place
                 for replay in self._shortest_first(bad, good, parting, process.rank or 0, ranks):
                     self.place = place
                     yield parting, replay
+
+    @cached_property
+    def _with_own_lines(self) -> Original:
+        """A script may have been cut since it failed, so it runs again to show where it fails."""
+        original, bug = self.original, self.original.bug
+        runs = Runner.on(self.session, original.repro, original.bad).trials(bug.repeat)
+        failures = (run for run in map(bug.read, runs) if run.started and not run.passed)
+        return replace(original, outcomes={original.bad: next(failures, original.failure)})
+
+    def _recorded(
+        self, release: Version, with_values: bool, imposed: Mapping[str, str | None] | None = None
+    ) -> Outcome:
+        self.runs += 1
+        original = self.original
+        settings = {"has_data": original.has_data, "with_values": with_values}
+        watcher = Watcher(_RECORDER, {**settings, "imposed": imposed or {}}, in_children=True)
+        runner = Runner.on(self.session, original.repro, release)
+        return original.bug.read(runner.run_or_raise("recording", watcher, fresh=True))
+
+    def _leads_to(self, failing: Outcome, parting: Parting, good: Recording) -> bool:
+        """Give the guessed steps the good release's results, and see whether the failure goes."""
+        sites = {step.site for step in parting.guesses}
+        imposed = {
+            f"{site} {turn}": f"{step.error_class}({step.message!r})" if step.error else step.shown
+            for (site, turn), step in good.by_turn.items()
+            if site in sites
+        }
+        run = self._recorded(self.original.bad, False, imposed)
+        return run.passed or not self.original.bug.same_failure(run, failing)
 
     def _shortest_first(
         self, bad: Recording, good: Recording, parting: Parting, rank: int, ranks: int

@@ -1,5 +1,6 @@
 """`reduce`: cut a script down for as long as it fails on one release and passes on another."""
 
+import ast
 import os
 import re
 import warnings
@@ -39,7 +40,7 @@ from torch_repro._runner.session import Session
 from torch_repro._runner.walls import NO_WALL, can_confine
 from torch_repro._script.header import EMULATED, parse_header
 from torch_repro._script.options import Options
-from torch_repro._script.repro import Repro
+from torch_repro._script.repro import Repro, imported_modules
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import ON_EMULATED_GPU
 from torch_repro._verdict.history import NEWER, OLDER, History, Window
@@ -141,6 +142,7 @@ def _with_torch_alone(
 ) -> Reduction:
     """Extract a script that needs only torch, and cut that. A project has no result `so_far`."""
     repro, extractor = original.repro, Extractor(session, original, clock)
+    replay = None
     try:
         if not (replay := extractor.extract()):
             step = "`torch-repro explain` takes the same project and command."
@@ -153,8 +155,10 @@ def _with_torch_alone(
             raise
         if isinstance(error, KeyboardInterrupt):
             return replace(so_far, interrupted=True)
-        return replace(so_far, notes=[*so_far.notes, extractor.how_far()])
-    lead = f"{found.lines_after} lines that need only torch"
+        note = "A script with torch alone was found, but did not hold when it ran again."
+        return replace(so_far, notes=[*so_far.notes, note if replay else extractor.how_far()])
+    needs = "torch and NumPy" if "numpy" in imported_modules(ast.parse(found.code)) else "torch"
+    lead = f"{found.lines_after} lines that need only {needs}"
     files = {name: content for name, content in replay.files.items() if name in found.code}
     return replace(
         found,

@@ -67,8 +67,9 @@ class _Writer:
         ]
         body = "\n".join([*definitions, *self._statements()])
         body = _NEEDLESS_PASS.sub("", body)
-        if wanted := re.findall(r"values\['(\d+)'\]", body):
-            content = {number: self._steps[int(number)].content for number in wanted}
+        wanted = set(re.findall(r"\bvalues\['(\d+)'\]", body))  # copied code may say this too
+        values = (step for step in self._steps.values() if step.kind == "value")
+        if content := {step.number: step.content for step in values if str(step.number) in wanted}:
             self.files["values.json"] = json.dumps(content).encode()
             body = f"values = json.loads({_beside('values.json')}.read_text())\n{body}"
         modules = _MODULES.intersection(undefined_names(ast.parse(body))) | {"torch"}
@@ -91,6 +92,9 @@ class _Writer:
         ending = self._fill(self._joining(part.ending or ""))
         if part.last.kind == "enter":
             ending = f"with {ending}:\n    pass"
+        if part.parting.tolerates and part.last is part.parting.step:
+            ending = f"try:\n{textwrap.indent(ending, '    ')}\n"
+            ending += f"except {part.parting.tolerates}:\n    pass"
         if (raised := part.parting.step).is_warning:
             ending = f"warnings.simplefilter('error', {raised.error_class})\n{ending}"
         yield textwrap.indent(ending, "    " * len(blocks))

@@ -165,7 +165,7 @@ class Slice:
     def _is_global(self, step: Step) -> bool:
         code = step.code or ""
         if step.kind == "write":
-            return not code.removeprefix("del ").startswith("«")
+            return not re.match(r"(del |setattr\()?«", code)
         is_setter = _SETS_STATE.match(code) or (step.shown == "None" and not step.uses)
         return step.kind == "call" and bool(is_setter)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import linecache
 import types
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+
+from .kinds import function_in, origin, origin_of
+from .spell import NoCode, Speller
 
 MOST_DEFINITIONS = 100
 CALLED_BY_TORCH = ("forward", "backward", "setup_context", "jvp", "vmap", "symbolic")
@@ -21,14 +23,9 @@ def words_in(code: types.CodeType) -> Iterator[str]:
             yield from words_in(constant)
 
 
-def function_in(member: Any) -> Any:
-    function = getattr(member, "__func__", None) or getattr(member, "fget", member)
-    return inspect.unwrap(function) if type(function) is types.FunctionType else None
-
-
 class Describer:
-    def __init__(self, spell: Any, speller: Any, note: Callable[..., None]) -> None:
-        self.spell, self.speller, self.note = spell, speller, note
+    def __init__(self, speller: Speller, note: Callable[..., None]) -> None:
+        self.speller, self.known, self.note = speller, speller.known, note
         self.files: set[str] = set()
 
     def describe_all(self) -> None:
@@ -56,9 +53,9 @@ class Describer:
         used = {}
         for name, value in scope.items():
             is_module = type(value) is types.ModuleType
-            if is_module and self.spell.origin_of(value.__name__) == "library" and name in words:
+            if is_module and origin_of(value.__name__) == "library" and name in words:
                 used.update({f"{name}.{w}": vars(value)[w] for w in words & vars(value).keys()})
-            elif name in words or is_module or self.speller.known_name(value):  # for decorators
+            elif name in words or is_module or self.known.learnt_name(value):  # for decorators
                 used[name] = value
         positional = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
@@ -72,7 +69,7 @@ class Describer:
 
     def of_class(self, kind: type) -> dict[str, object]:
         """Take the members that torch may use, and those that they mention, with inherited ones."""
-        own = [base for base in kind.__mro__ if self.spell.origin(base) == "library"]
+        own = [base for base in kind.__mro__ if origin(base) == "library"]
         others = [base for base in kind.__mro__[:-1] if base not in own]
         members = {name: value for base in own[::-1] for name, value in vars(base).items()}
 
@@ -85,7 +82,7 @@ class Describer:
         methods, attributes = [], {}
         for name in wanted:  # the loop appends to this list
             function = function_in(members[name])
-            if function and self.spell.origin(function) == "library":
+            if function and origin(function) == "library":
                 methods.append({**self.of_function(function), "alias": name})
                 mentioned = set(words_in(function.__code__)) & members.keys()
                 wanted += sorted(w for w in mentioned - set(wanted) if not w.startswith("__"))
@@ -93,7 +90,7 @@ class Describer:
                 attributes[name] = members[name]
         bases = [b for b in others if not any(b in other.__mro__[1:] for other in others)]
         names = [
-            self.speller.name_of(base) for base in bases if base.__module__ not in ("abc", "typing")
+            self.known.name_of(base) for base in bases if base.__module__ not in ("abc", "typing")
         ]
         return {
             "bases": list(filter(None, names)),
@@ -104,6 +101,6 @@ class Describer:
     def codes(self, values: dict[str, object]) -> dict[str, str]:
         found = {}
         for name, value in values.items():
-            with suppress(self.spell.NoCode):
+            with suppress(NoCode):
                 found[name] = self.speller.code(value)
         return found

@@ -1,4 +1,4 @@
-"""Rewrite the code that uses torch, so that record.py sees what it calls, reads and tests.
+"""Rewrite the code that uses torch, so that hooks.py sees what it calls, reads and tests.
 
 `f(x.y)` becomes `HOOK.callee(site, f)(HOOK.on(site, x).y)`. A site is file:line:count. The files
 stay as they are, so tracebacks and TorchScript read the original.
@@ -11,11 +11,12 @@ import builtins
 import copy
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType
 from typing import Any
+
+from .constants import Constants, is_literal, spelt_in
 
 HOOK = "__torch_repro__"
 COMPILE = compile
@@ -49,10 +50,6 @@ SYMBOLS: dict[type, str] = {
     ast.In: "in",
     ast.NotIn: "not in",
 }
-
-
-def is_literal(node: ast.AST) -> bool:
-    return type(node).__name__ in ("Constant", "Num", "Str", "Bytes", "NameConstant")
 
 
 def fails(statement: ast.stmt) -> bool:
@@ -169,35 +166,13 @@ class Instrument(ast.NodeTransformer):
     visit_ImportFrom = visit_Import
 
 
-def spelt_in(tree: ast.AST) -> Iterator[object]:
-    """Yield the names and constants of some code, and the repr of each list of constants."""
-    for node in ast.walk(tree):
-        yield from (text for text in vars(node).values() if type(text) is str)
-        if is_literal(node):
-            yield ast.literal_eval(node)
-        elif isinstance(node, (ast.List, ast.Tuple)):
-            with suppress(ValueError, TypeError):
-                yield repr(ast.literal_eval(node))
-
-
-def arguments_in(tree: ast.AST) -> Iterator[object]:
-    """A module beside a script may hold data, so only its single arguments count as code."""
-    for node in ast.walk(tree):
-        if isinstance(node, (ast.Call, ast.arguments)):
-            parts = [
-                getattr(p, "value", p) if isinstance(p, ast.keyword) else p
-                for p in ast.iter_child_nodes(node)
-            ]
-            yield from (ast.literal_eval(part) for part in parts if is_literal(part))
-
-
 class Importer:
     """It instruments the user's files, and each installed module that mentions torch."""
 
     def __init__(
-        self, script: str, own_file: Callable[[str], str | None], spelt: set[object]
+        self, script: str, own_file: Callable[[str], str | None], constants: Constants
     ) -> None:
-        self.script, self.own_file, self.spelt = script, own_file, spelt
+        self.script, self.own_file, self.constants = script, own_file, constants
 
     def start(self) -> None:
         get_code = SourceFileLoader.get_code
@@ -241,8 +216,11 @@ class Importer:
     def instrumented(self, source: bytes | ast.Module, path: str, name: str) -> CodeType:
         tree: Any = COMPILE(source, path, "exec", ast.PyCF_ONLY_AST, True)
         tree = copy.deepcopy(tree) if tree is source else tree
-        is_beside = self.own_file(path) and path != self.script and not self.script.endswith(os.sep)
-        self.spelt.update(arguments_in(tree) if is_beside else spelt_in(tree))
+        if self.own_file(path):
+            is_beside_a_script = path != self.script and not self.script.endswith(os.sep)
+            self.constants.spelt.update(spelt_in(tree, may_hold_data=is_beside_a_script))
+        else:
+            self.constants.add_library_file(name, spelt_in(tree, may_hold_data=False))
         try:
             rewritten = ast.fix_missing_locations(Instrument(name).visit(tree))
             return COMPILE(rewritten, path, "exec", dont_inherit=True)

@@ -1,10 +1,12 @@
-"""The objects that record.py hands to instrumented code, in place of those that it asked for."""
+"""The objects that hooks.py hands to instrumented code, in place of those that it asked for."""
 
 from __future__ import annotations
 
 import operator
 from functools import lru_cache, partial
 from typing import Any
+
+from .kinds import torch_base
 
 
 @lru_cache(maxsize=None)
@@ -46,7 +48,7 @@ class Proxy:
         hooks, site, owner = object.__getattribute__(self, "parts")
         if issubclass(type(owner), type):  # as in Dataset[int]
             return owner[key]
-        kind = "call" if hooks.spell.torch_base(type(owner)) and hasattr(owner, "ndim") else "read"
+        kind = "call" if torch_base(type(owner)) and hasattr(owner, "ndim") else "read"
         return hooks.apply(site, kind, "{}[{}]", operation("{}[{}]"), owner, key)
 
     def __setitem__(self, key: object, value: object) -> None:

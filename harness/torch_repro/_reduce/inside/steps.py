@@ -7,12 +7,16 @@ a crash, and again when it has ended.
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from .kinds import is_a, is_constant, origin_of, sort_of
+from .spell import Speller
 
 MOST_STEPS = 100_000
 """After so many, only a step that raises is noted."""
@@ -26,18 +30,20 @@ class Thread(threading.local):
 
 
 class Steps:
-    def __init__(self, spell: Any, settings: dict[str, Any], note: Callable[..., None]) -> None:
-        self.spell, self.note = spell, note
-        self.speller = spell.Speller(self.add, settings["has_data"], settings["with_values"])
-        self.thread = Thread()
+    def __init__(self, settings: dict[str, Any], note: Callable[..., None]) -> None:
+        self.note, self.imposed = note, settings["imposed"]
+        self.speller = Speller(self.add, settings["has_data"], settings["with_values"])
+        self.known, self.thread = self.speller.known, Thread()
+        self.turns: Counter[str] = Counter()  # how many steps each site has made
         self.numbers, self.latest = itertools.count(1), 0
         self.checked: dict[object, int] = {}  # by function, the step before its latest check
-        self.constants: deque[tuple[object, int | None]] = deque(maxlen=20)
+        self.recent: deque[tuple[object, int | None]] = deque(maxlen=20)  # constants, with steps
 
     def forget(self) -> None:
         """A forked process has notes of its own, which cannot refer to its parent's."""
         self.speller.forget()
-        self.constants.clear()
+        self.recent.clear()
+        self.turns.clear()
         self.thread.within = None
 
     @contextmanager
@@ -52,7 +58,7 @@ class Steps:
 
     def maker_of(self, constant: object) -> int | None:
         """Find the step that last gave a value such as True or 3, if it is a recent one."""
-        return next((number for made, number in list(self.constants) if made is constant), None)
+        return next((number for made, number in list(self.recent) if made is constant), None)
 
     def add(self, **facts: object) -> int:
         self.latest = number = next(self.numbers)
@@ -61,6 +67,8 @@ class Steps:
 
     def begin(self, site: str, kind: str, write: Callable[[], str], **facts: object) -> int:
         code = None
+        self.turns[site] += 1
+        self.speller.constants.reach(site)
         with self.paused():
             code = write()
         return self.add(site=site, kind=kind, code=code, within=self.thread.within, **facts)
@@ -81,17 +89,25 @@ class Steps:
             with self.noting_failure(site, kind, write):
                 return action()
         number = self.begin(site, kind, write, is_running=True)
+        imposed = self.imposed.get(f"{site} {self.turns[site]}")
         with self.paused():
             started(number)
         outer, self.thread.within = self.thread.within, number
         try:
-            result = action()
+            result = self.impose(imposed, action()) if imposed else action()
         except BaseException as error:
             self.fail(number, error)
             raise
         finally:
             self.thread.within = outer
         self.finish(number, result)
+        return result
+
+    def impose(self, code: str, result: object) -> object:
+        with self.paused():
+            result = eval(code, dict(sys.modules))
+        if issubclass(type(result), BaseException):
+            raise result  # type: ignore[misc]
         return result
 
     @contextmanager
@@ -108,8 +124,8 @@ class Steps:
             vars(error).setdefault(RAISED_BY, number)
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
             modules = {str(frame.f_globals.get("__name__")) for frame in frames}
-            facts["is_library_error"] = "library" in map(self.spell.origin_of, modules)
-            kinds = filter(None, map(self.speller.name_of, type(error).__mro__))
+            facts["is_library_error"] = "library" in map(origin_of, modules)
+            kinds = filter(None, map(self.known.name_of, type(error).__mro__))
             facts.update(error_class=next(kinds), is_warning=isinstance(error, Warning))
             facts["message"] = str(error)[:20_000]
         self.note({"step": number, "is_running": False, **facts})
@@ -117,14 +133,13 @@ class Steps:
     def finish(self, number: int, result: Any, depth: int = 0) -> None:
         facts: dict[str, object] = {}
         with self.paused():
-            facts.update(self.spell.sort_of(result), same=self.speller.number_of(result))
-            if self.spell.is_constant(result) or self.spell.is_a(result, "numpy", "bool_"):
-                facts["shown"] = repr(result if self.spell.is_constant(result) else bool(result))[
-                    :80
-                ]
-                self.constants.appendleft((result, number))
-            elif result is not tuple() and not self.speller.known_name(result):  # noqa: C408
-                self.speller.track(result, number)
+            facts.update(sort_of(result), same=self.known.number_of(result))
+            if is_constant(result) or is_a(result, "numpy", "bool_"):
+                shown = repr(result if is_constant(result) else bool(result))
+                facts["shown"] = shown[:80]
+                self.recent.appendleft((result, number))
+            elif result is not tuple() and not self.known.learnt_name(result):  # noqa: C408
+                self.known.track(result, number)
                 facts["like"] = self.speller.like(result)
                 facts["is_view"] = result._base is not None
         self.note({"step": number, "is_running": False, **facts})
@@ -137,17 +152,20 @@ class Steps:
             return
         items = result.items() if isinstance(result, dict) else enumerate(result)
         for key, part in list(itertools.islice(items, MOST_PARTS)):
-            if not self.spell.is_constant(part) and (type(part) is not float or len(result) < 9):
-                is_written = type(key) is int or self.speller.is_public(key)
+            if not is_constant(part) and (type(part) is not float or len(result) < 9):
+                is_written = not isinstance(result, dict) or self.is_public_key(key)
                 code = f"«{number}»[{key!a}]" if is_written else None
                 made = self.add(kind="read", code=code, within=self.thread.within)
                 self.finish(made, part, depth + 1)
+
+    def is_public_key(self, key: object) -> bool:
+        return type(key) in (int, str) and self.speller.constants.is_public(key)
 
     def note_operands(self, number: int, values: Any) -> None:
         """Note the numbers that a function of NumPy is given, since it may compare them."""
         found = {}
         for value in values:
-            known = self.speller.number_of(value)
+            known = self.known.number_of(value)
             if known is not None:
                 found[known] = list(itertools.islice(numbers_in(value), MOST_NUMBERS))
         self.note({"step": number, "operands": found})

@@ -185,6 +185,7 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
 def load(file: str, folder: str = os.path.dirname(__file__)) -> Any:
     """Load a module without taking its name from the script."""
     module = types.ModuleType("torch_repro_watcher")
+    module.__package__ = module.__name__  # see torch_repro_watch.py
     path = module.__file__ = os.path.join(folder, file)
     SourceFileLoader(module.__name__, path).exec_module(module)
     return module

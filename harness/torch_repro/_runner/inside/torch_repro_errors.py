@@ -84,7 +84,8 @@ def describe_alone(
     found = text_of(error, limit)
     traces, trace = [], error.__traceback__
     while trace:
-        if trace.tb_frame.f_globals.get("__name__") != "torch_repro_watcher":  # this tool's own
+        module = str(trace.tb_frame.f_globals.get("__name__"))
+        if module.partition(".")[0] != "torch_repro_watcher":  # this tool's own
             traces.append(trace)
         trace = trace.tb_next
     if not traces:

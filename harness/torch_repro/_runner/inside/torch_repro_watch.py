@@ -5,8 +5,8 @@ the context manager `watching(script, settings, note)`. The exception that fails
 test, is raised inside that block. Whatever is passed to `note` is written down at once, so that it
 outlives a crash.
 
-Two settings are added: `own_file` gives the name of a user's file, or None for any other path, and
-`load` loads a file from beside the module. For a project, `script` is its folder, with a slash.
+The setting `own_file` is added: it gives the name of a user's file, or None for any other path. For
+a project, `script` is its folder, with a slash. The module may import its neighbours relatively.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 
@@ -74,7 +75,8 @@ class Watch:
         with open(os.path.join(self._folder, "watcher.json")) as stream:
             file, settings, in_children = json.load(stream)
         settings["own_file"] = lru_cache(maxsize=None)(self._own_file)
-        settings["load"] = lambda name: self._load(name, self._folder)
+        package = sys.modules["torch_repro_watcher"] = ModuleType("torch_repro_watcher")
+        package.__path__ = [self._folder]
         module = self._load(file, self._folder)
         return module.watching(self._script, settings, self._note), in_children
 
