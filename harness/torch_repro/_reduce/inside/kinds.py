@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -35,9 +35,11 @@ def origin(definition: Any) -> str:
     return origin_of(str(getattr(definition, "__module__", None) or "builtins"))
 
 
-@functools.lru_cache(maxsize=None)
-def torch_base(kind: Any) -> type | None:
+def _torch_base(kind: type) -> type | None:
     return next((base for base in kind.__mro__ if origin(base) == "torch"), None)
+
+
+torch_base: Callable[[type], type | None] = functools.lru_cache(maxsize=None)(_torch_base)
 
 
 def is_a(value: object, module: str, name: str) -> bool:

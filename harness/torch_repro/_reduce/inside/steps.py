@@ -103,11 +103,11 @@ class Steps:
         self.finish(number, result)
         return result
 
-    def impose(self, code: str, result: object) -> object:
+    def impose(self, code: str, result: Any) -> Any:
         with self.paused():
             result = eval(code, dict(sys.modules))
         if issubclass(type(result), BaseException):
-            raise result  # type: ignore[misc]
+            raise result
         return result
 
     @contextmanager
