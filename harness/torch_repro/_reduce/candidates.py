@@ -56,7 +56,8 @@ class Original:
 
     @property
     def has_data(self) -> bool:
-        return not self.is_made_up and may_read_data(self.repro, [self.failure])
+        """A made-up script has data only if its copied code or its variables name a path."""
+        return may_read_data(self.repro, [] if self.is_made_up else [self.failure])
 
     @property
     def error_is_private(self) -> bool:

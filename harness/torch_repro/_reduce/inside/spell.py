@@ -23,6 +23,8 @@ from .known import Known
 from .tensors import array_code, can_write
 
 MOST_ITEMS, MOST_VALUES, LARGEST_FILE, DEEPEST = 200, 1_000_000, 50_000_000, 8
+MOST_SIZES = 6
+"""A longer list is taken for a table of values, and not for a shape."""
 
 
 class NoCode(Exception):
@@ -59,8 +61,9 @@ class Speller:
             return self._made(value, self._array(value, is_input=True))
         if issubclass(kind, io.IOBase):
             return self._made(value, self._stream(value))
-        if kind in (list, tuple) and len(value) > MOST_ITEMS:
-            return self._own_value(value)
+        is_table = kind in (list, tuple) and len(value) > MOST_SIZES
+        if is_table and (len(value) > MOST_ITEMS or self._is_private_table(value)):
+            return self._own_value(value, len(value))
         with suppress(NoCode):
             return self._plain(value, inner, self._scalar)
         if kind in METHODS and not is_a(value.__self__, "types", "ModuleType"):
@@ -120,15 +123,15 @@ class Speller:
         return f"{self.known.name_of(type(value)) or 'argparse.Namespace'}()"
 
     def table(self, numbers: Any) -> str:
-        """Write the list that a tensor is made from. With data, the code must spell all of it."""
-        is_private = self.constants.has_data and is_json(numbers)
-        if (
-            is_private
-            and repr(numbers) not in self.constants.spelt
-            and self.known.number_of(numbers) is None
-        ):
+        """Write the list that a tensor is made from, however short it is."""
+        if self._is_private_table(numbers) and self.known.number_of(numbers) is None:
             return self._own_value(numbers, len(numbers))
         return self.code(numbers)
+
+    def _is_private_table(self, items: Any) -> bool:
+        """Even zeros and ones may be labels, so with data the code must spell the whole list."""
+        constants = self.constants
+        return constants.has_data and is_json(items) and repr(items) not in constants.spelt
 
     def _plain(self, value: Any, inner: Callable[[Any], str], scalar: Callable[[Any], str]) -> str:
         kind = type(value)
