@@ -21,6 +21,7 @@ from torch_repro._reduce.inside.constants import Constants
 from torch_repro._reduce.inside.spell import Speller
 from torch_repro._reduce.reduce import run_original
 from torch_repro._reduce.reducer import Budget
+from torch_repro._reduce.replay import Replay
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
 from torch_repro._script.repro import load_repro
@@ -225,6 +226,12 @@ def test_a_made_up_script_has_data_if_its_copied_code_names_a_folder(script, tmp
 
     assert has_data(f"open('{tmp_path}/table.csv')")
     assert not has_data("import torch")
+
+
+def test_the_file_of_values_loses_those_that_were_cut():
+    replay = Replay("", {"values.json": b'{"2": [5], "21": "a name"}', "input1.bin": b"private"})
+    cut = "json.loads(open('values.json').read())['2']"
+    assert replay.files_for(cut) == {"values.json": b'{"2": [5]}'}
 
 
 def test_a_file_is_made_from_its_structure(cli, script, two_releases):

@@ -159,12 +159,11 @@ def _with_torch_alone(
         return replace(so_far, notes=[*so_far.notes, note if replay else extractor.how_far()])
     needs = "torch and NumPy" if "numpy" in imported_modules(ast.parse(found.code)) else "torch"
     lead = f"{found.lines_after} lines that need only {needs}"
-    files = {name: content for name, content in replay.files.items() if name in found.code}
     return replace(
         found,
         summary=f"Reduced to {lead}{_how_it_ends(session, original)}",
         notes=[f"It repeats what led to {extractor.place}.", *found.notes],
-        files=files,
+        files=replay.files_for(found.code),
         needs_only_torch=True,
         lines_before=so_far.lines_before if so_far else found.lines_before,
         runs=found.runs + extractor.runs + (so_far.runs if so_far else 0),

@@ -22,6 +22,7 @@ _MODULES = {*sys.stdlib_module_names, "numpy", "torch"}
 _RESERVED = {*_MODULES, *dir(builtins), *keyword.kwlist, "values", "rank", "store"}
 _IN_PLACE = re.compile(r"^(«\d+» (?:[-+*/%@&|^]|//|\*\*|<<|>>))=")
 _NEEDLESS_PASS = re.compile(r"^( +)pass\n+(?=\1\S)", re.MULTILINE)
+_VALUES = "values.json"
 JOINS_GROUP = "init_process_group("
 
 
@@ -29,6 +30,14 @@ JOINS_GROUP = "init_process_group("
 class Replay:
     code: str
     files: dict[str, bytes] = field(default_factory=dict)  # these must lie beside it
+
+    def files_for(self, cut: str) -> dict[str, bytes]:
+        """Keep only the files and values that a cut-down script still reads."""
+        files = {name: content for name, content in self.files.items() if name in cut}
+        if _VALUES in files:
+            kept = {key: v for key, v in json.loads(files[_VALUES]).items() if repr(key) in cut}
+            files[_VALUES] = json.dumps(kept).encode()
+        return files
 
 
 def replay_of(part: Slice, rank: int, ranks: int) -> Replay | None:
@@ -70,8 +79,8 @@ class _Writer:
         wanted = set(re.findall(r"\bvalues\['(\d+)'\]", body))  # copied code may say this too
         values = (step for step in self._steps.values() if step.kind == "value")
         if content := {step.number: step.content for step in values if str(step.number) in wanted}:
-            self.files["values.json"] = json.dumps(content).encode()
-            body = f"values = json.loads({_beside('values.json')}.read_text())\n{body}"
+            self.files[_VALUES] = json.dumps(content).encode()
+            body = f"values = json.loads({_beside(_VALUES)}.read_text())\n{body}"
         modules = _MODULES.intersection(undefined_names(ast.parse(body))) | {"torch"}
         lazy = self.part.bad.needs_import | self.part.good.needs_import
         used = {name for name in lazy if re.search(rf"{re.escape(name)}\b", body)}
