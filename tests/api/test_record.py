@@ -82,6 +82,12 @@ def test_the_published_record_has_the_tables_releases_and_is_small():
     [
         ("torch.optim.lr_scheduler.ReduceLROnPlateau", "verbose", None, "2.7.0"),
         ("torch.utils.data.Sampler", "data_source", None, "2.10.0"),
+        (
+            "torchvision.models.detection.backbone_utils.resnet_fpn_backbone",
+            "pretrained",
+            "1.1.0",
+            None,
+        ),
         ("torch._six.inf", "", None, "2.0.0"),
         ("torch.qr", "", None, "2.14.0"),
         ("torch.Tensor.symeig", "", None, "2.0.0"),
