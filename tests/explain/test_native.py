@@ -111,6 +111,13 @@ def test_no_function_stands_out_if_none_changed_or_all_did(sizes):
     assert not ranked(run([100] * 3), run(sizes))[1]
 
 
+def test_no_function_stands_out_if_code_may_have_been_inlined_from_another_in_its_file():
+    def run(caller, kernel):
+        return [("at::native::caller", "A.cpp", caller), ("at::native::kernel", "A.cpp", kernel)]
+
+    assert ranked(run(100, 900), run(2000, 1200)) == (["caller", "kernel"], False)
+
+
 def test_a_node_leads_to_its_helper_or_else_to_its_formula():
     def run(formula, helper):
         return [

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
@@ -161,7 +160,8 @@ def rank(good: NativeRun, bad: NativeRun, call: Call | None) -> Ranking:
     others = {key: c for key, c in candidates.items() if not site or key != site.identity}
     leader = _standing_out(others) if call else None
     if not site:
-        return Ranking(list(listed.values())[:_MOST_LISTED], bool(leader))
+        in_order = sorted(listed, key=lambda key: key != leader)
+        return Ranking([listed[key] for key in in_order][:_MOST_LISTED], bool(leader))
 
     listed[site.identity] = NativeFunction(site.file, site.own_name, f"{bad.release} fails in it")
     if detour := _detour(ours, theirs, site):  # so the function that fails gets other inputs
@@ -171,7 +171,7 @@ def rank(good: NativeRun, bad: NativeRun, call: Call | None) -> Ranking:
         first, is_clear = site.identity, True
     else:
         first, is_clear = leader or site.identity, bool(leader)
-    in_order = dict.fromkeys([first, site.identity, *listed])
+    in_order = list(dict.fromkeys([first, site.identity, *listed]))
     return Ranking([listed[key] for key in in_order][:_MOST_LISTED], is_clear)
 
 
@@ -192,10 +192,16 @@ def _candidates(by_release: Mapping[str, Sequence[Entered]]) -> dict[Identity, _
 
 
 def _standing_out(candidates: Mapping[Identity, _Candidate]) -> Identity | None:
-    """Return the function that accounts for half of the whole change in size, if one does."""
-    least = max(_LEAST_CHANGE, sum(c.change for c in candidates.values()) / 2)
-    first = islice(candidates.items(), 1)
-    return next((key for key, c in first if c.was_edited and c.change >= least), None)
+    """Return the function that accounts for half of the whole change in size, if one does.
+
+    Inlining moves code between the functions of a file, so no other in its file may have changed.
+    """
+    half = sum(c.change for c in candidates.values()) / 2
+    edited = [key for key, c in candidates.items() if c.was_edited and c.change >= _LEAST_CHANGE]
+    if not edited or candidates[edited[0]].change < half:
+        return None
+    first, *rest = edited
+    return None if any(file == first[1] for _, file in rest) else first
 
 
 def _own_code(run: NativeRun, call: Call | None) -> list[Entered]:
