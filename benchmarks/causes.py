@@ -4,6 +4,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 from typing import Annotated, Any
 
 from packaging.version import Version
@@ -24,7 +25,9 @@ def causes(record: Path, names: Annotated[list[str] | None, Argument()] = None) 
     such as plateau_verbose:2.6.0:2.7.0.
     """
     record.mkdir(parents=True, exist_ok=True)
-    every = sorted(_boundaries(), key=lambda boundary: boundary.startswith(_COMPILING))
+    every = sorted(_boundaries())
+    Random(0).shuffle(every)  # so that a run that is stopped early is a fair sample
+    every.sort(key=lambda boundary: boundary.startswith(_COMPILING))
     for boundary in every if names is None else [b for n in names for b in every if n in b]:
         if not (file := record / f"{boundary}.json").exists():
             file.write_text(json.dumps(_explain(*boundary.split(":")), indent=1))
