@@ -313,3 +313,12 @@ def test_the_plan_for_a_cuda_report_is_that_of_its_stand_in(cli, history, script
     report = script(fence("import torch\ntorch.op(device='cuda')\n"), "report.md")
     done = cli("bisect", report, "--dry-run")
     assert "Nothing needs" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("named", ["torch 1.1.0", "PyTorch version: 1.1.0.dev20200115"])
+def test_an_error_is_not_the_bug_of_a_report_about_what_is_printed(cli, history, script, named):
+    history("return 'wide'", "raise ValueError('the kinds differ')")
+    code = fence("import torch\nprint(torch.op())  # narrow\n")
+    assert not cli.json("bisect", script(f"An odd kind.\n{code}{named}", "a.md"), code=3)["windows"]
+    answer = cli.json("bisect", script(f"It throws.\n{PRINTS}{named}", "b.md"))
+    assert window(answer) == ("1.0.0", "1.1.0", "1.1.0", None)

@@ -223,9 +223,8 @@ class Looker:
         if self.reported or symptom.match in (Match.PART, Match.NAN, Match.COMPARISON):
             return False
         # On a release that nobody named, an error may be just what the report misses.
-        says_so = speaks_of_failure("\n".join(self.about.quotes or ()))
         can_only_fail = not prints(symptom.repro) and (
-            says_so or sighting.run.ending is Ending.SIGNALLED
+            self._speaks_of_failure or sighting.run.ending is Ending.SIGNALLED
         )
         return symptom.match is Match.REWORDED or (can_only_fail and self._may_be_meant(sighting))
 
@@ -233,10 +232,16 @@ class Looker:
         """Tell whether a failure that is not quoted can be what the report is about."""
         if sighting.run.ending is Ending.SIGNALLED:
             return True
+        if prints(self.intake.repro) and not self._speaks_of_failure:
+            return False  # the reporter's run got to its output
         likeliest = self.runs[0][sighting.release]
         return not (
             self.about.error or self.lacks_gpu or self.intake.report.refusal or likeliest.passed
         )
+
+    @property
+    def _speaks_of_failure(self) -> bool:
+        return speaks_of_failure("\n".join(self.about.quotes or ()))
 
     def _is_borne_out(self, sighting: _Sighting) -> bool:
         """Tell whether some lines of an output can stand for the bug.
