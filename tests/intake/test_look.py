@@ -322,3 +322,10 @@ def test_an_error_is_not_the_bug_of_a_report_about_what_is_printed(cli, history,
     assert not cli.json("bisect", script(f"An odd kind.\n{code}{named}", "a.md"), code=3)["windows"]
     answer = cli.json("bisect", script(f"It throws.\n{PRINTS}{named}", "b.md"))
     assert window(answer) == ("1.0.0", "1.1.0", "1.1.0", None)
+
+
+def test_a_printed_error_that_is_only_reworded_is_not_gone(cli, history, script):
+    history("raise OSError('op takes no masks')", "raise OSError('op takes no 2-D mask')", "pass")
+    answer = cli.json("bisect", script(f"{CATCHES}Exception: op takes no masks\n", "report.md"))
+    assert window(answer) == (None, "1.0.0", "1.0.0", None)
+    assert answer["windows"][0]["no_fixed_in_because"].endswith("same bug: op takes no 2-D mask")

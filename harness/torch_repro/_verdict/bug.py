@@ -185,6 +185,9 @@ class Bug:
         reported = self.reported or self.quoted
         if not lacks_api and self._prints(reported, outcome):
             return replace(outcome, ending=Ending.PRINTED, name="printed", message=reported)
+        if not lacks_api and (reworded := self._printed_rewording(reported, outcome)):
+            message = f"it prints a similar error, which may be the same bug: {reworded}"
+            return replace(outcome, ending=Ending.SKIPPED, message=message)
         if not caught or (self.output and not lacks_api):  # only the user's pattern counts then
             return outcome
         error = caught.text.partition("\n")[0]
@@ -205,6 +208,14 @@ class Bug:
             return False
         printed = self.declared.reveal(f"{outcome.stdout}\n{outcome.stderr}")
         return on_one_line(message) in on_one_line(printed)
+
+    def _printed_rewording(self, error: str, outcome: Outcome) -> str:
+        """Return a message that the script caught and printed, with half of this error's words."""
+        words = set(error.partition(": ")[2].split())
+        if self.has_signature or len(words) < TELLING_WORDS:
+            return ""
+        lines = (each.message.partition("\n")[0] for each in outcome.printed_errors)
+        return next((x for x in lines if 2 * len(words & {*x.split()}) >= len(words)), "")
 
     def _read_output(self, outcome: Outcome, pattern: re.Pattern[str]) -> Outcome:
         # Tracebacks and warnings quote the script, which may hold the words that it would print.
