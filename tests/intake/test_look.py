@@ -329,3 +329,22 @@ def test_a_printed_error_that_is_only_reworded_is_not_gone(cli, history, script)
     answer = cli.json("bisect", script(f"{CATCHES}Exception: op takes no masks\n", "report.md"))
     assert window(answer) == (None, "1.0.0", "1.0.0", None)
     assert answer["windows"][0]["no_fixed_in_because"].endswith("same bug: op takes no 2-D mask")
+
+
+@pytest.mark.parametrize(
+    ("sets", "first", "last", "code"),
+    [
+        ("box.tag = 1", "works", "fails", 0),
+        ("box.other = 1", "works", "fails", 3),
+        ("box.tag = 1", "wrong", "fails", 3),
+        ("box.tag = 1", "works", "should fail", 3),
+    ],
+)
+def test_a_line_marked_as_failing_may_miss_an_attribute(
+    cli, index, script, sets, first, last, code
+):
+    index.add("torch", "1.0.0", code="class Box: pass\ndef copy(box): return Box()")
+    lines = f"{sets}\nprint(len([box]))  # {first}\nprint(torch.copy(box).tag)  # {last}\n"
+    report = script(fence(f"import torch\nbox = torch.Box()\n{lines}"), "report.md")
+    windows = cli.json("bisect", report, code=code)["windows"]
+    assert [found["first_bad"] for found in windows] == ([] if code else ["1.0.0"])

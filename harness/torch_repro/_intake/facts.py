@@ -139,6 +139,19 @@ def speaks_of_failure(text: str) -> bool:
     return mentions(text, *failures) and not is_missing
 
 
+def marked_as_failing(comment: str) -> bool | None:
+    """Read a comment that says only whether its line fails or works. Return None for any other."""
+    words = [word.strip(".!:<-") for word in comment.lower().split()]
+    match [word for word in words if word.isalpha() and word not in ("this", "line", "here", "an")]:
+        case (
+            ["fails" | "error" | "errors"] | ["raises" | "throws"] | ["raises" | "throws", "error"]
+        ):
+            return True
+        case ["works" | "succeeds" | "ok" | "fine"] | ["works", "fine"]:
+            return False
+    return None
+
+
 def reported_cost(title: str, text: str, code: str) -> str:
     """Return "time" or "memory" if the report complains of that, and otherwise ""."""
     is_timed = mentions(code, "time.", "timeit", "perf_counter", "benchmark", "Event(", "profiler")

@@ -12,7 +12,7 @@ from packaging.version import Version
 from torch_repro._common.threads import in_parallel
 from torch_repro._install.spec import AS_INSTALLED
 from torch_repro._intake.checks import ends_in_check
-from torch_repro._intake.facts import speaks_of_failure
+from torch_repro._intake.facts import marked_as_failing, mentions, speaks_of_failure
 from torch_repro._intake.opening import Input, Intake
 from torch_repro._intake.spread import between_changes, last_patches, reported_releases
 from torch_repro._intake.survey import State, Stretch, states_of, stretches_of
@@ -46,6 +46,15 @@ class Look:
 
 def prints(repro: Repro) -> bool:
     return "print" in all_names(repro.tree) or "sys.displayhook" in repro.source
+
+
+def _fails_as_marked(repro: Repro, run: Outcome) -> bool:
+    """Tell whether comments say that the line which raised fails, and that each other print works."""
+    lines = dict(enumerate((line.partition("#") for line in repro.source.split("\n")), start=1))
+    marks = {number: marked_as_failing(comment) for number, (_, _, comment) in lines.items()}
+    raised = {number for file, number in run.places if not file and marks.get(number)}
+    printing = {n for n, (code, _, _) in lines.items() if mentions(code, "print(", "displayhook(")}
+    return bool(raised) and all(marks[number] is False for number in printing - raised)
 
 
 def _uses_torch(reading: Intake) -> bool:
@@ -226,6 +235,8 @@ class Looker:
         can_only_fail = not prints(symptom.repro) and (
             self._speaks_of_failure or sighting.run.ending is Ending.SIGNALLED
         )
+        if self._speaks_of_failure and _fails_as_marked(symptom.repro, sighting.run):
+            can_only_fail |= not any(run.passed for runs in self.runs for run in runs.values())
         return symptom.match is Match.REWORDED or (can_only_fail and self._may_be_meant(sighting))
 
     def _may_be_meant(self, sighting: _Sighting) -> bool:

@@ -136,6 +136,8 @@ def _failure(error: Raised, facts: Facts, repro: Repro) -> Outcome:
     elif raised_by != "check":
         own = (part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr))
         need = _unmet_need(error, [part for tree in own for part in code.reach(tree)])
+        if not need and _is_lost_attribute(error, code.tree, repro):
+            need = Need("torch")
     else:
         guard = _condition(error, statement, around[-1] if around else None)
         need = code.lack(*guard, facts.has_gpu) if guard else None
@@ -222,6 +224,18 @@ def _unmet_need(error: Raised, parts: list[ast.AST]) -> Need | None:
         if need and (is_unset or is_absent) and "NoneType" in error.message:
             return need
     return _named_in_torch(error) if packages & _TORCH and not error.in_script else None
+
+
+def _is_lost_attribute(error: Raised, tree: ast.Module, repro: Repro) -> bool:
+    """Tell whether a report's code misses an attribute that it had set itself. That is no API."""
+    name = error.message.partition(" object has no attribute ")[2]
+    is_reported = repro.about.quotes is not None or name in repro.about.error
+    for statement in tree.body if name and is_reported and error.places else []:
+        match statement:
+            case ast.Assign([ast.Attribute(ast.Name(), attribute)], end_lineno=int(end)):
+                if repr(attribute) == name and end < error.places[-1][1]:
+                    return True
+    return False
 
 
 def _named_in_torch(error: Raised) -> Need | None:
