@@ -348,3 +348,9 @@ def test_a_line_marked_as_failing_may_miss_an_attribute(
     report = script(fence(f"import torch\nbox = torch.Box()\n{lines}"), "report.md")
     windows = cli.json("bisect", report, code=code)["windows"]
     assert [found["first_bad"] for found in windows] == ([] if code else ["1.0.0"])
+
+
+def test_a_bare_value_is_shown_after_a_star_import(cli, history, script):
+    history("return 1e999 * 0", "return 0.0")
+    report = script(fence("from torch import *\nop()  # nan\n") + "torch 1.0.0", "report.md")
+    assert window(cli.json("bisect", report)) == (None, "1.0.0", "1.0.0", "1.1.0")

@@ -223,7 +223,11 @@ def add_imports(copy: Copy) -> None:
     """Import the missing names that torch or Python has, and refuse code that lacks others."""
     undefined = names.undefined_names(copy.tree)
     imports = names.imports_for(copy.tree, used_names(copy.tree).intersection(undefined))
-    supplied = {*imports, "_"} if "sys.displayhook" in copy.code else imports
+    shows_values = "sys.displayhook" in copy.code
+    # A star import hides every missing name.
+    if shows_values and "import *" in copy.code and "import sys" not in copy.code.split("\n"):
+        imports["sys"] = "import sys"
+    supplied = {*imports, "_"} if shows_values else imports
     unknown = [name for name in undefined if name not in supplied]
     names.refuse_undefined(copy.tree, unknown, copy.name, copy.is_script)
     added = sorted(imports.values(), key=lambda line: (line.startswith("from "), line))
