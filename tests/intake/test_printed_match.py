@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from reports import PASTES, fence
+from reports import PASTES, fence, read
 
 from torch_repro._intake.checks import ends_in_check
 from torch_repro._intake.facts import reported_cost
@@ -211,3 +211,24 @@ def test_a_check_counts_only_if_it_ends_the_code_and_can_fail_it(code, is_check)
 @pytest.mark.parametrize("title", ["slow_conv2d is wrong", "NaN in FasterRCNN", "DeepSpeed NaN"])
 def test_a_name_does_not_make_a_report_one_about_speed(title):
     assert not reported_cost(title, "", "")
+
+
+def test_output_that_parses_as_code_is_the_reported_output():
+    output = "tensor([[3.],\n        [nan]])\ntensor(5)\n"
+    report = fence(f"import torch\nprint(*torch.op())\n\n# I get\n{output}", "python")
+    (symptom,) = symptoms(report, printing(output))
+    assert symptom.repro.shown == "output"
+    assert "tensor(5)" not in symptom.repro.source
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from torch import tensor\nprint(1)\ntensor([[1], [2, 3]])",
+        "from torch import *\nprint(1)\ntensor([[1], [2, 3]])",
+        "import torch\nprint(1)\ntensor(torch.op())",
+        "import torch\ntorch.op()\ntensor([[1], [2, 3]])",
+    ],
+)
+def test_a_last_call_of_tensor_may_be_code(code):
+    assert code.rpartition("\n")[2] in read(fence(f"{code}\n", "python")).script

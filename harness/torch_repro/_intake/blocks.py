@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 from typing import NamedTuple
 
 from torch_repro._common.errors import InputError, syntax_error
@@ -122,7 +122,7 @@ def _find_blocks(section: Section, name: str, error: str, changes: list[str]) ->
     if may_be_python and len(text) < limit:
         block = repair(text, section.line, changes)
         if isinstance(block, CodeBlock) and (block.tree.body or "# /// script" in text):
-            return [block]
+            return [block if name.endswith(".py") else _without_pasted_tensors(block, changes)]
     if PROMPT.search(text):
         return list(read_transcript(text, section.line, name, error, changes))
     if scripts := list(_command_line_scripts(section, changes)):
@@ -132,6 +132,29 @@ def _find_blocks(section: Section, name: str, error: str, changes: list[str]) ->
     if section.kind == "prose" or looks_like_code:
         return list(prose.find_code(text, section.line, name, changes))
     return []
+
+
+def _without_pasted_tensors(block: CodeBlock, changes: list[str]) -> CodeBlock:
+    """Cut off the lines like `tensor([1.])` that end code which prints, and lacks that name."""
+
+    def is_pasted(node: ast.stmt) -> bool:
+        match node:
+            case ast.Expr(ast.Call(ast.Name("tensor")), col_offset=0):
+                calls = sum(isinstance(part, ast.Call) for part in ast.walk(node))
+                return calls == 1 and used_names(node) <= {"tensor", "torch", "nan", "inf"}
+        return False
+
+    pasted = list(takewhile(is_pasted, reversed(block.tree.body)))
+    if (
+        not pasted
+        or "print(" not in block.code
+        or "tensor" not in names.undefined_names(block.tree)
+    ):
+        return block
+    lines, cut = block.code.split("\n"), pasted[-1].lineno - 1
+    changes.append(f"Took `{excerpt(lines[cut])}` and what follows it for output.")
+    tree = ast.Module(block.tree.body[: -len(pasted)], [])
+    return CodeBlock("\n".join(lines[:cut]), tree, block.line)
 
 
 def _command_line_scripts(section: Section, changes: list[str]) -> Iterator[CodeBlock]:
