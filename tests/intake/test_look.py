@@ -354,3 +354,9 @@ def test_a_bare_value_is_shown_after_a_star_import(cli, history, script):
     history("return 1e999 * 0", "return 0.0")
     report = script(fence("from torch import *\nop()  # nan\n") + "torch 1.0.0", "report.md")
     assert window(cli.json("bisect", report)) == (None, "1.0.0", "1.0.0", "1.1.0")
+
+
+def test_a_crash_that_does_not_show_needs_no_assert(cli, history, script):
+    history("return 3")
+    answer = cli.json("bisect", script(f"{PRINTS}Segmentation fault\n", "report.md"), code=3)
+    assert answer["notes"] == ["The report's error is: SIGSEGV"]

@@ -164,7 +164,7 @@ class Bisection:
             )
         if self.published:
             yield self._about_published()
-        if self.stretches:
+        if self.stretches and not self.repro.about.error:  # an error needs no assert to show
             yield Note(
                 advice="For a verdict, add an assert, or name the wrong text with --expect-output."
             )
