@@ -338,6 +338,7 @@ def test_a_printed_error_that_is_only_reworded_is_not_gone(cli, history, script)
         ("box.other = 1", "works", "fails", 3),
         ("box.tag = 1", "wrong", "fails", 3),
         ("box.tag = 1", "works", "should fail", 3),
+        ("box.tag = 1", "works", "wrong, fails", 3),
     ],
 )
 def test_a_line_marked_as_failing_may_miss_an_attribute(

@@ -142,7 +142,7 @@ def speaks_of_failure(text: str) -> bool:
 def marked_as_failing(comment: str) -> bool | None:
     """Read a comment that says only whether its line fails or works. Return None for any other."""
     words = [word.strip(".!:<-") for word in comment.lower().split()]
-    match [word for word in words if word.isalpha() and word not in ("this", "line", "here", "an")]:
+    match [word for word in words if word not in ("", "this", "line", "here", "an")]:
         case (
             ["fails" | "error" | "errors"] | ["raises" | "throws"] | ["raises" | "throws", "error"]
         ):

@@ -49,7 +49,7 @@ def prints(repro: Repro) -> bool:
 
 
 def _fails_as_marked(repro: Repro, run: Outcome) -> bool:
-    """Tell whether comments say that the line which raised fails, and that each other print works."""
+    """Tell whether the line that raised is marked as failing, and each other print as working."""
     lines = dict(enumerate((line.partition("#") for line in repro.source.split("\n")), start=1))
     marks = {number: marked_as_failing(comment) for number, (_, _, comment) in lines.items()}
     raised = {number for file, number in run.places if not file and marks.get(number)}
