@@ -8,6 +8,8 @@ from conftest import RELEASES, WINDOW, ends
 
 import torch_repro
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def published(cli, releases, script, tmp_path, monkeypatch):

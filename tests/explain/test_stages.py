@@ -6,6 +6,8 @@ from tiny_kernels import TINY_TORCH, compiled
 
 import torch_repro
 
+pytestmark = pytest.mark.slow
+
 CHECKS = "assert torch.compile(torch.double)(2) == 4"
 WRONG = "lambda value: value + 1"
 RAISES = "lambda value: int('no kernel')"

@@ -10,6 +10,8 @@ from pretend_cuda import cuda_build
 import torch_repro
 from torch_repro._results.folder import ResultsFolder
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = ["2.1.0", "2.2.0", "2.3.0", "2.4.0"]
 NEEDS_NO_CUDA = "import torch\nassert not torch.version.cuda"
 LINKS_TO_CUDA = (

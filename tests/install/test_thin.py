@@ -164,6 +164,7 @@ def fetched_for(publish, cli, script):
         ("os.wait() if os.fork() else (os.unsetenv('HOME'), torch.on_gpu())", ["everything"]),
     ],
 )
+@pytest.mark.slow
 def test_a_run_gets_the_part_that_it_missed(fetched_for, text, parts):
     assert fetched_for(text) == parts
 

@@ -62,6 +62,7 @@ def test_git_trusts_it(cli, server, releases, script, monkeypatch):
     url, asked = server
     pins = script(f'[extras.apex]\ngit = "{url}/apex"\ncommit = "{"a" * 40}"', "pins.toml")
     monkeypatch.setenv("TORCH_REPRO_PINS", str(pins))
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "https")
     assert "not found" in cli.probe(script("import apex"), "--torch=2.0", code=3)["detail"]
     assert asked[0].startswith("/apex/info/refs")
 

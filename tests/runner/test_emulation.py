@@ -186,7 +186,7 @@ def test_reduce_and_explain_name_the_emulated_gpu(ask, script, tmp_path):
     bug, sides = script(START + "y = x.sum()\ntorch.op()\n"), ("--bad", "2.1.0", "--good", "2.2.0")
     reduced = ask("reduce", bug, *sides, "--out", tmp_path / "small.py")
     assert reduced["summary"].startswith("Reduced from 4 lines to 2, on an emulated GPU")
-    explained = ask("explain", bug, *sides, code=1)
+    explained = ask("explain", bug, *sides)
     assert explained["summary"].startswith("As run on an emulated GPU, ")
 
 

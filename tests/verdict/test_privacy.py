@@ -34,6 +34,8 @@ def embed(name, salary):
     assert "Canary" in str(name) and salary > 50000
     torch.op()
 """
+# No script with torch alone shows this, so the reduced one must keep its call of the module.
+FAILS_BY_ITSELF = 'if torch.__version__ == "1.1.0": raise RuntimeError("op is broken")'
 ROW = {"name": "Alice O'Canary", "salary": 73519, "height": 1.83}
 BOTH = ["--bad=1.1.0", "--good=1.0.0"]
 READ = "import json, torch\nrow = json.load(open('staff.json'))\n"
@@ -64,7 +66,13 @@ def comment(cli, script):
     return comment
 
 
+def test_values_that_only_a_module_needs_are_left_behind(comment):
+    code = f"{READ}import people\npeople.embed(row['name'], row['salary'])"
+    assert "need only torch" in comment(code, "--data=staff.json")
+
+
 def test_values_that_the_bug_needs_stay_in_the_data(comment):
+    Path("people.py").write_text(PEOPLE.replace("torch.op()", FAILS_BY_ITSELF))
     code = f"{READ}import people\nname = row['name']\npay = row['salary']\npeople.embed(name, pay)"
     printed = comment(code, "--data=staff.json")
     assert "RuntimeError: op is broken" in printed
@@ -87,7 +95,7 @@ def test_a_number_from_any_file_is_not_written_out(comment, staff, reading):
 
 
 def test_a_value_that_the_bug_does_not_need_is_made_up(comment):
-    needs_a_number = "import torch\ndef pay(value):\n    round(value)\n    torch.op()\n"
+    needs_a_number = f"import torch\ndef pay(value):\n    round(value)\n    {FAILS_BY_ITSELF}\n"
     Path("people.py").write_text(needs_a_number)
     comment(f"{READ}import people\npeople.pay(row['height'])\n", "--data=staff.json")
     assert split_header(Path("small.py").read_text())[1] == "import people\n\npeople.pay(1.0)\n"

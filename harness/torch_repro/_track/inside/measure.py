@@ -166,6 +166,8 @@ def watching(script: str, _: object, note: Callable[[dict[str, object]], None]) 
         with meter.without_imports():
             yield
     finally:
+        if not is_nested:
+            os.environ.pop(IS_METERED, None)
         if os.getpid() == process:
             own = meter.own
             memory = {"bytes": own.peak_bytes + started.peak_bytes(), "gpu_bytes": meter.read_gpu()}
