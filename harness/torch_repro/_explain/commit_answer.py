@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torch_repro._answer.blocks import Block, Items, Line, Span, Table
-from torch_repro._common.text import shorten
+from torch_repro._common.text import join_nonempty, shorten
 
 _LABELS = {True: Span("✓ proven", "good"), False: Span("? suspect", "warning")}
 _MOST_LISTED = 5
@@ -32,7 +32,7 @@ class SuspectCommit:
     def origin(self) -> str:
         own = f"#{self.pull_request}" if self.pull_request else ""
         picked = f"picked from #{self.original_pull_request}" if self.original_pull_request else ""
-        return ", ".join(filter(None, [own, picked]))
+        return join_nonempty(", ", own, picked)
 
 
 def commit_blocks(commits: Sequence[SuspectCommit], repository: str | None) -> Iterator[Block]:

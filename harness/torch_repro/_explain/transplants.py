@@ -159,7 +159,7 @@ class Transplants:
         boundary = self._boundary
         if not all(can_transplant(function, donor, self.bad) for function in functions):
             return Result.NOT_TRIED
-        watcher = loading(transplanted(functions, donor, self.bad))
+        watcher = _loading(transplanted(functions, donor, self.bad))
         what = functions[0].name if len(functions) == 1 else f"{len(functions)} definitions"
         purpose = f"with {what} of {label}"
         for run in boundary.trials(boundary.bad, purpose, watcher, at_least):
@@ -181,7 +181,7 @@ class Transplants:
         boundary, good, bad = self._boundary, self.good, self.bad
         if not all(f.file in bad and can_transplant(f, bad, good) for f in functions):
             return False
-        watcher = loading(transplanted(functions, bad, good))
+        watcher = _loading(transplanted(functions, bad, good))
         runs = boundary.trials(boundary.good, f"with that code of {boundary.bad.release}", watcher)
         return any(map(boundary.fails_in_the_same_words, runs))
 
@@ -216,7 +216,7 @@ class Transplants:
         """A cure counts only if the bug is there when the same files are loaded unchanged."""
         boundary, purpose = self._boundary, "with its own code, as a control"
         texts = {file: self.bad[file].text for file, _ in functions if file in self.bad}
-        runs = boundary.trials(boundary.bad, purpose, loading(texts), _RUNS_TO_PROVE)
+        runs = boundary.trials(boundary.bad, purpose, _loading(texts), _RUNS_TO_PROVE)
         enough = any if boundary.bug.repeat > 1 else all
         if enough(map(boundary.shows_bug, runs)):
             return True
@@ -236,7 +236,7 @@ def _groups(ranked: list[Function]) -> Iterator[list[Function]]:
         yield from [group] if 1 < len(group) < len(ranked) else []
 
 
-def loading(texts: Mapping[str, str]) -> Watcher:
+def _loading(texts: Mapping[str, str]) -> Watcher:
     """Return the watcher that loads these texts in place of the release's own files."""
     return Watcher(_TRANSPLANT, {"files": texts}, may_borrow=True, in_children=True)
 

@@ -13,8 +13,6 @@ from datetime import date
 from pathlib import Path
 
 from msgspec import structs
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import InputError
 from torch_repro._common.files import fingerprint, write_new
@@ -30,7 +28,14 @@ from torch_repro._intake.quotes import find_quotes, shortened
 from torch_repro._intake.report import Location, Report, readings, with_header
 from torch_repro._intake.text import NOTEBOOK_LIMIT
 from torch_repro._runner.session import open_installer
-from torch_repro._script.header import SIGNATURES, About, check_signature, parse_header, with_edit
+from torch_repro._script.header import (
+    SIGNATURES,
+    About,
+    check_signature,
+    package_name,
+    parse_header,
+    with_edit,
+)
 from torch_repro._script.options import Options, declare
 from torch_repro._script.repro import (
     EXTRAS,
@@ -197,8 +202,8 @@ def refuse_unknown_packages(repro: Repro, name: str, options: Options) -> None:
     """Raise InputError if a report's header asks for a package that the user has not allowed."""
     if options.yes or options.dry_run or options.python is not None or not repro.about.untrusted:
         return
-    named = map(_package_name, parse_header(repro.source, name).dependencies)
-    known = set(map(_package_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
+    named = map(package_name, parse_header(repro.source, name).dependencies)
+    known = set(map(package_name, [*PACKAGES.values(), *_COME_WITH_TORCH, *options.requirements]))
     if unknown := [package for package in named if package not in known]:
         raise InputError(
             f"{name} asks for {join_names(unknown)}, and installing a package can run its code "
@@ -375,7 +380,3 @@ def _slug(title: str) -> str:
     words = re.findall(r"[a-z0-9]+", message if message and " " not in kind else plain)
     slug = "_".join(words[:8])[:60] or "report"
     return f"{slug}_bug" if slug in sys.stdlib_module_names or slug in RESERVED_MODULES else slug
-
-
-def _package_name(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)

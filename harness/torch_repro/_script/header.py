@@ -7,6 +7,7 @@ from typing import Annotated, Final, Literal
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from torch_repro._common.errors import InputError
 from torch_repro._common.versions import parse_version
@@ -149,6 +150,10 @@ def _parse_pattern(text: str, origin: str) -> re.Pattern[str]:
             f"{origin} is not a regular expression: {error}.",
             r"Put a backslash before any of ( ) [ ] * + ? that is meant as text.",
         ) from None
+
+
+def package_name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
 
 
 def parse_requirement(text: str, origin: str) -> Requirement:

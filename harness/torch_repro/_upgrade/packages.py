@@ -19,6 +19,7 @@ from torch_repro._common.threads import in_parallel
 from torch_repro._install.resolver import Candidate, find_candidates
 from torch_repro._install.spec import EnvSpec, File, allows, is_part_of_torch
 from torch_repro._runner.session import Session
+from torch_repro._script.header import package_name
 from torch_repro._script.repro import Needs
 
 
@@ -36,11 +37,11 @@ class Packages:
     ) -> None:
         self._session, self._start, self._locked = session, start, locked
         self._index, self._resolver = session.installer.index, session.installer.resolver
-        own = tuple(text for text in needs.requirements if not _follows_torch(_name(text)))
+        own = tuple(text for text in needs.requirements if not _follows_torch(package_name(text)))
         self._needs = replace(needs, requirements=own)
         self._target = session.spec(start, needs).target
         limited = (r for r in map(Requirement, own) if r.specifier and not r.marker)
-        self._asked: dict[str, SpecifierSet] = {_name(r.name): r.specifier for r in limited}
+        self._asked: dict[str, SpecifierSet] = {package_name(r.name): r.specifier for r in limited}
         self.ignores_lock = False
         self.choose = cache(self._choose)
 
@@ -154,7 +155,9 @@ class Packages:
             return False
 
     def _may_lock(self, name: str) -> bool:
-        asked = (Requirement(text) for text in self._needs.requirements if _name(text) == name)
+        asked = (
+            Requirement(text) for text in self._needs.requirements if package_name(text) == name
+        )
         return name in self._locked and all(self._locked[name] in r.specifier for r in asked)
 
     def _without_pins(self, names: Collection[str]) -> Needs:
@@ -184,10 +187,6 @@ class Packages:
                 name = canonicalize_name(requirement.name)
                 found[name] = found.get(name, SpecifierSet()) & requirement.specifier
         return found
-
-
-def _name(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
 
 
 def _follows_torch(name: str) -> bool:

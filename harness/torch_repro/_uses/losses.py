@@ -76,14 +76,13 @@ def _lost(
     """List the needs that `after` no longer meets: the name, or else some of its arguments."""
     if use.given and record.lifetime(use.given).at(after).status is Status.ABSENT:
         return []
-    lacking = (Status.ABSENT, Status.RAISES) if use.is_called else (Status.ABSENT,)
     found = []
     for need in use.needs(record):
         removal = need.lifetime.removal(after, is_called=use.is_called)
         if not removal:
             continue
         if not before or (
-            removal.release > before and need.lifetime.at(before).status not in lacking
+            removal.release > before and before not in need.lifetime.lacking(use.is_called)
         ):
             found.append((need, removal))
         if not (need.keyword or need.positionals):
