@@ -11,7 +11,7 @@ pytestmark = pytest.mark.real
 
 
 def test_the_survey_of_a_real_release_can_be_repeated(cli):
-    cli("survey", "--releases", "1.8.0")
+    cli("survey", "--releases", "2.7.0")
     ours, published = Record(Path("results/api.zip")), shipped_record()
     (release,) = ours.releases
     names = [
@@ -21,6 +21,8 @@ def test_the_survey_of_a_real_release_can_be_repeated(cli):
     for name in names:
         assert ours.lifetime(name).at(release) == published.lifetime(name).at(release), name
     assert "rounding_mode" in ours.lifetime("torch.div").at(release).parameters
+    # This build's compiler has cut that overload's text into pieces.
+    assert "self" in ours.lifetime("torch.special.xlogy").at(release).parameters
 
 
 FIND_ANY = """

@@ -105,3 +105,10 @@ def test_known_changes_are_in_the_published_record(name, keyword, added, removed
     life = shipped_record().lifetime(name, keyword)
     assert life.is_known
     assert (life.added_in, life.removed_in) == tuple(v and Version(v) for v in (added, removed))
+
+
+@pytest.mark.parametrize(("name", "keyword"), [("Tensor.new", "data"), ("special.xlogy", "self")])
+def test_a_keyword_is_kept_where_a_compiler_has_cut_its_text(name, keyword):
+    record = shipped_record()
+    name = f"torch.{name}"
+    assert record.lifetime(name, keyword).lacking() == record.lifetime(name).lacking()

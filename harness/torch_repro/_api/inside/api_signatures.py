@@ -15,6 +15,8 @@ _PARSER_SIGNATURE = re.compile(
     rb"\0(\w+)\(((?:\*, )?[A-Za-z][\w:?*\[\]]* \w[ -'*-~]*)\)(?:\|\w+)?(?=\0)"
 )
 _PARSER_PARAMETER = re.compile(r"(?:^|, )([A-Za-z][\w:?*\[\]]*) (\w+)(=?)")
+_LISTED_OVERLOAD = re.compile(r"^ \* \((.*)\)$", re.MULTILINE)
+_TOO_MANY = [None] * 64
 _STUB_SIGNATURE = re.compile(r"def (\w+)\(([^()]*(?:\([^()]*\)[^()]*)*)\)")
 _STUBS = ("__init__.pyi", "_C/__init__.pyi", "_C/_VariableFunctions.pyi", "_C/_nn.pyi")
 _NOT_IN_SCHEMAS = {"out", "dtype", "layout", "device", "pin_memory", "requires_grad"}
@@ -95,8 +97,9 @@ def _argument_names(schemas: list[Any]) -> set[str]:
 class Operators:
     """The signatures of built-in operators, as torch's argument parser has them in its library.
 
-    Schemas and stubs leave out some overloads, and have others that Python cannot call. But a
-    compiler may have cut a text of the library into pieces, so their names count as possible.
+    A compiler may have cut such a text into pieces, so the parser is also asked for its list,
+    which leaves out deprecated overloads. Schemas and stubs leave out some too, and have others
+    that Python cannot call, so their names only count as possible.
     """
 
     def __init__(self, torch: Any) -> None:
@@ -144,6 +147,7 @@ class Operators:
         names = list(dict.fromkeys(p.name for overload in overloads for p in overload))
         if not names:
             return None
+        names += self._listed_by_parser(function)
         schemas = self._schemas(function.__name__)
         possible = _argument_names(schemas) | self._in_stubs[function.__name__]
         if any("!)" in str(schema).partition("*")[2] for schema in schemas):
@@ -156,6 +160,17 @@ class Operators:
         possible |= {alias for alias, name in self._numpy_names.items() if name in possible}
         words = [f"={name}" for name in dict.fromkeys(names)]
         return " ".join(["*", *words, *(f"?{name}" for name in sorted(possible.difference(names)))])
+
+    def _listed_by_parser(self, function: Any) -> list[str]:
+        """Given too many arguments, it lists overloads such as " * (Tensor input, int dim = 0)"."""
+        own = [self._torch.ones(1)] if isinstance(function, types.MethodDescriptorType) else []
+        try:
+            function(*own, *_TOO_MANY)
+        except Exception as error:
+            parameters = ", ".join(_LISTED_OVERLOAD.findall(str(error))).split(", ")
+            names = (text.partition(" = ")[0].rpartition(" ")[2] for text in parameters)
+            return [name for name in names if name.isidentifier()]
+        return []
 
     def _schemas(self, name: str) -> list[Any]:
         find: Any = getattr(self._torch._C, "_jit_get_schemas_for_operator", lambda _: [])
