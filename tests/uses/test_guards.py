@@ -79,6 +79,42 @@ def test_other_tests_protect_nothing(tmp_path, test):
 
 
 SCRIPTS = {
+    "checks that are handed over": """
+        OLD = torch.__version__ < "2"
+        def by_position(x, old, quick):
+            if old:
+                torch.symeig(x)
+            if quick:
+                torch.symeig(x)  # lost
+        def by_default(x, old=OLD, *, quick=False):
+            if old:
+                torch.symeig(x)
+            if quick:
+                torch.symeig(x)  # lost
+        class Solver:
+            def __init__(self, old):
+                self.old = old
+            def solve(self, x):
+                if self.old:
+                    torch.symeig(x)
+        by_position(x, OLD, True)
+        Solver(old=OLD)
+    """,
+    "checks that are stored": """
+        flags = {}
+        flags["old"] = options.legacy = torch.__version__ < "2"
+        flags["quick"] = True
+        if not hasattr(torch, "compile"):
+            flags["early"] = True
+        if flags["old"]:
+            torch.symeig(x)
+        if flags.get("early"):
+            torch.symeig(x)
+        if options.legacy:
+            torch.symeig(x)
+        if flags["quick"]:
+            torch.symeig(x)  # lost
+    """,
     "handlers that fit": """
         from contextlib import suppress
         try:

@@ -14,12 +14,10 @@ from torch_repro._upgrade.ends import Ends
 from torch_repro._uses.installed import lost_in_dependencies, site_packages
 from torch_repro._uses.losses import Loss, Scan, lost_uses
 from torch_repro._uses.sources import python_files
-from torch_repro._uses.uses import uses_in
 
 
 @dataclass(frozen=True)
 class Reading:
-    root: Path
     own: Scan
     losses: list[Loss]  # in the user's own code, and in its dependencies
     notes: list[str]
@@ -34,15 +32,16 @@ class Reading:
         own = self.own
         return {each.file for each in own.unread if each.may_use_torch or not own.files}
 
-    def hint(self, place: Place, is_error: bool) -> Version | None:
-        """Guess from the record when a line began to fail or to warn. It only steers the runs."""
-        file = Path(place.file)
-        if is_error:
-            own = (loss for loss in self.losses if loss.file == file and not loss.package)
-            near = (loss for loss in own if loss.line <= place.line <= loss.last_line)
-            return min((loss.release for loss in near), default=None)
-        uses = [u for u in uses_in(self.root, [file]) if (u.file, u.line) == (file, place.line)]
-        found = (shipped_record().lifetime(use.name).found for use in uses)
+    def fails_from(self, place: Place) -> Version | None:
+        """Guess from the record when a line began to fail. It only steers the runs."""
+        own = (loss for loss in self.losses if loss.file == Path(place.file) and not loss.package)
+        near = (loss for loss in own if loss.line <= place.line <= loss.last_line)
+        return min((loss.release for loss in near), default=None)
+
+    def warns_from(self, place: Place) -> Version | None:
+        """Guess in the same way when it began to warn."""
+        names = self.own.used.get((Path(place.file), place.line), ())
+        found = (shipped_record().lifetime(name).found for name in names)
         return min((r for each in found for r, entry in each.items() if entry.advice), default=None)
 
 
@@ -63,7 +62,7 @@ def read_code(root: Path, script: Path | None, ends: Ends, dependencies: bool) -
 
     own = lost_uses(root, files, old, new)
     if not dependencies:
-        return Reading(root, own, later(own), notes)
+        return Reading(own, later(own), notes)
     if not (site := site_packages(root)):
         cause = "--dependencies reads installed packages, and no environment was found."
         raise InputError(cause, "Activate the project's environment.")
@@ -71,4 +70,4 @@ def read_code(root: Path, script: Path | None, ends: Ends, dependencies: bool) -
     notes.append(f"{count(theirs.files, 'file')} of installed dependencies could be read too.")
     if unread := [each.file.as_posix() for each in theirs.unread]:
         notes.append(f"These could not: {join_names(unread)}.")
-    return Reading(root, own, later(own) + later(theirs), notes)
+    return Reading(own, later(own) + later(theirs), notes)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
@@ -52,7 +52,7 @@ class Trial:
         self.packages = Packages(session, repro.needs, pins.locked, releases[0])
         self.runs: dict[Version, Run] = {}
         self.output: OutputDiff | None = None  # it is None if the outputs were not compared
-        self.pins, self.reading, self._hint = pins, reading, cache(reading.hint)
+        self.pins, self.reading = pins, reading
         self._changed_output: list[ChangedOutput] = []
         self._done: dict[tuple[EnvSpec, int], Run] = {}
 
@@ -206,6 +206,8 @@ class Trial:
     def _guess(self, symptom: Symptom) -> Version | None:
         if isinstance(symptom, Conflict):
             return self._first_to_block(symptom.package)
-        if isinstance(symptom, ChangedOutput) or not symptom.place:
-            return None
-        return self._hint(symptom.place, isinstance(symptom, Error))
+        if isinstance(symptom, Error) and symptom.place:
+            return self.reading.fails_from(symptom.place)
+        if isinstance(symptom, NewWarning) and symptom.place:
+            return self.reading.warns_from(symptom.place)
+        return None

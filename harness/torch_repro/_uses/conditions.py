@@ -12,6 +12,7 @@ from torch_repro._script.syntax import Function, called_name, dotted_name
 from torch_repro._uses import values
 from torch_repro._uses.attempts import Attempts
 from torch_repro._uses.checks import ASKS_FOR_ANY_RELEASE, SPEAKS_OF_A_RELEASE, Checks
+from torch_repro._uses.handovers import Handovers, by_parameter
 from torch_repro._uses.model import (
     Binding,
     Decorated,
@@ -31,6 +32,7 @@ from torch_repro._uses.names import Foreign, Instance, Meaning, Names, Thing, To
 from torch_repro._uses.values import FREE, HIDDEN, UNKNOWN, Value, all_of, apply, unknown
 
 _ALWAYS = Value(True, False)
+_NOT_ON_THIS_RELEASE = Value(False, True)
 _DEEPEST_CALL = 3
 _LONGEST_CHECK = 30  # lines
 _SPEAKS_OF_SKIPPING = re.compile("skip|requir|version|only|need", re.IGNORECASE)
@@ -48,6 +50,7 @@ class Conditions:
         self.names = names
         self.checks = Checks(names, release)
         self.attempts = Attempts(names, release)
+        self.handovers = Handovers(names)
         self._frame = _Frame(self)
 
     def is_reached(self, place: Place) -> bool:
@@ -73,6 +76,7 @@ class _Frame:
         self._conditions = conditions
         self._names = conditions.names
         self._checks = conditions.checks
+        self._handovers = conditions.handovers
         self._top: _Frame = caller._top if caller else self
         self._depth: int = caller._depth + 1 if caller else 0
         self._scope = scope
@@ -125,7 +129,9 @@ class _Frame:
             case ast.Name(name):
                 return _hinted(name, self._meant(self._names.lookup(name, scope, start(node))))
             case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner, scope), name)
+                return self._or_stored(self._attribute(self.value(owner, scope), name), name)
+            case ast.Call(ast.Attribute(_, "get"), [ast.Constant(str(key)), *_]):
+                return self._or_stored(self._call(node, scope), key)
             case ast.Call():
                 return self._call(node, scope)
             case ast.NamedExpr(_, value):
@@ -148,8 +154,9 @@ class _Frame:
                 ends = [bound or ast.Constant(None) for bound in (lower, upper)]
                 index = apply(slice, *self._values(ends, scope))
                 return apply(values.item, self.value(container, scope), index)
-            case ast.Subscript(container, key):
-                return apply(values.item, *self._values([container, key], scope))
+            case ast.Subscript(container, subscript):
+                items, index = self._values([container, subscript], scope)
+                return self._or_stored(apply(values.item, items, index), index.known)
             case ast.ListComp(element, [loop]) | ast.GeneratorExp(element, [loop]):
                 items = self.value(loop.iter, scope)
                 match element:
@@ -182,6 +189,22 @@ class _Frame:
             value = apply(values.attribute, owner, Value(name, False))
         is_of_another_package = name == "__version__" and isinstance(owner.known, Foreign)
         return FREE if is_of_another_package else _hinted(name, value)
+
+    def _or_stored(self, value: Value, key: object) -> Value:
+        """An item or an attribute that is not followed may hold a check that was stored there."""
+        is_unseen = value == FREE and isinstance(key, str)
+        stored = self._handovers.stored_as(str(key)) if is_unseen else []
+        return HIDDEN if any(map(self._carries_a_check, stored)) else value
+
+    def _carries_a_check(self, handover: Binding) -> bool:
+        """Tell whether the release surely decides a value, or only other releases set a flag.
+
+        What is only HIDDEN does not count, since that would spread to most of a library.
+        """
+        value = self._top._bound(handover)
+        if value.known is True and self._top.reaches(handover.place) == _NOT_ON_THIS_RELEASE:
+            return True
+        return value.by_release and isinstance(value.known, bool | str | tuple | Version)
 
     def _meant(self, meaning: Meaning) -> Value:
         match meaning:
@@ -222,6 +245,9 @@ class _Frame:
                 )
             case Parameter(name) if name in self._given:
                 return self._given[name]
+            case Parameter(name) if self is self._top:
+                if any(map(self._carries_a_check, self._handovers.to_parameter(scope, name))):
+                    return HIDDEN
         return self._meant(self._names.agreed([binding]))
 
     def _call(self, call: ast.Call, scope: Scope) -> Value:
@@ -262,11 +288,7 @@ class _Frame:
         """Return what one of the project's functions returns."""
         if not isinstance(function.node, Function) or self._depth >= _DEEPEST_CALL:
             return FREE
-        signature = function.node.args
-        names = [
-            a.arg for a in [*signature.posonlyargs, *signature.args] if a.arg not in ("self", "cls")
-        ]
-        given = dict(zip(names, arguments, strict=False)) | dict(keywords)
+        given = by_parameter(function.node, arguments, keywords)
         given = {name: value for name, value in given.items() if value != FREE}
         key = function, tuple(given.items())
         known = self._top._known

@@ -44,7 +44,7 @@ class ExpressionWalker:
                 self._assign(part, None, place, at)
             case ast.Attribute() | ast.Subscript():
                 self._children(target, place)
-                self._module.stores.append(Store(target, place, at))
+                self._module.stores.append(Store(target, value, place, at))
                 owner = place.scope.outside
                 if (
                     owner

@@ -1,6 +1,7 @@
 """Find the uses of what a release has lost, and put each into words."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +36,11 @@ class Scan:
     unread: list[Unread]
     files: int  # with code that was read
     lines: int
-    uses_torch: bool
+    used: Mapping[tuple[Path, int], set[str]]  # torch's names, by file and line
+
+    @property
+    def uses_torch(self) -> bool:
+        return bool(self.used)
 
 
 @without_collecting()
@@ -53,7 +58,9 @@ def scan(project: Project, before: Version | None, after: Version, of_own: bool)
     uses = [use for use in find_uses(names) if use.site.place.scope.module.is_own == of_own]
     guards = Guards(Conditions(names, after))
     losses: dict[tuple[Path, int, str], Loss] = {}
+    used = defaultdict(set)
     for use in uses:
+        used[use.file, use.line].add(use.name)
         for need, removal in _lost(use, names.record, before, after):
             error = "RuntimeError" if removal.status is Status.RAISES else need.error
             if not guards.protect(use, [error]):
@@ -66,7 +73,7 @@ def scan(project: Project, before: Version | None, after: Version, of_own: bool)
         sorted((unread for source in sources for unread in source.unread), key=lambda u: u.file),
         files=sum(bool(source.body) for source in sources),
         lines=sum(source.lines for source in sources),
-        uses_torch=bool(uses),
+        used=dict(used),
     )
 
 

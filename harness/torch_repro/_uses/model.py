@@ -122,6 +122,7 @@ class Store(NamedTuple):
     """An assignment to an attribute or an item."""
 
     target: ast.Attribute | ast.Subscript
+    value: ast.expr | None
     place: Place
     at: Position
 

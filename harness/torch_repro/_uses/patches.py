@@ -52,7 +52,7 @@ class Patches:
         return found
 
     def _patches_in(self, module: Module) -> Iterator[_Patch]:
-        for target, place, at in module.stores:
+        for target, _, place, at in module.stores:
             match target:
                 case ast.Attribute(owner, member):
                     yield _Patch(owner, ast.Constant(member), place.scope, at)
