@@ -33,7 +33,7 @@ class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One entry of reports.toml, whose first lines explain the fields."""
 
     address: str
-    set: Literal["dev", "aside", "second", "third"]
+    set: Literal["dev", "aside", "second", "third", "fourth", "fifth"]
     kind: str
     truth: Literal["shows", "does not show", "needs a GPU", "cannot run here", "not established"]
     ranges: dict[Label, list[tuple[str, str]]] = {}
