@@ -14,18 +14,14 @@ from tiny import TinyIndex
 
 from torch_repro._common.progress import Progress
 from torch_repro._intake.opening import open_repro
-from torch_repro._reduce.candidates import Original
 from torch_repro._reduce.extract import Extractor
 from torch_repro._reduce.inside import instrument
 from torch_repro._reduce.inside.constants import Constants
 from torch_repro._reduce.inside.spell import Speller
 from torch_repro._reduce.reduce import run_original
 from torch_repro._reduce.reducer import Budget
-from torch_repro._reduce.replay import Replay
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
-from torch_repro._script.repro import load_repro
-from torch_repro._verdict.bug import Bug
 
 TORCH = """
 import os, pickle, warnings
@@ -217,21 +213,6 @@ def test_with_data_a_list_of_labels_is_not_written():
     speller = Speller(lambda **_: 1, has_data=True, with_values=True)
     assert speller.code([0, 1, 1, 0, 1, 0, 0]) == "values['1']"
     assert speller.code([1, 1]) == "[1, 1]"
-
-
-def test_a_made_up_script_has_data_if_its_copied_code_names_a_folder(script, tmp_path):
-    def has_data(code):
-        repro = load_repro(script(code))
-        return Original(repro, Bug(), Version("3.1"), None, False, {}, is_made_up=True).has_data
-
-    assert has_data(f"open('{tmp_path}/table.csv')")
-    assert not has_data("import torch")
-
-
-def test_the_file_of_values_loses_those_that_were_cut():
-    replay = Replay("", {"values.json": b'{"2": [5], "21": "a name"}', "input1.bin": b"private"})
-    cut = "json.loads(open('values.json').read())['2']"
-    assert replay.files_for(cut) == {"values.json": b'{"2": [5]}'}
 
 
 def test_a_file_is_made_from_its_structure(cli, script, two_releases):

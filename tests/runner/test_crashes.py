@@ -12,6 +12,7 @@ from places import ROOT
 from torch_repro._runner.base import Job
 from torch_repro._runner.crashes import plain_names
 from torch_repro._runner.events import Event, read_command
+from torch_repro._runner.inside.supervisor.symbols import demangled, leading_name
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Limits, Outcome
@@ -248,8 +249,25 @@ def test_only_the_test_that_crashed_has_the_crash(cli, project, script):
         ("non-virtual thunk to at::B::~B()", ("at::B::~B", "")),
         ("at::name[abi:cxx11](int)", ("at::name", "")),
         ("void at::g<at::A::f<int>(int) const::{lambda(long)#1}>(long)", ("at::g", "at::A::f")),
-        ("_ZN3c104impl12_GLOBAL__N_14wrapINS_1AEE4callEv", ("c10::impl::wrap", "")),
     ],
 )
 def test_names_are_readable(full, plain):
     assert plain_names(full) == plain
+
+
+@pytest.mark.parametrize(
+    ("mangled", "start"),
+    [
+        (b"_ZN3c104impl12_GLOBAL__N_14wrapINS_1AEE4callEv", "c10::impl::wrap"),
+        (b"_ZZN2at6nativeL4reluERKNS_6TensorEENKUlvE_clEv", "at::native::relu"),
+        (b"_ZNKSt6vectorIiE4sizeEv", "std::vector"),
+        (b"_ZL9THPEngine7_object", "THPEngine"),
+        (b"abort", "abort"),
+    ],
+)
+def test_the_start_of_a_mangled_name_is_read(mangled, start):
+    assert leading_name(mangled) == start
+
+
+def test_a_name_that_cannot_be_demangled_keeps_its_start():
+    assert demangled(b"_ZN2at4eachI" + b"N2at1AE" * 5000 + b"EEvv") == "at::each"

@@ -8,10 +8,10 @@ from packaging.version import Version
 from torch_repro._boundary.boundary import follow_one_test
 from torch_repro._common.progress import Progress
 from torch_repro._intake.opening import open_repro
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import counterparts, processes
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.options import Options
 
 WATCHER = """
@@ -49,6 +49,17 @@ def watched(script):
             return [Runner.on(session, repro, r).run(watcher=watcher) for r in (GOOD, BAD)]
 
     return watched
+
+
+def test_a_watchers_key_covers_what_it_imports_and_nothing_else(script):
+    watcher = Watcher(script("from . import near", "one/inside/watcher.py"))
+    script("from ...two.far import LIMIT", "one/inside/near.py")
+    script("LIMIT = 1", "two/far.py")
+    key = watcher.key
+    script("", "one/inside/unused.py")
+    assert watcher.key == key
+    script("LIMIT = 2", "two/far.py")
+    assert watcher.key != key
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -1,7 +1,10 @@
 """A run that never reached the bug is no evidence, and one that did is not explained away."""
 
 import json
+import os
+import pickle
 import shlex
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -341,9 +344,24 @@ def test_words_never_change_a_verdict(tried, code, verdict, printed, comment, me
     assert tried("\n".join([*lines, code.format(repr(message))])).verdict == verdict
 
 
-def test_tests_that_pass_in_another_python_pass(tried):
-    code = IN_A_CHILD.format(f"{CASE}    def test_a(self): pass\nunittest.main()")
-    assert list(tried(code).outcome.facts.tests.values()) == ["passed"]
+@pytest.mark.parametrize(
+    ("helper", "start", "tests"),
+    [
+        ("helper.py", "subprocess.run(words, env={'LANG': 'C'})", ["passed"]),
+        ("helper.py", "os.system(shlex.join(words))", ["passed"]),
+        ("site-packages/helper.py", "subprocess.run(words)", []),
+    ],
+)
+def test_tests_count_in_a_python_that_the_users_code_starts(tried, script, helper, start, tests):
+    script(f"import os, shlex, subprocess\ndef start(*words): {start}", helper)
+    child = f"{CASE}    def test_a(self): pass\nunittest.main()"
+    done = tried(f"import helper\nhelper.start(sys.executable, '-c', {child!r})")
+    assert (done.verdict, list((done.outcome.facts.tests or {}).values())) == ("passed", tests)
+
+
+def test_a_script_can_still_pickle_what_starts_programs(tried):
+    code = "import pickle, subprocess\nprint(pickle.dumps([os.system, subprocess.Popen], 0))"
+    assert tried(code).outcome.stdout == f"{pickle.dumps([os.system, subprocess.Popen], 0)}\n"
 
 
 def test_some_skipped_tests_get_a_note(tried):

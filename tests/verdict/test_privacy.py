@@ -12,6 +12,7 @@ from tiny_kernels import FUSED, TINY_TORCH
 
 from torch_repro._reduce.inside import wording
 from torch_repro._reduce.inside.values import Literals
+from torch_repro._runner.inside.supervisor import elf
 from torch_repro._script.header import About, split_header
 from torch_repro._script.repro import Needs, Repro
 from torch_repro._track.compare_answer import OperatorTime
@@ -315,6 +316,6 @@ def test_a_number_or_a_short_message_is_left_out_even_if_torch_has_it():
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not use ELF")
 def test_the_messages_of_compiled_code_are_found():
     program = Path(shutil.which("bash"))
-    constants = wording.string_constants(program)
+    constants = elf.section(str(program), ".rodata")
     assert b"command not found" in constants
     assert len(constants) < program.stat().st_size / 2

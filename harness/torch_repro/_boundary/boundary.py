@@ -8,10 +8,10 @@ from packaging.version import Version
 from torch_repro._common.errors import InputError, ReproError
 from torch_repro._common.threads import in_parallel
 from torch_repro._common.versions import find_release
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.other_package import OtherPackage, chosen_package
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.emulation import gets_past

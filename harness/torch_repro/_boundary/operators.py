@@ -9,10 +9,9 @@ from typing import Literal
 from packaging.version import Version
 
 from torch_repro._boundary.calls import Call, Difference, Divergence, Trace, divergences, measure
-from torch_repro._common.files import fingerprint
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import counterparts
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._verdict.outcome import Outcome
 
 Method = Literal["modes", "wrappers"]
@@ -154,7 +153,7 @@ def trace(
 
 def following_all() -> Watcher:
     """Return the watcher that notes the C++ functions of a whole run."""
-    return Watcher(_INSIDE / "trace_native.py", {"modules": _modules()}, in_children=True)
+    return Watcher(_INSIDE / "trace_native.py", in_children=True)
 
 
 def _traces_by_process(
@@ -180,10 +179,5 @@ def _likeliest(pairs: list[tuple[Trace, Trace, int | None]]) -> tuple[Trace, Tra
 
 def _tracer(method: Method, **given: object) -> Watcher:
     usual = {"samples": {}, "stand_ins": {}, "follow": "", "may_stop": False}
-    settings = {"method": method, "modules": _modules(), **usual, **given}
+    settings = {"method": method, **usual, **given}
     return Watcher(_INSIDE / "trace_operators.py", settings, in_children=True)
-
-
-def _modules() -> str:
-    """A watcher's key covers only its own file, and these watchers load those beside them."""
-    return fingerprint(*(file.read_bytes() for file in sorted(_INSIDE.glob("*.py"))))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial, update_wrapper
@@ -14,7 +13,7 @@ from typing import Annotated, Any, Literal
 from packaging.version import Version
 from typer import Argument, Option
 
-from torch_repro._cli.terminal import exiting_3_if_stopped, fail, own_words
+from torch_repro._cli.terminal import exiting_3_if_stopped, fail, own_words, words_after_dashes
 from torch_repro._common.errors import InputError
 from torch_repro._common.text import parse_size
 from torch_repro._common.versions import parse_version
@@ -188,10 +187,10 @@ def _refuse_repeats() -> None:
 
 def _script_arguments(given: dict[str, Any]) -> dict[str, list[str]]:
     """Split off the words after --, unless they are a project's command or hold the script."""
-    if "--" not in sys.argv or "project" in given or "arguments" not in given:
+    if not words_after_dashes() or "project" in given or "arguments" not in given:
         return {}
     words: list[str] = given["arguments"]
-    start = len(words) - len(sys.argv[sys.argv.index("--") + 1 :])
+    start = len(words) - len(words_after_dashes())
     return {"arguments": words[:start], "script_arguments": words[start:]} if start > 0 else {}
 
 

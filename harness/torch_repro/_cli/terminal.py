@@ -59,6 +59,10 @@ def own_words() -> list[str]:
     return list(takewhile(lambda word: word != "--", sys.argv[1:]))
 
 
+def words_after_dashes() -> list[str]:
+    return sys.argv[len(own_words()) + 2 :]
+
+
 def fail(cause: str, next_step: str, exit_code: int) -> NoReturn:
     say(f"error: {cause}\n{next_step}".strip())
     if "--json" in own_words():

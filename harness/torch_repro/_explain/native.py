@@ -15,8 +15,8 @@ import msgspec
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._boundary.calls import Call
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 
 _STACK_TRACES = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
 _FORMULAS = "tools/autograd/derivatives.yaml"

@@ -8,7 +8,7 @@ from typing import Any
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._boundary.operators import Parting, Traces, trace
 from torch_repro._explain.suspects import INSIDE, Leads
-from torch_repro._runner.base import Watcher
+from torch_repro._runner.watcher import Watcher
 from torch_repro._verdict.outcome import Ending, Outcome
 
 _RUNS_TO_PASS = 3

@@ -18,14 +18,13 @@ from torch_repro._common.errors import ReproError
 from torch_repro._explain.package import installed
 from torch_repro._explain.source_file import MODULE, SourceFile, Sources
 from torch_repro._explain.state import State, States
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import processes
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import load_repro
 from torch_repro._verdict.outcome import Outcome
 
 INSIDE = Path(__file__).parent / "inside"
-_READS = INSIDE / "torch_repro_reads.py"
 _WORD = re.compile(r"[A-Za-z_]\w{3,}")
 
 
@@ -70,6 +69,7 @@ class Suspects:
     diffs: dict[Function, str]  # the likeliest culprit comes first
     side_effects: dict[Function, str]  # this code ran on import, and set nothing that the run read
     moved: Mapping[Function, str]  # the good release has each of these in another file
+    packages: list[str]  # the top-level modules whose code is watched
     functions_run: int
     good: Sources
     bad: Sources
@@ -78,8 +78,8 @@ class Suspects:
 
 def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     runners = boundary.good, boundary.bad
-    settings = {"packages": packages(boundary), "reads": Watcher(_READS).key}
-    watcher = Watcher(INSIDE / "trace_functions.py", settings, in_children=True)
+    packages = _packages(boundary)
+    watcher = Watcher(INSIDE / "trace_functions.py", {"packages": packages}, in_children=True)
     outcomes = [runner.run_or_raise("noting which functions run", watcher) for runner in runners]
     notes = [
         f"Noting its calls changed how the script ends on {runner.release}, so some may be missing."
@@ -112,11 +112,11 @@ def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     clues = boundary.failure.text, boundary.bad.repro.source
     diffs = _led_by(leads, _ranked(diffs, traceback, states.changed, *clues), good, bad)
     count = sum(function.name != MODULE for function in ran)
-    return Suspects(diffs, _ranked(side_effects, [], [], *clues), moved, count, good, bad, notes)
+    side_effects = _ranked(side_effects, [], [], *clues)
+    return Suspects(diffs, side_effects, moved, packages, count, good, bad, notes)
 
 
-def packages(boundary: Boundary) -> list[str]:
-    """Return the top-level modules whose code is watched."""
+def _packages(boundary: Boundary) -> list[str]:
     if boundary.bad.package == "torch":
         return ["torch", "torchvision"]
     return sorted({*installed(boundary.good).modules, *installed(boundary.bad).modules})

@@ -9,19 +9,11 @@ from typing import Any, NamedTuple, Self
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._explain.source_file import MODULE, Sources
-from torch_repro._explain.suspects import (
-    INSIDE,
-    Function,
-    Result,
-    Suspects,
-    packages,
-    parse_sources,
-)
-from torch_repro._runner.base import Watcher
+from torch_repro._explain.suspects import INSIDE, Function, Result, Suspects, parse_sources
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._verdict.outcome import Ending
 
-_TRANSPLANT = INSIDE / "transplant.py"
 _SCRIPT = ""
 _USERS = "./"
 """inside/trace_lines.py gives these names to the script, and to the folder of the user's files."""
@@ -199,11 +191,7 @@ class Transplants:
     def _path(self, runner: Runner, sources: Sources, texts: dict[str, str]) -> _CodePath | None:
         """Trace a run's lines. Return None if the tracing changes how the run ends."""
         boundary = self._boundary
-        settings = {
-            "packages": packages(boundary),
-            "files": texts,
-            "transplant": Watcher(_TRANSPLANT).key,
-        }
+        settings = {"packages": self._suspects.packages, "files": texts}
         watcher = Watcher(INSIDE / "trace_lines.py", settings, in_children=True)
         for run in boundary.trials(runner, "following its path", watcher):
             if boundary.passes(run) if texts else boundary.is_undisturbed(runner, run):
@@ -238,7 +226,7 @@ def _groups(ranked: list[Function]) -> Iterator[list[Function]]:
 
 def _loading(texts: Mapping[str, str]) -> Watcher:
     """Return the watcher that loads these texts in place of the release's own files."""
-    return Watcher(_TRANSPLANT, {"files": texts}, may_borrow=True, in_children=True)
+    return Watcher(INSIDE / "transplant.py", {"files": texts}, may_borrow=True, in_children=True)
 
 
 def transplanted(functions: Collection[Function], donor: Sources, host: Sources) -> dict[str, str]:

@@ -13,8 +13,8 @@ from torch_repro._boundary.boundary import is_pass
 from torch_repro._common.errors import TransientError
 from torch_repro._reduce import probes
 from torch_repro._reduce.checks import Checks, Statement, loses_seed
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import EditRunner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.header import split_header
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import Bug
@@ -39,7 +39,6 @@ class Original:
     good: Version | None  # None if only the failure is kept
     good_is_stored: bool  # the good release comes from an earlier bisect, and not from the user
     outcomes: Mapping[Version, Outcome]
-    is_made_up: bool = False  # it was written from a recording, with none of the user's values
 
     @cached_property
     def code(self) -> str:
@@ -56,8 +55,7 @@ class Original:
 
     @property
     def has_data(self) -> bool:
-        """A made-up script has data only if its copied code or its variables name a path."""
-        return may_read_data(self.repro, [] if self.is_made_up else [self.failure])
+        return may_read_data(self.repro, [self.failure])
 
     @property
     def error_is_private(self) -> bool:

@@ -43,11 +43,11 @@ def reduce(
              torch-repro reduce --project . --bad 2.6.0 --good 2.5.1 --out bug.py -- pytest
     """
     from torch_repro._intake.look import look_on_bad
-    from torch_repro._reduce import answer, reduce
+    from torch_repro._reduce import answer, reduce, saving
 
     if bad is None or out is None:
         raise InputError("reduce needs --bad and --out.", "For example: --bad 2.6.0 --out bug.py")
-    reduce.check_destination(out)
+    saving.check_destination(out)
     with consent.open_and_ask(options) as (intake, options):
         options = consent.to_reduce(options)
         with showing_progress() as progress:
@@ -57,7 +57,7 @@ def reduce(
             )
     found, unsaved = replace(found, input=look.input), ""
     try:
-        found = reduce.save(found, out)
+        found = saving.save(found, out)
     except NotSavedError as error:
         unsaved = str(error)
     blocks = list(answer.blocks(found, is_comment=markdown))

@@ -21,10 +21,10 @@ from torch_repro._reduce.recording import Recording
 from torch_repro._reduce.reducer import Budget
 from torch_repro._reduce.replay import JOINS_GROUP, Replay, replay_of
 from torch_repro._reduce.slicing import Copied, Depth, Slice
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import Process, counterparts, processes
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import Repro, imported_modules, load_repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.outcome import Ending, Outcome

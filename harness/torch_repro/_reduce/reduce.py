@@ -1,13 +1,10 @@
 """`reduce`: cut a script down for as long as it fails on one release and passes on another."""
 
 import ast
-import os
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count
 from pathlib import Path
 from typing import Unpack
 
@@ -16,13 +13,7 @@ from packaging.version import Version
 
 from torch_repro._answer.keywords import AnyPath, Keywords, check
 from torch_repro._boundary.boundary import confirm_boundary, follow_one_test, two_runners
-from torch_repro._common.errors import (
-    InputError,
-    NotSavedError,
-    ReproError,
-    explaining_disk_errors,
-)
-from torch_repro._common.files import write_new
+from torch_repro._common.errors import InputError, ReproError, explaining_disk_errors
 from torch_repro._common.progress import Progress
 from torch_repro._common.text import escape_controls, join_names, shorten
 from torch_repro._common.versions import find_release, parse_version
@@ -34,6 +25,7 @@ from torch_repro._reduce.answer import Reduction
 from torch_repro._reduce.candidates import Original
 from torch_repro._reduce.extract import Extractor, as_repro, other_imports
 from torch_repro._reduce.reducer import Budget, Reducer
+from torch_repro._reduce.saving import check_destination, save
 from torch_repro._reduce.tree import count_lines, tidied
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
@@ -149,7 +141,7 @@ def _with_torch_alone(
             raise ReproError(extractor.how_far(), step)
         with as_repro(replay, repro) as script:
             written = run_original(session, script, original.bad, original.good)
-            found = _cut(session, replace(written, is_made_up=not replay.files), clock)
+            found = _cut(session, written, clock)
     except (ReproError, KeyboardInterrupt) as error:
         if not so_far:
             raise
@@ -168,41 +160,6 @@ def _with_torch_alone(
         lines_before=so_far.lines_before if so_far else found.lines_before,
         runs=found.runs + extractor.runs + (so_far.runs if so_far else 0),
     )
-
-
-def check_destination(out: Path) -> None:
-    """Refuse now what `save` would refuse after the work. The input is never a destination."""
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if out.is_dir() or (out.exists() and out.stat().st_size):
-        raise InputError(f"--out {out} exists already.", "Name a new file, or remove that one.")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {out} in {folder}.", "Name another with --out.")
-
-
-def save(found: Reduction, out: Path) -> Reduction:
-    """Write the script and its files. If that fails, the NotSavedError holds the script."""
-    found = _with_free_names(found, out)
-    try:
-        for name, content in found.files.items():
-            write_new(out.with_name(name), content)
-        write_new(out, found.script.encode(), may_be_empty=True)
-    except OSError as error:
-        raise NotSavedError(f"Cannot write {out}: {error.strerror}.", found.script) from None
-    return replace(found, path=str(out))
-
-
-def _with_free_names(found: Reduction, out: Path) -> Reduction:
-    """Name the script's files after it, and unlike any file that is there."""
-    stem, files = re.sub(r"[^\w-]", "_", out.stem), {}
-    for old, content in found.files.items():
-        names = (f"{stem}{suffix}_{old}" for suffix in chain([""], count(2)))
-        new = next(name for name in names if not os.path.lexists(out.with_name(name)))
-        files[new] = content
-        script, code, *notes = (
-            t.replace(old, new) for t in (found.script, found.code, *found.notes)
-        )
-        found = replace(found, script=script, code=code, notes=notes)
-    return replace(found, files=files)
 
 
 def run_original(session: Session, repro: Repro, bad: Version, given: Version | None) -> Original:

@@ -16,7 +16,7 @@ import msgspec
 from packaging.version import Version
 
 from torch_repro._common.errors import TooThinError, TransientError, UnavailableError
-from torch_repro._common.files import Records, fingerprint
+from torch_repro._common.files import Records
 from torch_repro._common.threads import on_cancel
 from torch_repro._install.keys import Fields
 from torch_repro._install.spec import EnvSpec
@@ -26,6 +26,7 @@ from torch_repro._runner.emulated import cross_checked
 from torch_repro._runner.precompiled import may_time_itself
 from torch_repro._runner.reply import read_reply
 from torch_repro._runner.walls import Wall
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.cuda import Gpu
 from torch_repro._script.header import About
 from torch_repro._script.options import DeclaredInputs
@@ -64,31 +65,6 @@ class Channel:
 
     def send(self, request: Request) -> None:
         self.connection.sendall(msgspec.json.encode(self.adapt(request)) + b"\n")
-
-
-@dataclass(frozen=True)
-class Watcher:
-    """A module that is wrapped around the script, as inside/torch_repro_watch.py describes.
-
-    In a project's command it is wrapped around every Python process; see processes.py.
-    It runs in the environment, so it may use only Python 3.7 and the standard library.
-    """
-
-    file: Path
-    settings: Mapping[str, object] = field(default_factory=dict)
-    may_borrow: bool = False  # it neither times nor traces, so the run may get precompiled files
-    in_children: bool = False  # it is also wrapped around each Python that a script starts
-
-    @property
-    def key(self) -> str:
-        return fingerprint(self.file.read_bytes(), self.settings, self.in_children)
-
-    @property
-    def request(self) -> Request:
-        """The modules of its folder travel with it, since it may load them."""
-        sources = {file.name: file.read_text("utf-8") for file in self.file.parent.glob("*.py")}
-        about = {"settings": self.settings, "in_children": self.in_children}
-        return {"file": self.file.name, "sources": sources, **about}
 
 
 @dataclass(frozen=True)

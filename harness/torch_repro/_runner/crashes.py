@@ -19,7 +19,6 @@ _TOKEN = re.compile(
     r"\boperator(?:\(\)|\[\]| [\w :]+|<=>|<<?=? ?|>>?=?|->\*?|[-+*/%^&|~!=,]+)|->|."
 )
 _DECORATION = re.compile(r"\(anonymous namespace\)::| const\b| &+")
-_MANGLED_PART = re.compile(r"_ZZ?N?K?(St)?|L?(\d+)")
 
 
 def with_crash(
@@ -81,8 +80,6 @@ def plain_names(function: str) -> tuple[str, str]:
     `void at::each<at::(anonymous namespace)::add(int)::{lambda()#1}>(long)` gives both `at::each`
     and `at::add`. Most of torch's kernels are such lambdas.
     """
-    if function.startswith("_Z"):
-        return _mangled_start(function), ""
     names, lambda_in = [""], ""  # the name that is being read, at each depth of brackets
     for token in _TOKEN.findall(_DECORATION.sub("", function)):
         if token == "{" and names[1:] and not lambda_in:
@@ -96,12 +93,3 @@ def plain_names(function: str) -> tuple[str, str]:
         else:
             names[-1] = "" if token in (" ", ",") else names[-1] + token
     return names[0].partition(".")[0].strip(), lambda_in
-
-
-def _mangled_start(name: str) -> str:
-    """libstdc++ refuses to demangle the longest names. Their namespaces and class come first."""
-    parts, at = [], 0
-    while match := _MANGLED_PART.match(name, at):
-        at = match.end() + int(match[2] or 0)
-        parts.append("std" if match[1] else name[match.end() : at])
-    return "::".join(part for part in parts if part and not part.startswith("_GLOBAL__N"))

@@ -11,8 +11,9 @@ from packaging.version import Version
 
 from torch_repro._common.errors import ReproError, TooThinError
 from torch_repro._install.spec import EnvSpec
-from torch_repro._runner.base import Job, Watcher
+from torch_repro._runner.base import Job
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import Repro
 from torch_repro._verdict.outcome import Ending, Outcome
 

@@ -1,6 +1,5 @@
 """The commands `shell` and `export`, which hand a release's environment over."""
 
-import sys
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Exit, Option
 from torch_repro._cli import consent, flags
 from torch_repro._cli.app import Topic, app
 from torch_repro._cli.flags import Json, Markdown, with_options
-from torch_repro._cli.terminal import print_lines, say, show, showing_progress
+from torch_repro._cli.terminal import print_lines, say, show, showing_progress, words_after_dashes
 from torch_repro._common.errors import InputError
 from torch_repro._script.options import Options
 from torch_repro._shell.answer import Format, export_blocks
@@ -22,7 +21,7 @@ _PACKAGES += ["max_download", *flags.INSTALL]
 
 def _split(options: Options, words: list[str] | None) -> tuple[Options, list[str]]:
     """Put the script into the options, and return the command that follows --."""
-    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    command = words_after_dashes()
     scripts = (words or [])[: len(words or []) - len(command)]
     return structs.replace(options, arguments=tuple(scripts)), command
 

@@ -18,9 +18,9 @@ from torch_repro._common.versions import parse_version
 from torch_repro._install.builds import on_one_build
 from torch_repro._install.spec import EnvSpec
 from torch_repro._intake.opening import open_repro
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.options import Options
 from torch_repro._script.repro import Repro
 from torch_repro._track.compare_answer import MEMORY, TIME, Comparison, OperatorTime, SideBySide

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 from torch_repro._common.text import format_size, join_nonempty
 from torch_repro._install.spec import EnvSpec
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.processes import processes
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._track.printed import printed_number
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.noise import MOST_ROUNDS, TOLERANCE, Agreement, Contrast, compare_figures

@@ -11,9 +11,9 @@ from torch_repro._answer.blocks import Code
 from torch_repro._common.errors import ReproError
 from torch_repro._common.text import shorten
 from torch_repro._install.spec import EnvSpec
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import Repro
 from torch_repro._track.printed import (
     TRIALS,

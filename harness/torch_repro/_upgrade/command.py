@@ -1,6 +1,5 @@
 """The command `upgrade`."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from torch_repro._answer.github import add_annotations, add_to_step_summary
 from torch_repro._cli import flags
 from torch_repro._cli.app import Topic, app, exit_if_dry_run
 from torch_repro._cli.flags import Annotations, Json, Markdown, with_options
-from torch_repro._cli.terminal import show, showing_progress
+from torch_repro._cli.terminal import show, showing_progress, words_after_dashes
 from torch_repro._script.options import Options
 
 _From = flags.release("--from", "The release that you have: by default your pin, or your torch.")
@@ -66,6 +65,5 @@ def upgrade(
 
 def _has_only_a_command(options: Options) -> bool:
     """As in `upgrade -- pytest`, which means the project in this folder."""
-    after_dashes = tuple(sys.argv[sys.argv.index("--") + 1 :]) if "--" in sys.argv else ()
-    is_all = bool(after_dashes) and after_dashes == options.arguments
-    return is_all and not after_dashes[0].endswith(".py")
+    words = tuple(words_after_dashes())
+    return bool(words) and words == options.arguments and not words[0].endswith(".py")

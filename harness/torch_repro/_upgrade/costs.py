@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.places import Place
 from torch_repro._runner.runner import Runner
+from torch_repro._runner.watcher import Watcher
 from torch_repro._track.measure import Gauge, Measurement, measure
 from torch_repro._upgrade.search import Edge, edge_of, next_releases
 from torch_repro._upgrade.trial import Trial

@@ -4,17 +4,17 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
 from torch_repro._api.record import PACKAGES
 from torch_repro._runner.places import OwnFiles, Place, Stack
-from torch_repro._script.syntax import parse_quietly
 from torch_repro._support.search import FAILED, release_verdict
 from torch_repro._upgrade.packages import Choice
 from torch_repro._verdict.bug import Bug
+from torch_repro._verdict.guards import code_of
 from torch_repro._verdict.outcome import Ending, Outcome, without_colours
 
 WHOLE = ""
@@ -147,12 +147,7 @@ def _comes_after(root: Path, one: Place, other: Place) -> bool:
 def _around(root: Path, place: Place) -> list[ast.stmt]:
     """List the statements that hold a line, outermost first."""
     try:
-        statements = _statements((root / place.file).read_bytes())
-    except (OSError, SyntaxError, ValueError):
+        blocks = code_of((root / place.file).read_bytes()).blocks_at(place.line)
+    except OSError:
         return []
-    return [node for node in statements if node.lineno <= place.line <= (node.end_lineno or 0)]
-
-
-@lru_cache(maxsize=64)
-def _statements(source: bytes) -> list[ast.stmt]:
-    return [node for node in ast.walk(parse_quietly(source)) if isinstance(node, ast.stmt)]
+    return [block for block in blocks if isinstance(block, ast.stmt)]

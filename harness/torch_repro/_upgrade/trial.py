@@ -10,10 +10,10 @@ from packaging.version import Version
 from torch_repro._common.errors import ReproError
 from torch_repro._common.threads import in_parallel
 from torch_repro._install.spec import EnvSpec
-from torch_repro._runner.base import Watcher
 from torch_repro._runner.places import OwnFiles
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
+from torch_repro._runner.watcher import Watcher
 from torch_repro._script.repro import Repro
 from torch_repro._track.outputs import OutputDiff, Outputs
 from torch_repro._track.printed import TRIALS

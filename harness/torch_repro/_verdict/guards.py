@@ -81,8 +81,11 @@ class Code:
 
     def blocks_at(self, line: int) -> list[ast.stmt | ast.ExceptHandler]:
         """List the statements and handlers that hold a line, outermost first."""
-        blocks = (n for n in ast.walk(self.tree) if isinstance(n, ast.stmt | ast.ExceptHandler))
-        return [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
+        return [node for node in self._blocks if node.lineno <= line <= (node.end_lineno or 0)]
+
+    @cached_property
+    def _blocks(self) -> list[ast.stmt | ast.ExceptHandler]:
+        return [n for n in ast.walk(self.tree) if isinstance(n, ast.stmt | ast.ExceptHandler)]
 
     def reach(self, node: ast.AST) -> list[ast.AST]:
         """List the parts of an expression, and those of whatever is assigned to its names."""

@@ -17,17 +17,13 @@ import re
 import signal
 import sys
 import threading
-import types
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
 from typing import Any
 
-symbols: Any = types.ModuleType(__name__)
-HERE = os.path.dirname(sys._getframe().f_code.co_filename)
-SourceFileLoader(__name__, os.path.join(HERE, "torch_repro_symbols.py")).exec_module(symbols)
+from .symbols import Symbol, symbols_of
 
 LIBRARY = re.compile(r"^(\w+)-\w+ \S+ 0+ \S+ \S+ +(.*/libtorch_(?:cpu|cuda|python)\.so)$", re.M)
 WATCHED = re.compile(
@@ -59,11 +55,11 @@ class Breakpoints:
     def __init__(self, note: Callable[..., None]) -> None:
         self.note = note
         self.libc = ctypes.PyDLL(None)
-        self.libraries: list[list[Any]] = []
+        self.libraries: list[list[Symbol]] = []
         if sys.platform == "linux" and os.uname().machine == "x86_64":
             with open("/proc/self/maps") as maps:
                 loaded = {path: int(base, 16) for base, path in LIBRARY.findall(maps.read())[::-1]}
-            self.libraries = [symbols.symbols_of(path, base) for path, base in loaded.items()]
+            self.libraries = [symbols_of(path, base) for path, base in loaded.items()]
         self.symbols = sorted(symbol for library in self.libraries for symbol in library)
         self.addresses = [symbol.address for symbol in self.symbols]
         self.first_bytes: dict[int, int] = {}
@@ -110,7 +106,7 @@ class Breakpoints:
         entered = {"name": symbol.name, "file": symbol.file, "size": symbol.size}
         self.note({"entered": {**entered, "depth": self.depth_of(symbol)}})
 
-    def depth_of(self, symbol: Any) -> int:
+    def depth_of(self, symbol: Symbol) -> int:
         """A kernel's worker thread has no operator on its stack, so it takes its file's depth."""
         if threading.get_ident() != self.thread and symbol.name.startswith("at::"):
             return self.depths_of_files.get(symbol.file, MOST_FRAMES)

@@ -13,15 +13,17 @@ of a backward pass. Its key is its number and the hash of its inputs. The settin
 from __future__ import annotations
 
 import os
-import random
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
 from typing import Any, Dict
+
+from ..._runner.inside.seeds import seed_all
+from . import intercept, values
+from .trace_native import Breakpoints
 
 MOST_STEPS = 30_000
 MOST_BYTES = 10_000_000_000
@@ -31,17 +33,7 @@ ARITHMETIC = re.compile(r"__(add|sub|mul|div|matmul|pow)__")
 Step = Dict[str, Any]
 
 
-def load(file: str) -> Any:
-    module = types.ModuleType(__name__)
-    path = os.path.join(os.path.dirname(load.__code__.co_filename), file)
-    SourceFileLoader(__name__, path).exec_module(module)
-    return module
-
-
 torch: Any = import_module("torch")
-values = load("torch_repro_values.py")
-intercept = load("torch_repro_intercept.py")
-native = load("trace_native.py")
 
 
 def without_dispatch_mode() -> Any:
@@ -109,7 +101,7 @@ class Tracer:
         self.under_way: list[Step] = []
         self.error: BaseException | None = None  # the last that came out of a step
         self.failing: list[Step] = []  # the steps that it came out of, innermost first
-        self.breakpoints: Any = None  # they are set while the step to follow is under way
+        self.breakpoints: Breakpoints | None = None  # while the step to follow is under way
 
     @property
     def is_idle(self) -> bool:
@@ -146,7 +138,7 @@ class Tracer:
         self.under_way.append(step)
         self.note({"started": step})
         if key_of(step) == self.settings["follow"]:
-            self.breakpoints = native.Breakpoints(self.note)
+            self.breakpoints = Breakpoints(self.note)
             self.breakpoints.set()
         return step
 
@@ -244,7 +236,7 @@ class Tracer:
                 self.bytes_read += sum(t.numel() * t.element_size() for t in tensors)
             except (values.Unreadable, RuntimeError):
                 return ""
-        return str(values.hash_of(spelling.encode(errors="replace")))
+        return values.hash_of(spelling.encode(errors="replace"))
 
     def random_state(self) -> str:
         if self.is_full:
@@ -268,14 +260,10 @@ class Tracer:
 
 @contextmanager
 def watching(script: str, settings: dict[str, Any], note: Callable[..., None]) -> Iterator[None]:
-    # Both releases must start from the same numbers, even if the script sets no seed.
-    random.seed(0)
-    torch.manual_seed(0)
-    with suppress(ImportError):
-        import_module("numpy.random").seed(0)
+    seed_all(0)
     tracer = Tracer(script, settings, note)
     if settings["method"] == "modes":
-        intercepting = intercept.through_modes(tracer, values.tensors_in)
+        intercepting = intercept.through_modes(tracer)
     else:
         intercepting = intercept.through_wrappers(tracer)
     with intercepting:

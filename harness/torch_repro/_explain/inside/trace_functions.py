@@ -19,13 +19,11 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any, Tuple
 
-reads: Any = ModuleType(__name__)
-HERE = os.path.dirname(sys._getframe().f_code.co_filename)
-SourceFileLoader(__name__, os.path.join(HERE, "torch_repro_reads.py")).exec_module(reads)
+from . import reads
+from .package_files import name_in
 
 MOST_CALLERS = 500
 MOST_CALLING_FILES = 12
@@ -90,13 +88,10 @@ class Tracer:
 
     def file_of(self, namespace: dict[str, Any]) -> str | None:
         """Such as torch/nn/init.py, for the globals of a watched module."""
-        package, path = str(namespace.get("__name__")).partition(".")[0], namespace.get("__file__")
-        if package not in self.packages or package not in sys.modules or type(path) is not str:
+        path = namespace.get("__file__")
+        if type(path) is not str or not path.endswith(".py"):
             return None
-        top = vars(sys.modules[package]).get("__file__") or ""
-        root = os.path.dirname(os.path.dirname(top) if top.endswith("__init__.py") else top)
-        is_source = root and path.startswith(root + os.sep) and path.endswith(".py")
-        return path[len(root) + 1 :] if is_source else None
+        return name_in(self.packages, namespace.get("__name__"), path)
 
     def place_of(self, code: CodeType, namespace: dict[str, Any]) -> Place | None:
         file = self.file_of(namespace) if code.co_filename == namespace.get("__file__") else None
@@ -135,7 +130,7 @@ class Tracer:
         is_library = "-packages" in code.co_filename and not self.file_of(namespace)
         return is_library and mentions_package
 
-    def writers_of(self, found: list[Any]) -> Iterator[tuple[str, str, Place, list[Place]]]:
+    def writers_of(self, found: list[reads.Read]) -> Iterator[tuple[str, str, Place, list[Place]]]:
         by_word = defaultdict(list)
         for read in found:
             by_word[read.name.rpartition(".")[2]].append(read)

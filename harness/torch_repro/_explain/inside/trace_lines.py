@@ -8,18 +8,15 @@ names that start with "./".
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
-transplant: Any = ModuleType("torch_repro_transplant")
-TRANSPLANT = os.path.join(os.path.dirname(sys._getframe().f_code.co_filename), "transplant.py")
-SourceFileLoader(transplant.__name__, TRANSPLANT).exec_module(transplant)
+from . import transplant
+from .package_files import name_in
 
 
 class Tracer:
@@ -62,14 +59,8 @@ class Tracer:
         """Such as torch/nn/init.py."""
         file = frame.f_code.co_filename
         if file not in self.names:
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            module = sys.modules.get(package) if package in self.packages else None
-            top = (module and module.__file__) or ""
-            root = os.path.dirname(os.path.dirname(top) if top.endswith("__init__.py") else top)
-            if root and file.startswith(root + os.sep):
-                self.names[file] = file[len(root) + 1 :]
-            else:
-                self.names[file] = self.own_file(file) and f"./{self.own_file(file)}"
+            installed = name_in(self.packages, frame.f_globals.get("__name__"), file)
+            self.names[file] = installed or (self.own_file(file) and f"./{self.own_file(file)}")
         return self.names[file]
 
 

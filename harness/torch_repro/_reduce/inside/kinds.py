@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+RECORDER = __name__.partition(".")[0]
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 SCALARS = (type(None), type(...), bool, int, str)
 """Equal ones may be one object, so they cannot be followed by their identity."""
@@ -22,7 +23,7 @@ METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 def origin_of(module: str) -> str:
     """Tell "torch" from "standard", which includes NumPy, and from any other "library"."""
     top = module.partition(".")[0]
-    if top in ("torch", "functorch", __package__):  # the recorder's stand-ins count as torch
+    if top in ("torch", "functorch", RECORDER):  # the recorder's stand-ins count as torch
         return "torch"
     file = getattr(sys.modules.get(top), "__file__", None) or ""
     is_standard = file.startswith(STANDARD_LIBRARY) and "site-packages" not in file

@@ -11,14 +11,14 @@ from __future__ import annotations
 
 import builtins
 import os
-import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from ..._runner.inside.seeds import seed_all
 from .describe import Describer
 from .hooks import Hooks
 from .instrument import HOOK, Importer
@@ -46,11 +46,8 @@ def watching(script: str, settings: dict[str, Any], note: Callable[..., None]) -
     importer.start()
     torch = import_module("torch")
     note({"loaded_with_torch": [name for name in sys.modules if name.startswith("torch.")]})
-    # Both releases must start from the same numbers, even if the code sets no seed.
-    random.seed(0)
-    with suppress(ImportError):
-        import_module("numpy.random").seed(0)
-    if hasattr(torch, "manual_seed"):
+    seed_all(0)
+    if hasattr(torch, "manual_seed"):  # this call is a step, so that a script can repeat it
         hooks.callee(":0:1", hooks.read(":0:0", torch, "manual_seed"))(0)
     os.register_at_fork(after_in_child=steps.forget)
     watch_warnings(steps)

@@ -9,17 +9,14 @@ from __future__ import annotations
 import builtins
 import hashlib
 import math
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .kinds import is_a
+
 MOST_ITEMS = 4
 MADE_UP = {bool: True, int: 1, float: 1.0, str: "text"}
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 class Literals:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+
+from ..._runner.inside.supervisor import elf
 
 PHRASE = 3
 """Fewer words than these could be in torch's code by chance."""
@@ -21,23 +22,6 @@ NUMBER = re.compile(r"(?<![A-Za-z_\d])\d")
 LIBRARIES: tuple[str, ...] = ("libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so")
 if os.environ.get("CUDA_VISIBLE_DEVICES") != "":  # a thin build for the CPU lacks these
     LIBRARIES += ("libc10_cuda.so", "libtorch_cuda.so")
-
-
-def string_constants(library: Path) -> bytes:
-    """The .rodata section of a 64-bit ELF file, which is a small part of it."""
-    with library.open("rb") as stream:
-
-        def read(offset: int, size: int) -> bytes:
-            stream.seek(offset)
-            return stream.read(size)
-
-        magic, table, size, count, names = struct.unpack("<6s34xQ10xHHH", read(0, 64))
-        if magic != b"\x7fELF\x02\x01":
-            return b""
-        sections = [struct.unpack("<I20xQQ", read(table + i * size, 40)) for i in range(count)]
-        titles = read(*sections[names][1:])
-        wanted = (place for name, *place in sections if titles.startswith(b".rodata\0", name))
-        return b"".join(read(*place) for place in wanted)
 
 
 def public_texts(script: str) -> Iterator[bytes]:
@@ -49,8 +33,7 @@ def public_texts(script: str) -> Iterator[bytes]:
             yield from (Path(place, name).read_bytes() for name in files if name.endswith(".py"))
         libraries += [file for name in LIBRARIES for file in Path(folder, "lib").glob(name)]
     for library in libraries:
-        with suppress(OSError, IndexError, struct.error):
-            yield string_constants(library)
+        yield elf.section(str(library), ".rodata")
 
 
 def public_part(message: str, texts: Iterator[bytes]) -> str:

@@ -22,14 +22,6 @@ from typing import Any
 
 TEST_MESSAGE_LIMIT = 4000
 MOST_CAUGHT = 50
-SITE_CUSTOMIZE = """\
-import importlib.machinery, os, sys, types
-if os.path.realpath(sys.prefix) == {prefix!r}:
-    launch = types.ModuleType("torch_repro_watcher")
-    launch.__file__ = {launcher!r}
-    importlib.machinery.SourceFileLoader(launch.__name__, launch.__file__).exec_module(launch)
-    launch.start_in_child({script!r}, {report!r}, {is_watched!r})
-"""
 
 
 def open_report(path: str) -> int:
@@ -182,11 +174,10 @@ def execute(code: types.CodeType, module: types.ModuleType) -> None:
     wait_for_gpu()
 
 
-def load(file: str, folder: str = os.path.dirname(__file__)) -> Any:
+def load(file: str) -> Any:
     """Load a module without taking its name from the script."""
     module = types.ModuleType("torch_repro_watcher")
-    module.__package__ = module.__name__  # see torch_repro_watch.py
-    path = module.__file__ = os.path.join(folder, file)
+    path = module.__file__ = os.path.join(os.path.dirname(__file__), file)
     SourceFileLoader(module.__name__, path).exec_module(module)
     return module
 
@@ -210,23 +201,14 @@ def watch_of(script: str, report: str) -> Any:
         return None
     is_own = own_files(report, None if script.endswith(os.sep) else script)
     write = partial(write_event, open_report(report))
-    return load("torch_repro_watch.py").Watch(script, report, is_own, load, write)
+    return load("torch_repro_watch.py").Watch(script, report, is_own, errors.own_rank, write)
 
 
-def reach_new_pythons(script: str, report: str, is_watched: bool) -> None:
-    """Make each Python that the script starts note its tests, and enter the watcher if asked."""
-    folder = os.path.join(os.path.dirname(report), "children")
-    os.makedirs(folder, exist_ok=True)
-    places = {"launcher": __file__, "script": script, "report": report, "is_watched": is_watched}
-    with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as stream:
-        stream.write(SITE_CUSTOMIZE.format(prefix=os.path.realpath(sys.prefix), **places))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-
-
-def start_in_child(script: str, report: str, is_watched: bool) -> None:
+def start_in_child(script: str, report: str) -> None:
     watch_tests(own_files(report, script), report, with_pytest=True)
-    if is_watched:
-        watch_of(script, report).last_until_exit()
+    watch = watch_of(script, report)
+    if watch and watch.in_children:
+        watch.last_until_exit()
 
 
 def note_imports(report: str, process: int, names: list[str]) -> None:
@@ -260,6 +242,8 @@ def main(script: str, report: str, *arguments: str) -> None:
     crashes = load("torch_repro_crashes.py")
     crashes.start(report)
     sys.meta_path.insert(0, crashes.SpawnHook(report))
+    children = load("torch_repro_children.py").Children(script, report, is_own)
+    children.reach_users_own()
     sys.path[0] = os.path.dirname(script)
     prepare_python()
     if os.environ.pop("KEEP_BYTECODE", ""):
@@ -267,8 +251,6 @@ def main(script: str, report: str, *arguments: str) -> None:
     load("torch_repro_listing.py").list_once(sys.path[0])
     source, process = loader.get_data(script), os.getpid()
     watch_tests(is_own, report, with_pytest=True)
-    if re.search(rb"\b(subprocess|system|popen)\b", source):
-        reach_new_pythons(script, report, is_watched=False)
     watch_imports(is_own, report)
     sys.meta_path.append(FailedImports(sys.path[0], is_own))
     # Handlers run last to first, so after this one only the interpreter's own exit is left.
@@ -289,8 +271,9 @@ def main(script: str, report: str, *arguments: str) -> None:
     spare = open_report(report)  # the script may use up all descriptors
     try:
         watch = watch_of(script, report)
-        reach = partial(reach_new_pythons, script, report, is_watched=True)
-        with watch.around_script(reach) if watch else nullcontext():
+        if watch and watch.in_children:
+            children.reach_all()
+        with watch.around_script() if watch else nullcontext():
             execute(compile(program, script, "exec", dont_inherit=True), module)
     except BaseException as error:
         exiting = isinstance(error, SystemExit)

@@ -57,9 +57,14 @@ def describe(
 
 
 def own_rank() -> int | None:
-    """Give the rank that a launcher gave this process, if it started several."""
-    rank, count = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
-    return int(rank) if rank.isdecimal() and count.isdecimal() and int(count) > 1 else None
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else None
+
+
+def rank_to_name() -> int | None:
+    """A failure names its rank only if there are several. Many a script sets RANK=0 for itself."""
+    count = os.environ.get("WORLD_SIZE", "")
+    return own_rank() if count.isdecimal() and int(count) > 1 else None
 
 
 def failed_rank(error: BaseException) -> int | None:
@@ -67,7 +72,7 @@ def failed_rank(error: BaseException) -> int | None:
     if type(error).__module__ == "torch.multiprocessing.spawn":
         return getattr(error, "error_index", None)
     if type(error).__module__ != TORCHRUN_ERRORS:
-        return own_rank()
+        return rank_to_name()
     ranks = [rank for rank, status in rank_statuses(error).items() if status != -signal.SIGTERM]
     return ranks[0] if len(ranks) == 1 else None
 

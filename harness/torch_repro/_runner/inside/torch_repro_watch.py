@@ -6,7 +6,7 @@ test, is raised inside that block. Whatever is passed to `note` is written down 
 outlives a crash.
 
 The setting `own_file` is added: it gives the name of a user's file, or None for any other path. For
-a project, `script` is its folder, with a slash. The module may import its neighbours relatively.
+a project, `script` is its folder, with a slash.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+PACKAGE = "torch_repro_watcher"
+
 
 class Watch:
     def __init__(
@@ -28,28 +30,29 @@ class Watch:
         script: str,
         report: str,
         is_own: Callable[[str], bool],
-        load: Callable[[str, str], Any],
+        own_rank: Callable[[], int | None],
         write: Callable[[dict[str, object]], None],
     ) -> None:
         self._script, self._report, self._is_own = script, report, is_own
-        self._load, self._write = load, write
+        self._own_rank, self._write = own_rank, write
         self._folder = os.path.join(os.path.dirname(report), "watcher")
+        with open(os.path.join(self._folder, "watcher.json")) as stream:
+            self._module, self._settings, self.in_children = json.load(stream)
         self._manager: Any = None
         self._scripts_process = 0  # it stays 0 where the script itself does not run
         self._spawned_as: int | None = None
 
-    def around_script(self, reach_new_pythons: Callable[[], None]) -> Any:
+    def around_script(self) -> Any:
         """Return the context manager for the script's own process."""
         self._scripts_process = os.getpid()
-        self._manager, in_children = self._open()
-        if in_children:
+        self._manager = self._open()
+        if self.in_children:
             self._follow_multiprocessing()
-            reach_new_pythons()
         return self._manager
 
     def last_until_exit(self) -> None:
         """Start now, in a process that a project's command or a script has started."""
-        self._manager, _ = self._open()
+        self._manager = self._open()
         self._follow_multiprocessing()
         usual_hook = sys.excepthook
 
@@ -71,14 +74,12 @@ class Watch:
         elif manager:
             manager.__exit__(None, None, None)
 
-    def _open(self) -> tuple[Any, bool]:
-        with open(os.path.join(self._folder, "watcher.json")) as stream:
-            file, settings, in_children = json.load(stream)
-        settings["own_file"] = lru_cache(maxsize=None)(self._own_file)
-        package = sys.modules["torch_repro_watcher"] = ModuleType("torch_repro_watcher")
+    def _open(self) -> Any:
+        package = sys.modules[PACKAGE] = ModuleType(PACKAGE)
         package.__path__ = [self._folder]
-        module = self._load(file, self._folder)
-        return module.watching(self._script, settings, self._note), in_children
+        module = import_module(f"{PACKAGE}.{self._module}")
+        settings = {**self._settings, "own_file": lru_cache(maxsize=None)(self._own_file)}
+        return module.watching(self._script, settings, self._note)
 
     def _own_file(self, path: str) -> str | None:
         if not self._is_own(path):
@@ -93,8 +94,8 @@ class Watch:
     def _send(self, ending: str, found: dict[str, object]) -> None:
         event: dict[str, object] = {"ending": ending, "found": found}
         if os.getpid() != self._scripts_process:
-            rank = os.environ.get("RANK", "")
-            event.update(pid=os.getpid(), rank=int(rank) if rank.isdigit() else self._spawned_as)
+            rank = self._own_rank()
+            event.update(pid=os.getpid(), rank=self._spawned_as if rank is None else rank)
         self._write(event)
 
     def _follow_multiprocessing(self) -> None:

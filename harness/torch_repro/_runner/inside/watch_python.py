@@ -48,7 +48,7 @@ if OURS:
     sys.excepthook = note_exception
     atexit.register(fail_on_late_gpu_error)
     launch.prepare_python()
-    launch.load("torch_repro_crashes.py").start(REPORT, launch.errors.own_rank())
+    launch.load("torch_repro_crashes.py").start(REPORT, launch.errors.rank_to_name())
     launch.watch = launch.watch_of(os.path.join(os.path.dirname(REPORT), "work", ""), REPORT)
     launch.watch_tests(is_own, REPORT, with_pytest=False, watch=launch.watch)
     if launch.watch:

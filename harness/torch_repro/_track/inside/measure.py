@@ -13,14 +13,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from time import perf_counter, process_time
-from types import ModuleType
 from typing import Any, NamedTuple
 
-children: Any = ModuleType("torch_repro_children")
-CHILDREN = os.path.join(os.path.dirname(sys._getframe().f_code.co_filename), "children.py")
-SourceFileLoader(children.__name__, CHILDREN).exec_module(children)
+from . import children
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -6,13 +6,13 @@ torch, NumPy and `random` start from that number.
 
 from __future__ import annotations
 
-import random
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from contextlib import contextmanager
 from typing import Any
+
+from ..._runner.inside.seeds import seed_all
 
 SPEED = 3
 CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
@@ -31,10 +31,7 @@ class FastClock:
 @contextmanager
 def watching(script: str, settings: dict[str, Any], note: Callable[..., None]) -> Iterator[None]:
     if "seed" in settings:
-        random.seed(settings["seed"])
-        for module, function in (("torch", "manual_seed"), ("numpy.random", "seed")):
-            with suppress(ImportError, AttributeError):
-                getattr(import_module(module), function)(settings["seed"])
+        seed_all(settings["seed"])
     if settings.get("fast_clock"):
         for name in (*CLOCKS, *(f"{clock}_ns" for clock in CLOCKS)):
             if hasattr(time, name):

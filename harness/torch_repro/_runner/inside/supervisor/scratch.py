@@ -82,10 +82,10 @@ def write_script(job: dict[str, Any], folder: Path) -> Path:
 
 
 def write_watcher(watcher: dict[str, Any], folder: Path) -> None:
-    folder.mkdir()
     for name, source in watcher["sources"].items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(source, encoding="utf-8")
-    about = [watcher["file"], watcher["settings"], watcher["in_children"]]
+    about = [watcher["module"], watcher["settings"], watcher["in_children"]]
     (folder / "watcher.json").write_text(json.dumps(about))
 
 

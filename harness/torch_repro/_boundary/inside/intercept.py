@@ -7,10 +7,12 @@ import re
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
+
+from .values import tensors_in
 
 torch: Any = import_module("torch")
 
@@ -23,7 +25,7 @@ METADATA = re.compile(
 
 
 @contextmanager
-def through_modes(tracer: Any, tensors_in: Callable[..., Any]) -> Iterator[None]:
+def through_modes(tracer: Any) -> Iterator[None]:
     function_mode: Any = torch.overrides.TorchFunctionMode
     dispatch_mode: Any = import_module("torch.utils._python_dispatch").TorchDispatchMode
     dispatching: list[object] = []
