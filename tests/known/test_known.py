@@ -17,11 +17,14 @@ from fake_results import (
     script_with,
     ways_to_ask,
 )
+from places import ROOT
 
 import torch_repro
 from torch_repro._known import matching
-from torch_repro._results.folder import ResultsFolder
+from torch_repro._known.known import Entry
+from torch_repro._results.folder import ResultsFolder, shipped_results
 from torch_repro._results.table import make_table
+from torch_repro._script.repro import load_repro
 
 BUG = "RuntimeError: expected kind Half but found Float"
 HISTORIES = {
@@ -211,3 +214,11 @@ def test_a_log_is_read_in_any_encoding_and_up_to_a_limit(folder, ask):
     assert (done.returncode, "larger than 2 MB" in done.stderr) == (2, True)
     with pytest.raises(torch_repro.InputError, match="larger than 2 MB"):
         ask("step\n" * 500_000)
+
+
+def test_a_script_of_the_table_is_not_told_that_its_cause_may_differ(script):
+    own = load_repro(ROOT / "repros/jit_two_fc.py")
+    (entry,) = map(Entry, make_table(shipped_results().read_script(own.behaviour_hash)).rows)
+    assert entry.as_note(own).startswith("This script is in the table")
+    assert "may have another cause" in entry.as_note(load_repro(script()))
+    assert "may have another cause" in entry.as_note(replace(own, command=("pytest",)))

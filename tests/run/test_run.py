@@ -57,7 +57,9 @@ def test_a_script_edited_during_its_run_gives_no_outcome(cli, releases, script):
 
 
 def test_terminal_escapes_and_markup_stay_text(cli, releases, script):
-    done = cli("run", script(r"raise ValueError('\x1b[2J[bold]x[/bold]')"), "--torch", "2.0")
+    code = r"print('\x1b[1mplain\x1b[0m'); raise ValueError('\x1b[2J[bold]x[/bold]')"
+    done = cli("run", script(code), "--torch", "2.0")
+    assert "plain" in done.stdout.splitlines()
     assert r"ValueError: \x1b[2J[bold]x[/bold]" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
 

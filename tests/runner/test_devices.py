@@ -39,7 +39,7 @@ def test_nothing_is_fetched_for_such_a_script(releases, cli, script):
     repro = script("import torch\ntorch.ones(1, device='mps')")
     done = cli("bisect", repro, code=3)
     assert "needs Apple's MPS" in done.stdout
-    assert "Nothing needs to be installed" in cli("bisect", repro, "--dry-run").stdout
+    assert "no release to install" in cli("bisect", repro, "--dry-run").stdout
     assert not [path for path, _ in releases.requests if path.endswith(".whl")]
 
 

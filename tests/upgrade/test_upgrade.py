@@ -71,6 +71,7 @@ def test_changed_output_is_placed_and_noise_is_not(app):
         ("output", "helper.py", 3, "2.9.0"),
     ]
     assert "It prints 'int8 0.25', where it printed 'int8 0.5'." in answer.findings[1].message
+    assert ".py 2.8.0 2.9.0` seeks the operator" in answer.findings[1].next_step
     assert (answer.breaks, answer.complete, answer.newest_working) == (False, True, "2.9.0")
 
 

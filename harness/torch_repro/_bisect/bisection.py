@@ -136,7 +136,7 @@ class Bisection:
 
     def notes(self, is_comment: bool = False) -> list[str]:
         first = [Note(found.repro.match) for found in [self, *self.others]]
-        first += [Note(advice=entry.as_note()) for entry in self.known]
+        first += [Note(advice=entry.as_note(self.repro)) for entry in self.known]
         about_history = summary.notes(self.history, is_comment)
         last = summary.worded(self._notes_on_search(), is_comment)
         return [*summary.worded(first, is_comment), *about_history, *last]

@@ -84,7 +84,7 @@ class Estimate:
 
     def __str__(self) -> str:
         if not self.releases:
-            return "Nothing needs to be installed."
+            return "Probably no release to install."
         count = "1 release" if self.releases == 1 else f"{self.releases} releases"
         if not self.download_bytes:
             return f"About {count} to install; the index does not say how large."

@@ -23,6 +23,7 @@ from torch_repro._results.folder import ResultsFolder, shipped_results
 from torch_repro._results.lane import WHAT_IT_IS, DeviceResults, Effect, effect_of
 from torch_repro._results.table import KINDS, ReproRow, make_table
 from torch_repro._script.header import EMULATED, Device
+from torch_repro._script.repro import Repro
 from torch_repro._verdict.emulation import ON_EMULATED_GPU, naming_the_emulator
 from torch_repro._verdict.outcome import Outcome
 from torch_repro._verdict.verdict import Verdict
@@ -79,14 +80,21 @@ class Entry:
         effects = [effect_of(own.history, old, new) for own in self.lanes]
         return replace(self, change=next((one for one in Effect if one in effects), None))
 
-    def as_note(self) -> str:
+    def as_note(self, script: Repro | None = None) -> str:
+        """`script` is the one that gave this row's error."""
         row, about = self.row, self.row.about
-        facts = join_nonempty("; ", KINDS[about.kind], self.releases)
+        if script and not script.command and script.behaviour_hash == row.file.header.hash:
+            lead = f'This script is in the table, as "{row.title}" ({KINDS[about.kind]}).'
+        else:
+            lead = join_nonempty(
+                " ",
+                "A known problem gives the same error, though yours may have another cause:",
+                f'"{row.title}" ({join_nonempty("; ", KINDS[about.kind], self.releases)}).',
+                WHAT_IT_IS if self.shows_emulated else "",
+            )
         return join_nonempty(
             " ",
-            "A known problem gives the same error, though yours may have another cause:",
-            f'"{row.title}" ({facts}).',
-            WHAT_IT_IS if self.shows_emulated else "",
+            lead,
             about.workaround and f"Its workaround: {about.workaround}",
             f"For more, run `torch-repro known {row.name}`.",
         )
@@ -248,7 +256,7 @@ def _on_releases(
     if device == EMULATED:
         summary = naming_the_emulator(summary)
     elif count := sum(entry.rests_on_emulation(old, new) for entry in failing):
-        whole = f"all {len(failing)}" if new else "them"
+        whole = f"these {len(failing)}" if new else "them"
         share = "as seen" if count == len(failing) else f"{count} of {whole} seen only"
         summary += f", {share} {ON_EMULATED_GPU}"
     if unknown:

@@ -30,7 +30,7 @@ from torch_repro._script.repro import Repro
 from torch_repro._verdict.bug import Bug
 from torch_repro._verdict.crash import Crash
 from torch_repro._verdict.emulation import NO_HOST_ERROR
-from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome
+from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome, without_colours
 from torch_repro._verdict.privacy import Censor
 from torch_repro._verdict.summary import (
     NEEDS_GPU,
@@ -206,7 +206,7 @@ class Run:
                 yield Note(
                     advice=f"If its removal is the bug, use `bisect --seen-on {self.torch}`."
                 )
-        yield from (Note(advice=entry.as_note()) for entry in self.known)
+        yield from (Note(advice=entry.as_note(repro)) for entry in self.known)
 
 
 def answer_of(run: Run, input: Input, kept: list[Path]) -> RunAnswer:
@@ -237,7 +237,7 @@ def blocks(run: Run, is_comment: bool) -> Iterator[Block]:
         yield from paragraphs([outcome.headline])
     yield from crash_blocks(outcome.crash, outcome.rank, is_comment)
     if printed := join_nonempty("\n", outcome.stdout.rstrip(), outcome.stderr.rstrip()):
-        yield from (Heading("It printed:"), Code(printed))
+        yield from (Heading("It printed:"), Code(without_colours(printed)))
     yield from paragraphs(run.notes())
     stored = "a stored outcome; --refresh runs it again" if outcome.source == "store" else ""
     backend = f"{session.backend.name} back end"

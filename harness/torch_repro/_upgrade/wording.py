@@ -1,10 +1,9 @@
 """Put what the runs showed into words: the findings, what was not checked, and the notes."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-from packaging.version import Version
 
 from torch_repro._common.text import join_names, join_nonempty, shorten
 from torch_repro._runner.places import Place
@@ -181,14 +180,14 @@ class Wording:
         if more:
             message += f" {count(len(more), 'more line')} changed too."
         edge = self.trial.edge(changed)
-        step = f"Check that this will do. {self._command('compare', edge)} seeks the operator."
+        step = f"Check that this will do. {self._compare(edge)} seeks the operator."
         return self._finding("output", changed.place, edge, message, step)
 
     def _cost(self, cost: Cost, edge: Edge) -> Finding:
         before, after = (cost.gauge.format(figure or 0) for figure in cost.figures)
         message = f"Its {cost.gauge.quantity} goes from {before} to {after} ({cost.contrast.size})."
         message += " This line's share grows most." if cost.place else ""
-        step = f"{self._command('compare', edge)} sets the two releases side by side."
+        step = f"{self._compare(edge)} sets the two releases side by side."
         return self._finding(cost.gauge.quantity, cost.place, edge, message, step)
 
     def _finding(
@@ -211,9 +210,14 @@ class Wording:
             next_step=step,
         )
 
-    def _command(self, name: str, releases: tuple[Version, Version]) -> str:
-        subject = "--project ." if self.trial.repro.command else self.trial.repro.name
-        return f"`torch-repro {name} {subject} {releases[0]} {releases[1]}`"
+    def _compare(self, edge: Edge) -> str:
+        """Write the command that compares the two sides of an edge."""
+        repro = self.trial.repro
+        words = [*(["--project", "."] if repro.command else [repro.name]), *map(str, edge)]
+        words += [f"--extra={extra}" for extra in self.trial.session.options.extras]
+        if own := repro.command or repro.arguments:
+            words += ["--", *map(repro.declared.redact, own)]
+        return f"`torch-repro compare {shlex.join(words)}`"
 
     @cached_property
     def _censor(self) -> Censor:
