@@ -37,11 +37,14 @@ YAML = (
 @given(st.lists(st.sampled_from([True, False, None]), max_size=60))
 def test_the_range_never_contradicts_a_run(earlier):
     verdicts, tried = [*earlier, True], []
-    turn = last_turn(len(verdicts), lambda number: tried.append(number) or verdicts[number])
+    turn, unseen = last_turn(
+        len(verdicts), lambda numbers: (tried.append(n) or verdicts[n] for n in numbers)
+    )
     assert verdicts[turn[-1]] is True
     assert turn[0] == 0 or verdicts[turn[0] - 1] is False
     assert len(tried) == len(set(tried))
-    if len(earlier) <= 12:
+    assert unseen or all(verdicts[turn[-1] :])
+    if len(earlier) <= 20:
         assert False not in verdicts[turn[0] :]
     if None not in verdicts:
         assert len(turn) == 1
@@ -54,8 +57,10 @@ def test_a_long_row_takes_few_runs_and_no_revert_is_missed():
         tried.append(number)
         return number >= 20 and number != 77
 
-    assert last_turn(200, has_turned, landmarks=[77]) == range(78, 79)
+    turn, unseen = last_turn(200, lambda numbers: map(has_turned, numbers), landmarks=[77])
+    assert turn == range(78, 79)
     assert len(tried) < 25
+    assert unseen == len(set(range(79, 199)) - set(tried))
 
 
 @pytest.fixture

@@ -14,22 +14,23 @@ from tiny_history import BROKEN, IO, WORKS, TinyHistory, git, landed, reverting
 from torch_repro._common.progress import Progress
 from torch_repro._explain.commits import Culprits, find_commits
 from torch_repro._explain.suspects import Function, Result, parse_sources
-from torch_repro._explain.transplants import Transplants, can_transplant, transplanted
+from torch_repro._explain.transplants import Transplants
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
+from torch_repro._verdict.outcome import Ending, Outcome
 
 SAVE = Function(IO, "save")
 SCALED = BROKEN.replace("1 /", "2 /")
 
 
 class BareTransplants(Transplants):
-    def try_version(self, functions, donor, label, at_least=1):
-        if not all(can_transplant(function, donor, self.bad) for function in functions):
-            return Result.NOT_TRIED
-        texts = {file: source.text for file, source in self.bad.items()}
+    """Every file is at hand, and a trace finds nothing."""
+
+    def try_texts(self, texts, purpose, at_least, on_good=False):
+        host = self.good if on_good else self.bad
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "torch").mkdir()
-            for file, text in (texts | transplanted(functions, donor, self.bad)).items():
+            for file, text in ({f: source.text for f, source in host.items()} | texts).items():
                 Path(folder, file).write_text(text)
             command = [sys.executable, "-S", "-c", "import torch.io; torch.io.save()"]
             error = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
@@ -37,7 +38,10 @@ class BareTransplants(Transplants):
             return Result.CURES
         return Result.STILL_FAILS if "ZeroDivisionError" in error else Result.BREAKS
 
-    def keeps_to_the_path(self, texts):
+    def trace(self, texts, purpose, on_good):
+        return self.try_texts(texts, purpose, 1, on_good), Outcome(Ending.EXITED)
+
+    def keeps_to_the_path(self, texts, on_good=False):
         return True
 
 
@@ -133,3 +137,67 @@ def test_versions_that_do_not_fit_leave_suspects(history, search):
     assert named(commits) == [(first, 61, False), (second, 62, False)]
     assert not commits.sentence
     assert commits.note.startswith("No commit is proven")
+
+
+def calling(size, helper="pick()"):
+    caller = f"def save():\n    from torch import sizes\n    return 1 / sizes.{helper}\n"
+    return {IO: caller} | sizes(size)
+
+
+def sizes(size):
+    return {"torch/sizes.py": f"SIZE = {size}\ndef pick():\n    return {size}\n"}
+
+
+@pytest.mark.parametrize("helper", ["pick()", "SIZE"])
+def test_a_helper_that_changed_back_is_blamed_and_not_its_caller(history, search, helper):
+    old = history.commit("Start", {IO: WORKS} | sizes(0))
+    history.commit("Use a helper (#52)", calling(1, helper))
+    culprit = history.commit("Shrink (#53)", sizes(0))
+    assert named(search(old, culprit)) == [(culprit, 53, True)]
+
+
+def test_an_override_that_came_and_went_is_seen(history, search):
+    classes = "class Base:\n    def pick(self): return 0\nclass Size(Base):\n    kind = 1\n"
+    caller = "def save():\n    return 1 / Size().pick()\n"
+    old = history.commit("Start", {IO: WORKS + classes})
+    history.commit("Use it (#54)", {IO: caller + classes + "    def pick(self): return 1\n"})
+    culprit = history.commit("Inherit (#55)", {IO: caller + classes})
+    assert named(search(old, culprit)) == [(culprit, 55, True)]
+
+
+def test_a_commit_whose_helper_does_not_fit_is_only_a_suspect(history, search):
+    old = history.commit("Start", {IO: WORKS} | sizes(0))
+    caller = history.commit("Use C++ (#56)", calling(0) | sizes("size_from_cpp"))
+    commits = search(old, history.commit("Use Python (#57)", sizes(0)))
+    assert named(commits) == [(caller, 56, False)]
+    assert commits.note.endswith("the rest of its code gives no verdict on either release.")
+
+
+def test_a_later_version_without_a_verdict_is_owned_up_to(history, search):
+    old = history.commit("Start", {IO: WORKS})
+    first = history.commit("Shrink (#63)", {IO: BROKEN})
+    history.commit("Use C++ (#64)", {IO: "def save():\n    import torch._C\n"})
+    commits = search(old, history.commit("Use Python (#65)", {IO: SCALED}))
+    assert named(commits) == [(first, 63, True)]
+    assert commits.sentence.startswith(f"The verdict turns at {first[:10]} (#63), but may turn")
+
+
+def test_a_change_that_was_undone_and_redone_in_a_busy_file(history, search):
+    old = history.commit("Start", {IO: WORKS})
+    for number in range(100):
+        text = WORKS if number in (0, 70) else BROKEN
+        last = history.commit(f"Change (#{number})", {IO: f"{text}def other():\n    {number}\n"})
+    assert [number for _, number, _ in named(search(old, last))] == [71]
+
+
+@pytest.mark.parametrize("branch", ["main", "topic"])
+def test_main_was_merged_into_a_branch_that_then_became_main(history, search, branch):
+    base = history.commit("Start", {IO: BROKEN})
+    history.commit("Note", {"notes.txt": ""}, "topic", start=base)
+    old = history.commit("Mend", {IO: WORKS})
+    history.commit("Scale", {IO: WORKS.replace("1 /", "3 /")})
+    culprit = history.commit("Shrink", {IO: SCALED}, branch)
+    main = culprit if branch == "main" else history.commit("Note", {"more.txt": ""})
+    new = history.commit("Merge branch 'main'", {IO: SCALED}, "topic", merge=main)
+    # The branch began with the bug, so there it is the merge that brings it back.
+    assert named(search(old, new)) == [(culprit if branch == "main" else new, None, True)]

@@ -31,7 +31,7 @@ def publish(index, history):
                 if path.removeprefix(root).startswith("torch/")
             }
             about = f"__version__ = {version!r}\ncuda = None\ngit_version = {commit!r}\n"
-            files["torch/version.py"] = about
+            files["torch/version.py"] = about + f"built_{version[:3].replace('.', '_')} = 1\n"
             index.add("torch", version, code="from . import version", files=files)
 
     return build
@@ -117,6 +117,31 @@ def test_a_function_is_followed_through_files_and_into_a_merge(history, publish,
     new = history.commit("Hide", renamed | {f"src/{IO}": shim.replace("disk", "_disk")})
     publish({"2.0.0": old, "2.1.0": new}, root="src/")
     assert named(explain(source=history.folder)) == [(culprit, 40, True)]
+
+
+def test_code_that_neither_release_runs_is_taken_from_the_commit(history, publish, explain):
+    """Only a trace of the commit shows that it reads a variable, which a function set on import."""
+
+    def sizes(size):
+        return {"torch/sizes.py": f"def pick():\n    return {size}\nSIZE = pick()\n"}
+
+    old = history.commit("Start", {IO: WORKS} | sizes("0 * 1"))
+    caller = "def save():\n    from torch import sizes\n    return 1 / sizes.SIZE\n"
+    history.commit("Use a variable (#60)", {IO: caller} | sizes(1))
+    culprit = history.commit("Shrink (#61)", sizes(0))
+    new = history.commit("Inline (#62)", {IO: BROKEN})
+    publish({"2.0.0": old, "2.1.0": new})
+    assert named(explain()) == [(culprit, 61, True)]
+
+
+def test_a_commit_that_needs_the_good_releases_build_is_proven_there(history, publish, explain):
+    caller = "from torch import version\ndef save():\n    return {} / pick()\n"
+    old = history.commit("Start", {IO: caller.format(1) + "def pick():\n    return 0\n"})
+    caller = caller.format("version.built_2_1")
+    history.commit("Use the new build (#65)", {IO: caller + "def pick():\n    return 0\n"})
+    fix = history.commit("Mend (#66)", {IO: caller + "def pick():\n    return 1\n"})
+    publish({"2.0.0": old, "2.1.0": fix})
+    assert named(explain("2.1.0", "2.0.0")) == [(fix, 66, True)]
 
 
 def test_a_version_that_only_avoids_the_failing_path_proves_nothing(history, publish, explain):

@@ -55,7 +55,9 @@ def rank_commits(between: Between, file: str, name: str, error: str) -> list[Can
         for step in reversed(steps)
         if (size := lasting(step, side)) and not step.commit.hash.startswith(reverted)
     }
-    changes = between.repository.changes(candidate.commit for candidate in sizes)
+    changes = between.repository.changes(
+        {step.commit.hash: step.parent for steps in sides.values() for step in steps}
+    )
     words = _words(f"{name} {error}")
 
     def likelihood(candidate: Candidate) -> float:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from torch_repro._answer.wording import REPOSITORIES
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._common.errors import ReproError, explaining_disk_errors
 from torch_repro._common.text import join_names
 from torch_repro._explain.commit_answer import SuspectCommit
+from torch_repro._explain.commit_files import CommitFiles
 from torch_repro._explain.commit_native import rank_commits
-from torch_repro._explain.commit_search import Candidate, find_turn
+from torch_repro._explain.commit_own_code import OwnCode, Proof
+from torch_repro._explain.commit_search import Candidate, find_turn, is_proven
 from torch_repro._explain.commit_versions import Versions
 from torch_repro._explain.package import installed
 from torch_repro._explain.suspects import Function
@@ -20,9 +23,6 @@ from torch_repro._history.git import HistoryError
 from torch_repro._history.releases import Release, commits_of
 from torch_repro._history.source import GITHUB, open_repository, repository_among
 from torch_repro._runner.runner import Runner
-
-_MOST_COMPANIONS = 30
-_MOST_COMPANION_FILES = 6
 
 
 @dataclass(frozen=True)
@@ -74,20 +74,15 @@ def _find(boundary: Boundary, transplants: Transplants, code: Culprits) -> Commi
         ends = commits_of(repository, releases)
         between = Between(repository, ends[0].hash, ends[1].hash)
         if code.curing:
-            scopes = [Versions(between, transplants, code.curing, more) for more in _scopes(code)]
-            if not scopes[0].paths:
-                cause = f"{repository.name} has no {code.curing[0].file} at either release."
-                raise HistoryError(
-                    cause, "The build may generate it, or --source may be another project."
-                )
-            candidates = find_turn(between, scopes, is_fix=newer == boundary.good)
+            candidates = _turning(between, transplants, code, is_fix=newer == boundary.good)
         else:
             candidates = _touching(between, code.native, boundary.failure.headline)
         found = [_describe(c, between, newer if c.in_newer else older) for c in candidates]
     page = home if home and home.startswith(GITHUB) else None
-    if found and found[0].proven:
-        return Commits(found, page, sentence=_about_proven(found, older, newer))
-    return Commits(found, page, note=_about_unproven(found, code, boundary))
+    if is_proven(candidates):
+        unseen = max(candidate.unseen_later for candidate in candidates)
+        return Commits(found, page, sentence=_about_proven(found, unseen, older, newer))
+    return Commits(found, page, note=_about_unproven(candidates, code, boundary))
 
 
 def _release(boundary: Boundary, runner: Runner, package: str) -> Release:
@@ -98,16 +93,20 @@ def _release(boundary: Boundary, runner: Runner, package: str) -> Release:
     return Release(package, runner.release, setup.get("commit") if package == "torch" else None)
 
 
-def _scopes(code: Culprits) -> list[tuple[Function, ...]]:
-    """Choose what is taken with the curing functions: nothing, their neighbours, and the rest."""
-    own = [function.file for function in code.curing]
-    files = list(dict.fromkeys(own + [function.file for function in code.others]))
-    neighbours = [function for function in code.others if function.file in own]
-    further = [
-        f for f in code.others if f.file in files[:_MOST_COMPANION_FILES] and f.file not in own
+def _turning(
+    between: Between, transplants: Transplants, code: Culprits, is_fix: bool
+) -> list[Candidate]:
+    versions_with = partial(Versions, between, transplants, code.curing)
+    if not versions_with().paths:
+        cause = f"{between.repository.name} has no {code.curing[0].file} at either release."
+        raise HistoryError(cause, "The build may generate it, or --source may be another project.")
+    commits = (between.older, between.newer) if is_fix else (between.newer, between.older)
+    files = {*transplants.bad, *transplants.good}
+    hosts = [
+        OwnCode(CommitFiles(between, commit, files), transplants, code.curing, code.others, on_good)
+        for commit, on_good in zip(commits, (False, True), strict=True)
     ]
-    wider = (tuple(scope[:_MOST_COMPANIONS]) for scope in (neighbours, neighbours + further))
-    return list(dict.fromkeys([(), *wider]))
+    return find_turn(between, versions_with, hosts, code.others, is_fix)
 
 
 def _touching(between: Between, native: Sequence[Function], error: str) -> list[Candidate]:
@@ -126,25 +125,38 @@ def _describe(candidate: Candidate, between: Between, runner: Runner) -> Suspect
         hash=commit.hash,
         title=commit.title,
         pull_request=own,
-        proven=candidate.is_proven,
+        proven=candidate.proof is Proof.HOLDS,
         original_pull_request=original if original != own else None,
         release=str(runner.release),
     )
 
 
-def _about_proven(found: Sequence[SuspectCommit], older: Runner, newer: Runner) -> str:
+def _about_proven(found: Sequence[SuspectCommit], unseen: int, older: Runner, newer: Runner) -> str:
     first, *reverts = found
+    which = ""
     if reverts:
-        return f"The commit is {first}, which only the branch of {older.release} reverted."
-    if first.release == str(older.release):
-        return f"The commit is {first}, which {older.release} has and {newer.release} lacks."
-    return f"The commit is {first}."
+        which = f", which only the branch of {older.release} reverted"
+    elif first.release == str(older.release):
+        which = f", which {older.release} has and {newer.release} lacks"
+    if unseen:
+        return (
+            f"The verdict turns at {first}{which}, but may turn again later: "
+            f"{unseen} of the later versions gave no verdict or did not run."
+        )
+    return f"The commit is {first}{which}."
 
 
-def _about_unproven(found: Sequence[SuspectCommit], code: Culprits, boundary: Boundary) -> str:
+def _about_unproven(found: Sequence[Candidate], code: Culprits, boundary: Boundary) -> str:
     names = join_names([function.name for function in code.curing or code.native])
     if not code.curing:
         return "" if found else f"No commit between the releases was seen to change {names}."
+    turn = (
+        f"No commit is proven. With its version of {names} the verdict turns at the first suspect"
+    )
+    if found and found[0].proof is Proof.FAILS:
+        return f"{turn}, but with the rest of its code it does not."
+    if found and found[0].proof is Proof.UNCLEAR:
+        return f"{turn}, but the rest of its code gives no verdict on either release."
     if found:
         return (
             f"No commit is proven, since some versions of {names} give no clear verdict on "

@@ -3,6 +3,7 @@
 import ast
 import copy
 import difflib
+import gc
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -39,7 +40,7 @@ class SourceFile:
     def __init__(self, text: str) -> None:
         self.text = text
         self._lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
-        self._tree = syntax.parse_quietly(text)
+        self._tree = _parse(text)
         self._definitions = definitions_in(self._tree, self._lines)
         self._classes = {
             name: node
@@ -104,7 +105,7 @@ class SourceFile:
     @cached_property
     def code(self) -> str:
         """The whole file in a form that ignores comments, docstrings, annotations and layout."""
-        return ast.dump(_WithoutProse().visit(syntax.parse_quietly(self.text)))
+        return ast.dump(_WithoutProse().visit(_parse(self.text)))
 
     def can_take(self, name: str, donor: "SourceFile") -> bool:
         """What lies in a class needs it in both files. No name of a module is ever taken away."""
@@ -254,6 +255,17 @@ class _WithoutProse(ast.NodeTransformer):
         if node.value is None:
             return None
         return self.generic_visit(ast.Assign([node.target], node.value, lineno=node.lineno))
+
+
+def _parse(text: str) -> ast.Module:
+    """A tree has no cycles, and looking for them while it grows would triple the time."""
+    if not gc.isenabled():
+        return syntax.parse_quietly(text)
+    gc.disable()
+    try:
+        return syntax.parse_quietly(text)
+    finally:
+        gc.enable()
 
 
 def _span(node: ast.stmt) -> slice:

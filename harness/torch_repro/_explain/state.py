@@ -81,7 +81,7 @@ class States:
                 if all(found) or (file, variable) in shared:
                     yield from ((file, name) for names in found for name in names)
         for state, sources in ((self.good, good), (self.bad, bad)):
-            yield from _behind(self.changed, state, sources)
+            yield from behind(self.changed, state, sources)
 
     def side_effects(self, files: Iterable[str], good: Sources, bad: Sources) -> Iterator[Name]:
         """Yield the rest of the code that these files run on import."""
@@ -94,7 +94,7 @@ class States:
                     yield from (function for function in called if function[0] == file)
 
 
-def _behind(variables: Iterable[Name], state: State, sources: Sources) -> Iterator[Name]:
+def behind(variables: Iterable[Name], state: State, sources: Sources) -> Iterator[Name]:
     """Yield the definitions that set these variables on import, and the functions they called."""
     found = []
     for file, variable in variables:

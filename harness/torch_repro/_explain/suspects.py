@@ -86,12 +86,12 @@ def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
         for runner, outcome in zip(runners, outcomes, strict=True)
         if not boundary.is_undisturbed(runner, outcome)
     ]
-    good_calls, bad_calls = map(_calls, outcomes)
+    good_calls, bad_calls = map(calls, outcomes)
     states = States(*map(State.read, outcomes))
     files = dict.fromkeys(file for file, _ in bad_calls + good_calls)
-    good, bad = (_read_sources(runner, {*files, *states.files}) for runner in runners)
+    good, bad = (read_sources(runner, {*files, *states.files}) for runner in runners)
 
-    on_good, on_bad = _functions_at(good_calls, good), _functions_at(bad_calls, bad)
+    on_good, on_bad = functions_at(good_calls, good), functions_at(bad_calls, bad)
     moved = _moves(on_good, on_bad, good, bad)
     left = {Function(origin, function.name) for function, origin in moved.items()}
     ran = [function for function in dict.fromkeys(on_bad + on_good) if function not in left]
@@ -108,7 +108,7 @@ def find_suspects(boundary: Boundary, leads: Leads) -> Suspects:
     diffs = diffs_of([*ran, *states.definitions(good, bad)])
     side_effects = diffs_of(n for n in states.side_effects(files, good, bad) if n not in diffs)
     frames = (frame for note in outcomes[1].watched for frame in note.get("traceback", ()))
-    traceback = _functions_at(frames, bad)
+    traceback = functions_at(frames, bad)
     clues = boundary.failure.text, boundary.bad.repro.source
     diffs = _led_by(leads, _ranked(diffs, traceback, states.changed, *clues), good, bad)
     count = sum(function.name != MODULE for function in ran)
@@ -131,7 +131,7 @@ def parse_sources(texts: Mapping[str, bytes]) -> Sources:
     return sources
 
 
-def _calls(outcome: Outcome) -> list[tuple[str, int]]:
+def calls(outcome: Outcome) -> list[tuple[str, int]]:
     """Return the file and line of each function that ran, with the likeliest culprits first.
 
     Those were called last, in the process that failed, or in a rank rather than its launcher.
@@ -155,7 +155,7 @@ def _moves(
     return {function: origins[function.name] for function in arrivals if function.name in origins}
 
 
-def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
+def read_sources(runner: Runner, files: Collection[str]) -> Sources:
     program = replace(load_repro(INSIDE / "copy_sources.py"), arguments=tuple(sorted(files)))
     outcome = replace(runner, repro=program, keep=("*.zip",)).run_or_raise("reading their code")
     if not outcome.passed:
@@ -165,7 +165,7 @@ def _read_sources(runner: Runner, files: Collection[str]) -> Sources:
         return parse_sources({name: archive.read(name) for name in archive.namelist()})
 
 
-def _functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Function]:
+def functions_at(places: Iterable[tuple[str, int]], sources: Sources) -> list[Function]:
     found = []
     for file, line in places:
         if file in sources and (name := sources[file].definition_at(line) if line else MODULE):

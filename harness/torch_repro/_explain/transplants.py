@@ -1,6 +1,6 @@
 """Run one release with some of the other's functions, and decide what such a run proves."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -9,10 +9,17 @@ from typing import Any, NamedTuple, Self
 
 from torch_repro._boundary.boundary import Boundary
 from torch_repro._explain.source_file import MODULE, Sources
-from torch_repro._explain.suspects import INSIDE, Function, Result, Suspects, parse_sources
+from torch_repro._explain.suspects import (
+    INSIDE,
+    Function,
+    Result,
+    Suspects,
+    parse_sources,
+    read_sources,
+)
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.watcher import Watcher
-from torch_repro._verdict.outcome import Ending
+from torch_repro._verdict.outcome import Ending, Outcome
 
 _SCRIPT = ""
 _USERS = "./"
@@ -59,18 +66,30 @@ class _CodePath:
     def is_detour_from(self, good: Self, bad: Self) -> bool:
         """Tell whether this path is more than a change from the bad release's to the good one's.
 
-        A detour skips something that both releases do, or does something that both could do and
-        neither does.
+        A detour skips something that it could do and both releases do, or does something that both
+        could do and neither does.
         """
-        dropped = (good.marks & bad.marks) - self.marks
-        return bool(dropped) or any(map(good.could_make, self.marks - good.marks - bad.marks))
+        dropped, added = (good.marks & bad.marks) - self.marks, self.marks - good.marks - bad.marks
+        return any(map(self.could_make, dropped)) or any(map(good.could_make, added))
 
 
 class Transplants:
     def __init__(self, boundary: Boundary, suspects: Suspects) -> None:
         self._boundary, self._suspects = boundary, suspects
-        self.good, self.bad = suspects.good, suspects.bad
+        self.good, self.bad = dict(suspects.good), dict(suspects.bad)
+        self._read = {*self.good, *self.bad}
         self.notes: list[str] = []
+
+    @property
+    def jobs(self) -> int:
+        return self._boundary.bad.session.options.jobs
+
+    def read(self, files: set[str]) -> None:
+        """Add both releases' code for more files."""
+        if unread := files - self._read:
+            self._read |= unread
+            self.good |= read_sources(self._boundary.good, unread)
+            self.bad |= read_sources(self._boundary.bad, unread)
 
     def search(self) -> dict[Function, Result]:
         """A side effect of an import is the last resort, and is listed only if it cures."""
@@ -134,32 +153,42 @@ class Transplants:
         return {**self.good, **{f.file: self.good[moved[f]] for f in functions if f in moved}}
 
     def _run(self, functions: list[Function], at_least: int) -> Result:
-        label = str(self._boundary.good.release)
-        return self.try_version(functions, self.donor_of(functions), label, at_least)
+        donor = self.donor_of(functions)
+        if not all(can_transplant(function, donor, self.bad) for function in functions):
+            return Result.NOT_TRIED
+        what = functions[0].name if len(functions) == 1 else f"{len(functions)} definitions"
+        purpose = f"with {what} of {self._boundary.good.release}"
+        return self.try_texts(transplanted(functions, donor, self.bad), purpose, at_least)
 
-    def try_version(
-        self,
-        functions: Sequence[Function],
-        donor: Sources,
-        label: str,
-        at_least: int = _RUNS_TO_PROVE,
+    def try_texts(
+        self, texts: Mapping[str, str], purpose: str, at_least: int, on_good: bool = False
     ) -> Result:
-        """Run the bad release with any version of these functions, such as that of a commit.
+        """Run the bad release, or the good one, with other texts for some files.
 
         `cures` only means that it passed each time. It is `search` that rules out a bypass.
         """
+        return self._try(_loading(texts), purpose, at_least, on_good)[0]
+
+    def trace(
+        self, texts: Mapping[str, str], purpose: str, on_good: bool
+    ) -> tuple[Result, Outcome]:
+        """Do so, and note what the last run depends on."""
+        settings = {"packages": self._suspects.packages, "files": texts}
+        watcher = Watcher(INSIDE / "trace_transplant.py", settings, in_children=True)
+        return self._try(watcher, purpose, 1, on_good)
+
+    def _try(
+        self, watcher: Watcher, purpose: str, at_least: int, on_good: bool
+    ) -> tuple[Result, Outcome]:
         boundary = self._boundary
-        if not all(can_transplant(function, donor, self.bad) for function in functions):
-            return Result.NOT_TRIED
-        watcher = _loading(transplanted(functions, donor, self.bad))
-        what = functions[0].name if len(functions) == 1 else f"{len(functions)} definitions"
-        purpose = f"with {what} of {label}"
-        for run in boundary.trials(boundary.bad, purpose, watcher, at_least):
+        runner = boundary.good if on_good else boundary.bad
+        has_bug = boundary.fails_in_the_same_words if on_good else boundary.fails_as_before
+        for run in boundary.trials(runner, purpose, watcher, at_least):
             if run.ending is Ending.SKIPPED:
-                return Result.BYPASSES
+                return Result.BYPASSES, run
             if not boundary.passes(run):
-                return Result.STILL_FAILS if boundary.fails_as_before(run) else Result.BREAKS
-        return Result.CURES
+                return Result.STILL_FAILS if has_bug(run) else Result.BREAKS, run
+        return Result.CURES, run
 
     def _prove(self, functions: list[Function]) -> Result:
         result = self._run(functions, _RUNS_TO_PROVE)
@@ -177,10 +206,11 @@ class Transplants:
         runs = boundary.trials(boundary.good, f"with that code of {boundary.bad.release}", watcher)
         return any(map(boundary.fails_in_the_same_words, runs))
 
-    def keeps_to_the_path(self, texts: dict[str, str]) -> bool:
+    def keeps_to_the_path(self, texts: dict[str, str], on_good: bool = False) -> bool:
         """Rule out that a transplant passes only because it keeps the failing code from running."""
         good, bad = self._own_paths
-        cured = good and bad and self._path(self._boundary.bad, self.bad, texts)
+        host = (self._boundary.good, self.good) if on_good else (self._boundary.bad, self.bad)
+        cured = good and bad and self._path(*host, texts)
         return bool(good and bad and cured and not cured.is_detour_from(good, bad))
 
     @cached_property

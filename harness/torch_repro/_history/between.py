@@ -6,6 +6,7 @@ sides, each of which leads from a commit that both have to one release.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 
 from torch_repro._history.commit import Commit
@@ -20,9 +21,10 @@ _MOST_FILES_SEARCHED = 50
 
 @dataclass(frozen=True)
 class Step:
-    """A commit, with the files as its first parent had them and as it left them."""
+    """A commit, with the files as its parent had them and as it left them."""
 
     commit: Commit
+    parent: str  # a merge has others too
     before: Texts
     after: Texts
 
@@ -32,6 +34,7 @@ class Between:
         repository.require_connected(older, newer)
         self.repository, self.older, self.newer = repository, older, newer
         self._paths = {*repository.files(older), *repository.files(newer)}
+        self._line = cache(repository.line)
         self._steps: dict[tuple[str, ...], list[Step]] = {}
 
     def paths_ending_in(self, file: str) -> list[str]:
@@ -69,15 +72,17 @@ class Between:
 
     def _read_steps(self, tip: str, other: str, paths: Sequence[str]) -> list[Step]:
         repository = self.repository
-        if not (commits := repository.first_parents(tip, other, paths)):
+        line = self._line(tip, other)
+        changes = repository.changes(line, paths)
+        if not (commits := repository.commits([own for own in line if changes[own]])):
             return []
-        changes = repository.changes(commits, paths)
         states: list[dict[str, str | None]] = [{**repository.files(tip, paths)}]
         for commit in commits:
             states.append(states[-1] | {each.path: each.before for each in changes[commit.hash]})
         blobs = repository.blobs({blob for state in states for blob in state.values() if blob})
         texts = [{path: blobs[blob] for path, blob in state.items() if blob} for state in states]
-        return list(map(Step, commits, texts[1:], texts))[::-1]
+        parents = [line[commit.hash] for commit in commits]
+        return list(map(Step, commits, parents, texts[1:], texts))[::-1]
 
     def _moves(self, step: Step, holds: Callable[[bytes], bool]) -> Iterator[str]:
         """If the function came or went in a commit, yield the files where it did the opposite."""
@@ -89,7 +94,7 @@ class Between:
         def unlikeness(change: Change) -> tuple[bool, bool]:
             return PurePosixPath(change.path).name != own.name, bool(change.before and change.after)
 
-        changed = self.repository.changes([step.commit])[step.commit.hash]
+        changed = self.repository.changes({step.commit.hash: step.parent})[step.commit.hash]
         alike = [change for change in changed if change.path.endswith(own.suffix)]
         alike = sorted(alike, key=unlikeness)[:_MOST_FILES_SEARCHED]
         blobs = self.repository.blobs({blob for _, *pair in alike for blob in pair if blob})

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -72,10 +72,27 @@ class Repository:
         cause = f"{self.name} is shallow, and lacks commits between the two releases."
         return HistoryError(cause, "Run `git fetch --unshallow --tags` there.")
 
-    def first_parents(self, tip: str, other: str, paths: Collection[str]) -> list[Commit]:
-        """Follow first parents back to a commit that `other` has. Keep those that touch `paths`."""
-        hashes = self._text("rev-list", "--first-parent", tip, f"^{other}", "--", *paths).split()
-        return [commit for commit in self.commits(hashes) if commit.parents]
+    def line(self, tip: str, other: str) -> dict[str, str]:
+        """Walk from `tip` back to its merge base with `other`. Give each commit's parent that way.
+
+        It is the first parent, unless only another one leads there, as when main was merged into a
+        topic branch that then became main.
+        """
+        rows = self._text("rev-list", "--parents", "--topo-order", "--reverse", tip, f"^{other}")
+        leading = set()  # the base, and what descends from it
+        with suppress(GitError):  # a merge may bring in an unrelated history
+            leading.add(self._text("merge-base", tip, other).strip())
+        parent_of = {}
+        for own, *parents in map(str.split, rows.splitlines()):
+            if onward := [parent for parent in parents if parent in leading]:
+                leading.add(own)
+            if parents:
+                parent_of[own] = (onward or parents)[0]
+        found = {}
+        while tip in parent_of:
+            found[tip] = parent_of[tip]
+            tip = found[tip]
+        return found
 
     def files(self, commit: str, paths: Collection[str] = ()) -> dict[str, str]:
         """Return the blob of each of these files that a commit has, or else of all its files."""
@@ -84,15 +101,13 @@ class Repository:
         return {path: blob for _, kind, blob, path in rows if kind == "blob"}
 
     def changes(
-        self, commits: Iterable[Commit], paths: Collection[str] = ()
+        self, parents: Mapping[str, str], paths: Collection[str] = ()
     ) -> dict[str, list[Change]]:
-        """Compare each commit with its first parent. Finding renames would need the blobs."""
-        pairs = {commit.hash: f"{commit.hash} {commit.parents[0]}" for commit in commits}
+        """Compare each commit with the parent given. Finding renames would need the blobs."""
+        pairs = [f"{own} {parent}" for own, parent in parents.items()]
         options = "-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--ignore-submodules"
-        listing = self._text(
-            "diff-tree", *options, "--stdin", "--", *paths, lines=[*pairs.values()]
-        )
-        found: dict[str, list[Change]] = {own: [] for own in pairs}
+        listing = self._text("diff-tree", *options, "--stdin", "--", *paths, lines=pairs)
+        found: dict[str, list[Change]] = {own: [] for own in parents}
         fields, current = iter(listing.split("\0")[:-1]), ""
         for field in fields:
             if not field.startswith(":"):
