@@ -285,12 +285,40 @@ def test_an_answer_says_that_the_bug_lay_outside_its_range(cli, history, script)
     assert summary.startswith("As run from 1.1.0 to 1.2.0, the bug did not reproduce")
 
 
-def test_a_missing_package_is_not_a_missing_gpu(cli, history, script):
+@pytest.mark.parametrize(("line", "flag"), [("import rare", "--with"), ("open('x.pt')", "--data")])
+def test_a_missing_input_is_not_a_missing_gpu(cli, history, script, line, flag):
     history("pass")
-    code = fence("import torch, rare\ntorch.op(rare, device='cuda')\n")
+    code = fence(f"import torch\n{line}  # noqa\ntorch.op(device='cuda')\n")
     answer = cli.json("bisect", script(f"{code}ValueError: no\n", "report.md"), code=3)
     assert "real GPU" not in answer["summary"]
-    assert any("--with" in note for note in answer["notes"])
+    assert any(flag in note for note in answer["notes"])
+
+
+def test_a_reported_error_that_is_a_missing_api_is_said_to_show(cli, index, script):
+    index.add("torch", "1.0.0", code="")
+    index.add("torch", "1.1.0", code="def op(): pass")
+    error = "AttributeError: module 'torch' has no attribute 'op'\n\ntorch 1.0.0\n"
+    answer = cli.json("bisect", script(CALLS + error, "report.md"), code=1)
+    assert answer["summary"] == (
+        "1.0.0 gives the reported error, as it lacks an API that the script uses. "
+        "1.1.0 has it, and passes."
+    )
+    assert not any("does not show" in note for note in answer["notes"])
+
+
+def test_a_crash_that_spares_the_reported_release_has_no_start(cli, history, script):
+    history("pass", "pass", "os.kill(os.getpid(), 11)", "raise ValueError('out of range')")
+    answer = cli.json("bisect", script(f"{CALLS}Segmentation fault\n\ntorch 1.1.0\n", "report.md"))
+    assert answer["summary"].startswith("The reported error appeared in 1.2.0 or earlier")
+    assert "passed" not in {probe["verdict"] for probe in answer["probes"]}
+
+
+def test_the_last_variable_is_printed_if_the_text_gives_its_value(cli, history, script):
+    history("return 'tensor(inf)'", "return 'tensor(2.)'")
+    code = fence("import torch\nx = 'tensor(1.)'\ny = torch.op(x)\n")
+    text = "With `x = tensor(1.)` I get `y = tensor(inf)`, on torch 1.0.0."
+    answer = cli.json("bisect", script(code + text, "report.md"))
+    assert window(answer) == (None, "1.0.0", "1.0.0", "1.1.0")
 
 
 def test_seen_on_makes_a_removed_api_the_bug(cli, index, script):

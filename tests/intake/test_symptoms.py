@@ -59,7 +59,7 @@ def test_a_report_that_checks_nothing_never_passes(cli, releases, script):
     quiet = script("It fails at times.\n" + fence("import torch\ntorch.op()\n"), "quiet.md")
     assert cli.probe(quiet, "--torch=2.0", code=3)["verdict"] == "cannot_run"
     answer = cli.json("bisect", quiet, "--from=1.3.1", code=3)
-    assert answer["summary"].startswith("No answer: no run shows what the report describes")
+    assert answer["summary"].startswith("No answer: no run could be matched with the report")
     assert cli.json("bisect", quiet, "--from=1.3")["summary"] == (
         "A failure that the report does not quote appeared in 1.3.0 or earlier "
         "and was gone in 1.3.1."

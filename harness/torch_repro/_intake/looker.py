@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import structs
 from packaging.version import Version
 
+from torch_repro._common.text import join_nonempty
 from torch_repro._common.threads import in_parallel
 from torch_repro._install.spec import AS_INSTALLED
 from torch_repro._intake.checks import ends_in_check
@@ -16,7 +17,7 @@ from torch_repro._intake.facts import marked_as_failing, mentions, speaks_of_fai
 from torch_repro._intake.opening import Input, Intake
 from torch_repro._intake.spread import between_changes, last_patches, reported_releases
 from torch_repro._intake.survey import State, Stretch, states_of, stretches_of
-from torch_repro._intake.symptom import Match, Symptom, find_symptoms
+from torch_repro._intake.symptom import MEMORY_FAULTS, Match, Symptom, find_symptoms
 from torch_repro._runner.runner import Runner
 from torch_repro._runner.session import Session
 from torch_repro._script.options import Options
@@ -24,7 +25,7 @@ from torch_repro._script.repro import Needs, Repro, Shown
 from torch_repro._script.syntax import all_names
 from torch_repro._verdict.bug import CRASH_TRIALS, Bug
 from torch_repro._verdict.outcome import Ending, Outcome
-from torch_repro._verdict.verdict import Evidence, evidence_of, remedy
+from torch_repro._verdict.verdict import Evidence, evidence_of, lacks_input, remedy
 
 _MOST_SYMPTOMS = 3
 _PURPOSE = "looking for what the report shows"
@@ -84,10 +85,10 @@ class Looker:
 
     @property
     def is_stopped(self) -> bool:
-        """Tell whether a download or a package kept the last resort from running at all."""
+        """Tell whether the last resort lacked something that a GPU would not bring."""
         runs = self.runs[-1].values()
         return bool(runs) and all(
-            r.ending is Ending.TRANSIENT_ERROR or r.name == "ModuleNotFoundError" for r in runs
+            run.ending is Ending.TRANSIENT_ERROR or lacks_input(run) for run in runs
         )
 
     @property
@@ -283,7 +284,7 @@ class Looker:
         return any(remedy(run) or run.ending in endings for run in runs)
 
     def _settle(self, sighting: _Sighting) -> Look:
-        release, reading, best, _ = sighting
+        release, reading, best, run = sighting
         others = {
             symptom.quote: symptom.repro
             for where, its_reading, symptom, _ in self.sightings
@@ -303,7 +304,9 @@ class Looker:
             passing = [str(r) for r in self.reported if r in runs and runs[r].passed]
         if passing:
             lack = f"It does not show on {' or '.join(passing)}."
-            repro = replace(repro, match=f"{repro.match} {lack}".strip())
+            repro = replace(repro, match=join_nonempty(". ", repro.match.rstrip("."), lack))
+        if run.name in MEMORY_FAULTS and self.about.seen_on in passing:
+            repro = replace(repro, shown="elusive")
         # Such a failure may be another bug, or the refusal that the report asks for.
         if (others or passing) and repro.shown == "failure" and best.repro.match:
             repro = replace(repro, shown="error" if best.quote else "unquoted")

@@ -34,6 +34,8 @@ _TELLING_DIGITS = 5
 _SHORT_REMARK = 3
 """A remark of so few words, such as "prints 1", is no such sentence."""
 
+_Result = tuple[str | float, ...]
+
 
 class Output(NamedTuple):
     pattern: str  # it is used as --expect-output
@@ -69,7 +71,7 @@ def find_part(repro: Repro, run: Outcome, quotes: Sequence[str]) -> Output | Non
     rest: list[str] = []
     for line in lines:
         value = line.rpartition(": ")[2]
-        said = unused & {_tensors(value), tuple(_values(value))}
+        said = unused & {_tensors(value), tuple(_values(value))} or _rounded_to(value, unused)
         unused -= said
         (found if said else rest).append(line)
     # If a line comes twice and is quoted once, the reporter got something else the other time.
@@ -195,15 +197,30 @@ def _differs_in_numbers(line: str, quote: str) -> bool:
     return _shape(line) == _shape(quote)
 
 
-def _said(quote: str, is_remark: bool) -> list[tuple[str | float, ...]]:
+def _said(quote: str, is_remark: bool) -> list[_Result]:
     """List the tensors in a quote, or else its values if they are unlikely to be chance."""
     claim = without_wishes(quote)
     if "tensor(" in claim:  # a pasted tensor must have the same type too
         return [(tensor,) for tensor in _tensors(claim)]
     values = tuple(_values(claim.rpartition(": ")[2]))
+    return [values] if values and (_is_telling(values) or is_remark) else []
+
+
+def _is_telling(values: _Result) -> bool:
     digits = "".join(f"{value:g}" for value in values if isinstance(value, float))
-    is_telling = sum(map(str.isdigit, digits)) >= _TELLING_DIGITS
-    return [values] if values and (is_telling or is_remark) else []
+    return sum(map(str.isdigit, digits)) >= _TELLING_DIGITS
+
+
+def _rounded_to(line: str, said: set[_Result]) -> set[_Result]:
+    """Return the one result that a printed tensor rounds. Of two, either may be the right one."""
+
+    def rounded(result: _Result) -> _Result:
+        style = ".4e" if "e-" in line or "e+" in line else ".4f"
+        return tuple(float(format(x, style)) if isinstance(x, float) else x for x in result)
+
+    printed = tuple(_values(line))
+    found = {result for result in said if rounded(result) == printed}
+    return found if "tensor(" in line and _is_telling(printed) and len(found) == 1 else set()
 
 
 def _tensors(text: str) -> tuple[str, ...]:

@@ -123,8 +123,8 @@ def drop_version_checks(copy: Copy) -> None:
     copy.edit(editor.result())
 
 
-def print_values(copy: Copy) -> None:
-    """Print what a prompt would show, and each variable whose value a comment gives."""
+def print_values(copy: Copy, text: str) -> None:
+    """Print what a prompt would show, and each variable whose value the report gives."""
     lines = copy.code.split("\n")
     editor = Editor(copy.code)
     if any(word in editor.text(copy.tree.body[-1]) for word in ("print", "assert")):
@@ -133,9 +133,11 @@ def print_values(copy: Copy) -> None:
         match statement:
             case ast.Assign([ast.Name(name)], end_lineno=int(end)):
                 remark = lines[end - 1].partition("#")[2]
-                if "tensor(" in remark.partition("expect")[0]:
+                # The text often gives the inputs too, so only the last variable is looked up there.
+                is_in_text = statement is copy.tree.body[-1] and f"{name} = tensor(" in text
+                if is_in_text or "tensor(" in remark.partition("expect")[0]:
                     editor.replace(statement, f"{editor.text(statement)}; print({name})")
-                    copy.changes.append(f"Printed `{name}`, whose value a comment gives.")
+                    copy.changes.append(f"Printed `{name}`, whose value the report gives.")
     copy.edit(editor.result())
     work = {statement.end_lineno for statement in copy.tree.body if not is_idle(statement)}
     copy.edit(display_values(copy.code, copy.tree, work, copy.changes))

@@ -124,7 +124,7 @@ def _finish(draft: Draft, source: _Source, changes: list[str], guess: bool = Fal
         repairs.drop_version_checks(copy)
         repairs.define_device(copy)
     if guess and not about.error:
-        repairs.print_values(copy)
+        repairs.print_values(copy, text)
     if is_checked:
         repairs.call_uncalled(copy, helpers_too=guess)
         repairs.add_imports(copy)

@@ -28,7 +28,7 @@ _COMPARED_WORDS = 12
 """Reports often cut a long message short, so only its start is looked for."""
 _INTERNAL_ASSERT = "INTERNAL ASSERT FAILED"
 _TRIALS_IF_RANDOM = 3
-_MEMORY_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS")
+MEMORY_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS")
 """One bad access ends in any of these, depending on what lies in memory."""
 _HANG = re.compile(r"(?i)\b(hang(s|ing)?\b|deadlock|freezes|stuck|infinite loop|never return)")
 _WARNING = re.compile(r"\b\w*Warning: +(\S.*)")
@@ -200,8 +200,8 @@ def _symptom(
     ):
         # A fix often turns such an assertion into a proper error of the same type and place.
         about, shown = structs.replace(about, expect=_INTERNAL_ASSERT), "assertion"
-    elif outcome.ending is Ending.SIGNALLED and outcome.name in _MEMORY_FAULTS:
-        about = structs.replace(about, expect="|".join(_MEMORY_FAULTS))
+    elif outcome.ending is Ending.SIGNALLED and outcome.name in MEMORY_FAULTS:
+        about = structs.replace(about, expect="|".join(MEMORY_FAULTS))
     sentence = _SENTENCES[match].format(torch=f"torch {outcome.torch}", quote=shorten(quote, 300))
     return Symptom(match, replace(repro, about=about, shown=shown, match=sentence), quote)
 

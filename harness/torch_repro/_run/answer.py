@@ -34,7 +34,6 @@ from torch_repro._verdict.outcome import Ending, Inconclusive, Outcome, without_
 from torch_repro._verdict.privacy import Censor
 from torch_repro._verdict.summary import (
     NEEDS_GPU,
-    NOT_ADDED_YET,
     ON_STAND_IN,
     OWN_LINE,
     STAND_IN,
@@ -200,7 +199,11 @@ class Run:
         yield Note(advice=next_step(outcome))
         if bug.evidence(outcome) is Evidence.MISSING_API and not next_step(outcome):
             if repro.from_report and bug.is_reported(outcome):
-                yield Note(f"This is the reported error. {NOT_ADDED_YET}")
+                yield Note(
+                    "This is the reported error. It names an API that the release lacks, which "
+                    "counts as a bug only where an older release had it. "
+                    "Upgrade to one that passes."
+                )
             else:
                 yield Note("This release lacks something that the script uses.", "Try another.")
                 yield Note(

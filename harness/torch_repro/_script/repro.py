@@ -32,14 +32,16 @@ Shown = Literal[
     "warning",
     "mismatch",
     "assertion",
+    "elusive",
     "unmatched",
     "nothing",
     "gpu",
 ]
 """This says how a script shows its bug. Only a report can give another value than "failure".
 
-It is "error" where that may not be the whole bug. If no run agreed with the report, it is
-"unmatched" where a pass still means something, "gpu" where that takes one, and else "nothing".
+It is "error" where that may not be the whole bug, and "elusive" for a bad access to memory that did
+not crash the reported release. If no run agreed with the report, it is "unmatched" where a pass
+still means something, "gpu" where that takes one, and else "nothing".
 """
 NO_SYMPTOM = ("unmatched", "nothing", "gpu")
 

@@ -88,6 +88,9 @@ class Bug:
             message = "it ran to its end, and nothing says what a right result is"
             reason = Inconclusive.NO_CHECK
             return replace(outcome, ending=Ending.SKIPPED, message=message, inconclusive=reason)
+        if outcome.passed and self.shown == "elusive":
+            message = "it did not crash, which proves nothing, since the reported release did not"
+            return replace(outcome, ending=Ending.SKIPPED, message=message)
         return outcome
 
     def read_ending(self, outcome: Outcome, test: str | None) -> Outcome:

@@ -30,10 +30,6 @@ NEEDS_GPU = (
 )
 STAND_IN = "This is a CPU stand-in for a CUDA script: a GPU may fail or pass on other releases."
 OWN_LINE = "it fails in the script's own line"
-NOT_ADDED_YET = (
-    "It names an API that the release lacks, which counts as a bug only where an older release "
-    "had it. Upgrade to one that passes."
-)
 _WORDS: dict[Shown, tuple[str, str]] = {
     "failure": ("The bug", "was fixed"),
     "output": ("The reported output", "was gone"),
@@ -109,6 +105,10 @@ def _no_bug(history: History) -> str:
         return NEEDS_GPU
     if not history.trials:
         return "No release has been tried."
+    if lacking := _lacks_reported_api(history):
+        newer = history.nearest_pass(lacking, NEWER)
+        cure = f" {newer} has it, and passes." if newer else ""
+        return f"{lacking} gives the reported error, as it lacks an API that the script uses.{cure}"
     if history.passes:
         count = f"{len(history.passes)} of the {len(history.trials)} releases tried"
         if bug.shown == "unquoted":
@@ -119,7 +119,7 @@ def _no_bug(history: History) -> str:
     if _inconclusive(history, Inconclusive.NO_CHECK):
         if bug.reported:
             return "No answer: the reported error shows on no release that was tried."
-        return "No answer: no run shows what the report describes, and its code checks nothing."
+        return "No answer: no run could be matched with the report, and its code checks nothing."
     if history.ran and len(_in_place_of_crash(history)) == len(history.ran):
         error = history.outcomes[history.ran[-1]].name
         return (
@@ -136,6 +136,12 @@ def _no_bug(history: History) -> str:
     if any(outcome.emulation for outcome in history.outcomes.values()):
         return "No answer: no run is evidence of what a real GPU would do."
     return "No answer: the script could not run on any release that was tried."
+
+
+def _lacks_reported_api(history: History) -> Version | None:
+    """Return the newest release whose lack of an API gives the reported error."""
+    found = (r for r in history.lacking_api if history.bug.is_reported(history.outcomes[r]))
+    return max(found, default=None) if history.ran and not history.reference else None
 
 
 def _in_place_of_crash(history: History) -> list[Version]:
@@ -316,7 +322,8 @@ def _about_the_bug(history: History) -> Iterator[Note]:
     bug, hint, reference = history.bug, history.hint, history.reference
     if bug.stand_in:
         yield Note(STAND_IN)
-    if hint and hint != reference and hint in history.trials and len(history.trials) > 1:
+    is_refuted = hint != reference and len(history.trials) > 1 and not _lacks_reported_api(history)
+    if hint and hint in history.trials and is_refuted:
         detail = history.outcomes[hint].headline or "the script passes there"
         yield Note(f"{hint} was said to have the bug, but does not show it: {detail}")
     if reference and reference != hint and not bug.has_signature and not bug.reported:
@@ -346,9 +353,6 @@ def _about_the_report(history: History) -> Iterator[Note]:
         return
     elif not any(bug.is_reported(outcome) for outcome in outcomes):
         yield Note(f"No run gave the reported error word for word: {bug.reported}")
-    lacking = history.lacking_api
-    if lacking and not history.reference and bug.is_reported(history.outcomes[lacking[-1]]):
-        yield Note(f"{lacking[-1]} gives the reported error. {NOT_ADDED_YET}")
     if not history.reference and len(history.passes) < len(history.ran) and not bug.is_crash:
         yield Note(advice="To follow another failure, name its release with --seen-on.")
 

@@ -197,10 +197,16 @@ def evidence_of(outcome: Outcome, pattern: re.Pattern[str] | None = None) -> Evi
         return Evidence.BLOCKED
     if _is_missing_api(outcome):
         return Evidence.MISSING_API
-    lacks_input = outcome.origin == "input" or _is_undefined_name(outcome)
-    if not is_expected and (lacks_input or known):
+    if not is_expected and (lacks_input(outcome) or known):
         return Evidence.BLOCKED
     return Evidence.FAILED
+
+
+def lacks_input(outcome: Outcome) -> bool:
+    """Tell whether a run missed a package, a file, a value or a name that the user must give."""
+    known = _known_error(outcome)
+    is_absent = outcome.name == "ModuleNotFoundError" or (known and known.remedy == _GIVE_DATA)
+    return bool(is_absent) or outcome.origin == "input" or _is_undefined_name(outcome)
 
 
 def redacted(outcome: Outcome, declared: DeclaredInputs) -> Outcome:
