@@ -108,12 +108,11 @@ def test_the_how_to_runs(cli, project, releases, script, monkeypatch):
     for name, text in {
         "issue.md": f"On torch 2.6.0:\n```python\n{SAVES}```\n",
         "bug.py": SAVES,
-        "train.py": f"{SAVES}print('saved')\n",
+        "examples/train.py": f"{SAVES}print('saved')\n",
         "model.py": "import time, torch\nminor = int(torch.__version__[2])\n"
         "time.sleep(0.06 if minor == 5 else 0.24)\nprint('loss', minor)\n",
         "save.py": "open('weights', 'w').write('1')",
         "load.py": "assert open('weights').read() == '1'",
-        "test_lib.py": "def test_import(): import lib",
     }.items():
         script(text, f"lib/{name}")
     backend = project / "backend.py"
@@ -121,4 +120,6 @@ def test_the_how_to_runs(cli, project, releases, script, monkeypatch):
     found = commands(ROOT / "docs/how-to.md")
     assert len(found) > 10
     for words in found:
+        body = "import torch; torch.save()" if "--reduce" in words else "import lib"
+        script(f"def test_lib(): {body}", "lib/test_lib.py")
         cli(*words)

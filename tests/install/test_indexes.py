@@ -85,6 +85,13 @@ def test_a_stored_choice_of_a_withdrawn_wheel_is_made_again(cli, releases, scrip
     assert cli.probe(script(), "--torch", "2.0", code=1)["setup"]["torch"] == "2.0.0"
 
 
+def test_an_outcome_outlives_an_environment_whose_path_it_resolved(cli, releases, script):
+    resolves = script("import os, torch\nos.path.realpath(torch.__file__)")
+    cli.probe(resolves, "--torch=1.2", code=1)
+    cli("cache", "prune")
+    assert cli.probe(resolves, "--torch=1.2", code=1)["cached"]
+
+
 def test_outcomes_outlive_a_withdrawn_package(cli, releases, script):
     releases.add("dep", "1.0", "2019-01-01")
     options = ("--torch=1.2", "--with=dep")

@@ -61,6 +61,7 @@ class Access:
         self.writable = self._existing([root, *job["writable"]])
         self.data = self._existing(job["data"].values())
         self.system = self._existing([*system_paths(), *job["environment"]])
+        self.above_system = {folder for path in self.system.tops for folder in parents(path)}
         self.import_folders = {self._follow(f) for f in job["import_folders"] if os.path.isdir(f)}
         devices = DEVICES + (GPU_DEVICES if self.has_gpu else ())
         self.devices = self._existing(matching(devices + (() if self.hides_files else TERMINALS)))

@@ -53,6 +53,8 @@ class Files:
         self.left_out.note("look_up", path)
         if self._is_own_to_read(path) or path in self._access.shared:
             return None
+        if path in self._access.above_system:  # an outcome must outlive its environment's folder
+            return None
         return self._use(path, self._access.may_look_up(path))
 
     def read(self, path: str) -> int | None:
