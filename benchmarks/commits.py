@@ -6,7 +6,11 @@ Usage: python benchmarks/commits.py [--clones DIR] [PULL_REQUEST ...]
 import argparse
 import resource
 import tempfile
+import time
 import tomllib
+import uuid
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +32,17 @@ def main() -> None:
 
 
 def try_case(case: dict[str, Any], source: str | None) -> str:
-    """Explain once without the history, so that the second time adds only the commit."""
     header = f'# /// script\n# dependencies = ["{case["package"]}"]\n# ///\n'
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "bug.py")
-        script.write_text(header + case["script"])
-
-        def explain(source: str | None) -> torch_repro.Explanation:
-            releases = case["good"], case["bad"]
-            return torch_repro.explain(
-                script, *releases, package=case["package"], torch=TORCH, source=source, jobs=1
-            )
-
+        script = Path(folder, "bug.py")  # no run of it is stored yet
+        script.write_text(f"{header}{case['script']}'{uuid.uuid4()}'\n")
+        releases = case["good"], case["bad"]
+        explain = partial(
+            torch_repro.explain, script, *releases, package=case["package"], torch=TORCH
+        )
         try:
-            explain("none")
-            start = cpu_seconds()
-            answer = explain(source)
+            explain(source="none")
+            answer, cost = with_history(explain, source)
         except torch_repro.ReproError as error:
             return f"no boundary: {error}"
     verdict = "no commit"
@@ -52,7 +51,21 @@ def try_case(case: dict[str, Any], source: str | None) -> str:
         is_right = case["pull_request"] in (first.pull_request, first.original_pull_request)
         is_right |= first.title == case.get("title")
         verdict = f"{'right' if is_right else 'WRONG'}, {'proven' if first.proven else 'unproven'}"
-    return f"{verdict}, {cpu_seconds() - start:.1f} CPU s\n  {answer.summary} {answer.notes}"
+    return f"{verdict}, {cost}\n  {answer.summary} {answer.notes}"
+
+
+def with_history(
+    explain: Callable[..., torch_repro.Explanation], source: str | None
+) -> tuple[torch_repro.Explanation, str]:
+    """Return the answer, and what the commit adds to an answer whose runs are stored."""
+    clocks = [(time.monotonic(), cpu_seconds())]
+    for each in ("none", source):
+        answer = explain(source=each)
+        clocks.append((time.monotonic(), cpu_seconds()))
+    wall, cpu = (
+        (end - middle) - (middle - start) for start, middle, end in zip(*clocks, strict=True)
+    )
+    return answer, f"the commit added {wall:.1f} s and {cpu:.1f} CPU s"
 
 
 def cpu_seconds() -> float:

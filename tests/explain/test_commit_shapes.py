@@ -41,7 +41,7 @@ class BareTransplants(Transplants):
     def trace(self, texts, purpose, on_good):
         return self.try_texts(texts, purpose, 1, on_good), Outcome(Ending.EXITED)
 
-    def keeps_to_the_path(self, texts, on_good=False):
+    def keeps_to_the_path(self, texts, on_good, cure):
         return True
 
 
@@ -102,6 +102,15 @@ def test_a_commit_that_only_the_older_branch_reverted(history, search):
     revert = history.commit(message, {IO: WORKS}, "release/2.0", start=culprit)
     new = history.commit(landed("Scale", 32), {IO: SCALED})
     assert named(search(revert, new)) == [(culprit, 30, True), (revert, 31, True)]
+
+
+def test_a_pick_is_not_blamed_if_main_had_the_fix_and_lost_it(history, search):
+    base = history.commit("Start", {IO: BROKEN})
+    old = history.commit("Mend (#41)", {IO: WORKS}, "release/2.0", start=base)
+    history.commit("Mend (#40)", {IO: WORKS})
+    first = history.commit("Use C++ (#42)", {IO: "def save():\n    import torch._C\n"})
+    second = history.commit("Use Python (#43)", {IO: SCALED})
+    assert named(search(old, second)) == [(first, 42, False), (second, 43, False), (old, 41, False)]
 
 
 def test_a_constant_is_searched_like_a_function(history, search):
@@ -165,6 +174,15 @@ def test_an_override_that_came_and_went_is_seen(history, search):
     assert named(search(old, culprit)) == [(culprit, 55, True)]
 
 
+def test_a_name_that_came_to_mean_another_helper_is_seen(history, search):
+    helpers = {"torch/picks.py": "def one():\n    return 1\ndef zero():\n    return 0\n"}
+    one, zero = ({"torch/sizes.py": f"from .picks import {n} as pick\n"} for n in ("one", "zero"))
+    old = history.commit("Start", {IO: WORKS} | helpers | one)
+    history.commit("Use a helper (#58)", calling(1) | one)
+    culprit = history.commit("Shrink (#59)", zero)
+    assert named(search(old, culprit)) == [(culprit, 59, True)]
+
+
 def test_a_commit_whose_helper_does_not_fit_is_only_a_suspect(history, search):
     old = history.commit("Start", {IO: WORKS} | sizes(0))
     caller = history.commit("Use C++ (#56)", calling(0) | sizes("size_from_cpp"))
@@ -188,6 +206,13 @@ def test_a_change_that_was_undone_and_redone_in_a_busy_file(history, search):
         text = WORKS if number in (0, 70) else BROKEN
         last = history.commit(f"Change (#{number})", {IO: f"{text}def other():\n    {number}\n"})
     assert [number for _, number, _ in named(search(old, last))] == [71]
+
+
+def test_a_change_that_was_undone_and_redone_at_the_end_of_a_file(history, search):
+    old = history.commit("Start", {IO: WORKS})
+    for number, more in enumerate([" / 0", "", " / 0"]):
+        last = history.commit(f"Change (#{number})", {IO: f"{WORKS.strip()}{more}\n#{number}"})
+    assert [number for _, number, _ in named(search(old, last))] == [2]
 
 
 @pytest.mark.parametrize("branch", ["main", "topic"])

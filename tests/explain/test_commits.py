@@ -145,11 +145,14 @@ def test_a_commit_that_needs_the_good_releases_build_is_proven_there(history, pu
 
 
 def test_a_version_that_only_avoids_the_failing_path_proves_nothing(history, publish, explain):
-    caller = "def save():\n    try: result = build()\n    except NameError: result = 1\n"
+    """The cure leaves both releases' paths too, on the other build, and that excuses no more."""
+    caller = "from torch import version\ndef one():\n    if 'built_2_0' in vars(version):\n"
+    caller += "        print('old')\n    return 1\n"
+    caller += "def save():\n    try: result = build()\n    except NameError: result = 1\n"
     caller += "    assert result\ndef build():\n    return "
     old = history.commit("Start", {IO: caller + "0"})
     avoids = history.commit("Use a builtin (#70)", {IO: caller + "not_in_this_build"})
-    fix = history.commit("Mend (#71)", {IO: caller + "1"})
+    fix = history.commit("Mend (#71)", {IO: caller + "one()"})
     publish({"2.0.0": old, "2.1.0": fix})
     answer = explain("2.1.0", "2.0.0")
     assert named(answer) == [(fix, 71, False), (avoids, 70, False)]

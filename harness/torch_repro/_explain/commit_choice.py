@@ -66,8 +66,9 @@ class Choice:
                 return (is_exported or defines(own[file], name)) and bool(words & from_afar)
             if name not in host[file]:  # it may override what ran
                 return bool(words & anywhere)
-            is_code = defines(host[file], name) and not host[file].is_variable(name)
-            return bool(words & (on_import if is_code else mentioned)[file])
+            if not defines(host[file], name):  # no trace shows a call that goes through an import
+                return bool(words & mentioned[file] or words & from_afar)
+            return bool(words & (mentioned if host[file].is_variable(name) else on_import)[file])
 
         return {f for f in differing if f in used or is_mentioned(*f) or self._changed_back(*f)}
 

@@ -16,7 +16,7 @@ from torch_repro._explain.commit_versions import PASSES
 from torch_repro._explain.source_file import MODULE, Sources
 from torch_repro._explain.state import State, behind
 from torch_repro._explain.suspects import Function, Result, calls, functions_at, parse_sources
-from torch_repro._explain.transplants import Transplants, transplanted
+from torch_repro._explain.transplants import Transplants
 from torch_repro._verdict.outcome import Outcome
 
 _MOST_TRACES = 4
@@ -70,13 +70,9 @@ class OwnCode:
     def _confirm_pass(self, commit: str) -> bool:
         transplants, texts = self._transplants, self._version(commit).texts
         result = transplants.try_texts(texts, _purpose(commit), _REPEATS, self._on_good)
-        if result is not Result.CURES:
-            return False
-        if transplants.keeps_to_the_path(texts, self._on_good):
-            return True
-        # The path shows nothing if even the good release's own code, which is a cure, leaves it.
-        cure = transplanted(self._curing, transplants.donor_of(self._curing), transplants.bad)
-        return not transplants.keeps_to_the_path(cure)
+        return result is Result.CURES and transplants.keeps_to_the_path(
+            texts, self._on_good, self._curing
+        )
 
     def _run(self, commit: str) -> _Version:
         texts = self._texts(commit)

@@ -77,7 +77,11 @@ class _Search:
         if is_proven(gained):
             return gained
         lost = self._along(older, newer, in_newer=False)
-        return self._reverted_by(lost[0].commit) + lost if is_proven(lost) else gained + lost
+        if not is_proven(lost):
+            return gained + lost
+        if gained:  # main may have had the same change as the older branch, and then lost it
+            return [*gained, replace(lost[0], proof=Proof.NOT_TRIED)]
+        return self._reverted_by(lost[0].commit) + lost
 
     def _reverted_by(self, commit: Commit) -> list[Candidate]:
         """If only the older release's branch reverted a commit, the newer release still has it."""

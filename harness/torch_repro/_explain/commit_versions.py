@@ -17,6 +17,8 @@ Key = tuple[str | None, ...]
 """Two versions have the same key if the bad release would run the same code with each."""
 
 PASSES = {Result.CURES: True, Result.STILL_FAILS: False}
+_EDGE = "\0"
+"""This line stands before and after each file, so that every passage has lines around it."""
 _PARSED_FILES_KEPT = 12
 """A syntax tree takes a hundred times the room of its text, and a file may have 300 versions."""
 
@@ -57,7 +59,8 @@ class Versions:
         absent = [_word(f.name).encode() for f in every if not _is_in(f, donor)]
 
         def outline(texts: Texts) -> object:
-            whole = b"".join(texts.values())
+            whole = b"".join(b"%s\n%s\n" % (_EDGE.encode(), text) for text in texts.values())
+            whole += _EDGE.encode()
             return texts.keys(), [p in whole for p in passages], [*map(whole.count, absent)]
 
         return len([*takewhile(partial(eq, outline(first)), map(outline, later))])
@@ -168,14 +171,14 @@ def _parse(text: bytes) -> SourceFile:
 def _passages(source: SourceFile, names: list[str], host: SourceFile | None) -> list[str]:
     """Return the text of some definitions and the new ones that they use, with the lines around."""
     if MODULE in names:
-        return [source.text]
+        return [f"{_EDGE}\n{source.text}\n{_EDGE}"]
     new = [name for name in source if not host or name not in host]
     for name in names:  # the loop appends to this list
         used = source.names_in(name)
         names += [n for n in new if n.rpartition(".")[2] in used and n not in names]
-    lines = source.text.split("\n")
+    lines = [_EDGE, *source.text.split("\n"), _EDGE]
     filled = [number for number, line in enumerate(lines) if line.strip()]
-    inside = [source.definition_at(number + 1) in names for number in filled]
+    inside = [source.definition_at(number) in names for number in filled]
     near = {n: any(inside[max(place - 1, 0) : place + 2]) for place, n in enumerate(filled)}
     runs = (list(run) for is_near, run in groupby(filled, near.get) if is_near)
     return ["\n".join(lines[run[0] : run[-1] + 1]) for run in runs]

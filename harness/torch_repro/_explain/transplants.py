@@ -63,14 +63,14 @@ class _CodePath:
         source = self.sources.get(mark.file)
         return bool(source and (mark.function, mark.statement) in source.statements.values())
 
-    def is_detour_from(self, good: Self, bad: Self) -> bool:
-        """Tell whether this path is more than a change from the bad release's to the good one's.
+    def detours_from(self, good: Self, bad: Self) -> set[_Mark]:
+        """Return where this path is more than a change from the bad release's to the good one's.
 
         A detour skips something that it could do and both releases do, or does something that both
         could do and neither does.
         """
         dropped, added = (good.marks & bad.marks) - self.marks, self.marks - good.marks - bad.marks
-        return any(map(self.could_make, dropped)) or any(map(good.could_make, added))
+        return {*filter(self.could_make, dropped), *filter(good.could_make, added)}
 
 
 class Transplants:
@@ -206,12 +206,25 @@ class Transplants:
         runs = boundary.trials(boundary.good, f"with that code of {boundary.bad.release}", watcher)
         return any(map(boundary.fails_in_the_same_words, runs))
 
-    def keeps_to_the_path(self, texts: dict[str, str], on_good: bool = False) -> bool:
-        """Rule out that a transplant passes only because it keeps the failing code from running."""
+    def keeps_to_the_path(
+        self, texts: dict[str, str], on_good: bool = False, cure: Collection[Function] = ()
+    ) -> bool:
+        """Rule out that a transplant passes only because it keeps the failing code from running.
+
+        It may take the detours that a proven `cure` takes.
+        """
+        detours = self._detours(texts, on_good)
+        if detours and cure:
+            cured = transplanted(cure, self.donor_of(cure), self.bad)
+            detours -= self._detours(cured, on_good=False) or set()
+        return detours == set()
+
+    def _detours(self, texts: dict[str, str], on_good: bool) -> set[_Mark] | None:
+        """Return None if a path cannot be traced."""
         good, bad = self._own_paths
         host = (self._boundary.good, self.good) if on_good else (self._boundary.bad, self.bad)
         cured = good and bad and self._path(*host, texts)
-        return bool(good and bad and cured and not cured.is_detour_from(good, bad))
+        return cured.detours_from(good, bad) if good and bad and cured else None
 
     @cached_property
     def _own_paths(self) -> tuple[_CodePath | None, _CodePath | None]:
