@@ -1,6 +1,7 @@
 """The command in a process that is forked with its imports done, which halves the suite's time."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -19,7 +20,11 @@ _context.set_forkserver_preload(
         "torch_repro._table.matrix",
         "torch_repro._reduce.reduce",
         "torch_repro._upgrade.upgrade",
+        "torch_repro._run.run",
         "mpmath",
+        "pydantic.main",
+        "pydantic.type_adapter",
+        "pypi_simple",
     ]
 )
 
@@ -27,6 +32,7 @@ _context.set_forkserver_preload(
 def _become_the_command(arguments, env, folder, outputs):
     from torch_repro._cli.main import main
 
+    gc.freeze()  # a collection would copy every page that the fork shares
     os.environ.clear()
     os.environ.update(env)
     os.chdir(folder)
