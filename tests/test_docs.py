@@ -91,6 +91,7 @@ def test_the_design_shows_every_package():
     assert set(shown) == {file.parent.name for file in packages}
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(cli, index):
     add_releases(index, v1_12_1="pass", v1_13_0=BROKEN, v2_0_0="pass")
     shutil.copytree(ROOT / "examples", "examples")
@@ -102,6 +103,7 @@ def test_the_tutorial_runs(cli, index):
     assert "The cause is the change to save" in comment
 
 
+@pytest.mark.slow
 def test_the_how_to_runs(cli, project, releases, script, monkeypatch):
     add_releases(releases, v2_5_1="pass", v2_6_0=BROKEN)
     monkeypatch.chdir(project)

@@ -84,6 +84,7 @@ def test_json_keeps_its_keys(recording, name, folder):
 
 @on_linux
 @each(lambda recording: recording.live)
+@pytest.mark.slow
 def test_json_of_new_runs_keeps_its_keys(recording, name, folder):
     with released.serving() as index:
         check(recording, name, folder, index)

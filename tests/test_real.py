@@ -1,5 +1,6 @@
 """On real releases, from the user's own index: nox -s tests -- -m real tests/test_real.py"""
 
+import json
 import shutil
 
 import pytest
@@ -29,6 +30,21 @@ ATTENDS = """
     torch.manual_seed(0)
     x = torch.randn(2, 32, 16).bfloat16()
     print(torch.nn.functional.scaled_dot_product_attention(x, x, x).double().sum().item())
+"""
+MIXES_DEVICES = """
+    # Adding a mask fails
+
+    On torch 1.11.0:
+
+    ```python
+    import torch
+    scores = torch.ones(3).cuda()
+    scores + torch.ones(3)
+    ```
+
+    ```
+    RuntimeError: Expected all tensors to be on the same device, but found at least two devices
+    ```
 """
 
 
@@ -85,6 +101,15 @@ def test_the_first_report_shows_in_its_own_words_on_an_emulated_gpu(cli):
     assert "expected scalar type Half but found Float" in done.stdout
     with_torchvision = REPROS / "deform_conv_half_offsets.py"
     cli("run", with_torchvision, "--torch", "1.11.0", "--device", "emulated-cuda")
+
+
+def test_a_report_that_the_cpu_cannot_show_goes_on_to_an_emulated_gpu(cli, script, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = cli("bisect", script(MIXES_DEVICES, "issue.md"), "--from=1.11", "--to=1.11", "--json")
+    assert "Trying an emulated GPU" in done.stderr
+    answer = json.loads(done.stdout)
+    assert answer["device"] == "emulated-cuda"
+    assert [window["last_bad"] for window in answer["windows"]] == ["1.11.0"]
 
 
 def test_a_fetched_compiler_builds_the_emulator(cli, monkeypatch):

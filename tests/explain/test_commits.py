@@ -104,6 +104,7 @@ def test_a_regression_that_was_reverted_and_relanded(history, publish, cli, scri
     assert r"[pull request \#11](https://github.com/pytorch/pytorch/pull/11)" in comment
 
 
+@pytest.mark.slow
 def test_a_function_is_followed_through_files_and_into_a_merge(history, publish, explain):
     old = history.commit("Start", {IO: WORKS})
     history.commit("Move to src", {IO: None, f"src/{IO}": WORKS})
@@ -119,6 +120,7 @@ def test_a_function_is_followed_through_files_and_into_a_merge(history, publish,
     assert named(explain(source=history.folder)) == [(culprit, 40, True)]
 
 
+@pytest.mark.slow
 def test_code_that_neither_release_runs_is_taken_from_the_commit(history, publish, explain):
     """Only a trace of the commit shows that it reads a variable, which a function set on import."""
 
@@ -134,6 +136,7 @@ def test_code_that_neither_release_runs_is_taken_from_the_commit(history, publis
     assert named(explain()) == [(culprit, 61, True)]
 
 
+@pytest.mark.slow
 def test_a_commit_that_needs_the_good_releases_build_is_proven_there(history, publish, explain):
     caller = "from torch import version\ndef save():\n    return {} / pick()\n"
     old = history.commit("Start", {IO: caller.format(1) + "def pick():\n    return 0\n"})
@@ -144,6 +147,7 @@ def test_a_commit_that_needs_the_good_releases_build_is_proven_there(history, pu
     assert named(explain("2.1.0", "2.0.0")) == [(fix, 66, True)]
 
 
+@pytest.mark.slow
 def test_a_version_that_only_avoids_the_failing_path_proves_nothing(history, publish, explain):
     """The cure leaves both releases' paths too, on the other build, and that excuses no more."""
     caller = "from torch import version\ndef one():\n    if 'built_2_0' in vars(version):\n"
@@ -178,6 +182,7 @@ def test_the_comment_of_a_bisect_has_the_whole_chain(history, publish, cli, scri
     assert "needs --explain" in cli("bisect", script(), "--source=.", code=2).stderr
 
 
+@pytest.mark.slow
 def test_another_packages_repository_comes_from_its_metadata(history, index, cli, script):
     history.commit("Start", {"lib/io.py": WORKS}, tag="speedy-v1.0")
     history.commit("Extract a helper (#89)", {"lib/io.py": with_a_helper(1)})
@@ -195,6 +200,7 @@ def test_another_packages_repository_comes_from_its_metadata(history, index, cli
     assert (commit["hash"], commit["pull_request"], commit["proven"]) == (culprit, 90, True)
 
 
+@pytest.mark.slow
 def test_a_cure_in_torchvision_is_looked_up_by_its_own_versions(history, index, script):
     for number, text in ((1, WORKS), (2, BROKEN)):
         files, needs = {"torchvision/io.py": text}, [f"torch==2.{number}.0"]

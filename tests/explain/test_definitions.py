@@ -66,6 +66,7 @@ IN_ONE_FILE = [
 ]
 
 
+@pytest.mark.slow
 def test_a_definition_in_the_file_that_reads_it(index, script):
     """The cases share two releases, since installing those takes much of the time."""
     add_releases(index, {f"io{n}": text for n, (_, text) in enumerate(IN_ONE_FILE)})
@@ -89,6 +90,7 @@ def test_a_registration_in_a_file_that_only_runs_on_import(explain):
     assert "\n-allow(set)\n" in found.functions[0].diff
 
 
+@pytest.mark.slow
 def test_a_name_that_is_no_longer_imported(explain):
     found = explain("from torch.io import Path", io="from pathlib import PurePath<, Path|>")
     assert cure(found) == ["Path in torch/io.py"]
@@ -100,6 +102,7 @@ def test_definitions_in_two_files_cure_together(explain):
     assert "to write in torch/disk.py, and save in torch/io.py, together:" in found.summary
 
 
+@pytest.mark.slow
 def test_a_function_that_moved_to_another_file(explain):
     io = "<def write(): pass|from torch.disk import write>\ndef save(): write()"
     found = explain(io=io, disk="<|def write(): 1 / 0>")
@@ -112,12 +115,14 @@ def test_the_version_is_never_the_cause(explain):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_constant_that_only_a_child_reads(explain, method):
     source = SPAWNS.format("import torch.io; rank and torch.io.save()", method)
     found = explain(source, io="LIMIT = <2|0>\ndef save(): assert LIMIT")
     assert cure(found) == ["LIMIT in torch/io.py"]
 
 
+@pytest.mark.slow
 def test_an_operator_is_named_with_its_rank(index, script):
     for version, shift in (("2.0.0", 0), ("2.1.0", 5)):
         kernel = f"kernels['neg'] = lambda values: [{shift} * values[0] - values[0]]"

@@ -77,6 +77,7 @@ def test_a_culprit_is_proven_and_no_environment_changes(explain, tmp_path):
     assert torch_repro.run("bug.py", "2.1.0", refresh=True).verdict == "reproduced"
 
 
+@pytest.mark.slow
 def test_a_fix_may_be_a_method_that_was_inherited(explain):
     old = """
         class Base:
@@ -93,6 +94,7 @@ def test_a_fix_may_be_a_method_that_was_inherited(explain):
     assert "```diff\n--- torch/io.py (2.0.0)\n+++ torch/io.py (2.1.0)" in text
 
 
+@pytest.mark.slow
 def test_functions_that_cure_only_together_are_not_said_to_cure(explain):
     old = "def save(): log(), write(1)\ndef write(a): pass\ndef log(): 1 + 1"
     new = "def save(): log(), write(1, 0)\ndef write(a, b): a / b\ndef log(): 1 + 2"
@@ -102,6 +104,7 @@ def test_functions_that_cure_only_together_are_not_said_to_cure(explain):
     assert not any(function["cures"] for function in answer["functions"])
 
 
+@pytest.mark.slow
 def test_a_module_that_was_removed(explain):
     answer = explain("NAME = 1", None, source="import torch.io\n")
     assert results(answer) == [("<module>", "cures")]
@@ -150,6 +153,7 @@ def test_a_transplant_that_makes_the_caller_fall_back_is_no_cure(explain):
         "with contextlib.suppress(KeyError): return {True: VALUE}[is_ready()]\n    return 1",
     ],
 )
+@pytest.mark.slow
 def test_no_way_of_switching_the_failing_path_off_is_a_cure(explain, choice):
     """The fix is out of sight, and the flag that is_ready asks for has only been renamed."""
     code = (
@@ -165,6 +169,7 @@ def test_no_way_of_switching_the_failing_path_off_is_a_cure(explain, choice):
 
 
 @pytest.mark.parametrize("in_module", [False, True])
+@pytest.mark.slow
 def test_a_transplant_that_makes_the_user_skip_a_check_is_no_cure(explain, script, in_module):
     code = "OK = {0}\nFLAGS = [OK]\ndef is_available(): return {1} in FLAGS"
     source = "import torch.io\nif torch.io.is_available():\n    assert torch.io.OK"
@@ -180,12 +185,14 @@ def test_a_change_that_switched_a_faulty_path_on_is_the_cause(explain):
     assert results(explain(code.format(False), code.format(True))) == [("use_fast", "cures")]
 
 
+@pytest.mark.slow
 def test_a_cure_stands_if_the_bad_function_does_not_fit_the_good_release(explain):
     old = "SIZES = dict(a=1)\ndef save():\n    size = SIZES['a']\n    assert size"
     new = "SIZES = dict(a=1, b=0)\ndef save():\n    size = SIZES['b']\n    assert size"
     assert results(explain(old, new)) == [("save", "cures"), ("SIZES", "not_tried")]
 
 
+@pytest.mark.slow
 def test_a_pass_that_comes_from_the_watching_is_no_cure(explain):
     new = "def save(): assert type(__loader__).__name__ != 'SourceFileLoader'"
     answer = explain("def save(): pass", new)
@@ -266,6 +273,7 @@ def test_no_part_of_torch_is_a_suspect_if_numpy_is_the_cause(cli, index, script)
     assert (answer["operator"], answer["proven"]) == (None, True)
 
 
+@pytest.mark.slow
 def test_releases_that_are_no_boundary_are_refused(cli, releases, script):
     def error(good, bad, code=3):
         answer = cli.json("explain", script(), "--good", good, "--bad", bad, code=code)

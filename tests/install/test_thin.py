@@ -201,6 +201,7 @@ def test_a_module_from_elsewhere_that_looks_at_the_files_counts_too(fetched_for,
     assert "GPU code" in fetched_for(f"import sys\nsys.path += [{str(elsewhere)!r}]\nimport helper")
 
 
+@pytest.mark.slow
 def test_a_bisect_and_its_reduction_miss_the_headers_once(publish, cli, script):
     for minor in range(4):
         publish(f"works = {minor < 2}", f"2.{minor}.0")
@@ -238,6 +239,7 @@ def test_both_sides_of_a_boundary_have_the_gpu_code_or_neither(
     assert {probe["build"] for probe in answer["probes"]} == {build}
 
 
+@pytest.mark.slow
 def test_reduce_and_explain_keep_to_the_builds_that_the_bisect_trusted(publish, cli, script):
     for minor in range(3):
         publish(f"works = {minor < 2}", f"2.{minor}.0")
@@ -273,6 +275,7 @@ def test_a_thin_outcome_of_revision_2_is_kept_if_only_the_script_ran(
     assert again.cached == is_kept
 
 
+@pytest.mark.slow
 def test_a_true_boundary_between_builds_costs_one_more_whole_build(publish, cli, script):
     for minor in range(4):
         publish(f"works = {minor == 0}", f"2.{minor}.0")

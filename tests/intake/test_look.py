@@ -34,6 +34,7 @@ def test_an_error_is_found_without_its_type(cli, history, script):
     assert answer["notes"][0].startswith("torch 1.1.0 gives the reported error: ValueError: the")
 
 
+@pytest.mark.slow
 def test_of_two_failures_that_are_not_quoted_the_newer_is_followed(cli, history, script):
     history("raise OSError('old')", "raise ValueError('new')", "pass", "pass", "pass")
     assert cli.json("bisect", script(f"It fails.\n{CALLS}", "report.md"))["reference"] == "1.1.0"
@@ -98,12 +99,14 @@ def test_another_error_on_the_reported_release_is_not_the_bug(cli, history, scri
     assert [output["error"] for output in answer["outputs"]] == ["", "RuntimeError: no such layout"]
 
 
+@pytest.mark.slow
 def test_the_date_of_an_issue_picks_its_release(cli, releases, site):
     site.put("/repos/o/r/issues/7", {"body": CALLS, "created_at": "2020-04-15T10:00:00Z"})
     answer = cli.json("bisect", "https://github.com/o/r/issues/7")
     assert (ends(answer), answer["reference"]) == ([WINDOW], "1.2.0")
 
 
+@pytest.mark.slow
 def test_the_reported_release_tells_which_of_two_outputs_is_wrong(cli, history, script):
     history("return 4", "return 3", "return 4")
     outputs = "One machine:\n" + fence("4\n") + "Mine, on torch 1.1.0:\n" + fence("3\n")
@@ -306,6 +309,7 @@ def test_a_reported_error_that_is_a_missing_api_is_said_to_show(cli, index, scri
     assert not any("does not show" in note for note in answer["notes"])
 
 
+@pytest.mark.slow
 def test_a_crash_that_spares_the_reported_release_has_no_start(cli, history, script):
     history("pass", "pass", "os.kill(os.getpid(), 11)", "raise ValueError('out of range')")
     answer = cli.json("bisect", script(f"{CALLS}Segmentation fault\n\ntorch 1.1.0\n", "report.md"))

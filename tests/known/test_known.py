@@ -66,6 +66,7 @@ def test_the_published_upgrade(cli):
     assert changes["autocast_encoder_eval"] == "fixed"
 
 
+@pytest.mark.slow
 def test_every_published_row_is_found_by_its_title_and_each_wording(monkeypatch):
     table = published()
     # Read and judged once, not for each of hundreds of queries.

@@ -215,6 +215,7 @@ def test_with_data_a_list_of_labels_is_not_written():
     assert speller.code([1, 1]) == "[1, 1]"
 
 
+@pytest.mark.slow
 def test_a_file_is_made_from_its_structure(cli, script, two_releases):
     script(LIBRARY, "library.py")
     Path("table.pt").write_bytes(pickle.dumps({"private": [slice(31337, 41414)], "other": 2.5}))
@@ -224,6 +225,7 @@ def test_a_file_is_made_from_its_structure(cli, script, two_releases):
     assert (found["needs_only_torch"], found["files"]) == (True, {})
 
 
+@pytest.mark.slow
 def test_a_module_beside_a_script_counts_as_data(cli, script, two_releases):
     script("import torch\nAGES = [-48213]\ndef go(): torch.negative(torch.tensor(AGES))", "own.py")
     found = cli.json("reduce", script("import own\nown.go()"), *BOTH, "--out=small.py")
@@ -248,6 +250,7 @@ def test_needed_values_go_in_a_new_file_and_not_in_the_comment(cli, script, two_
     assert run.stderr.endswith(b"RuntimeError: it is negative\n")
 
 
+@pytest.mark.slow
 def test_a_bisect_goes_from_a_failing_test_to_the_script_and_the_function(cli, project):
     flags = ["--project=lib", "--extra=test", "--releases=1.1.1,1.2.0", "--device=cpu", "--json"]
     found = json.loads(cli("bisect", *flags, "--reduce", "--explain", "--", "pytest").stdout)

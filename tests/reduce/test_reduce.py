@@ -63,6 +63,7 @@ def test_the_result_is_a_repro_with_a_header(reduced, backend):
     assert (about.seen_on, about.expect) == ("1.1.0", "broken")
 
 
+@pytest.mark.slow
 def test_without_good_it_says_what_it_went_by(cli, reduced, script):
     _, alone = reduced(SCRIPT, "--bad", "1.1.0")
     assert alone["good"] is None
@@ -86,6 +87,7 @@ def test_a_cut_that_holds_only_by_chance_is_taken_back(reduced):
     assert code == "import torch\n\ntorch.sometimes(always=True)\n"
 
 
+@pytest.mark.slow
 def test_a_cut_that_holds_only_in_a_fork_is_taken_back(reduced):
     code, _ = reduced(
         "import torch\nimport torch.plugin\nprint(1)\ntorch.hooked()\n", "--bad", "1.1.0"
@@ -264,6 +266,7 @@ def test_a_step_that_cannot_be_done_leaves_the_window(cli, script):
     assert answer["triage_notes"] == ["No suspect: no release next to the bug passes."]
 
 
+@pytest.mark.slow
 def test_the_result_keeps_the_fix_of_a_stored_bisect(cli, index, reduced, script):
     for version, broken in [("2.0.0", "False"), ("2.1.0", "True"), ("2.2.0", "not safely")]:
         index.add("torch", version, code=f"def save(safely=False): assert not ({broken})")

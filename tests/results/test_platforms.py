@@ -44,6 +44,7 @@ def test_known_names_the_platform_if_it_is_not_this_one(cli):
     assert answer["summary"] == "torch 1.0.0 has 1 known problem (as run on linux-riscv64)."
 
 
+@pytest.mark.slow
 def test_another_platforms_cells_stand_for_no_run_here(cli, releases, script):
     cli("matrix", script(), "--device=cpu", "--results=here")
     file = ResultsFolder(Path("here")).read().repros["bug"]

@@ -182,6 +182,7 @@ def test_a_pass_need_not_reach_the_scripts_own_raise(ask, script):
     assert (window["last_good"], window["fixed_in"]) == ("2.0.0", "2.2.0")
 
 
+@pytest.mark.slow
 def test_reduce_and_explain_name_the_emulated_gpu(ask, script, tmp_path):
     bug, sides = script(START + "y = x.sum()\ntorch.op()\n"), ("--bad", "2.1.0", "--good", "2.2.0")
     reduced = ask("reduce", bug, *sides, "--out", tmp_path / "small.py")

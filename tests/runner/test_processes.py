@@ -72,6 +72,7 @@ def test_a_watcher_follows_a_script_into_its_children(releases, script, watched,
     assert watched(**given)[1].watched == ({"error": None},)
 
 
+@pytest.mark.slow
 def test_a_watcher_gets_the_failure_of_the_one_test_that_is_followed(project, watched):
     good, bad = watched(project="lib", extras=("test",), arguments=("pytest",))
     assert list(good.tests) == list(bad.tests) == ["test_lib.py::test_op"]
@@ -79,6 +80,7 @@ def test_a_watcher_gets_the_failure_of_the_one_test_that_is_followed(project, wa
     assert (note["error"], note["files"]) == ("op is broken", ["test_lib.py", "lib/__init__.py"])
 
 
+@pytest.mark.slow
 def test_a_test_that_needs_an_earlier_one_keeps_it(project, script, watched):
     tests = "import torch\nseen = []\ndef test_a(): seen.append(1); assert 0\n"
     script(tests + "def test_b(): seen and torch.op()", "lib/test_lib.py")
@@ -86,12 +88,14 @@ def test_a_test_that_needs_an_earlier_one_keeps_it(project, script, watched):
     assert (len(bad.tests), bad.watched[0]["error"]) == (2, "op is broken")
 
 
+@pytest.mark.slow
 def test_explain_takes_a_project(cli, project):
     flags = ["--project=lib", "--extra=test", "--good=1.1.1", "--bad=1.2.0", "--device=cpu"]
     found = json.loads(cli("explain", *flags, "--json", "--", "pytest").stdout)
     assert (found["proven"], found["functions"][0]["name"]) == (True, "op")
 
 
+@pytest.mark.slow
 def test_compare_takes_the_memory_of_all_ranks(cli, releases, script):
     script("import torch\nheld = b'x' * 40_000_000\nprint(torch.__name__)", "app/train.py")
     script("RANK=0 python train.py && RANK=1 python train.py", "app/launch.sh")

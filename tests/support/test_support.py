@@ -125,6 +125,7 @@ def test_a_declared_release_that_is_stopped_leaves_the_claim_open(cli, library, 
     assert ("could not be checked: its tests could not run on 2.0.0" in said) == bool(code)
 
 
+@pytest.mark.slow
 def test_listed_releases_run_whatever_is_declared(cli, library):
     library("torch==1.1.1")
     found = json.loads(cli(*command("--json", "--releases=1.1.1,1.2.0,2.0.0")).stdout)
@@ -133,6 +134,7 @@ def test_listed_releases_run_whatever_is_declared(cli, library):
     assert "2.0.0  ✓ supported" in cli(*command("--releases=2.0.0"), code=3).stdout
 
 
+@pytest.mark.slow
 def test_a_badge_spans_no_failure_and_marks_a_sample(cli, library):
     def badge(*flags):
         cli(*command("--badge=b.svg", *flags))
@@ -230,6 +232,7 @@ def test_a_guess_does_not_hide_a_project_that_only_works_on_old_releases():
     assert max(r for r in known if known[r] is Verdict.PASSED) == last
 
 
+@pytest.mark.slow
 def test_the_search_starts_where_the_record_has_all_that_is_used(
     releases, library, tmp_path, monkeypatch
 ):

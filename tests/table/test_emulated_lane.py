@@ -223,6 +223,7 @@ def emulated_notes(answer):
     return [note for note in answer["notes"] if "emulated" in note]
 
 
+@pytest.mark.slow
 def test_a_bisect_on_the_cpu_tells_what_the_lane_found(cli, releases, script):
     assert emulated_notes(cli.json("bisect", script())) == []
     own = load_repro(script()).behaviour_hash

@@ -105,6 +105,7 @@ def test_a_crash_is_run_again(cli, releases, script):
     assert [(c.name, c.runs) for c in cells("bug")] == [("SIGABRT", 3)]
 
 
+@pytest.mark.slow
 def test_a_gpu_gets_a_cell_for_each_pinned_variant(cli, index, script, ada):
     for version, cuda in (
         ("2.1.0", "12.1"),

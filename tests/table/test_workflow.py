@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 from fake_results import cell, header
 from places import ROOT
@@ -102,6 +103,7 @@ def test_plan_two_shards_merge_and_publish(index, script, tmp_path):
 
 
 @only_where_surveys_run
+@pytest.mark.slow
 def test_a_new_release_joins_the_record_and_the_site(index, script, tmp_path):
     add_surveyable(index, "1.0.0")
     add_surveyable(index, "1.1.0", "def fresh(): pass")

@@ -46,6 +46,7 @@ def test_output_time_and_memory_are_traced_to_an_operator(cli, pair, script):
     assert operator["difference"]["largest"] == pytest.approx(0.002, abs=0.001)
 
 
+@pytest.mark.slow
 def test_a_call_that_is_decomposed_otherwise_is_named_itself(cli, pair, script):
     text = cli("compare", script(DECAY), *pair(FUSED), "--markdown").stdout
     assert text.startswith("**2.0.0 and 2.1.0 differ in output, and agree in memory;")
@@ -54,6 +55,7 @@ def test_a_call_that_is_decomposed_otherwise_is_named_itself(cli, pair, script):
     assert "torch-repro compare bug.py 2.0.0 2.1.0" in text
 
 
+@pytest.mark.slow
 def test_a_script_without_a_seed_blames_no_operator(pair, script):
     found = compare(script(DECAY.replace("torch.manual_seed(0)", "")), *pair(""), device="cpu")
     assert (found.output.verdict, found.operator) == ("unknown", None)
@@ -73,6 +75,7 @@ kernels["noise"] = lambda values: [value + _second.random() for value in values]
 """
 
 
+@pytest.mark.slow
 def test_a_gpus_random_operator_is_not_blamed_for_an_earlier_draw(cli, index, script):
     index.add("torch", "2.0.0", code=TINY_TORCH + SECOND_GPU)
     index.add("torch", "2.1.0", code=TINY_TORCH + SECOND_GPU + "_second.random()")
@@ -81,6 +84,7 @@ def test_a_gpus_random_operator_is_not_blamed_for_an_earlier_draw(cli, index, sc
     assert answer["no_operator_because"].startswith("none was seen")
 
 
+@pytest.mark.slow
 def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script):
     source = DECAY + "print(bool(torch._function_modes))"
     text = cli("compare", script(source), *pair(FUSED)).stdout
@@ -88,12 +92,14 @@ def test_no_operator_is_named_from_a_run_that_tracing_changed(cli, pair, script)
     assert f"No operator is blamed for other output: {reason}" in text
 
 
+@pytest.mark.slow
 def test_a_profile_that_fails_is_not_said_to_have_found_nothing(cli, pair, script):
     slower = "time.sleep = lambda _, sleep=time.sleep: sleep(0.3)\nautograd.profiler.profile = None"
     answer = cli.json("compare", script("import time, torch\ntime.sleep(0.06)"), *pair(slower))
     assert answer["notes"][-1].endswith("under the profiler, the run on 2.1.0 failed.")
 
 
+@pytest.mark.slow
 def test_calls_that_could_not_be_compared_are_counted(cli, pair, script):
     source = "import torch\nclass Own(torch.Tensor): pass\nprint(torch.exp(Own([1])).tolist())"
     answer = cli.json("compare", script(source), *pair(SLOWER_AND_WRONG))

@@ -67,6 +67,7 @@ def test_each_change_in_output_is_found(cli, script, tmp_path):
 
 
 @pytest.mark.usefixtures("losses")
+@pytest.mark.slow
 def test_a_script_with_nothing_to_compare_gets_a_next_step(cli, script):
     for text, quantity, expected in [
         ("import random\nprint(random.random())", "output", "call random.seed(0)"),
@@ -81,6 +82,7 @@ def test_a_script_with_nothing_to_compare_gets_a_next_step(cli, script):
 
 
 @pytest.mark.usefixtures("losses")
+@pytest.mark.slow
 def test_noise_is_learnt_from_runs_and_not_from_words(cli, script):
     source = """
         import time, torch
@@ -95,6 +97,7 @@ def test_noise_is_learnt_from_runs_and_not_from_words(cli, script):
     assert "Left out, since it varies" in found["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_rounded_time_that_repeats_is_no_change(cli, index, script):
     """The time is scaled by the real one, so that it repeats on a busy machine too."""
     index.add("torch", "1.0.0", code="steps = 2")
@@ -125,6 +128,7 @@ def test_a_change_across_a_release_that_fails_is_not_pinned(cli, index, script):
     assert "no attribute 'loss'" in found["skipped"]["1.1.0"]
 
 
+@pytest.mark.slow
 def test_memory_is_the_scripts_own_and_is_never_stored(cli, index, script, tmp_path):
     index.add("torch", "1.0.0", code="size = 30")
     index.add("torch", "1.1.0", code="size = 90; library = b'x' * 60_000_000")
@@ -206,6 +210,7 @@ def test_a_change_on_a_busy_machine_must_show_on_one_thread_too(alone, expected)
         ("numpy.value + torch.value", "unseparated"),
     ],
 )
+@pytest.mark.slow
 def test_torch_is_not_blamed_for_numpy(cli, index, script, source, cause):
     for number in (1, 2):
         for name in ("numpy", "torch"):
@@ -220,6 +225,7 @@ def test_torch_is_not_blamed_for_numpy(cli, index, script, source, cause):
 
 
 @pytest.mark.parametrize("name", ["notes.png", "notes.svg", "notes.pdf"])
+@pytest.mark.slow
 def test_a_plot_replaces_only_a_picture_of_its_kind(cli, losses, script, name):
     command = ("bisect", script(PRINTS), "--track=output", "--device=cpu", "--from=1.1")
     notes = script("my notes, with an <svg> in them", name)
@@ -230,6 +236,7 @@ def test_a_plot_replaces_only_a_picture_of_its_kind(cli, losses, script, name):
         cli(*command, "--plot", name)
 
 
+@pytest.mark.slow
 def test_a_printed_figure_stands_for_ours_and_releases_take_turns(cli, index, script):
     index.add("torch", "1.0.0", code="cost = '0.00'")
     index.add("torch", "1.1.0", code="cost = '2.50'")

@@ -209,6 +209,7 @@ def test_each_failing_test_of_a_project_is_placed_in_its_source(cli, project, in
     assert "Left out, since they already fail on 2.7.1: test_lib.py::test_never." in answer["notes"]
 
 
+@pytest.mark.slow
 def test_memory_is_compared_on_request(cli, app):
     main = app("import time, torch\nkept = torch.hoard(), time.sleep(0.05)")
     answer = cli.json("upgrade", main, "--from=2.8", "--track=memory")

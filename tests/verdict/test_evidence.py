@@ -408,6 +408,7 @@ def test_a_report_gets_the_modules_that_its_modules_import(cli, releases, script
     assert cli.probe(report, "--torch=2.0")["detail"] == "AssertionError"
 
 
+@pytest.mark.slow
 def test_a_copy_finds_what_lies_above_the_original(tried, script):
     script("", "common.py")
     above = "sys.path.insert(0, os.path.dirname(os.path.dirname(__file__)))"

@@ -67,6 +67,7 @@ def comment(cli, script):
     return comment
 
 
+@pytest.mark.slow
 def test_values_that_only_a_module_needs_are_left_behind(comment):
     code = f"{READ}import people\npeople.embed(row['name'], row['salary'])"
     assert "need only torch" in comment(code, "--data=staff.json")
@@ -95,6 +96,7 @@ def test_a_number_from_any_file_is_not_written_out(comment, staff, reading):
     comment(f"{code}if salary > 50000:\n    torch.op()\nelse:\n    exit()\n", *flags)
 
 
+@pytest.mark.slow
 def test_a_value_that_the_bug_does_not_need_is_made_up(comment):
     needs_a_number = f"import torch\ndef pay(value):\n    round(value)\n    {FAILS_BY_ITSELF}\n"
     Path("people.py").write_text(needs_a_number)
@@ -161,6 +163,7 @@ def test_a_comment_on_saving_and_loading_does_not_quote_the_data(cli, script):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_comment_on_a_change_quotes_no_output(cli, script, code, flags, status, said):
     words = ["bisect", script(READ + code), "--track=output", "--data=staff.json", "--device=cpu"]
     printed = cli(*words, *flags, "--markdown", code=status).stdout
@@ -170,6 +173,7 @@ def test_a_comment_on_a_change_quotes_no_output(cli, script, code, flags, status
 
 
 @pytest.mark.parametrize("noise", ["", "random.random()"])
+@pytest.mark.slow
 def test_a_comparison_quotes_no_output_and_no_tensor(cli, index, script, noise):
     index.add("torch", "2.0.0", code=TINY_TORCH)
     index.add("torch", "2.1.0", code=TINY_TORCH + FUSED)
@@ -198,6 +202,7 @@ def test_a_comment_does_not_quote_what_is_printed_in_place_of_a_report(cli, scri
     assert "prints in its place: Alice O'Canary" in cli(*words).stdout
 
 
+@pytest.mark.slow
 def test_a_comment_does_not_quote_the_error_that_stopped_a_swap(cli, index, script):
     for number, day in ((1, "2021-01-01"), (2, "2022-01-01")):
         index.add("numpy", f"{number}.0.0", day, code=f"value = {number}")
@@ -263,6 +268,7 @@ def test_only_a_projects_data_counts_as_data(script, tmp_path, name, is_data):
     assert may_read_data(repro, []) is is_data
 
 
+@pytest.mark.slow
 def test_the_next_command_gives_the_result_its_data(cli, script):
     bug = script(f"{READ}torch.quote(row['name'])\n")
     printed = cli(
