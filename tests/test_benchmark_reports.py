@@ -91,7 +91,7 @@ def test_a_measured_truth_labels_every_release_once():
 def test_the_hash_of_its_address_sets_a_report_aside():
     found = sorted(load_corpus().reports, key=lambda r: sha256(r.address.encode()).digest())
     sizes = Counter(report.set for report in found)
-    assert sizes == {"aside": 20, "dev": 40, "second": 20, "third": 20, "fourth": 20}
+    assert sizes == {"dev": 40} | dict.fromkeys(["aside", "second", "third", "fourth", "fifth"], 20)
     first_draw = [report for report in found if report.set in ("aside", "dev")]
     assert {report.set for report in first_draw[:20]} == {"aside"}
     assert len({report.address for report in found}) == len(found)
