@@ -80,10 +80,9 @@ class SourceFile:
         found: dict[int, tuple[str, str]] = {}
         scopes = [(name, node) for name, nodes in self._definitions.items() for node in nodes]
         for name, scope in [(MODULE, self._tree), *scopes]:
-            for node in ast.walk(scope):  # an inner statement comes after those around it
-                if isinstance(node, ast.stmt | ast.excepthandler):
-                    lines = range(node.lineno, (node.end_lineno or 0) + 1)
-                    found |= dict.fromkeys(lines, (name, self._lines[node.lineno - 1].strip()))
+            for node in _statements_in(scope):
+                lines = range(node.lineno, (node.end_lineno or 0) + 1)
+                found |= dict.fromkeys(lines, (name, self._lines[node.lineno - 1].strip()))
         return found
 
     def text_of(self, name: str) -> str:
@@ -241,6 +240,10 @@ Sources = Mapping[str, SourceFile]
 
 
 class _WithoutProse(ast.NodeTransformer):
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Most nodes lie in expressions, and those hold no prose."""
+        return node if isinstance(node, ast.expr) else super().generic_visit(node)
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
@@ -266,6 +269,15 @@ def _parse(text: str) -> ast.Module:
         return syntax.parse_quietly(text)
     finally:
         gc.enable()
+
+
+def _statements_in(node: ast.AST) -> Iterator[ast.stmt | ast.excepthandler]:
+    """An inner statement comes after those around it."""
+    if isinstance(node, ast.stmt | ast.excepthandler):
+        yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _statements_in(child)
 
 
 def _span(node: ast.stmt) -> slice:
