@@ -38,6 +38,9 @@ class BareTransplants(Transplants):
             return Result.CURES
         return Result.STILL_FAILS if "ZeroDivisionError" in error else Result.BREAKS
 
+    def try_beside_others(self, texts, purpose):
+        return self.try_texts(texts, purpose, 1)
+
     def trace(self, texts, purpose, on_good):
         return self.try_texts(texts, purpose, 1, on_good), Outcome(Ending.EXITED)
 

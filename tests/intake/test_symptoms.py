@@ -97,6 +97,9 @@ def test_a_report_that_cannot_fail_is_never_a_bare_pass(cli, releases, script):
         ("I expected a segfault, but:\nBus error (core dumped)", "SIGBUS"),
         ("See test_segfault.py and sigsegv/run.py.", ""),
         ("This segfaults.", "SIGSEGV"),
+        ("# SEGV in op", "SIGSEGV"),
+        ("==7==ERROR: AddressSanitizer: heap-buffer-overflow on address 0x6020", "SIGSEGV"),
+        ("ASan finds a read past the end.", "SIGSEGV"),
     ],
 )
 def test_a_signal_is_not_read_from_a_name(text, error):

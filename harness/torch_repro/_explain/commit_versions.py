@@ -83,7 +83,7 @@ class Versions:
         def run(version: tuple[Key, dict[str, str], str]) -> bool | None:
             key, texts, label = version
             if key not in self._passes:
-                result = self._transplants.try_texts(texts, f"with the version of {label}", 1)
+                result = self._transplants.try_beside_others(texts, f"with the version of {label}")
                 self._passes[key] = PASSES.get(result)
             return self._passes[key]
 

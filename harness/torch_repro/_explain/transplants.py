@@ -1,7 +1,7 @@
 """Run one release with some of the other's functions, and decide what such a run proves."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from math import ceil
@@ -169,10 +169,14 @@ class Transplants:
         """
         return self._try(_loading(texts), purpose, at_least, on_good)[0]
 
+    def try_beside_others(self, texts: Mapping[str, str], purpose: str) -> Result:
+        """Do so on the bad release, for a result that proves nothing by itself."""
+        return self._try(replace(_loading(texts), may_overlap=True), purpose, 1, on_good=False)[0]
+
     def trace(
         self, texts: Mapping[str, str], purpose: str, on_good: bool
     ) -> tuple[Result, Outcome]:
-        """Do so, and note what the last run depends on."""
+        """Run other texts, and note what the last run depends on."""
         settings = {"packages": self._suspects.packages, "files": texts}
         watcher = Watcher(INSIDE / "trace_transplant.py", settings, in_children=True)
         return self._try(watcher, purpose, 1, on_good)

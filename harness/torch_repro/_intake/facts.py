@@ -36,9 +36,11 @@ _CHAINED = (
     "failed in interpreter",
 )
 TYPO_ERRORS = ("NameError", "SyntaxError", "IndentationError", "KeyboardInterrupt")
+_SANITIZER = ("addresssanitizer", "asan", "segv")
+"""A build with a sanitizer reports a bad access to memory in place of the crash."""
 # The first phrase of each signal is the one that a shell prints.
 SIGNALS = {
-    "SIGSEGV": ("segmentation fault", "segfault", "segment fault", "sigsegv"),
+    "SIGSEGV": ("segmentation fault", "segfault", "segment fault", *_SANITIZER, "sigsegv"),
     "SIGFPE": ("floating point exception", "fpe", "sigfpe"),
     "SIGBUS": ("bus error", "sigbus"),
     "SIGILL": ("illegal instruction", "sigill"),

@@ -115,6 +115,14 @@ class Environment:
         is_timed = job.watcher or may_time_itself(job.repro)  # the test adds some byte-code
         return bool(self.expected_setup and is_confined and not (is_tested or is_timed))
 
+    def may_overlap(self, job: Job) -> bool:
+        """Two runs of one script could clash over a port or a file, unless each has its own."""
+        declared = job.repro.declared
+        is_shared = declared.network or declared.unconfined or self.spec.gpu
+        is_apart = self.wall in ("namespaces", "container") and not is_shared
+        is_wanted = job.watcher and job.watcher.may_overlap and not may_time_itself(job.repro)
+        return bool(is_apart and is_wanted)
+
     def run_untested(self, job: Job) -> Outcome:
         """The outcome has a `setup` only if the run showed all that the smoke test would."""
         return self._run_once(job, {"TORCH_REPRO_IMPORTS": " ".join(self.imports)})

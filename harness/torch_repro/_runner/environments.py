@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from torch_repro._common.errors import (
@@ -151,7 +151,7 @@ class Environments:
         return replace(outcome, setup=setup, inputs=outcome.inputs | data_trees)
 
     def _run_tested(self, job: Job, environment: Environment, lock: threading.Lock) -> Outcome:
-        with cancellable_lock(lock):
+        with nullcontext() if environment.may_overlap(job) else cancellable_lock(lock):
             if not environment.wall:
                 self.allow_unconfined(job.repro)
             if job.spec.gpu and job.spec not in self._failed_gpu_checks:

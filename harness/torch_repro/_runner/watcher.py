@@ -22,6 +22,7 @@ class Watcher:
     file: Path
     settings: Mapping[str, object] = field(default_factory=dict)
     may_borrow: bool = False  # it neither times nor traces, so the run may get precompiled files
+    may_overlap: bool = False  # its runs only steer a search, so they may share the cores
     in_children: bool = False  # it is also wrapped around each Python that a script starts
 
     @property
