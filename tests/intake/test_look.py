@@ -224,7 +224,9 @@ def test_a_crash_that_is_gone_everywhere_offers_no_pattern(cli, history, script)
     history("raise ValueError('it is empty')", "raise ValueError('it is empty')")
     report = script(f"{CALLS}Segmentation fault\n\ntorch 1.1.0.dev20200115\n", "report.md")
     answer = cli.json("bisect", report, code=3)
-    assert answer["summary"].endswith("raises ValueError in its place, so it is probably fixed.")
+    assert answer["summary"].endswith(
+        "raises ValueError in its place. It may be fixed, or need another build or machine."
+    )
     assert "--expect" not in " ".join(answer["notes"])
 
 

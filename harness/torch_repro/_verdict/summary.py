@@ -124,7 +124,7 @@ def _no_bug(history: History) -> str:
         error = history.outcomes[history.ran[-1]].name
         return (
             f"The reported crash shows on no release that was tried: {history.ran[-1]} raises "
-            f"{error} in its place, so it is probably fixed."
+            f"{error} in its place. It may be fixed, or need another build or machine."
         )
     if history.own_errors:
         return f"No answer: {OWN_LINE}, and nothing says that this is the bug."
