@@ -99,7 +99,8 @@ def test_a_report_that_cannot_fail_is_never_a_bare_pass(cli, releases, script):
         ("This segfaults.", "SIGSEGV"),
         ("# SEGV in op", "SIGSEGV"),
         ("==7==ERROR: AddressSanitizer: heap-buffer-overflow on address 0x6020", "SIGSEGV"),
-        ("ASan finds a read past the end.", "SIGSEGV"),
+        ("AddressSanitizer: FPE on unknown address", "SIGFPE"),
+        ("ASan reports nothing but AddressSanitizer: 40 byte(s) leaked. cc @asanakoy", ""),
     ],
 )
 def test_a_signal_is_not_read_from_a_name(text, error):

@@ -24,7 +24,8 @@ class CommitFiles:
 
     def texts(self, commit: str, files: Collection[str]) -> dict[str, str]:
         """Return those of the files that the commit has."""
-        blobs = {file: blob for file, blob in self._blobs(commit).items() if file in files}
+        every = self._blobs(commit)
+        blobs = {file: every[file] for file in sorted(files) if file in every}
         if unread := set(blobs.values()) - self._texts.keys():
             read = self._between.repository.blobs(unread)
             self._texts |= {blob: text.decode(errors="replace") for blob, text in read.items()}

@@ -7,11 +7,12 @@ until no function runs, and no variable is read, that is not the commit's own.
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from torch_repro._explain.commit_choice import Choice
 from torch_repro._explain.commit_files import CommitFiles
+from torch_repro._explain.commit_names import bindings_behind, is_bound_alike
 from torch_repro._explain.commit_versions import PASSES
 from torch_repro._explain.source_file import MODULE, Sources
 from torch_repro._explain.state import State, behind
@@ -81,8 +82,8 @@ class OwnCode:
             ran = self._learn(outcome, texts)
             texts, traced = self._texts(commit), texts
             if texts == traced:
-                own = self._sources(commit)
-                is_own = all(
+                own = self._sources(commit, self._touched)
+                is_own = is_bound_alike(self._used, own, self._host) and all(
                     name == MODULE or name in own.get(file, ()) or self._files.is_generated(file)
                     for file, name in ran
                 )
@@ -92,17 +93,19 @@ class OwnCode:
     def _texts(self, commit: str) -> dict[str, str]:
         """Return the host's files with the commit's code, and the modules that the host lacks."""
         host = self._host
-        taken, texts = self._choice.take(self._sources(commit), self._used)
+        self._used |= bindings_behind(self._used, partial(self._sources, commit))
+        self._touch({file for file, _ in self._used}, {})
+        taken, texts = self._choice.take(self._sources(commit, self._touched), self._used)
         self.taken |= taken
         added = ({*texts[file].split("\n")} - {*host[file].text.split("\n")} for file in texts)
         code = "\n".join(line for lines in added for line in lines)
         return self._files.new_modules(commit, code, self._touched - host.keys()) | texts
 
-    def _sources(self, commit: str) -> Sources:
+    def _sources(self, commit: str, files: set[str]) -> Sources:
         """A release's own file is parsed already."""
         releases = self._transplants.bad, self._transplants.good
         known = {source.text: source for release in releases for source in release.values()}
-        texts = self._files.texts(commit, self._touched)
+        texts = self._files.texts(commit, files)
         return {file: known.get(text) or self._parse(text) for file, text in texts.items()}
 
     def _learn(self, outcome: Outcome, texts: Mapping[str, str]) -> list[Function]:
@@ -110,12 +113,13 @@ class OwnCode:
         state, places = State.read(outcome), calls(outcome)
         loaded = self._touch({file for file, _ in [*places, *state.values]}, texts)
         ran = functions_at(places, loaded)
-        # A variable may be computed on import, by functions of yet other files.
-        found = behind(state.values, state, loaded)
-        variables = {(file, name) for file, name in found if loaded[file].is_variable(name)}
-        setting = (f for f, by in state.callers.items() if variables & {*functions_at(by, loaded)})
-        loaded = self._touch({file for file, _ in setting}, texts)
         self._used |= {*ran, *map(Function._make, behind(state.values, state, loaded))}
+        # A variable or a default may be computed on import, by functions of yet other files.
+        used = {function for function in self._used if function.name != MODULE}
+        setting = [f for f, by in state.callers.items() if used & {*functions_at(by, loaded)}]
+        loaded = self._touch({file for file, _ in setting}, texts)
+        self._used |= {*functions_at(setting, loaded)}
+        self._used |= {*map(Function._make, behind(state.values, state, loaded))}
         return ran
 
     def _touch(self, files: set[str], texts: Mapping[str, str]) -> Sources:

@@ -74,6 +74,25 @@ class SourceFile:
         nodes = [_without_body(node) for node in self._definitions.get(name, ())]
         return _attributes(nodes).union(*map(syntax.all_names, nodes))
 
+    def chains_in(self, name: str) -> set[tuple[str, ...]]:
+        """Return each a.b.c that a definition, or an `if` around it, mentions."""
+        nodes: list[ast.AST] = [*map(_without_body, self._definitions[name])]
+        nodes += [block.test for block, _ in self._branches_around(name)]
+        dotted = {syntax.dotted_name(part) for node in nodes for part in ast.walk(node)}
+        return {tuple(chain.split(".")) for chain in dotted if chain}
+
+    def conditions_of(self, name: str) -> set[tuple[str, bool]]:
+        """Return the test of each `if` around a definition, and what it must give."""
+        return {(ast.dump(block.test), is_true) for block, is_true in self._branches_around(name)}
+
+    def imports_of(self, name: str) -> list[syntax.Import]:
+        return [node for node in self._definitions[name] if isinstance(node, syntax.Import)]
+
+    @cached_property
+    def star_imports(self) -> list[ast.ImportFrom]:
+        imports = (node for node in _statements_in(self._tree) if isinstance(node, ast.ImportFrom))
+        return [node for node in imports if node.names[0].name == "*"]
+
     @cached_property
     def statements(self) -> dict[int, tuple[str, str]]:
         """For each line number, its function and the first line of its innermost statement."""
@@ -133,6 +152,16 @@ class SourceFile:
         for edit in sorted(edits, key=_Edit.order)[::-1]:
             lines[edit.lines] = [edit.text]
         return "".join(lines)
+
+    def _branches_around(self, name: str) -> Iterator[tuple[ast.If, bool]]:
+        for node in self._definitions[name]:
+            for block in self._ifs:
+                if block.lineno < node.lineno <= (block.end_lineno or 0):
+                    yield block, node.lineno <= (block.body[-1].end_lineno or 0)
+
+    @cached_property
+    def _ifs(self) -> list[ast.If]:
+        return [node for node in _statements_in(self._tree) if isinstance(node, ast.If)]
 
     def _placing(self, statements: list[str], start: int) -> Iterator[_Edit]:
         """Place each statement at `start`, or after what it needs, such as a base class."""

@@ -36,11 +36,11 @@ _CHAINED = (
     "failed in interpreter",
 )
 TYPO_ERRORS = ("NameError", "SyntaxError", "IndentationError", "KeyboardInterrupt")
-_SANITIZER = ("addresssanitizer", "asan", "segv")
-"""A build with a sanitizer reports a bad access to memory in place of the crash."""
+_SANITIZER = re.compile(r"\bsegv\b|addresssanitizer: [a-z-]+-(overflow|underflow|free|scope)\b")
+"""A build with a sanitizer names a bad access to memory like this, in place of the crash."""
 # The first phrase of each signal is the one that a shell prints.
 SIGNALS = {
-    "SIGSEGV": ("segmentation fault", "segfault", "segment fault", *_SANITIZER, "sigsegv"),
+    "SIGSEGV": ("segmentation fault", "segfault", "segment fault", "sigsegv"),
     "SIGFPE": ("floating point exception", "fpe", "sigfpe"),
     "SIGBUS": ("bus error", "sigbus"),
     "SIGILL": ("illegal instruction", "sigill"),
@@ -175,6 +175,7 @@ def _find_signal(text: str) -> tuple[str, bool]:
         words = rf"(?<![\w/])({'|'.join(map(re.escape, phrases))})(?!_|\.\w|/)"
         if re.search(words, text):
             mentioned.append(signal)
+    mentioned += ["SIGSEGV"] if _SANITIZER.search(text) else []
     return (mentioned[0] if mentioned else ""), False
 
 
