@@ -85,12 +85,4 @@ class Choice:
 
 def _differences(first: SourceFile, second: SourceFile) -> list[str]:
     names = () if first is second else dict.fromkeys([*first, *second])
-    return [name for name in names if _differs(name, first, second)]
-
-
-def _differs(name: str, first: SourceFile, second: SourceFile) -> bool:
-    """The cheaper tests come first."""
-    if name not in first or name not in second:
-        return True
-    is_rewritten = first.text_of(name) != second.text_of(name)
-    return is_rewritten and first.code_of(name) != second.code_of(name)
+    return [name for name in names if first.differs_from(second, name)]

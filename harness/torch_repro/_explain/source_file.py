@@ -120,6 +120,13 @@ class SourceFile:
         """Return a definition without comments, docstrings, annotations and layout."""
         return "\n".join(map(_code, self._definitions.get(name, ())))
 
+    def differs_from(self, other: "SourceFile", name: str) -> bool:
+        """Tell whether two files have other code for a definition. The cheaper tests come first."""
+        if (name in self) != (name in other):
+            return True
+        is_rewritten = self.text_of(name) != other.text_of(name)
+        return is_rewritten and self.code_of(name) != other.code_of(name)
+
     @cached_property
     def code(self) -> str:
         """The whole file in a form that ignores comments, docstrings, annotations and layout."""

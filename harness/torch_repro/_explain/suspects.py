@@ -177,9 +177,7 @@ def _differs(function: Function, good: Sources, bad: Sources) -> bool:
     file, name = function
     if file not in good or file not in bad:
         return name != MODULE or file in good
-    if good[file].text_of(name) == bad[file].text_of(name):  # it is quicker to tell
-        return False
-    return good[file].code_of(name) != bad[file].code_of(name)
+    return good[file].differs_from(bad[file], name)
 
 
 def _text(function: Function, sources: Sources) -> str:
